@@ -1,0 +1,40 @@
+"""The `sidecar` command. Each subcommand is one file that parses, calls and prints.
+
+Subcommands import their machinery when they run, so that none pays for another's imports.
+"""
+
+from typing import Annotated
+
+import typer
+
+from sidecar import __version__
+
+app = typer.Typer(
+    help="Measure how long people really wait for an LLM server.",
+    no_args_is_help=True,
+    add_completion=False,
+    # A rich traceback prints local variables, and those can hold prompts and credentials.
+    pretty_exceptions_enable=False,
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"sidecar {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Print the version.", callback=_print_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    app(prog_name="sidecar")

@@ -1,0 +1,47 @@
+"""What the commands share: exit codes, `--json`, and reading settings."""
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import msgspec
+import typer
+
+from sidecar.config import Config, ConfigError, load_config
+
+FAILED = 1
+BAD_INPUT = 2
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+UpstreamOption = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="The LLM server: http://host:port or unix:/path.sock."),
+]
+ConfigOption = Annotated[
+    Path | None,
+    typer.Option("--config", metavar="FILE", envvar="SIDECAR_CONFIG", help="A YAML config."),
+]
+
+
+def fail(message: str, code: int = BAD_INPUT) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr)
+    raise typer.Exit(code)
+
+
+def print_json(report: object) -> None:
+    print(json.dumps(msgspec.to_builtins(report, enc_hook=str), indent=2))
+
+
+def config_with_upstream(path: Path | None, flags: Mapping[str, object]) -> Config:
+    try:
+        config = load_config(path, os.environ, flags)
+    except ConfigError as error:
+        fail(str(error))
+    if not config.upstreams:
+        fail(
+            "no upstream: pass --upstream URL, set SIDECAR_UPSTREAM, or add upstreams to the config"
+        )
+    return config

@@ -1,0 +1,107 @@
+"""Turns plain values into the schema's types, and says exactly which key is wrong and why."""
+
+import difflib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from msgspec import inspect
+
+from sidecar.config.yaml_file import KeyPath
+
+T = TypeVar("T")
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+class SettingError(Exception):
+    def __init__(self, at: KeyPath, problem: str) -> None:
+        super().__init__(problem)
+        self.at = at
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    choices = sorted(known)
+    nearest = difflib.get_close_matches(word.lower(), choices, n=1)
+    return f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(choices)}"
+
+
+def convert(document: dict[str, Any], schema: type[T]) -> T:
+    converted: T = _convert(document, inspect.type_info(schema), ())
+    return converted
+
+
+def _convert(value: Any, kind: inspect.Type, at: KeyPath) -> Any:
+    match kind:
+        case inspect.UnionType(types=options):
+            # Every union in the schema is "something or nothing".
+            wanted = next(o for o in options if not isinstance(o, inspect.NoneType))
+            if value is None or (value == "off" and not isinstance(wanted, inspect.BoolType)):
+                return None
+            return _convert(value, wanted, at)
+        case inspect.StructType():
+            return _convert_section(_mapping(value, at), kind, at)
+        case inspect.DictType(value_type=item):
+            return {k: _convert(v, item, (*at, k)) for k, v in _mapping(value, at).items()}
+        case inspect.ListType(item_type=item):
+            values = value if isinstance(value, list) else [] if value is None else [value]
+            if len(values) < (kind.min_length or 0):
+                raise SettingError(at, "must not be empty")
+            return [_convert(v, item, (*at, i)) for i, v in enumerate(values)]
+    if value is None:
+        raise SettingError(at, "needs a value")
+    if isinstance(value, list | dict):
+        raise SettingError(at, "expected a single value, not a list or a mapping")
+    try:
+        return _convert_scalar(value, kind)
+    except ValueError as error:
+        raise SettingError(at, str(error)) from None
+
+
+def _mapping(value: Any, at: KeyPath) -> dict[str, Any]:
+    if not isinstance(value, dict | None):
+        raise SettingError(at, "expected `key: value` settings")
+    return value or {}
+
+
+def _convert_section(values: dict[str, Any], kind: inspect.StructType, at: KeyPath) -> Any:
+    fields = {field.encode_name: field for field in kind.fields}
+    for key in values:
+        if key not in fields:
+            raise SettingError((*at, key), f"unknown key; {suggestion(key, fields)}")
+    for key, field in fields.items():
+        if field.required and key not in values:
+            raise SettingError(at, f"needs the key {key!r}")
+    return kind.cls(
+        **{fields[k].name: _convert(v, fields[k].type, (*at, k)) for k, v in values.items()}
+    )
+
+
+def _convert_scalar(value: Any, kind: inspect.Type) -> Any:
+    text = str(value)
+    match kind:
+        case inspect.CustomType(cls=cls):
+            return Path(text).expanduser() if cls is Path else cls.parse(value)  # type: ignore[attr-defined]
+        case inspect.LiteralType(values=choices):
+            if text.lower() not in choices:
+                raise ValueError(f"{text!r} is not known; {suggestion(text, map(str, choices))}")
+            return text.lower()
+        case inspect.BoolType():
+            if text.lower() not in _BOOLEANS:
+                raise ValueError(f"{text!r} is neither true nor false")
+            return _BOOLEANS[text.lower()]
+        case inspect.IntType() | inspect.FloatType():
+            return _convert_number(text, kind)
+    return text
+
+
+def _convert_number(text: str, kind: inspect.IntType | inspect.FloatType) -> float:
+    whole = isinstance(kind, inspect.IntType)
+    try:
+        number = int(text) if whole else float(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a {'whole ' if whole else ''}number") from None
+    if kind.ge is not None and not number >= kind.ge:
+        raise ValueError(f"{text} must be at least {kind.ge}")
+    if kind.gt is not None and kind.lt is not None and not kind.gt < number < kind.lt:
+        raise ValueError(f"{text} must be above {kind.gt:g} and below {kind.lt:g}")
+    return number

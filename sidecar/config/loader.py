@@ -1,0 +1,89 @@
+"""Gathers settings. A flag beats a `SIDECAR_*` variable, which beats the file."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from sidecar.config.checks import check
+from sidecar.config.convert import SettingError, convert
+from sidecar.config.schema import DEFAULT_CLASSES, Config
+from sidecar.config.yaml_file import KeyPath, YamlError, read_yaml
+
+_UPSTREAM_URL: KeyPath = ("upstreams", 0, "url")
+_LIST_KEYS = ("trusted_proxies", "allowed_hosts", "allowed_paths", "buckets")
+
+
+class ConfigError(Exception):
+    """Bad settings. The message names the file and line, variable or flag, and the key."""
+
+
+def load_config(
+    path: Path | None, environ: Mapping[str, str], flags: Mapping[str, object] | None = None
+) -> Config:
+    """`flags` maps a dotted key, or `upstream`, to its value; None means not given."""
+    document: dict[str, Any] = {}
+    sources: dict[KeyPath, str] = {}
+    if path:
+        try:
+            document, lines = read_yaml(path)
+        except YamlError as error:
+            raise ConfigError(str(error)) from None
+        sources = {at: f"{path}:{line}" for at, line in lines.items()}
+    for source, keys, value in (*_from_environment(environ), *_from_flags(flags or {})):
+        at = _UPSTREAM_URL if keys == ("upstream",) else keys
+        document = _with_value(document, at, value)
+        sources = {key: place for key, place in sources.items() if key[: len(at)] != at}
+        sources[at] = source
+        for length in range(1, len(at)):
+            sources.setdefault(at[:length], source)
+    return _build(document, sources)
+
+
+def parse_config(document: Mapping[str, Any]) -> Config:
+    """The config that a file with these contents would give."""
+    return _build(dict(document), {})
+
+
+def _build(document: dict[str, Any], sources: Mapping[KeyPath, str]) -> Config:
+    try:
+        config = convert(_merged({"classes": DEFAULT_CLASSES}, document), Config)
+        check(config)
+    except SettingError as error:
+        at = error.at
+        source = next((sources[at[:n]] for n in range(len(at), -1, -1) if at[:n] in sources), None)
+        key = "".join(f"[{k}]" if isinstance(k, int) else f".{k}" for k in at).removeprefix(".")
+        raise ConfigError(": ".join(filter(None, (source, key, str(error))))) from None
+    return config
+
+
+def _merged(defaults: Any, given: Any) -> Any:
+    if not isinstance(defaults, dict) or not isinstance(given, dict | None):
+        return given
+    return defaults | {k: _merged(defaults.get(k), v) for k, v in (given or {}).items()}
+
+
+def _from_environment(environ: Mapping[str, str]) -> Iterator[tuple[str, KeyPath, object]]:
+    for name, value in sorted(environ.items()):
+        keys = tuple(name.removeprefix("SIDECAR_").lower().split("__"))
+        # Other SIDECAR_ names are not ours to refuse: Kubernetes sets SIDECAR_PORT for a Service.
+        is_setting = keys[0] in (*Config.__struct_fields__, "upstream") or len(keys) > 1
+        if name.startswith("SIDECAR_") and is_setting and value:
+            yield name, keys, value.split(",") if keys[-1] in _LIST_KEYS else value
+
+
+def _from_flags(flags: Mapping[str, object]) -> Iterator[tuple[str, KeyPath, object]]:
+    for key, value in flags.items():
+        if value is not None:
+            yield "--" + key.replace(".", "-").replace("_", "-"), tuple(key.split(".")), value
+
+
+def _with_value(container: Any, at: KeyPath, value: object) -> Any:
+    if not at:
+        return value
+    key = at[0]
+    if isinstance(key, int):
+        # `--upstream` replaces the file's URL but keeps the rest of that entry, such as its CA.
+        first = container[0] if isinstance(container, list) and container else container
+        return [_with_value(first, at[1:], value)]
+    mapping = container if isinstance(container, dict) else {}
+    return mapping | {key: _with_value(mapping.get(key), at[1:], value)}

@@ -1,0 +1,184 @@
+"""Every setting, with its default. `docs/configuration.md` describes the same keys for users."""
+
+import ssl
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, field
+
+from sidecar.config.values import Address, Delay, Duration, Network, Size, UpstreamUrl
+
+Engine = Literal["vllm", "sglang", "llamacpp", "ollama", "tgi", "triton", "simulated", "unknown"]
+DialectName = Literal[
+    "openai_chat",
+    "openai_completions",
+    "openai_responses",
+    "openai_embeddings",
+    "anthropic",
+    "ollama",
+    "llamacpp",
+    "tgi",
+    "sglang",
+    "opaque",
+]
+Count = Annotated[int, Meta(ge=1)]
+
+
+class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Upstream(Section, frozen=True, kw_only=True):
+    url: UpstreamUrl
+    given_name: str | None = field(default=None, name="name")
+    engine: Engine | None = None
+    ca_file: Path | None = None
+    api_key_env: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.given_name or self.url.socket_path or self.url.authority
+
+    def ssl_context(self) -> ssl.SSLContext | None:
+        return ssl.create_default_context(cafile=self.ca_file) if self.url.tls else None
+
+
+class Tls(Section, frozen=True, kw_only=True):
+    cert_file: Path
+    key_file: Path
+
+    def ssl_context(self) -> ssl.SSLContext:
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        # Without a password OpenSSL would prompt on the terminal for an encrypted key.
+        context.load_cert_chain(self.cert_file, self.key_file, password="")
+        return context
+
+
+class Targets(Section, frozen=True, kw_only=True):
+    wait: Duration | None = None
+    first_token: Duration | None = None
+    first_usable: Duration | None = None
+    tpot: Duration | None = None
+    silence: Duration | None = None
+    completion: Duration | None = None
+
+    def by_objective(self) -> dict[str, float]:
+        return {k: float(v) for k, v in msgspec.structs.asdict(self).items() if v is not None}
+
+
+class RequestClass(Section, frozen=True, kw_only=True):
+    goal: Annotated[float, Meta(gt=0, lt=1)] = 0.95
+    priority: int = 20
+    targets: Targets = Targets()
+
+
+# As a file would write them, because a file's classes are laid over these key by key.
+DEFAULT_CLASSES = {
+    "interactive": {
+        "goal": 0.99,
+        "priority": 30,
+        "targets": {"wait": "5s", "first_token": "10s", "silence": "30s", "completion": "10m"},
+    },
+    "long_running": {
+        "goal": 0.95,
+        "priority": 20,
+        "targets": {"wait": "60s", "silence": "2m", "completion": "30m"},
+    },
+    "batch": {"goal": 0.95, "priority": 10, "targets": {"completion": "1h"}},
+}
+
+
+class ClassRule(Section, frozen=True, kw_only=True):
+    """Chooses `class_name` for a request that meets every condition given."""
+
+    class_name: str = field(name="class")
+    route: str | None = None
+    model: str | None = None
+    stream: bool | None = None
+    min_input_tokens: Count | None = None
+    max_input_tokens: Count | None = None
+    credential_sha256: str | None = None
+    headers: dict[str, str] = {}
+
+
+class RouteMapping(Section, frozen=True, kw_only=True):
+    path: str
+    dialect: DialectName
+    stream: bool | None = None
+
+
+class Model(Section, frozen=True, kw_only=True):
+    reasoning: Literal["auto", "preopened", "none"] = "auto"
+    tokenizer: Path | None = None
+
+
+class Timeouts(Section, frozen=True, kw_only=True):
+    connect: Duration | None = Duration(10)
+    # Long enough to load a large model from disk and then prefill a long prompt on a CPU.
+    first_token: Duration | None = Duration(30 * 60)
+    # Engines go quiet while they hide reasoning or hold back a tool call until it is whole.
+    silence: Duration | None = Duration(10 * 60)
+    # Off, because nothing tells a long answer from a stalled one when it is not streamed.
+    non_streaming: Duration | None = None
+    client_stall: Duration | None = Duration(5 * 60)
+    # Above the 60 s to 10 min of common load balancers, so that they close first.
+    client_idle: Duration = Duration(15 * 60)
+    # vLLM, SGLang and llama.cpp close idle connections at 5 s.
+    upstream_idle: Duration = Duration(4)
+
+
+class Limits(Section, frozen=True, kw_only=True):
+    max_request_bytes: Size = Size(64 * 2**20)
+    # Tokens and baggage outgrow the usual 8 KiB.
+    max_header_bytes: Size = Size(64 * 2**10)
+    max_headers: Count = 256
+    max_parse_bytes: Size = Size(16 * 2**20)
+    max_models: Count = 32
+    max_tokenizer_jobs: Count = 64
+    recent_requests: Count = 1000
+
+
+class Admission(Section, frozen=True, kw_only=True):
+    max_concurrency: Count | None = None
+    policy: Literal["fifo", "priority", "deadline"] = "priority"
+    max_queue: Count = 1000
+    max_wait: Duration = Duration(5 * 60)
+
+
+class Shutdown(Section, frozen=True, kw_only=True):
+    delay: Delay = Delay(0)
+    drain: Delay = Delay(5 * 60)
+
+
+class Metrics(Section, frozen=True, kw_only=True):
+    buckets: Annotated[list[Duration], Meta(min_length=1)] | None = None
+
+
+class Log(Section, frozen=True, kw_only=True):
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    format: Literal["auto", "json", "text"] = "auto"
+    requests: bool = False
+
+
+class Config(Section, frozen=True, kw_only=True):
+    upstreams: list[Upstream] = []
+    listen: Address = Address("127.0.0.1", 8800)
+    admin_listen: Address = Address("127.0.0.1", 8801)
+    tls: Tls | None = None
+    trusted_proxies: list[Network] = []
+    allowed_hosts: list[str] = []
+    routes: list[RouteMapping] = []
+    allowed_paths: list[str] | None = None
+    default_class: str = "interactive"
+    classes: dict[str, RequestClass]
+    class_rules: list[ClassRule] = []
+    models: dict[str, Model] = {}
+    request_usage: bool = False
+    admission: Admission = Admission()
+    retry_window: Duration = Duration(60)
+    timeouts: Timeouts = Timeouts()
+    limits: Limits = Limits()
+    shutdown: Shutdown = Shutdown()
+    metrics: Metrics = Metrics()
+    log: Log = Log()
