@@ -1,0 +1,147 @@
+"""A small HTTP client for the sidecar's own questions to an upstream."""
+
+import os
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from sidecar import __version__
+from sidecar.config import Upstream
+
+TIMEOUT = 5.0
+# The longest answers that we read are vLLM's /metrics and a gateway's list of models.
+MAX_BODY_BYTES = 2 * 2**20
+
+Failure = Literal["unreachable", "connect_timeout", "slow"]
+
+
+class NoAnswerError(Exception):
+    """No whole HTTP response came. The message holds nothing that the upstream sent."""
+
+    def __init__(self, failure: Failure, reason: str) -> None:
+        super().__init__(reason)
+        self.failure = failure
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
+    def unavailable(self) -> bool:
+        # 501 is a working server's way to say that it has no such route.
+        return self.status >= 500 and self.status != 501
+
+    def json(self) -> dict[str, Any]:
+        """The body of a successful reply, or nothing."""
+        return json_object(self.body) if self.ok else {}
+
+
+def json_object(data: bytes) -> dict[str, Any]:
+    try:
+        value = msgspec.json.decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+class UpstreamClient:
+    """Paths start at the engine's root, so `/v1/models` is right with or without a `/v1` base."""
+
+    def __init__(self, upstream: Upstream, timeout: float = TIMEOUT) -> None:
+        self._upstream = upstream
+        self._timeout = timeout
+        self._root = upstream.url.origin + upstream.url.base_path.removesuffix("/v1")
+        self._session: aiohttp.ClientSession | None = None
+
+    async def get(self, path: str) -> Reply:
+        return await self._send("GET", path, None, self._timeout)
+
+    async def post(self, path: str, body: Mapping[str, object], within: float) -> Reply:
+        return await self._send("POST", path, body, within)
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+            self._session = None
+
+    async def _send(self, method: str, path: str, body: object, within: float) -> Reply:
+        self._session = self._session or self._open()
+        try:
+            async with self._session.request(
+                method,
+                URL(self._root + path, encoded=True),
+                json=body,
+                allow_redirects=False,
+                # Connecting gets less than the whole, so that a lost host is told from a busy one.
+                timeout=aiohttp.ClientTimeout(total=within, connect=self._timeout * 0.6),
+            ) as response:
+                return Reply(response.status, response.headers, await _bounded_body(response))
+        except aiohttp.ConnectionTimeoutError:
+            raise NoAnswerError("connect_timeout", "connecting timed out") from None
+        except TimeoutError:
+            raise NoAnswerError("slow", f"no answer within {within:g} s") from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise NoAnswerError("unreachable", _reason(error)) from None
+
+    def _open(self) -> aiohttp.ClientSession:
+        # A fresh connection each time: it proves that the port accepts, and is never stale.
+        connector: aiohttp.BaseConnector
+        if path := self._upstream.url.socket_path:
+            connector = aiohttp.UnixConnector(path, force_close=True)
+        else:
+            tls = self._upstream.ssl_context() or True
+            connector = aiohttp.TCPConnector(ssl=tls, force_close=True, use_dns_cache=False)
+        headers = {"User-Agent": f"llm-slo-sidecar/{__version__}", "Accept-Encoding": "identity"}
+        if authorization := _authorization(self._upstream):
+            headers["Authorization"] = authorization
+        return aiohttp.ClientSession(
+            connector=connector,
+            headers=headers,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+        )
+
+
+def api_key(upstream: Upstream) -> str | None:
+    """The key that `api_key_env` names, if it is set and can go in a header."""
+    # A secret read from a file often ends in a newline.
+    key = os.environ.get(upstream.api_key_env or "", "").strip()
+    return key if key and key.isprintable() else None
+
+
+def _authorization(upstream: Upstream) -> str | None:
+    key = api_key(upstream)
+    return f"Bearer {key}" if key else upstream.url.authorization
+
+
+async def _bounded_body(response: aiohttp.ClientResponse) -> bytes:
+    body = bytearray()
+    while chunk := await response.content.read(MAX_BODY_BYTES - len(body)):
+        body += chunk
+    return bytes(body)
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return "its TLS certificate is not trusted"
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "the TLS handshake failed"
+    if isinstance(getattr(error, "os_error", None), socket.gaierror):
+        return "its host name does not resolve"
+    if isinstance(error, OSError) and error.errno:
+        return os.strerror(error.errno).lower()
+    if isinstance(error, aiohttp.ClientResponseError):
+        return "its answer is not HTTP"
+    return "the connection closed before a whole answer"

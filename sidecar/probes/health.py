@@ -1,0 +1,174 @@
+"""Keeps an `UpstreamStatus` current: whether the upstream is ready, what it is, what it serves.
+
+Only an answer or a failed connection changes readiness. A slow reply changes nothing, because
+taking a busy replica out of service would push its load onto the others.
+"""
+
+import asyncio
+import contextlib
+import logging
+import math
+
+from sidecar.clock import Clock
+from sidecar.config import Upstream
+from sidecar.config.schema import Engine
+from sidecar.logs import fields
+from sidecar.observers import UpstreamStatus
+from sidecar.probes.client import TIMEOUT, NoAnswerError, Reply, UpstreamClient
+from sidecar.probes.identify import identify, model_entries
+
+log = logging.getLogger(__name__)
+
+READY_INTERVAL = 2.0
+UNREADY_INTERVAL = 0.5
+MODELS_INTERVAL = 30.0
+MAX_LISTED_MODELS = 1024
+MAX_MODEL_NAME = 256
+# A busy engine can be late to one TLS handshake; a host that is gone misses them all.
+CONNECT_TIMEOUTS_TO_FAIL = 3
+
+# Passive routes only: SGLang's /health generates a token, and an unknown engine may be SGLang.
+_HEALTH_PATHS: dict[Engine | None, str] = {
+    "vllm": "/health",
+    "sglang": "/ready",
+    "llamacpp": "/health",
+    "ollama": "/api/version",
+    "tgi": "/health",
+    "triton": "/v2/health/ready",
+    "simulated": "/health",
+}
+
+
+def health_path(engine: Engine | None) -> str:
+    return _HEALTH_PATHS.get(engine, "/v1/models")
+
+
+def is_ready(engine: Engine | None, reply: Reply) -> bool:
+    """A 401 or 404 counts as ready: the server is up, and only this route is closed to us."""
+    return not reply.unavailable and not (engine == "triton" and reply.status == 400)
+
+
+class HealthProbe:
+    def __init__(
+        self, upstream: Upstream, status: UpstreamStatus, clock: Clock, timeout: float = TIMEOUT
+    ) -> None:
+        self._configured = upstream.engine
+        self._status = status
+        self._clock = clock
+        self._client = UpstreamClient(upstream, timeout)
+        self._check: asyncio.Task[None] | None = None
+        self._identified = False
+        self._last_health_status: int | None = None
+        self._connect_timeouts = 0
+        self._models_due = -math.inf
+        self._logged: object = None
+        status.engine = upstream.engine
+
+    async def run(self) -> None:
+        while True:
+            await self.refresh()
+            due = asyncio.Event()
+            interval = READY_INTERVAL if self._status.ready else UNREADY_INTERVAL
+            timer = self._clock.call_later(interval, due.set)
+            try:
+                await due.wait()
+            finally:
+                timer.cancel()
+
+    async def refresh(self) -> None:
+        """Check now, or join the check that is under way."""
+        if self._check is None or self._check.done():
+            self._check = asyncio.create_task(self._guarded_check(), name="health check")
+        # Unlike a plain await, this neither cancels the shared check nor fails when it is closed.
+        await asyncio.wait([self._check])
+
+    async def close(self) -> None:
+        if self._check:
+            self._check.cancel()
+            await asyncio.wait([self._check])
+        await self._client.close()
+
+    async def _guarded_check(self) -> None:
+        try:
+            await self._check_health()
+        except NoAnswerError as error:
+            self._note_silence(error)
+        except Exception:
+            if self._is_news("fault"):
+                log.exception("health check failed", extra=fields(upstream=self._status.name))
+
+    async def _check_health(self) -> None:
+        status = self._status
+        if not self._identified:
+            await self._identify()
+        reply = await self._client.get(health_path(status.engine))
+        if self._identified and self._last_health_status not in (None, reply.status):
+            # Another server may have taken the port between two checks.
+            await self._identify()
+            reply = await self._client.get(health_path(status.engine))
+        self._last_health_status = reply.status
+        self._connect_timeouts = 0
+        if not is_ready(status.engine, reply):
+            self._set_unready(f"{health_path(status.engine)} answered {reply.status}")
+            return
+        if self._clock.now() >= self._models_due:
+            await self._list_models()
+        status.ready = True
+        if self._is_news((status.engine, status.version)):
+            log.info(
+                "upstream is ready",
+                extra=fields(upstream=status.name, engine=status.engine, version=status.version),
+            )
+
+    async def _identify(self) -> None:
+        self._identified = False
+        try:
+            identity = await identify(self._client, self._configured)
+        except NoAnswerError:
+            # The health route decides readiness: a server may drop or ignore routes it lacks.
+            identity = None
+        if identity:
+            self._identified = True
+            self._models_due = -math.inf
+            self._status.engine, self._status.version = identity.engine, identity.version
+        else:
+            self._forget_engine()
+
+    def _forget_engine(self) -> None:
+        self._identified = False
+        self._status.engine, self._status.version = self._configured, None
+
+    async def _list_models(self) -> None:
+        self._models_due = self._clock.now() + MODELS_INTERVAL
+        with contextlib.suppress(NoAnswerError):
+            reply = await self._client.get("/v1/models")
+            if not reply.ok:
+                return
+            entries = model_entries(reply)[:MAX_LISTED_MODELS]
+            names = {entry["id"] for entry in entries if len(entry["id"]) <= MAX_MODEL_NAME}
+            if self._status.engine == "ollama":
+                names |= {name.removesuffix(":latest") for name in names}
+            self._status.listed_models = frozenset(names)
+
+    def _note_silence(self, error: NoAnswerError) -> None:
+        timed_out = error.failure == "connect_timeout"
+        self._connect_timeouts = self._connect_timeouts + 1 if timed_out else 0
+        gone = error.failure == "unreachable" or self._connect_timeouts >= CONNECT_TIMEOUTS_TO_FAIL
+        if gone:
+            # Whatever listens there next may be another engine.
+            self._forget_engine()
+            self._last_health_status = None
+        if gone or not self._status.ready:
+            self._set_unready(str(error))
+
+    def _set_unready(self, reason: str) -> None:
+        self._status.ready = False
+        self._models_due = -math.inf
+        if self._is_news(reason):
+            log.warning(
+                "upstream is not ready", extra=fields(upstream=self._status.name, reason=reason)
+            )
+
+    def _is_news(self, state: object) -> bool:
+        changed, self._logged = state != self._logged, state
+        return changed
