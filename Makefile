@@ -1,0 +1,53 @@
+# Each target sets up what it needs, in .venv and .tools, at the versions in constraints.txt.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# The variables reach the environment that pip builds in; which one does depends on pip's version.
+INSTALL := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt \
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check
+UV ?= .tools/uv/bin/uv
+
+.PHONY: help demo test lint real-servers lock
+
+help: ## list the targets
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-13s %s\n", $$1, $$2}'
+
+demo: $(VENV)/.runtime ## run a simulated engine, the sidecar and traffic; ARGS="--duration 30s"
+	@$(BIN)/sidecar demo $(ARGS)
+
+test: $(VENV)/.dev ## run the tests; ARGS go to pytest
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/.dev ## check style, formatting, types and import direction
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+real-servers: $(VENV)/.dev ## install llama-server, Ollama and a small model for tests/e2e
+	HF="$(abspath $(BIN))/hf" scripts/install-real-servers
+
+lock: $(UV) ## update constraints.txt after a change of dependencies; ARGS=--upgrade moves every pin
+	$(UV) pip compile pyproject.toml --quiet --universal --python-version 3.11 --all-extras \
+		--custom-compile-command "make lock" --output-file constraints.txt $(ARGS)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+		echo "error: Python 3.11 or newer is needed, but $(PYTHON) is: $$($(PYTHON) --version 2>&1)" >&2; \
+		echo "Name another one like this: make $(MAKECMDGOALS) PYTHON=python3.12" >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.runtime: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing the sidecar into $(VENV)"
+	@$(INSTALL) --editable .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing the sidecar and its development tools into $(VENV)"
+	@$(INSTALL) --editable '.[all,dev]'
+	@touch $(VENV)/.runtime $@
+
+.tools/uv/bin/uv:
+	$(PYTHON) -m venv .tools/uv
+	.tools/uv/bin/python -m pip install --quiet --disable-pip-version-check uv
