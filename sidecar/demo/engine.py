@@ -1,0 +1,232 @@
+"""The simulated engine: an OpenAI-compatible server around the timing model."""
+
+import re
+import uuid
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from sidecar import __version__
+from sidecar.clock import Clock, SystemClock
+from sidecar.config import Address
+from sidecar.demo.engine_control import control_routes
+from sidecar.demo.engine_faults import FaultDealer
+from sidecar.demo.engine_metrics import EngineMetrics
+from sidecar.demo.engine_model import TimingModel
+from sidecar.demo.engine_reply import (
+    Reply,
+    StreamedReply,
+    WholeReply,
+    error_response,
+    json_response,
+)
+from sidecar.demo.engine_requests import RefusalError, Route, read_work
+from sidecar.demo.engine_settings import EngineSettings, Faults, changed
+from sidecar.demo.engine_truth import History, Truth
+
+__all__ = ["EngineSettings", "FakeEngine", "Faults", "Truth"]
+
+_ROUTES: dict[str, Route] = {
+    "/v1/chat/completions": "chat",
+    "/v1/completions": "completions",
+    "/v1/embeddings": "embeddings",
+}
+# Twice the sidecar's default limit, so that a test of that limit never meets this one.
+_MAX_BODY_BYTES = 128 * 2**20
+_USABLE_ID = re.compile(r"[ -~]{1,256}")
+_REQUEST_ID = web.RequestKey("request_id", str)
+_LOADING = "Loading model"
+# vLLM's own words, since they are all that tells this 503 from a dead engine's.
+_QUEUE_FULL = (
+    "The engine is currently busy and cannot accept new requests. "
+    "Please try again later or on a different instance."
+)
+
+
+class FakeEngine:
+    def __init__(
+        self,
+        settings: EngineSettings | None = None,
+        faults: Faults | None = None,
+        clock: Clock | None = None,
+    ) -> None:
+        self.truth = History()
+        self._clock = clock or SystemClock()
+        self._model = TimingModel(changed(settings or EngineSettings(), {}), self._clock)
+        self._dealer = FaultDealer(faults or Faults())
+        self._metrics = EngineMetrics(self._model)
+        self._replies: set[Reply] = set()
+        self._ready_at = 0.0
+        self._runner: web.AppRunner | None = None
+
+    @property
+    def settings(self) -> EngineSettings:
+        return self._model.settings
+
+    @property
+    def faults(self) -> Faults:
+        return self._dealer.faults
+
+    @property
+    def waiting(self) -> int:
+        return self._model.waiting
+
+    @property
+    def running(self) -> int:
+        return self._model.running
+
+    async def start(self, host: str = "127.0.0.1", port: int = 0) -> str:
+        """Listen, and return the real URL. Raises OSError if the address cannot be had."""
+        app = web.Application(client_max_size=_MAX_BODY_BYTES, middlewares=[_errors_as_json])
+        app.on_response_prepare.append(_label)
+        app.add_routes(web.post(path, self._infer) for path in _ROUTES)
+        app.router.add_get("/v1/models", self._models)
+        app.router.add_get("/health", self._health)
+        app.router.add_get("/version", self._version)
+        app.router.add_get("/metrics", self._scrape)
+        app.add_routes(control_routes(self))
+        runner = web.AppRunner(
+            app,
+            handler_cancellation=True,  # how a job learns that its client has left
+            auto_decompress=False,
+            access_log=None,
+            shutdown_timeout=0.1,
+        )
+        await runner.setup()
+        self._ready_at = self._clock.now() + self.settings.load_s
+        try:
+            await web.TCPSite(runner, host, port, backlog=4096).start()
+        except OSError:
+            await runner.cleanup()
+            raise
+        self._runner = runner
+        return f"http://{Address(host, runner.addresses[0][1])}"
+
+    async def stop(self) -> None:
+        """Stop at once, as a killed engine would: replies in flight are cut."""
+        self._model.clear()
+        for reply in tuple(self._replies):
+            reply.abort()
+        runner, self._runner = self._runner, None
+        if runner is not None:
+            await runner.cleanup()
+
+    def configure(self, /, **changes: object) -> None:
+        """Change settings while running. Giving `load_s` starts a new load."""
+        self._model.settings = changed(self.settings, changes)
+        if "load_s" in changes:
+            self._ready_at = self._clock.now() + self.settings.load_s
+        self._model.wake()
+
+    def set_faults(self, /, **changes: object) -> None:
+        """Change the named faults. Freeze and slowdown also reach requests in flight."""
+        self._dealer.change(changes)
+        for reply in self._replies:
+            self._set_pace(reply)
+        self._model.wake()
+
+    def clear_faults(self) -> None:
+        self.set_faults(**msgspec.structs.asdict(Faults(seed=self.faults.seed)))
+
+    @property
+    def _loading(self) -> bool:
+        return self._clock.now() < self._ready_at
+
+    def _set_pace(self, reply: Reply) -> None:
+        reply.job.frozen = reply.fate.frozen(self.faults)
+        reply.job.slowdown = reply.fate.slowdown(self.faults)
+
+    async def _infer(self, request: web.Request) -> web.StreamResponse:
+        received_at = self._clock.now()
+        given = request.headers.get("X-Request-Id", "")
+        request[_REQUEST_ID] = given if _USABLE_ID.fullmatch(given) else uuid.uuid4().hex
+        truth = Truth(id=request[_REQUEST_ID], route=request.path, received_at=received_at)
+        self.truth.add(truth, self.settings.history)
+        try:
+            return await self._run(await self._accept(request, truth))
+        except RefusalError as refusal:
+            truth.status = refusal.status
+            truth.end(refusal.ending, self._clock.now())
+            return error_response(refusal.status, str(refusal))
+        except ConnectionError:
+            return web.Response()  # nobody is left to read it
+        finally:
+            truth.end("client_left" if self._runner else "stopped", self._clock.now())
+
+    async def _accept(self, request: web.Request, truth: Truth) -> Reply:
+        try:
+            raw = await request.read()
+        except web.HTTPRequestEntityTooLarge:
+            raise RefusalError(413, f"The body is over {_MAX_BODY_BYTES} bytes.") from None
+        except web.RequestPayloadError:
+            raise RefusalError(400, "The body's HTTP framing is broken.") from None
+        if self._loading:
+            raise RefusalError(503, _LOADING, "loading")
+        work = read_work(_ROUTES[request.path], raw, self.settings)
+        truth.stream, truth.input_tokens = work.stream, work.input_tokens
+        fate = self._dealer.deal()
+        if fate.failure == "error_status":
+            raise RefusalError(self.faults.error_status, "Simulated fault.", "error_status")
+        return (StreamedReply if work.stream else WholeReply)(
+            request,
+            work,
+            truth,
+            self._clock,
+            fate=fate,
+            fail_after_tokens=self.faults.fail_after_tokens,
+            with_metrics=self.settings.request_metrics,
+        )
+
+    async def _run(self, reply: Reply) -> web.StreamResponse:
+        self._set_pace(reply)
+        if not self._model.submit(reply.job):
+            raise RefusalError(503, _QUEUE_FULL, "queue_full")
+        self._replies.add(reply)
+        try:
+            return await reply.send()
+        finally:
+            self._replies.discard(reply)
+            self._model.cancel(reply.job)
+            truth = reply.job.truth
+            if truth.ending == "completed" and truth.queue_s is not None:
+                self._metrics.completed(truth.queue_s)
+
+    async def _health(self, request: web.Request) -> web.Response:
+        return error_response(503, _LOADING) if self._loading else web.Response()
+
+    async def _models(self, request: web.Request) -> web.Response:
+        if self._loading:
+            return error_response(503, _LOADING)
+        model = {
+            "id": self.settings.model,
+            "object": "model",
+            "created": int(self._clock.wall()),
+            "owned_by": "simulated",
+            "max_model_len": self.settings.context_tokens,
+        }
+        return json_response({"object": "list", "data": [model]})
+
+    async def _version(self, request: web.Request) -> web.Response:
+        return json_response({"version": f"{__version__}+simulated", "simulated": True})
+
+    async def _scrape(self, request: web.Request) -> web.Response:
+        headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+        return web.Response(body=self._metrics.render(), headers=headers)
+
+
+async def _label(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers["X-Simulated-Engine"] = "true"
+    if _REQUEST_ID in request:
+        response.headers["X-Request-Id"] = request[_REQUEST_ID]
+
+
+@web.middleware
+async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except web.HTTPClientError as error:
+        response = error_response(error.status, error.reason)
+        if "Allow" in error.headers:
+            response.headers["Allow"] = error.headers["Allow"]
+        return response
