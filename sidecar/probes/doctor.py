@@ -1,0 +1,64 @@
+"""`sidecar doctor`: is the upstream usable, what is it, and what can be measured behind it?"""
+
+import contextlib
+from dataclasses import dataclass, field
+
+from sidecar.config import Config
+from sidecar.config.schema import Engine
+from sidecar.probes.client import NoAnswerError, UpstreamClient
+from sidecar.probes.doctor_evidence import gather
+from sidecar.probes.doctor_findings import Finding, findings
+from sidecar.probes.health import health_path, is_ready
+from sidecar.probes.identify import identify
+
+
+@dataclass
+class Diagnosis:
+    """`model` and `generation` can hold the engine's own text."""
+
+    upstream: str
+    usable: bool = False
+    problem: str | None = None
+    engine: Engine | None = None
+    version: str | None = None
+    model: str | None = None
+    generation: str | None = None
+    findings: dict[str, Finding] = field(default_factory=dict)
+
+
+async def diagnose(config: Config, model: str | None, generate: bool) -> Diagnosis:
+    """Raises UnknownModelError if the upstream has no such `model`."""
+    upstream = config.upstreams[0]
+    diagnosis = Diagnosis(str(upstream.url))
+    client = UpstreamClient(upstream)
+    try:
+        diagnosis.problem = await _problem(client, upstream.engine, diagnosis)
+        if diagnosis.problem:
+            return diagnosis
+        evidence = await gather(client, diagnosis.engine or "unknown", model, generate)
+    finally:
+        await client.close()
+    diagnosis.model = evidence.model
+    diagnosis.generation = evidence.generation
+    diagnosis.findings = findings(evidence, config)
+    diagnosis.usable = not evidence.generation_broke
+    if evidence.generation_broke:
+        diagnosis.problem = "it says that it is ready, but did not generate"
+    return diagnosis
+
+
+async def _problem(
+    client: UpstreamClient, configured: Engine | None, diagnosis: Diagnosis
+) -> str | None:
+    # As in the health probe, a server may drop or ignore routes that it lacks and still be ready.
+    with contextlib.suppress(NoAnswerError):
+        if identity := await identify(client, configured):
+            diagnosis.engine, diagnosis.version = identity.engine, identity.version
+    path = health_path(diagnosis.engine)
+    try:
+        reply = await client.get(path)
+    except NoAnswerError as error:
+        return f"cannot reach it: {error}"
+    if not is_ready(diagnosis.engine, reply):
+        return f"it is not ready: {path} answered {reply.status}. It may be loading a model"
+    return None

@@ -1,0 +1,203 @@
+"""Turns evidence into findings: what can be measured, and what would fix the rest. No I/O."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from sidecar.config import Config, Model
+from sidecar.config.schema import Engine
+from sidecar.probes.client import api_key
+from sidecar.probes.doctor_evidence import Evidence
+
+Available = Literal["yes", "partly", "no", "unknown"]
+
+_USAGE_FLAGS: dict[Engine, str] = {
+    "vllm": "--enable-force-include-usage",
+    "sglang": "--stream-response-default-include-usage",
+}
+_CACHE_FLAGS: dict[Engine, str] = {
+    "vllm": "--enable-prompt-tokens-details",
+    "sglang": "--enable-cache-report",
+}
+_REASONING_FLAGS: dict[Engine, str] = dict.fromkeys(("vllm", "sglang"), "--reasoning-parser NAME")
+_METRICS_FIXES: dict[Engine, str] = {
+    "vllm": "start the engine without --disable-log-stats",
+    "sglang": "start the engine with --enable-metrics",
+    "llamacpp": "start the engine with --metrics",
+}
+_WAITING_GAUGES = (
+    "vllm:num_requests_waiting",
+    "sglang:num_queue_reqs",
+    "sglang_num_queue_reqs",
+    "llamacpp:requests_deferred",
+    "tgi_queue_size",
+    "nv_inference_pending_request_count",
+)
+_REFUSED = (401, 403)
+_UPPER_BOUND = "a stream's time without output stands in as an upper bound"
+
+
+@dataclass(frozen=True)
+class Finding:
+    available: Available
+    detail: str
+    fixes: tuple[str, ...] = ()
+    # True when this is what such an engine is known to do, rather than what this one answered.
+    inferred: bool = False
+
+
+def findings(evidence: Evidence, config: Config) -> dict[str, Finding]:
+    name = evidence.model or "NAME"
+    model = config.models.get(name) or config.models.get(name.removesuffix(":latest")) or Model()
+    name = name.removesuffix(":latest")
+    return {
+        "latency": _latency(evidence),
+        "stream_tokens": _stream_tokens(evidence, config.request_usage, name, model),
+        "cached_tokens": _cached_tokens(evidence),
+        "reasoning_split": _reasoning_split(evidence, name, model),
+        "queue_time": _queue_time(evidence),
+        "model_loading": _model_loading(evidence.engine),
+        "engine_metrics": _engine_metrics(evidence),
+        "access": _access(evidence, config),
+    }
+
+
+def _flag(flags: dict[Engine, str], engine: Engine) -> tuple[str, ...]:
+    return (f"start the engine with {flags[engine]}",) if engine in flags else ()
+
+
+def _latency(evidence: Evidence) -> Finding:
+    if evidence.sample or evidence.engine not in ("triton", "unknown"):
+        detail = "the sidecar times first token, first usable output, gaps and final output"
+        return Finding("yes", detail, inferred=not evidence.sample)
+    return Finding(
+        "partly" if evidence.engine == "triton" else "unknown",
+        "no chat stream was seen, and a route in no known dialect passes through untimed",
+        ("list such a route under routes, with dialect: opaque, to time its first and last byte",),
+        inferred=True,
+    )
+
+
+def _stream_tokens(evidence: Evidence, request_usage: bool, name: str, model: Model) -> Finding:
+    sample, engine = evidence.sample, evidence.engine
+    seen = evidence.flags.get("stream_response_default_include_usage") is True
+    seen = seen or bool(sample and sample.counts_unasked)
+    if seen or (engine == "llamacpp" and not sample):
+        return Finding("yes", "the engine puts its counts in every stream", inferred=not seen)
+    on_request = sample.has_usage if sample else engine not in ("triton", "unknown")
+    if on_request and request_usage:
+        return Finding("yes", "request_usage asks the engine for its counts", inferred=not sample)
+    fallback = "counted by the tokenizer" if model.tokenizer else "estimated"
+    tokenizer = () if model.tokenizer else (f"set models.{name}.tokenizer to its tokenizer.json",)
+    if on_request:
+        return Finding(
+            "partly",
+            f"an OpenAI stream has counts if its client asks; otherwise they are {fallback}",
+            ("set request_usage: true", *_flag(_USAGE_FLAGS, engine), *tokenizer),
+            inferred=not sample,
+        )
+    if sample or engine == "triton":
+        detail = f"the engine sends no counts, so they are {fallback}"
+        return Finding("partly" if model.tokenizer else "no", detail, tokenizer, not sample)
+    detail = f"no stream was seen; without the engine's counts they are {fallback}"
+    return Finding("unknown", detail, ("set request_usage: true", *tokenizer))
+
+
+def _cached_tokens(evidence: Evidence) -> Finding:
+    sample, engine = evidence.sample, evidence.engine
+    reports = evidence.flags.get("enable_cache_report")
+    seen = reports is True or bool(sample and sample.has_cached_tokens)
+    if seen or (engine == "llamacpp" and not sample):
+        return Finding("yes", "the engine reports them with its counts", inferred=not seen)
+    if engine in _CACHE_FLAGS and reports is None:
+        detail = "none were seen, but the engine may leave the field out when nothing was cached"
+        return Finding("unknown", detail, _flag(_CACHE_FLAGS, engine))
+    if sample or reports is False or engine in ("ollama", "tgi", "triton"):
+        detail = "the engine does not report them"
+        return Finding("no", detail, _flag(_CACHE_FLAGS, engine), not sample and reports is None)
+    return Finding("unknown", "no stream was seen")
+
+
+def _reasoning_split(evidence: Evidence, name: str, model: Model) -> Finding:
+    sample = evidence.sample
+    if evidence.flags.get("reasoning_parser") or (sample and sample.has_reasoning_field):
+        return Finding("yes", "reasoning comes in a field of its own")
+    if model.reasoning != "auto":
+        return Finding("yes", f"the config says reasoning: {model.reasoning}", inferred=True)
+    if sample and "<think>" in sample.text:
+        return Finding("yes", "reasoning comes inside <think> tags, which the sidecar reads")
+    if evidence.engine in ("llamacpp", "ollama"):
+        detail = "none was seen, but this engine gives it a field of its own by default"
+        return Finding("yes", detail, inferred=True)
+    preopened = f"if its template opens <think>, set models.{name}.reasoning: preopened"
+    return Finding(
+        "unknown",
+        "none was seen; a model that does not reason needs no fix",
+        (*_flag(_REASONING_FLAGS, evidence.engine), preopened),
+    )
+
+
+def _queue_time(evidence: Evidence) -> Finding:
+    sample = evidence.sample
+    if sample and sample.has_queue_time:
+        return Finding("yes", "the engine reports it with each request's counts")
+    match evidence.engine:
+        case "vllm":
+            fix = ("start the engine with --enable-per-request-metrics",)
+            return Finding("no" if sample else "unknown", f"not seen; {_UPPER_BOUND}", fix)
+        case "ollama":
+            where = "on /api/chat and /api/generate"
+        case "tgi":
+            where = "on responses that are not streamed"
+        case "sglang":
+            where = "on /generate, with --enable-metrics"
+        case "unknown" | "simulated" if not sample:
+            return Finding("unknown", f"no stream was seen; at worst, {_UPPER_BOUND}")
+        case _:
+            return Finding("no", f"not reported; {_UPPER_BOUND}", inferred=not sample)
+    return Finding("partly", f"reported {where}; elsewhere, {_UPPER_BOUND}", inferred=True)
+
+
+def _model_loading(engine: Engine) -> Finding:
+    if engine == "ollama":
+        return Finding(
+            "partly",
+            "a model loads inside a request, whose wait includes it; only native routes time it",
+            ("set OLLAMA_KEEP_ALIVE=-1 for the engine, to keep models loaded",),
+            inferred=True,
+        )
+    if engine == "unknown":
+        return Finding("unknown", "a load inside a request would count in its time to first token")
+    return Finding("yes", "the upstream shows as not ready while it loads", inferred=True)
+
+
+def _engine_metrics(evidence: Evidence) -> Finding:
+    if gauge := next((name for name in _WAITING_GAUGES if name in evidence.metric_names), None):
+        return Finding("yes", f"its /metrics shows its queue as {gauge}")
+    if evidence.metrics_status in _REFUSED:
+        return Finding("unknown", f"its /metrics answered {evidence.metrics_status}")
+    if evidence.engine == "triton":
+        return Finding("unknown", "Triton serves them on another port, 8002 by default", (), True)
+    if evidence.metrics_status is None:
+        return Finding("unknown", "its /metrics did not answer")
+    fix = _METRICS_FIXES.get(evidence.engine)
+    fixes = (fix,) if fix else ()
+    if evidence.metric_names:
+        return Finding("partly", "its /metrics has no gauge of waiting requests yet", fixes)
+    return Finding("no", f"none at /metrics, which answered {evidence.metrics_status}", fixes)
+
+
+def _access(evidence: Evidence, config: Config) -> Finding:
+    upstream = config.upstreams[0]
+    statuses = (evidence.generation_status, evidence.models_status, evidence.metrics_status)
+    refusal = next((status for status in statuses if status in _REFUSED), None)
+    sent = api_key(upstream) or upstream.url.authorization
+    if refusal is None:
+        detail = "the credentials were not refused" if sent else "no credentials were asked for"
+        return Finding("yes", detail, inferred=evidence.generation_status is None)
+    if sent:
+        return Finding("no", f"the credentials were refused with {refusal}", ("correct them",))
+    fix = "set upstreams[0].api_key_env to the name of a variable that holds the key"
+    if upstream.api_key_env:
+        fix = f"put the key in {upstream.api_key_env}, which holds none now"
+    detail = f"the sidecar's own checks got {refusal}; clients' keys pass through unchanged"
+    return Finding("partly", detail, (fix,))

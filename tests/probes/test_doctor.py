@@ -1,0 +1,161 @@
+import asyncio
+import json
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from sidecar.cli.doctor import doctor
+
+CHAT = "/v1/chat/completions"
+TEXT = {"choices": [{"delta": {"content": "Hi"}}]}
+USAGE = {"choices": [], "usage": {"prompt_tokens": 3, "completion_tokens": 1}}
+
+
+def stream(*events):
+    return "".join(f"data: {json.dumps(event)}\n\n" for event in events) + "data: [DONE]\n\n"
+
+
+def engine(owner, *events, model="m"):
+    return {"/v1/models": {"data": [{"id": model, "owned_by": owner}]}, CHAT: stream(*events)}
+
+
+@pytest.fixture
+def run(server, tmp_path):
+    app = typer.Typer()
+    app.command()(doctor)
+
+    async def run(*arguments, **config):
+        (tmp_path / "config.yaml").write_text(json.dumps(config))
+        common = ["--upstream", server.url, "--config", str(tmp_path / "config.yaml")]
+        return await asyncio.to_thread(
+            CliRunner().invoke, app, [*common, *arguments], catch_exceptions=False
+        )
+
+    return run
+
+
+@pytest.fixture
+def findings(run):
+    async def findings(*arguments, **config):
+        result = await run("--json", *arguments, **config)
+        assert result.exit_code == 0, result.output
+        return json.loads(result.stdout)["findings"]
+
+    return findings
+
+
+async def test_a_default_vllm_is_told_its_flags(server, run):
+    server.routes = engine("vllm", TEXT, USAGE)
+    result = await run()
+    assert result.exit_code == 0
+    for expected in (
+        "vLLM",
+        "ran one chat completion",
+        "request_usage: true",
+        "models.m.tokenizer",
+        "--enable-force-include-usage",
+        "--enable-prompt-tokens-details",
+        "--enable-per-request-metrics",
+        "--reasoning-parser",
+        "--disable-log-stats",
+    ):
+        assert expected in " ".join(result.stdout.split())
+    assert server.paths.count(CHAT) == 1
+
+
+async def test_a_vllm_with_every_flag_needs_no_fix(server, findings):
+    usage = USAGE["usage"] | {"prompt_tokens_details": {"cached_tokens": 0}}
+    thought = {"choices": [{"delta": {"reasoning": "Hm"}}], "usage": usage}
+    server.routes = engine("vllm", thought, USAGE | {"metrics": {"queue_time_ms": 0}})
+    server.routes["/metrics"] = 'vllm:num_requests_waiting{model_name="a b"} 0.0\n'
+    found = await findings()
+    assert {(f["available"], len(f["fixes"])) for f in found.values()} == {("yes", 0)}
+    assert [topic for topic in found if found[topic]["inferred"]] == ["model_loading"]
+
+
+async def test_sglang_is_judged_by_the_flags_that_it_lists(server, findings):
+    server.routes = engine("sglang")
+    server.routes["/server_info"] = {"enable_cache_report": False, "reasoning_parser": "qwen3"}
+    found = await findings("--no-generate")
+    assert found["cached_tokens"]["fixes"] == ["start the engine with --enable-cache-report"]
+    assert found["reasoning_split"]["available"] == "yes"
+    assert found["stream_tokens"]["inferred"]
+    assert not {CHAT, "/health"} & set(server.paths)
+
+
+@pytest.mark.parametrize(
+    ("events", "request_usage", "available"),
+    [([TEXT, USAGE], False, "partly"), ([TEXT, USAGE], True, "yes"), ([TEXT], True, "no")],
+)
+async def test_request_usage_helps_only_if_the_engine_obeys(
+    server, findings, events, request_usage, available
+):
+    server.routes = engine("someone", *events)
+    found = await findings(request_usage=request_usage)
+    assert found["stream_tokens"]["available"] == available
+
+
+async def test_ollama_is_not_made_to_load_a_model(server, run):
+    server.routes = engine("library", TEXT, USAGE) | {"/api/version": {"version": "0.24.0"}}
+    assert "--model" in (await run()).stdout
+    assert CHAT not in server.paths
+    server.routes["/api/ps"] = {"models": [{"name": "warm:latest"}]}
+    await run()
+    assert (await server.requests[-1].json())["model"] == "warm:latest"
+
+
+async def test_a_missing_key_is_told_from_a_wrong_one(server, run, findings, monkeypatch):
+    server.default = (401, {"error": "hunter2 is not a key"})
+    assert "api_key_env" in (await findings())["access"]["fixes"][0]
+    keyed = [{"url": server.url, "api_key_env": "ENGINE_KEY"}]
+    assert "ENGINE_KEY" in (await findings(upstreams=keyed))["access"]["fixes"][0]
+    monkeypatch.setenv("ENGINE_KEY", "hunter2")
+    output = (await run("--model", "m", upstreams=keyed)).output
+    assert "refused with 401" in output
+    assert "hunter2" not in output
+
+
+@pytest.mark.parametrize(
+    ("routes", "expected"),
+    [
+        ({"/health": 503}, "not ready"),
+        ({CHAT: (500, {"error": {"message": "out of memory"}})}, "out of memory"),
+        ({CHAT: stream(TEXT, {"error": "out of memory"})}, "out of memory"),
+    ],
+)
+async def test_an_engine_that_cannot_serve_exits_1(server, run, routes, expected):
+    server.routes = engine("vllm") | routes
+    result = await run("--json")
+    assert (result.exit_code, json.loads(result.stdout)["usable"]) == (1, False)
+    assert expected in result.stdout
+
+
+async def test_an_absent_engine_exits_1_without_showing_credentials(server, run):
+    await server.stop()
+    result = await run("--upstream", f"http://me:hunter2@127.0.0.1:{server.port}")
+    assert result.exit_code == 1
+    assert "connection refused" in result.stdout
+    assert "hunter2" not in result.output
+
+
+@pytest.mark.parametrize(("flag", "value"), [("--upstream", "nonsense"), ("--model", "absent")])
+async def test_bad_input_exits_2_and_names_the_flag(server, run, flag, value):
+    server.routes = engine("vllm") | {CHAT: 404}
+    result = await run(flag, value)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert flag in result.stderr
+
+
+async def test_the_engines_text_stays_text(server, run):
+    name = "[red]m\x1b[2J\nUsable"
+    server.routes = engine("vllm", model=name) | {CHAT: (400, {"error": "\x9b31m\r"})}
+    output = (await run()).stdout
+    assert r"[red]m\x1b[2J\nUsable" in output
+    assert all(line.isprintable() for line in output.split("\n"))
+
+
+async def test_answers_of_the_wrong_shape_are_survived(server, findings):
+    odd = [{"choices": "x", "usage": 1}, {"choices": [{"delta": "x"}], "timings": []}, [], None]
+    server.routes = engine("vllm", *odd) | {"/metrics": "\x00{"}
+    assert (await findings())["stream_tokens"]["available"] == "no"
