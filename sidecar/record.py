@@ -1,0 +1,150 @@
+"""The record of one request, and its closed vocabularies. `docs/record.md` defines each field."""
+
+from datetime import UTC, datetime
+from enum import StrEnum
+
+import msgspec
+
+
+class Outcome(StrEnum):
+    COMPLETED = "completed"
+    UNUSABLE = "unusable"
+    CLIENT_ERROR = "client_error"
+    REJECTED = "rejected"
+    UPSTREAM_ERROR = "upstream_error"
+    TIMEOUT = "timeout"
+    ABANDONED = "abandoned"
+    CANCELLED = "cancelled"
+    OPERATOR_CANCELLED = "operator_cancelled"
+    INTERRUPTED = "interrupted"
+
+
+class Cause(StrEnum):
+    # completed
+    MODEL_LOAD = "model_load"
+    MODEL_UNLOAD = "model_unload"
+    ACKNOWLEDGED = "acknowledged"
+    UNREADABLE = "unreadable"
+    # unusable; the last two also refine a completed reply that had other usable output
+    EMPTY = "empty"
+    REASONING_ONLY = "reasoning_only"
+    TOOL_CALL_CUT = "tool_call_cut"
+    JSON_CUT = "json_cut"
+    # client_error
+    BAD_REQUEST = "bad_request"
+    MALFORMED_BODY = "malformed_body"
+    BODY_TOO_LARGE = "body_too_large"
+    FORBIDDEN = "forbidden"
+    # rejected
+    RATE_LIMITED = "rate_limited"
+    ENGINE_QUEUE_FULL = "engine_queue_full"
+    DRAINING = "draining"
+    # upstream_error
+    CONNECT_FAILED = "connect_failed"
+    TLS_FAILED = "tls_failed"
+    CONNECTION_LOST = "connection_lost"
+    BAD_RESPONSE = "bad_response"
+    ERROR_STATUS = "error_status"
+    MODEL_LOADING = "model_loading"
+    ERROR_EVENT = "error_event"
+    ENGINE_ABORT = "engine_abort"
+    TRUNCATED = "truncated"
+    # upstream_error, because no connection was made; then timeout
+    CONNECT_TIMEOUT = "connect_timeout"
+    FIRST_TOKEN_TIMEOUT = "first_token_timeout"
+    SILENCE_TIMEOUT = "silence_timeout"
+    NON_STREAMING_TIMEOUT = "non_streaming_timeout"
+    CLIENT_STALL = "client_stall"
+    # abandoned and cancelled: where the request was when its client left
+    UPLOADING = "uploading"
+    QUEUED = "queued"
+    AWAITING_OUTPUT = "awaiting_output"
+    STREAMING = "streaming"
+    # interrupted
+    SHUTDOWN = "shutdown"
+    SIDECAR_FAULT = "sidecar_fault"
+
+
+# Calls that ask for no generation. They complete, but say nothing about latency.
+NO_GENERATION = frozenset({Cause.MODEL_LOAD, Cause.MODEL_UNLOAD, Cause.ACKNOWLEDGED})
+
+
+class Phase(StrEnum):
+    QUEUED = "queued"
+    AWAITING_OUTPUT = "awaiting_output"
+    STREAMING = "streaming"
+
+
+class TokenSource(StrEnum):
+    REPORTED = "reported"
+    TOKENIZER = "tokenizer"
+    ESTIMATED = "estimated"
+    UNKNOWN = "unknown"
+
+
+class WaitSource(StrEnum):
+    REPORTED = "reported"
+    ESTIMATED = "estimated"
+    UPPER_BOUND = "upper_bound"
+    UNKNOWN = "unknown"
+
+
+class Record(msgspec.Struct, kw_only=True):
+    """Times are seconds since submission. A point that was not reached is None, never 0."""
+
+    id: str
+    root_id: str
+    parent_id: str | None = None
+    attempt: int = 1
+    link: str | None = None
+
+    received_at: str
+    class_name: str = msgspec.field(name="class")
+    task: str | None = None
+    tenant: str | None = None
+    model: str | None = None
+    served_model: str | None = None
+    route: str
+    dialect: str
+    stream: bool
+    deadline_s: float | None = None
+    upstream: str | None = None
+
+    before_s: float | None = None
+    upload_s: float | None = None
+    queue_s: float | None = None
+    engine_wait_s: float | None = None
+    engine_wait_source: WaitSource = WaitSource.UNKNOWN
+    wait_s: float | None = None
+    first_token_s: float | None = None
+    first_usable_s: float | None = None
+    final_s: float | None = None
+    ended_s: float | None = None
+    tpot_s: float | None = None
+    silence_s: float | None = None
+    client_stall_s: float = 0.0
+
+    input_tokens: int | None = None
+    cached_tokens: int | None = None
+    output_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    token_source: TokenSource = TokenSource.UNKNOWN
+
+    phase: Phase | None = None
+    status: int | None = None
+    finish_reason: str | None = None
+    outcome: Outcome | None = None
+    cause: Cause | None = None
+    verdicts: dict[str, str] = {}
+
+
+def rfc3339(epoch_seconds: float) -> str:
+    moment = datetime.fromtimestamp(epoch_seconds, UTC)
+    return moment.isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def short_text(value: object, limit: int = 200) -> str | None:
+    """A name from outside, made fit to keep: bounded, and free of lone surrogates."""
+    if not isinstance(value, str) or not value:
+        return None
+    return value[:limit].encode(errors="replace").decode()

@@ -1,0 +1,117 @@
+"""One of a reply's choices: whether it holds anything usable, and since when."""
+
+from sidecar.record import Cause
+from sidecar.stream.json_text import JsonProgress
+from sidecar.stream.think_tags import Thinking, ThinkTags
+
+_MAX_TOOL_CALLS = 256
+_TOKEN_LIMIT_REASONS = frozenset(
+    {"length", "max_tokens", "max_output_tokens", "limit", "model_context_window_exceeded"}
+)
+
+
+class Text:
+    """The size of some output, and the output itself only while a tokenizer may need it."""
+
+    __slots__ = ("characters", "parts")
+
+    def __init__(self, keep: bool) -> None:
+        self.characters = 0
+        self.parts: list[str] | None = [] if keep else None
+
+    def add(self, text: str) -> None:
+        self.characters += len(text)
+        if self.parts is not None:
+            self.parts.append(text)
+
+    def move_to(self, other: "Text") -> None:
+        other.characters += self.characters
+        self.characters = 0
+        if self.parts is not None and other.parts is not None:
+            other.parts += self.parts
+            self.parts.clear()
+
+
+class Choice:
+    def __init__(self, thinking: Thinking, *, wants_json: bool, keep_text: bool) -> None:
+        self.answer = Text(keep_text)
+        self.reasoning = Text(keep_text)
+        self.finished = False
+        self.cut: Cause | None = None
+        # What this choice showed about the model's template, if anything.
+        self.preopened: bool | None = None
+        self._thinking = thinking
+        self._tags = ThinkTags(thinking)
+        self._json = JsonProgress() if wants_json else None
+        self._calls: dict[object, JsonProgress] = {}
+        self._first_text_at: float | None = None
+        self._answer_at: float | None = None
+        self._result_at: float | None = None
+
+    @property
+    def usable_at(self) -> float | None:
+        return min((t for t in (self._answer_at, self._result_at) if t is not None), default=None)
+
+    def add_text(self, text: str, now: float) -> None:
+        if self._first_text_at is None and not text.isspace():
+            self._first_text_at = now
+        reasoning, answer = self._tags.feed(text)
+        if reasoning:
+            if self._tags.closed_unopened:
+                self._disown_answer()
+            self.reasoning.add(reasoning)
+        if answer:
+            self._add_answer(answer, now)
+
+    def add_reasoning(self, text: str) -> None:
+        self._tags.split_by_engine = True
+        self.reasoning.add(text)
+
+    def add_tool_call(self, call: object, arguments: str, now: float) -> None:
+        self.answer.add(arguments)
+        if call not in self._calls and len(self._calls) < _MAX_TOOL_CALLS:
+            self._calls[call] = JsonProgress()
+        if progress := self._calls.get(call):
+            progress.feed(arguments)
+            if progress.closed:
+                self.add_result(now)
+
+    def add_result(self, now: float) -> None:
+        if self._result_at is None:
+            self._result_at = now
+
+    def finish(self, reason: str | None, last_output_at: float) -> None:
+        if self.finished:
+            return
+        self.finished = True
+        by_token_limit = reason in _TOKEN_LIMIT_REASONS
+        if held := self._tags.flush():
+            self._add_answer(held, self._first_text_at or last_output_at)
+        learned = self._thinking is Thinking.LEARNED_PREOPENED
+        if learned and self._tags.only_presumed_reasoning and not by_token_limit:
+            # It ended by itself without closing a tag, so it was an answer all along.
+            self.reasoning.move_to(self.answer)
+            self._answer_at = self._first_text_at
+            self.preopened = False
+        for call in self._calls.values():
+            if call.is_cut(by_token_limit=by_token_limit):
+                self.cut = Cause.TOOL_CALL_CUT
+            else:
+                self.add_result(last_output_at)
+        answered_in_json = self._json if self._answer_at is not None else None
+        if answered_in_json and answered_in_json.is_cut(by_token_limit=by_token_limit):
+            self.cut = Cause.JSON_CUT
+            self._answer_at = None
+
+    def _add_answer(self, answer: str, now: float) -> None:
+        self.answer.add(answer)
+        if self._answer_at is None and not answer.isspace():
+            self._answer_at = now
+        if self._json:
+            self._json.feed(answer)
+
+    def _disown_answer(self) -> None:
+        self.answer.move_to(self.reasoning)
+        self._answer_at = None
+        self._json = self._json and JsonProgress()
+        self.preopened = True

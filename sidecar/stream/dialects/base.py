@@ -1,0 +1,68 @@
+"""What a dialect provides. The defaults are OpenAI's, which most servers follow."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, TypeVar
+
+import msgspec
+
+from sidecar.config.schema import DialectName
+from sidecar.record import short_text
+from sidecar.stream.ask import Ask, estimate_tokens
+from sidecar.stream.reply import Reply
+
+T = TypeVar("T")
+
+
+class Wire(msgspec.Struct, gc=False):
+    """The few fields that we read of an engine's JSON; the decoder skips the rest."""
+
+
+def as_list(document: T | list[T]) -> list[T]:
+    return document if isinstance(document, list) else [document]
+
+
+class Dialect:
+    """An instance reads one response. Its readers raise ValueError on what they cannot decode."""
+
+    name: ClassVar[DialectName]
+    prompt_fields: ClassVar[tuple[str, ...]] = ()
+    usage_is_opt_in: ClassVar[bool] = False
+    opaque: ClassVar[bool] = False
+
+    def __init__(self, reply: Reply) -> None:
+        self.reply = reply
+
+    @classmethod
+    def ask(cls, request: dict[str, Any]) -> Ask:
+        return Ask(
+            model=short_text(request.get("model")),
+            stream=request.get("stream") is True,
+            input_estimate=estimate_tokens(cls.prompt(request)),
+        )
+
+    @classmethod
+    def prompt(cls, request: dict[str, Any]) -> list[Any]:
+        return [request[field] for field in cls.prompt_fields if field in request]
+
+    @staticmethod
+    def error_body(status: int, code: str, message: str) -> dict[str, Any]:
+        """One of the sidecar's own errors, in the shape that this dialect's clients show."""
+        kind = "invalid_request_error" if status < 500 else "server_error"
+        return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+    def read_headers(self, headers: Mapping[str, str]) -> None:
+        """The headers of a 2xx response."""
+
+    def read_event(self, data: bytes) -> None:
+        """One event of a stream."""
+        self.read_body(data)
+
+    def read_body(self, data: bytes) -> None:
+        """A whole response that was not streamed."""
+
+    def read_done(self) -> None:
+        """`data: [DONE]`, which is the end marker of only some dialects."""
+
+    def note_model(self, model: str | None) -> None:
+        if self.reply.model is None:
+            self.reply.model = short_text(model)

@@ -1,0 +1,93 @@
+"""Ollama's own routes: chat, generate and embed."""
+
+from typing import Any
+
+import msgspec
+
+from sidecar.record import Cause
+from sidecar.stream.ask import Ask
+from sidecar.stream.dialects.base import Dialect, Wire
+from sidecar.stream.dialects.openai_chat import ToolCall
+from sidecar.stream.errors import failure_of_event
+from sidecar.stream.json_text import Decoder
+from sidecar.stream.usage import Usage
+
+_NO_GENERATION = {"load": Cause.MODEL_LOAD, "unload": Cause.MODEL_UNLOAD}
+
+
+class Message(Wire):
+    content: str | None = None
+    thinking: str | None = None
+    tool_calls: list[ToolCall] | None = None
+
+
+class Line(Message):
+    model: str | None = None
+    message: Message | None = None
+    response: str | None = None
+    image: str | None = None
+    done: bool = False
+    done_reason: str | None = None
+    prompt_eval_count: int | None = None
+    eval_count: int | None = None
+    # Left unparsed: building megabytes of floats would stall every other stream.
+    embeddings: msgspec.Raw = msgspec.Raw()
+    embedding: msgspec.Raw = msgspec.Raw()
+    error: Any = None
+
+
+_LINE: Decoder[Line] = Decoder(Line)
+
+
+class Ollama(Dialect):
+    name = "ollama"
+    prompt_fields = ("system", "messages", "tools", "prompt", "suffix", "input")
+    _calls = 0
+
+    @classmethod
+    def ask(cls, request: dict[str, Any]) -> Ask:
+        ask = super().ask(request)
+        ask.stream = request.get("stream") is not False
+        ask.wants_json = bool(request.get("format"))
+        return ask
+
+    @staticmethod
+    def error_body(status: int, code: str, message: str) -> dict[str, Any]:
+        return {"error": message}
+
+    def read_body(self, data: bytes) -> None:
+        line = _LINE.decode(data)
+        reply = self.reply
+        if reply.model is None:
+            self.note_model(line.model)
+        if line.error:
+            reply.fail(failure_of_event(line.error))
+        message = line.message or line
+        if message.thinking:
+            reply.reasoning(0, message.thinking)
+        if text := message.content or line.response:
+            reply.text(0, text)
+        for call in message.tool_calls or ():
+            self._calls += 1
+            arguments = call.function.arguments_text() if call.function else ""
+            reply.tool_call(0, self._calls, arguments or "{}")
+        if line.done:
+            self._read_end(line)
+        elif vectors := line.embeddings or line.embedding:
+            if len(vectors) > len("null"):
+                reply.result()
+            reply.report(Usage(input=line.prompt_eval_count, output=0))
+            reply.close()
+
+    def _read_end(self, line: Line) -> None:
+        reply = self.reply
+        if line.image:
+            reply.result()
+        reply.no_generation = _NO_GENERATION.get(line.done_reason or "")
+        # Ollama leaves out a count of zero.
+        silent = line.prompt_eval_count and not (reply.produced or reply.pace.events)
+        reply.report(
+            Usage(line.prompt_eval_count, output=line.eval_count or (0 if silent else None))
+        )
+        reply.finish(0, line.done_reason)
+        reply.close()

@@ -1,0 +1,109 @@
+"""SGLang's own `/generate`."""
+
+from typing import Any
+
+from sidecar.record import Cause
+from sidecar.stream.ask import Ask, batch_size, count, dig
+from sidecar.stream.dialects.base import Dialect, Wire, as_list
+from sidecar.stream.errors import failure_of_event
+from sidecar.stream.json_text import Decoder
+from sidecar.stream.reply import Reply
+from sidecar.stream.usage import Usage
+
+# Enough of the text so far to tell whether the next event starts with it.
+_REMEMBERED_CHARACTERS = 32
+
+
+class MetaInfo(Wire):
+    finish_reason: dict[str, Any] | None = None
+    prompt_tokens: int | None = None
+    cached_tokens: int | None = None
+    completion_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+class Generation(Wire):
+    index: int | None = None
+    text: str | None = None
+    meta_info: MetaInfo | None = None
+    error: Any = None
+
+
+class _Progress:
+    """Events restate all the text so far, unless the server was started with incremental output."""
+
+    def __init__(self) -> None:
+        self.tokens = 0
+        self._opening = ""
+        self._length = 0
+        self._incremental = False
+
+    def new_text(self, text: str, *, is_last: bool) -> str:
+        if is_last and self._opening.startswith(text):  # A stop string was trimmed off.
+            return text if self._incremental else ""
+        self._incremental = self._incremental or not text.startswith(self._opening)
+        if self._incremental:
+            return text
+        new = text[self._length :]
+        self._opening, self._length = text[:_REMEMBERED_CHARACTERS], len(text)
+        return new
+
+
+_DECODER: Decoder[Generation | list[Generation]] = Decoder(Generation | list[Generation])
+
+
+class SGLang(Dialect):
+    name = "sglang"
+    prompt_fields = ("text", "input_ids")
+
+    def __init__(self, reply: Reply) -> None:
+        super().__init__(reply)
+        self._progress: dict[object, _Progress] = {}
+
+    @classmethod
+    def ask(cls, request: dict[str, Any]) -> Ask:
+        ask = super().ask(request)
+        ask.prompts = batch_size(request.get("text") or request.get("input_ids"))
+        ask.choices_per_prompt = count(dig(request, "sampling_params", "n"))
+        ask.wants_json = bool(dig(request, "sampling_params", "json_schema"))
+        return ask
+
+    @staticmethod
+    def error_body(status: int, code: str, message: str) -> dict[str, Any]:
+        return {"error": {"message": message, "type": code, "code": status}}
+
+    def read_event(self, data: bytes) -> None:
+        for position, generation in enumerate(as_list(_DECODER.decode(data))):
+            self._read(position if generation.index is None else generation.index, generation)
+
+    def read_body(self, data: bytes) -> None:
+        self.read_event(data)
+        if self.reply.choices:
+            self.reply.close()
+
+    def read_done(self) -> None:
+        self.reply.close()
+
+    def _read(self, index: int, generation: Generation) -> None:
+        reply = self.reply
+        if generation.error:
+            reply.fail(failure_of_event(generation.error))
+            return
+        if generation.text is None and generation.meta_info is None:
+            return
+        meta = generation.meta_info or MetaInfo()
+        progress = self._progress.setdefault(reply.choice(index), _Progress())
+        advanced = (meta.completion_tokens or 0) > progress.tokens
+        progress.tokens = meta.completion_tokens or 0
+        if text := progress.new_text(generation.text or "", is_last=bool(meta.finish_reason)):
+            reply.text(index, text)
+        elif advanced and generation.text is None:  # Started without a tokenizer: ids only.
+            reply.result(index)
+        elif advanced:
+            reply.unusable_output()
+        counts = meta.prompt_tokens, meta.cached_tokens, meta.completion_tokens
+        reply.report(Usage(*counts, meta.reasoning_tokens), index)
+        if finish := meta.finish_reason:
+            if finish.get("type") == "abort":
+                reply.fail(failure_of_event(finish, otherwise=Cause.ENGINE_ABORT))
+            reply.finish(index, str(finish.get("type")))

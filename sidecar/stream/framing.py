@@ -1,0 +1,159 @@
+"""Cuts a response body into events, with the same result however the bytes were cut into reads.
+
+Memory is capped: an event over the cap comes out as `OVERSIZED`, and reading resumes after it.
+"""
+
+from typing import Protocol
+
+Event = tuple[bytes, bytes]
+"""An event's name, empty if it has none, and its data."""
+
+OVERSIZED: Event = (b"", b"<oversized>")
+_BOM = b"\xef\xbb\xbf"
+
+
+class Framing(Protocol):
+    def feed(self, chunk: bytes) -> list[Event]: ...
+
+    def finish(self) -> list[Event]:
+        """The body ended cleanly."""
+
+
+class _Lines:
+    """Splits at LF, CRLF or a lone CR. A line over the cap comes out as None."""
+
+    __slots__ = ("_after_cr", "_is_first", "_max_bytes", "_overflowed", "_partial", "at_rest")
+
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._partial = bytearray()
+        self._overflowed = False
+        self._after_cr = False
+        self._is_first = True
+        # True when nothing is carried over, so that a caller may take a whole line itself.
+        self.at_rest = False
+
+    def feed(self, chunk: bytes) -> list[bytes | None]:
+        if not chunk:
+            return []
+        if self._after_cr:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_cr = chunk.endswith(b"\r")
+        pieces = chunk.splitlines()
+        rest = pieces.pop() if pieces and not chunk.endswith((b"\n", b"\r")) else b""
+        lines = [self.end_line(piece) for piece in pieces]
+        self._keep(rest)
+        self.at_rest = not (self._partial or self._overflowed or self._after_cr or self._is_first)
+        return lines
+
+    def end_line(self, piece: bytes) -> bytes | None:
+        self._keep(piece)
+        line = None if self._overflowed else bytes(self._partial)
+        if line and self._is_first:
+            line = line.removeprefix(_BOM)
+        self._partial.clear()
+        self._overflowed = self._is_first = False
+        return line
+
+    def _keep(self, piece: bytes) -> None:
+        if self._overflowed or len(self._partial) + len(piece) > self._max_bytes:
+            self._overflowed = True
+            self._partial.clear()
+        else:
+            self._partial += piece
+
+
+class ServerSentEvents:
+    __slots__ = ("_data", "_lines", "_max_bytes", "_name", "_size")
+
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._lines = _Lines(max_bytes)
+        self._name = b""
+        self._data: list[bytes] = []
+        self._size = 0
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        # Nearly every read of a live stream is exactly one unnamed event.
+        if (
+            self._lines.at_rest
+            and not self._size
+            and chunk.find(b"\n") == len(chunk) - 2 <= self._max_bytes
+            and chunk[-1:] == b"\n"
+            and chunk[:6] == b"data: "
+            and b"\r" not in chunk
+        ):
+            return [(b"", chunk[6:-2])]
+        events: list[Event] = []
+        for line in self._lines.feed(chunk):
+            if line == b"":
+                self._dispatch(events)
+            else:
+                self._add(line)
+        return events
+
+    def finish(self) -> list[Event]:
+        # The standard, and so every client, discards an event that its blank line never closed.
+        return [OVERSIZED] if self._lines.end_line(b"") is None else []
+
+    def _add(self, line: bytes | None) -> None:
+        if line is not None and line.startswith(b":"):
+            return
+        self._size += self._max_bytes + 1 if line is None else len(line)
+        if line is None or self._size > self._max_bytes:
+            self._data.clear()
+            return
+        field, _, value = line.partition(b":")
+        value = value.removeprefix(b" ")
+        if field == b"data":
+            self._data.append(value)
+        elif field == b"event":
+            self._name = value
+        elif field == b"error":  # Not in the standard, but older llama.cpp builds send it.
+            self._name = field
+            self._data.append(value)
+
+    def _dispatch(self, events: list[Event]) -> None:
+        if self._size > self._max_bytes:
+            events.append(OVERSIZED)
+        elif self._data:
+            events.append((self._name, b"\n".join(self._data)))
+        self._name, self._data, self._size = b"", [], 0
+
+
+class JsonLines:
+    __slots__ = ("_lines",)
+
+    def __init__(self, max_bytes: int) -> None:
+        self._lines = _Lines(max_bytes)
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        lines = self._lines.feed(chunk)
+        return [OVERSIZED if line is None else (b"", line) for line in lines if line != b""]
+
+    def finish(self) -> list[Event]:
+        return self.feed(b"\n")
+
+
+class WholeBody:
+    """A body that is not a stream is one event, complete only at its end."""
+
+    __slots__ = ("_body", "_max_bytes", "_size")
+
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._body = bytearray()
+        self._size = 0
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        self._size += len(chunk)
+        if self._size > self._max_bytes:
+            self._body.clear()
+        else:
+            self._body += chunk
+        return []
+
+    def finish(self) -> list[Event]:
+        if self._size > self._max_bytes:
+            return [OVERSIZED]
+        return [(b"", bytes(self._body).removeprefix(_BOM))]

@@ -1,0 +1,127 @@
+"""Reads one response into a reply: inflate, cut into events, hand each to the dialect."""
+
+from collections.abc import Mapping
+
+from sidecar.stream.dialects.base import Dialect
+from sidecar.stream.encoding import EncodingError, Inflater
+from sidecar.stream.errors import failure_of_event, failure_of_status
+from sidecar.stream.framing import OVERSIZED, Event, Framing, JsonLines, ServerSentEvents, WholeBody
+from sidecar.stream.json_text import ANY_JSON, ShapeError
+from sidecar.stream.reply import Reply
+
+_STREAM_FRAMINGS: dict[str, type[ServerSentEvents | JsonLines]] = {
+    "text/event-stream": ServerSentEvents,
+    "application/x-ndjson": JsonLines,
+    "application/ndjson": JsonLines,
+    "application/jsonl": JsonLines,
+}
+_ERROR_TEXT_BYTES = 4096
+
+
+def media_type(headers: Mapping[str, str]) -> str:
+    return headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+def is_stream(headers: Mapping[str, str]) -> bool:
+    return media_type(headers) in _STREAM_FRAMINGS
+
+
+class ResponseReader:
+    """`headers` has lower-case names."""
+
+    def __init__(
+        self,
+        dialect: type[Dialect],
+        reply: Reply,
+        status: int,
+        headers: Mapping[str, str],
+        max_bytes: int,
+    ) -> None:
+        self._reply = reply
+        self._status = status
+        self._dialect = dialect(reply)
+        self._is_stream = is_stream(headers)
+        self._framing: Framing = _STREAM_FRAMINGS.get(media_type(headers), WholeBody)(max_bytes)
+        self._error_text = None if 200 <= status < 300 else b""
+        self._inflater: Inflater | None = None
+        self._lost_last_event = False
+        self._last_byte_at: float | None = None
+        if self._error_text is not None:
+            reply.fail(failure_of_status(status, ""))
+        else:
+            self._dialect.read_headers(headers)
+        if "content-encoding" in headers and not dialect.opaque:
+            try:
+                self._inflater = Inflater(headers["content-encoding"], max_bytes)
+            except EncodingError:
+                reply.unreadable = True
+
+    def feed(self, chunk: bytes, now: float) -> None:
+        reply = self._reply
+        reply.now = self._last_byte_at = now
+        if self._inflater and not reply.unreadable:
+            try:
+                chunk = self._inflater.feed(chunk)
+            except EncodingError:
+                reply.unreadable = True
+        if reply.unreadable:
+            # Bytes are the only sign of life left, and the time limits must still see it.
+            reply.pace.quiet_since = now
+        elif self._error_text is not None:
+            if len(self._error_text) < _ERROR_TEXT_BYTES:
+                self._error_text += chunk[:_ERROR_TEXT_BYTES]
+                text = self._error_text.decode(errors="replace")
+                reply.failure = failure_of_status(self._status, text)
+        elif self._dialect.opaque:
+            reply.result()
+            reply.pace.output(now)
+        else:
+            for event in self._framing.feed(chunk):
+                self._read(event)
+
+    def finish(self, now: float) -> None:
+        """The body ended cleanly, which is not yet to say that the dialect's end was seen."""
+        reply = self._reply
+        reply.now = now if self._last_byte_at is None else self._last_byte_at
+        if self._error_text is not None:
+            return
+        if self._dialect.opaque:
+            reply.result()
+            reply.close()
+        elif not reply.unreadable:
+            for event in self._framing.finish():
+                self._read(event)
+            # The event that could not be read may well have been the end marker.
+            reply.unreadable = self._lost_last_event and reply.closed_at is None
+        if reply.unreadable or reply.pace.last_at is None:
+            reply.pace.last_at = reply.now
+
+    def _read(self, event: Event) -> None:
+        reply = self._reply
+        name, data = event
+        self._lost_last_event = reply.produced = False
+        try:
+            if event is OVERSIZED:
+                raise ShapeError
+            if name == b"error":
+                reply.fail(failure_of_event(_json_or_text(data)))
+            elif not self._is_stream:
+                self._dialect.read_body(data)
+            elif data == b"[DONE]":
+                self._dialect.read_done()
+            elif data:
+                self._dialect.read_event(data)
+        except ValueError as error:
+            reply.skipped_events += 1
+            if isinstance(error, ShapeError):
+                self._lost_last_event = reply.may_have_missed_output = True
+                reply.pace.quiet_since = reply.now
+        if reply.produced:
+            reply.pace.output(reply.now)
+
+
+def _json_or_text(data: bytes) -> object:
+    try:
+        return ANY_JSON.decode(data)
+    except ValueError:
+        return data.decode(errors="replace")

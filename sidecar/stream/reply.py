@@ -1,0 +1,185 @@
+"""What the engine has produced so far, and when. Dialects translate their events into its verbs."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+
+from sidecar.record import Cause, short_text
+from sidecar.stream.ask import Ask
+from sidecar.stream.choice import Choice
+from sidecar.stream.errors import ENGINE_ABORT, Failure
+from sidecar.stream.think_tags import Thinking
+from sidecar.stream.usage import Usage, sum_of_choices
+
+_MAX_CHOICES = 4096
+_ABORT_REASONS = frozenset({"abort", "error", "cancelled"})
+
+
+class Pace:
+    """The timing of output events. Gaps leave out the time that a slow client held things up."""
+
+    __slots__ = (
+        "_edges",
+        "events",
+        "first_at",
+        "gap_counts",
+        "gap_sum",
+        "last_at",
+        "longest_gap",
+        "quiet_since",
+    )
+
+    def __init__(self, gap_edges: Sequence[float]) -> None:
+        self._edges = gap_edges
+        self.events = 0
+        self.first_at: float | None = None
+        self.last_at: float | None = None
+        # The last sign of progress, moved later by any hold since.
+        self.quiet_since: float | None = None
+        self.longest_gap = 0.0
+        self.gap_sum = 0.0
+        self.gap_counts = [0] * (len(gap_edges) + 1)
+
+    def output(self, now: float) -> None:
+        if self.first_at is None or self.quiet_since is None:
+            self.first_at = now
+        else:
+            gap = now - self.quiet_since
+            self.gap_counts[bisect_left(self._edges, gap)] += 1
+            self.gap_sum += gap
+            if gap > self.longest_gap:
+                self.longest_gap = gap
+        self.events += 1
+        self.last_at = self.quiet_since = now
+
+    def held(self, since: float, until: float) -> None:
+        if self.quiet_since is not None:
+            self.quiet_since += until - max(since, self.quiet_since)
+
+    def silence(self, now: float) -> float | None:
+        if self.first_at is None or self.quiet_since is None:
+            return None
+        return max(self.longest_gap, now - self.quiet_since)
+
+
+class Reply:
+    def __init__(
+        self,
+        ask: Ask,
+        thinking: Thinking = Thinking.AUTO,
+        gap_edges: Sequence[float] = (),
+        keep_characters: int = 0,
+    ) -> None:
+        self.ask = ask
+        self.pace = Pace(gap_edges)
+        self.choices: dict[int, Choice] = {}
+        # Set by the reader: the time of the event being read, and whether it held any output.
+        self.now = 0.0
+        self.produced = False
+        self.model: str | None = None
+        self.finish_reason: str | None = None
+        self.closed_at: float | None = None
+        self.failure: Failure | None = None
+        self.no_generation: Cause | None = None
+        self.reasoning_hidden = ask.hides_reasoning
+        self.unreadable = False
+        self.skipped_events = 0
+        self.may_have_missed_output = False
+        self._thinking = thinking
+        self._keep_characters = keep_characters
+        self._usage: dict[int | None, Usage] = {}
+
+    def text(self, index: int, text: str) -> None:
+        self.produced = True
+        (self.choices.get(index) or self.choice(index)).add_text(text, self.now)
+        if self._keep_characters:
+            self._count_kept(text)
+
+    def reasoning(self, index: int, text: str) -> None:
+        self.produced = True
+        self.choice(index).add_reasoning(text)
+        if self._keep_characters:
+            self._count_kept(text)
+
+    def tool_call(self, index: int, call: object, arguments: str) -> None:
+        """Part of a call, which becomes usable when its JSON arguments close."""
+        self.produced = True
+        self.choice(index).add_tool_call(call, arguments, self.now)
+        if self._keep_characters:
+            self._count_kept(arguments)
+
+    def result(self, index: int = 0) -> None:
+        """Usable output that is not text, such as an embedding or audio."""
+        self.produced = True
+        self.choice(index).add_result(self.now)
+
+    def unusable_output(self) -> None:
+        """Something was generated that is neither reasoning nor answer, such as a special token."""
+        self.produced = True
+
+    def finish(self, index: int, reason: str | None) -> None:
+        self.finish_reason = short_text(reason, 40) or self.finish_reason
+        if reason in _ABORT_REASONS:
+            self.fail(ENGINE_ABORT)
+        self.choice(index).finish(reason, self._last_output_at())
+
+    def close(self) -> None:
+        """The dialect's end marker."""
+        if self.closed_at is None:
+            self.closed_at = self.now
+        for choice in self.choices.values():
+            choice.finish(self.finish_reason, self._last_output_at())
+
+    def fail(self, failure: Failure) -> None:
+        self.failure = self.failure or failure
+
+    def report(self, usage: Usage, index: int | None = None) -> None:
+        """Counts for one choice, or with no index for the whole reply."""
+        if index in self._usage or len(self._usage) <= _MAX_CHOICES:
+            self._usage[index] = self._usage.get(index, Usage()).updated(usage)
+
+    def choice(self, index: int) -> Choice:
+        if index not in self.choices and len(self.choices) >= _MAX_CHOICES:
+            index = next(reversed(self.choices))
+        if index not in self.choices:
+            self.choices[index] = Choice(
+                self._thinking, wants_json=self.ask.wants_json, keep_text=self._keep_characters > 0
+            )
+        return self.choices[index]
+
+    @property
+    def usage(self) -> Usage:
+        by_choice = {index: usage for index, usage in self._usage.items() if index is not None}
+        total = sum_of_choices(by_choice, self.ask.choices_per_prompt) if by_choice else Usage()
+        return total.updated(self._usage[None]) if None in self._usage else total
+
+    @property
+    def first_usable_at(self) -> float | None:
+        times = (choice.usable_at for choice in self.choices.values())
+        return min((at for at in times if at is not None), default=None)
+
+    @property
+    def seen_choices_finished(self) -> bool:
+        return bool(self.choices) and all(choice.finished for choice in self.choices.values())
+
+    @property
+    def every_choice_finished(self) -> bool:
+        return len(self.choices) >= self.ask.choices and self.seen_choices_finished
+
+    @property
+    def stopped_short(self) -> bool:
+        """Nothing read so far would be a proper end, were the body to end here."""
+        ended = self.closed_at is not None or self.seen_choices_finished
+        return not (ended or self.unreadable or self.failure)
+
+    @property
+    def reasoning_seen(self) -> bool:
+        return any(choice.reasoning.characters for choice in self.choices.values())
+
+    def _last_output_at(self) -> float:
+        return self.now if self.produced or self.pace.last_at is None else self.pace.last_at
+
+    def _count_kept(self, text: str) -> None:
+        self._keep_characters = max(0, self._keep_characters - len(text))
+        if not self._keep_characters:
+            for choice in self.choices.values():
+                choice.answer.parts = choice.reasoning.parts = None

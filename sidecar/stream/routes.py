@@ -1,0 +1,122 @@
+"""Which paths are inference, in which dialect, and what a request to one asks for."""
+
+import fnmatch
+import posixpath
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+from sidecar.config import RouteMapping
+from sidecar.config.schema import DialectName
+from sidecar.stream.ask import Ask
+from sidecar.stream.dialects import DIALECTS
+from sidecar.stream.dialects.base import Dialect
+from sidecar.stream.encoding import EncodingError, Inflater
+from sidecar.stream.json_text import ANY_JSON
+
+
+@dataclass(frozen=True)
+class Route:
+    # The path or pattern from the table, so that no text of a caller's is recorded.
+    path: str
+    dialect: type[Dialect]
+    # Set where the route decides whether the reply streams, not the body.
+    stream: bool | None = None
+
+
+def _route(path: str, dialect: DialectName, stream: bool | None = None) -> Route:
+    return Route(path, DIALECTS[dialect], stream)
+
+
+_BUILT_IN = {
+    route.path: route
+    for route in (
+        _route("/v1/chat/completions", "openai_chat"),
+        _route("/chat/completions", "openai_chat"),
+        _route("/v1/completions", "openai_completions"),
+        _route("/v1/responses", "openai_responses"),
+        _route("/responses", "openai_responses"),
+        _route("/v1/embeddings", "openai_embeddings"),
+        _route("/embeddings", "openai_embeddings"),
+        _route("/embedding", "openai_embeddings"),
+        _route("/v1/messages", "anthropic"),
+        _route("/api/chat", "ollama"),
+        _route("/api/generate", "ollama"),
+        _route("/api/embed", "ollama", stream=False),
+        _route("/api/embeddings", "ollama", stream=False),
+        _route("/completion", "llamacpp"),
+        _route("/completions", "llamacpp"),
+        _route("/infill", "llamacpp"),
+        _route("/generate_stream", "tgi", stream=True),
+        _route("/generate", "sglang"),
+    )
+}
+# TGI shares these paths with other servers. Its requests are the ones that have `inputs`.
+_TGI_BY_BODY = {"/generate": _route("/generate", "tgi", stream=False), "/": _route("/", "tgi")}
+
+
+def normalise_path(raw_path: str) -> str:
+    """The path as a server would route it, so that no spelling of a route goes unmeasured."""
+    return posixpath.normpath("/" + unquote(raw_path).lstrip("/"))
+
+
+def glob(pattern: str) -> re.Pattern[str]:
+    """`*` matches any text, and every other character matches itself."""
+    return re.compile(fnmatch.translate(re.sub(r"[?\[]", r"[\g<0>]", pattern)))
+
+
+@dataclass(slots=True)
+class Inference:
+    route: Route
+    ask: Ask
+    # Empty when the body is not a JSON object.
+    document: dict[str, Any]
+
+
+class Routes:
+    def __init__(self, mappings: Sequence[RouteMapping], base_path: str, max_bytes: int) -> None:
+        self._mapped = [
+            (glob(m.path.rstrip("/") or "/"), _route(m.path, m.dialect, m.stream)) for m in mappings
+        ]
+        self._base_path = unquote(base_path)
+        self._max_bytes = max_bytes
+
+    def recognise(
+        self, method: str, path: str, body: bytes | None, content_encoding: str = ""
+    ) -> Inference | None:
+        """`path` is normalised. `body` is None if it was never received whole."""
+        if method != "POST":
+            return None
+        route = next((route for pattern, route in self._mapped if pattern.match(path)), None)
+        if route is not None:
+            tgi = None
+        else:
+            route = _BUILT_IN.get(self._base_path + path) or _BUILT_IN.get(path)
+            tgi = _TGI_BY_BODY.get(path)
+        if route is None and tgi is None:
+            return None
+        document, malformed = self._decode(body, content_encoding)
+        if tgi and "inputs" in document:
+            route = tgi
+        if route is None:
+            return None
+        ask = route.dialect.ask(document)
+        ask.malformed = malformed and not route.dialect.opaque
+        if route.stream is not None:
+            ask.stream = route.stream
+        return Inference(route, ask, document)
+
+    def _decode(self, body: bytes | None, content_encoding: str) -> tuple[dict[str, Any], bool]:
+        if body is None:
+            return {}, False
+        try:
+            if content_encoding:
+                body = Inflater(content_encoding, self._max_bytes).feed(body)
+            document = ANY_JSON.decode(body)
+        except EncodingError:
+            return {}, False
+        except ValueError:
+            return {}, True
+        return document if isinstance(document, dict) else {}, False

@@ -1,0 +1,39 @@
+"""Token counts as an engine reports them."""
+
+from typing import NamedTuple
+
+_IMPLAUSIBLE = 10**9
+
+
+class Usage(NamedTuple):
+    """`input` includes `cached`, and `output` includes `reasoning`. None is not reported."""
+
+    input: int | None = None
+    cached: int | None = None
+    output: int | None = None
+    reasoning: int | None = None
+
+    def updated(self, newer: "Usage") -> "Usage":
+        """Engines report running totals, so a newer count replaces the older one."""
+        return Usage(
+            *(
+                new if new is not None and 0 <= new < _IMPLAUSIBLE else old
+                for old, new in zip(self, newer, strict=True)
+            )
+        )
+
+
+def sum_of_choices(by_choice: dict[int, Usage], choices_per_prompt: int) -> Usage:
+    """Each choice has its own output, but the choices of one prompt share its input."""
+    prompts = {index // choices_per_prompt: usage for index, usage in by_choice.items()}.values()
+    return Usage(
+        input=_sum([usage.input for usage in prompts]),
+        cached=_sum([usage.cached for usage in prompts]),
+        output=_sum([usage.output for usage in by_choice.values()]),
+        reasoning=_sum([usage.reasoning for usage in by_choice.values()]),
+    )
+
+
+def _sum(counts: list[int | None]) -> int | None:
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None
