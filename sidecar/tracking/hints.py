@@ -1,0 +1,73 @@
+"""What a caller says about its request in headers.
+
+A header that cannot be used never fails the request: it is ignored, and the response says why.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from sidecar.config import Duration
+from sidecar.record import short_text
+
+# Beyond this, a front proxy's timestamp says more about its clock than about the request.
+_MAX_FRONT_PROXY_DELAY = 3600.0
+
+
+@dataclass(slots=True)
+class Hints:
+    trusted: bool = False
+    class_name: str | None = None
+    task: str | None = None
+    tenant: str | None = None
+    # Seconds from this request's arrival. It is negative if it has passed.
+    deadline: float | None = None
+    front_proxy_delay: float = 0.0
+    warnings: list[str] = field(default_factory=list)
+
+
+def read_hints(headers: Mapping[str, str], *, trusted: bool, wall: float) -> Hints:
+    """`headers` ignores case, and `wall` is the time of arrival."""
+    hints = Hints(
+        trusted=trusted,
+        class_name=short_text(headers.get("x-sidecar-class")),
+        task=short_text(headers.get("x-sidecar-task")),
+        tenant=short_text(headers.get("x-sidecar-tenant")),
+    )
+    if deadline := headers.get("x-sidecar-deadline"):
+        hints.deadline = _parsed(_deadline, deadline, wall)
+        if hints.deadline is None:
+            hints.warnings.append(
+                "X-Sidecar-Deadline ignored: write a duration like 30s, or an RFC 3339 time"
+            )
+    if trusted and (start := headers.get("x-request-start") or headers.get("x-queue-start")):
+        hints.front_proxy_delay = _parsed(_front_proxy_delay, start, wall) or 0.0
+    return hints
+
+
+def credential_of(headers: Mapping[str, str]) -> str:
+    """The API key, in whichever header this client's SDK puts it."""
+    if authorization := headers.get("authorization"):
+        return authorization.split(maxsplit=1)[-1] if authorization.strip() else ""
+    return headers.get("x-api-key") or headers.get("api-key") or ""
+
+
+def _parsed(parse: Callable[[str, float], float | None], text: str, wall: float) -> float | None:
+    try:
+        return parse(text.strip()[:64], wall)
+    except (ValueError, OverflowError):
+        return None
+
+
+def _deadline(text: str, wall: float) -> float | None:
+    if ":" not in text:
+        return float(Duration.parse(text))
+    moment = datetime.fromisoformat(text.upper())
+    return moment.timestamp() - wall if moment.tzinfo else None
+
+
+def _front_proxy_delay(text: str, wall: float) -> float | None:
+    stamp = float(text.removeprefix("t="))
+    # nginx writes seconds, Heroku milliseconds and Apache microseconds. Only one is plausible.
+    delays = (wall - stamp / scale for scale in (1, 1e3, 1e6, 1e9))
+    return next((delay for delay in delays if 0 <= delay <= _MAX_FRONT_PROXY_DELAY), None)
