@@ -1,0 +1,221 @@
+"""The life of one HTTP request: check, read, forward, and account for however it ends.
+
+Everything that cuts it short goes through `stop`, and the first reason given is the one recorded.
+Every path leaves through `_conclude`, so each request that arrives also ends, exactly once.
+"""
+
+import asyncio
+import json
+from functools import partial
+from http import HTTPStatus
+from typing import Any
+
+from aiohttp import web
+
+from sidecar.proxy import stops
+from sidecar.proxy.client import ClientConnection, ClientResponse
+from sidecar.proxy.forwarder import Forwarder
+from sidecar.proxy.gate import Target
+from sidecar.proxy.meter import Meter
+from sidecar.proxy.relay import Relay
+from sidecar.proxy.request_body import read_body
+from sidecar.proxy.services import Services
+from sidecar.proxy.watchdog import Waiting, Watchdog
+from sidecar.record import Cause
+from sidecar.stream.dialects.base import Dialect
+from sidecar.stream.routes import Inference
+from sidecar.stream.usage_request import with_usage_requested
+from sidecar.tracking.tokens import lacks_counts
+from sidecar.tracking.tracker import Arrival
+
+
+class Exchange:
+    def __init__(
+        self, services: Services, request: web.BaseRequest, client: ClientConnection
+    ) -> None:
+        self._services = services
+        self._request = request
+        self._client = client
+        self._target = Target.of(request)
+        self._response = ClientResponse(request, client)
+        self._arrived_at = client.last_read_at
+        self._uploading = True
+        self._meter: Meter | None = None
+        self._forwarder: Forwarder | None = None
+        self._stop: stops.Stop | None = None
+        self._task: asyncio.Task[Any] | None = None
+        # Kept only if a tokenizer may have to count it.
+        self._prompt: list[Any] = []
+
+    @property
+    def is_tunnel(self) -> bool:
+        return self._relay is not None and self._relay.is_tunnel
+
+    @property
+    def _relay(self) -> Relay | None:
+        return self._forwarder.relay if self._forwarder else None
+
+    async def run(self) -> web.StreamResponse:
+        services = self._services
+        self._task = task = asyncio.current_task()
+        self._client.listener = self
+        watchdog = Watchdog(services.time_limits, services.clock, self._waiting, self.stop)
+        try:
+            await self._serve()
+        except stops.StoppedError as error:
+            self._stop = self._stop or error.stop
+        except asyncio.CancelledError:
+            if self._stop is None or task is None:
+                self._stop = stops.SHUTDOWN
+                raise
+            task.uncancel()
+        except Exception:
+            services.observers.faults.report("proxy")
+            self._stop = stops.SIDECAR_FAULT
+        finally:
+            self._task = self._client.listener = None
+            watchdog.cancel()
+            self._conclude()
+        return self._response
+
+    def stop(self, stop: stops.Stop) -> None:
+        relay = self._relay
+        if self._task is None or self._stop is not None or (relay and relay.has_last_word):
+            return
+        self._stop = stop
+        if relay:
+            relay.abort()
+        self._task.cancel()
+
+    def close_connection_after(self) -> None:
+        self._response.force_close()
+
+    def client_left(self) -> None:
+        self.stop(stops.CLIENT_LEFT_UPLOADING if self._uploading else stops.CLIENT_LEFT)
+
+    def client_paused(self) -> None:
+        if self._relay:
+            self._relay.pause()
+
+    def client_resumed(self, paused_at: float) -> None:
+        self._note_hold(paused_at, self._services.clock.now())
+        if self._relay:
+            self._relay.resume()
+
+    async def _serve(self) -> None:
+        services, request, client = self._services, self._request, self._client
+        await services.gate.check(request, self._target)
+        body = await read_body(request, client, services.config.limits.max_request_bytes)
+        self._uploading = False
+        body_with_usage = self._start_measuring(body, max(client.last_read_at, self._arrived_at))
+        if self._meter is None:
+            services.gate.check_passthrough(self._target)
+        if client.gone:
+            raise stops.StoppedError(stops.CLIENT_LEFT)
+        if services.draining:
+            raise stops.StoppedError(stops.DRAINING)
+        if self._meter:
+            self._meter.timeline.dispatch(services.pool.name, services.clock.now())
+        self._forwarder = Forwarder(
+            services, request, self._target, client, self._response, self._meter
+        )
+        await self._forwarder.forward(body, body_with_usage)
+
+    def _start_measuring(self, body: bytes | None, uploaded_at: float) -> bytes | None:
+        """Start the timeline if this is inference. Returns a body that asks for usage, if any."""
+        services, request = self._services, self._request
+        encoding = request.headers.get("content-encoding", "")
+        try:
+            inference = services.routes.recognise(request.method, self._target.path, body, encoding)
+            if inference is None:
+                return None
+            self._track(inference, uploaded_at)
+            refuses = inference.route.path in services.routes_refusing_usage
+            if services.config.request_usage and body and not encoding and not refuses:
+                return with_usage_requested(inference, body)
+        except Exception:
+            services.observers.faults.report("measuring")
+        return None
+
+    def _track(self, inference: Inference, uploaded_at: float) -> None:
+        services, clock = self._services, self._services.clock
+        timeline = services.tracker.arrive(
+            Arrival(
+                inference=inference,
+                path=self._target.path,
+                headers=self._request.headers,
+                trusted=services.gate.trusts(self._request.remote),
+                wall=clock.wall() - (clock.now() - self._arrived_at),
+                arrived_at=self._arrived_at,
+                uploaded_at=uploaded_at,
+            )
+        )
+        limit = services.config.limits.max_parse_bytes
+        self._meter = Meter(timeline, services.observers.faults, limit)
+        if services.tracker.models.settings(inference.ask.model).tokenizer:
+            self._prompt = inference.route.dialect.prompt(inference.document)
+
+    def _waiting(self) -> Waiting | None:
+        client, forwarder = self._client, self._forwarder
+        if self._uploading:
+            return Waiting(Cause.CLIENT_STALL, client.last_read_at)
+        if client.paused_at is not None:
+            return Waiting(Cause.CLIENT_STALL, client.paused_at)
+        if forwarder and forwarder.connecting_since is not None:
+            return Waiting(Cause.CONNECT_TIMEOUT, forwarder.connecting_since)
+        timeline = self._meter.timeline if self._meter else None
+        if timeline is None or timeline.dispatched_at is None:
+            return None
+        if not timeline.stream:
+            return Waiting(Cause.NON_STREAMING_TIMEOUT, timeline.dispatched_at)
+        if (quiet_since := timeline.reply.pace.quiet_since) is not None:
+            return Waiting(Cause.SILENCE_TIMEOUT, quiet_since)
+        return Waiting(Cause.FIRST_TOKEN_TIMEOUT, timeline.dispatched_at)
+
+    def _note_hold(self, since: float, until: float) -> None:
+        if self._meter and until > since:
+            self._meter.timeline.held_by_client(max(since, self._arrived_at), until)
+
+    def _conclude(self) -> None:
+        services, relay, stop = self._services, self._relay, self._stop
+        ended_at = relay.ended_at if relay and relay.ended_at is not None else services.clock.now()
+        if relay:
+            relay.abort()
+        if self._uploading:
+            self._start_measuring(None, ended_at)
+        if self._client.paused_at is not None:
+            self._note_hold(self._client.paused_at, ended_at)
+        if stop:
+            self._tell_client(stop)
+        if self._meter is None:
+            services.observers.passthrough_ended(self._request.method, self._response.sent_status)
+            return
+        timeline = self._meter.timeline
+        timeline.status = self._response.sent_status
+        timeline.end(stop.failure if stop else None, ended_at)
+        tokenizer = services.tracker.models.settings(timeline.reply.ask.model).tokenizer
+        close = partial(services.tracker.close, timeline)
+        if tokenizer and lacks_counts(timeline.reply):
+            services.tokenizers.count(tokenizer, self._prompt, timeline.reply, then=close)
+        else:
+            close(None)
+
+    def _tell_client(self, stop: stops.Stop) -> None:
+        response, meter = self._response, self._meter
+        if stop.failure.cause is Cause.CLIENT_STALL and not self._uploading:
+            self._client.reset()  # It is not reading, so a polite close would never finish.
+        if stop.status is None or response.sent_status is not None:
+            response.break_off()
+            return
+        dialect = meter.timeline.route.dialect if meter else Dialect
+        error = dialect.error_body(stop.status, stop.failure.cause, f"sidecar: {stop.message}")
+        body = json.dumps(error).encode()
+        headers = [(b"Content-Type", b"application/json"), (b"Content-Length", b"%d" % len(body))]
+        if stop.status == HTTPStatus.SERVICE_UNAVAILABLE:
+            headers.append((b"Retry-After", b"1"))
+            response.force_close()
+        if meter:
+            headers = meter.with_own_headers(headers, streams=False)
+        response.start(stop.status, HTTPStatus(stop.status).phrase.encode(), headers)
+        if self._request.method != "HEAD":
+            response.send(body)

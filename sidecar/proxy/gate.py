@@ -1,0 +1,92 @@
+"""Decides from its head alone whether a request may go on, and whether its peer is trusted."""
+
+import ipaddress
+import re
+import socket
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from aiohttp import web
+
+from sidecar.config import Config
+from sidecar.observers import UpstreamStatus
+from sidecar.proxy import stops
+from sidecar.record import Cause
+from sidecar.stream.routes import glob, normalise_path
+
+_SCHEME_AND_HOST = re.compile(r"https?://[^/?]*/?", re.IGNORECASE)
+_PARENT_SEGMENT = re.compile(r"[/\\]\.\.([/\\;]|$)")
+_LOCAL_SUFFIXES = (".localhost", ".local", ".internal")
+
+
+class Target(NamedTuple):
+    # The path and query exactly as received, which is what the upstream gets.
+    raw: str
+    # Decoded and normalised, which is what routes and rules match.
+    path: str
+
+    @classmethod
+    def of(cls, request: web.BaseRequest) -> "Target":
+        raw = request.raw_path
+        if absolute := _SCHEME_AND_HOST.match(raw):  # The host in it is never used.
+            raw = "/" + raw[absolute.end() :]
+        return cls(raw, normalise_path(re.split("[?#]", raw, maxsplit=1)[0]))
+
+
+def host_name(host_header: str) -> str:
+    return re.sub(r":\d*$", "", host_header).strip("[]").lower()
+
+
+def is_local_host(name: str) -> bool:
+    """Ollama's test for a name that a web page cannot have pointed at this machine."""
+    try:
+        address = ipaddress.ip_address(name)
+    except ValueError:
+        local = ("", "localhost", socket.gethostname().lower())
+        return name in local or name.endswith(_LOCAL_SUFFIXES)
+    return address.is_private or address.is_loopback
+
+
+class Gate:
+    def __init__(
+        self, config: Config, status: UpstreamStatus, identify: Callable[[], Awaitable[None]]
+    ) -> None:
+        self._config = config
+        self._status = status
+        self._identify = identify
+        self._guards_host = config.listen.is_loopback
+        self._allowed_hosts = [glob(host_name(pattern)) for pattern in config.allowed_hosts]
+        paths = config.allowed_paths
+        self._allowed_paths = None if paths is None else [glob(pattern) for pattern in paths]
+        self._confines_path = paths is not None or bool(config.upstreams[0].url.base_path)
+
+    def trusts(self, peer: str | None) -> bool:
+        return bool(peer) and any(str(peer) in network for network in self._config.trusted_proxies)
+
+    async def check(self, request: web.BaseRequest, target: Target) -> None:
+        if request.method == "CONNECT" or not (target.raw.startswith("/") or target.raw == "*"):
+            raise stops.StoppedError(stops.bad_request("the request target must be a path"))
+        if self._confines_path and _PARENT_SEGMENT.search(unquote(target.raw.partition("?")[0])):
+            raise stops.StoppedError(stops.bad_request("the path must not contain `..`"))
+        if self._guards_host and self._status.engine in (None, "ollama"):
+            await self._check_host(host_name(request.headers.get("host", "")))
+
+    def check_passthrough(self, target: Target) -> None:
+        allowed = self._allowed_paths
+        if allowed is not None and not any(pattern.match(target.path) for pattern in allowed):
+            raise stops.StoppedError(stops.forbidden("this path is not in allowed_paths"))
+
+    async def _check_host(self, name: str) -> None:
+        """Rewriting `Host` would undo Ollama's guard against DNS rebinding, so we apply it."""
+        if is_local_host(name) or any(pattern.match(name) for pattern in self._allowed_hosts):
+            return
+        if self._status.engine is None:
+            await self._identify()
+        if self._status.engine is None:
+            detail = "it has not answered yet, so a foreign Host cannot be checked"
+            raise stops.StoppedError(stops.upstream_failed(Cause.CONNECT_FAILED, detail))
+        if self._status.engine == "ollama":
+            raise stops.StoppedError(
+                stops.forbidden("Ollama serves only local host names; add yours to allowed_hosts")
+            )

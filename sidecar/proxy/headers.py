@@ -1,0 +1,49 @@
+"""Which headers cross the proxy. They stay bytes, so their case, order and encoding survive."""
+
+from collections.abc import Iterable, Sequence
+
+from sidecar.config import UpstreamUrl
+
+Header = tuple[bytes, bytes]
+
+_HOP_BY_HOP = frozenset(
+    {b"connection", b"keep-alive", b"proxy-connection", b"te", b"trailer", b"transfer-encoding"}
+    | {b"upgrade", b"proxy-authenticate", b"proxy-authorization"}
+)
+# The body was read whole before this hop, so its framing and `Expect` are settled.
+_REWRITTEN = frozenset({b"host", b"content-length", b"expect"})
+
+
+def end_to_end(headers: Sequence[Header]) -> list[Header]:
+    named = {
+        token.strip()
+        for name, value in headers
+        if name.lower() == b"connection"
+        for token in value.lower().split(b",")
+    }
+    return without(headers, _HOP_BY_HOP | named)
+
+
+def without(headers: Iterable[Header], names: frozenset[bytes] | set[bytes]) -> list[Header]:
+    return [header for header in headers if header[0].lower() not in names]
+
+
+def has(headers: Iterable[Header], wanted: bytes) -> bool:
+    return any(name.lower() == wanted for name, _ in headers)
+
+
+def for_upstream(headers: Sequence[Header], url: UpstreamUrl, version: str) -> list[Header]:
+    forwarded = [(b"Host", url.authority.encode())]
+    forwarded += (
+        header
+        for header in without(end_to_end(headers), _REWRITTEN)
+        if not header[0].lower().startswith(b"x-sidecar-")
+    )
+    if url.authorization and not has(forwarded, b"authorization"):
+        forwarded.append((b"Authorization", url.authorization.encode()))
+    forwarded.append((b"Via", f"{version} llm-slo-sidecar".encode()))
+    return forwarded
+
+
+def serialise(first_line: bytes, headers: Iterable[Header]) -> bytes:
+    return b"\r\n".join((first_line, *(b"%s: %s" % header for header in headers), b"", b""))

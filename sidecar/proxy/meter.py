@@ -1,0 +1,62 @@
+"""Measures one inference request. A fault in here is counted, and the response goes on."""
+
+from collections.abc import Mapping
+
+from sidecar.observers import Faults
+from sidecar.proxy.headers import Header, has, without
+from sidecar.proxy.upstream import ResponseHead
+from sidecar.stream.reader import ResponseReader, is_stream
+from sidecar.tracking.timeline import Timeline
+
+
+class Meter:
+    def __init__(self, timeline: Timeline, faults: Faults, max_parse_bytes: int) -> None:
+        self.timeline = timeline
+        self._faults = faults
+        self._max_parse_bytes = max_parse_bytes
+        self._reader: ResponseReader | None = None
+
+    def with_own_headers(self, headers: list[Header], *, streams: bool) -> list[Header]:
+        headers = without(headers, {b"x-sidecar-request-id"})
+        headers.append((b"X-Sidecar-Request-Id", self.timeline.id.encode()))
+        headers += ((b"X-Sidecar-Warning", text.encode()) for text in self.timeline.hints.warnings)
+        # Without this, an nginx in front holds tokens back and sends them in bursts.
+        if streams and not has(headers, b"x-accel-buffering"):
+            headers.append((b"X-Accel-Buffering", b"no"))
+        return headers
+
+    def on_head(self, head: ResponseHead, headers: Mapping[str, str]) -> None:
+        timeline = self.timeline
+        dialect, reply = timeline.route.dialect, timeline.reply
+        timeline.status = head.status
+        if 200 <= head.status < 300 and not dialect.opaque:
+            reply.ask.stream = is_stream(headers)
+        try:
+            self._reader = ResponseReader(
+                dialect, reply, head.status, headers, self._max_parse_bytes
+            )
+        except Exception:
+            self._give_up()
+
+    def on_body(self, data: bytes, now: float) -> None:
+        try:
+            if self._reader:
+                self._reader.feed(data, now)
+            else:
+                self.timeline.reply.pace.quiet_since = now
+        except Exception:
+            self._give_up()
+
+    def on_end(self, now: float) -> None:
+        try:
+            if self._reader:
+                self._reader.finish(now)
+        except Exception:
+            self._give_up()
+        if self._reader is None:
+            self.timeline.reply.pace.last_at = now
+
+    def _give_up(self) -> None:
+        self._faults.report("measuring")
+        self._reader = None
+        self.timeline.reply.unreadable = True

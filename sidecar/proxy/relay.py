@@ -1,0 +1,143 @@
+"""Sends one request upstream, and copies its response to the client as it arrives."""
+
+import asyncio
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from sidecar.clock import Clock
+from sidecar.proxy import stops
+from sidecar.proxy.client import ClientConnection, ClientResponse
+from sidecar.proxy.headers import end_to_end, without
+from sidecar.proxy.meter import Meter
+from sidecar.proxy.tunnel import Tunnel
+from sidecar.proxy.upstream import ResponseHead, UpstreamConnection
+from sidecar.record import Cause
+from sidecar.stream.reader import is_stream, media_type
+from sidecar.stream.usage_request import UsageFilter
+
+
+@dataclass(slots=True)
+class Outgoing:
+    head: bytes
+    body: bytes
+    wants_websocket: bool = False
+    # The sidecar added `include_usage`, so the engine's answer to that is not the client's.
+    added_usage: bool = False
+
+
+class Result(Enum):
+    RELAYED = auto()
+    # In these two the client has been sent nothing, so the request can be sent again.
+    STALE_CONNECTION = auto()
+    USAGE_REFUSED = auto()
+
+
+class Relay:
+    """The sink of one upstream response."""
+
+    def __init__(
+        self,
+        connection: UpstreamConnection,
+        client: ClientConnection,
+        response: ClientResponse,
+        meter: Meter | None,
+        clock: Clock,
+    ) -> None:
+        self.result: asyncio.Future[Result | stops.Stop] = asyncio.Future()
+        self.ended_at: float | None = None
+        self.is_tunnel = False
+        # The exchange's ending is settled: no resend follows, and nothing can still stop it.
+        self.has_last_word = False
+        # None once the response has ended, because the pool may have lent it to another.
+        self._connection: UpstreamConnection | None = connection
+        self._client = client
+        self._response = response
+        self._meter = meter
+        self._clock = clock
+        self._wants_websocket = self._added_usage = False
+        self._filter: UsageFilter | None = None
+
+    def send(self, outgoing: Outgoing) -> None:
+        self._wants_websocket, self._added_usage = outgoing.wants_websocket, outgoing.added_usage
+        if self._connection:
+            self._connection.send(outgoing.head, outgoing.body, self)
+        if self._client.paused_at is not None:
+            self.pause()
+
+    def pause(self) -> None:
+        if self._connection:
+            self._connection.pause()
+
+    def resume(self) -> None:
+        if self._connection:
+            self._connection.resume()
+
+    def abort(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection and self.is_tunnel and not connection.transport.get_write_buffer_size():
+            connection.transport.close()
+        elif connection:
+            connection.abort()
+
+    def on_head(self, head: ResponseHead) -> None:
+        if self._added_usage and head.status in (400, 422):
+            self.abort()
+            self._settle(Result.USAGE_REFUSED)
+            return
+        headers = end_to_end(head.headers)
+        if self._meter:
+            named = {n.lower().decode("latin-1"): v.decode("latin-1") for n, v in head.headers}
+            self._meter.on_head(head, named)
+            is_plain = named.get("content-encoding", "identity") == "identity"
+            if self._added_usage and is_plain and media_type(named) == "text/event-stream":
+                self._filter = UsageFilter()
+                headers = without(headers, {b"content-length"})
+            unsized = self._meter.timeline.stream and "content-length" not in named
+            headers = self._meter.with_own_headers(headers, streams=is_stream(named) or unsized)
+        self._response.start(head.status, head.reason, headers)
+
+    def on_body(self, data: bytes, now: float) -> None:
+        # The client first: measuring must not delay it.
+        self._response.send(self._filter.feed(data) if self._filter else data)
+        if self._meter:
+            self._meter.on_body(data, now)
+
+    def on_end(self, *, by_closing: bool) -> None:
+        self._flush_filter()
+        if self._meter:
+            self._meter.on_end(self._clock.now())
+        # Our own last chunk would vouch for a body that nothing shows to be whole.
+        if by_closing and self._meter and self._meter.timeline.reply.stopped_short:
+            self._response.break_off()
+        else:
+            self._response.finish()
+        self._settle(Result.RELAYED)
+
+    def on_upgrade(self, head: ResponseHead, first_bytes: bytes) -> None:
+        if not (self._wants_websocket and self._connection):
+            self.abort()
+            self._settle(stops.upstream_failed(Cause.BAD_RESPONSE, "an upgrade was not asked for"))
+            return
+        upgrade = [(b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")]
+        self._response.start(head.status, head.reason, end_to_end(head.headers) + upgrade)
+        self._response.force_close()
+        self._response.send(first_bytes)
+        self.is_tunnel = True
+        Tunnel(self._client, self._connection.transport, lambda: self._settle(Result.RELAYED))
+
+    def on_broken(self, cause: Cause) -> None:
+        self._flush_filter()
+        connection = self._connection
+        stale = connection and connection.was_used and not connection.head_bytes
+        self._settle(Result.STALE_CONNECTION if stale else stops.upstream_failed(cause))
+
+    def _flush_filter(self) -> None:
+        if self._filter:
+            self._response.send(self._filter.flush())
+
+    def _settle(self, result: Result | stops.Stop) -> None:
+        self._connection = None
+        if not self.result.done():
+            self.ended_at = self._clock.now()
+            self.has_last_word = result not in (Result.STALE_CONNECTION, Result.USAGE_REFUSED)
+            self.result.set_result(result)

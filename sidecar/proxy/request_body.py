@@ -1,0 +1,30 @@
+"""Reads a request's body whole: it chooses the class, and may have to be sent twice."""
+
+from aiohttp import HttpVersion11, web
+from aiohttp.http import HttpProcessingError
+
+from sidecar.config import Size
+from sidecar.proxy import stops
+from sidecar.proxy.client import ClientConnection
+
+
+async def read_body(request: web.BaseRequest, client: ClientConnection, limit: Size) -> bytes:
+    content = request.content
+    if (request.content_length or 0) > limit:
+        raise stops.StoppedError(stops.body_too_large(limit))
+    expects_continue = request.headers.get("expect", "").lower() == "100-continue"
+    if expects_continue and request.version >= HttpVersion11 and not content.is_eof():
+        client.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+    pieces: list[bytes] = []
+    size = 0
+    try:
+        while not content.at_eof():
+            if client.gone and not content.is_eof():
+                raise stops.StoppedError(stops.CLIENT_LEFT_UPLOADING)
+            pieces.append(await content.readany())
+            size += len(pieces[-1])
+            if size > limit:
+                raise stops.StoppedError(stops.body_too_large(limit))
+    except (web.RequestPayloadError, HttpProcessingError):
+        raise stops.StoppedError(stops.bad_request("the body's chunks are not valid")) from None
+    return b"".join(pieces)

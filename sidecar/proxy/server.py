@@ -1,0 +1,137 @@
+"""The proxy's listener: accepts connections, runs an exchange for each request, and drains."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import Awaitable, Callable
+from typing import cast
+
+from aiohttp import web
+
+from sidecar.clock import Clock
+from sidecar.config import Address, Config
+from sidecar.logs import fields
+from sidecar.observers import Observers, UpstreamStatus
+from sidecar.proxy import stops
+from sidecar.proxy.client import ClientConnection
+from sidecar.proxy.exchange import Exchange
+from sidecar.proxy.gate import Gate
+from sidecar.proxy.pool import Pool
+from sidecar.proxy.services import Services
+from sidecar.proxy.tokenizers import Tokenizers
+from sidecar.proxy.watchdog import TimeLimits
+from sidecar.stream.routes import Routes
+from sidecar.tracking.tracker import Tracker
+
+log = logging.getLogger(__name__)
+
+# The kernel lowers this to its own maximum. The usual 128 drops connections in a burst.
+_BACKLOG = 65535
+_DRAIN_POLL = 0.02
+# After the drain limit: for the last error responses to leave, and the last records to close.
+_FINAL_GRACE = 1.0
+
+
+class Proxy:
+    def __init__(
+        self,
+        config: Config,
+        clock: Clock,
+        tracker: Tracker,
+        observers: Observers,
+        status: UpstreamStatus,
+        identify: Callable[[], Awaitable[None]],
+    ) -> None:
+        upstream = config.upstreams[0]
+        self._services = Services(
+            config=config,
+            clock=clock,
+            observers=observers,
+            tracker=tracker,
+            gate=Gate(config, status, identify),
+            routes=Routes(config.routes, upstream.url.base_path, config.limits.max_request_bytes),
+            pool=Pool(upstream, clock, config.timeouts.upstream_idle),
+            tokenizers=Tokenizers(config, observers),
+            time_limits=TimeLimits(config.timeouts),
+        )
+        self._exchanges: set[Exchange] = set()
+        # Exchanges stop themselves when a client leaves, so aiohttp need not cancel them.
+        self._server = web.Server(self._handle, handler_cancellation=False)
+        self._listener: asyncio.Server | None = None
+
+    async def listen(self) -> Address:
+        config = self._services.config
+        self._listener = await asyncio.get_running_loop().create_server(
+            self._accept,
+            config.listen.host,
+            config.listen.port,
+            ssl=config.tls.ssl_context() if config.tls else None,
+            backlog=_BACKLOG,
+        )
+        sockets = self._listener.sockets
+        if config.timeouts.client_stall and hasattr(socket, "TCP_USER_TIMEOUT"):
+            # Frees the socket of a client that stops reading after its exchange has ended.
+            milliseconds = min(int(config.timeouts.client_stall * 2000) + 1000, 2**31 - 1)
+            for listening in sockets:
+                listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
+        return Address(config.listen.host, sockets[0].getsockname()[1])
+
+    async def drain(self, out_of_time: asyncio.Event) -> None:
+        """Refuse new requests, and let running ones finish until `out_of_time` is set."""
+        self._services.draining = True
+        for exchange in self._exchanges:
+            exchange.close_connection_after()
+        await _until(lambda: out_of_time.is_set() or not self._has_work())
+        if self._listener:
+            self._listener.close()
+        if self._exchanges:
+            log.warning("interrupting requests", extra=fields(count=len(self._exchanges)))
+        for exchange in list(self._exchanges):
+            exchange.stop(stops.SHUTDOWN)
+        await _until(lambda: not self._exchanges and not self._has_work(), _FINAL_GRACE)
+        for client in self._clients():
+            if client.socket_transport.get_write_buffer_size():
+                client.reset()
+        self._server.pre_shutdown()
+        await self._server.shutdown(_DRAIN_POLL)
+        self._services.pool.close()
+        self._services.tokenizers.close()
+
+    def _has_work(self) -> bool:
+        # A WebSocket has no natural end to wait for.
+        return (
+            bool(self._services.tracker.in_flight)
+            or any(not exchange.is_tunnel for exchange in self._exchanges)
+            or any(client.socket_transport.get_write_buffer_size() for client in self._clients())
+        )
+
+    def _clients(self) -> list[ClientConnection]:
+        return [c for c in cast(list[ClientConnection], self._server.connections) if not c.gone]
+
+    def _accept(self) -> ClientConnection:
+        config = self._services.config
+        return ClientConnection(
+            self._server,
+            self._services.clock,
+            access_log=None,
+            auto_decompress=False,
+            keepalive_timeout=config.timeouts.client_idle,
+            max_line_size=config.limits.max_header_bytes,
+            max_field_size=config.limits.max_header_bytes,
+            max_headers=config.limits.max_headers,
+        )
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        exchange = Exchange(self._services, request, cast(ClientConnection, request.protocol))
+        self._exchanges.add(exchange)
+        try:
+            return await exchange.run()
+        finally:
+            self._exchanges.discard(exchange)
+
+
+async def _until(condition: Callable[[], bool], limit: float = float("inf")) -> None:
+    """Polls, because a transport does not say when its buffer is empty."""
+    while not condition() and limit > 0:
+        await asyncio.sleep(_DRAIN_POLL)
+        limit -= _DRAIN_POLL

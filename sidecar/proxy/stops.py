@@ -1,0 +1,70 @@
+"""Every way in which an exchange is cut short: its outcome, and what the client is told."""
+
+from typing import NamedTuple
+
+from sidecar.config import Duration, Size
+from sidecar.record import Cause, Outcome
+from sidecar.stream.errors import Failure
+from sidecar.tracking import outcome
+
+
+class Stop(NamedTuple):
+    failure: Failure
+    # What the client gets if its response has not begun. After that, the stream is broken off.
+    status: int | None = None
+    message: str = ""
+
+
+class StoppedError(Exception):
+    def __init__(self, stop: Stop) -> None:
+        super().__init__(stop.message)
+        self.stop = stop
+
+
+CLIENT_LEFT = Stop(outcome.CLIENT_LEFT)
+CLIENT_LEFT_UPLOADING = Stop(outcome.CLIENT_LEFT_UPLOADING)
+DRAINING = Stop(Failure(Outcome.REJECTED, Cause.DRAINING), 503, "shutting down; try again")
+SHUTDOWN = Stop(
+    Failure(Outcome.INTERRUPTED, Cause.SHUTDOWN), 503, "shut down before the response began"
+)
+SIDECAR_FAULT = Stop(
+    Failure(Outcome.INTERRUPTED, Cause.SIDECAR_FAULT), 500, "internal fault; see the sidecar's log"
+)
+
+_UPSTREAM_PROBLEMS = {
+    Cause.CONNECT_FAILED: "cannot connect to the upstream",
+    Cause.TLS_FAILED: "cannot set up TLS with the upstream",
+    Cause.CONNECTION_LOST: "the upstream closed the connection",
+    Cause.BAD_RESPONSE: "the upstream's response is not valid HTTP",
+}
+_TIME_LIMITS = {
+    Cause.CONNECT_TIMEOUT: (Outcome.UPSTREAM_ERROR, 502, "no connection to the upstream"),
+    Cause.FIRST_TOKEN_TIMEOUT: (Outcome.TIMEOUT, 504, "no output from the upstream"),
+    Cause.SILENCE_TIMEOUT: (Outcome.TIMEOUT, 504, "no more output from the upstream"),
+    Cause.NON_STREAMING_TIMEOUT: (Outcome.TIMEOUT, 504, "no response from the upstream"),
+    Cause.CLIENT_STALL: (Outcome.TIMEOUT, 408, "no more of the request body"),
+}
+
+
+def upstream_failed(cause: Cause, detail: str | None = None) -> Stop:
+    message = _UPSTREAM_PROBLEMS[cause] + (f": {detail}" if detail else "")
+    return Stop(Failure(Outcome.UPSTREAM_ERROR, cause), 502, message)
+
+
+def timed_out(cause: Cause, limit: Duration) -> Stop:
+    result, status, problem = _TIME_LIMITS[cause]
+    setting = "timeouts." + cause.removesuffix("_timeout")
+    return Stop(Failure(result, cause), status, f"{problem} within {limit!s} ({setting})")
+
+
+def body_too_large(limit: Size) -> Stop:
+    message = f"the request body is over {limit!s} (limits.max_request_bytes: {limit:d} bytes)"
+    return Stop(Failure(Outcome.CLIENT_ERROR, Cause.BODY_TOO_LARGE), 413, message)
+
+
+def bad_request(message: str, status: int = 400) -> Stop:
+    return Stop(Failure(Outcome.CLIENT_ERROR, Cause.BAD_REQUEST), status, message)
+
+
+def forbidden(message: str) -> Stop:
+    return Stop(Failure(Outcome.CLIENT_ERROR, Cause.FORBIDDEN), 403, message)

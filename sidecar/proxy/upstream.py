@@ -1,0 +1,190 @@
+"""One HTTP/1.1 connection to the upstream. It parses in the read callback and calls a sink."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import httptools
+
+from sidecar.clock import Clock
+from sidecar.proxy.headers import Header, has
+from sidecar.record import Cause
+
+_MAX_HEAD_BYTES = 1024 * 1024
+
+
+@dataclass(slots=True)
+class ResponseHead:
+    status: int = 0
+    reason: bytes = b""
+    headers: list[Header] = field(default_factory=list)
+
+
+class ResponseSink(Protocol):
+    """Gets `on_head`, any number of `on_body`, then one of the other three."""
+
+    def on_head(self, head: ResponseHead) -> None: ...
+
+    def on_body(self, data: bytes, now: float) -> None: ...
+
+    def on_end(self, *, by_closing: bool) -> None:
+        """`by_closing`: the body had no length, so HTTP cannot tell whether it was whole."""
+
+    def on_upgrade(self, head: ResponseHead, first_bytes: bytes) -> None: ...
+
+    def on_broken(self, cause: Cause) -> None: ...
+
+
+class _Response:
+    """Collects httptools' callbacks for one response, to be acted on after each read."""
+
+    def __init__(self) -> None:
+        self.head = ResponseHead()
+        self.head_complete = False
+        self.complete = False
+        self.reusable = False
+        self.pieces: list[bytes] = []
+        self.on_body = self.pieces.append
+        self.parser = httptools.HttpResponseParser(self)
+
+    def on_message_begin(self) -> None:
+        if self.complete:
+            raise ValueError("a second response to one request")
+
+    def on_status(self, reason: bytes) -> None:
+        self.head.reason += reason
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self.head_complete:  # Otherwise it is a trailer.
+            self.head.headers.append((name, value))
+
+    def on_headers_complete(self) -> None:
+        self.head.status = self.parser.get_status_code()
+        self.head_complete = self.head.status >= 200
+
+    def on_message_complete(self) -> None:
+        if self.head_complete:
+            self.complete = True
+            self.reusable = self.parser.should_keep_alive()
+        elif self.head.status != 101:  # An interim response; the real one follows.
+            self.head = ResponseHead()
+
+    def ends_by_closing(self) -> bool:
+        headers = self.head.headers
+        chunked = any(
+            n.lower() == b"transfer-encoding" and b"chunked" in v.lower() for n, v in headers
+        )
+        return not chunked and not has(headers, b"content-length")
+
+
+class UpstreamConnection(asyncio.Protocol):
+    def __init__(self, clock: Clock, on_idle: Callable[["UpstreamConnection"], None]) -> None:
+        self.transport: asyncio.Transport
+        self.was_used = False
+        self.idle_since = 0.0
+        self.head_bytes = 0
+        self._now = clock.now
+        self._on_idle = on_idle
+        self._sink: ResponseSink | None = None
+        self._response: _Response
+        self._head_delivered = False
+        self._expects_body = True
+
+    @property
+    def is_open(self) -> bool:
+        return not self.transport.is_closing()
+
+    def send(self, head: bytes, body: bytes, sink: ResponseSink) -> None:
+        self._sink = sink
+        self._response = _Response()
+        self._head_delivered = False
+        self._expects_body = not head.startswith(b"HEAD ")
+        self.head_bytes = 0
+        if self.is_open:
+            self.transport.writelines((head, body))
+        else:
+            self._break(Cause.CONNECTION_LOST)
+
+    def abort(self) -> None:
+        """Close at once, which is what tells an engine to stop. The sink hears nothing more."""
+        self._sink = None
+        self.transport.abort()
+
+    def pause(self) -> None:
+        if self.is_open:
+            self.transport.pause_reading()
+
+    def resume(self) -> None:
+        if self.is_open:
+            self.transport.resume_reading()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = transport  # type: ignore[assignment]
+
+    def data_received(self, data: bytes) -> None:
+        now = self._now()
+        sink = self._sink
+        if sink is None:  # Nothing was asked, so this connection can no longer be trusted.
+            self.abort()
+            return
+        response = self._response
+        valid = True
+        try:
+            response.parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            self._sink = None
+            sink.on_upgrade(response.head, data[upgrade.args[0] :])
+            return
+        except httptools.HttpParserError:
+            valid = response.reusable = False
+        if not self._head_delivered:
+            self.head_bytes += len(data)
+            if response.head_complete:
+                self._deliver_head(sink)
+            elif self.head_bytes > _MAX_HEAD_BYTES:
+                valid = False
+        if (pieces := response.pieces) and self._sink:
+            body = pieces[0] if len(pieces) == 1 else b"".join(pieces)
+            pieces.clear()
+            sink.on_body(body, now)
+        if response.complete:
+            self._finish()
+        elif not valid:
+            self._break(Cause.BAD_RESPONSE)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        sink = self._sink
+        if sink and exc is None and self._head_delivered and self._response.ends_by_closing():
+            self._sink = None
+            sink.on_end(by_closing=True)
+        else:
+            self._break(Cause.CONNECTION_LOST)
+
+    def _deliver_head(self, sink: ResponseSink) -> None:
+        self._head_delivered = True
+        response = self._response
+        if not self._expects_body:
+            # The parser cannot be told that a reply to HEAD has none, so it is not used again.
+            response.pieces.clear()
+            response.complete, response.reusable = True, False
+        sink.on_head(response.head)
+
+    def _finish(self) -> None:
+        sink, self._sink = self._sink, None
+        if sink is None:
+            return
+        # An engine that answered before it had read the whole request is out of step with us.
+        if self._response.reusable and self.is_open and not self.transport.get_write_buffer_size():
+            self.was_used = True
+            self.resume()
+            self._on_idle(self)
+        else:
+            self.abort()
+        sink.on_end(by_closing=False)
+
+    def _break(self, cause: Cause) -> None:
+        sink = self._sink
+        if sink:
+            self.abort()
+            sink.on_broken(cause)
