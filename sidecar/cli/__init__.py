@@ -8,6 +8,11 @@ from typing import Annotated
 import typer
 
 from sidecar import __version__
+from sidecar.cli.check import check
+from sidecar.cli.demo import demo
+from sidecar.cli.doctor import doctor
+from sidecar.cli.fake_engine import fake_engine
+from sidecar.cli.serve import serve
 
 app = typer.Typer(
     help="Measure how long people really wait for an LLM server.",
@@ -16,6 +21,8 @@ app = typer.Typer(
     # A rich traceback prints local variables, and those can hold prompts and credentials.
     pretty_exceptions_enable=False,
 )
+for command in (serve, demo, doctor, check, fake_engine):
+    app.command()(command)
 
 
 def _print_version(wanted: bool) -> None:

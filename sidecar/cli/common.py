@@ -32,7 +32,12 @@ def fail(message: str, code: int = BAD_INPUT) -> NoReturn:
 
 
 def print_json(report: object) -> None:
-    print(json.dumps(msgspec.to_builtins(report, enc_hook=str), indent=2))
+    print(json.dumps(msgspec.to_builtins(report, enc_hook=_plain), indent=2))
+
+
+def _plain(value: object) -> object:
+    """Durations are printed as seconds, sizes as bytes, and other settings as their text."""
+    return next((kind(value) for kind in (float, int) if isinstance(value, kind)), str(value))
 
 
 def config_with_upstream(path: Path | None, flags: Mapping[str, object]) -> Config:

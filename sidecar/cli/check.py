@@ -1,0 +1,42 @@
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+
+from sidecar.cli.common import BAD_INPUT, JsonOption, fail, print_json
+from sidecar.config import Config, ConfigError, load_config
+
+
+def check(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A YAML config.")],
+    as_json: JsonOption = False,
+) -> None:
+    """Validate a config, without starting anything. With --json, print every setting."""
+    from sidecar.proxy.tokenizers import load_tokenizers
+
+    try:
+        config = load_config(file, environ={})
+        load_tokenizers(config)
+    except ConfigError as error:
+        if not as_json:
+            fail(str(error))
+        print_json({"valid": False, "error": str(error)})
+        raise typer.Exit(BAD_INPUT) from None
+    if as_json:
+        print_json({"valid": True, "config": config})
+    else:
+        print(f"{file} is valid.", *_summary(config), sep="\n")
+
+
+def _summary(config: Config) -> list[str]:
+    upstreams = ", ".join(str(upstream.url) for upstream in config.upstreams)
+    lines = [f"upstream: {upstreams or 'none here; pass --upstream or set SIDECAR_UPSTREAM'}"]
+    for name, settings in config.classes.items():
+        targets = msgspec.structs.asdict(settings.targets)
+        listed = ", ".join(f"{key} {target!s}" for key, target in targets.items() if target)
+        default = " (default)" if name == config.default_class else ""
+        lines.append(
+            f"class {name}{default}: {settings.goal * 100:g}% within {listed or 'any time'}"
+        )
+    return lines

@@ -1,0 +1,62 @@
+"""The demo's terminal view."""
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from sidecar.app import Sidecar
+from sidecar.demo.summary import TIMES, ClassSummary, Percentiles
+
+_HEADINGS = ("wait", "first token", "first usable", "final")
+
+
+def render(sidecar: Sidecar, classes: dict[str, ClassSummary], elapsed: float) -> RenderableType:
+    return Group(
+        Text(f"Simulated engine and traffic, real sidecar: {elapsed:.0f} s", style="bold"),
+        Text(f"Metrics {sidecar.admin_url}/metrics"),
+        Text(f"Records {sidecar.admin_url}/api/requests"),
+        Text(),
+        _requests(sidecar, classes),
+        Text(),
+        _times(classes),
+    )
+
+
+def _table(title: str, *headings: str) -> Table:
+    table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, show_edge=False)
+    table.add_column("class")
+    for heading in headings:
+        table.add_column(heading, justify="right")
+    return table
+
+
+def _requests(sidecar: Sidecar, classes: dict[str, ClassSummary]) -> Table:
+    table = _table("Requests", "arrived", "in flight", "longest wait now", "completed", "other")
+    now = sidecar.clock.now()
+    for name, summary in classes.items():
+        in_flight = [t for t in sidecar.tracker.in_flight.values() if t.class_name == name]
+        longest = max((t.live_wait(now) or 0 for t in in_flight), default=0)
+        target = sidecar.config.classes[name].targets.wait
+        late = target is not None and longest > target
+        others = (f"{n} {kind}" for kind, n in summary.outcomes.items() if kind != "completed")
+        table.add_row(
+            name,
+            str(summary.arrivals),
+            str(len(in_flight)),
+            Text(f"late {longest:.1f} s", "bold red") if late else f"{longest:.1f} s",
+            str(summary.outcomes.get("completed", 0)),
+            "\n".join(others) or "-",
+        )
+    return table
+
+
+def _times(classes: dict[str, ClassSummary]) -> Table:
+    table = _table("Seconds from submission, median / p95", *_HEADINGS)
+    for name, summary in classes.items():
+        table.add_row(name, *(_pair(summary.times[field]) for field in TIMES))
+    return table
+
+
+def _pair(times: Percentiles | None) -> str:
+    return f"{times.p50:.2f} / {times.p95:.2f}" if times else "-"

@@ -1,0 +1,79 @@
+"""Runs the simulated engine, a real sidecar and bursty traffic together."""
+
+import asyncio
+import contextlib
+import signal
+from collections.abc import Callable
+
+from msgspec import Struct
+from rich.console import Console
+from rich.live import Live
+
+from sidecar.app import Sidecar, StartError
+from sidecar.config import parse_config
+from sidecar.demo.engine import FakeEngine
+from sidecar.demo.live_table import render
+from sidecar.demo.summary import ClassSummary, Tally
+from sidecar.demo.traffic import DEMO_ENGINE, send_traffic
+
+_REFRESH_SECONDS = 0.25
+_ANY_PORTS = {"listen": "127.0.0.1:0", "admin_listen": "127.0.0.1:0"}
+
+
+class DemoSummary(Struct):
+    simulated: bool
+    duration_s: float
+    classes: dict[str, ClassSummary]
+
+
+async def run_demo(duration: float | None, seed: int, console: Console) -> DemoSummary:
+    """Runs for `duration`, or until SIGINT or SIGTERM."""
+    loop = asyncio.get_running_loop()
+    over = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, over.set)
+    engine = FakeEngine(DEMO_ENGINE)
+    sidecar = await _start_sidecar(await engine.start("127.0.0.1", 0))
+    tally = Tally(sidecar.config.classes)
+    sidecar.observers.add(tally)
+    started_at = sidecar.clock.now()
+    if duration:
+        loop.call_later(duration, over.set)
+    traffic = asyncio.create_task(send_traffic(sidecar.url, seed=seed))
+    try:
+        await _show_until(over, console, sidecar, tally, lambda: sidecar.clock.now() - started_at)
+        # Taken now: what the shutdown cuts off is unfinished work, not an outcome of the traffic.
+        return DemoSummary(True, sidecar.clock.now() - started_at, tally.by_class())
+    finally:
+        traffic.cancel()
+        await asyncio.wait([traffic])
+        await sidecar.stop()
+        await engine.stop()
+
+
+async def _start_sidecar(upstream: str) -> Sidecar:
+    settings = {"upstreams": [{"url": upstream}], "shutdown": {"drain": 0}}
+    sidecar = Sidecar(parse_config(settings), environ={})
+    try:
+        await sidecar.start()
+    except StartError:  # A real sidecar may have the usual ports.
+        sidecar = Sidecar(parse_config(settings | _ANY_PORTS), environ={})
+        await sidecar.start()
+    return sidecar
+
+
+async def _show_until(
+    over: asyncio.Event,
+    console: Console,
+    sidecar: Sidecar,
+    tally: Tally,
+    elapsed: Callable[[], float],
+) -> None:
+    if not console.is_terminal:
+        console.print(f"Sending simulated traffic; metrics at {sidecar.admin_url}/metrics")
+    # Live leaves its last frame on the screen, and that is the summary.
+    with Live(console=console, auto_refresh=False) as live:
+        while not over.is_set():
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(over.wait(), _REFRESH_SECONDS)
+            live.update(render(sidecar, tally.by_class(), elapsed()), refresh=True)

@@ -1,0 +1,1 @@
+"""Observers that publish what was measured. The **catalogue** is the one list of metrics."""

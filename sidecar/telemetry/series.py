@@ -1,0 +1,79 @@
+"""The values behind the metrics.
+
+prometheus-client's own classes take a lock for each sample, and can neither take a batch of
+observations nor merge two series. Everything here happens on the event loop, so these need none.
+"""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sidecar.telemetry.catalogue import Metric
+
+Labels = tuple[str, ...]
+
+
+@dataclass(slots=True)
+class Histogram:
+    edges: Sequence[float]
+    # Not cumulative. The last one is for values past every edge.
+    counts: list[int]
+    total: float = 0.0
+
+    def observe(self, value: float) -> None:
+        self.counts[bisect_left(self.edges, value)] += 1
+        self.total += value
+
+    def add(self, counts: Sequence[int], total: float) -> None:
+        self.counts = [mine + theirs for mine, theirs in zip(self.counts, counts, strict=True)]
+        self.total += total
+
+    def copy(self) -> "Histogram":
+        return Histogram(self.edges, self.counts.copy(), self.total)
+
+
+class Series:
+    """A set of series, each created by its first use."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[Metric, dict[Labels, float]] = {}
+        self.histograms: dict[Metric, dict[Labels, Histogram]] = {}
+
+    def add(self, metric: Metric, labels: Labels, amount: float = 1) -> None:
+        numbers = self.numbers.setdefault(metric, {})
+        numbers[labels] = numbers.get(labels, 0) + amount
+
+    def set(self, metric: Metric, labels: Labels, value: float) -> None:
+        self.numbers.setdefault(metric, {})[labels] = value
+
+    def histogram(self, metric: Metric, labels: Labels, edges: Sequence[float]) -> Histogram:
+        histograms = self.histograms.setdefault(metric, {})
+        if labels not in histograms:
+            histograms[labels] = Histogram(edges, [0] * (len(edges) + 1))
+        return histograms[labels]
+
+    def copy(self) -> "Series":
+        copy = Series()
+        copy.numbers = {metric: numbers.copy() for metric, numbers in self.numbers.items()}
+        copy.histograms = {
+            metric: {labels: histogram.copy() for labels, histogram in histograms.items()}
+            for metric, histograms in self.histograms.items()
+        }
+        return copy
+
+    def merge(self, label: str, old: str, new: str) -> None:
+        """Move every series with this label's `old` value into its `new` one, keeping the sums."""
+
+        def moves(metric: Metric, keys: list[Labels]) -> list[tuple[Labels, Labels]]:
+            if label not in metric.labels:
+                return []
+            at = metric.labels.index(label)
+            return [(key, (*key[:at], new, *key[at + 1 :])) for key in keys if key[at] == old]
+
+        for metric, numbers in self.numbers.items():
+            for source, target in moves(metric, list(numbers)):
+                self.add(metric, target, numbers.pop(source))
+        for metric, histograms in self.histograms.items():
+            for source, target in moves(metric, list(histograms)):
+                moved = histograms.pop(source)
+                self.histogram(metric, target, moved.edges).add(moved.counts, moved.total)
