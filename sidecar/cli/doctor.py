@@ -70,6 +70,7 @@ def _print(diagnosis: "Diagnosis") -> None:
         "Engine": " ".join(filter(None, (engine, diagnosis.version))),
         "Model": diagnosis.model,
         "Generation": diagnosis.generation,
+        "Warning": diagnosis.warning,
         "Usable": "yes" if diagnosis.usable else f"no, {diagnosis.problem}",
     }
     for label, text in heading.items():

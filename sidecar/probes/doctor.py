@@ -23,6 +23,7 @@ class Diagnosis:
     version: str | None = None
     model: str | None = None
     generation: str | None = None
+    warning: str | None = None
     findings: dict[str, Finding] = field(default_factory=dict)
 
 
@@ -30,6 +31,11 @@ async def diagnose(config: Config, model: str | None, generate: bool) -> Diagnos
     """Raises UnknownModelError if the upstream has no such `model`."""
     upstream = config.upstreams[0]
     diagnosis = Diagnosis(str(upstream.url))
+    if upstream.url.base_path.endswith("/v1"):
+        diagnosis.warning = (
+            "the sidecar puts this URL's path before each request's own, so a client that sends "
+            "/v1/models would reach /v1/v1/models. Leave /v1 out of one of the two"
+        )
     client = UpstreamClient(upstream)
     try:
         diagnosis.problem = await _problem(client, upstream.engine, diagnosis)

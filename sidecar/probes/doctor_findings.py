@@ -33,7 +33,7 @@ _WAITING_GAUGES = (
     "nv_inference_pending_request_count",
 )
 _REFUSED = (401, 403)
-_UPPER_BOUND = "a stream's time without output stands in as an upper bound"
+_UPPER_BOUND = "the sidecar records a stream's time without output, as an upper bound"
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ def _reasoning_split(evidence: Evidence, name: str, model: Model) -> Finding:
 def _queue_time(evidence: Evidence) -> Finding:
     sample = evidence.sample
     if sample and sample.has_queue_time:
-        return Finding("yes", "the engine reports it with each request's counts")
+        return Finding("yes", f"the engine reports it with its counts; {_UPPER_BOUND}")
     match evidence.engine:
         case "vllm":
             fix = ("start the engine with --enable-per-request-metrics",)
@@ -151,17 +151,17 @@ def _queue_time(evidence: Evidence) -> Finding:
         case "sglang":
             where = "on /generate, with --enable-metrics"
         case "unknown" | "simulated" if not sample:
-            return Finding("unknown", f"no stream was seen; at worst, {_UPPER_BOUND}")
+            return Finding("unknown", f"no stream was seen; {_UPPER_BOUND}")
         case _:
             return Finding("no", f"not reported; {_UPPER_BOUND}", inferred=not sample)
-    return Finding("partly", f"reported {where}; elsewhere, {_UPPER_BOUND}", inferred=True)
+    return Finding("partly", f"the engine reports it {where}; {_UPPER_BOUND}", inferred=True)
 
 
 def _model_loading(engine: Engine) -> Finding:
     if engine == "ollama":
         return Finding(
             "partly",
-            "a model loads inside a request, whose wait includes it; only native routes time it",
+            "a model loads inside a request, so the load counts in that request's times",
             ("set OLLAMA_KEEP_ALIVE=-1 for the engine, to keep models loaded",),
             inferred=True,
         )

@@ -159,3 +159,9 @@ async def test_answers_of_the_wrong_shape_are_survived(server, findings):
     odd = [{"choices": "x", "usage": 1}, {"choices": [{"delta": "x"}], "timings": []}, [], None]
     server.routes = engine("vllm", *odd) | {"/metrics": "\x00{"}
     assert (await findings())["stream_tokens"]["available"] == "no"
+
+
+async def test_a_url_that_ends_in_v1_gets_a_warning(server, run):
+    server.routes = engine("vllm", TEXT)
+    assert "/v1/v1" not in (await run()).stdout
+    assert "/v1/v1" in (await run("--upstream", f"{server.url}/v1")).stdout
