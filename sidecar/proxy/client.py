@@ -73,9 +73,7 @@ class ClientConnection(RequestHandler):
 
     def reset(self) -> None:
         """Drop the connection and whatever is unsent, in a way that the peer sees as an error."""
-        with contextlib.suppress(
-            OSError, AttributeError, RuntimeError
-        ):  # It may be closed already.
+        with contextlib.suppress(OSError, ValueError, AttributeError):  # It is closed already.
             raw = self.socket_transport.get_extra_info("socket")
             raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
         self.socket_transport.abort()

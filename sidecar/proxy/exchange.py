@@ -185,8 +185,14 @@ class Exchange:
             self._start_measuring(None, ended_at)
         if self._client.paused_at is not None:
             self._note_hold(self._client.paused_at, ended_at)
-        if stop:
-            self._tell_client(stop)
+        try:
+            if stop:
+                self._tell_client(stop)
+        finally:
+            self._account(stop, ended_at)
+
+    def _account(self, stop: stops.Stop | None, ended_at: float) -> None:
+        services = self._services
         if self._meter is None:
             services.observers.passthrough_ended(self._request.method, self._response.sent_status)
             return
