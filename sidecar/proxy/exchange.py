@@ -6,7 +6,6 @@ Every path leaves through `_conclude`, so each request that arrives also ends, e
 
 import asyncio
 import json
-from functools import partial
 from http import HTTPStatus
 from typing import Any
 
@@ -24,6 +23,7 @@ from sidecar.proxy.watchdog import Waiting, Watchdog
 from sidecar.record import Cause
 from sidecar.stream.dialects.base import Dialect
 from sidecar.stream.routes import Inference
+from sidecar.stream.usage import Usage
 from sidecar.stream.usage_request import with_usage_requested
 from sidecar.tracking.tokens import lacks_counts
 from sidecar.tracking.tracker import Arrival
@@ -198,9 +198,12 @@ class Exchange:
             return
         timeline = self._meter.timeline
         timeline.status = self._response.sent_status
-        timeline.end(stop.failure if stop else None, ended_at)
+
+        def close(counted: Usage | None) -> None:
+            timeline.end(stop.failure if stop else None, ended_at)
+            services.tracker.close(timeline, counted)
+
         tokenizer = services.tracker.models.settings(timeline.reply.ask.model).tokenizer
-        close = partial(services.tracker.close, timeline)
         if tokenizer and lacks_counts(timeline.reply):
             services.tokenizers.count(tokenizer, self._prompt, timeline.reply, then=close)
         else:

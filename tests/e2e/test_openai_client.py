@@ -5,7 +5,7 @@ import openai
 import pytest
 
 from tests.e2e.clients import MODEL, STORY, assert_answered
-from tests.e2e.processes import MODELS, eventually
+from tests.e2e.processes import MODELS
 
 SHORT = {"model": MODEL, "max_tokens": 8, "temperature": 0}
 WITH_USAGE = {"stream": True, "stream_options": {"include_usage": True}}
@@ -164,7 +164,6 @@ def test_the_models_own_tokenizer_counts_what_ollama_left_out(through):
     tokenizer = str(MODELS / "smollm2/tokenizer.json")
     clients = through("ollama", models={MODEL: {"tokenizer": tokenizer}})
     list(clients.openai.chat.completions.create(messages=STORY, stream=True, **SHORT))
-    eventually(lambda: clients.sidecar.total("requests_total"), "the count to finish")
     record = clients.record()
     assert (record["token_source"], record["output_tokens"]) == ("tokenizer", SHORT["max_tokens"])
 
