@@ -1,0 +1,155 @@
+import subprocess
+
+import pytest
+from prometheus_client.openmetrics.parser import text_string_to_metric_families
+
+from sidecar.record import Outcome
+from sidecar.telemetry.catalogue import CATALOGUE
+from tests.programs import require
+from tests.wire import ANSWER, CHAT, DONE, chat_body, delta
+
+
+async def serve(rig, client, model, status=200, reply=ANSWER):
+    client.request("POST", CHAT, chat_body(model=model), {"X-Sidecar-Tenant": repr(model)})
+    (await rig.upstream.next()).respond(reply, status)
+    await client.whole()
+
+
+async def test_known_series_exist_at_zero_before_the_upstream_does(rig):
+    await rig.upstream.start()
+    rig.upstream.stop()
+    await rig.start(models={"named": {}})
+    scrape = await rig.scrape()
+    for name in ("interactive", "long_running", "batch"):
+        assert scrape("arrivals_total", class_=name, origin="client") == 0
+        assert scrape("oldest_wait_seconds", class_=name) == 0
+        assert len(scrape.select("in_flight_requests", class_=name)) == 3
+        assert len(scrape.select("requests_total", class_=name, model="named")) == len(Outcome)
+    assert scrape("upstream_up", upstream="engine") == 0
+    assert scrape("slo_target_seconds", class_="interactive", objective="wait") == 5
+    assert scrape("slo_goal_ratio", class_="batch") == 0.95
+
+
+async def test_the_gauges_follow_requests_that_have_not_ended(rig):
+    await rig.start()
+    await rig.chat()
+    rig.clock.advance(10)
+    streaming, call = await rig.open_stream()
+    await rig.after(10, call, streaming, delta(content="a") * 3)
+    await rig.open_stream()
+    rig.clock.advance(4)
+    await rig.open_stream()
+    scrape = await rig.scrape()
+    assert scrape("in_flight_requests", phase="awaiting_output") == 3
+    assert scrape("in_flight_requests", phase="streaming") == 1
+    assert scrape("oldest_wait_seconds", class_="interactive") == 4
+    assert (scrape("output_events_total"), scrape("requests_total")) == (3, 0)
+    call.finish(DONE)
+    await streaming.whole()
+    assert (await rig.scrape())("output_events_total") == 3
+
+
+async def test_those_who_gave_up_are_in_the_wait_histogram(rig):
+    await rig.start()
+    client, _ = await rig.open_stream()
+    rig.clock.advance(42)
+    client.close()
+    await rig.record()
+    assert (await rig.scrape())("wait_seconds_sum", stream="true") == 42
+
+
+async def test_token_types_do_not_overlap(rig):
+    await rig.start()
+    counts = {
+        "prompt_tokens": 100,
+        "completion_tokens": 30,
+        "prompt_tokens_details": {"cached_tokens": 60},
+        "completion_tokens_details": {"reasoning_tokens": 25},
+    }
+    await serve(rig, await rig.connect(), "m", reply=ANSWER | {"usage": counts})
+    samples = (await rig.scrape()).select(
+        "tokens_total", class_="interactive", model="m", source="reported"
+    )
+    assert {sample.labels["type"]: sample.value for sample in samples} == {
+        "input_uncached": 40,
+        "input_cached": 60,
+        "output_answer": 5,
+        "output_reasoning": 25,
+    }
+
+
+@pytest.mark.parametrize("buckets", [None, ["1ms", "1s"]])
+async def test_buckets_span_the_limits_and_have_an_edge_at_each_target(rig, buckets):
+    await rig.start(
+        classes={"interactive": {"targets": {"wait": "3.3s"}}},
+        timeouts={"first_token": "3h"},
+        metrics={"buckets": buckets},
+    )
+    edges = {sample.labels["le"] for sample in (await rig.scrape()).select("wait_seconds_bucket")}
+    assert {"0.001", "3.3", "10.0", "600.0", "3600.0", "10800.0"} <= edges
+    assert ("0.005" in edges) is (buckets is None)
+
+
+async def test_names_that_the_engine_refused_get_no_series(rig):
+    await rig.start()
+    client = await rig.connect()
+    for n in range(50):
+        await serve(rig, client, f"junk-{n}", 404)
+    scrape = await rig.scrape()
+    assert scrape.label_values("model") == {"other"}
+    assert "junk" not in scrape.text
+
+
+async def test_junk_that_an_engine_accepts_is_bounded_and_gives_way_to_a_real_name(rig):
+    await rig.start(limits={"max_models": 3}, models={"configured": {}})
+    client = await rig.connect()
+    for name in [
+        *(f"junk-{n}" for n in range(100)),
+        *["real"] * 10,
+        *(f"j{n}" for n in range(100)),
+    ]:
+        await serve(rig, client, name)
+    scrape = await rig.scrape()
+    assert len(scrape.label_values("model")) == 5
+    assert {"real", "configured", "other"} < scrape.label_values("model")
+    assert scrape("requests_total", model="real") == 7
+    assert scrape("requests_total") == scrape("time_to_final_seconds_count") == 210
+
+
+async def test_a_model_that_the_engine_lists_cannot_be_crowded_out(rig):
+    rig.upstream.probe_replies = {"/v1/models": ({"data": [{"id": "listed"}]}, 200)}
+    await rig.start(limits={"max_models": 1})
+    await rig.ready()
+    assert (await rig.scrape())("requests_total", model="listed") == 0
+    client = await rig.connect()
+    for _ in range(20):
+        await serve(rig, client, "popular-junk")
+    await serve(rig, client, "listed", 500)
+    await serve(rig, client, "alias", reply=ANSWER | {"model": "listed"})
+    scrape = await rig.scrape()
+    assert scrape.label_values("model") == {"listed", "other"}
+    assert scrape("requests_total", model="listed") == 2
+
+
+async def test_promtool_finds_nothing_wrong(rig):
+    promtool = require("promtool", "install Prometheus")
+    await rig.start()
+    await serve(rig, await rig.connect(), 'quote " and \\ and\nnewline')
+    text = (await rig.scrape()).text
+    result = subprocess.run(  # noqa: ASYNC221
+        [promtool, "check", "metrics"], input=text, text=True, capture_output=True
+    )
+    assert (result.returncode, result.stdout + result.stderr) == (0, "")
+
+
+async def test_openmetrics_is_served_on_request_and_matches_the_catalogue(rig):
+    await rig.start()
+    response = await rig.admin("/metrics", headers={"Accept": "application/openmetrics-text"})
+    assert response.content_type == "application/openmetrics-text"
+    families = {f.name: f for f in text_string_to_metric_families(await response.text())}
+    for metric in CATALOGUE:
+        family = families[
+            metric.name.removesuffix("_total") if metric.kind == "counter" else metric.name
+        ]
+        assert family.type == metric.kind
+        assert set(family.samples[0].labels) - {"le"} == set(metric.labels)
