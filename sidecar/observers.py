@@ -2,13 +2,14 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple, Protocol
 
 from sidecar.config.schema import Engine
 from sidecar.logs import fields
-from sidecar.record import Record
+from sidecar.record import Event, Objective, Record, TaskRecord, Verdict
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,19 @@ class UpstreamStatus:
     listed_models: frozenset[str] = frozenset()
 
 
+@dataclass(slots=True, frozen=True)
+class Trace:
+    """A request's place in a trace. Ids are lower-case hex."""
+
+    trace_id: str
+    span_id: str
+    parent_span_id: str | None
+    sampled: bool
+    # What the upstream gets instead of the caller's. A `tracestate` of None is left out.
+    traceparent: str
+    tracestate: str | None
+
+
 @dataclass(slots=True)
 class Detail:
     """What observers need of an ended request beyond its record."""
@@ -32,6 +46,43 @@ class Detail:
     output_events: int
     gap_counts: Sequence[int]
     gap_sum: float
+    # The time of arrival, as in `received_at`, in seconds since the epoch.
+    arrived_wall: float = 0.0
+    # Since submission, like the record's times. Unlike `final_s`, it is set for any outcome.
+    last_output_s: float | None = None
+    reasoning_seen: bool = False
+    # Its lineage has missed an objective.
+    late: bool = False
+    trace: Trace | None = None
+    previous_attempt: Trace | None = None
+
+
+class Tracer(Protocol):
+    def begin(self, traceparent: str | None, tracestate: str | None) -> Trace:
+        """Called at arrival, with the caller's headers."""
+
+    def keeps(self, record: Record, detail: Detail) -> bool:
+        """Whether this ended request's spans will be exported, so that its id leads somewhere."""
+
+
+class Sample(NamedTuple):
+    # A metric of the catalogue, without the prefix. Every one of its labels must be given.
+    name: str
+    labels: Mapping[str, str]
+    value: float
+
+
+@dataclass(slots=True)
+class Reading:
+    """One round of a probe. It replaces all that the probe said before."""
+
+    probe: str
+    # None when there is nothing to probe, such as a GPU on a host that never had one.
+    ok: bool | None
+    duration: float
+    samples: Sequence[Sample]
+    # With no newer reading by then, the samples are withdrawn and the probe counts as failing.
+    valid_for: float
 
 
 class Incident(StrEnum):
@@ -42,6 +93,8 @@ class Incident(StrEnum):
     IGNORED_HEADER = "ignored_header"
     SKIPPED_EVENT = "skipped_event"
     TOKENIZER_BUSY = "tokenizer_busy"
+    LINEAGE_EVICTED = "lineage_evicted"
+    TASK_EVICTED = "task_evicted"
 
 
 class Observer:
@@ -49,10 +102,35 @@ class Observer:
 
     name = "observer"
 
+    def samples(self) -> Sequence[Sample]:
+        """This observer's own health, read at each scrape."""
+        return ()
+
     def request_arrived(self, record: Record) -> None:
         pass
 
     def request_ended(self, record: Record, detail: Detail) -> None:
+        pass
+
+    def request_revised(self, record: Record) -> None:
+        """An ended request's record has gained a verdict."""
+
+    def verdict(self, class_name: str, objective: Objective, verdict: Verdict) -> None:
+        pass
+
+    def task_verdict(self, class_name: str, verdict: Verdict) -> None:
+        pass
+
+    def task_ended(self, task: TaskRecord) -> None:
+        pass
+
+    def task_marked(self, task: TaskRecord) -> None:
+        """The application has said whether it accepted an ended task's result."""
+
+    def event(self, event: Event) -> None:
+        pass
+
+    def probed(self, reading: Reading) -> None:
         pass
 
     def passthrough_ended(self, method: str, status: int | None) -> None:
@@ -88,11 +166,41 @@ class Observers(Observer):
         self._observers.append(observer)
         self.faults.counts[observer.name] += 0
 
+    def samples(self) -> Sequence[Sample]:
+        samples: list[Sample] = []
+        for observer in self._observers:
+            try:
+                samples += observer.samples()
+            except Exception:
+                self.faults.report(observer.name)
+        return samples
+
     def request_arrived(self, record: Record) -> None:
         self._tell("request_arrived", record)
 
     def request_ended(self, record: Record, detail: Detail) -> None:
         self._tell("request_ended", record, detail)
+
+    def request_revised(self, record: Record) -> None:
+        self._tell("request_revised", record)
+
+    def verdict(self, class_name: str, objective: Objective, verdict: Verdict) -> None:
+        self._tell("verdict", class_name, objective, verdict)
+
+    def task_verdict(self, class_name: str, verdict: Verdict) -> None:
+        self._tell("task_verdict", class_name, verdict)
+
+    def task_ended(self, task: TaskRecord) -> None:
+        self._tell("task_ended", task)
+
+    def task_marked(self, task: TaskRecord) -> None:
+        self._tell("task_marked", task)
+
+    def event(self, event: Event) -> None:
+        self._tell("event", event)
+
+    def probed(self, reading: Reading) -> None:
+        self._tell("probed", reading)
 
     def passthrough_ended(self, method: str, status: int | None) -> None:
         self._tell("passthrough_ended", method, status)

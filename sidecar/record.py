@@ -1,4 +1,7 @@
-"""The record of one request, and its closed vocabularies. `docs/record.md` defines each field."""
+"""The records of a request, a task and an event, with their closed vocabularies.
+
+`docs/record.md` defines each field.
+"""
 
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -63,6 +66,7 @@ class Cause(StrEnum):
     # interrupted
     SHUTDOWN = "shutdown"
     SIDECAR_FAULT = "sidecar_fault"
+    SIDECAR_DIED = "sidecar_died"
 
 
 # Calls that ask for no generation. They complete, but say nothing about latency.
@@ -89,6 +93,32 @@ class WaitSource(StrEnum):
     UNKNOWN = "unknown"
 
 
+class Link(StrEnum):
+    HEADER = "header"
+    IDEMPOTENCY_KEY = "idempotency_key"
+    INFERRED = "inferred"
+    UNMATCHED = "unmatched"
+    SIDECAR = "sidecar"
+    OPERATOR = "operator"
+
+
+class Objective(StrEnum):
+    WAIT = "wait"
+    FIRST_TOKEN = "first_token"
+    FIRST_USABLE = "first_usable"
+    TPOT = "tpot"
+    SILENCE = "silence"
+    COMPLETION = "completion"
+    DEADLINE = "deadline"
+    ON_TIME = "on_time"
+
+
+class Verdict(StrEnum):
+    MET = "met"
+    MISSED = "missed"
+    UNMEASURED = "unmeasured"
+
+
 class Record(msgspec.Struct, kw_only=True):
     """Times are seconds since submission. A point that was not reached is None, never 0."""
 
@@ -96,7 +126,7 @@ class Record(msgspec.Struct, kw_only=True):
     root_id: str
     parent_id: str | None = None
     attempt: int = 1
-    link: str | None = None
+    link: Link | None = None
 
     received_at: str
     class_name: str = msgspec.field(name="class")
@@ -116,6 +146,8 @@ class Record(msgspec.Struct, kw_only=True):
     engine_wait_s: float | None = None
     engine_wait_source: WaitSource = WaitSource.UNKNOWN
     wait_s: float | None = None
+    prefill_s: float | None = None
+    load_s: float | None = None
     first_token_s: float | None = None
     first_usable_s: float | None = None
     final_s: float | None = None
@@ -129,13 +161,64 @@ class Record(msgspec.Struct, kw_only=True):
     output_tokens: int | None = None
     reasoning_tokens: int | None = None
     token_source: TokenSource = TokenSource.UNKNOWN
+    input_estimate: int | None = None
+    prefix_hashes: list[str] = []
 
     phase: Phase | None = None
     status: int | None = None
     finish_reason: str | None = None
     outcome: Outcome | None = None
     cause: Cause | None = None
-    verdicts: dict[str, str] = {}
+    verdicts: dict[Objective, Verdict] = {}
+    trace_id: str | None = None
+
+
+class TaskRecord(msgspec.Struct, kw_only=True):
+    """Several requests that serve one job. Times are seconds since its first submission."""
+
+    # Random. `task` is the caller's own id, which another caller may use too.
+    id: str
+    task: str
+    tenant: str | None = None
+    class_name: str = msgspec.field(name="class")
+    submitted_at: str
+    deadline_s: float | None = None
+    calls: int = 0
+    requests: int = 0
+    in_flight: int = 0
+    failed_calls: int = 0
+    final_s: float | None = None
+    ended_s: float | None = None
+    waiting_s: float = 0.0
+    model_s: float = 0.0
+    unsplit_s: float = 0.0
+    between_calls_s: float = 0.0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    ended_by: str | None = None
+    accepted: bool | None = None
+    verdict: Verdict | None = None
+
+
+class EventKind(StrEnum):
+    UPSTREAM_DOWN = "upstream_down"
+    MODEL_LOADING = "model_loading"
+    UPSTREAM_READY = "upstream_ready"
+    ENGINE_RESTARTED = "engine_restarted"
+    MODEL_LOADED = "model_loaded"
+    OPERATOR_ACTION = "operator_action"
+
+
+class Event(msgspec.Struct, kw_only=True):
+    """Something that happened to the service, or was done to it. It holds no caller's id."""
+
+    at: str
+    kind: EventKind
+    upstream: str | None = None
+    model: str | None = None
+    # How long a cold start took, where one ended with this event.
+    cold_start_s: float | None = None
+    detail: dict[str, str | float | bool | None] = {}
 
 
 def rfc3339(epoch_seconds: float) -> str:

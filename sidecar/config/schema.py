@@ -71,6 +71,8 @@ class RequestClass(Section, frozen=True, kw_only=True):
     goal: Annotated[float, Meta(gt=0, lt=1)] = 0.95
     priority: int = 20
     targets: Targets = Targets()
+    task_completion: Duration | None = None
+    excuse_abandonment_within: Duration | None = None
 
 
 # As a file would write them, because a file's classes are laid over these key by key.
@@ -137,6 +139,9 @@ class Limits(Section, frozen=True, kw_only=True):
     max_models: Count = 32
     max_tokenizer_jobs: Count = 64
     recent_requests: Count = 1000
+    max_lineages: Count = 20_000
+    max_tasks: Count = 10_000
+    max_journal_queue: Count = 20_000
 
 
 class Admission(Section, frozen=True, kw_only=True):
@@ -153,6 +158,31 @@ class Shutdown(Section, frozen=True, kw_only=True):
 
 class Metrics(Section, frozen=True, kw_only=True):
     buckets: Annotated[list[Duration], Meta(min_length=1)] | None = None
+
+
+class Tasks(Section, frozen=True, kw_only=True):
+    header: str | None = None
+    from_trace_id: bool = False
+    idle: Duration = Duration(5 * 60)
+
+
+class Probes(Section, frozen=True, kw_only=True):
+    interval: Duration = Duration(2)
+    engine: bool = True
+    engine_metrics_url: UpstreamUrl | None = None
+    gpu: bool = True
+    # Indexes or UUIDs. Empty means every GPU that can be seen.
+    gpus: list[str] = []
+    dcgm_url: UpstreamUrl | None = None
+
+
+class Tracing(Section, frozen=True, kw_only=True):
+    keep_failed_and_late: bool = False
+
+
+class Retention(Section, frozen=True, kw_only=True):
+    max_age: Duration | None = Duration(30 * 86400)
+    max_size: Size | None = Size(2**30)
 
 
 class Log(Section, frozen=True, kw_only=True):
@@ -177,6 +207,12 @@ class Config(Section, frozen=True, kw_only=True):
     request_usage: bool = False
     admission: Admission = Admission()
     retry_window: Duration = Duration(60)
+    tasks: Tasks = Tasks()
+    # A file, `auto` for one in the state folder, or None for no journal.
+    journal: str | None = "auto"
+    retention: Retention = Retention()
+    probes: Probes = Probes()
+    tracing: Tracing = Tracing()
     timeouts: Timeouts = Timeouts()
     limits: Limits = Limits()
     shutdown: Shutdown = Shutdown()

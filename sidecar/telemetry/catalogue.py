@@ -34,9 +34,15 @@ IN_FLIGHT = _add("gauge", "in_flight_requests", "class phase",
     "Inference requests that have arrived and not ended.")
 OLDEST_WAIT = _add("gauge", "oldest_wait_seconds", "class",
     "The longest wait now, among queued requests and streams with no token yet.")
+OVERDUE = _add("gauge", "overdue_requests", "class objective",
+    "Requests in flight that are past this target and have not yet reached what it times.")
 
 WAIT = _add("histogram", "wait_seconds", "class model stream",
     "Time waited before work began, by those who gave up or were shed too.")
+PHASE_SECONDS = _add("counter", "phase_seconds_total", "class phase",
+    "Time that ended requests spent in each phase. The phases do not overlap.")
+WAIT_SOURCES = _add("counter", "engine_wait_sources_total", "class source",
+    "Ended requests that reached the engine, by how their wait inside it is known.")
 TIME_TO_FINAL = _add("histogram", "time_to_final_seconds", "class model stream",
     "Submission until the last output of a completed request.")
 TIME_TO_FIRST_TOKEN = _add("histogram", "time_to_first_token_seconds", "class model",
@@ -50,6 +56,30 @@ OUTPUT_GAP = _add("histogram", "output_gap_seconds", "class model",
 TOKENS = _add("counter", "tokens_total", "class model source type",
     "Tokens of ended requests. The types do not overlap.")
 
+RETRIES = _add("counter", "retries_total", "class link",
+    "Arrivals that repeat an earlier request, by how that is known.")
+RETRY_AMPLIFICATION = _add("gauge", "retry_amplification_ratio", "class",
+    "Arrivals for each first attempt over the last five minutes; 1 means no retries.")
+WASTED_TOKENS = _add("counter", "wasted_tokens_total", "class type",
+    "Input and output tokens of requests whose result nobody received.")
+WASTED_SECONDS = _add("counter", "wasted_seconds_total", "class",
+    "Time at the engine, less any known wait, of requests whose result nobody received.")
+
+TASKS_OPEN = _add("gauge", "open_tasks", "class",
+    "Tasks that have begun and not ended.")
+TASK_CALLS = _add("histogram", "task_calls", "class",
+    "Calls in each ended task, not counting retries.")
+TASK_TIME_TO_FINAL = _add("histogram", "task_time_to_final_seconds", "class",
+    "A task's first submission until its final result.")
+TASK_PHASE_SECONDS = _add("counter", "task_phase_seconds_total", "class phase",
+    "Time of ended tasks, by what they were doing. Overlapping calls count once.")
+TASK_RESULTS = _add("counter", "task_results_total", "class quality",
+    "Task results that the application marked as accepted or not.")
+
+VERDICTS = _add("counter", "slo_verdicts_total", "class objective verdict",
+    "At most one for each lineage and objective. A miss counts when the target passes.")
+TASK_VERDICTS = _add("counter", "task_verdicts_total", "class verdict",
+    "One for each task: whether it had a result within its target and deadline.")
 SLO_TARGET = _add("gauge", "slo_target_seconds", "class objective",
     "The configured target.")
 SLO_GOAL = _add("gauge", "slo_goal_ratio", "class",
@@ -63,6 +93,60 @@ OUTPUT_EVENTS = _add("counter", "output_events_total", "upstream",
     "Events that held output, counted as they arrive, so that a stall shows.")
 UPSTREAM_INFO = _add("gauge", "upstream_info", "upstream engine version",
     "Always 1; the labels say what the upstream is.")
+UPSTREAM_LOADING = _add("gauge", "upstream_loading", "upstream",
+    "1 while the engine says that it is loading a model.")
+ENGINE_RESTARTS = _add("counter", "engine_restarts_total", "upstream",
+    "Times that the engine came back after being down, or was seen to have restarted.")
+COLD_START = _add("histogram", "cold_start_seconds", "upstream",
+    "How long the engine took to become ready, or to load a model on demand.")
+
+_add("gauge", "engine_waiting_requests", "upstream", "Requests in the engine's own queue.")
+_add("gauge", "engine_running_requests", "upstream", "Requests that the engine is working on.")
+_add("gauge", "engine_kv_cache_usage_ratio", "upstream", "Share of the KV cache in use.")
+_add("counter", "engine_preemptions_total", "upstream", "Requests that the engine put back.")
+_add("counter", "engine_prefix_cache_hit_tokens_total", "upstream",
+    "Prompt tokens that the engine found in its cache.")
+_add("counter", "engine_prefix_cache_query_tokens_total", "upstream",
+    "Prompt tokens that the engine looked for in its cache.")
+_add("counter", "engine_output_tokens_total", "upstream",
+    "Tokens that the engine generated, for any client.")
+_add("counter", "engine_queue_seconds_total", "upstream",
+    "Time in its own queue, as the engine reports it.")
+_add("counter", "engine_queued_requests_total", "upstream",
+    "Requests whose time in its own queue the engine has reported.")
+_add("gauge", "engine_loaded_model_bytes", "upstream model memory",
+    "Size of each model that Ollama has loaded, in `gpu` and in `host` memory.")
+
+_add("gauge", "gpu_info", "gpu uuid name driver", "Always 1; the labels say what the GPU is.")
+_add("gauge", "gpu_memory_used_bytes", "gpu uuid", "GPU memory in use.")
+_add("gauge", "gpu_memory_total_bytes", "gpu uuid", "GPU memory in all.")
+_add("gauge", "gpu_process_memory_bytes", "gpu uuid pid", "GPU memory of the largest processes.")
+_add("gauge", "gpu_utilization_ratio", "gpu uuid", "Share of time that any kernel was running.")
+_add("gauge", "gpu_power_watts", "gpu uuid", "Power drawn.")
+_add("gauge", "gpu_power_limit_watts", "gpu uuid", "The power limit in force.")
+_add("counter", "gpu_energy_joules_total", "gpu uuid", "Energy used since the driver loaded.")
+_add("gauge", "gpu_temperature_celsius", "gpu uuid", "Core temperature.")
+_add("gauge", "gpu_throttled", "gpu uuid reason",
+    "1 while clocks are held down for this reason: `power_cap`, `thermal` or `hardware`.")
+_add("gauge", "gpu_fault", "gpu uuid", "1 if the GPU is lost or needs a reset.")
+
+_add("gauge", "host_cpu_utilization_ratio", "", "Share of the host's CPU time in use.")
+_add("gauge", "host_memory_used_bytes", "", "Host memory that is not available to programs.")
+_add("gauge", "host_memory_total_bytes", "", "Host memory in all.")
+_add("gauge", "event_loop_lag_seconds", "",
+    "The longest recent delay of the sidecar's event loop, which bounds its timing error.")
+RELAYED_BYTES = _add("counter", "relayed_bytes_total", "direction",
+    "Body bytes of ended exchanges, `request` and `response`, on any route.")
+PROBE_UP = _add("gauge", "probe_up", "probe",
+    "1 if the probe's last reading is good and fresh. Absent when there is nothing to probe.")
+PROBE_DURATION = _add("gauge", "probe_duration_seconds", "probe",
+    "How long the probe's last reading took.")
+
+_add("gauge", "exporter_up", "exporter",
+    "1 unless the last write failed, for `journal`, `otlp_traces` and `otlp_metrics`.")
+_add("counter", "exporter_written_total", "exporter", "Rows, spans or exports that were written.")
+_add("counter", "exporter_dropped_total", "exporter", "Rows, spans or exports that were lost.")
+_add("gauge", "journal_size_bytes", "", "Size of the journal on disk.")
 
 HTTP_REQUESTS = _add("counter", "http_requests_total", "method code",
     "Requests to routes that are not inference, by class of status.")

@@ -1,0 +1,75 @@
+"""The state folder, and the secret key that turns ids and prompts into keyed hashes.
+
+The key lives apart from the journals, so that a journal can be handed over without it.
+"""
+
+import hashlib
+import logging
+import os
+import secrets
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from sidecar.logs import fields
+
+log = logging.getLogger(__name__)
+
+_KEY_BYTES = 32
+
+
+def state_dir(environ: Mapping[str, str]) -> Path:
+    if given := environ.get("SIDECAR_STATE_DIR"):
+        return Path(given).expanduser()
+    usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/state"
+    # Path.expanduser would raise for a container's user who has no home.
+    base = environ.get("XDG_STATE_HOME") or os.path.expanduser(usual)  # noqa: PTH111
+    return Path(base, "llm-slo-sidecar")
+
+
+class Hasher:
+    def __init__(self, key: bytes | None = None) -> None:
+        self._key = key or secrets.token_bytes(_KEY_BYTES)
+
+    def start(self, purpose: str) -> "hashlib.blake2b":
+        """Hashes made for different purposes cannot be compared with each other."""
+        return hashlib.blake2b(key=self._key, person=purpose.encode()[:16], digest_size=16)
+
+    def digest(self, purpose: str, *parts: str | bytes) -> str:
+        state = self.start(purpose)
+        for part in parts:
+            data = part.encode(errors="surrogatepass") if isinstance(part, str) else part
+            state.update(len(data).to_bytes(8))
+            state.update(data)
+        return state.hexdigest()
+
+
+def load_hasher(folder: Path) -> Hasher:
+    """With the stored key, made on first use. If that fails, with a key for this run only."""
+    file = folder / "keys" / "hash.key"
+    try:
+        if not file.exists():
+            _create_key(file)
+        if text := file.read_bytes().strip():
+            return Hasher(hashlib.blake2b(text, digest_size=_KEY_BYTES).digest())
+        reason: str | None = "the file is empty"
+    except OSError as error:
+        reason = error.strerror
+    log.warning(
+        "no stored hashing key, so hashes will not match those of other runs",
+        extra=fields(file=str(file), reason=reason),
+    )
+    return Hasher()
+
+
+def _create_key(file: Path) -> None:
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=file.parent) as draft:
+        draft.write(secrets.token_hex(_KEY_BYTES) + "\n")
+        draft.flush()
+        # A link appears whole or not at all, and loses to another sidecar that got there first.
+        try:
+            file.hardlink_to(draft.name)
+        except FileExistsError:
+            return
