@@ -45,6 +45,7 @@ class Choice:
         self._json = JsonProgress() if wants_json else None
         self._calls: dict[object, JsonProgress] = {}
         self._first_text_at: float | None = None
+        self._text_began_as_reasoning = False
         self._answer_at: float | None = None
         self._result_at: float | None = None
 
@@ -57,9 +58,7 @@ class Choice:
             self._first_text_at = now
         reasoning, answer = self._tags.feed(text)
         if reasoning:
-            if self._tags.closed_unopened:
-                self._disown_answer()
-            self.reasoning.add(reasoning)
+            self._add_inline_reasoning(reasoning)
         if answer:
             self._add_answer(answer, now)
 
@@ -85,8 +84,11 @@ class Choice:
             return
         self.finished = True
         by_token_limit = reason in _TOKEN_LIMIT_REASONS
-        if held := self._tags.flush():
-            self._add_answer(held, self._first_text_at or last_output_at)
+        reasoning, answer = self._tags.flush()
+        if reasoning:
+            self._add_inline_reasoning(reasoning)
+        if answer:
+            self._add_answer(answer, last_output_at)
         learned = self._thinking is Thinking.LEARNED_PREOPENED
         if learned and self._tags.only_presumed_reasoning and not by_token_limit:
             # It ended by itself without closing a tag, so it was an answer all along.
@@ -106,12 +108,21 @@ class Choice:
     def _add_answer(self, answer: str, now: float) -> None:
         self.answer.add(answer)
         if self._answer_at is None and not answer.isspace():
-            self._answer_at = now
+            # The start of an answer is held back for as long as it could be the start of a tag.
+            self._answer_at = now if self._text_began_as_reasoning else self._first_text_at
         if self._json:
             self._json.feed(answer)
 
-    def _disown_answer(self) -> None:
-        self.answer.move_to(self.reasoning)
-        self._answer_at = None
-        self._json = self._json and JsonProgress()
-        self.preopened = True
+    def _add_inline_reasoning(self, reasoning: str) -> None:
+        self._text_began_as_reasoning = True
+        if self._tags.closed_unopened:
+            self.answer.move_to(self.reasoning)
+            self._answer_at = None
+            self.preopened = True
+        # An engine that fills a reasoning field may leave the same text between the tags.
+        if not self._tags.split_by_engine:
+            self.reasoning.add(reasoning)
+        if self._json and self._tags.only_presumed_reasoning:
+            self._json.feed(reasoning)  # It may yet turn out to be the answer.
+        elif self._json:
+            self._json = JsonProgress()

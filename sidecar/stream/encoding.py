@@ -12,6 +12,10 @@ else:
     from backports import zstd
 
 _Inflate = Callable[[bytes, int], bytes]
+# The end of a member copies all the input after it. Without these two bounds, a body made of tiny
+# members would hold up the event loop for hours.
+_SLICE_BYTES = 16 * 1024
+_MAX_MEMBERS_PER_READ = 8192
 
 
 class EncodingError(Exception):
@@ -47,12 +51,17 @@ class _Members:
 
     def __call__(self, chunk: bytes, limit: int) -> bytes:
         inflated = bytearray()
-        while chunk and len(inflated) < limit:
-            inflated += self._member.decompress(chunk, limit - len(inflated))
-            if not self._member.eof:
-                break
-            chunk = self._member.unused_data
-            self._member = self._start()
+        position = members = 0
+        while position < len(chunk) and len(inflated) < limit:
+            piece = chunk[position : position + _SLICE_BYTES]
+            inflated += self._member.decompress(piece, limit - len(inflated))
+            position += len(piece)
+            if self._member.eof:
+                position -= len(self._member.unused_data)
+                self._member = self._start()
+                members += 1
+                if members > _MAX_MEMBERS_PER_READ:
+                    raise EncodingError
         return bytes(inflated)
 
 

@@ -14,7 +14,9 @@ class Failure(NamedTuple):
 ENGINE_ABORT = Failure(Outcome.UPSTREAM_ERROR, Cause.ENGINE_ABORT)
 
 _QUEUE_FULL = re.compile(
-    r"queue|\bbusy\b|overload|backlog|pending requests|too many requests", re.I
+    r"queue|\bbusy\b|overload|backlog|pending requests|too many requests"
+    r"|higher priority|waiting timeout",  # SGLang sheds from its queue in these two ways too.
+    re.I,
 )
 _LOADING = re.compile(r"loading model|model is (?:still |currently )?loading", re.I)
 # Anthropic, TGI and the Responses API name an error where others give its status.
@@ -29,10 +31,18 @@ _STATUS_OF_NAME = {
     "request_too_large": 413,
     "validation": 422,
     "template_error": 422,
+    "missing_template_variable": 422,
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
     "overloaded": 529,
     "overloaded_error": 529,
+}
+# TGI's OpenAI routes say 422 whatever happened, so only the start of the text tells.
+_STATUS_OF_TGI_TEXT = {
+    "Model is overloaded": 529,
+    "Input validation error": 422,
+    "Template error": 422,
+    "Missing template": 422,
 }
 
 
@@ -62,8 +72,7 @@ def failure_of_event(error: Any, otherwise: Cause = Cause.ERROR_EVENT) -> Failur
 
 def _status_of(error: dict[str, Any], text: str) -> int:
     if "http_status_code" in error:
-        # TGI's OpenAI routes say 422 whatever happened, so only the text tells.
-        return 422 if "validation error" in text.lower() else 503
+        return next((s for start, s in _STATUS_OF_TGI_TEXT.items() if text.startswith(start)), 500)
     for key in ("code", "status_code"):
         if re.fullmatch(r"[45]\d\d", code := str(error.get(key))):
             return int(code)

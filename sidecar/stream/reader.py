@@ -57,6 +57,8 @@ class ResponseReader:
                 reply.unreadable = True
 
     def feed(self, chunk: bytes, now: float) -> None:
+        if not chunk:
+            return
         reply = self._reply
         reply.now = self._last_byte_at = now
         if self._inflater and not reply.unreadable:

@@ -120,14 +120,14 @@ class Reply:
         self.finish_reason = short_text(reason, 40) or self.finish_reason
         if reason in _ABORT_REASONS:
             self.fail(ENGINE_ABORT)
-        self.choice(index).finish(reason, self._last_output_at())
+        self._finish(self.choice(index), reason)
 
     def close(self) -> None:
         """The dialect's end marker."""
         if self.closed_at is None:
             self.closed_at = self.now
         for choice in self.choices.values():
-            choice.finish(self.finish_reason, self._last_output_at())
+            self._finish(choice, self.finish_reason)
 
     def fail(self, failure: Failure) -> None:
         self.failure = self.failure or failure
@@ -175,8 +175,11 @@ class Reply:
     def reasoning_seen(self) -> bool:
         return any(choice.reasoning.characters for choice in self.choices.values())
 
-    def _last_output_at(self) -> float:
-        return self.now if self.produced or self.pace.last_at is None else self.pace.last_at
+    def _finish(self, choice: Choice, reason: str | None) -> None:
+        # After a failure, an end does not show that open reasoning or an open call was whole.
+        if self.failure is None:
+            last_at = self.pace.last_at
+            choice.finish(reason, self.now if self.produced or last_at is None else last_at)
 
     def _count_kept(self, text: str) -> None:
         self._keep_characters = max(0, self._keep_characters - len(text))

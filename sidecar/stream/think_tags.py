@@ -18,6 +18,7 @@ _TAGS = {
 }
 _OPENING = re.compile("|".join(map(re.escape, _TAGS)))
 _CLOSING = re.compile("|".join(map(re.escape, _TAGS.values())))
+_CLOSING_OF = {opening: re.compile(re.escape(closing)) for opening, closing in _TAGS.items()}
 _ANY_TAG = re.compile(f"(?P<opening>{_OPENING.pattern})|{_CLOSING.pattern}")
 _OVERLAP = max(len(tag) for pair in _TAGS.items() for tag in pair) - 1
 _LAST_CHARACTERS = frozenset(tag[-1] for pair in _TAGS.items() for tag in pair)
@@ -41,11 +42,12 @@ class _State(Enum):
 
 
 class ThinkTags:
-    __slots__ = ("_presumed", "_state", "_tail", "closed_unopened", "split_by_engine")
+    __slots__ = ("_closing", "_presumed", "_state", "_tail", "closed_unopened", "split_by_engine")
 
     def __init__(self, thinking: Thinking) -> None:
         self._state = _State.ANSWER if thinking is Thinking.NONE else _State.START
         self._presumed = thinking in (Thinking.PREOPENED, Thinking.LEARNED_PREOPENED)
+        self._closing = _CLOSING
         self._tail = ""
         self.closed_unopened = False
         # An engine that sends reasoning in a field has consumed the template's tag itself.
@@ -71,7 +73,7 @@ class ThinkTags:
         reasoning = state is _State.REASONING
         tag = None
         if not _LAST_CHARACTERS.isdisjoint(text):
-            tag = (_CLOSING if reasoning else _ANY_TAG).search(window)
+            tag = (self._closing if reasoning else _ANY_TAG).search(window)
         if tag is None:
             return (text, "") if reasoning else ("", text)
         self._state = _State.ANSWER
@@ -81,19 +83,21 @@ class ThinkTags:
         end = tag.end() - len(window) + len(text)
         return text[:end], text[end:]
 
-    def flush(self) -> str:
+    def flush(self) -> tuple[str, str]:
         """The text ended on what could still have become an opening tag; it did not."""
-        if self._state is not _State.START:
-            return ""
+        if self._state is not _State.START or not self._tail:
+            return "", ""
+        self._state = _State.REASONING if self._presumed else _State.ANSWER
         held, self._tail = self._tail, ""
-        return held
+        return self.feed(held)
 
     def _start(self, text: str) -> tuple[str, str]:
         text = self._tail + text
         start = text.lstrip()
         if self.split_by_engine:
             self._presumed = False
-        if _OPENING.match(start):
+        if opening := _OPENING.match(start):
+            self._closing = _CLOSING_OF[opening[0]]
             self._state, self._presumed = _State.REASONING, False
         elif not start:
             return "", text

@@ -1,10 +1,9 @@
 """OpenAI chat completions, with the reasoning fields that engines add."""
 
+import json
 from typing import Any
 
-import msgspec
-
-from sidecar.stream.ask import dig
+from sidecar.stream.ask import dig, prompt_parts
 from sidecar.stream.dialects.base import Wire
 from sidecar.stream.dialects.openai_choices import BaseChoice, ChoicesDialect, Chunk
 from sidecar.stream.json_text import Decoder
@@ -18,7 +17,7 @@ class Function(Wire):
         """OpenAI sends fragments of JSON text; TGI and Ollama's own routes send the object."""
         if isinstance(self.arguments, str | None):
             return self.arguments or ""
-        return msgspec.json.encode(self.arguments).decode()
+        return json.dumps(self.arguments, ensure_ascii=False, separators=(",", ":"))
 
 
 class ToolCall(Wire):
@@ -68,8 +67,9 @@ class OpenAIChat(ChoicesDialect[ChatChoice]):
         for part in parts:
             if (text := dig(part, "text")) and isinstance(text, str):
                 self.reply.text(index, text)
-            elif dig(part, "thinking"):
-                self.reply.unusable_output()
+            elif thinking := dig(part, "thinking"):
+                texts = (text for text in prompt_parts([thinking]) if isinstance(text, str))
+                self.reply.reasoning(index, "".join(texts))
 
     def _read_calls(self, index: int, message: Message) -> None:
         calls = message.tool_calls or ToolCall(function=message.function_call)

@@ -49,7 +49,7 @@ class Response(Wire):
 class Event(Wire):
     type: str | None = None
     delta: Any = None
-    item_id: str | None = None
+    output_index: int | None = None
     item: Item | None = None
     response: Response | None = None
     error: Any = None
@@ -65,6 +65,8 @@ class OpenAIResponses(Dialect):
     name = "openai_responses"
     prompt_fields = ("instructions", "input", "tools")
     _answer_streamed = False
+    _calls_added = 0
+    _awaiting_arguments = False
 
     @classmethod
     def ask(cls, request: dict[str, Any]) -> Ask:
@@ -79,7 +81,9 @@ class OpenAIResponses(Dialect):
             error = event.error or {"code": event.code, "message": event.message}
             self.reply.fail(failure_of_event(error))
         elif event.delta and isinstance(event.delta, str):
-            self._read_delta(kind, event.item_id, event.delta)
+            self._read_delta(kind, event, event.delta)
+        elif event.item and event.item.type == "function_call":
+            self._read_call(kind, event, event.item)
         elif kind == "output_item.done" and event.item:
             self._read_result(event.item)
         elif kind in ("completed", "incomplete", "failed"):
@@ -95,15 +99,14 @@ class OpenAIResponses(Dialect):
         elif response.error or response.status or response.output is not None:
             self._read_end(response, "completed")
 
-    def _read_delta(self, kind: str, item_id: str | None, delta: str) -> None:
+    def _read_delta(self, kind: str, event: Event, delta: str) -> None:
         reply = self.reply
         match kind:
             case "output_text.delta" | "refusal.delta":
                 self._answer_streamed = True
                 reply.text(0, delta)
             case "function_call_arguments.delta":
-                self._answer_streamed = True
-                reply.tool_call(0, item_id, delta)
+                self._add_to_call(event, delta)
             case "reasoning_text.delta" | "reasoning.delta":
                 reply.reasoning(0, delta)
             case "reasoning_summary_text.delta":
@@ -114,6 +117,20 @@ class OpenAIResponses(Dialect):
                 reply.result()
             case "custom_tool_call_input.delta" | "mcp_call_arguments.delta":
                 reply.unusable_output()
+
+    def _read_call(self, kind: str, event: Event, item: Item) -> None:
+        if kind == "output_item.added":  # It holds the tool's name, which was generated.
+            self._calls_added += 1
+            self._add_to_call(event, "")
+        elif kind == "output_item.done" and self._awaiting_arguments and item.arguments:
+            self._add_to_call(event, str(item.arguments))
+
+    def _add_to_call(self, event: Event, arguments: str) -> None:
+        self._answer_streamed = True
+        self._awaiting_arguments = not arguments
+        # llama.cpp does not number its items, and sends one call after another.
+        call = self._calls_added if event.output_index is None else event.output_index
+        self.reply.tool_call(0, call, arguments)
 
     def _read_result(self, item: Item) -> None:
         if item.type in _RESULT_ITEMS and item.status != "incomplete":

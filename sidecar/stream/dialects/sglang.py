@@ -99,7 +99,7 @@ class SGLang(Dialect):
             reply.text(index, text)
         elif advanced and generation.text is None:  # Started without a tokenizer: ids only.
             reply.result(index)
-        elif advanced:
+        elif advanced and not meta.finish_reason:  # As elsewhere, the end token is not output.
             reply.unusable_output()
         counts = meta.prompt_tokens, meta.cached_tokens, meta.completion_tokens
         reply.report(Usage(*counts, meta.reasoning_tokens), index)

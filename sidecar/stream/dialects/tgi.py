@@ -66,7 +66,7 @@ class Tgi(Dialect):
             reply.report(Usage(output=self._tokens))
             if token.text and not token.special:
                 reply.text(0, token.text)
-            else:
+            elif generation.generated_text is None:  # As elsewhere, the end token is not output.
                 reply.unusable_output()
         elif generation.generated_text:
             reply.text(0, generation.generated_text)

@@ -1,0 +1,75 @@
+import json
+
+import pytest
+
+from sidecar.stream.routes import Routes
+from sidecar.stream.usage_request import UsageFilter, with_usage_requested
+from tests.stream.drive import DONE, cuts, dump, every_cut, sse
+from tests.stream.writers import Chat, chat, counts, usage
+
+
+def rewritten(body, path=Chat.path):
+    return with_usage_requested(Routes([], "", 2**20).recognise("POST", path, body), body)
+
+
+def filtered(reads):
+    usage_filter = UsageFilter()
+    return b"".join(map(usage_filter.feed, reads)) + usage_filter.flush()
+
+
+@pytest.mark.parametrize("path", [Chat.path, "/v1/completions"])
+@pytest.mark.parametrize("options", [None, {}, {"include_usage": False}, {"other": 1}])
+def test_usage_is_asked_for_and_other_options_are_kept(path, options):
+    body = rewritten(dump({"stream": True, "stream_options": options}), path)
+    asked = (options or {}) | {"include_usage": True}
+    assert json.loads(body) == {"stream": True, "stream_options": asked}
+
+
+def test_other_fields_keep_their_spelling_and_order():
+    fields = b'"stream":true,"z":1.10,"seed":123456789012345678901234567890,"a":{"b": "\\u00e9"}'
+    assert rewritten(b"{%s}" % fields) == b'{%s,"stream_options":{"include_usage":true}}' % fields
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b"{}",
+        b'{"stream": true, "stream_options": {"include_usage": true}}',
+        b'{"stream": true, "stream_options": "junk"}',
+        b'{"stream": true, "temperature": NaN}',
+        b'{"stream": true',
+    ],
+)
+def test_a_body_is_left_alone_when_asking_is_needless_or_unsafe(body):
+    assert rewritten(body) is None
+
+
+@pytest.mark.parametrize("path", ["/v1/responses", "/v1/messages", "/api/chat", "/completion"])
+def test_dialects_that_always_report_are_not_asked(path):
+    assert rewritten(b'{"stream": true}', path) is None
+
+
+@pytest.mark.parametrize("newline", [b"\n", b"\r\n", b"\r"])
+def test_only_the_usage_event_is_dropped_under_every_cut(newline):
+    kept = [
+        b": ping\n\n",
+        chat(content='"usage"'),
+        sse({"choices": [{"delta": {"content": "It"}}], "usage": counts()}),
+        sse({"choices": [], "usage": None}),
+        sse({"error": "boom", "usage": counts()}),
+        b'data: "usage" {\n\n',
+    ]
+    sent = b"".join([*kept, usage(), DONE, b"data: cut"]).replace(b"\n", newline)
+    for reads in every_cut(sent):
+        assert filtered(reads) == b"".join([*kept, DONE, b"data: cut"]).replace(b"\n", newline)
+
+
+def test_a_whole_event_is_never_held_back():
+    assert UsageFilter().feed(chat(content="It")) == chat(content="It")
+
+
+def test_a_long_event_flows_before_it_ends():
+    event = chat(content="x" * 40_000)
+    assert len(UsageFilter().feed(event[:-2])) > 39_000
+    for reads in cuts(event + usage() + DONE):
+        assert filtered(reads) == event + DONE
