@@ -21,6 +21,9 @@ def check(config: Config) -> None:
             ("admission", "max_concurrency"), "this version only observes; leave it null"
         )
     if config.listen.port and str(config.listen) == str(config.admin_listen):
+        # Blame the one that was moved, since only that has a line to point at.
+        if config.listen.port == Config(classes={}).admin_listen.port:
+            raise SettingError(("listen",), "must differ from admin_listen")
         raise SettingError(("admin_listen",), "must differ from listen")
 
 
@@ -31,6 +34,10 @@ def _check_classes(config: Config) -> None:
     uses: dict[KeyPath, str] = {("default_class",): config.default_class}
     for i, rule in enumerate(config.class_rules):
         uses["class_rules", i, "class"] = rule.class_name
+        if rule.max_input_tokens and rule.max_input_tokens < (rule.min_input_tokens or 0):
+            raise SettingError(
+                ("class_rules", i, "max_input_tokens"), "must be at least min_input_tokens"
+            )
         digest = rule.credential_sha256
         if digest is not None and not re.fullmatch(r"[0-9a-fA-F]{64}", digest):
             raise SettingError(

@@ -1,6 +1,7 @@
 """Turns plain values into the schema's types, and says exactly which key is wrong and why."""
 
 import difflib
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -35,11 +36,13 @@ def _convert(value: Any, kind: inspect.Type, at: KeyPath) -> Any:
         case inspect.UnionType(types=options):
             # Every union in the schema is "something or nothing".
             wanted = next(o for o in options if not isinstance(o, inspect.NoneType))
-            if value is None or (value == "off" and not isinstance(wanted, inspect.BoolType)):
+            off_is_a_value = isinstance(wanted, inspect.BoolType | inspect.StrType)
+            if value is None or (str(value).lower() == "off" and not off_is_a_value):
                 return None
             return _convert(value, wanted, at)
         case inspect.StructType():
-            return _convert_section(_mapping(value, at), kind, at)
+            required = [field.encode_name for field in kind.fields if field.required]
+            return _convert_section(_mapping(value, at, required), kind, at)
         case inspect.DictType(value_type=item):
             return {k: _convert(v, item, (*at, k)) for k, v in _mapping(value, at).items()}
         case inspect.ListType(item_type=item):
@@ -57,9 +60,10 @@ def _convert(value: Any, kind: inspect.Type, at: KeyPath) -> Any:
         raise SettingError(at, str(error)) from None
 
 
-def _mapping(value: Any, at: KeyPath) -> dict[str, Any]:
+def _mapping(value: Any, at: KeyPath, required: Iterable[str] = ()) -> dict[str, Any]:
     if not isinstance(value, dict | None):
-        raise SettingError(at, "expected `key: value` settings")
+        keys = " and ".join(map(repr, required))
+        raise SettingError(at, "expected `key: value` settings" + (keys and f", with {keys}"))
     return value or {}
 
 
@@ -79,8 +83,11 @@ def _convert_section(values: dict[str, Any], kind: inspect.StructType, at: KeyPa
 def _convert_scalar(value: Any, kind: inspect.Type) -> Any:
     text = str(value)
     match kind:
+        case inspect.CustomType(cls=cls) if cls is Path:
+            # `Path.expanduser` would raise for a user that does not exist.
+            return Path(os.path.expanduser(text))  # noqa: PTH111
         case inspect.CustomType(cls=cls):
-            return Path(text).expanduser() if cls is Path else cls.parse(value)  # type: ignore[attr-defined]
+            return cls.parse(value)  # type: ignore[attr-defined]
         case inspect.LiteralType(values=choices):
             if text.lower() not in choices:
                 raise ValueError(f"{text!r} is not known; {suggestion(text, map(str, choices))}")

@@ -68,7 +68,13 @@ def _from_environment(environ: Mapping[str, str]) -> Iterator[tuple[str, KeyPath
         # Other SIDECAR_ names are not ours to refuse: Kubernetes sets SIDECAR_PORT for a Service.
         is_setting = keys[0] in (*Config.__struct_fields__, "upstream") or len(keys) > 1
         if name.startswith("SIDECAR_") and is_setting and value:
-            yield name, keys, value.split(",") if keys[-1] in _LIST_KEYS else value
+            yield name, keys, _listed(value) if keys[-1] in _LIST_KEYS else value
+
+
+def _listed(text: str) -> str | list[str]:
+    """One item stays text, as it may in a file, so that `off` keeps its meaning."""
+    items = [item.strip() for item in text.split(",") if item.strip()]
+    return items[0] if len(items) == 1 else items
 
 
 def _from_flags(flags: Mapping[str, object]) -> Iterator[tuple[str, KeyPath, object]]:

@@ -6,6 +6,10 @@ from typing import Any
 import yaml
 
 KeyPath = tuple[str | int, ...]
+_HINTS = {
+    "'\\t'": "indent with spaces, not tabs",
+    "scanning an alias": "put text that starts with * in quotes",
+}
 
 
 class YamlError(Exception):
@@ -14,8 +18,9 @@ class YamlError(Exception):
 
 def read_yaml(path: Path) -> tuple[dict[str, Any], dict[KeyPath, int]]:
     try:
+        content = path.read_bytes()
         # Given bytes, the reader finds a BOM and UTF-16 by itself.
-        root = yaml.compose(path.read_bytes(), yaml.SafeLoader)
+        root = yaml.compose(content, yaml.SafeLoader)
         lines: dict[KeyPath, int] = {}
         document = _plain(root, (), lines) if root else None
     except OSError as error:
@@ -23,7 +28,7 @@ def read_yaml(path: Path) -> tuple[dict[str, Any], dict[KeyPath, int]]:
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = ", ".join(filter(None, (error.context, error.problem)))
-        hint = " (indent with spaces, not tabs)" if "'\\t'" in problem else ""
+        hint = _hint(problem, content)
         raise YamlError(f"{path}{line}: not valid YAML: {problem}{hint}") from None
     except yaml.YAMLError:
         raise YamlError(f"{path}: not UTF-8 or UTF-16 text; save it as UTF-8") from None
@@ -32,6 +37,16 @@ def read_yaml(path: Path) -> tuple[dict[str, Any], dict[KeyPath, int]]:
     if not isinstance(document, dict | None):
         raise YamlError(f"{path}: expected `key: value` settings at the top level")
     return document or {}, lines
+
+
+def _hint(problem: str, content: bytes) -> str:
+    hints = [hint for sign, hint in _HINTS.items() if sign in problem]
+    # Text copied from a web page has these, and no editor shows them.
+    before, no_break_space, _ = content.partition("\xa0".encode())
+    if no_break_space:
+        line = before.count(b"\n") + 1
+        hints.append(f"line {line} has a no-break space; retype it")
+    return f" ({hints[0]})" if hints else ""
 
 
 def _plain(node: yaml.Node, at: KeyPath, lines: dict[KeyPath, int]) -> Any:
