@@ -14,7 +14,7 @@ from sidecar import __version__
 from sidecar.config import Upstream
 
 TIMEOUT = 5.0
-# The longest answers that we read are vLLM's /metrics and a gateway's list of models.
+# The longest answers that we read are a gateway's list of models, and pages of metrics.
 MAX_BODY_BYTES = 2 * 2**20
 
 Failure = Literal["unreachable", "connect_timeout", "slow"]
@@ -59,24 +59,28 @@ def json_object(data: bytes) -> dict[str, Any]:
 class UpstreamClient:
     """Paths start at the engine's root, so `/v1/models` is right with or without a `/v1` base."""
 
-    def __init__(self, upstream: Upstream, timeout: float = TIMEOUT) -> None:
+    def __init__(
+        self, upstream: Upstream, timeout: float = TIMEOUT, environ: Mapping[str, str] = os.environ
+    ) -> None:
+        self._environ = environ
         self._upstream = upstream
         self._timeout = timeout
         self._root = upstream.url.origin + upstream.url.base_path.removesuffix("/v1")
         self._session: aiohttp.ClientSession | None = None
 
-    async def get(self, path: str) -> Reply:
-        return await self._send("GET", path, None, self._timeout)
+    async def get(self, path: str, limit: int | None = None) -> Reply:
+        """The body is cut at `limit` bytes."""
+        return await self._send("GET", path, None, self._timeout, limit or MAX_BODY_BYTES)
 
     async def post(self, path: str, body: Mapping[str, object], within: float) -> Reply:
-        return await self._send("POST", path, body, within)
+        return await self._send("POST", path, body, within, MAX_BODY_BYTES)
 
     async def close(self) -> None:
         if self._session:
             await self._session.close()
             self._session = None
 
-    async def _send(self, method: str, path: str, body: object, within: float) -> Reply:
+    async def _send(self, method: str, path: str, body: object, within: float, limit: int) -> Reply:
         self._session = self._session or self._open()
         try:
             async with self._session.request(
@@ -87,7 +91,7 @@ class UpstreamClient:
                 # Connecting gets less than the whole, so that a lost host is told from a busy one.
                 timeout=aiohttp.ClientTimeout(total=within, connect=self._timeout * 0.6),
             ) as response:
-                return Reply(response.status, response.headers, await _bounded_body(response))
+                return Reply(response.status, response.headers, await _body(response, limit))
         except aiohttp.ConnectionTimeoutError:
             raise NoAnswerError("connect_timeout", "connecting timed out") from None
         except TimeoutError:
@@ -104,7 +108,7 @@ class UpstreamClient:
             tls = self._upstream.ssl_context() or True
             connector = aiohttp.TCPConnector(ssl=tls, force_close=True, use_dns_cache=False)
         headers = {"User-Agent": f"llm-slo-sidecar/{__version__}", "Accept-Encoding": "identity"}
-        if authorization := _authorization(self._upstream):
+        if authorization := _authorization(self._upstream, self._environ):
             headers["Authorization"] = authorization
         return aiohttp.ClientSession(
             connector=connector,
@@ -114,21 +118,21 @@ class UpstreamClient:
         )
 
 
-def api_key(upstream: Upstream) -> str | None:
+def api_key(upstream: Upstream, environ: Mapping[str, str] = os.environ) -> str | None:
     """The key that `api_key_env` names, if it is set and can go in a header."""
     # A secret read from a file often ends in a newline.
-    key = os.environ.get(upstream.api_key_env or "", "").strip()
+    key = environ.get(upstream.api_key_env or "", "").strip()
     return key if key and key.isprintable() else None
 
 
-def _authorization(upstream: Upstream) -> str | None:
-    key = api_key(upstream)
+def _authorization(upstream: Upstream, environ: Mapping[str, str]) -> str | None:
+    key = api_key(upstream, environ)
     return f"Bearer {key}" if key else upstream.url.authorization
 
 
-async def _bounded_body(response: aiohttp.ClientResponse) -> bytes:
+async def _body(response: aiohttp.ClientResponse, limit: int) -> bytes:
     body = bytearray()
-    while chunk := await response.content.read(MAX_BODY_BYTES - len(body)):
+    while chunk := await response.content.read(limit - len(body)):
         body += chunk
     return bytes(body)
 

@@ -8,6 +8,9 @@ import asyncio
 import contextlib
 import logging
 import math
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from sidecar.clock import Clock
 from sidecar.config import Upstream
@@ -15,7 +18,10 @@ from sidecar.config.schema import Engine
 from sidecar.logs import fields
 from sidecar.observers import UpstreamStatus
 from sidecar.probes.client import TIMEOUT, NoAnswerError, Reply, UpstreamClient
-from sidecar.probes.identify import identify, model_entries
+from sidecar.probes.identify import Identity, identify, model_entries
+from sidecar.probes.inventory import describe
+from sidecar.probes.lifecycle import State
+from sidecar.probes.polling import wait
 
 log = logging.getLogger(__name__)
 
@@ -50,12 +56,24 @@ def is_ready(engine: Engine | None, reply: Reply) -> bool:
 
 class HealthProbe:
     def __init__(
-        self, upstream: Upstream, status: UpstreamStatus, clock: Clock, timeout: float = TIMEOUT
+        self,
+        upstream: Upstream,
+        status: UpstreamStatus,
+        clock: Clock,
+        timeout: float = TIMEOUT,
+        on_state: Callable[[State, str | None], None] = lambda state, reason: None,
+        environ: Mapping[str, str] = os.environ,
     ) -> None:
+        # Unlike the status, these two outlast an outage.
+        self.identity: Identity | None = None
+        self.models: list[dict[str, Any]] = []
+        self._on_state = on_state
+        self._starting = True
+        self._loading = False
         self._configured = upstream.engine
         self._status = status
         self._clock = clock
-        self._client = UpstreamClient(upstream, timeout)
+        self._client = UpstreamClient(upstream, timeout, environ)
         self._check: asyncio.Task[None] | None = None
         self._identified = False
         self._last_health_status: int | None = None
@@ -67,13 +85,12 @@ class HealthProbe:
     async def run(self) -> None:
         while True:
             await self.refresh()
-            due = asyncio.Event()
             interval = READY_INTERVAL if self._status.ready else UNREADY_INTERVAL
-            timer = self._clock.call_later(interval, due.set)
-            try:
-                await due.wait()
-            finally:
-                timer.cancel()
+            await wait(self._clock, interval, asyncio.Event())
+
+    def identify_again(self) -> None:
+        """A restart may have brought another version, or other models."""
+        self._identified = False
 
     async def refresh(self) -> None:
         """Check now, or join the check that is under way."""
@@ -109,16 +126,25 @@ class HealthProbe:
         self._last_health_status = reply.status
         self._connect_timeouts = 0
         if not is_ready(status.engine, reply):
-            self._set_unready(f"{health_path(status.engine)} answered {reply.status}")
+            reason = f"{health_path(status.engine)} answered {reply.status}"
+            self._set_unready(reason, "loading" if self._is_loading(reply) else "down")
             return
         if self._clock.now() >= self._models_due:
             await self._list_models()
-        status.ready = True
+        status.ready, self._starting = True, False
+        self._on_state("ready", None)
         if self._is_news((status.engine, status.version)):
             log.info(
                 "upstream is ready",
                 extra=fields(upstream=status.name, engine=status.engine, version=status.version),
             )
+
+    def _is_loading(self, reply: Reply) -> bool:
+        if reply.status == 503 and b"loading" in reply.body[:1024].lower():
+            return True
+        # These two answer the same when paused or broken, but not on a port that has just opened.
+        said = (self._status.engine, reply.status)
+        return self._starting and said in (("sglang", 503), ("triton", 400))
 
     async def _identify(self) -> None:
         self._identified = False
@@ -129,6 +155,7 @@ class HealthProbe:
             identity = None
         if identity:
             self._identified = True
+            self.identity = identity
             self._models_due = -math.inf
             self._status.engine, self._status.version = identity.engine, identity.version
         else:
@@ -149,6 +176,9 @@ class HealthProbe:
             if self._status.engine == "ollama":
                 names |= {name.removesuffix(":latest") for name in names}
             self._status.listed_models = frozenset(names)
+            is_ollama = self._status.engine == "ollama"
+            tags = (await self._client.get("/api/tags")).json() if is_ollama else {}
+            self.models = describe(entries, tags)
 
     def _note_silence(self, error: NoAnswerError) -> None:
         timed_out = error.failure == "connect_timeout"
@@ -158,11 +188,13 @@ class HealthProbe:
             # Whatever listens there next may be another engine.
             self._forget_engine()
             self._last_health_status = None
+            self._starting = True
         if gone or not self._status.ready:
-            self._set_unready(str(error))
+            self._set_unready(str(error), "down" if gone or not self._loading else "loading")
 
-    def _set_unready(self, reason: str) -> None:
-        self._status.ready = False
+    def _set_unready(self, reason: str, state: State) -> None:
+        self._status.ready, self._loading = False, state == "loading"
+        self._on_state(state, reason)
         self._models_due = -math.inf
         if self._is_news(reason):
             log.warning(
