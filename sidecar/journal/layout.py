@@ -1,0 +1,153 @@
+"""The file format. Rows hold JSON, so a new field with a default needs no new version."""
+
+import contextlib
+import sqlite3
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+FORMAT_VERSION = 1
+APPLICATION_ID = int.from_bytes(b"LSLO")
+PAGE_BYTES = 4096
+
+
+class Table(StrEnum):
+    REQUESTS = "requests"
+    TASKS = "tasks"
+    EVENTS = "events"
+    SAMPLES = "samples"
+    ENVIRONMENT = "environment"
+
+
+class Row(NamedTuple):
+    table: Table
+    # From `rfc3339`, whose text sorts in order of time.
+    at: str
+    id: str
+    body: bytes
+
+
+class Environment(msgspec.Struct, kw_only=True):
+    """What was running, from this time until the next such row."""
+
+    at: str
+    run: str
+    sidecar_version: str
+    config_digest: str
+    # The engine, its models and the GPUs.
+    observed: dict[str, Any] = {}
+
+
+class Series(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """The samples that share some labels, by name. A peak is kept only if it was not the last."""
+
+    labels: dict[str, str] = {}
+    values: dict[str, float]
+    peaks: dict[str, float] = {}
+
+
+class Window(msgspec.Struct, kw_only=True):
+    """One probe's readings over a few seconds."""
+
+    at: str
+    probe: str
+    series: list[Series]
+
+
+def is_counter(name: str) -> bool:
+    return name.endswith("_total")
+
+
+_TABLES = "".join(
+    f"CREATE TABLE {table} (at TEXT NOT NULL, id TEXT NOT NULL, run TEXT NOT NULL,"
+    " body TEXT NOT NULL, UNIQUE (at, id));"
+    for table in Table
+)
+SCHEMA = f"""
+    PRAGMA page_size = {PAGE_BYTES};
+    PRAGMA auto_vacuum = INCREMENTAL;
+    BEGIN;
+    PRAGMA application_id = {APPLICATION_ID};
+    PRAGMA user_version = {FORMAT_VERSION};
+    CREATE TABLE last_run (run TEXT NOT NULL);
+    INSERT INTO last_run VALUES ('');
+    {_TABLES}
+    COMMIT;
+"""
+
+
+class JournalError(Exception):
+    """Its text names the file, and is fit to show."""
+
+    def __init__(self, file: Path, reason: str) -> None:
+        super().__init__(f"{file}: {reason}")
+        self.file = file
+        self.reason = reason
+
+
+class RefusedError(JournalError):
+    """Not a journal, or a newer one. Such a file is never touched."""
+
+
+class DamagedError(JournalError):
+    pass
+
+
+def explain(file: Path, error: Exception) -> JournalError:
+    if isinstance(error, JournalError):
+        return error
+    if isinstance(error, OSError):
+        return JournalError(file, error.strerror or type(error).__name__)
+    if not isinstance(error, sqlite3.Error):
+        return JournalError(file, type(error).__name__)
+    if error_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
+        # Our statements are fixed, so a plain error means that the tables are not as they were.
+        return DamagedError(file, f"the journal is damaged ({error})")
+    return JournalError(file, str(error))
+
+
+def error_code(error: sqlite3.Error) -> int:
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
+
+
+def companion(file: Path, suffix: str) -> Path:
+    return file.with_name(file.name + suffix)
+
+
+def connect(file: Path, options: str, timeout: float = 5.0) -> sqlite3.Connection:
+    uri = f"{file.absolute().as_uri()}?{options}"
+    return sqlite3.connect(uri, timeout=timeout, isolation_level=None, uri=True)
+
+
+def check_header(file: Path) -> None:
+    """Refuse what is not ours, without writing a byte to it or beside it."""
+    if not file.is_file():
+        raise RefusedError(file, "not a journal, nor a regular file")
+    # Through SQLite, because closing a plain descriptor drops this process's locks on the file.
+    with contextlib.closing(connect(file, "mode=ro&immutable=1")) as db:
+        # Lets the header be read even if the file is shorter than it says, as in a checkpoint.
+        db.execute("PRAGMA writable_schema = ON")
+        try:
+            check_version(db, file)
+        except sqlite3.DatabaseError as error:
+            if error_code(error) != sqlite3.SQLITE_NOTADB:
+                raise
+            raise RefusedError(file, "not a journal, or its header is damaged") from None
+
+
+def check_version(db: sqlite3.Connection, file: Path) -> None:
+    if scalar(db, "PRAGMA application_id") != APPLICATION_ID:
+        raise RefusedError(file, "not a journal")
+    if (version := scalar(db, "PRAGMA user_version")) > FORMAT_VERSION:
+        raise RefusedError(
+            file,
+            f"journal format {version} is newer than this sidecar's, which is {FORMAT_VERSION};"
+            " upgrade llm-slo-sidecar",
+        )
+
+
+def scalar(db: sqlite3.Connection, statement: str, *values: object) -> Any:
+    rows = db.execute(statement, values).fetchall()
+    return rows[0][0] if rows else None

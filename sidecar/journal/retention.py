@@ -1,0 +1,63 @@
+"""Deletes the oldest rows, a step at a time so that new ones are not kept waiting."""
+
+import sqlite3
+
+from sidecar.config.schema import Retention
+from sidecar.journal.layout import PAGE_BYTES, Table, scalar
+from sidecar.record import rfc3339
+
+# Of `max_size`. The rest is room for SQLite's log, and for what arrives between two trims.
+TRIM_ABOVE = 0.9
+_TRIM_TO = 0.75
+# Probes write day and night. Without a share, they would push out a quiet service's requests.
+_SAMPLES_SHARE = 0.25
+_STEP_ROWS = 2000
+_TIMED = [table for table in Table if table is not Table.ENVIRONMENT]
+
+
+def trim(db: sqlite3.Connection, retention: Retention, wall: float) -> bool:
+    """One step. False when there was nothing left to delete."""
+    deleted = False
+    if retention.max_age is not None:
+        expired = rfc3339(max(wall - retention.max_age, 0))
+        deleted = _delete_oldest(db, _TIMED, _STEP_ROWS, before=expired)
+    if not deleted and (limit := retention.max_size) is not None:
+        pages = scalar(db, "PRAGMA page_count") - scalar(db, "PRAGMA freelist_count")
+        if pages * PAGE_BYTES > limit * _TRIM_TO:
+            crowded = _samples_bytes(db) > limit * _SAMPLES_SHARE
+            # Rows take about a kilobyte, so a step is a few percent of even a small journal.
+            rows = max(1, min(_STEP_ROWS, limit // 32_000))
+            deleted = _delete_oldest(db, [Table.SAMPLES] if crowded else _TIMED, rows)
+    if scalar(db, "PRAGMA freelist_count"):
+        # As a script, because `execute` would stop after the first page.
+        db.executescript("PRAGMA incremental_vacuum")
+    return deleted
+
+
+def _delete_oldest(
+    db: sqlite3.Connection, tables: list[Table], rows: int, before: str = "9"
+) -> bool:
+    times = " UNION ALL ".join(f"SELECT at FROM {table} WHERE at < :before" for table in tables)
+    ((last,),) = db.execute(
+        f"SELECT max(at) FROM ({times} ORDER BY at LIMIT {rows})", {"before": before}
+    ).fetchall()
+    if last is None:
+        return False
+    for table in tables:
+        oldest = f"SELECT rowid FROM {table} WHERE at <= ? ORDER BY at LIMIT {rows}"
+        db.execute(f"DELETE FROM {table} WHERE rowid IN ({oldest})", (last,))
+    if tables == _TIMED:
+        # The newest of the old ones still describes the rows that remain.
+        in_force = "SELECT max(at) FROM environment WHERE at <= ?"
+        db.execute(f"DELETE FROM environment WHERE at < ({in_force})", (last,))
+    return True
+
+
+def _samples_bytes(db: sqlite3.Connection) -> float:
+    """An estimate, which reads only the two ends of the table."""
+    size = scalar(
+        db,
+        "SELECT ((SELECT max(rowid) FROM samples) - (SELECT min(rowid) FROM samples) + 1)"
+        " * avg(length(body) + 150) FROM (SELECT body FROM samples ORDER BY rowid DESC LIMIT 32)",
+    )
+    return float(size or 0)
