@@ -80,7 +80,7 @@ def _print(diagnosis: "Diagnosis") -> None:
         print()
     for topic, finding in diagnosis.findings.items():
         verdict = finding.available + ("*" if finding.inferred else "")
-        label = topic.replace("_", " ").capitalize()
+        label = "GPU" if topic == "gpu" else topic.replace("_", " ").capitalize()
         _row(label.ljust(_LABEL_WIDTH) + verdict.ljust(_VERDICT_WIDTH), finding.detail)
         for i, fix in enumerate(finding.fixes):
             _row(" " * (_LABEL_WIDTH + _VERDICT_WIDTH) + (" or: " if i else "fix: "), fix)

@@ -1,15 +1,19 @@
 """`sidecar doctor`: is the upstream usable, what is it, and what can be measured behind it?"""
 
 import contextlib
+import os
 from dataclasses import dataclass, field
 
+from sidecar.clock import SystemClock
 from sidecar.config import Config
 from sidecar.config.schema import Engine
 from sidecar.probes.client import NoAnswerError, UpstreamClient
 from sidecar.probes.doctor_evidence import gather
-from sidecar.probes.doctor_findings import Finding, findings
+from sidecar.probes.doctor_findings import Finding, findings, gpu_finding
 from sidecar.probes.health import health_path, is_ready
 from sidecar.probes.identify import identify
+from sidecar.probes.metrics_page import MetricsPage
+from sidecar.probes.runner import gpu_probe
 
 
 @dataclass
@@ -37,20 +41,31 @@ async def diagnose(config: Config, model: str | None, generate: bool) -> Diagnos
             "/v1/models would reach /v1/v1/models. Leave /v1 out of one of the two"
         )
     client = UpstreamClient(upstream)
+    page = MetricsPage(upstream, config.probes.engine_metrics_url, os.environ)
     try:
         diagnosis.problem = await _problem(client, upstream.engine, diagnosis)
         if diagnosis.problem:
             return diagnosis
-        evidence = await gather(client, diagnosis.engine or "unknown", model, generate)
+        evidence = await gather(client, page, diagnosis.engine or "unknown", model, generate)
     finally:
         await client.close()
+        await page.close()
     diagnosis.model = evidence.model
     diagnosis.generation = evidence.generation
-    diagnosis.findings = findings(evidence, config)
+    diagnosis.findings = findings(evidence, config) | {"gpu": await _gpu(config)}
     diagnosis.usable = not evidence.generation_broke
     if evidence.generation_broke:
         diagnosis.problem = "it says that it is ready, but did not generate"
     return diagnosis
+
+
+async def _gpu(config: Config) -> Finding:
+    probe = gpu_probe(config, SystemClock(), os.environ)
+    try:
+        reading = await probe.read() if config.probes.gpu else None
+    finally:
+        await probe.close()
+    return gpu_finding(config, reading, probe.inventory)
 
 
 async def _problem(

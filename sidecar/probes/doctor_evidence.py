@@ -1,12 +1,13 @@
 """Gathers what `sidecar doctor` goes on: a few GETs, and at most one tiny generation."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from sidecar.config.schema import Engine
 from sidecar.probes.client import NoAnswerError, Reply, UpstreamClient, json_object
+from sidecar.probes.engine_names import WANTED, normalise
 from sidecar.probes.identify import model_entries
+from sidecar.probes.metrics_page import MetricsPage, PageError
 
 GENERATED_TOKENS = 8
 # Long enough for a model that was asked for by name to load.
@@ -27,6 +28,7 @@ class Sample:
     counts_unasked: bool = False
     has_cached_tokens: bool = False
     has_queue_time: bool = False
+    has_timings: bool = False
     has_reasoning_field: bool = False
     text: str = ""
 
@@ -37,7 +39,10 @@ class Evidence:
     models_status: int | None = None
     models: list[str] = field(default_factory=list)
     metrics_status: int | None = None
+    metrics_problem: str | None = None
+    # Under the sidecar's own names.
     metric_names: set[str] = field(default_factory=set)
+    lists_loaded_models: bool = False
     # SGLang lists its own flags; other engines leave this empty.
     flags: dict[str, Any] = field(default_factory=dict)
     model: str | None = None
@@ -48,16 +53,19 @@ class Evidence:
 
 
 async def gather(
-    client: UpstreamClient, engine: Engine, model: str | None, generate: bool
+    client: UpstreamClient, page: MetricsPage, engine: Engine, model: str | None, generate: bool
 ) -> Evidence:
     evidence = Evidence(engine)
     if models := await _try(client, "/v1/models"):
         evidence.models_status = models.status
         evidence.models = [entry["id"] for entry in model_entries(models)]
-    if metrics := await _try(client, "/metrics"):
-        evidence.metrics_status = metrics.status
-        names = re.findall(rb"(?m)^([a-zA-Z_][\w:]*)(?:\{.*\})? [-+\d]", metrics.body)
-        evidence.metric_names = {name.decode() for name in names} if metrics.ok else set()
+    try:
+        metrics, series = await page.read(WANTED)
+        evidence.metrics_status, evidence.metric_names = metrics.status, set(normalise(series))
+    except PageError as error:
+        evidence.metrics_status, evidence.metrics_problem = error.status, str(error)
+    if engine == "ollama":
+        evidence.lists_loaded_models = "models" in await _json(client, "/api/ps")
     if engine == "sglang":
         evidence.flags = await _json(client, "/server_info")
         evidence.flags = evidence.flags or await _json(client, "/get_server_info")
@@ -148,6 +156,7 @@ def _sample(events: list[dict[str, Any]]) -> Sample:
         cached = _dig(event, "usage", "prompt_tokens_details", "cached_tokens")
         sample.has_cached_tokens |= (cached, _dig(event, "timings", "cache_n")) != (None, None)
         sample.has_queue_time |= _dig(event, "metrics", "queue_time_ms") is not None
+        sample.has_timings |= _dig(event, "timings", "prompt_ms") is not None
         delta = _dig(event, "choices", 0, "delta")
         sample.has_reasoning_field |= any(
             _dig(delta, k) for k in ("reasoning", "reasoning_content")

@@ -1,12 +1,14 @@
 """Turns evidence into findings: what can be measured, and what would fix the rest. No I/O."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from sidecar.config import Config, Model
 from sidecar.config.schema import Engine
 from sidecar.probes.client import api_key
 from sidecar.probes.doctor_evidence import Evidence
+from sidecar.probes.gpu import FAULT
+from sidecar.probes.polling import Round
 
 Available = Literal["yes", "partly", "no", "unknown"]
 
@@ -24,16 +26,8 @@ _METRICS_FIXES: dict[Engine, str] = {
     "sglang": "start the engine with --enable-metrics",
     "llamacpp": "start the engine with --metrics",
 }
-_WAITING_GAUGES = (
-    "vllm:num_requests_waiting",
-    "sglang:num_queue_reqs",
-    "sglang_num_queue_reqs",
-    "llamacpp:requests_deferred",
-    "tgi_queue_size",
-    "nv_inference_pending_request_count",
-)
 _REFUSED = (401, 403)
-_UPPER_BOUND = "the sidecar records a stream's time without output, as an upper bound"
+_ESTIMATED = "the sidecar estimates it from the prefill times that it learns"
 
 
 @dataclass(frozen=True)
@@ -56,7 +50,7 @@ def findings(evidence: Evidence, config: Config) -> dict[str, Finding]:
         "reasoning_split": _reasoning_split(evidence, name, model),
         "queue_time": _queue_time(evidence),
         "model_loading": _model_loading(evidence.engine),
-        "engine_metrics": _engine_metrics(evidence),
+        "engine_metrics": _engine_metrics(evidence, config),
         "access": _access(evidence, config),
     }
 
@@ -139,51 +133,77 @@ def _reasoning_split(evidence: Evidence, name: str, model: Model) -> Finding:
 def _queue_time(evidence: Evidence) -> Finding:
     sample = evidence.sample
     if sample and sample.has_queue_time:
-        return Finding("yes", f"the engine reports it with its counts; {_UPPER_BOUND}")
+        return Finding("yes", "the sidecar reads it from the engine's per-request metrics")
+    if (sample and sample.has_timings) or (evidence.engine == "llamacpp" and not sample):
+        detail = "the sidecar takes the engine's timings from the time that it measured itself"
+        return Finding("yes", detail, inferred=not sample)
     match evidence.engine:
         case "vllm":
             fix = ("start the engine with --enable-per-request-metrics",)
-            return Finding("no" if sample else "unknown", f"not seen; {_UPPER_BOUND}", fix)
+            return Finding("partly", f"no report was seen, so {_ESTIMATED}", fix, not sample)
         case "ollama":
-            where = "on /api/chat and /api/generate"
+            where = "its durations on /api/chat and /api/generate"
         case "tgi":
-            where = "on responses that are not streamed"
+            where = "its headers on responses that are not streamed"
         case "sglang":
-            where = "on /generate, with --enable-metrics"
+            where = "its meta_info on /generate, with --enable-metrics"
         case "unknown" | "simulated" if not sample:
-            return Finding("unknown", f"no stream was seen; {_UPPER_BOUND}")
+            return Finding("unknown", f"no stream was seen; without a report {_ESTIMATED}")
         case _:
-            return Finding("no", f"not reported; {_UPPER_BOUND}", inferred=not sample)
-    return Finding("partly", f"the engine reports it {where}; {_UPPER_BOUND}", inferred=True)
+            return Finding("partly", f"not reported, so {_ESTIMATED}", inferred=not sample)
+    return Finding("partly", f"read from {where}; elsewhere {_ESTIMATED}", inferred=True)
 
 
 def _model_loading(engine: Engine) -> Finding:
     if engine == "ollama":
         return Finding(
             "partly",
-            "a model loads inside a request, so the load counts in that request's times",
+            "a model loads inside a request, which waits for it; every load is recorded, and "
+            "timed on /api/chat and /api/generate",
             ("set OLLAMA_KEEP_ALIVE=-1 for the engine, to keep models loaded",),
             inferred=True,
         )
     if engine == "unknown":
         return Finding("unknown", "a load inside a request would count in its time to first token")
-    return Finding("yes", "the upstream shows as not ready while it loads", inferred=True)
+    detail = "the upstream shows as not ready while it loads, and the cold start is timed"
+    return Finding("yes", detail, inferred=True)
 
 
-def _engine_metrics(evidence: Evidence) -> Finding:
-    if gauge := next((name for name in _WAITING_GAUGES if name in evidence.metric_names), None):
-        return Finding("yes", f"its /metrics shows its queue as {gauge}")
-    if evidence.metrics_status in _REFUSED:
-        return Finding("unknown", f"its /metrics answered {evidence.metrics_status}")
-    if evidence.engine == "triton":
-        return Finding("unknown", "Triton serves them on another port, 8002 by default", (), True)
-    if evidence.metrics_status is None:
-        return Finding("unknown", "its /metrics did not answer")
-    fix = _METRICS_FIXES.get(evidence.engine)
-    fixes = (fix,) if fix else ()
-    if evidence.metric_names:
-        return Finding("partly", "its /metrics has no gauge of waiting requests yet", fixes)
-    return Finding("no", f"none at /metrics, which answered {evidence.metrics_status}", fixes)
+def _engine_metrics(evidence: Evidence, config: Config) -> Finding:
+    url, status = config.probes.engine_metrics_url, evidence.metrics_status
+    page = "probes.engine_metrics_url" if url else "its /metrics"
+    if not config.probes.engine:
+        return Finding("no", "the probe is switched off", ("set probes.engine: true",))
+    if "engine_waiting_requests" in evidence.metric_names:
+        return Finding("yes", f"the sidecar reads its queue from {page}")
+    if evidence.lists_loaded_models:
+        return Finding("partly", "the sidecar reads its loaded models; it shows no queue")
+    if evidence.engine == "triton" and not url:
+        fixes: tuple[str, ...] = ("set probes.engine_metrics_url",)
+        return Finding("no", "Triton serves them on another port, 8002 by default", fixes, True)
+    if status is None or status in _REFUSED:
+        return Finding("unknown", f"{page} {evidence.metrics_problem}")
+    fixes = (_METRICS_FIXES[evidence.engine],) if evidence.engine in _METRICS_FIXES else ()
+    if evidence.metrics_problem:
+        return Finding("no", f"{page} {evidence.metrics_problem}", fixes)
+    return Finding("partly", f"{page} has no gauge of waiting requests yet", fixes)
+
+
+def gpu_finding(config: Config, reading: Round | None, gpus: list[dict[str, Any]]) -> Finding:
+    if reading is None:
+        return Finding("no", "the probe is switched off", ("set probes.gpu: true",))
+    if reading.ok is None:
+        fixes = ("run the sidecar where it can see the engine's GPU", "set probes.dcgm_url")
+        return Finding("no", "no NVIDIA GPU can be seen from here", fixes)
+    if not reading.ok:
+        return Finding("partly" if reading.samples else "no", reading.problem or "")
+    if faulty := [s.labels["gpu"] for s in reading.samples if s.name == FAULT and s.value]:
+        return Finding("partly", f"GPU {', '.join(faulty)} is lost or needs a reset")
+    source = "the DCGM exporter" if config.probes.dcgm_url else "NVML"
+    listed = ", ".join(f"{gpu['name'] or 'GPU'} ({gpu['uuid']})" for gpu in gpus)
+    shared = len(gpus) > 1 and not config.probes.gpus
+    fix = ("if the engine uses only some of them, list those in probes.gpus",) if shared else ()
+    return Finding("yes", f"read through {source}: {listed}", fix)
 
 
 def _access(evidence: Evidence, config: Config) -> Finding:

@@ -7,12 +7,24 @@ from typing import Any
 from sidecar.clock import Clock
 from sidecar.config import Config
 from sidecar.observers import Observer, UpstreamStatus
+from sidecar.probes.dcgm import DcgmSource
+from sidecar.probes.engine import EngineProbe
+from sidecar.probes.gpu import GpuProbe
 from sidecar.probes.health import HealthProbe
 from sidecar.probes.host import HostProbe
 from sidecar.probes.lifecycle import Lifecycle
 from sidecar.probes.loop_lag import LoopLag
+from sidecar.probes.metrics_page import MetricsPage
 from sidecar.probes.model_loads import ModelLoads
+from sidecar.probes.nvml_thread import NvmlSource
 from sidecar.probes.polling import Poller
+
+
+def gpu_probe(config: Config, clock: Clock, environ: Mapping[str, str]) -> GpuProbe:
+    url, choices = config.probes.dcgm_url, config.probes.gpus
+    if url:
+        return GpuProbe(DcgmSource(MetricsPage(config.upstreams[0], url, environ)), choices)
+    return GpuProbe(NvmlSource(choices, clock), choices)
 
 
 class Probes:
@@ -30,7 +42,15 @@ class Probes:
             config.upstreams[0], status, clock, on_state=lifecycle.saw, environ=environ
         )
         self._lag = LoopLag(clock)
+        self._engine = EngineProbe(
+            config, status, clock, environ, lifecycle, self._loads, self._health.identify_again
+        )
+        self._gpu = gpu_probe(config, clock, environ)
         reads = {"host": HostProbe().read, "event_loop": self._lag.read}
+        if config.probes.engine:
+            reads["engine"] = self._engine.read
+        if config.probes.gpu:
+            reads["gpu"] = self._gpu.read
         self._pollers = {
             name: Poller(name, read, config.probes.interval, clock, observer)
             for name, read in reads.items()
@@ -51,6 +71,8 @@ class Probes:
         """Call it once `run` is cancelled. It may tell the observer of a last model load."""
         self._loads.flush()
         await self._health.close()
+        await self._engine.close()
+        await self._gpu.close()
 
     def model_load_seen(self, model: str | None, seconds: float) -> None:
         """A reply has said that it waited this long for its model to load."""
@@ -63,7 +85,7 @@ class Probes:
             "engine": identity and identity.engine,
             "engine_version": identity and identity.version,
             "models": self._health.models,
-            "gpus": [],
+            "gpus": self._gpu.inventory,
         }
 
     def _upstream_changed(self) -> None:

@@ -69,9 +69,32 @@ async def test_a_vllm_with_every_flag_needs_no_fix(server, findings):
     thought = {"choices": [{"delta": {"reasoning": "Hm"}}], "usage": usage}
     server.routes = engine("vllm", thought, USAGE | {"metrics": {"queue_time_ms": 0}})
     server.routes["/metrics"] = 'vllm:num_requests_waiting{model_name="a b"} 0.0\n'
-    found = await findings()
+    server.routes["/dcgm"] = 'DCGM_FI_DEV_GPU_TEMP{gpu="0",UUID="GPU-a",modelName="L4"} 48\n'
+    found = await findings(probes={"dcgm_url": f"{server.url}/dcgm"})
+    assert found["gpu"]["detail"] == "read through the DCGM exporter: L4 (GPU-a)"
     assert {(f["available"], len(f["fixes"])) for f in found.values()} == {("yes", 0)}
     assert [topic for topic in found if found[topic]["inferred"]] == ["model_loading"]
+
+
+async def test_a_queue_time_that_is_not_reported_is_said_to_be_estimated(server, findings):
+    server.routes = engine("someone", TEXT)
+    assert "estimates" in (await findings())["queue_time"]["detail"]
+    server.routes = engine("llamacpp", TEXT | {"timings": {"prompt_ms": 3.5}})
+    assert (await findings())["queue_time"]["available"] == "yes"
+
+
+async def test_triton_is_told_to_name_its_metrics_port(server, findings):
+    server.routes = {"/v2": {"name": "triton"}, "/other": "nv_inference_pending_request_count 2"}
+    assert (await findings())["engine_metrics"]["fixes"] == ["set probes.engine_metrics_url"]
+    found = await findings(probes={"engine_metrics_url": f"{server.url}/other"})
+    assert found["engine_metrics"]["available"] == "yes"
+
+
+async def test_a_gpu_that_is_not_there_is_named(server, findings):
+    server.routes = engine("vllm", TEXT)
+    gpu = (await findings(probes={"gpus": ["GPU-absent"]}))["gpu"]
+    assert gpu["available"] == "no"
+    assert "GPU-absent" in gpu["detail"]
 
 
 async def test_sglang_is_judged_by_the_flags_that_it_lists(server, findings):
