@@ -1,0 +1,30 @@
+"""OpenTelemetry: spans and GenAI metrics over OTLP, both made from the records of ended requests.
+
+Importing this package imports nothing of the SDK, so a sidecar with no collector pays nothing.
+"""
+
+from collections.abc import Callable, Mapping
+
+from sidecar.config import Config
+from sidecar.observers import UpstreamStatus
+from sidecar.record import Record
+from sidecar.telemetry.otel.observer import Otel
+from sidecar.telemetry.otel.settings import read_settings
+
+__all__ = ["Otel", "start_otel"]
+
+
+def start_otel(
+    config: Config,
+    status: UpstreamStatus,
+    environ: Mapping[str, str],
+    model_label: Callable[[Record], str],
+) -> Otel | None:
+    """None unless a signal has an endpoint. A bad `OTEL_*` value raises `ConfigError`."""
+    settings = read_settings(environ)
+    if settings is None:
+        return None
+    from sidecar.telemetry.otel.sdk import start_signals
+
+    spans, metrics = start_signals(config, settings)
+    return Otel(config, settings, status, model_label, spans, metrics)

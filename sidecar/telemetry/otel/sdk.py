@@ -1,0 +1,51 @@
+"""Builds the SDK's resource and exporters, which read headers, TLS and timeouts for themselves."""
+
+from importlib import import_module
+from typing import Any
+
+from opentelemetry.sdk.resources import Resource
+
+from sidecar import __version__
+from sidecar.config import Config
+from sidecar.telemetry.otel import names
+from sidecar.telemetry.otel.export import take_over_sdk_logs
+from sidecar.telemetry.otel.metric_export import MetricExport
+from sidecar.telemetry.otel.settings import Destination, Settings
+from sidecar.telemetry.otel.span_export import SpanExport
+from sidecar.telemetry.otel.spans import SpanMaker
+
+
+def start_signals(
+    config: Config, settings: Settings
+) -> tuple[SpanExport | None, MetricExport | None]:
+    take_over_sdk_logs()
+    resource = _resource()
+    spans = metrics = None
+    if settings.traces:
+        exporter = _exporter(settings.traces.destination, "trace_exporter", "OTLPSpanExporter")
+        spans = SpanExport(exporter, SpanMaker(resource), settings.traces.batching)
+        spans.start()
+    if settings.metrics:
+        exporter = _exporter(settings.metrics.destination, "metric_exporter", "OTLPMetricExporter")
+        metrics = MetricExport(exporter, resource, settings.metrics, config)
+        metrics.start()
+    return spans, metrics
+
+
+def _resource() -> Resource:
+    detected = Resource.create()
+    defaults = {names.SERVICE_NAME: names.SERVICE, names.SERVICE_VERSION: __version__}
+    attributes = {**defaults, **detected.attributes}
+    if str(attributes[names.SERVICE_NAME]).startswith("unknown_service"):
+        attributes[names.SERVICE_NAME] = names.SERVICE
+    return Resource(attributes, detected.schema_url)
+
+
+def _exporter(destination: Destination, module: str, name: str) -> Any:
+    """Only the transport in use is imported, since each costs start-up time and memory."""
+    package = f"opentelemetry.exporter.otlp.proto.{'grpc' if destination.grpc else 'http'}"
+    kinds = import_module("grpc" if destination.grpc else package).Compression
+    # The gRPC exporter would raise at `none`, which the specification allows.
+    compression = {"none": kinds.NoCompression, "gzip": kinds.Gzip, "deflate": kinds.Deflate}
+    exporter = getattr(import_module(f"{package}.{module}"), name)
+    return exporter(destination.endpoint, compression=compression[destination.compression])
