@@ -7,6 +7,7 @@ import pytest
 from aiohttp import web
 
 from sidecar.config import Upstream, UpstreamUrl
+from tests.probes.watch import Watch
 
 
 class Scripted:
@@ -72,3 +73,17 @@ async def server():
     await scripted.start()
     yield scripted
     await scripted.stop()
+
+
+@pytest.fixture
+async def start(server):
+    """Starts the probes, by default in front of `server` and without the GPU's."""
+    started = []
+
+    def start(url=None, **settings):
+        started.append(Watch(url or server.url, **settings))
+        return started[-1]
+
+    yield start
+    for watch in started:
+        await watch.close()
