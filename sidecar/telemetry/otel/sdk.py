@@ -1,5 +1,6 @@
 """Builds the SDK's resource and exporters, which read headers, TLS and timeouts for themselves."""
 
+import logging
 from importlib import import_module
 from typing import Any
 
@@ -48,4 +49,6 @@ def _exporter(destination: Destination, module: str, name: str) -> Any:
     # The gRPC exporter would raise at `none`, which the specification allows.
     compression = {"none": kinds.NoCompression, "gzip": kinds.Gzip, "deflate": kinds.Deflate}
     exporter = getattr(import_module(f"{package}.{module}"), name)
+    # Its filter of repeated lines would hide why an export failed. Those lines are never printed.
+    logging.getLogger(f"{package}.exporter").filters.clear()
     return exporter(destination.endpoint, compression=compression[destination.compression])
