@@ -1,4 +1,4 @@
-"""Time as a dependency, so that tests can move it by hand."""
+"""Time as a dependency, so that tests can move it themselves."""
 
 import asyncio
 import time

@@ -4,12 +4,19 @@ Call `log.info("what happened", extra=fields(key=value))`. An exception is logge
 and stack, never its message, because a parser's message can quote a prompt or a credential.
 """
 
+import contextlib
 import json
 import logging
+import os
+import queue
 import sys
+import threading
 import traceback
 from datetime import UTC, datetime
 from typing import Any, Literal
+
+_MAX_WAITING_LINES = 4096
+_EXIT_PATIENCE = 1.0
 
 
 def fields(**values: object) -> dict[str, object]:
@@ -45,10 +52,49 @@ class TextFormatter(logging.Formatter):
         return " ".join((head, *pairs))
 
 
+class BackgroundHandler(logging.Handler):
+    """Writes from a thread, so that a reader who stops reading cannot stop the proxy."""
+
+    def __init__(self, descriptor: int) -> None:
+        super().__init__()
+        self._descriptor = descriptor
+        self._lines: queue.Queue[str | None] = queue.Queue(_MAX_WAITING_LINES)
+        self._dropped = 0
+        self._writer = threading.Thread(target=self._write, name="log", daemon=True)
+        self._writer.start()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            if self._dropped and self._lines.empty():
+                notice = {"msg": "log lines were dropped", "levelname": "WARNING"}
+                notice_record = logging.makeLogRecord(notice | fields(count=self._dropped))
+                self._lines.put_nowait(self.format(notice_record))
+                self._dropped = 0
+            self._lines.put_nowait(self.format(record))
+        except queue.Full:
+            self._dropped += 1
+        except Exception:
+            self.handleError(record)
+
+    def close(self) -> None:
+        with contextlib.suppress(queue.Full):
+            self._lines.put(None, timeout=_EXIT_PATIENCE)
+            self._writer.join(_EXIT_PATIENCE)
+        super().close()
+
+    def _write(self) -> None:
+        while (line := self._lines.get()) is not None:
+            data = f"{line}\n".encode(errors="backslashreplace")
+            # Not sys.stderr, whose lock a blocked write would hold through the interpreter's exit.
+            with contextlib.suppress(OSError):
+                while data:
+                    data = data[os.write(self._descriptor, data) :]
+
+
 def configure(level: str, style: Literal["auto", "json", "text"]) -> None:
     """Send all logging to standard error; `auto` is text on a terminal and JSON elsewhere."""
     as_text = style == "text" or (style == "auto" and sys.stderr.isatty())
-    handler = logging.StreamHandler()
+    handler = BackgroundHandler(sys.stderr.fileno())
     handler.setFormatter(TextFormatter() if as_text else JsonFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("sidecar").setLevel(level.upper())

@@ -2,7 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, Protocol
@@ -136,6 +137,9 @@ class Observer:
     def passthrough_ended(self, method: str, status: int | None) -> None:
         pass
 
+    def relayed(self, request_bytes: int, response_bytes: int) -> None:
+        pass
+
     def incident(self, kind: Incident, count: int = 1) -> None:
         pass
 
@@ -145,6 +149,13 @@ class Faults:
 
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
+
+    @contextmanager
+    def contained(self, component: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            self.report(component)
 
     def report(self, component: str) -> None:
         """Call this while handling the exception."""
@@ -169,10 +180,8 @@ class Observers(Observer):
     def samples(self) -> Sequence[Sample]:
         samples: list[Sample] = []
         for observer in self._observers:
-            try:
+            with self.faults.contained(observer.name):
                 samples += observer.samples()
-            except Exception:
-                self.faults.report(observer.name)
         return samples
 
     def request_arrived(self, record: Record) -> None:
@@ -204,6 +213,9 @@ class Observers(Observer):
 
     def passthrough_ended(self, method: str, status: int | None) -> None:
         self._tell("passthrough_ended", method, status)
+
+    def relayed(self, request_bytes: int, response_bytes: int) -> None:
+        self._tell("relayed", request_bytes, response_bytes)
 
     def incident(self, kind: Incident, count: int = 1) -> None:
         self._tell("incident", kind, count)

@@ -1,4 +1,4 @@
-"""Both ends of a socket, driven by hand, so that a test reads as a script of bytes."""
+"""Both ends of a socket, driven by the test, so that it reads as a script of bytes."""
 
 import asyncio
 import json

@@ -72,6 +72,7 @@ class RequestClass(Section, frozen=True, kw_only=True):
     priority: int = 20
     targets: Targets = Targets()
     task_completion: Duration | None = None
+    tasks_end_by_api: bool = False
     excuse_abandonment_within: Duration | None = None
 
 

@@ -20,6 +20,7 @@ def render(sidecar: Sidecar, classes: dict[str, ClassSummary], elapsed: float) -
         _requests(sidecar, classes),
         Text(),
         _times(classes),
+        Text("The wait includes those who gave up, so it can exceed the first token.", "dim"),
     )
 
 

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import socket
 import struct
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from aiohttp import HttpVersion11, web
@@ -15,8 +16,13 @@ from aiohttp.web_protocol import RequestHandler
 
 from sidecar.clock import Clock
 from sidecar.proxy.headers import Header, has, serialise
+from sidecar.stream.dialects.base import Dialect
 
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+_UNPARSED = (
+    "sidecar: the request is not valid HTTP, "
+    "or its head is over limits.max_header_bytes or limits.max_headers"
+)
 
 
 class ClientListener(Protocol):
@@ -24,15 +30,16 @@ class ClientListener(Protocol):
 
     def client_paused(self) -> None: ...
 
-    def client_resumed(self, paused_at: float) -> None: ...
+    def client_resumed(self) -> None: ...
 
 
 class ClientConnection(RequestHandler):
     """Tells the current exchange, with no delay, when its client leaves or falls behind."""
 
-    def __init__(self, server: web.Server, clock: Clock, **options: Any) -> None:
+    def __init__(self, server: web.Server, clock: Clock, on_unparsed: Callable[[], None], **options: Any) -> None:
         super().__init__(server, loop=asyncio.get_running_loop(), **options)
         self._now = clock.now
+        self._on_unparsed = on_unparsed
         self.listener: ClientListener | None = None
         self.last_read_at = 0.0
         self.paused_at: float | None = None
@@ -63,9 +70,24 @@ class ClientConnection(RequestHandler):
             self.listener.client_paused()
 
     def resume_writing(self) -> None:
-        paused_at, self.paused_at = self.paused_at, None
-        if self.listener and paused_at is not None:
-            self.listener.client_resumed(paused_at)
+        self.paused_at = None
+        if self.listener:
+            self.listener.client_resumed()
+
+    def handle_error(
+        self,
+        request: web.BaseRequest,
+        status: int = 500,
+        exc: BaseException | None = None,
+        message: str | None = None,
+    ) -> web.StreamResponse:
+        if status != 400:
+            return super().handle_error(request, status, exc, message)
+        # aiohttp would log each one as our error, and quote the offending line back.
+        self._on_unparsed()
+        response = web.json_response(Dialect.error_body(status, "bad_request", _UNPARSED), status=400)
+        response.force_close()
+        return response
 
     def write(self, data: bytes) -> None:
         if not self.socket_transport.is_closing():
@@ -90,6 +112,7 @@ class ClientResponse(web.StreamResponse):
     def __init__(self, request: web.BaseRequest, client: ClientConnection) -> None:
         super().__init__()
         self.sent_status: int | None = None
+        self.sent_bytes = 0
         self._request = request
         self._client = client
         self._transport = client.socket_transport
@@ -113,6 +136,7 @@ class ClientResponse(web.StreamResponse):
 
     def send(self, data: bytes) -> None:
         if data and not self._transport.is_closing():
+            self.sent_bytes += len(data)
             self._transport.write(b"%x\r\n%b\r\n" % (len(data), data) if self._in_chunks else data)
 
     def finish(self) -> None:

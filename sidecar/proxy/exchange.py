@@ -40,6 +40,7 @@ class Exchange:
         self._response = ClientResponse(request, client)
         self._arrived_at = client.last_read_at
         self._uploading = True
+        self._body_bytes = 0
         self._meter: Meter | None = None
         self._forwarder: Forwarder | None = None
         self._stop: stops.Stop | None = None
@@ -94,11 +95,14 @@ class Exchange:
         self.stop(stops.CLIENT_LEFT_UPLOADING if self._uploading else stops.CLIENT_LEFT)
 
     def client_paused(self) -> None:
+        if self._meter:
+            self._meter.timeline.held_since = self._client.paused_at
         if self._relay:
             self._relay.pause()
 
-    def client_resumed(self, paused_at: float) -> None:
-        self._note_hold(paused_at, self._services.clock.now())
+    def client_resumed(self) -> None:
+        if self._meter:
+            self._meter.timeline.release(self._services.clock.now())
         if self._relay:
             self._relay.resume()
 
@@ -106,6 +110,7 @@ class Exchange:
         services, request, client = self._services, self._request, self._client
         await services.gate.check(request, self._target)
         body = await read_body(request, client, services.config.limits.max_request_bytes)
+        self._body_bytes = len(body)
         self._uploading = False
         body_with_usage = self._start_measuring(body, max(client.last_read_at, self._arrived_at))
         if self._meter is None:
@@ -115,7 +120,9 @@ class Exchange:
         if services.draining:
             raise stops.StoppedError(stops.DRAINING)
         if self._meter:
-            self._meter.timeline.dispatch(services.pool.name, services.clock.now())
+            with services.observers.faults.contained("measuring"):
+                tracker = services.tracker
+                tracker.dispatch(self._meter.timeline, services.pool.name, services.clock.now())
         self._forwarder = Forwarder(
             services, request, self._target, client, self._response, self._meter
         )
@@ -125,19 +132,18 @@ class Exchange:
         """Start the timeline if this is inference. Returns a body that asks for usage, if any."""
         services, request = self._services, self._request
         encoding = request.headers.get("content-encoding", "")
-        try:
+        with services.observers.faults.contained("measuring"):
             inference = services.routes.recognise(request.method, self._target.path, body, encoding)
             if inference is None:
+                services.tracker.passed_through(request.headers, uploaded_at)
                 return None
-            self._track(inference, uploaded_at)
+            self._track(inference, body or b"", uploaded_at)
             refuses = inference.route.path in services.routes_refusing_usage
             if services.config.request_usage and body and not encoding and not refuses:
                 return with_usage_requested(inference, body)
-        except Exception:
-            services.observers.faults.report("measuring")
         return None
 
-    def _track(self, inference: Inference, uploaded_at: float) -> None:
+    def _track(self, inference: Inference, body: bytes, uploaded_at: float) -> None:
         services, clock = self._services, self._services.clock
         timeline = services.tracker.arrive(
             Arrival(
@@ -148,10 +154,11 @@ class Exchange:
                 wall=clock.wall() - (clock.now() - self._arrived_at),
                 arrived_at=self._arrived_at,
                 uploaded_at=uploaded_at,
+                body=body,
             )
         )
         limit = services.config.limits.max_parse_bytes
-        self._meter = Meter(timeline, services.observers.faults, limit)
+        self._meter = Meter(timeline, services.tracker, services.observers.faults, limit)
         if services.tracker.models.settings(inference.ask.model).tokenizer:
             self._prompt = inference.route.dialect.prompt(inference.document)
 
@@ -172,10 +179,6 @@ class Exchange:
             return Waiting(Cause.SILENCE_TIMEOUT, quiet_since)
         return Waiting(Cause.FIRST_TOKEN_TIMEOUT, timeline.dispatched_at)
 
-    def _note_hold(self, since: float, until: float) -> None:
-        if self._meter and until > since:
-            self._meter.timeline.held_by_client(max(since, self._arrived_at), until)
-
     def _conclude(self) -> None:
         services, relay, stop = self._services, self._relay, self._stop
         ended_at = relay.ended_at if relay and relay.ended_at is not None else services.clock.now()
@@ -183,8 +186,6 @@ class Exchange:
             relay.abort()
         if self._uploading:
             self._start_measuring(None, ended_at)
-        if self._client.paused_at is not None:
-            self._note_hold(self._client.paused_at, ended_at)
         try:
             if stop:
                 self._tell_client(stop)
@@ -193,6 +194,7 @@ class Exchange:
 
     def _account(self, stop: stops.Stop | None, ended_at: float) -> None:
         services = self._services
+        services.observers.relayed(self._body_bytes, self._response.sent_bytes)
         if self._meter is None:
             services.observers.passthrough_ended(self._request.method, self._response.sent_status)
             return
@@ -200,8 +202,9 @@ class Exchange:
         timeline.status = self._response.sent_status
 
         def close(counted: Usage | None) -> None:
-            timeline.end(stop.failure if stop else None, ended_at)
-            services.tracker.close(timeline, counted)
+            with services.observers.faults.contained("measuring"):
+                timeline.end(stop.failure if stop else None, ended_at)
+                services.tracker.close(timeline, counted)
 
         tokenizer = services.tracker.models.settings(timeline.reply.ask.model).tokenizer
         if tokenizer and lacks_counts(timeline.reply):

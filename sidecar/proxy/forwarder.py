@@ -78,8 +78,13 @@ class Forwarder:
 
     def _outgoing(self, body: bytes, *, added_usage: bool = False) -> Outgoing:
         request, url = self._request, self._services.pool.url
-        version = f"{request.version.major}.{request.version.minor}"
-        forwarded = headers.for_upstream(request.raw_headers, url, version)
+        via = f"{request.version.major}.{request.version.minor} {self._services.gate.pseudonym}"
+        forwarded = headers.for_upstream(request.raw_headers, url, via)
+        if self._meter and (trace := self._meter.timeline.trace):
+            forwarded = headers.without(forwarded, {b"traceparent", b"tracestate"})
+            forwarded.append((b"traceparent", trace.traceparent.encode()))
+            if trace.tracestate:
+                forwarded.append((b"tracestate", trace.tracestate.encode(errors="surrogateescape")))
         if added_usage:  # An event cannot be taken out of a compressed stream.
             forwarded = headers.without(forwarded, {b"accept-encoding"})
             forwarded.append((b"Accept-Encoding", b"identity"))

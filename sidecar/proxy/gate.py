@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+import secrets
 import socket
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
@@ -52,6 +53,8 @@ class Gate:
     def __init__(
         self, config: Config, status: UpstreamStatus, identify: Callable[[], Awaitable[None]]
     ) -> None:
+        # Our name in `Via`. It is random, so that seeing it again means a loop and not a chain.
+        self.pseudonym = f"llm-slo-sidecar-{secrets.token_hex(4)}"
         self._config = config
         self._status = status
         self._identify = identify
@@ -67,6 +70,8 @@ class Gate:
     async def check(self, request: web.BaseRequest, target: Target) -> None:
         if request.method == "CONNECT" or not (target.raw.startswith("/") or target.raw == "*"):
             raise stops.StoppedError(stops.bad_request("the request target must be a path"))
+        if any(self.pseudonym in via for via in request.headers.getall("via", ())):
+            raise stops.StoppedError(stops.LOOP)
         if self._confines_path and _PARENT_SEGMENT.search(unquote(target.raw.partition("?")[0])):
             raise stops.StoppedError(stops.bad_request("the path must not contain `..`"))
         if self._guards_host and self._status.engine in (None, "ollama"):
@@ -83,8 +88,12 @@ class Gate:
             return
         if self._status.engine is None:
             await self._identify()
-        if self._status.engine is None:
-            detail = "it has not answered yet, so a foreign Host cannot be checked"
+        # One that is ready but answers none of the questions that Ollama would is not Ollama.
+        if self._status.engine is None and not self._status.ready:
+            detail = (
+                "it is not ready, so a foreign Host cannot be checked; "
+                "set allowed_hosts or the upstream's engine to skip the check"
+            )
             raise stops.StoppedError(stops.upstream_failed(Cause.CONNECT_FAILED, detail))
         if self._status.engine == "ollama":
             raise stops.StoppedError(

@@ -32,7 +32,7 @@ def has(headers: Iterable[Header], wanted: bytes) -> bool:
     return any(name.lower() == wanted for name, _ in headers)
 
 
-def for_upstream(headers: Sequence[Header], url: UpstreamUrl, version: str) -> list[Header]:
+def for_upstream(headers: Sequence[Header], url: UpstreamUrl, via: str) -> list[Header]:
     forwarded = [(b"Host", url.authority.encode())]
     forwarded += (
         header
@@ -41,7 +41,7 @@ def for_upstream(headers: Sequence[Header], url: UpstreamUrl, version: str) -> l
     )
     if url.authorization and not has(forwarded, b"authorization"):
         forwarded.append((b"Authorization", url.authorization.encode()))
-    forwarded.append((b"Via", f"{version} llm-slo-sidecar".encode()))
+    forwarded.append((b"Via", via.encode()))
     return forwarded
 
 

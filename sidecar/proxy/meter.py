@@ -7,14 +7,19 @@ from sidecar.proxy.headers import Header, has, without
 from sidecar.proxy.upstream import ResponseHead
 from sidecar.stream.reader import ResponseReader, is_stream
 from sidecar.tracking.timeline import Timeline
+from sidecar.tracking.tracker import Tracker
 
 
 class Meter:
-    def __init__(self, timeline: Timeline, faults: Faults, max_parse_bytes: int) -> None:
+    def __init__(
+        self, timeline: Timeline, tracker: Tracker, faults: Faults, max_parse_bytes: int
+    ) -> None:
         self.timeline = timeline
+        self._tracker = tracker
         self._faults = faults
         self._max_parse_bytes = max_parse_bytes
         self._reader: ResponseReader | None = None
+        self._had_token = self._had_usable = False
 
     def with_own_headers(self, headers: list[Header], *, streams: bool) -> list[Header]:
         headers = without(headers, {b"x-sidecar-request-id"})
@@ -29,8 +34,6 @@ class Meter:
         timeline = self.timeline
         dialect, reply = timeline.route.dialect, timeline.reply
         timeline.status = head.status
-        if 200 <= head.status < 300 and not dialect.opaque:
-            reply.ask.stream = is_stream(headers)
         try:
             self._reader = ResponseReader(
                 dialect, reply, head.status, headers, self._max_parse_bytes
@@ -42,6 +45,8 @@ class Meter:
         try:
             if self._reader:
                 self._reader.feed(data, now)
+                if not self._had_usable:
+                    self._note_progress(now)
             else:
                 self.timeline.reply.pace.quiet_since = now
         except Exception:
@@ -55,6 +60,15 @@ class Meter:
             self._give_up()
         if self._reader is None:
             self.timeline.reply.pace.last_at = now
+
+    def _note_progress(self, now: float) -> None:
+        reply = self.timeline.reply
+        if reply.pace.first_at is None or not reply.ask.stream:
+            return
+        self._had_usable = reply.first_usable_at is not None
+        if self._had_usable or not self._had_token:
+            self._had_token = True
+            self._tracker.progressed(self.timeline, now)
 
     def _give_up(self) -> None:
         self._faults.report("measuring")

@@ -15,6 +15,9 @@ from sidecar.record import Cause
 from sidecar.stream.reader import is_stream, media_type
 from sidecar.stream.usage_request import UsageFilter
 
+# A stale connection fails in one round trip. Later than this, the engine died with the request.
+_STALE_WITHIN = 5.0
+
 
 @dataclass(slots=True)
 class Outgoing:
@@ -54,6 +57,7 @@ class Relay:
         self._response = response
         self._meter = meter
         self._clock = clock
+        self._sent_at = clock.now()
         self._wants_websocket = self._added_usage = False
         self._filter: UsageFilter | None = None
 
@@ -128,7 +132,8 @@ class Relay:
     def on_broken(self, cause: Cause) -> None:
         self._flush_filter()
         connection = self._connection
-        stale = connection and connection.was_used and not connection.head_bytes
+        at_once = self._clock.now() - self._sent_at <= _STALE_WITHIN
+        stale = at_once and connection and connection.was_used and not connection.head_bytes
         self._settle(Result.STALE_CONNECTION if stale else stops.upstream_failed(cause))
 
     def _flush_filter(self) -> None:

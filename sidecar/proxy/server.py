@@ -113,6 +113,7 @@ class Proxy:
         return ClientConnection(
             self._server,
             self._services.clock,
+            lambda: self._services.observers.passthrough_ended("unparsed", 400),
             access_log=None,
             auto_decompress=False,
             keepalive_timeout=config.timeouts.client_idle,

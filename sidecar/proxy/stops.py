@@ -30,6 +30,9 @@ SHUTDOWN = Stop(
 SIDECAR_FAULT = Stop(
     Failure(Outcome.INTERRUPTED, Cause.SIDECAR_FAULT), 500, "internal fault; see the sidecar's log"
 )
+LOOP = Stop(
+    Failure(Outcome.UPSTREAM_ERROR, Cause.CONNECT_FAILED), 508, "the upstream leads back to itself"
+)
 
 _UPSTREAM_PROBLEMS = {
     Cause.CONNECT_FAILED: "cannot connect to the upstream",

@@ -9,7 +9,9 @@ from typing import Any
 from sidecar.config import Config, ConfigError
 from sidecar.observers import Incident, Observers
 from sidecar.stream.ask import prompt_parts
+from sidecar.stream.json_text import ANY_JSON
 from sidecar.stream.reply import Reply
+from sidecar.stream.request_json import Bulky
 from sidecar.stream.usage import Usage
 
 _Count = Callable[[str], int]
@@ -57,6 +59,7 @@ def _count(count: _Count, prompt: list[Any], reply: Reply) -> Usage | None:
     def total(texts: Iterable[list[str] | None]) -> int:
         return sum(count("".join(parts or ())) for parts in texts)
 
+    prompt = [ANY_JSON.decode(part) if isinstance(part, Bulky) else part for part in prompt]
     choices = reply.choices.values()
     if any(choice.answer.parts is None for choice in choices):  # Too long to have been kept.
         return None

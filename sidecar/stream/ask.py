@@ -1,8 +1,11 @@
 """What a request asks for, without its content."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
+
+from sidecar.stream.request_json import Bulky
 
 # The usual rule of thumb for English. Counts made with it are always marked as estimates.
 CHARACTERS_PER_TOKEN = 4
@@ -11,6 +14,7 @@ _NOT_PROMPT_TEXT = frozenset(
     {"image_url", "video_url", "audio_url", "images", "input_audio", "file_data", "data"}
     | {"multimodal_data", "signature", "encrypted_content", "type"}
 )
+_TOKEN_IDS = re.compile(rb"[\[\s]{1,64}\d")
 
 
 @dataclass(slots=True)
@@ -23,6 +27,7 @@ class Ask:
     hides_reasoning: bool = False
     input_estimate: int | None = None
     malformed: bool = False
+    only_loads_model: bool = False
 
     @property
     def choices(self) -> int:
@@ -30,12 +35,14 @@ class Ask:
 
 
 def prompt_parts(prompt: list[Any]) -> Iterator[str | int]:
-    """The text in these request fields, and a count for each list of token ids."""
+    """The text in these request fields, and a count for each list of token ids or bulky field."""
     pending = prompt[::-1]
     while pending:
         value = pending.pop()
         if isinstance(value, str):
             yield value
+        elif isinstance(value, Bulky):
+            yield _bulky_tokens(value)
         elif isinstance(value, dict):
             pending += [v for k, v in reversed(value.items()) if k not in _NOT_PROMPT_TEXT]
         elif isinstance(value, list) and value:
@@ -43,6 +50,12 @@ def prompt_parts(prompt: list[Any]) -> Iterator[str | int]:
                 yield len(value)
             else:
                 pending += reversed(value)
+
+
+def _bulky_tokens(text: Bulky) -> int:
+    if _TOKEN_IDS.match(text):
+        return text.count(b",") + 1
+    return len(text) // CHARACTERS_PER_TOKEN
 
 
 def estimate_tokens(prompt: list[Any]) -> int | None:

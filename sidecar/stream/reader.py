@@ -15,6 +15,7 @@ _STREAM_FRAMINGS: dict[str, type[ServerSentEvents | JsonLines]] = {
     "application/ndjson": JsonLines,
     "application/jsonl": JsonLines,
 }
+_EVENT_STARTS = (b"data:", b"event:", b":")
 _ERROR_TEXT_BYTES = 4096
 
 
@@ -42,6 +43,9 @@ class ResponseReader:
         self._dialect = dialect(reply)
         self._is_stream = is_stream(headers)
         self._framing: Framing = _STREAM_FRAMINGS.get(media_type(headers), WholeBody)(max_bytes)
+        self._max_bytes = max_bytes
+        # Without a stream's content type, the first bytes have to show whether it is one.
+        self._undecided = not self._is_stream
         self._error_text = None if 200 <= status < 300 else b""
         self._inflater: Inflater | None = None
         self._lost_last_event = False
@@ -50,6 +54,7 @@ class ResponseReader:
             reply.fail(failure_of_status(status, ""))
         else:
             self._dialect.read_headers(headers)
+            reply.ask.stream |= self._is_stream and not dialect.opaque
         if "content-encoding" in headers and not dialect.opaque:
             try:
                 self._inflater = Inflater(headers["content-encoding"], max_bytes)
@@ -78,6 +83,8 @@ class ResponseReader:
             reply.result()
             reply.pace.output(now)
         else:
+            if self._undecided and chunk:
+                self._decide_framing(chunk)
             for event in self._framing.feed(chunk):
                 self._read(event)
 
@@ -90,13 +97,22 @@ class ResponseReader:
         if self._dialect.opaque:
             reply.result()
             reply.close()
-        elif not reply.unreadable:
+        elif reply.unreadable:
+            reply.ask.stream &= not self._undecided
+        else:
+            reply.ask.stream = self._is_stream
             for event in self._framing.finish():
                 self._read(event)
             # The event that could not be read may well have been the end marker.
             reply.unreadable = self._lost_last_event and reply.closed_at is None
         if reply.unreadable or reply.pace.last_at is None:
             reply.pace.last_at = reply.now
+
+    def _decide_framing(self, first_bytes: bytes) -> None:
+        self._undecided = False
+        if any(start.startswith(first_bytes[: len(start)]) for start in _EVENT_STARTS):
+            self._is_stream, self._framing = True, ServerSentEvents(self._max_bytes)
+        self._reply.ask.stream = self._is_stream
 
     def _read(self, event: Event) -> None:
         reply = self._reply

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from sidecar.record import Cause, short_text
 from sidecar.stream.ask import Ask
 from sidecar.stream.choice import Choice
+from sidecar.stream.engine_times import EngineTimes
 from sidecar.stream.errors import ENGINE_ABORT, Failure
 from sidecar.stream.think_tags import Thinking
 from sidecar.stream.usage import Usage, sum_of_choices
@@ -76,6 +77,7 @@ class Reply:
         self.now = 0.0
         self.produced = False
         self.model: str | None = None
+        self.engine_times = EngineTimes()
         self.finish_reason: str | None = None
         self.closed_at: float | None = None
         self.failure: Failure | None = None

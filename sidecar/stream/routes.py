@@ -13,8 +13,7 @@ from sidecar.config.schema import DialectName
 from sidecar.stream.ask import Ask
 from sidecar.stream.dialects import DIALECTS
 from sidecar.stream.dialects.base import Dialect
-from sidecar.stream.encoding import EncodingError, Inflater
-from sidecar.stream.json_text import ANY_JSON
+from sidecar.stream.request_json import decode_request
 
 
 @dataclass(frozen=True)
@@ -97,26 +96,14 @@ class Routes:
             tgi = _TGI_BY_BODY.get(path)
         if route is None and tgi is None:
             return None
-        document, malformed = self._decode(body, content_encoding)
+        decoded = {} if body is None else decode_request(body, content_encoding, self._max_bytes)
+        document = decoded or {}
         if tgi and "inputs" in document:
             route = tgi
         if route is None:
             return None
         ask = route.dialect.ask(document)
-        ask.malformed = malformed and not route.dialect.opaque
+        ask.malformed = decoded is None and not route.dialect.opaque
         if route.stream is not None:
             ask.stream = route.stream
         return Inference(route, ask, document)
-
-    def _decode(self, body: bytes | None, content_encoding: str) -> tuple[dict[str, Any], bool]:
-        if body is None:
-            return {}, False
-        try:
-            if content_encoding:
-                body = Inflater(content_encoding, self._max_bytes).feed(body)
-            document = ANY_JSON.decode(body)
-        except EncodingError:
-            return {}, False
-        except ValueError:
-            return {}, True
-        return document if isinstance(document, dict) else {}, False

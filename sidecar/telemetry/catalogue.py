@@ -30,6 +30,8 @@ ARRIVALS = _add("counter", "arrivals_total", "class origin",
     "Inference requests that arrived, refused ones included.")
 REQUESTS = _add("counter", "requests_total", "class model outcome",
     "Inference requests that ended.")
+OUTCOMES = _add("counter", "outcomes_total", "class outcome",
+    "The same without the model, so that every series exists from start-up. Alert on this one.")
 IN_FLIGHT = _add("gauge", "in_flight_requests", "class phase",
     "Inference requests that have arrived and not ended.")
 OLDEST_WAIT = _add("gauge", "oldest_wait_seconds", "class",
@@ -40,7 +42,8 @@ OVERDUE = _add("gauge", "overdue_requests", "class objective",
 WAIT = _add("histogram", "wait_seconds", "class model stream",
     "Time waited before work began, by those who gave up or were shed too.")
 PHASE_SECONDS = _add("counter", "phase_seconds_total", "class phase",
-    "Time that ended requests spent in each phase. The phases do not overlap.")
+    "Time of ended requests in `before`, `queue`, `engine_wait`, `prefill`, `reasoning`, "
+    "`generation` and, where it cannot be split, `unsplit`.")
 WAIT_SOURCES = _add("counter", "engine_wait_sources_total", "class source",
     "Ended requests that reached the engine, by how their wait inside it is known.")
 TIME_TO_FINAL = _add("histogram", "time_to_final_seconds", "class model stream",
@@ -55,13 +58,17 @@ OUTPUT_GAP = _add("histogram", "output_gap_seconds", "class model",
     "Time between a stream's output events, less time held up by a slow client.")
 TOKENS = _add("counter", "tokens_total", "class model source type",
     "Tokens of ended requests. The types do not overlap.")
+INPUT_LENGTH = _add("histogram", "input_length_tokens", "class",
+    "Prompt length of each completed request, reported or estimated.")
+OUTPUT_LENGTH = _add("histogram", "output_length_tokens", "class",
+    "Output length of each completed request, reported or estimated.")
 
 RETRIES = _add("counter", "retries_total", "class link",
     "Arrivals that repeat an earlier request, by how that is known.")
 RETRY_AMPLIFICATION = _add("gauge", "retry_amplification_ratio", "class",
     "Arrivals for each first attempt over the last five minutes; 1 means no retries.")
 WASTED_TOKENS = _add("counter", "wasted_tokens_total", "class type",
-    "Input and output tokens of requests whose result nobody received.")
+    "`input` and `output` tokens of requests whose result nobody received.")
 WASTED_SECONDS = _add("counter", "wasted_seconds_total", "class",
     "Time at the engine, less any known wait, of requests whose result nobody received.")
 
@@ -72,9 +79,9 @@ TASK_CALLS = _add("histogram", "task_calls", "class",
 TASK_TIME_TO_FINAL = _add("histogram", "task_time_to_final_seconds", "class",
     "A task's first submission until its final result.")
 TASK_PHASE_SECONDS = _add("counter", "task_phase_seconds_total", "class phase",
-    "Time of ended tasks, by what they were doing. Overlapping calls count once.")
+    "Time of ended tasks in `waiting`, `model`, `unsplit` and `between_calls`.")
 TASK_RESULTS = _add("counter", "task_results_total", "class quality",
-    "Task results that the application marked as accepted or not.")
+    "Task results that the application marked `accepted` or `rejected`.")
 
 VERDICTS = _add("counter", "slo_verdicts_total", "class objective verdict",
     "At most one for each lineage and objective. A miss counts when the target passes.")
@@ -93,6 +100,8 @@ OUTPUT_EVENTS = _add("counter", "output_events_total", "upstream",
     "Events that held output, counted as they arrive, so that a stall shows.")
 UPSTREAM_INFO = _add("gauge", "upstream_info", "upstream engine version",
     "Always 1; the labels say what the upstream is.")
+MODEL_INFO = _add("gauge", "upstream_model_info", "upstream model version",
+    "Always 1, for each model that the engine lists. `version` is its digest or size, if given.")
 UPSTREAM_LOADING = _add("gauge", "upstream_loading", "upstream",
     "1 while the engine says that it is loading a model.")
 ENGINE_RESTARTS = _add("counter", "engine_restarts_total", "upstream",

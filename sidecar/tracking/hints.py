@@ -3,15 +3,19 @@
 A header that cannot be used never fails the request: it is ignored, and the response says why.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from sidecar.config import Duration
+from sidecar.config.schema import Tasks
 from sidecar.record import short_text
+from sidecar.state import Hasher
 
 # Beyond this, a front proxy's timestamp says more about its clock than about the request.
 _MAX_FRONT_PROXY_DELAY = 3600.0
+_TRACE_ID = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-")
 
 
 @dataclass(slots=True)
@@ -20,29 +24,39 @@ class Hints:
     class_name: str | None = None
     task: str | None = None
     tenant: str | None = None
-    # Seconds from this request's arrival. It is negative if it has passed.
+    # Seconds from this request's arrival, and negative if passed.
     deadline: float | None = None
+    task_deadline: float | None = None
     front_proxy_delay: float = 0.0
     warnings: list[str] = field(default_factory=list)
 
 
-def read_hints(headers: Mapping[str, str], *, trusted: bool, wall: float) -> Hints:
+def read_hints(headers: Mapping[str, str], tasks: Tasks, *, trusted: bool, wall: float) -> Hints:
     """`headers` ignores case, and `wall` is the time of arrival."""
     hints = Hints(
         trusted=trusted,
         class_name=short_text(headers.get("x-sidecar-class")),
-        task=short_text(headers.get("x-sidecar-task")),
+        task=task_of(headers, tasks),
         tenant=short_text(headers.get("x-sidecar-tenant")),
     )
-    if deadline := headers.get("x-sidecar-deadline"):
-        hints.deadline = _parsed(_deadline, deadline, wall)
-        if hints.deadline is None:
-            hints.warnings.append(
-                "X-Sidecar-Deadline ignored: write a duration like 30s, or an RFC 3339 time"
-            )
+    hints.deadline = _read_deadline(headers, "X-Sidecar-Deadline", wall, hints)
+    hints.task_deadline = _read_deadline(headers, "X-Sidecar-Task-Deadline", wall, hints)
     if trusted and (start := headers.get("x-request-start") or headers.get("x-queue-start")):
         hints.front_proxy_delay = _parsed(_front_proxy_delay, start, wall) or 0.0
     return hints
+
+
+def task_of(headers: Mapping[str, str], tasks: Tasks) -> str | None:
+    name = headers.get("x-sidecar-task") or (tasks.header and headers.get(tasks.header.lower()))
+    if not name and tasks.from_trace_id:
+        traceparent = _TRACE_ID.match(headers.get("traceparent", ""))
+        name = traceparent[1] if traceparent else None
+    return short_text(name)
+
+
+def caller_of(headers: Mapping[str, str], hasher: Hasher) -> str:
+    """Never the peer's address: one caller has many, and one gateway hides many callers."""
+    return hasher.digest("caller", credential_of(headers), headers.get("x-sidecar-tenant", ""))
 
 
 def credential_of(headers: Mapping[str, str]) -> str:
@@ -50,6 +64,14 @@ def credential_of(headers: Mapping[str, str]) -> str:
     if authorization := headers.get("authorization"):
         return authorization.split(maxsplit=1)[-1] if authorization.strip() else ""
     return headers.get("x-api-key") or headers.get("api-key") or ""
+
+
+def _read_deadline(headers: Mapping[str, str], name: str, wall: float, hints: Hints) -> float | None:
+    text = headers.get(name.lower())
+    deadline = _parsed(_deadline, text, wall) if text else None
+    if text and deadline is None:
+        hints.warnings.append(f"{name} ignored: write a duration like 30s, or an RFC 3339 time")
+    return deadline
 
 
 def _parsed(parse: Callable[[str, float], float | None], text: str, wall: float) -> float | None:

@@ -18,7 +18,7 @@ def judge(reply: Reply, stop: Failure | None, phase: Phase) -> tuple[Outcome, Ca
     if failure == CLIENT_LEFT:
         received = reply.first_usable_at is not None or (reply.unreadable and reply.ask.stream)
         return Outcome.CANCELLED if received else Outcome.ABANDONED, Cause(phase)
-    if reply.ask.malformed and failure.outcome in (Outcome.UPSTREAM_ERROR, Outcome.CLIENT_ERROR):
+    if reply.ask.malformed and (reply.failure or failure.outcome is Outcome.UPSTREAM_ERROR):
         return Outcome.CLIENT_ERROR, Cause.MALFORMED_BODY
     return failure
 

@@ -1,17 +1,36 @@
 """One request from arrival to end, and the record that it makes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from sidecar.record import NO_GENERATION, Cause, Outcome, Phase, Record, WaitSource, rfc3339
+from sidecar.observers import Trace
+from sidecar.record import (
+    NO_GENERATION,
+    Cause,
+    Link,
+    Objective,
+    Outcome,
+    Phase,
+    Record,
+    Verdict,
+    WaitSource,
+    rfc3339,
+)
 from sidecar.stream.errors import Failure
 from sidecar.stream.reply import Reply
 from sidecar.stream.routes import Route
 from sidecar.stream.usage import Usage
+from sidecar.tracking.engine_traffic import Visit
 from sidecar.tracking.hints import Hints
 from sidecar.tracking.outcome import judge
 from sidecar.tracking.tokens import best_counts
 
-_NEVER_REACHED_ENGINE = frozenset({Cause.CONNECT_FAILED, Cause.CONNECT_TIMEOUT, Cause.TLS_FAILED})
+_NO_CONNECTION = frozenset({Cause.CONNECT_FAILED, Cause.CONNECT_TIMEOUT, Cause.TLS_FAILED})
+
+
+class EngineWait(NamedTuple):
+    seconds: float | None
+    source: WaitSource
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -25,10 +44,25 @@ class Timeline:
     submitted_at: float
     arrived_at: float
     uploaded_at: float
+    prefix_hashes: list[str]
+    repeats_prefix: bool
+    trace: Trace | None
+
+    root_id: str = ""
+    parent_id: str | None = None
+    attempt: int = 1
+    link: Link | None = None
+    previous_trace: Trace | None = None
+    submission_known: bool = True
+    deadline_at: float | None = None
+    verdicts: dict[Objective, Verdict] = field(default_factory=dict)
 
     upstream: str | None = None
     dispatched_at: float | None = None
+    visit: Visit | None = None
+    engine_wait: EngineWait | None = None
     status: int | None = None
+    held_since: float | None = None
     client_stall: float = 0.0
     ended_at: float | None = None
     outcome: Outcome | None = None
@@ -39,6 +73,19 @@ class Timeline:
         return self.reply.ask.stream
 
     @property
+    def generates(self) -> bool:
+        """False for a call that only loads a model, or that was only acknowledged."""
+        return not (self.reply.ask.only_loads_model or self.cause in NO_GENERATION)
+
+    @property
+    def reached_engine(self) -> bool:
+        return self.dispatched_at is not None and self.cause not in _NO_CONNECTION
+
+    @property
+    def before(self) -> float:
+        return self.arrived_at - self.submitted_at
+
+    @property
     def phase(self) -> Phase:
         if self.dispatched_at is None:
             return Phase.QUEUED
@@ -46,32 +93,57 @@ class Timeline:
             return Phase.STREAMING
         return Phase.AWAITING_OUTPUT
 
+    def wait_until(self, moment: float) -> float:
+        """The wait as far as it can be seen live, if there was no output before `moment`."""
+        if self.dispatched_at is None:
+            return self.before + moment - self.uploaded_at
+        known = self.before + self.dispatched_at - self.uploaded_at
+        if not self.stream:
+            return known
+        prefill = self.visit.predicted_prefill if self.visit else None
+        return known + max(0.0, moment - self.dispatched_at - (prefill or 0))
+
     def live_wait(self, now: float) -> float | None:
         """How long it has waited so far, if it can be seen to be waiting still."""
         phase = self.phase
-        if phase is Phase.QUEUED or (self.stream and phase is Phase.AWAITING_OUTPUT):
-            return now - self.submitted_at - (self.uploaded_at - self.arrived_at)
-        return None
+        waiting = phase is Phase.QUEUED or (self.stream and phase is Phase.AWAITING_OUTPUT)
+        return self.wait_until(now) if waiting and self.generates else None
+
+    def quiet_until(self, now: float) -> float:
+        """Silence stops growing at the reply's end, and while a slow client holds it up."""
+        return self.reply.closed_at or self.held_since or now
+
+    def quiet_for(self, now: float) -> float:
+        pace = self.reply.pace
+        if pace.first_at is None or pace.quiet_since is None:
+            return 0.0
+        return max(0.0, self.quiet_until(now) - pace.quiet_since)
 
     def dispatch(self, upstream: str, now: float) -> None:
         self.upstream = upstream
         self.dispatched_at = now
 
-    def held_by_client(self, since: float, until: float) -> None:
-        self.client_stall += until - since
-        self.reply.pace.held(since, until)
+    def release(self, now: float) -> None:
+        """The client has caught up, or the request is over."""
+        since, self.held_since = self.held_since, None
+        if since is not None and now > since:
+            self.client_stall += now - since
+            self.reply.pace.held(since, now)
 
     def end(self, stop: Failure | None, now: float) -> None:
+        self.release(now)
         self.outcome, self.cause = judge(self.reply, stop, self.phase)
         self.ended_at = now
 
     def record(self, counted: Usage | None = None) -> Record:
         """`counted` is a tokenizer's count, if one was made."""
         reply, hints = self.reply, self.hints
-        before = self.arrived_at - self.submitted_at
         record = Record(
             id=self.id,
-            root_id=self.id,
+            root_id=self.root_id,
+            parent_id=self.parent_id,
+            attempt=self.attempt,
+            link=self.link,
             received_at=rfc3339(self.arrived_wall),
             class_name=self.class_name,
             task=hints.task,
@@ -81,17 +153,22 @@ class Timeline:
             route=self.route.path,
             dialect=self.route.dialect.name,
             stream=self.stream,
-            deadline_s=None if hints.deadline is None else before + hints.deadline,
+            deadline_s=self.since_submission(self.deadline_at),
             upstream=self.upstream,
-            before_s=before,
+            before_s=None if self.link is Link.UNMATCHED else self.before,
             upload_s=self.uploaded_at - self.arrived_at,
-            ended_s=self._since_submission(self.ended_at),
+            prefill_s=reply.engine_times.prefill,
+            load_s=reply.engine_times.load,
+            ended_s=self.since_submission(self.ended_at),
             client_stall_s=self.client_stall,
+            input_estimate=reply.ask.input_estimate,
+            prefix_hashes=self.prefix_hashes,
             phase=self.phase if self.outcome is None else None,
             status=self.status,
             finish_reason=reply.finish_reason,
             outcome=self.outcome,
             cause=self.cause,
+            verdicts=self.verdicts.copy(),
         )
         if self.outcome is not None and not self.route.dialect.opaque:
             usage, record.token_source = best_counts(reply, counted)
@@ -102,7 +179,7 @@ class Timeline:
             self._add_output_times(record)
         return record
 
-    def _since_submission(self, moment: float | None) -> float | None:
+    def since_submission(self, moment: float | None) -> float | None:
         return None if moment is None else moment - self.submitted_at
 
     def _add_wait(self, record: Record) -> None:
@@ -110,32 +187,32 @@ class Timeline:
         if left_queue_at is None:
             return
         record.queue_s = left_queue_at - self.uploaded_at
-        record.engine_wait_s, record.engine_wait_source = self._engine_wait()
-        if record.before_s is not None and record.engine_wait_s is not None:
-            record.wait_s = record.before_s + record.queue_s + record.engine_wait_s
+        record.engine_wait_s, record.engine_wait_source = self.engine_wait or self._wait_bound()
+        if self.submission_known and record.engine_wait_s is not None:
+            record.wait_s = self.before + record.queue_s + record.engine_wait_s
 
-    def _engine_wait(self) -> tuple[float | None, WaitSource]:
+    def _wait_bound(self) -> EngineWait:
         if self.dispatched_at is None:
-            return 0.0, WaitSource.UPPER_BOUND
+            return EngineWait(0.0, WaitSource.UPPER_BOUND)
         first_at = self.reply.pace.first_at
         until = self.ended_at if first_at is None else first_at
         unseen = not self.stream or (self.reply.unreadable and first_at is None)
-        if until is None or unseen or self.cause in NO_GENERATION | _NEVER_REACHED_ENGINE:
-            return None, WaitSource.UNKNOWN
-        return until - self.dispatched_at, WaitSource.UPPER_BOUND
+        if until is None or unseen or not (self.generates and self.reached_engine):
+            return EngineWait(None, WaitSource.UNKNOWN)
+        return EngineWait(until - self.dispatched_at, WaitSource.UPPER_BOUND)
 
     def _add_output_times(self, record: Record) -> None:
         reply, pace = self.reply, self.reply.pace
         if self.outcome is Outcome.COMPLETED:
-            record.final_s = self._since_submission(pace.last_at)
+            record.final_s = self.since_submission(pace.last_at)
         if not self.stream:
             record.first_usable_s = record.final_s
             return
-        record.first_token_s = self._since_submission(pace.first_at)
-        record.first_usable_s = self._since_submission(reply.first_usable_at)
+        record.first_token_s = self.since_submission(pace.first_at)
+        record.first_usable_s = self.since_submission(reply.first_usable_at)
         if self.ended_at is None or reply.unreadable:
             return
-        record.silence_s = pace.silence(reply.closed_at or self.ended_at)
+        record.silence_s = pace.silence(self.quiet_until(self.ended_at))
         hidden = reply.reasoning_hidden or (record.reasoning_tokens and not reply.reasoning_seen)
         gaps = (record.output_tokens or 0) - 1
         measurable = len(reply.choices) == 1 and pace.events >= 2 and gaps >= 1 and not hidden

@@ -18,7 +18,7 @@ def best_counts(reply: Reply, counted: Usage | None) -> tuple[Usage, TokenSource
     reported = reply.usage
     if not reported.reasoning and reply.reasoning_seen:
         # Ollama reports 0 whatever happened. The split is known only if there was no answer.
-        answered = any(choice.answer.characters for choice in reply.choices.values())
+        answered = any(c.answer.characters or c.usable_at for c in reply.choices.values())
         reported = reported._replace(reasoning=None if answered else reported.output)
     if not lacks_counts(reply):
         known = reported.input is not None and reported.output is not None

@@ -1,22 +1,32 @@
 """Holds every request from arrival to end. Arrivals = ended + in flight, after every call."""
 
 import heapq
+import math
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import NamedTuple
 
 from sidecar.config import Config
-from sidecar.observers import Detail, Incident, Observer
-from sidecar.record import Record, rfc3339
+from sidecar.observers import Detail, Incident, Observer, Reading, Tracer
+from sidecar.record import Event, EventKind, Objective, Outcome, Record, Verdict, rfc3339
+from sidecar.state import Hasher
 from sidecar.stream.reply import Reply
 from sidecar.stream.routes import Inference
 from sidecar.stream.usage import Usage
 from sidecar.tracking.classes import Classifier
-from sidecar.tracking.hints import read_hints
+from sidecar.tracking.engine_wait import EngineWaits
+from sidecar.tracking.hints import caller_of, read_hints, task_of
+from sidecar.tracking.lineage import Lineage, Lineages
 from sidecar.tracking.models import Models
+from sidecar.tracking.prefixes import SeenPrefixes, prefix_hashes
 from sidecar.tracking.recent import RecentRecords
+from sidecar.tracking.retry_signals import read_retry_signals
+from sidecar.tracking.task import Task
+from sidecar.tracking.tasks import Tasks
 from sidecar.tracking.timeline import Timeline
+from sidecar.tracking.verdicts import Judge
 
 
 @dataclass(slots=True, kw_only=True)
@@ -29,56 +39,130 @@ class Arrival:
     wall: float
     arrived_at: float
     uploaded_at: float
+    body: bytes = b""
+
+
+class _Groups(NamedTuple):
+    lineage: Lineage
+    task: Task | None
 
 
 class Tracker:
-    def __init__(self, config: Config, observer: Observer, gap_edges: Sequence[float] = ()) -> None:
-        self.models = Models(config.models, config.limits.max_models * 8)
+    def __init__(
+        self,
+        config: Config,
+        observer: Observer,
+        gap_edges: Sequence[float] = (),
+        hasher: Hasher | None = None,
+    ) -> None:
         self.in_flight: dict[str, Timeline] = {}
+        self.models = Models(config.models, config.limits.max_models * 8)
+        self.tasks = Tasks(config, observer)
+        self.tracer: Tracer | None = None
         self._config = config
         self._observer = observer
         self._gap_edges = gap_edges
+        self._hasher = hasher or Hasher()
         self._classifier = Classifier(config)
+        self._prefixes = SeenPrefixes()
+        self._engine_waits = EngineWaits(config)
+        self._lineages = Lineages(config.retry_window, config.limits.max_lineages)
+        self._judge = Judge(config, observer)
+        self._groups: dict[Timeline, _Groups] = {}
         self._recent = RecentRecords(config.limits.recent_requests)
 
     def arrive(self, arrival: Arrival) -> Timeline:
-        route, ask = arrival.inference.route, arrival.inference.ask
-        hints = read_hints(arrival.headers, trusted=arrival.trusted, wall=arrival.wall)
-        has_tokenizer = self.models.settings(ask.model).tokenizer is not None
-        timeline = Timeline(
-            id=secrets.token_hex(16),
-            route=route,
-            class_name=self._classifier.choose(arrival.path, ask, arrival.headers, hints),
-            hints=hints,
-            reply=Reply(
-                ask,
-                self.models.thinking(ask.model, route.path),
-                self._gap_edges,
-                keep_characters=self._config.limits.max_parse_bytes if has_tokenizer else 0,
-            ),
-            arrived_wall=arrival.wall,
-            submitted_at=arrival.arrived_at - hints.front_proxy_delay,
-            arrived_at=arrival.arrived_at,
-            uploaded_at=arrival.uploaded_at,
-        )
-        record = timeline.record()
+        now, headers = arrival.uploaded_at, arrival.headers
+        self._expire_lineages(arrival.arrived_at)
+        timeline = self._new_timeline(arrival)
+        caller = caller_of(headers, self._hasher)
+        signals = read_retry_signals(headers, caller, arrival.path, arrival.body, self._hasher)
+        repeated = self._recent.get(signals.retry_of or "")
+        repeats_completed = repeated is not None and repeated.outcome is Outcome.COMPLETED
+        lineage = self._lineages.join(timeline, caller, signals, repeats_completed=repeats_completed)
+        name = timeline.hints.task
+        task = self.tasks.call_began(caller, name, timeline, now) if name else None
         self.in_flight[timeline.id] = timeline
-        self._observer.request_arrived(record)
-        if hints.warnings:
-            self._observer.incident(Incident.IGNORED_HEADER, len(hints.warnings))
+        self._groups[timeline] = _Groups(lineage, task)
+        self._observer.request_arrived(timeline.record())
+        if timeline.hints.warnings:
+            self._observer.incident(Incident.IGNORED_HEADER, len(timeline.hints.warnings))
+        self._judge.review(lineage, now)
         return timeline
+
+    def dispatch(self, timeline: Timeline, upstream: str, now: float) -> None:
+        timeline.dispatch(upstream, now)
+        self._engine_waits.enter(timeline, now)
+
+    def progressed(self, timeline: Timeline, now: float) -> None:
+        """A stream has had its first token, or its first usable output."""
+        if timeline.visit and timeline.visit.wait is None:
+            self._engine_waits.first_token(timeline, now)
+        self._judge.review(self._groups[timeline].lineage, now, timeline)
 
     def close(self, timeline: Timeline, counted: Usage | None = None) -> Record:
         """Take an ended timeline out of flight, and tell the observers."""
-        reply, pace = timeline.reply, timeline.reply.pace
+        reply, now = timeline.reply, timeline.ended_at or 0.0
         del self.in_flight[timeline.id]
+        lineage, task = self._groups.pop(timeline)
+        timeline.engine_wait = self._engine_waits.leave(timeline, now)
         record = timeline.record(counted)
+        self._judge.ended(lineage, timeline, record, now)
+        record.verdicts = timeline.verdicts
+        self._lineages.leave(lineage, timeline, record, now)
         self._recent.add(record)
         self.models.learn(reply, timeline.route.path)
-        self._observer.request_ended(record, Detail(pace.events, pace.gap_counts, pace.gap_sum))
+        detail = Detail(
+            reply.pace.events,
+            reply.pace.gap_counts,
+            reply.pace.gap_sum,
+            arrived_wall=timeline.arrived_wall,
+            last_output_s=timeline.since_submission(reply.pace.last_at if reply.pace.events else None),
+            reasoning_seen=reply.reasoning_seen,
+            late=Verdict.MISSED in lineage.verdicts.values(),
+            trace=timeline.trace,
+            previous_attempt=timeline.previous_trace,
+        )
+        if self.tracer and timeline.trace and self.tracer.keeps(record, detail):
+            record.trace_id = timeline.trace.trace_id
+        self._observer.request_ended(record, detail)
         if reply.skipped_events:
             self._observer.incident(Incident.SKIPPED_EVENT, reply.skipped_events)
+        if task:
+            self.tasks.call_ended(task, timeline, record, now)
+        self._judge.review(lineage, now)
+        self._expire_lineages(now)
         return record
+
+    def advance(self, now: float) -> None:
+        """Count the misses, and end the lineages and tasks, whose time has come."""
+        self._judge.advance(now)
+        self._expire_lineages(now)
+        self.tasks.advance(now)
+
+    def shut_down(self, now: float) -> None:
+        """No retry or further call can reach this sidecar."""
+        self.advance(now)
+        self._expire_lineages(math.inf)
+        for task in list(self.tasks.open):
+            self.tasks.end(task, now, "shutdown")
+
+    def passed_through(self, headers: Mapping[str, str], now: float) -> None:
+        """Polling for a job's result keeps its task open."""
+        if name := task_of(headers, self._config.tasks):
+            self.tasks.touch(caller_of(headers, self._hasher), name, now)
+
+    def probed(self, reading: Reading, now: float) -> None:
+        self._engine_waits.note_gauges(reading, now)
+
+    def event(self, event: Event) -> None:
+        if event.kind is EventKind.ENGINE_RESTARTED:
+            self._engine_waits.forget_speeds()
+
+    def overdue(self, now: float) -> Iterator[tuple[str, Objective]]:
+        for timeline, (lineage, _) in self._groups.items():
+            for objective in self._judge.overdue(lineage, timeline, now):
+                yield lineage.class_name, objective
 
     def find(self, request_id: str) -> Record | None:
         timeline = self.in_flight.get(request_id)
@@ -97,6 +181,41 @@ class Tracker:
         )
         newest = heapq.nlargest(limit, wanted, key=_received_at)
         return [item.record() if isinstance(item, Timeline) else item for item in newest]
+
+    def _new_timeline(self, arrival: Arrival) -> Timeline:
+        inference, headers = arrival.inference, arrival.headers
+        route, ask = inference.route, inference.ask
+        hints = read_hints(headers, self._config.tasks, trusted=arrival.trusted, wall=arrival.wall)
+        has_tokenizer = self.models.settings(ask.model).tokenizer is not None
+        prefixes = prefix_hashes(self._hasher, ask.model, route.dialect.prompt(inference.document))
+        trace = None
+        if self.tracer:
+            trace = self.tracer.begin(headers.get("traceparent"), headers.get("tracestate"))
+        return Timeline(
+            id=secrets.token_hex(16),
+            route=route,
+            class_name=self._classifier.choose(arrival.path, ask, headers, hints),
+            hints=hints,
+            reply=Reply(
+                ask,
+                self.models.thinking(ask.model, route.path),
+                self._gap_edges,
+                keep_characters=self._config.limits.max_parse_bytes if has_tokenizer else 0,
+            ),
+            arrived_wall=arrival.wall,
+            submitted_at=arrival.arrived_at - hints.front_proxy_delay,
+            arrived_at=arrival.arrived_at,
+            uploaded_at=arrival.uploaded_at,
+            prefix_hashes=prefixes,
+            repeats_prefix=self._prefixes.repeats(prefixes),
+            trace=trace,
+        )
+
+    def _expire_lineages(self, now: float) -> None:
+        for lineage, evicted in self._lineages.take_expired(now):
+            if evicted:
+                self._observer.incident(Incident.LINEAGE_EVICTED)
+            self._judge.close(lineage)
 
 
 def _received_at(item: Timeline | Record) -> str:

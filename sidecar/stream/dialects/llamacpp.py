@@ -4,6 +4,7 @@ from typing import Any
 
 from sidecar.stream.ask import Ask, batch_size, count
 from sidecar.stream.dialects.base import Dialect, Wire, as_list
+from sidecar.stream.engine_times import EngineTimes, seconds
 from sidecar.stream.errors import failure_of_event
 from sidecar.stream.json_text import Decoder
 from sidecar.stream.reply import Reply
@@ -14,6 +15,8 @@ class Timings(Wire):
     prompt_n: int | None = None
     cache_n: int | None = None
     predicted_n: int | None = None
+    prompt_ms: Any = None
+    predicted_ms: Any = None
 
     def report_to(self, reply: Reply, index: int | None) -> None:
         # `prompt_n` leaves out cached tokens, so it is the whole prompt only beside `cache_n`.
@@ -21,6 +24,8 @@ class Timings(Wire):
         if self.prompt_n is not None and self.cache_n is not None:
             prompt = self.prompt_n + self.cache_n
         reply.report(Usage(prompt, self.cache_n, self.predicted_n), index)
+        prefill, decode = seconds(self.prompt_ms, 1e-3), seconds(self.predicted_ms, 1e-3)
+        reply.engine_times = EngineTimes(prefill=prefill, decode=decode, at=reply.now)
 
 
 class Completion(Wire):

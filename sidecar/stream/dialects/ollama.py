@@ -8,6 +8,7 @@ from sidecar.record import Cause
 from sidecar.stream.ask import Ask
 from sidecar.stream.dialects.base import Dialect, Wire
 from sidecar.stream.dialects.openai_chat import ToolCall
+from sidecar.stream.engine_times import EngineTimes, seconds
 from sidecar.stream.errors import failure_of_event
 from sidecar.stream.json_text import Decoder
 from sidecar.stream.usage import Usage
@@ -30,6 +31,10 @@ class Line(Message):
     done_reason: str | None = None
     prompt_eval_count: int | None = None
     eval_count: int | None = None
+    total_duration: Any = None
+    load_duration: Any = None
+    prompt_eval_duration: Any = None
+    eval_duration: Any = None
     # Left unparsed: building megabytes of floats would stall every other stream.
     embeddings: msgspec.Raw = msgspec.Raw()
     embedding: msgspec.Raw = msgspec.Raw()
@@ -49,6 +54,9 @@ class Ollama(Dialect):
         ask = super().ask(request)
         ask.stream = request.get("stream") is not False
         ask.wants_json = bool(request.get("format"))
+        # Known at arrival, or a slow load would miss its targets before the reply could say so.
+        wanted = (*cls.prompt_fields, "images")
+        ask.only_loads_model = bool(ask.model) and not any(map(request.get, wanted))
         return ask
 
     @staticmethod
@@ -71,6 +79,8 @@ class Ollama(Dialect):
             self._calls += 1
             arguments = call.function.arguments_text() if call.function else ""
             reply.tool_call(0, self._calls, arguments or "{}")
+        if line.total_duration:
+            self._read_durations(line)
         if line.done:
             self._read_end(line)
         elif vectors := line.embeddings or line.embedding:
@@ -78,6 +88,16 @@ class Ollama(Dialect):
                 reply.result()
             reply.report(Usage(input=line.prompt_eval_count, output=0))
             reply.close()
+
+    def _read_durations(self, line: Line) -> None:
+        # The wait for a slot is in no part, only in the total. A part that is zero is left out.
+        timed = line.prompt_eval_duration or line.eval_duration
+        self.reply.engine_times = EngineTimes(
+            load=seconds(line.load_duration, 1e-9),
+            prefill=seconds(line.prompt_eval_duration or 0, 1e-9) if timed else None,
+            decode=seconds(line.eval_duration or 0, 1e-9) if timed else None,
+            total=seconds(line.total_duration, 1e-9),
+        )
 
     def _read_end(self, line: Line) -> None:
         reply = self.reply

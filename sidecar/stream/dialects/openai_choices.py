@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from sidecar.stream.ask import Ask, count, dig
 from sidecar.stream.dialects.base import Dialect, Wire, as_list
 from sidecar.stream.dialects.llamacpp import Timings
+from sidecar.stream.engine_times import EngineTimes, seconds
 from sidecar.stream.errors import failure_of_event
 from sidecar.stream.json_text import Decoder
 from sidecar.stream.usage import Usage
@@ -34,6 +35,14 @@ class OpenAIUsage(Wire):
         )
 
 
+def vllm_times(metrics: Any) -> EngineTimes:
+    """vLLM's time to first token starts when the request is scheduled, so it is the prefill."""
+    return EngineTimes(
+        queue=seconds(dig(metrics, "queue_time_ms"), 1e-3),
+        prefill=seconds(dig(metrics, "time_to_first_token_ms"), 1e-3),
+    )
+
+
 class BaseChoice(Wire):
     index: int | None = None
     finish_reason: str | None = None
@@ -47,6 +56,7 @@ class Chunk(Wire, Generic[C]):
     model: str | None = None
     usage: OpenAIUsage | None = None
     timings: Timings | None = None
+    metrics: Any = None
     prompt_progress: Any = None
     error: Any = None
 
@@ -98,6 +108,8 @@ class ChoicesDialect(Dialect, Generic[C]):
             self.read_choice(index, choice)
             if choice.finish_reason:
                 reply.finish(index, choice.finish_reason)
+        if chunk.metrics:
+            reply.engine_times = vllm_times(chunk.metrics)
         if chunk.usage or chunk.timings:
             self._read_usage(chunk, is_whole)
 

@@ -5,7 +5,7 @@ from typing import Any
 from sidecar.record import Cause
 from sidecar.stream.ask import Ask, dig
 from sidecar.stream.dialects.base import Dialect, Wire
-from sidecar.stream.dialects.openai_choices import TokenDetails
+from sidecar.stream.dialects.openai_choices import TokenDetails, vllm_times
 from sidecar.stream.errors import failure_of_event
 from sidecar.stream.json_text import Decoder
 from sidecar.stream.usage import Usage
@@ -42,6 +42,7 @@ class Response(Wire):
     model: str | None = None
     output: list[Item] | None = None
     usage: ResponseUsage | None = None
+    metrics: Any = None
     incomplete_details: Any = None
     error: Any = None
 
@@ -146,6 +147,8 @@ class OpenAIResponses(Dialect):
         if not self._answer_streamed and reply.first_usable_at is None:
             for position, item in enumerate(response.output or ()):
                 self._read_item(position, item)
+        if response.metrics:
+            reply.engine_times = vllm_times(response.metrics)
         if usage := response.usage:
             cached = (usage.input_tokens_details or TokenDetails()).cached_tokens
             reasoning = (usage.output_tokens_details or TokenDetails()).reasoning_tokens

@@ -5,6 +5,7 @@ from typing import Any
 from sidecar.record import Cause
 from sidecar.stream.ask import Ask, batch_size, count, dig
 from sidecar.stream.dialects.base import Dialect, Wire, as_list
+from sidecar.stream.engine_times import EngineTimes, seconds
 from sidecar.stream.errors import failure_of_event
 from sidecar.stream.json_text import Decoder
 from sidecar.stream.reply import Reply
@@ -20,6 +21,9 @@ class MetaInfo(Wire):
     cached_tokens: int | None = None
     completion_tokens: int | None = None
     reasoning_tokens: int | None = None
+    queue_time: Any = None
+    forward_entry_time: Any = None
+    prefill_finished_time: Any = None
 
 
 class Generation(Wire):
@@ -103,6 +107,10 @@ class SGLang(Dialect):
             reply.unusable_output()
         counts = meta.prompt_tokens, meta.cached_tokens, meta.completion_tokens
         reply.report(Usage(*counts, meta.reasoning_tokens), index)
+        if meta.queue_time is not None and reply.engine_times.queue is None:
+            began, ended = seconds(meta.forward_entry_time), seconds(meta.prefill_finished_time)
+            prefill = seconds(ended - began) if began and ended else None
+            reply.engine_times = EngineTimes(queue=seconds(meta.queue_time), prefill=prefill)
         if finish := meta.finish_reason:
             if finish.get("type") == "abort":
                 reply.fail(failure_of_event(finish, otherwise=Cause.ENGINE_ABORT))

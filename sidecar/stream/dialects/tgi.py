@@ -5,6 +5,7 @@ from typing import Any
 
 from sidecar.stream.ask import Ask, dig
 from sidecar.stream.dialects.base import Dialect, Wire, as_list
+from sidecar.stream.engine_times import EngineTimes, seconds
 from sidecar.stream.errors import failure_of_event
 from sidecar.stream.json_text import Decoder
 from sidecar.stream.usage import Usage
@@ -50,6 +51,7 @@ class Tgi(Dialect):
     def read_headers(self, headers: Mapping[str, str]) -> None:
         prompt = _number(headers, "x-prompt-tokens")
         self.reply.report(Usage(prompt, output=_number(headers, "x-generated-tokens")))
+        self.reply.engine_times = EngineTimes(queue=seconds(_number(headers, "x-queue-time"), 1e-3))
 
     def read_body(self, data: bytes) -> None:
         for generation in as_list(_DECODER.decode(data)):

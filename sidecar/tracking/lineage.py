@@ -1,0 +1,141 @@
+"""Joins a retry to the request that it repeats."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+
+from sidecar.observers import Trace
+from sidecar.record import Link, Objective, Record, Verdict
+from sidecar.tracking.retry_signals import RetrySignals
+from sidecar.tracking.timeline import Timeline
+
+_IDS_PER_LINEAGE = 32
+_CANDIDATES_SEARCHED = 256
+
+
+@dataclass(slots=True, eq=False)
+class Lineage:
+    root_id: str
+    caller: str
+    # The root's class, submission and deadline hold for every attempt.
+    class_name: str
+    submitted_at: float
+    deadline_at: float | None
+    deadline_is_trusted: bool
+    # It began with a retry whose original was not found, so its true submission is unknown.
+    unmatched: bool
+    signals: RetrySignals
+
+    attempts: int = 0
+    # The latest attempts' ids, with their traces.
+    ids: dict[str, Trace | None] = field(default_factory=dict)
+    in_flight: list[Timeline] = field(default_factory=list)
+    last_record: Record | None = None
+    ended_at: float = 0.0
+    completed: bool = False
+    # The caller withdrew it, so nothing more is judged unless a retry comes.
+    withdrawn: bool = False
+    verdicts: dict[Objective, Verdict] = field(default_factory=dict)
+    due: float | None = None
+
+
+class Lineages:
+    """Those that a retry could still join: in flight, or ended lately without completing."""
+
+    def __init__(self, retry_window: float, max_waiting: int) -> None:
+        self._retry_window = retry_window
+        self._max_waiting = max_waiting
+        self._by_id: dict[str, Lineage] = {}
+        self._by_key: dict[str, Lineage] = {}
+        # Dicts as ordered sets.
+        self._by_fingerprint: dict[str, dict[Lineage, None]] = {}
+        self._waiting_for_retry: OrderedDict[Lineage, None] = OrderedDict()
+
+    def join(
+        self, timeline: Timeline, caller: str, signals: RetrySignals, *, repeats_completed: bool
+    ) -> Lineage:
+        """Finds or starts the timeline's lineage, and fills in its place there."""
+        lineage, link = self._find(caller, signals)
+        if lineage is None:
+            unmatched = signals.claims_retry and not repeats_completed
+            link = Link.UNMATCHED if unmatched else None
+            deadline = timeline.hints.deadline
+            lineage = Lineage(
+                root_id=timeline.id,
+                caller=caller,
+                class_name=timeline.class_name,
+                submitted_at=timeline.submitted_at,
+                deadline_at=None if deadline is None else timeline.arrived_at + deadline,
+                deadline_is_trusted=timeline.hints.trusted,
+                unmatched=unmatched,
+                signals=signals,
+                attempts=max(1, sum(signals.position)) if unmatched else 0,
+            )
+        else:
+            self._unindex(lineage)
+            parent = signals.retry_of if link is Link.HEADER else None
+            timeline.parent_id = parent or next(reversed(lineage.ids))
+            timeline.previous_trace = lineage.ids[timeline.parent_id]
+            signals.idempotency_key = signals.idempotency_key or lineage.signals.idempotency_key
+        lineage.signals, lineage.withdrawn = signals, False
+        lineage.attempts += 1
+        lineage.in_flight.append(timeline)
+        lineage.ids[timeline.id] = timeline.trace
+        if len(lineage.ids) > _IDS_PER_LINEAGE:
+            del lineage.ids[next(iter(lineage.ids))]
+        self._index(lineage)
+        timeline.root_id, timeline.attempt, timeline.link = lineage.root_id, lineage.attempts, link
+        timeline.submitted_at, timeline.deadline_at = lineage.submitted_at, lineage.deadline_at
+        timeline.submission_known = not lineage.unmatched
+        return lineage
+
+    def leave(self, lineage: Lineage, timeline: Timeline, record: Record, now: float) -> None:
+        lineage.in_flight.remove(timeline)
+        if lineage.completed:  # Repeating a completed request starts a new lineage.
+            self._unindex(lineage)
+        elif not lineage.in_flight:
+            lineage.last_record, lineage.ended_at = record, now
+            self._waiting_for_retry[lineage] = None
+
+    def take_expired(self, now: float) -> Iterator[tuple[Lineage, bool]]:
+        """Those that no retry can join any more, and whether the bound cut their wait short."""
+        while self._waiting_for_retry:
+            oldest = next(iter(self._waiting_for_retry))
+            expired = now - oldest.ended_at >= self._retry_window
+            if not expired and len(self._waiting_for_retry) <= self._max_waiting:
+                return
+            self._unindex(oldest)
+            yield oldest, not expired
+
+    def _find(self, caller: str, signals: RetrySignals) -> tuple[Lineage | None, Link | None]:
+        named = self._by_id.get(signals.retry_of or "")
+        if named and named.caller == caller:
+            return named, Link.HEADER
+        if signals.idempotency_key:
+            return self._by_key.get(signals.idempotency_key), Link.IDEMPOTENCY_KEY
+        if signals.position == (0, 0):  # Identical first attempts are separate requests.
+            return None, None
+        same = islice(self._by_fingerprint.get(signals.fingerprint, ()), _CANDIDATES_SEARCHED)
+        earlier = [lineage for lineage in same if lineage.signals.position < signals.position]
+        # One that has ended is the likelier original; then the nearest count; then the oldest.
+        likeliest = max(earlier, key=lambda c: (not c.in_flight, c.signals.position), default=None)
+        return likeliest, Link.INFERRED
+
+    def _index(self, lineage: Lineage) -> None:
+        self._by_id.update(dict.fromkeys(lineage.ids, lineage))
+        self._by_fingerprint.setdefault(lineage.signals.fingerprint, {})[lineage] = None
+        if lineage.signals.idempotency_key:
+            self._by_key[lineage.signals.idempotency_key] = lineage
+
+    def _unindex(self, lineage: Lineage) -> None:
+        self._waiting_for_retry.pop(lineage, None)
+        for request_id in lineage.ids:
+            self._by_id.pop(request_id, None)
+        signals = lineage.signals
+        if signals.idempotency_key and self._by_key.get(signals.idempotency_key) is lineage:
+            del self._by_key[signals.idempotency_key]
+        same = self._by_fingerprint.get(signals.fingerprint, {})
+        same.pop(lineage, None)
+        if not same:
+            self._by_fingerprint.pop(signals.fingerprint, None)

@@ -1,0 +1,120 @@
+"""One task: several calls that serve one job."""
+
+from dataclasses import dataclass, field
+
+from sidecar.record import Cause, Outcome, Record, TaskRecord, Verdict, rfc3339
+from sidecar.tracking.task_time import Doing, TaskTime
+from sidecar.tracking.timeline import Timeline
+
+_WITHDRAWN = (Outcome.CLIENT_ERROR, Outcome.CANCELLED)
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Task:
+    id: str
+    name: str
+    caller: str
+    tenant: str | None
+    class_name: str
+    submitted_at: float
+    submitted_wall: float
+    time: TaskTime
+    # Only the application can say that the result is there, as with a job that is polled for.
+    awaits_application: bool
+
+    deadline_at: float | None = None
+    in_flight: dict[str, Timeline] = field(default_factory=dict)
+    last_active_at: float = 0.0
+    calls: int = 0
+    requests: int = 0
+    served_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    last_ended_at: float | None = None
+    result_at: float | None = None
+    # The end of a failed call, until a call that began after it completes.
+    failed_at: float | None = None
+    ended_at: float | None = None
+    ended_by: str | None = None
+    accepted: bool | None = None
+    verdict: Verdict | None = None
+    due: float | None = None
+
+    def call_began(self, timeline: Timeline) -> None:
+        self.in_flight[timeline.id] = timeline
+        self.requests += 1
+        self.calls += timeline.root_id == timeline.id
+        if self.deadline_at is None and timeline.hints.task_deadline is not None:
+            self.deadline_at = timeline.arrived_at + timeline.hints.task_deadline
+
+    def call_ended(self, timeline: Timeline, record: Record, now: float) -> None:
+        del self.in_flight[timeline.id]
+        self.last_active_at = self.last_ended_at = now
+        self.input_tokens += record.input_tokens or 0
+        self.output_tokens += record.output_tokens or 0
+        self._add_time(timeline, record, now)
+        oldest = next(iter(self.in_flight.values()), None)
+        self.time.settle(oldest.submitted_at if oldest else now, now)
+        if record.outcome is not Outcome.COMPLETED:
+            self.failed_at = self.failed_at if record.outcome in _WITHDRAWN else now
+            return
+        self.served_calls += 1
+        if self.failed_at is not None and timeline.arrived_at >= self.failed_at:
+            self.failed_at = None
+        if record.final_s is not None:
+            self.result_at = max(self.result_at or 0, timeline.submitted_at + record.final_s)
+        elif record.cause is Cause.ACKNOWLEDGED:
+            self.awaits_application = True
+
+    def end(self, now: float, by: str, *, has_result: bool | None = None) -> None:
+        """`has_result` is the application's word. Without it, the calls have to show one."""
+        for timeline in self.in_flight.values():
+            self._add_time(timeline, timeline.record(), now)
+        unfinished = self.in_flight or self.awaits_application or self.failed_at is not None
+        if has_result is not None:
+            self.result_at, self.failed_at = (now, None) if has_result else (None, now)
+        elif unfinished:
+            self.result_at, self.failed_at = None, now
+        # The idle time that showed it to be over is not part of it.
+        self.ended_at = now if has_result is not None or self.in_flight else self.last_ended_at
+        self.ended_by = by
+        self.in_flight = {}
+
+    def record(self) -> TaskRecord:
+        until = self.ended_at or self.last_ended_at or self.submitted_at
+        totals = self.time.totals(until)
+        ended = self.ended_at is not None
+        return TaskRecord(
+            id=self.id,
+            task=self.name,
+            tenant=self.tenant,
+            class_name=self.class_name,
+            submitted_at=rfc3339(self.submitted_wall),
+            deadline_s=self._since_submission(self.deadline_at),
+            calls=self.calls,
+            requests=self.requests,
+            in_flight=len(self.in_flight),
+            failed_calls=max(0, self.calls - self.served_calls - len(self.in_flight)),
+            final_s=self._since_submission(self.result_at) if ended else None,
+            ended_s=self._since_submission(self.ended_at),
+            waiting_s=totals[Doing.WAITING],
+            model_s=totals[Doing.MODEL],
+            unsplit_s=totals[Doing.UNSPLIT],
+            between_calls_s=max(0.0, until - self.submitted_at - sum(totals.values())),
+            input_tokens=self.input_tokens,
+            output_tokens=self.output_tokens,
+            ended_by=self.ended_by,
+            accepted=self.accepted,
+            verdict=self.verdict,
+        )
+
+    def _since_submission(self, moment: float | None) -> float | None:
+        return None if moment is None else moment - self.submitted_at
+
+    def _add_time(self, timeline: Timeline, record: Record, now: float) -> None:
+        sent_at = now if timeline.dispatched_at is None else timeline.dispatched_at
+        work_began_at = sent_at + (record.engine_wait_s or 0)
+        self.time.add(timeline.submitted_at, timeline.arrived_at, Doing.WAITING)
+        self.time.add(timeline.uploaded_at, work_began_at, Doing.WAITING)
+        known = record.engine_wait_s is not None
+        self.time.add(work_began_at, now, Doing.MODEL if known else Doing.UNSPLIT)

@@ -1,0 +1,53 @@
+"""Divides a task's time among what its calls were doing. Overlapping calls count once."""
+
+from enum import IntEnum
+
+# Beyond this, spans are summed even though a call that overlaps them is still in flight.
+_MAX_SPANS = 1024
+
+
+class Doing(IntEnum):
+    """When calls overlap, the moment goes to the lowest of these that any of them was doing."""
+
+    MODEL = 0
+    UNSPLIT = 1
+    WAITING = 2
+
+
+class TaskTime:
+    def __init__(self, start: float) -> None:
+        self._summed_until = start
+        self._totals = dict.fromkeys(Doing, 0.0)
+        self._spans: list[tuple[float, float, Doing]] = []
+
+    def add(self, start: float, end: float, doing: Doing) -> None:
+        if end > max(start, self._summed_until):
+            self._spans.append((start, end, doing))
+
+    def settle(self, quiet_before: float, now: float) -> None:
+        """Nothing that is added later will begin before `quiet_before`."""
+        until = quiet_before
+        if until < now:
+            if len(self._spans) < _MAX_SPANS:
+                return
+            ends = sorted(end for _, end, _ in self._spans)
+            until = max(until, ends[len(ends) // 2])
+        self._totals = self.totals(until)
+        self._spans = [span for span in self._spans if span[1] > until]
+        self._summed_until = max(self._summed_until, until)
+
+    def totals(self, until: float) -> dict[Doing, float]:
+        totals = self._totals.copy()
+        edges = sorted(
+            (min(max(at, self._summed_until), until), step, doing)
+            for start, end, doing in self._spans
+            for at, step in ((start, 1), (end, -1))
+        )
+        active = [0] * len(Doing)
+        previous = self._summed_until
+        for at, step, doing in edges:
+            if (leading := next((d for d in Doing if active[d] > 0), None)) is not None:
+                totals[leading] += at - previous
+            active[doing] += step
+            previous = at
+        return totals

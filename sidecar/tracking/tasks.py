@@ -1,0 +1,117 @@
+"""Groups requests into tasks, ends them, and gives each one verdict."""
+
+import math
+import secrets
+from collections import OrderedDict
+from collections.abc import Iterable
+from itertools import chain
+
+from sidecar.config import Config
+from sidecar.observers import Incident, Observer
+from sidecar.record import Record, Verdict
+from sidecar.tracking.agenda import Agenda
+from sidecar.tracking.task import Task
+from sidecar.tracking.task_time import TaskTime
+from sidecar.tracking.timeline import Timeline
+
+
+class Tasks:
+    def __init__(self, config: Config, observer: Observer) -> None:
+        self._config = config
+        self._observer = observer
+        # By caller and name, least recently active first.
+        self._open: OrderedDict[tuple[str, str], Task] = OrderedDict()
+        self._recent: OrderedDict[str, Task] = OrderedDict()
+        self._agenda: Agenda[Task] = Agenda()
+
+    @property
+    def open(self) -> Iterable[Task]:
+        return self._open.values()
+
+    def all(self) -> Iterable[Task]:
+        return chain(self._open.values(), self._recent.values())
+
+    def find(self, name_or_id: str) -> list[Task]:
+        """The latest task of this name for each caller; of open ones only, if there are any."""
+        for tasks in (self._open.values(), self._recent.values()):
+            if found := {task.caller: task for task in tasks if name_or_id in (task.name, task.id)}:
+                return list(found.values())
+        return []
+
+    def call_began(self, caller: str, name: str, timeline: Timeline, now: float) -> Task:
+        task = self._open.get((caller, name))
+        if task is None:
+            if len(self._open) >= self._config.limits.max_tasks:
+                self._observer.incident(Incident.TASK_EVICTED)
+                self.end(next(iter(self._open.values())), now, "evicted")
+            task = self._open[caller, name] = Task(
+                id=secrets.token_hex(16),
+                name=name,
+                caller=caller,
+                tenant=timeline.hints.tenant,
+                class_name=timeline.class_name,
+                submitted_at=timeline.submitted_at,
+                submitted_wall=timeline.arrived_wall - timeline.before,
+                time=TaskTime(timeline.submitted_at),
+                awaits_application=self._config.classes[timeline.class_name].tasks_end_by_api,
+            )
+        task.call_began(timeline)
+        self.touch(caller, name, now)
+        return task
+
+    def call_ended(self, task: Task, timeline: Timeline, record: Record, now: float) -> None:
+        if task.ended_by is None:
+            task.call_ended(timeline, record, now)
+            self.touch(task.caller, task.name, now)
+
+    def touch(self, caller: str, name: str, now: float) -> None:
+        if task := self._open.get((caller, name)):
+            task.last_active_at = now
+            self._open.move_to_end((caller, name))
+            self._review(task, now)
+
+    def advance(self, now: float) -> None:
+        for task in self._agenda.take_due(now):
+            if task.ended_by is None:
+                self._review(task, now)
+
+    def end(self, task: Task, now: float, by: str, *, has_result: bool | None = None) -> None:
+        task.end(now, by, has_result=has_result)
+        del self._open[task.caller, task.name]
+        self._recent[task.id] = task
+        if len(self._recent) > self._config.limits.recent_requests:
+            self._recent.popitem(last=False)
+        if task.result_at is not None:
+            on_time = task.result_at <= self._limit(task)
+            self._give(task, Verdict.MET if on_time else Verdict.MISSED)
+        # One that the sidecar had to let go of may yet succeed elsewhere.
+        elif task.failed_at is not None and by not in ("evicted", "shutdown"):
+            self._give(task, Verdict.MISSED)
+        self._observer.task_ended(task.record())
+
+    def mark(self, task: Task, *, accepted: bool) -> None:
+        task.accepted = accepted
+        self._observer.task_marked(task.record())
+
+    def _limit(self, task: Task) -> float:
+        target = self._config.classes[task.class_name].task_completion
+        deadline = math.inf if task.deadline_at is None else task.deadline_at
+        return min(deadline, task.submitted_at + (target or math.inf))
+
+    def _review(self, task: Task, now: float) -> None:
+        limit = self._limit(task)
+        # Between calls it may already be over, and only another call or its end can tell.
+        unfinished = task.in_flight or task.awaits_application or task.failed_at is not None
+        if (unfinished and now > limit) or (task.result_at or 0) > limit:
+            self._give(task, Verdict.MISSED)
+        idle_at = math.inf if task.in_flight else task.last_active_at + self._config.tasks.idle
+        if now >= idle_at:
+            self.end(task, now, "idle")
+        else:
+            watch_limit = unfinished and task.verdict is None
+            self._agenda.schedule(task, min(idle_at, limit if watch_limit else math.inf) - now, now)
+
+    def _give(self, task: Task, verdict: Verdict) -> None:
+        if task.verdict is None:
+            task.verdict = verdict
+            self._observer.task_verdict(task.class_name, verdict)

@@ -1,0 +1,193 @@
+"""Gives each lineage at most one verdict for each objective, and never revises one.
+
+A miss is counted when its target passes, with the request still in flight, so a frozen engine burns
+budget at once. Every decision is made from the times of events, so a late review changes only when
+a verdict is counted and never what it is.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sidecar.config import Config
+from sidecar.observers import Observer
+from sidecar.record import Objective, Outcome, Record, Verdict
+from sidecar.tracking.agenda import Agenda
+from sidecar.tracking.lineage import Lineage
+from sidecar.tracking.timeline import Timeline
+
+_STREAMS_ONLY = frozenset(
+    {Objective.FIRST_TOKEN, Objective.FIRST_USABLE, Objective.TPOT, Objective.SILENCE}
+)
+# These measure a response, so they do not run on while the caller gets ready to retry.
+_PACE = frozenset({Objective.TPOT, Objective.SILENCE})
+
+
+class Progress(NamedTuple):
+    seconds: float
+    # What the objective times has happened, so `seconds` is final.
+    reached: bool = False
+
+
+def progress(objective: Objective, timeline: Timeline, now: float) -> Progress | None:
+    """How a request in flight stands. None if the objective cannot be seen for it."""
+    reply = timeline.reply
+    if objective in (Objective.COMPLETION, Objective.DEADLINE):
+        answered = reply.closed_at is not None and reply.pace.last_at
+        return Progress((answered or now) - timeline.submitted_at)
+    if reply.unreadable or (objective in _STREAMS_ONLY and not timeline.stream):
+        return None
+    first_at = reply.pace.first_at if timeline.stream else None
+    match objective:
+        case Objective.WAIT:
+            return Progress(timeline.wait_until(first_at or now), first_at is not None)
+        case Objective.FIRST_TOKEN:
+            return Progress((first_at or now) - timeline.submitted_at, first_at is not None)
+        case Objective.FIRST_USABLE:
+            usable_at = reply.first_usable_at
+            return Progress((usable_at or now) - timeline.submitted_at, usable_at is not None)
+        case Objective.SILENCE:
+            return Progress(reply.pace.silence(timeline.quiet_until(now)) or 0.0)
+    return None
+
+
+class Judge:
+    def __init__(self, config: Config, observer: Observer) -> None:
+        self._classes = config.classes
+        self._targets = {
+            name: {Objective(key): value for key, value in c.targets.by_objective().items()}
+            for name, c in config.classes.items()
+        }
+        self._observer = observer
+        self._agenda: Agenda[Lineage] = Agenda()
+
+    def advance(self, now: float) -> None:
+        for lineage in self._agenda.take_due(now):
+            self.review(lineage, now)
+
+    def review(self, lineage: Lineage, now: float, timeline: Timeline | None = None) -> None:
+        """Count whatever is settled by now, and come back when the next target would pass."""
+        timeline = timeline or (lineage.in_flight[-1] if lineage.in_flight else None)
+        if lineage.completed or lineage.withdrawn or (timeline and not timeline.generates):
+            return
+        soonest = math.inf
+        for objective, target in self._open(lineage):
+            if timeline:
+                state = progress(objective, timeline, now)
+            else:
+                state = None if objective in _PACE else Progress(now - lineage.submitted_at)
+            if state is None:
+                continue
+            if state.reached:
+                self._settle(lineage, objective, state.seconds, target, timeline)
+            elif state.seconds > target:
+                self._give(lineage, objective, Verdict.MISSED, timeline)
+            else:
+                quiet = timeline and objective is Objective.SILENCE and timeline.quiet_for(now)
+                soonest = min(soonest, target - (quiet or state.seconds))
+        if soonest < math.inf:
+            self._agenda.schedule(lineage, soonest, now)
+
+    def ended(self, lineage: Lineage, timeline: Timeline, record: Record, now: float) -> None:
+        """Call this while the timeline is still among the lineage's attempts in flight."""
+        if lineage.completed:
+            return
+        if timeline.generates and record.outcome is Outcome.COMPLETED:
+            self._judge_completed(lineage, timeline, record)
+        elif timeline.generates:
+            self.review(lineage, now, timeline)
+        lineage.completed = record.outcome is Outcome.COMPLETED
+        last = len(lineage.in_flight) == 1
+        lineage.withdrawn = last and (not timeline.generates or self._is_excused(lineage, record))
+
+    def close(self, lineage: Lineage) -> None:
+        """No retry came."""
+        if not lineage.withdrawn:
+            for objective, _ in self._open(lineage):
+                self._give(lineage, objective, Verdict.MISSED, None)
+            self._give(lineage, Objective.ON_TIME, Verdict.MISSED, None)
+        lineage.withdrawn = True
+
+    def overdue(self, lineage: Lineage, timeline: Timeline, now: float) -> Iterator[Objective]:
+        for objective, verdict in lineage.verdicts.items():
+            if verdict is not Verdict.MISSED or objective is Objective.ON_TIME:
+                continue
+            state = progress(objective, timeline, now)
+            if objective is Objective.SILENCE:
+                late = timeline.quiet_for(now) > self._targets[lineage.class_name][objective]
+            elif objective is Objective.WAIT:
+                late = timeline.live_wait(now) is not None
+            else:
+                late = state is not None and not state.reached
+            if late:
+                yield objective
+
+    def _open(self, lineage: Lineage) -> list[tuple[Objective, float]]:
+        targets = self._targets[lineage.class_name]
+        if lineage.deadline_at is not None:
+            targets = targets | {Objective.DEADLINE: lineage.deadline_at - lineage.submitted_at}
+        latest = lineage.in_flight[-1] if lineage.in_flight else lineage.last_record
+        streams = latest is not None and latest.stream
+        return [
+            (objective, target)
+            for objective, target in targets.items()
+            if objective not in lineage.verdicts and (streams or objective not in _STREAMS_ONLY)
+        ]
+
+    def _judge_completed(self, lineage: Lineage, timeline: Timeline, record: Record) -> None:
+        measured = {
+            Objective.FIRST_TOKEN: record.first_token_s,
+            Objective.FIRST_USABLE: record.first_usable_s,
+            Objective.TPOT: record.tpot_s,
+            Objective.SILENCE: record.silence_s,
+            Objective.COMPLETION: record.final_s,
+            Objective.DEADLINE: record.final_s,
+            Objective.WAIT: sum(
+                part or 0.0 for part in (timeline.before, record.queue_s, record.engine_wait_s)
+            ),
+        }
+        for objective, target in self._open(lineage):
+            if (seconds := measured[objective]) is not None:
+                whole = objective is not Objective.WAIT or record.engine_wait_s is not None
+                self._settle(lineage, objective, seconds, target, timeline, whole=whole)
+        self._give(lineage, Objective.ON_TIME, Verdict.MET, timeline)
+
+    def _is_excused(self, lineage: Lineage, record: Record) -> bool:
+        if record.outcome is Outcome.ABANDONED:
+            limit = self._classes[lineage.class_name].excuse_abandonment_within
+            return limit is not None and (record.ended_s or 0) <= limit
+        return record.outcome in (Outcome.CLIENT_ERROR, Outcome.CANCELLED)
+
+    def _settle(
+        self,
+        lineage: Lineage,
+        objective: Objective,
+        seconds: float,
+        target: float,
+        timeline: Timeline | None,
+        *,
+        whole: bool = True,
+    ) -> None:
+        verdict = Verdict.MISSED if seconds > target else Verdict.MET
+        # A wait with an unknown part can be shown to have missed, but not to have met.
+        if objective is Objective.WAIT and seconds <= target and (lineage.unmatched or not whole):
+            verdict = Verdict.UNMEASURED
+        self._give(lineage, objective, verdict, timeline)
+
+    def _give(
+        self, lineage: Lineage, objective: Objective, verdict: Verdict, timeline: Timeline | None
+    ) -> None:
+        if objective in lineage.verdicts:
+            return
+        lineage.verdicts[objective] = verdict
+        self._observer.verdict(lineage.class_name, objective, verdict)
+        if timeline:
+            timeline.verdicts[objective] = verdict
+        elif record := lineage.last_record:
+            # A new dict, because an observer may be reading the old one on another thread.
+            record.verdicts = record.verdicts | {objective: verdict}
+            self._observer.request_revised(record)
+        # Anyone can send a deadline that cannot be met, and that must not page.
+        counts = objective is not Objective.DEADLINE or lineage.deadline_is_trusted
+        if verdict is Verdict.MISSED and counts:
+            self._give(lineage, Objective.ON_TIME, Verdict.MISSED, timeline)

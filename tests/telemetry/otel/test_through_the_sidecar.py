@@ -1,0 +1,138 @@
+"""Real requests through a real sidecar, to a collector."""
+
+import json
+import sys
+
+import httpx
+import pytest
+
+from tests.e2e.processes import eventually, free_addresses, running
+from tests.rig import Scrape
+from tests.telemetry.otel.collector import Collector
+from tests.telemetry.otel.feed import CALLER_SPAN, TRACE_ID, TRACEPARENT
+from tests.wire import CHAT, DONE, chat_body, delta, event, until
+
+STOP = delta(finish="stop") + DONE
+
+
+@pytest.fixture
+def traced(rig, set_variables):
+    async def traced(collector, variables=None, **settings):
+        await rig.start(set_variables(collector.environ(**variables or {})), **settings)
+
+    return traced
+
+
+async def request_spans(collector, count):
+    await until(lambda: len(collector.requests()) >= count)
+    assert len(collector.requests()) == count
+    return collector.requests()
+
+
+async def test_a_stream_joins_its_callers_trace_and_shows_its_phases(each_collector, rig, traced):
+    await traced(each_collector, {"OTEL_METRIC_EXPORT_INTERVAL": 20})
+    client, call = await rig.open_stream({"traceparent": TRACEPARENT, "tracestate": "a=b"})
+    await rig.after(2, call, client, delta(reasoning_content="Hm"))
+    await rig.after(3, call, client, delta(content="Hi"))
+    await rig.after(1, call, client, delta(content="!"))
+    call.finish(STOP)
+    await client.whole()
+    [span] = await request_spans(each_collector, 1)
+    assert (span.trace_id, span.parent_id, span.is_error) == (TRACE_ID, CALLER_SPAN, False)
+    sent = [value.decode() for name, value in call.headers if name.lower().startswith(b"trace")]
+    assert sorted(sent) == [f"00-{TRACE_ID}-{span.id}-01", "a=b"]
+    assert each_collector.phases(span) == {
+        "queue": (0, 0),
+        "engine_wait": (0, 2),
+        "reasoning": (2, 5),
+        "generation": (5, 6),
+    }
+    assert span.attributes["llm_sidecar.id"] == client.id
+    assert (await rig.record(client))["trace_id"] == TRACE_ID
+    await until(lambda: any(export.signal == "metrics" for export in each_collector.exports))
+    await until(lambda: "gen_ai.server.time_to_first_token" in each_collector.histograms())
+    [point] = each_collector.histograms()["gen_ai.server.time_to_first_token"].data_points
+    assert (point.count, point.sum) == (1, 2)
+
+
+async def test_an_error_inside_a_200_is_an_error_span(each_collector, rig, traced):
+    await traced(each_collector)
+    client, call = await rig.open_stream()
+    call.finish(delta(content="a"), delta(content="b"), event({"error": {"message": "x"}}), DONE)
+    await client.whole()
+    [span] = await request_spans(each_collector, 1)
+    assert span.is_error
+    assert span.attributes["error.type"] == "upstream_error"
+    assert span.attributes["http.response.status_code"] == 200
+
+
+async def test_seven_who_leave_and_one_who_stays_are_eight_spans(each_collector, rig, traced):
+    await traced(each_collector)
+    for stays in [False] * 7 + [True]:
+        client, call = await rig.open_stream()
+        for chunk in [delta(content="a")] * 3 + [STOP] * stays:
+            await rig.after(1, call, client, chunk)
+        client.close()
+        await rig.record(client)
+    spans = await request_spans(each_collector, 8)
+    outcomes = [span.attributes["llm_sidecar.outcome"] for span in spans]
+    assert outcomes == ["cancelled"] * 7 + ["completed"]
+    assert [each_collector.phases(span)["generation"] for span in spans] == [(1, 3)] * 8
+
+
+async def test_a_retry_links_to_the_attempt_before(collector, rig, traced):
+    await traced(collector)
+    for count, status in enumerate((503, 200)):
+        client, call = await rig.chat({"x-stainless-retry-count": count})
+        call.respond(status=status)
+        await rig.record(await client.whole())
+        rig.clock.advance(1)
+    first, second = await request_spans(collector, 2)
+    assert second.links == [(first.trace_id, first.id)]
+    assert second.attributes["http.request.resend_count"] == 1
+    assert second.attributes["llm_sidecar.before_s"] == 1
+
+
+async def test_only_failed_and_late_requests_survive_sampling(collector, rig, traced):
+    off = {"OTEL_TRACES_SAMPLER": "always_off"}
+    await traced(collector, off, tracing={"keep_failed_and_late": True})
+    for seconds, ending in ((1, STOP), (11, STOP), (1, b"")):
+        client, call = await rig.open_stream()
+        assert call.header("traceparent").endswith("-00")
+        await rig.after(seconds, call, client, delta(content="a"))
+        call.finish(ending)
+        await rig.record(client)
+    kept = [span.trace_id for span in await request_spans(collector, 2)]
+    assert [record["trace_id"] for record in await rig.records()] == [None, *kept]
+
+
+@pytest.mark.parametrize("headers", [{}, {"traceparent": TRACEPARENT, "tracestate": "a=b"}])
+async def test_with_no_propagator_the_upstream_gets_what_was_sent(collector, rig, traced, headers):
+    await traced(collector, {"OTEL_PROPAGATORS": "none"})
+    _, call = await rig.chat(headers)
+    for name in ("traceparent", "tracestate"):
+        assert call.header(name) == headers.get(name)
+
+
+@pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
+def test_the_process_exits_at_sigterm_though_its_collector_never_replies(protocol, tmp_path):
+    listen, admin, no_engine = free_addresses(3)
+    command = [sys.executable, "-m", "sidecar", "serve", "--upstream", f"http://{no_engine}"]
+    command += ["--listen", listen, "--admin-listen", admin]
+    with Collector(protocol, "silent") as collector, httpx.Client(trust_env=False) as http:
+        environ = collector.environ(
+            SIDECAR_STATE_DIR=tmp_path / "state",
+            OTEL_EXPORTER_OTLP_TIMEOUT=600,
+            OTEL_BSP_MAX_QUEUE_SIZE=16,
+        )
+        with running(command, f"http://{admin}/healthz", tmp_path, **environ) as process:
+            for _ in range(40):
+                assert http.post(f"http://{listen}{CHAT}", json=chat_body()).status_code == 502
+            eventually(lambda: collector.attempts, "an export")
+            scrape = Scrape(http.get(f"http://{admin}/metrics").text)
+            assert scrape("exporter_dropped_total", exporter="otlp_traces") > 0
+            process.terminate()
+            assert process.wait(30) == 0
+    lines = [json.loads(line) for line in (tmp_path / "output.log").read_text().splitlines()]
+    lost = sorted(line["exporter"] for line in lines if "dropped" in line and "exporter" in line)
+    assert lost == ["otlp_metrics", "otlp_traces"]
