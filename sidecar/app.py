@@ -13,22 +13,53 @@ from sidecar import __version__
 from sidecar.admin.access import Access
 from sidecar.admin.api import RequestsApi
 from sidecar.admin.server import AdminServer
-from sidecar.clock import Clock, SystemClock
+from sidecar.admin.tasks_api import TasksApi
+from sidecar.clock import Clock, SystemClock, Timer
 from sidecar.config import Address, Config
+from sidecar.journal.journal import Journal
 from sidecar.logs import fields
-from sidecar.observers import Faults, Observers, UpstreamStatus
-from sidecar.probes.health import HealthProbe
+from sidecar.observers import Detail, Faults, Observer, Observers, Reading, UpstreamStatus
+from sidecar.probes.runner import Probes
 from sidecar.proxy.server import Proxy
+from sidecar.record import Event, Record
+from sidecar.state import Hasher, load_hasher, state_dir
 from sidecar.telemetry.buckets import pace_edges
 from sidecar.telemetry.metrics import Metrics
+from sidecar.telemetry.otel import start_otel
 from sidecar.telemetry.request_log import RequestLog
 from sidecar.tracking.tracker import Tracker
 
 log = logging.getLogger(__name__)
 
+# How late a miss may be counted. A scrape counts what is due first, so it never sees the delay.
+_TICK = 0.1
+# Ollama reports a load time for every call; a model that is in memory takes less than this.
+_REAL_LOAD = 0.5
+
 
 class StartError(Exception):
     pass
+
+
+class _Feedback(Observer):
+    """The tracker and the probes each learn from what the other sees."""
+
+    name = "measuring"
+
+    def __init__(self, tracker: Tracker, probes: Probes, clock: Clock) -> None:
+        self._tracker = tracker
+        self._probes = probes
+        self._clock = clock
+
+    def probed(self, reading: Reading) -> None:
+        self._tracker.probed(reading, self._clock.now())
+
+    def event(self, event: Event) -> None:
+        self._tracker.event(event)
+
+    def request_ended(self, record: Record, detail: Detail) -> None:
+        if record.load_s is not None and record.load_s >= _REAL_LOAD:
+            self._probes.model_load_seen(record.served_model or record.model, record.load_s)
 
 
 class Sidecar:
@@ -39,28 +70,40 @@ class Sidecar:
     ) -> None:
         self.config = config
         self.clock = clock = clock or SystemClock()
-        self.observers = Observers(Faults())
+        self.observers = observers = Observers(Faults())
         self.upstream = UpstreamStatus(config.upstreams[0].name)
-        self.tracker = Tracker(config, self.observers, pace_edges(config))
         self.url = self.admin_url = ""
         self._stopping = False
         self._out_of_time = asyncio.Event()
         self._background: list[asyncio.Task[None]] = []
+        self._ticker: Timer | None = None
 
-        metrics = Metrics(config, self.tracker, self.upstream, self.observers.faults)
-        self.observers.add(metrics)
-        if config.log.requests:
-            self.observers.add(RequestLog())
-        self._health = HealthProbe(config.upstreams[0], self.upstream, clock)
-        self._proxy = Proxy(
-            config, clock, self.tracker, self.observers, self.upstream, self._health.refresh
-        )
+        # With no journal, no hash outlives the process, so nothing need be written at all.
+        hasher = load_hasher(state_dir(environ)) if config.journal else Hasher()
+        self.tracker = tracker = Tracker(config, observers, pace_edges(config), hasher)
+        self._probes = probes = Probes(config, self.upstream, observers, clock, environ)
+        metrics = Metrics(config, clock, tracker, self.upstream, observers)
+        self._otel = start_otel(config, self.upstream, environ, metrics.models.label)
+        tracker.tracer = self._otel.tracer if self._otel else None
+        self._journal = None
+        if config.journal:
+            self._journal = Journal(config, state_dir(environ), hasher, clock, probes.environment)
+        request_log = RequestLog() if config.log.requests else None
+        for observer in (_Feedback(tracker, probes, clock), self._otel, self._journal, request_log):
+            if observer:
+                observers.add(observer)
+
+        self._proxy = Proxy(config, clock, tracker, observers, self.upstream, probes.refresh_health)
         access = Access(config, environ.get("SIDECAR_ADMIN_TOKEN"))
+        apis = (
+            RequestsApi(config, tracker, access),
+            TasksApi(tracker.tasks, observers, clock, access),
+        )
         self._admin = AdminServer(
             config.admin_listen,
-            lambda: metrics.snapshot(clock.now()),
+            metrics.snapshot,
             self._why_not_ready,
-            RequestsApi(config, self.tracker, access).routes(),
+            [route for api in apis for route in api.routes()],
         )
 
     async def start(self) -> None:
@@ -73,7 +116,10 @@ class Sidecar:
             raise
         self.url = f"{'https' if config.tls else 'http'}://{proxy}"
         self.admin_url = f"http://{admin}"
-        self._run_in_background(self._health.run(), "health probe")
+        if self._journal:
+            self._journal.start()
+        self._run_in_background(self._probes.run(), "probes")
+        self._tick()
         log.info(
             "listening",
             extra=fields(
@@ -108,8 +154,18 @@ class Sidecar:
         for task in self._background:
             task.cancel()
         await asyncio.gather(*self._background, return_exceptions=True)
-        await self._health.close()
+        if self._ticker:
+            self._ticker.cancel()
+        with self.observers.faults.contained("measuring"):
+            self.tracker.shut_down(self.clock.now())
+        await self._probes.close()
+        await asyncio.gather(*(part.close() for part in (self._journal, self._otel) if part))
         await self._admin.close()
+
+    def _tick(self) -> None:
+        self._ticker = self.clock.call_later(_TICK, self._tick)
+        with self.observers.faults.contained("measuring"):
+            self.tracker.advance(self.clock.now())
 
     def _run_in_background(self, work: Coroutine[Any, Any, None], name: str) -> None:
         self._background.append(asyncio.create_task(work, name=name))

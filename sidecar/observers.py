@@ -1,12 +1,12 @@
 """What passes between the request path and the parts that watch it. `app.py` joins them."""
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from sidecar.config.schema import Engine
 from sidecar.logs import fields
@@ -25,6 +25,8 @@ class UpstreamStatus:
     engine: Engine | None = None
     version: str | None = None
     listed_models: frozenset[str] = frozenset()
+    # What the engine last said of each model. Unlike the rest, it outlasts an outage.
+    models: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(slots=True, frozen=True)
@@ -49,6 +51,9 @@ class Detail:
     gap_sum: float
     # The time of arrival, as in `received_at`, in seconds since the epoch.
     arrived_wall: float = 0.0
+    ended_wall: float = 0.0
+    # The engine took it on: it was neither unreachable nor refusing.
+    served_by_engine: bool = False
     # Since submission, like the record's times. Unlike `final_s`, it is set for any outcome.
     last_output_s: float | None = None
     reasoning_seen: bool = False
@@ -171,15 +176,18 @@ class Observers(Observer):
 
     def __init__(self, faults: Faults) -> None:
         self.faults = faults
-        self._observers: list[Observer] = []
+        # Those that override each method, so that the others cost nothing.
+        self._listeners: defaultdict[str, list[Observer]] = defaultdict(list)
 
     def add(self, observer: Observer) -> None:
-        self._observers.append(observer)
         self.faults.counts[observer.name] += 0
+        for method, unused in vars(Observer).items():
+            if getattr(type(observer), method, unused) is not unused:
+                self._listeners[method].append(observer)
 
     def samples(self) -> Sequence[Sample]:
         samples: list[Sample] = []
-        for observer in self._observers:
+        for observer in self._listeners["samples"]:
             with self.faults.contained(observer.name):
                 samples += observer.samples()
         return samples
@@ -221,7 +229,7 @@ class Observers(Observer):
         self._tell("incident", kind, count)
 
     def _tell(self, method: str, *arguments: object) -> None:
-        for observer in self._observers:
+        for observer in self._listeners[method]:
             try:
                 getattr(observer, method)(*arguments)
             except Exception:

@@ -1,17 +1,13 @@
 """Who may use the admin port's private routes."""
 
 import hmac
-import json
 
 from aiohttp import web
 
+from sidecar.admin.messages import error
 from sidecar.config import Config
 from sidecar.proxy.gate import host_name, is_local_host
 from sidecar.stream.routes import glob
-
-
-def error(kind: type[web.HTTPError], message: str) -> web.HTTPError:
-    return kind(text=json.dumps({"error": message}), content_type="application/json")
 
 
 class Access:
@@ -32,6 +28,11 @@ class Access:
             name = host_name(request.headers.get("host", ""))
             if not is_local_host(name) and not any(p.match(name) for p in self._allowed_hosts):
                 raise error(web.HTTPForbidden, "this Host is not local; add it to allowed_hosts")
+
+    def check_change(self, request: web.Request) -> None:
+        if self._token is None:
+            raise error(web.HTTPForbidden, "changes need a token; set SIDECAR_ADMIN_TOKEN")
+        self._check_token(request, self._token)
 
     @staticmethod
     def _check_token(request: web.Request, token: bytes) -> None:

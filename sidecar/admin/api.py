@@ -1,24 +1,12 @@
 """The admin API's routes for records."""
 
-from collections.abc import Collection
-
-import msgspec
 from aiohttp import web
 
-from sidecar.admin.access import Access, error
+from sidecar.admin.access import Access
+from sidecar.admin.messages import error, json_response, read_choice, read_limit
 from sidecar.config import Config
 from sidecar.record import Outcome
 from sidecar.tracking.tracker import Tracker
-
-_DEFAULT_LIMIT = 100
-
-
-def json_response(document: object) -> web.Response:
-    return web.Response(
-        body=msgspec.json.encode(document),
-        content_type="application/json",
-        headers={"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"},
-    )
 
 
 class RequestsApi:
@@ -32,13 +20,10 @@ class RequestsApi:
 
     async def _list(self, request: web.Request) -> web.Response:
         self._access.check_read(request)
-        limit = request.query.get("limit", str(_DEFAULT_LIMIT))
-        if not (limit.isascii() and limit.isdigit() and len(limit) < 10):
-            raise error(web.HTTPBadRequest, "limit must be a whole number")
         records = self._tracker.newest(
-            int(limit),
-            _choice(request, "class", self._classes),
-            _choice(request, "outcome", [*Outcome, "in_flight"]),
+            read_limit(request),
+            read_choice(request, "class", self._classes),
+            read_choice(request, "outcome", [*Outcome, "in_flight"]),
         )
         return json_response({"requests": records})
 
@@ -48,10 +33,3 @@ class RequestsApi:
         if record is None:
             raise error(web.HTTPNotFound, "no such request in flight or among the recent ones")
         return json_response(record)
-
-
-def _choice(request: web.Request, name: str, choices: Collection[str]) -> str | None:
-    value = request.query.get(name)
-    if value is not None and value not in choices:
-        raise error(web.HTTPBadRequest, f"{name} must be one of: {', '.join(choices)}")
-    return value

@@ -20,6 +20,14 @@ def serve(
         ),
     ] = None,
     config_file: ConfigOption = None,
+    journal: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE|off",
+            help="Where to keep the record.",
+            show_default="a file in the state folder",
+        ),
+    ] = None,
     log_requests: Annotated[
         bool | None, typer.Option("--log-requests", help="Log one line for each request.")
     ] = None,
@@ -33,6 +41,7 @@ def serve(
         "upstream": upstream,
         "listen": listen,
         "admin_listen": admin_listen,
+        "journal": journal,
         "log.requests": log_requests,
     }
     config = config_with_upstream(config_file, flags)

@@ -52,7 +52,7 @@ async def run_demo(duration: float | None, seed: int, console: Console) -> DemoS
 
 
 async def _start_sidecar(upstream: str) -> Sidecar:
-    settings = {"upstreams": [{"url": upstream}], "shutdown": {"drain": 0}}
+    settings = {"upstreams": [{"url": upstream}], "shutdown": {"drain": 0}, "journal": None}
     sidecar = Sidecar(parse_config(settings), environ={})
     try:
         await sidecar.start()

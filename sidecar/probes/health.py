@@ -10,7 +10,6 @@ import logging
 import math
 import os
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from sidecar.clock import Clock
 from sidecar.config import Upstream
@@ -64,9 +63,8 @@ class HealthProbe:
         on_state: Callable[[State, str | None], None] = lambda state, reason: None,
         environ: Mapping[str, str] = os.environ,
     ) -> None:
-        # Unlike the status, these two outlast an outage.
+        # Unlike the status, this outlasts an outage.
         self.identity: Identity | None = None
-        self.models: list[dict[str, Any]] = []
         self._on_state = on_state
         self._starting = True
         self._loading = False
@@ -174,11 +172,11 @@ class HealthProbe:
             entries = model_entries(reply)[:MAX_LISTED_MODELS]
             names = {entry["id"] for entry in entries if len(entry["id"]) <= MAX_MODEL_NAME}
             if self._status.engine == "ollama":
-                names |= {name.removesuffix(":latest") for name in names}
+                names |= {name.lower().removesuffix(":latest") for name in names}
             self._status.listed_models = frozenset(names)
             is_ollama = self._status.engine == "ollama"
             tags = (await self._client.get("/api/tags")).json() if is_ollama else {}
-            self.models = describe(entries, tags)
+            self._status.models = describe(entries, tags)
 
     def _note_silence(self, error: NoAnswerError) -> None:
         timed_out = error.failure == "connect_timeout"

@@ -36,6 +36,7 @@ class Probes:
         clock: Clock,
         environ: Mapping[str, str],
     ) -> None:
+        self._status = status
         lifecycle = Lifecycle(status.name, clock, observer, self._upstream_changed)
         self._loads = ModelLoads(status.name, clock, observer)
         self._health = HealthProbe(
@@ -84,7 +85,7 @@ class Probes:
         return {
             "engine": identity and identity.engine,
             "engine_version": identity and identity.version,
-            "models": self._health.models,
+            "models": self._status.models,
             "gpus": self._gpu.inventory,
         }
 

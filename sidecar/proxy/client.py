@@ -36,7 +36,9 @@ class ClientListener(Protocol):
 class ClientConnection(RequestHandler):
     """Tells the current exchange, with no delay, when its client leaves or falls behind."""
 
-    def __init__(self, server: web.Server, clock: Clock, on_unparsed: Callable[[], None], **options: Any) -> None:
+    def __init__(
+        self, server: web.Server, clock: Clock, on_unparsed: Callable[[], None], **options: Any
+    ) -> None:
         super().__init__(server, loop=asyncio.get_running_loop(), **options)
         self._now = clock.now
         self._on_unparsed = on_unparsed
@@ -85,7 +87,9 @@ class ClientConnection(RequestHandler):
             return super().handle_error(request, status, exc, message)
         # aiohttp would log each one as our error, and quote the offending line back.
         self._on_unparsed()
-        response = web.json_response(Dialect.error_body(status, "bad_request", _UNPARSED), status=400)
+        response = web.json_response(
+            Dialect.error_body(status, "bad_request", _UNPARSED), status=400
+        )
         response.force_close()
         return response
 

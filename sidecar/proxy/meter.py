@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from sidecar.observers import Faults
 from sidecar.proxy.headers import Header, has, without
 from sidecar.proxy.upstream import ResponseHead
-from sidecar.stream.reader import ResponseReader, is_stream
+from sidecar.stream.reader import ResponseReader
 from sidecar.tracking.timeline import Timeline
 from sidecar.tracking.tracker import Tracker
 
@@ -33,7 +33,7 @@ class Meter:
     def on_head(self, head: ResponseHead, headers: Mapping[str, str]) -> None:
         timeline = self.timeline
         dialect, reply = timeline.route.dialect, timeline.reply
-        timeline.status = head.status
+        timeline.status = timeline.engine_status = head.status
         try:
             self._reader = ResponseReader(
                 dialect, reply, head.status, headers, self._max_parse_bytes

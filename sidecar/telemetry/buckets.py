@@ -9,6 +9,9 @@ _LADDER = (
 )
 # Decoding speeds that differ by a third matter, and nearly all lie in this range.
 _DECODING = (0.015, 0.02, 0.03, 0.04, 0.075, 0.15)
+LENGTH_EDGES = tuple(float(2**power) for power in range(3, 21))
+CALL_EDGES = (1.0, 2.0, 3.0, 5.0, 10.0, 20.0, 50.0, 100.0, 250.0, 1000.0, 10_000.0)
+COLD_START_EDGES = tuple(float(edge) for edge in _LADDER if edge >= 0.5)
 
 
 def latency_edges(config: Config) -> list[float]:
@@ -25,3 +28,8 @@ def latency_edges(config: Config) -> list[float]:
 def pace_edges(config: Config) -> list[float]:
     """For time per token and gaps."""
     return sorted({*latency_edges(config), *(() if config.metrics.buckets else _DECODING)})
+
+
+def task_edges(config: Config) -> list[float]:
+    targets = (c.task_completion for c in config.classes.values() if c.task_completion)
+    return sorted(map(float, {*COLD_START_EDGES, 4 * 3600, 24 * 3600, *targets}))

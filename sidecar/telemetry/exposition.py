@@ -11,6 +11,7 @@ from typing import cast
 
 from prometheus_client import PROCESS_COLLECTOR, CollectorRegistry, Metric
 from prometheus_client.exposition import choose_encoder
+from prometheus_client.samples import Exemplar
 from prometheus_client.utils import floatToGoString
 
 from sidecar.telemetry import catalogue
@@ -75,7 +76,10 @@ class Exposition:
 
 def _add_histogram(family: Metric, labels: dict[str, str], histogram: Histogram) -> None:
     edges = (*histogram.edges, float("inf"))
-    for edge, count in zip(edges, accumulate(histogram.counts), strict=True):
-        family.add_sample(f"{family.name}_bucket", labels | {"le": _edge_text(edge)}, count)
+    for bucket, (edge, count) in enumerate(zip(edges, accumulate(histogram.counts), strict=True)):
+        latest = histogram.exemplars.get(bucket)
+        exemplar = Exemplar({"trace_id": latest.trace_id}, *latest[1:]) if latest else None
+        bucket_labels = labels | {"le": _edge_text(edge)}
+        family.add_sample(f"{family.name}_bucket", bucket_labels, count, exemplar=exemplar)
     family.add_sample(f"{family.name}_count", labels, sum(histogram.counts))
     family.add_sample(f"{family.name}_sum", labels, histogram.total)

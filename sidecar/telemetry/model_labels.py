@@ -1,10 +1,11 @@
 """Chooses the `model` label, so that junk can neither grow the series nor crowd out real names.
 
 A name in the config always has a label. The rest share `max_models` seats. Only a request that the
-engine served can win one, a name that the engine lists cannot lose one to a name that it does not,
-and otherwise the more used name wins. Everything without a seat is `other`.
+engine served can win one. A name that the engine lists takes the seat of any that it does not, and
+otherwise only a little-used name gives way. Everything without a seat is `other`.
 """
 
+import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 
@@ -13,8 +14,8 @@ from sidecar.record import Outcome, Record
 
 OTHER = "other"
 _MAX_CONTENDERS = 1024
-# Use counts halve this often, so that a retired model gives way in the end.
-_HALF_LIFE_REQUESTS = 10_000
+# A name used this often keeps its seat: moving its counts to `other` would show there as a burst.
+_ESTABLISHED = 10
 _SERVED = (Outcome.COMPLETED, Outcome.UNUSABLE, Outcome.CANCELLED)
 
 
@@ -34,28 +35,41 @@ class ModelLabels:
         self._on_unseated = on_unseated
         self._seated: dict[str, float] = {}
         self._contenders: OrderedDict[str, float] = OrderedDict()
-        self._requests = 0
         for name in sorted(self._configured):
             on_seated(name)
 
     def seat_listed(self) -> None:
         """Give free seats to the engine's models, so that their series start at 0."""
-        for name in sorted(self._upstream.listed_models - self._configured - self._seated.keys()):
+        listed = {self._canonical(name) for name in self._upstream.listed_models}
+        for name in sorted(listed - self._configured - self._seated.keys()):
             if len(self._seated) < self._seats:
                 self._seat(name, 0)
 
-    def label(self, record: Record) -> str:
-        listed, name = self._upstream.listed_models, record.model or OTHER
-        # llama.cpp answers to any name, and says in its reply which model really did.
-        if name not in listed and name not in self._configured and record.served_model in listed:
-            name = record.served_model
-        if name in self._configured:
-            return name
-        self._age()
+    def count(self, record: Record) -> str:
+        """The label of an ended request, whose use may win its model a seat."""
+        name = self._name(record)
         if name in self._seated:
             self._seated[name] += 1
+        elif name not in self._configured:
+            may_win = name in self._upstream.listed_models or record.outcome in _SERVED
+            return name if may_win and self._wins(name) else OTHER
+        return name
+
+    def label(self, record: Record) -> str:
+        name = self._name(record)
+        return name if name in self._seated or name in self._configured else OTHER
+
+    def _name(self, record: Record) -> str:
+        listed, name = self._upstream.listed_models, self._canonical(record.model or OTHER)
+        # llama.cpp answers to any name, and says in its reply which model really did.
+        if name not in listed and name not in self._configured and record.served_model in listed:
+            return self._canonical(record.served_model)
+        return name
+
+    def _canonical(self, name: str) -> str:
+        if self._upstream.engine != "ollama" or name in self._configured:
             return name
-        return name if (name in listed or record.outcome in _SERVED) and self._wins(name) else OTHER
+        return name.lower().removesuffix(":latest")
 
     def _wins(self, name: str) -> bool:
         uses = self._contenders.pop(name, 0) + 1
@@ -64,7 +78,9 @@ class ModelLabels:
                 self._seated, key=lambda seated: self._claim(seated, self._seated[seated])
             )
             # By a clear margin, so that two names cannot keep trading one seat.
-            if self._claim(name, uses) <= self._claim(weakest, 2 * self._seated[weakest] + 1):
+            held = self._seated[weakest]
+            needed = math.inf if held >= _ESTABLISHED else 2 * held + 1
+            if self._claim(name, uses) <= self._claim(weakest, needed):
                 self._contenders[name] = uses
                 if len(self._contenders) > _MAX_CONTENDERS:
                     self._contenders.popitem(last=False)
@@ -80,9 +96,3 @@ class ModelLabels:
     def _seat(self, name: str, uses: float) -> None:
         self._seated[name] = uses
         self._on_seated(name)
-
-    def _age(self) -> None:
-        self._requests += 1
-        if self._requests % _HALF_LIFE_REQUESTS == 0:
-            self._seated = {name: uses / 2 for name, uses in self._seated.items()}
-            self._contenders.clear()

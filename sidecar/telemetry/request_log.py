@@ -21,5 +21,6 @@ class RequestLog(Observer):
     def request_ended(self, record: Record, detail: Detail) -> None:
         # A caller's ids may name people, and logs travel further than the admin port.
         values = msgspec.to_builtins(msgspec.structs.replace(record, task=None, tenant=None))
+        del values["prefix_hashes"]
         known = {k: round(v, 6) if isinstance(v, float) else v for k, v in values.items()}
         log.info("request", extra=fields(**{k: v for k, v in known.items() if v is not None}))

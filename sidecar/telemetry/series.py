@@ -5,12 +5,20 @@ observations nor merge two series. Everything here happens on the event loop, so
 """
 
 from bisect import bisect_left
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from typing import NamedTuple
 
 from sidecar.telemetry.catalogue import Metric
 
 Labels = tuple[str, ...]
+
+
+class Exemplar(NamedTuple):
+    trace_id: str
+    value: float
+    wall: float
 
 
 @dataclass(slots=True)
@@ -19,17 +27,22 @@ class Histogram:
     # Not cumulative. The last one is for values past every edge.
     counts: list[int]
     total: float = 0.0
+    # The latest for each bucket.
+    exemplars: dict[int, Exemplar] = field(default_factory=dict)
 
-    def observe(self, value: float) -> None:
-        self.counts[bisect_left(self.edges, value)] += 1
+    def observe(self, value: float, exemplar: Exemplar | None = None) -> None:
+        bucket = bisect_left(self.edges, value)
+        self.counts[bucket] += 1
         self.total += value
+        if exemplar:
+            self.exemplars[bucket] = exemplar
 
     def add(self, counts: Sequence[int], total: float) -> None:
         self.counts = [mine + theirs for mine, theirs in zip(self.counts, counts, strict=True)]
         self.total += total
 
     def copy(self) -> "Histogram":
-        return Histogram(self.edges, self.counts.copy(), self.total)
+        return Histogram(self.edges, self.counts.copy(), self.total, self.exemplars.copy())
 
 
 class Series:
@@ -42,6 +55,11 @@ class Series:
     def add(self, metric: Metric, labels: Labels, amount: float = 1) -> None:
         numbers = self.numbers.setdefault(metric, {})
         numbers[labels] = numbers.get(labels, 0) + amount
+
+    def start_at_zero(self, metric: Metric, *label_values: Iterable[str]) -> None:
+        """Prometheus cannot see the first increment of a series that it has never scraped."""
+        for labels in product(*label_values):
+            self.add(metric, labels, 0)
 
     def set(self, metric: Metric, labels: Labels, value: float) -> None:
         self.numbers.setdefault(metric, {})[labels] = value

@@ -17,7 +17,7 @@ T = TypeVar("T", bound=Scheduled)
 
 
 class Agenda(Generic[T]):
-    """An item may come up early, never late. It must then be scheduled again if it still matters."""
+    """An item may come up early, never late. Schedule it again if it still matters."""
 
     def __init__(self) -> None:
         self._heap: list[tuple[float, int, T]] = []

@@ -67,7 +67,9 @@ class EngineWaits:
         engine_queued = any(gauges.waiting for _, gauges in rounds)
         # A busy engine always has someone leaving, so there its own word has to do.
         engine_had_room = any((gauges.running or 0) > visit.ahead for _, gauges in rounds)
-        visit.uncontended = alone_in_prefill and not engine_queued and (nobody_left or engine_had_room)
+        visit.uncontended = (
+            alone_in_prefill and not engine_queued and (nobody_left or engine_had_room)
+        )
         visit.wait = max(0.0, at - visit.sent_at - (visit.predicted_prefill or 0))
         traffic.first_token(visit, at)
 
@@ -76,7 +78,7 @@ class EngineWaits:
         visit = timeline.visit
         if visit is None:
             return None
-        served = timeline.reached_engine and (timeline.status or 200) < 300
+        served = timeline.served_by_engine
         wait = self._split(timeline, visit, now) if served and timeline.generates else None
         self._traffic.leave(visit, now, freed_a_place=served)
         if wait and timeline.reply.pace.first_at is not None:
@@ -142,7 +144,7 @@ class EngineWaits:
         ):
             if tokens is not None:
                 key = reply.ask.model, measure
-                curve = self._curves[key] = self._curves.pop(key, None) or PrefillCurve()
+                curve = self._curves[key] = self._curves.pop(key, PrefillCurve())
                 curve.learn(tokens, seconds, now, certain=reported is not None)
         while len(self._curves) > self._max_curves:
             self._curves.popitem(last=False)

@@ -66,7 +66,9 @@ def credential_of(headers: Mapping[str, str]) -> str:
     return headers.get("x-api-key") or headers.get("api-key") or ""
 
 
-def _read_deadline(headers: Mapping[str, str], name: str, wall: float, hints: Hints) -> float | None:
+def _read_deadline(
+    headers: Mapping[str, str], name: str, wall: float, hints: Hints
+) -> float | None:
     text = headers.get(name.lower())
     deadline = _parsed(_deadline, text, wall) if text else None
     if text and deadline is None:

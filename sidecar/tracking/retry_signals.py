@@ -30,7 +30,9 @@ def read_retry_signals(
 ) -> RetrySignals:
     key = headers.get("idempotency-key") or headers.get("amz-sdk-invocation-id")
     amz = _AMZ_ATTEMPT.search(headers.get("amz-sdk-request", ""))
-    by_sdk = max(_number(headers.get("x-stainless-retry-count")), _number(amz[1] if amz else "") - 1)
+    by_sdk = max(
+        _number(headers.get("x-stainless-retry-count")), _number(amz[1] if amz else "") - 1
+    )
     by_gateway = max(0, _number(headers.get("x-envoy-attempt-count")) - 1)
     ends = body[:_HASHED_END_BYTES], body[max(_HASHED_END_BYTES, len(body) - _HASHED_END_BYTES) :]
     return RetrySignals(

@@ -39,6 +39,8 @@ class Tasks:
         return []
 
     def call_began(self, caller: str, name: str, timeline: Timeline, now: float) -> Task:
+        if earlier := self._open.get((caller, name)):
+            self._review(earlier, timeline.arrived_at)
         task = self._open.get((caller, name))
         if task is None:
             if len(self._open) >= self._config.limits.max_tasks:

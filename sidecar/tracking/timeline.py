@@ -61,6 +61,7 @@ class Timeline:
     dispatched_at: float | None = None
     visit: Visit | None = None
     engine_wait: EngineWait | None = None
+    engine_status: int | None = None
     status: int | None = None
     held_since: float | None = None
     client_stall: float = 0.0
@@ -80,6 +81,11 @@ class Timeline:
     @property
     def reached_engine(self) -> bool:
         return self.dispatched_at is not None and self.cause not in _NO_CONNECTION
+
+    @property
+    def served_by_engine(self) -> bool:
+        """It got there and was not refused. A 5xx of our own comes after the engine took it on."""
+        return self.reached_engine and (self.engine_status or 200) < 300
 
     @property
     def before(self) -> float:

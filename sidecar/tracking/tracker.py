@@ -79,7 +79,9 @@ class Tracker:
         signals = read_retry_signals(headers, caller, arrival.path, arrival.body, self._hasher)
         repeated = self._recent.get(signals.retry_of or "")
         repeats_completed = repeated is not None and repeated.outcome is Outcome.COMPLETED
-        lineage = self._lineages.join(timeline, caller, signals, repeats_completed=repeats_completed)
+        lineage = self._lineages.join(
+            timeline, caller, signals, repeats_completed=repeats_completed
+        )
         name = timeline.hints.task
         task = self.tasks.call_began(caller, name, timeline, now) if name else None
         self.in_flight[timeline.id] = timeline
@@ -117,7 +119,11 @@ class Tracker:
             reply.pace.gap_counts,
             reply.pace.gap_sum,
             arrived_wall=timeline.arrived_wall,
-            last_output_s=timeline.since_submission(reply.pace.last_at if reply.pace.events else None),
+            ended_wall=timeline.arrived_wall + now - timeline.arrived_at,
+            served_by_engine=timeline.served_by_engine,
+            last_output_s=timeline.since_submission(
+                reply.pace.last_at if reply.pace.events else None
+            ),
             reasoning_seen=reply.reasoning_seen,
             late=Verdict.MISSED in lineage.verdicts.values(),
             trace=timeline.trace,

@@ -28,9 +28,9 @@ from sidecar.telemetry.buckets import latency_edges, pace_edges
 from sidecar.telemetry.otel import names
 from sidecar.telemetry.otel.ended import Ended
 from sidecar.telemetry.otel.export import Export, Paced
-from sidecar.telemetry.otel.phases import since_arrival
 from sidecar.telemetry.otel.settings import Metrics
 from sidecar.telemetry.otel.spans import context_of
+from sidecar.telemetry.phases import since_arrival
 
 # The SDK never forgets a set, and the names that hold a model label change over time.
 MAX_ATTRIBUTE_SETS = 500

@@ -11,9 +11,9 @@ from sidecar.observers import Detail, Observer, Sample, Tracer, UpstreamStatus
 from sidecar.record import Record
 from sidecar.telemetry.otel import names
 from sidecar.telemetry.otel.ended import Ended
-from sidecar.telemetry.otel.phases import phases
 from sidecar.telemetry.otel.settings import Settings
 from sidecar.telemetry.otel.trace_context import TraceContext
+from sidecar.telemetry.phases import phases
 
 if TYPE_CHECKING:
     from sidecar.telemetry.otel.metric_export import MetricExport

@@ -11,9 +11,9 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
 from sidecar.telemetry.otel.ended import Ended
 from sidecar.telemetry.otel.export import Export, Paced
-from sidecar.telemetry.otel.phases import PhaseSpan
 from sidecar.telemetry.otel.settings import Batching
 from sidecar.telemetry.otel.spans import SpanMaker
+from sidecar.telemetry.phases import PhaseSpan
 
 _Queued = tuple[Ended, list[PhaseSpan]]
 

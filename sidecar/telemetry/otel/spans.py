@@ -15,8 +15,8 @@ from sidecar.record import Outcome, Record, WaitSource
 from sidecar.telemetry.model_labels import OTHER
 from sidecar.telemetry.otel import names
 from sidecar.telemetry.otel.ended import Ended
-from sidecar.telemetry.otel.phases import PhaseSpan, since_arrival
 from sidecar.telemetry.otel.trace_context import new_span_id
+from sidecar.telemetry.phases import PhaseSpan, since_arrival
 
 # The caller's own doing, which is no error of a server's span, and burns no budget either.
 _NOT_ERRORS = (Outcome.COMPLETED, Outcome.CLIENT_ERROR, Outcome.CANCELLED)

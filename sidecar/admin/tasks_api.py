@@ -1,0 +1,70 @@
+"""The admin API's routes for tasks."""
+
+import heapq
+
+import msgspec
+from aiohttp import web
+
+from sidecar.admin.access import Access
+from sidecar.admin.messages import error, json_response, read_body, read_limit
+from sidecar.clock import Clock
+from sidecar.observers import Observer
+from sidecar.record import Event, EventKind, rfc3339
+from sidecar.tracking.task import Task
+from sidecar.tracking.tasks import Tasks
+
+
+class _Ending(msgspec.Struct, forbid_unknown_fields=True):
+    accepted: bool | None = None
+    failed: bool = False
+
+
+class TasksApi:
+    def __init__(self, tasks: Tasks, observer: Observer, clock: Clock, access: Access) -> None:
+        self._tasks = tasks
+        self._observer = observer
+        self._clock = clock
+        self._access = access
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/api/tasks", self._list),
+            web.get("/api/tasks/{id:[^/]+}", self._one),
+            web.post("/api/tasks/{id:[^/]+}/end", self._end),
+        ]
+
+    async def _list(self, request: web.Request) -> web.Response:
+        self._access.check_read(request)
+        newest = heapq.nlargest(read_limit(request), self._tasks.all(), lambda t: t.submitted_at)
+        return json_response({"tasks": [task.record() for task in newest]})
+
+    async def _one(self, request: web.Request) -> web.Response:
+        self._access.check_read(request)
+        return json_response(self._find(request).record())
+
+    async def _end(self, request: web.Request) -> web.Response:
+        """Ending a task again changes nothing, so the call can be retried, or made only to mark."""
+        self._access.check_change(request)
+        ending = await read_body(request, _Ending)
+        task = self._find(request)
+        if ending.accepted is not None and task.accepted is (not ending.accepted):
+            raise error(web.HTTPConflict, "this task's result is already marked the other way")
+        if task.ended_by is None:
+            self._tasks.end(task, self._clock.now(), "api", has_result=not ending.failed)
+        if ending.accepted is not None and task.accepted is None:
+            self._tasks.mark(task, accepted=ending.accepted)
+        at = rfc3339(self._clock.wall())
+        detail = {"action": "end_task", "task_id": task.id, **msgspec.structs.asdict(ending)}
+        self._observer.event(Event(at=at, kind=EventKind.OPERATOR_ACTION, detail=detail))
+        return json_response(task.record())
+
+    def _find(self, request: web.Request) -> Task:
+        found = self._tasks.find(request.match_info["id"])
+        if not found:
+            raise error(web.HTTPNotFound, "no such task among the open and the recent ones")
+        if len(found) > 1:
+            ids = ", ".join(task.id for task in found[:10])
+            raise error(
+                web.HTTPConflict, f"several callers use this name; use one of the ids: {ids}"
+            )
+        return found[0]
