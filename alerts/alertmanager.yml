@@ -1,0 +1,67 @@
+# An example that makes one incident one page. Put your own pager and tracker under `receivers`.
+route:
+  receiver: ticket
+  group_by: [job, namespace, alertname]
+  repeat_interval: 24h
+  routes:
+    - receiver: nobody
+      matchers: ['severity="info"']
+    # All of a service's pages share a group, which a pager shows as one incident.
+    - receiver: page
+      matchers: ['severity="critical"']
+      group_by: [job, namespace]
+      group_wait: 10s
+      group_interval: 1m
+      repeat_interval: 4h
+
+receivers:
+  - name: nobody
+  - name: page
+    # webhook_configs: [{url: "http://127.0.0.1:5001/page", send_resolved: true}]
+  - name: ticket
+    # webhook_configs: [{url: "http://127.0.0.1:5001/ticket", send_resolved: true}]
+
+inhibit_rules:
+  # With the service gone, the rest is no news. A GPU fault or a crash loop may be the cause.
+  - source_matchers: ['alertname=~"LLMSidecarDown|LLMUpstreamDown"']
+    target_matchers:
+      - alertname=~"LLM.+"
+      - alertname!~"LLMSidecarDown|LLMUpstreamDown|LLMGPUFault|LLMEngineRestarting"
+    equal: [job, namespace]
+
+  # A frozen or overloaded engine raises these in this order. The first has already paged when the
+  # next fires, so it is the earlier that holds back the later.
+  - source_matchers: ['alertname="LLMWaitTargetBreached"']
+    target_matchers: ['alertname=~"LLMEngineStalled|LLMEngineQueueing"']
+    equal: [job, namespace]
+  - source_matchers: ['alertname="LLMEngineStalled"']
+    target_matchers: ['alertname="LLMEngineQueueing"']
+    equal: [job, namespace]
+
+  # What follows from an overload.
+  - source_matchers: ['alertname=~"LLMWaitTargetBreached|LLMEngineStalled|LLMEngineQueueing"']
+    target_matchers:
+      - alertname=~"LLMBudget.+|LLMBacklogGrowing|LLMRequestsAbandoned|LLMRequestsShed|LLMRetryStorm|LLMKVCachePressure|LLMEnginePreempting"
+    equal: [job, namespace]
+
+  # An incident that is over, but still in a burn alert's window.
+  - source_matchers: ['alertname="LLMRecentlyPaged"']
+    target_matchers: ['alertname=~"LLMBudget.+"']
+    equal: [job, namespace, window]
+
+  # The same misses, over a longer window.
+  - source_matchers: ['alertname="LLMBudgetBurningFast"']
+    target_matchers: ['alertname=~"LLMBudgetBurningSteadily|LLMBudgetOverspent"']
+    equal: [job, namespace, class]
+  - source_matchers: ['alertname="LLMBudgetBurningSteadily"']
+    target_matchers: ['alertname="LLMBudgetOverspent"']
+    equal: [job, namespace, class]
+
+  # A request that misses any objective misses on_time too.
+  - source_matchers: ['alertname=~"LLMBudget.+"', 'objective="on_time"']
+    target_matchers: ['alertname=~"LLMBudget.+"', 'objective!="on_time"']
+    equal: [job, namespace, class, alertname]
+
+  - source_matchers: ['alertname="LLMEnginePreempting"']
+    target_matchers: ['alertname="LLMKVCachePressure"']
+    equal: [job, namespace, instance]

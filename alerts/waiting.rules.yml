@@ -1,0 +1,131 @@
+# People are waiting now. None of these needs a request to end.
+# A service is a job in a namespace. docs/alerts.md explains every threshold.
+groups:
+  - name: llm-sidecar-waiting
+    interval: 15s
+    rules:
+      - record: llm_sidecar:overdue_waits
+        expr: |
+          sum by (job, namespace, class) (
+            llm_sidecar_overdue_requests{objective="wait"}
+            unless on (job, namespace, instance) llm_sidecar:loading
+          )
+
+      # Where answers take long, those who wait are a small share of all in flight even when every
+      # one of them is late. The share of recent verdicts covers that.
+      - alert: LLMWaitTargetBreached
+        expr: |
+          llm_sidecar:overdue_waits >= 3
+          and (
+              llm_sidecar:overdue_waits
+            / sum by (job, namespace, class) (llm_sidecar_in_flight_requests)
+            >= 0.1
+          or
+              sum by (job, namespace, class) (rate(llm_sidecar_slo_verdicts_total{objective="wait", verdict="missed"}[2m]))
+            / sum by (job, namespace, class) (rate(llm_sidecar_slo_verdicts_total{objective="wait"}[2m]))
+            >= 0.25
+          )
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            {{ $class := printf "job=%q, namespace=%q, class=%q" $labels.job $labels.namespace $labels.class -}}
+            {{ $value }} {{ $labels.class }} requests to {{ $labels.job }} are waiting past the target
+            {{- range printf "max(llm_sidecar_slo_target_seconds{%s, objective='wait'})" $class | query }}
+            of {{ .Value | humanizeDuration }}{{ end }}
+            {{- range printf "max(llm_sidecar_oldest_wait_seconds{%s})" $class | query }},
+            the oldest for {{ .Value | humanizeDuration }}{{ end }}
+          runbook: docs/alerts.md#llmwaittargetbreached
+
+      # Each of these endings frees a place in the engine.
+      - record: llm_sidecar:served:rate2m
+        expr: |
+          sum by (job, namespace, instance) (
+            rate(llm_sidecar_outcomes_total{outcome=~"completed|unusable|cancelled"}[2m])
+          )
+
+      # The sidecar cannot see a request that does not stream leave the engine's queue. The queue's
+      # length over the rate of service says how long one that joins it now will wait.
+      - alert: LLMEngineQueueing
+        expr: |
+          sum by (job, namespace) (
+            llm_sidecar_engine_waiting_requests
+            and on (job, namespace, instance) (
+                sum by (job, namespace, instance) (llm_sidecar_engine_waiting_requests)
+              / llm_sidecar:served:rate2m
+              > min by (job, namespace, instance) (
+                  llm_sidecar_slo_target_seconds{objective="wait"}
+                  and on (job, namespace, instance, class)
+                  llm_sidecar_in_flight_requests{phase="awaiting_output"} >= 2
+                )
+            )
+          ) >= 3
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            {{ $value }} requests to {{ $labels.job }} are queued inside the engine,
+            more than it can start within the wait target
+          runbook: docs/alerts.md#llmenginequeueing
+
+      # A long answer that does not stream is silent too. So a target must have passed, unless the
+      # engine is one that counts each token as it makes it.
+      - alert: LLMEngineStalled
+        expr: |
+          max by (job, namespace, instance, upstream) (
+            (
+              llm_sidecar_upstream_in_flight_requests
+              and min_over_time(llm_sidecar_upstream_in_flight_requests[90s]) >= 2
+              and increase(llm_sidecar_output_events_total[90s]) == 0
+              unless increase(llm_sidecar_engine_output_tokens_total[90s]) > 0
+            )
+            and on (job, namespace, instance) (
+              llm_sidecar_overdue_requests{objective!="deadline"} > 0
+              or (
+                llm_sidecar_engine_output_tokens_total
+                and on (job, namespace, instance, upstream)
+                llm_sidecar_upstream_info{engine=~"vllm|sglang|simulated"}
+              )
+            )
+            unless on (job, namespace, instance) llm_sidecar:loading
+          )
+        for: 30s
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            The engine behind {{ $labels.instance }} holds {{ $value }} requests
+            and has produced nothing for about two minutes
+          runbook: docs/alerts.md#llmenginestalled
+
+      # Where the engine does not report its queue, all that have no output yet stand in for it.
+      - record: llm_sidecar:backlog
+        expr: |
+            sum by (job, namespace) (llm_sidecar_in_flight_requests{phase="queued"})
+          + sum by (job, namespace) (
+              llm_sidecar_engine_waiting_requests
+              or on (job, namespace, instance) llm_sidecar_in_flight_requests{phase="awaiting_output"}
+            )
+
+      - alert: LLMBacklogGrowing
+        expr: |
+            llm_sidecar:backlog / sum by (job, namespace) (llm_sidecar:served:rate2m)
+          > min by (job, namespace) (
+              llm_sidecar_slo_target_seconds{objective=~"wait|completion"}
+              and on (job, namespace, instance, class)
+              llm_sidecar_in_flight_requests{phase!="streaming"} > 0
+            )
+          and llm_sidecar:backlog >= 10
+          and llm_sidecar:backlog >= 5 + (llm_sidecar:backlog offset 3m)
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            The backlog of {{ $labels.job }} has grown to
+            {{ range printf "llm_sidecar:backlog{job=%q, namespace=%q}" $labels.job $labels.namespace | query }}{{ .Value }}{{ end }}
+            requests, and {{ if lt $value 1e9 }}would take {{ $value | humanizeDuration }} to clear
+            with no new arrivals{{ else }}none is being served{{ end }}
+          runbook: docs/alerts.md#llmbackloggrowing
