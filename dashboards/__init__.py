@@ -1,0 +1,1 @@
+"""Grafana dashboards. The JSON files are made from `source/` by `make generate`."""

@@ -1,0 +1,289 @@
+"""Are users served on time?"""
+
+from dataclasses import replace
+
+from grafana_foundation_sdk.builders.dashboard import CustomVariable
+from grafana_foundation_sdk.models.dashboard import VariableOption
+
+from dashboards.source import promql as q
+from dashboards.source.board import Board, Row
+from dashboards.source.panels import (
+    COUNT,
+    PER_MINUTE,
+    SECONDS,
+    SHARE,
+    TIMES,
+    Chart,
+    Figure,
+    Query,
+    Table,
+    Words,
+)
+from dashboards.source.promql import RANGE, RECENT, series
+from dashboards.source.shared import IN_FLIGHT, NOT_SCRAPED, OUTCOME_COLORS, OVERDUE_NOW
+from sidecar.record import Objective
+
+_PERIOD = (
+    CustomVariable("period")
+    .label("Budget period")
+    .values("1d,7d,28d,30d")
+    .current(VariableOption(text="30d", value="30d"))
+)
+
+
+def _verdicts(verdict: str, objective: str = "on_time") -> str:
+    return series("slo_verdicts_total", objective=objective, verdict=verdict)
+
+
+_MET, _MISSED, _JUDGED = map(_verdicts, ("met", "missed", "met|missed"))
+_GOAL = series("slo_goal_ratio")
+_TIMED = [objective for objective in Objective if objective is not Objective.ON_TIME]
+_EACH = "class, objective"
+
+
+def _burn(window: str) -> str:
+    """Jobs may give one class different goals, so each is held to its own and the worst shown."""
+    missed = q.share(_MISSED, _JUDGED, "job, class", window)
+    return q.highest(f"{missed} / (1 - {q.highest(_GOAL, 'job, class')})", "class")
+
+
+def _each_objective(verdict: str) -> str:
+    return series("slo_verdicts_total", verdict=verdict)
+
+
+_ON_TIME = Row(
+    "Are users served on time?",
+    [
+        Figure(
+            title="Goal, last 5 minutes",
+            about="Whether the share on time reached the class's goal. A miss counts as soon as "
+            "its target passes, while the user is still waiting.",
+            unit=TIMES,
+            queries=[Query(_burn(RECENT), "{{class}}")],
+            # The margin keeps rounding from failing a class that is exactly at its goal.
+            words=[Words(0, 1 + 1e-9, "Met", "green"), Words(1, 1e18, "Missed", "red")],
+            weight=5,
+        ),
+        Figure(
+            title="On time, in this range",
+            about="Requests that got a completed result and missed no target. A request and its "
+            "retries count once.",
+            unit=SHARE,
+            queries=[Query(q.share(_MET, _JUDGED, "class", RANGE), "{{class}}")],
+            decimals=2,
+            weight=5,
+        ),
+        Figure(
+            title="Error budget left, $period",
+            about="The share of the misses allowed by the goal that is still unspent, over the "
+            "budget period or as much of it as Prometheus holds. Below zero it is overspent. Of "
+            "several jobs, the worst is shown.",
+            unit=SHARE,
+            queries=[Query(f"1 - {_burn('$period')}", "{{class}}")],
+            steps=((None, "red"), (0, "orange"), (0.25, "green")),
+            decimals=0,
+            weight=6,
+        ),
+        replace(OVERDUE_NOW, weight=4),
+        Figure(
+            title="Down now",
+            about="Sidecars seen in the last day that fail their scrape, and engines that are not "
+            "ready. The other figures know nothing of a sidecar that is down.",
+            unit=COUNT,
+            queries=[
+                Query(
+                    'sum(1 - up{job=~"$job", instance=~"$instance"} and on (job, instance) '
+                    f"last_over_time({series('build_info')}[1d]))",
+                    "sidecars",
+                ),
+                Query(q.total(f"1 - {series('upstream_up')}"), "engines"),
+            ],
+            steps=((None, "green"), (1, "red")),
+            empty=NOT_SCRAPED,
+            weight=4,
+        ),
+    ],
+    [
+        Chart(
+            title="On time against the goal: $class",
+            about="The share of verdicts that were on time. A gap means that none was given.",
+            unit=SHARE,
+            queries=[
+                Query(q.share(_MET, _JUDGED), "on time", "green"),
+                Query(q.highest(_GOAL), "goal", "red", dashed=True),
+            ],
+            top=1,
+            each_class=True,
+        )
+    ],
+)
+
+_COMPLETION = Row(
+    "How did requests end?",
+    [
+        Chart(
+            title="Effective completion rate and every outcome",
+            about="The stack counts every attempt by how it ended. The dashed line counts only "
+            "results that were on time, so completed work above it came too late.",
+            unit=PER_MINUTE,
+            queries=[
+                *(
+                    Query(q.per_minute(series("outcomes_total", outcome=outcome)), outcome, color)
+                    for outcome, color in OUTCOME_COLORS.items()
+                ),
+                Query(q.per_minute(_MET), "effective completion rate", "text", dashed=True),
+            ],
+            stacked=True,
+            weight=2,
+        ),
+        IN_FLIGHT,
+    ],
+    [
+        Table(
+            title="Outcomes by model, in this range",
+            about="Every attempt that ended.",
+            unit=COUNT,
+            queries=[
+                Query(f"round({q.count(series('requests_total'), 'model, outcome')}) > 0", "ended")
+            ],
+        ),
+        Chart(
+            title="Effective completion rate of tasks",
+            about="Tasks that had a result within their target and deadline, under those that "
+            "did not, and what the application said of the results.",
+            unit="cpm",
+            queries=[
+                Query(q.per_minute(series("task_verdicts_total", verdict="met")), "met", "green"),
+                Query(
+                    q.per_minute(series("task_verdicts_total", verdict="missed")), "missed", "red"
+                ),
+                Query(
+                    q.per_minute(series("task_results_total"), "quality"),
+                    "{{quality}}",
+                    dashed=True,
+                ),
+            ],
+            colors={"accepted": "blue", "rejected": "purple"},
+            stacked=True,
+            empty="No tasks",
+        ),
+    ],
+)
+
+_BUDGET = Row(
+    "What is spending the budget?",
+    [
+        Chart(
+            title="Burn rate over the past hour",
+            about="Misses as a multiple of what the goal allows. At 1x the budget lasts exactly "
+            "its period.",
+            unit=TIMES,
+            queries=[
+                Query(_burn("1h"), "{{class}}"),
+                Query("vector(1)", "sustainable", "red", dashed=True),
+            ],
+        ),
+        Chart(
+            title="Misses by objective",
+            about="Counted when the target passed. One request can miss several objectives.",
+            unit=PER_MINUTE,
+            queries=[
+                Query(
+                    q.per_minute(_verdicts("missed", "|".join(_TIMED)), "objective"),
+                    "{{objective}}",
+                )
+            ],
+        ),
+    ],
+    [
+        Table(
+            title="Each objective, in this range",
+            about="Attainment is met over met and missed. A non-streaming request has no verdict "
+            "on first token, first usable, time per token or silence.",
+            unit=COUNT,
+            queries=[
+                Query(
+                    q.share(*map(_each_objective, ("met", "met|missed")), _EACH, RANGE),
+                    "attainment",
+                ),
+                Query(
+                    f"{q.lowest(series('slo_target_seconds'), _EACH)}"
+                    f" and {q.count(series('slo_verdicts_total'), _EACH)} > 0",
+                    "target",
+                ),
+                *(
+                    Query(f"round({q.count(_each_objective(verdict), _EACH)})", verdict)
+                    for verdict in ("met", "missed", "unmeasured")
+                ),
+            ],
+            units={"attainment": SHARE, "target": SECONDS},
+            empty="-",
+        )
+    ],
+)
+
+_BLIND_SPOTS = Row(
+    "What could not be measured or linked?",
+    [
+        Figure(
+            title="Wait unmeasured",
+            about="The share of wait verdicts in this range that could not be given, because the "
+            "engine's queue or an earlier attempt was hidden. On time ignores them, so a high "
+            "share flatters it.",
+            unit=SHARE,
+            queries=[
+                Query(
+                    q.share(
+                        _verdicts("unmeasured", "wait"),
+                        series("slo_verdicts_total", objective="wait"),
+                        window=RANGE,
+                    ),
+                    "unmeasured",
+                )
+            ],
+            steps=((None, "green"), (0.05, "orange")),
+        ),
+        Figure(
+            title="Retries not linked",
+            about="The share of arrivals in this range that said they were retries, of a request "
+            "that this sidecar did not know. Their earlier wait is missing.",
+            unit=SHARE,
+            queries=[
+                Query(
+                    q.share(
+                        series("retries_total", link="unmatched"),
+                        series("arrivals_total"),
+                        window=RANGE,
+                    ),
+                    "not linked",
+                )
+            ],
+            steps=((None, "green"), (0.05, "orange")),
+        ),
+        Chart(
+            title="How the wait inside the engine is known",
+            about="Reported by the engine, estimated by the sidecar, only an upper bound that "
+            "includes prefill, or unknown.",
+            unit=PER_MINUTE,
+            queries=[
+                Query(q.per_minute(series("engine_wait_sources_total"), "source"), "{{source}}")
+            ],
+            colors={
+                "reported": "green",
+                "estimated": "blue",
+                "upper_bound": "yellow",
+                "unknown": "gray",
+            },
+            stacked=True,
+            weight=2,
+        ),
+    ],
+)
+
+BOARD = Board(
+    name="service-level",
+    title="Service level",
+    about="Are users served on time, and how much error budget is left?",
+    rows=[_ON_TIME, _COMPLETION, _BUDGET, _BLIND_SPOTS],
+    variables=[_PERIOD],
+)
