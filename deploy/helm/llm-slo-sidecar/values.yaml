@@ -1,0 +1,69 @@
+# Required: the LLM server, such as http://vllm:8000
+upstream: ""
+
+image:
+  # Required: where you pushed the image.
+  repository: ""
+  # By default the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# The sidecar's config file. `upstream` gives the URL, and the chart sets the listeners and shutdown.
+config: {}
+# As in a container: for SIDECAR_ADMIN_TOKEN, OTEL_* and the like.
+env: []
+envFrom: []
+# For the files that the config names, such as a CA or a tokenizer.
+volumes: []
+volumeMounts: []
+
+# Each replica sees only its own requests, so a retry that reaches another is not linked.
+replicas: 1
+
+service:
+  type: ClusterIP
+  port: 8800
+
+# The pod's grace period follows from these.
+shutdown:
+  delaySeconds: 15
+  drainSeconds: 300
+
+# Keeps the journal and the hashing key on a volume that outlives the pod, and the release.
+persistence:
+  enabled: false
+  existingClaim: ""
+  storageClass: ""
+  size: 5Gi
+
+# These need the Prometheus Operator. Rules and dashboards cover a whole cluster: enable them once.
+podMonitor:
+  enabled: true
+  interval: 15s
+rules:
+  enabled: true
+dashboards:
+  enabled: true
+  labels:
+    grafana_dashboard: "1"
+# On the PodMonitor and the rules. kube-prometheus-stack selects on the name of its own release.
+prometheusLabels:
+  release: kube-prometheus-stack
+
+# No CPU limit: throttling would delay tokens, and the engine would get the blame.
+resources:
+  requests: {cpu: 250m, memory: 256Mi}
+  limits: {memory: 1Gi}
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  fsGroup: 65532
+  # Otherwise each start would make the hashing key readable by the group.
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []

@@ -1,0 +1,1 @@
+# Made by `make generate` from alerts/*.rules.yml. Do not edit.
