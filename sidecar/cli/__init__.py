@@ -11,6 +11,7 @@ from sidecar import __version__
 from sidecar.cli.check import check
 from sidecar.cli.demo import demo
 from sidecar.cli.doctor import doctor
+from sidecar.cli.export import export
 from sidecar.cli.fake_engine import fake_engine
 from sidecar.cli.serve import serve
 
@@ -21,7 +22,7 @@ app = typer.Typer(
     # A rich traceback prints local variables, and those can hold prompts and credentials.
     pretty_exceptions_enable=False,
 )
-for command in (serve, demo, doctor, check, fake_engine):
+for command in (serve, demo, doctor, check, export, fake_engine):
     app.command()(command)
 
 

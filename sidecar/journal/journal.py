@@ -1,23 +1,22 @@
-"""The observer that turns what it is told into rows. Nothing here touches the disk."""
+"""The observer that queues a row for what it is told. Nothing here touches the disk."""
 
 import asyncio
 import hashlib
-import itertools
 import logging
+import math
 import os
-import secrets
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
-from sidecar import __version__
 from sidecar.clock import Clock
 from sidecar.config import Config
-from sidecar.journal.layout import Environment, Row, Table
+from sidecar.journal.background import BackgroundWriter
+from sidecar.journal.layout import Row
+from sidecar.journal.rows import Rows
 from sidecar.journal.thinning import OpenWindow
-from sidecar.journal.writer import Writer
 from sidecar.logs import fields
 from sidecar.observers import Detail, Observer, Reading, Sample
 from sidecar.record import Event, Record, TaskRecord, rfc3339
@@ -27,8 +26,8 @@ log = logging.getLogger(__name__)
 
 _CLOSE_SECONDS = 5.0
 _MAX_AUTO_FILES = 256
-_Named = TypeVar("_Named", Record, TaskRecord)
-_encode = msgspec.json.Encoder().encode
+# Of the queue. Probes never rest, so through a long outage they would leave requests no room.
+_SAMPLES_SHARE = 0.25
 
 
 class Journal(Observer):
@@ -43,18 +42,17 @@ class Journal(Observer):
         environment: Callable[[], dict[str, Any]],
     ) -> None:
         assert config.journal is not None
-        self._hasher = hasher
+        self._rows = Rows(hasher)
         self._clock = clock
         self._observe = environment
         self._observed: bytes | None = None
         self._config_digest = config_digest(config)
-        self._run = secrets.token_hex(8)
-        self._serial = itertools.count()
         self._max_queue = config.limits.max_journal_queue
         self._dropped = 0
         self._awaiting_end: set[str] = set()
         self._windows: dict[str, OpenWindow] = {}
-        self._writer = Writer(_files(config.journal, state_dir), self._run, config.retention, clock)
+        files = _files(config.journal, state_dir)
+        self._writer = BackgroundWriter(files, self._rows.run, config.retention, clock)
 
     def start(self) -> None:
         self._note_environment()
@@ -84,26 +82,26 @@ class Journal(Observer):
         )
 
     def request_arrived(self, record: Record) -> None:
-        if self._put(self._request_row(record)):
+        if self._put(self._rows.request(record)):
             self._awaiting_end.add(record.id)
 
     def request_ended(self, record: Record, detail: Detail) -> None:
         # An arrival without its end would read as interrupted, so that end is never dropped.
         owed = record.id in self._awaiting_end
         self._awaiting_end.discard(record.id)
-        self._put(self._request_row(record), owed)
+        self._put(self._rows.request(record), share=math.inf if owed else 1)
 
     def request_revised(self, record: Record) -> None:
-        self._put(self._request_row(record))
+        self._put(self._rows.request(record))
 
     def task_ended(self, task: TaskRecord) -> None:
-        self._put(Row(Table.TASKS, task.submitted_at, task.id, self._hashed(task)))
+        self._put(self._rows.task(task))
 
     def task_marked(self, task: TaskRecord) -> None:
         self.task_ended(task)
 
     def event(self, event: Event) -> None:
-        self._put(Row(Table.EVENTS, event.at, self._next_id(), _encode(event)))
+        self._put(self._rows.event(event))
         self._note_environment()
 
     def probed(self, reading: Reading) -> None:
@@ -115,41 +113,19 @@ class Journal(Observer):
                 self._windows[reading.probe] = current
             current.add(reading)
             # Written again after each reading, so that a crash does not take the window with it.
-            window = current.window
-            self._put(Row(Table.SAMPLES, window.at, window.probe, _encode(window)))
+            self._put(self._rows.window(current.window), share=_SAMPLES_SHARE)
         self._note_environment()
 
     def _note_environment(self) -> None:
         observed = self._observe()
         if (encoded := msgspec.json.encode(observed, order="sorted")) == self._observed:
             return
-        environment = Environment(
-            at=rfc3339(self._clock.wall()),
-            run=self._run,
-            sidecar_version=__version__,
-            config_digest=self._config_digest,
-            observed=observed,
-        )
-        row = Row(Table.ENVIRONMENT, environment.at, self._next_id(), _encode(environment))
+        row = self._rows.environment(rfc3339(self._clock.wall()), self._config_digest, observed)
         if self._put(row):
             self._observed, self._writer.environment = encoded, row
 
-    def _request_row(self, record: Record) -> Row:
-        return Row(Table.REQUESTS, record.received_at, record.id, self._hashed(record))
-
-    def _hashed(self, item: _Named) -> bytes:
-        """Encoding it now is the cheapest copy, and no id waits in the queue as it came."""
-        if item.task is None and item.tenant is None:
-            return _encode(item)
-        task = item.task and self._hasher.digest("task", item.task)
-        tenant = item.tenant and self._hasher.digest("tenant", item.tenant)
-        return _encode(msgspec.structs.replace(item, task=task, tenant=tenant))
-
-    def _next_id(self) -> str:
-        return f"{self._run}-{next(self._serial):010d}"
-
-    def _put(self, row: Row, owed: bool = False) -> bool:
-        if owed or self._writer.unwritten < self._max_queue:
+    def _put(self, row: Row, share: float = 1) -> bool:
+        if self._writer.unwritten < self._max_queue * share:
             self._writer.queue.append(row)
             return True
         self._dropped += 1

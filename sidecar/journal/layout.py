@@ -1,7 +1,12 @@
-"""The file format. Rows hold JSON, so a new field with a default needs no new version."""
+"""The file format.
+
+Rows hold JSON, so neither a new field with a default nor a new word in a vocabulary needs a new
+version. Renaming or removing one does, and `tests/journal/format-1.db` must still open.
+"""
 
 import contextlib
 import sqlite3
+from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -71,8 +76,6 @@ SCHEMA = f"""
     BEGIN;
     PRAGMA application_id = {APPLICATION_ID};
     PRAGMA user_version = {FORMAT_VERSION};
-    CREATE TABLE last_run (run TEXT NOT NULL);
-    INSERT INTO last_run VALUES ('');
     {_TABLES}
     COMMIT;
 """
@@ -108,6 +111,14 @@ def explain(file: Path, error: Exception) -> JournalError:
     return JournalError(file, str(error))
 
 
+@contextlib.contextmanager
+def explained(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        raise explain(file, error) from None
+
+
 def error_code(error: sqlite3.Error) -> int:
     return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
 
@@ -121,20 +132,41 @@ def connect(file: Path, options: str, timeout: float = 5.0) -> sqlite3.Connectio
     return sqlite3.connect(uri, timeout=timeout, isolation_level=None, uri=True)
 
 
+def is_journal(file: Path) -> bool:
+    """Of any version, and whether or not it is whole."""
+    if not file.is_file():
+        return False
+    try:
+        with _header(file) as db:
+            return bool(scalar(db, "PRAGMA application_id") == APPLICATION_ID)
+    except sqlite3.Error:
+        return False
+
+
 def check_header(file: Path) -> None:
     """Refuse what is not ours, without writing a byte to it or beside it."""
     if not file.is_file():
         raise RefusedError(file, "not a journal, nor a regular file")
+    try:
+        with _header(file) as db:
+            check_version(db, file)
+    except sqlite3.DatabaseError as error:
+        if not isinstance(explain(file, error), DamagedError):
+            raise
+        raise RefusedError(file, "not a journal, or its header is damaged") from None
+
+
+@contextlib.contextmanager
+def _header(file: Path) -> Iterator[sqlite3.Connection]:
     # Through SQLite, because closing a plain descriptor drops this process's locks on the file.
     with contextlib.closing(connect(file, "mode=ro&immutable=1")) as db:
-        # Lets the header be read even if the file is shorter than it says, as in a checkpoint.
-        db.execute("PRAGMA writable_schema = ON")
-        try:
-            check_version(db, file)
-        except sqlite3.DatabaseError as error:
-            if error_code(error) != sqlite3.SQLITE_NOTADB:
-                raise
-            raise RefusedError(file, "not a journal, or its header is damaged") from None
+        allow_short_file(db)
+        yield db
+
+
+def allow_short_file(db: sqlite3.Connection) -> None:
+    """A file is shorter than its header says during a checkpoint, or after a failed copy."""
+    db.execute("PRAGMA writable_schema = ON")
 
 
 def check_version(db: sqlite3.Connection, file: Path) -> None:

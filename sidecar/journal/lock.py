@@ -1,6 +1,7 @@
 """Who writes a journal. The kernel frees the lock however its holder ends, `kill -9` included.
 
-It is on a file of its own, so that it cannot interfere with SQLite's locks.
+It is on a file of its own, so that it cannot interfere with SQLite's locks, and that file
+names the run that holds it.
 """
 
 import fcntl
@@ -11,6 +12,7 @@ from pathlib import Path
 from sidecar.journal.layout import JournalError, companion
 
 LOCK_SUFFIX = ".lock"
+_NAME_BYTES = 32
 
 
 class InUseError(JournalError):
@@ -18,13 +20,15 @@ class InUseError(JournalError):
 
 
 class Lock:
-    def __init__(self, journal: Path) -> None:
+    def __init__(self, journal: Path, run: str) -> None:
         self._path = companion(journal, LOCK_SUFFIX)
         self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o644)
         try:
             # A reader holds it for an instant, to see whether anyone else does.
             for _ in range(5):
                 if _take(self._descriptor, fcntl.LOCK_EX):
+                    # Over the last run's name, which needs no room on a full disk.
+                    os.pwrite(self._descriptor, run.encode().ljust(_NAME_BYTES), 0)
                     return
                 time.sleep(0.005)
             raise InUseError(journal, "another sidecar is writing this journal")
@@ -43,12 +47,15 @@ class Lock:
         os.close(self._descriptor)
 
 
-def is_locked(journal: Path) -> bool:
+def live_run(journal: Path) -> str | None:
+    """The run that is writing this journal now."""
     try:
         with companion(journal, LOCK_SUFFIX).open("rb") as file:
-            return not _take(file.fileno(), fcntl.LOCK_SH)
+            if _take(file.fileno(), fcntl.LOCK_SH):
+                return None
+            return file.read(_NAME_BYTES).decode(errors="replace").strip()
     except OSError:
-        return False
+        return None
 
 
 def _take(descriptor: int, mode: int) -> bool:

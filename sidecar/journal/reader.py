@@ -6,13 +6,13 @@ import sqlite3
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import msgspec
 
 from sidecar.journal import layout
-from sidecar.journal.layout import Environment, JournalError, Table, Window, companion
-from sidecar.journal.lock import is_locked
+from sidecar.journal.layout import DamagedError, Environment, Table, Window, companion
+from sidecar.journal.lock import live_run
 from sidecar.record import Cause, Event, Outcome, Record, TaskRecord, rfc3339
 
 # Each page is a transaction of its own: one held by a slow consumer would stop the log shrinking.
@@ -32,12 +32,15 @@ class ProbeSample(msgspec.Struct, kw_only=True):
 
 
 class Reader:
-    """Any method can raise JournalError. Times are seconds since the epoch: since <= t < until."""
+    """Times are seconds since the epoch, and select since <= t < until.
+
+    Any method can raise JournalError. Where rows are damaged, it yields the others first.
+    """
 
     def __init__(self, file: Path) -> None:
         self.file = file
         self._held = contextlib.ExitStack()
-        with self._explained():
+        with layout.explained(file):
             try:
                 file.stat()
                 self._real = file.resolve()
@@ -90,7 +93,7 @@ class Reader:
     ) -> Iterator[Environment]:
         """Begins with the one that was in force at `since`."""
         start = _text(since)
-        with self._explained():
+        with layout.explained(self.file):
             in_force = "SELECT max(at) FROM environment WHERE at <= ?"
             start = layout.scalar(self._db, in_force, start) or start
         return (row for row, _ in self._rows(Table.ENVIRONMENT, Environment, start, _text(until)))
@@ -100,37 +103,67 @@ class Reader:
     ) -> Iterator[tuple[_T, bool]]:
         """Each row, and whether the run that wrote it is alive."""
         decode = msgspec.json.Decoder(kind).decode
-        select = (
-            f"SELECT at, id, run, CAST(body AS BLOB) FROM {table}"
-            f" WHERE (at, id) > (?, ?) AND at < ? ORDER BY at, id LIMIT {_PAGE_ROWS}"
-        )
-        with self._explained():
-            # Stop just after the newest row of this moment, however fast more are written.
-            end = f"{layout.scalar(self._db, f'SELECT max(at) FROM {table}') or ''}+"
-            after = (since or "", "")
-            while True:
-                # Before and after, because a run can start or stop in between.
-                live = {self._live_run()}
-                page = self._db.execute(select, (*after, min(end, until or end))).fetchall()
-                live.add(self._live_run())
+        skipped, first = 0, ""
+        with layout.explained(self.file):
+            for page, live in self._pages(table, since, until):
                 for at, _, run, body in page:
                     try:
                         item = decode(body or b"")
                     except (msgspec.DecodeError, UnicodeError) as error:
-                        raise JournalError(
-                            self.file,
-                            f"the row of {table} at {at} is damaged, or from a newer sidecar"
-                            f" ({error})",
-                        ) from None
+                        skipped += 1
+                        first = first or f"{at!r}: {error if body else 'it is missing'}"
+                        continue
                     yield item, run in live
-                if len(page) < _PAGE_ROWS:
-                    return
-                after = page[-1][:2]
+        if skipped:
+            raise DamagedError(
+                self.file,
+                f"could not read {skipped} of the rows of {table}, which are damaged or from a"
+                f" newer sidecar; the first is at {first}",
+            )
 
-    def _live_run(self) -> str | None:
-        if not is_locked(self._real):
-            return None
-        return str(layout.scalar(self._db, "SELECT run FROM last_run"))
+    def _pages(
+        self, table: Table, since: str | None, until: str | None
+    ) -> Iterator[tuple[list[Any], set[str | None]]]:
+        end = until or "~"
+        # Stop just after the newest row of this moment, however fast more are written.
+        with _despite_damage():
+            end = min(end, f"{layout.scalar(self._db, f'SELECT max(at) FROM {table}') or ''}+")
+        after = (since or "", "")
+        while True:
+            # Before and after, because a run can start or stop in between.
+            live = {live_run(self._real)}
+            page = self._page(table, after, end)
+            if not page:
+                return
+            yield page, live | {live_run(self._real)}
+            last = (str(page[-1][0]), str(page[-1][1]))
+            if last <= after:
+                raise DamagedError(self.file, "the journal is damaged (its rows are out of order)")
+            after = last
+
+    def _page(self, table: Table, after: tuple[str, str], end: str) -> list[Any]:
+        content = "run, CAST(body AS BLOB)"
+        span = f"FROM {table} WHERE (at, id) > (?, ?) AND at < ? ORDER BY at, id LIMIT"
+        with _despite_damage():
+            select = f"SELECT at, id, {content} {span} {_PAGE_ROWS}"
+            return self._db.execute(select, (*after, end)).fetchall()
+        # By the index alone and one at a time, so that damage costs only the rows that it struck.
+        page: list[Any] = []
+        while len(page) < _PAGE_ROWS:
+            try:
+                keys = self._db.execute(f"SELECT at, id, rowid {span} 1", (*after, end)).fetchall()
+            except sqlite3.DatabaseError:
+                if not page:
+                    raise
+                keys = []
+            if not keys:
+                break
+            after, found = keys[0][:2], []
+            with _despite_damage():
+                select = f"SELECT {content} FROM {table} WHERE rowid = ?"
+                found = self._db.execute(select, keys[0][2:]).fetchall()
+            page.append((*after, *(found[0] if found else (None, None))))
+        return page
 
     def _connect(self) -> sqlite3.Connection:
         try:
@@ -149,15 +182,19 @@ class Reader:
 
     def _open(self, file: Path, options: str) -> sqlite3.Connection:
         db = self._held.enter_context(contextlib.closing(layout.connect(file, options)))
+        layout.allow_short_file(db)
         layout.check_version(db, self.file)
         return db
 
-    @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, OSError) as error:
-            raise layout.explain(self.file, error) from None
+
+@contextlib.contextmanager
+def _despite_damage() -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        # Text that is not UTF-8 is Python's error, and has no code.
+        if layout.error_code(error) not in (sqlite3.SQLITE_CORRUPT, 0):
+            raise
 
 
 def _text(moment: float | None) -> str | None:

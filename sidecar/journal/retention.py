@@ -6,13 +6,21 @@ from sidecar.config.schema import Retention
 from sidecar.journal.layout import PAGE_BYTES, Table, scalar
 from sidecar.record import rfc3339
 
-# Of `max_size`. The rest is room for SQLite's log, and for what arrives between two trims.
-TRIM_ABOVE = 0.9
-_TRIM_TO = 0.75
+# The empty tables take a fifth of this.
+_SMALLEST_LIMIT = 256 * 2**10
 # Probes write day and night. Without a share, they would push out a quiet service's requests.
 _SAMPLES_SHARE = 0.25
 _STEP_ROWS = 2000
-_TIMED = [table for table in Table if table is not Table.ENVIRONMENT]
+_TIMED: list[Table] = [table for table in Table if table is not Table.ENVIRONMENT]
+
+
+def size_limit(retention: Retention) -> int | None:
+    return None if retention.max_size is None else max(retention.max_size, _SMALLEST_LIMIT)
+
+
+def headroom(limit: int) -> int:
+    """Bytes kept free for SQLite's log, and for what arrives between two trims."""
+    return min(limit // 4, 32 * 2**20)
 
 
 def trim(db: sqlite3.Connection, retention: Retention, wall: float) -> bool:
@@ -21,9 +29,9 @@ def trim(db: sqlite3.Connection, retention: Retention, wall: float) -> bool:
     if retention.max_age is not None:
         expired = rfc3339(max(wall - retention.max_age, 0))
         deleted = _delete_oldest(db, _TIMED, _STEP_ROWS, before=expired)
-    if not deleted and (limit := retention.max_size) is not None:
+    if not deleted and (limit := size_limit(retention)) is not None:
         pages = scalar(db, "PRAGMA page_count") - scalar(db, "PRAGMA freelist_count")
-        if pages * PAGE_BYTES > limit * _TRIM_TO:
+        if pages * PAGE_BYTES > limit - headroom(limit):
             crowded = _samples_bytes(db) > limit * _SAMPLES_SHARE
             # Rows take about a kilobyte, so a step is a few percent of even a small journal.
             rows = max(1, min(_STEP_ROWS, limit // 32_000))

@@ -1,4 +1,4 @@
-"""One journal file, open for writing. Everything here blocks, and runs on the writer's thread."""
+"""One journal file, open for writing. Everything here blocks."""
 
 import contextlib
 import logging
@@ -21,19 +21,21 @@ _CHECKED_BYTES = 64 * 2**20
 # They are never deleted, so a failing disk must not be able to make them without end.
 _MAX_SET_ASIDE = 3
 _BUSY_SECONDS = 0.25
+_LOG_BYTES = 4 * 2**20
 
 
 class Store:
     def __init__(self, file: Path, run: str, max_size: int | None) -> None:
         """Takes the lock. The file is left as it is until `open`."""
-        self.file = file
+        # Every name for one file must lead to the same lock.
+        self.file = file = Path(os.path.realpath(file))
         self._run = run
-        self._log_bytes = min(4 * 2**20, max_size // 8) if max_size else 4 * 2**20
+        self._log_bytes = min(_LOG_BYTES, max_size // 8) if max_size else _LOG_BYTES
         self._db: sqlite3.Connection | None = None
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if file.exists() and (not file.is_file() or file.stat().st_size):
             layout.check_header(file)
-        self._lock = Lock(file)
+        self._lock = Lock(file, run)
 
     @property
     def db(self) -> sqlite3.Connection:
@@ -59,8 +61,6 @@ class Store:
             PRAGMA journal_size_limit = {self._log_bytes};
             PRAGMA wal_autocheckpoint = {max(self._log_bytes // layout.PAGE_BYTES, 1)};
         """)
-        db.execute("UPDATE last_run SET run = ?", (self._run,))
-        self.checkpoint()
         self.measure()
 
     def write(self, rows: Iterable[Row]) -> None:
@@ -132,10 +132,10 @@ class Store:
             layout.scalar(self.db, "PRAGMA journal_mode = DELETE")
 
     def close(self) -> None:
-        try:
+        with contextlib.suppress(sqlite3.Error):
             if self._db is not None:
                 self._db.close()
-        finally:
+        with contextlib.suppress(OSError):
             self._lock.release()
 
     def _check_pages(self) -> None:

@@ -1,0 +1,133 @@
+import contextlib
+import importlib.util
+import itertools
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from msgspec import Struct
+
+from sidecar.cli.common import BAD_INPUT, FAILED, fail
+from sidecar.config.values import Duration
+from sidecar.journal.layout import Environment, JournalError, Table
+from sidecar.record import Event, Record, TaskRecord
+
+_TIME = "A time such as 2026-03-01T14:00:00Z, or how long ago, such as 2h."
+_LATEST = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
+_Read = Callable[[float | None, float | None], Iterator[Struct]]
+
+
+class Format(StrEnum):
+    JSONL = "jsonl"
+    CSV = "csv"
+    PARQUET = "parquet"
+
+
+def export(
+    journal: Annotated[
+        Path, typer.Argument(metavar="JOURNAL", help="It may be in use by a running sidecar.")
+    ],
+    chosen: Annotated[
+        Format | None, typer.Option("--format", show_default="the output's extension, or jsonl")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE", show_default="standard output")
+    ] = None,
+    table: Annotated[Table, typer.Option(help="What to export.")] = Table.REQUESTS,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help=_TIME)] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Up to, but not at.")] = None,
+) -> None:
+    """Print a journal's rows, oldest first, as JSON Lines, CSV or Parquet."""
+    from sidecar.journal.reader import ProbeSample, Reader
+
+    try:
+        start, end = _moment("--since", since), _moment("--until", until)
+    except ValueError as error:
+        fail(str(error))
+    if start is not None and end is not None and start >= end:
+        fail(f"--since {since} is not before --until {until}")
+    output = None if output == Path("-") else output
+    named = (known for known in Format if output and output.suffix.lower() == f".{known}")
+    chosen = chosen or next(named, Format.JSONL)
+    if chosen is Format.PARQUET:
+        if importlib.util.find_spec("polars") is None:
+            fail("Parquet needs the plan extra: pip install 'llm-slo-sidecar[plan]'")
+        if output is None and sys.stdout.isatty():
+            fail("Parquet is not text; pass --output FILE")
+    try:
+        with Reader(journal) as reader:
+            tables: dict[Table, tuple[type[Struct], _Read]] = {
+                Table.REQUESTS: (Record, reader.records),
+                Table.TASKS: (TaskRecord, reader.tasks),
+                Table.EVENTS: (Event, reader.events),
+                Table.SAMPLES: (ProbeSample, reader.samples),
+                Table.ENVIRONMENT: (Environment, reader.environments),
+            }
+            kind, read = tables[table]
+            _write(kind, read(start, end), chosen, output, journal)
+    except JournalError as error:
+        fail(str(error))
+
+
+def _write(
+    kind: type[Struct], rows: Iterator[Struct], chosen: Format, output: Path | None, journal: Path
+) -> None:
+    from sidecar.journal import destination, formats
+
+    write = {
+        Format.JSONL: formats.write_jsonl,
+        Format.CSV: formats.write_csv,
+        Format.PARQUET: formats.write_parquet,
+    }[chosen]
+    # Before the output is touched, in case nothing at all can be read.
+    first = list(itertools.islice(rows, 1))
+    damage: list[JournalError] = []
+    name, code = output or "standard output", BAD_INPUT
+    try:
+        if output and destination.belongs_to_a_journal(output):
+            fail(f"{output} belongs to a journal; choose another --output")
+        stdout = contextlib.nullcontext(sys.stdout.buffer)
+        with destination.replacing(output) if output else stdout as file:
+            if destination.writes_to(file, journal):
+                fail(f"{name} is the journal itself")
+            code = FAILED
+            write(kind, itertools.chain(first, _up_to_damage(rows, damage)), file)
+            file.flush()
+    except OSError as error:
+        if output is None:
+            # Python flushes it again at exit, and would complain.
+            with contextlib.suppress(OSError):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            fail(f"cannot write {name}: {error.strerror or error}", code)
+    if damage:
+        fail(f"{damage[0]}. The rows that could be read were exported")
+
+
+def _up_to_damage(rows: Iterator[Struct], damage: list[JournalError]) -> Iterator[Struct]:
+    try:
+        yield from rows
+    except JournalError as error:
+        damage.append(error)
+
+
+def _moment(flag: str, text: str | None) -> float | None:
+    """Seconds since the epoch."""
+    if text is None:
+        return None
+    text = text.strip()
+    with contextlib.suppress(ValueError, OverflowError):
+        moment = datetime.fromisoformat(text.upper())
+        moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+        return min(max(moment.timestamp(), 0), _LATEST)
+    # A bare number could as well be a year, or a Unix time.
+    with contextlib.suppress(ValueError):
+        if text[-1:].isalpha():
+            return max(time.time() - Duration.parse(text), 0)
+    raise ValueError(f"{flag}: {text!r} is not a time; write it like 2026-03-01T14:00:00Z or 2h")

@@ -1,0 +1,50 @@
+"""A journal of format 1, with every field and word that it began with. Never make it again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from tests.journal.feed import at, read, sql
+
+DIED = {"outcome": "interrupted", "cause": "sidecar_died", "phase": None}
+
+
+@pytest.fixture
+def old(file):
+    return shutil.copyfile(Path(__file__).with_name("format-1.db"), file)
+
+
+@pytest.mark.parametrize(
+    ("table", "method", "count"),
+    [
+        ("requests", "records", 39),
+        ("tasks", "tasks", 1),
+        ("events", "events", 6),
+        ("environment", "environments", 1),
+    ],
+)
+def test_every_stored_value_is_read(old, table, method, count):
+    stored = [json.loads(body) for (body,) in sql(old, f"SELECT body FROM {table} ORDER BY at")]
+    assert len(stored) == count
+    for then, now in zip(stored, msgspec.to_builtins(read(old, method)), strict=True):
+        expected = then | DIED if then.get("phase") else then
+        assert {name: now[name] for name in then} == expected
+
+
+def test_its_readings_are_read(old):
+    assert [(s.at, s.probe, s.name, s.labels, s.value, s.peak) for s in read(old, "samples")] == [
+        (at(0), "engine", "engine_waiting_requests", {"upstream": "engine"}, 2, 9),
+        (at(0), "engine", "engine_preemptions_total", {"upstream": "engine"}, 7, None),
+    ]
+
+
+def test_a_sidecar_carries_on_in_it(old, run):
+    before = read(old)
+    sidecar = run()
+    sidecar.serve([200])
+    assert sidecar.step()
+    *kept, added = read(old)
+    assert (kept, added.id) == (before, "r200")
