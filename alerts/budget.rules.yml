@@ -21,7 +21,7 @@ groups:
           )
       - record: llm_sidecar:missed:ratio5m
         expr: |
-            sum without (verdict) (llm_sidecar:verdicts:increase5m{verdict="missed"})
+          sum without (verdict) (llm_sidecar:verdicts:increase5m{verdict="missed"})
           / (sum without (verdict) (llm_sidecar:verdicts:increase5m) > 0)
       - record: llm_sidecar:verdicts:increase30m
         expr: |
@@ -30,7 +30,7 @@ groups:
           )
       - record: llm_sidecar:missed:ratio30m
         expr: |
-            sum without (verdict) (llm_sidecar:verdicts:increase30m{verdict="missed"})
+          sum without (verdict) (llm_sidecar:verdicts:increase30m{verdict="missed"})
           / (sum without (verdict) (llm_sidecar:verdicts:increase30m) > 0)
       - record: llm_sidecar:verdicts:increase1h
         expr: |
@@ -39,7 +39,7 @@ groups:
           )
       - record: llm_sidecar:missed:ratio1h
         expr: |
-            sum without (verdict) (llm_sidecar:verdicts:increase1h{verdict="missed"})
+          sum without (verdict) (llm_sidecar:verdicts:increase1h{verdict="missed"})
           / (sum without (verdict) (llm_sidecar:verdicts:increase1h) > 0)
       - record: llm_sidecar:verdicts:increase6h
         expr: |
@@ -48,7 +48,7 @@ groups:
           )
       - record: llm_sidecar:missed:ratio6h
         expr: |
-            sum without (verdict) (llm_sidecar:verdicts:increase6h{verdict="missed"})
+          sum without (verdict) (llm_sidecar:verdicts:increase6h{verdict="missed"})
           / (sum without (verdict) (llm_sidecar:verdicts:increase6h) > 0)
 
       # Present if anything missed in the last two minutes. A page needs three such periods, so that
@@ -136,7 +136,7 @@ groups:
           )
       - record: llm_sidecar:missed:ratio3d
         expr: |
-            sum without (verdict) (llm_sidecar:verdicts:increase3d{verdict="missed"})
+          sum without (verdict) (llm_sidecar:verdicts:increase3d{verdict="missed"})
           / (sum without (verdict) (llm_sidecar:verdicts:increase3d) > 0)
 
       - alert: LLMBudgetOverspent

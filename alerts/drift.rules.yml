@@ -6,20 +6,20 @@ groups:
       # A mean of fewer than 200 requests is mostly chance.
       - record: llm_sidecar:length_tokens:mean1d
         expr: |
-            sum by (job, namespace, class) (increase(llm_sidecar_input_length_tokens_sum[1d]))
+          sum by (job, namespace, class) (increase(llm_sidecar_input_length_tokens_sum[1d]))
           / (sum by (job, namespace, class) (increase(llm_sidecar_input_length_tokens_count[1d])) >= 200)
         labels:
           length: input
       - record: llm_sidecar:length_tokens:mean1d
         expr: |
-            sum by (job, namespace, class) (increase(llm_sidecar_output_length_tokens_sum[1d]))
+          sum by (job, namespace, class) (increase(llm_sidecar_output_length_tokens_sum[1d]))
           / (sum by (job, namespace, class) (increase(llm_sidecar_output_length_tokens_count[1d])) >= 200)
         labels:
           length: output
 
       - record: llm_sidecar:length_tokens:change
         expr: |
-            llm_sidecar:length_tokens:mean1d
+          llm_sidecar:length_tokens:mean1d
           / (avg_over_time(llm_sidecar:length_tokens:mean1d[7d] offset 1d) > 0)
 
       - alert: LLMJobSizeDrift

@@ -11,7 +11,7 @@ groups:
       # Abandonment that a class excuses, as for autocomplete, gives no miss and so no alert.
       - alert: LLMRequestsAbandoned
         expr: |
-            sum without (outcome) (round(llm_sidecar:outcomes:increase5m{outcome="abandoned"}) >= 5)
+          sum without (outcome) (round(llm_sidecar:outcomes:increase5m{outcome="abandoned"}) >= 5)
           / sum without (outcome) (llm_sidecar:outcomes:increase5m)
           > 0.1
           and round(sum by (job, namespace, class) (
@@ -28,7 +28,7 @@ groups:
 
       - alert: LLMRequestsShed
         expr: |
-            sum without (outcome) (round(llm_sidecar:outcomes:increase5m{outcome="rejected"}) >= 5)
+          sum without (outcome) (round(llm_sidecar:outcomes:increase5m{outcome="rejected"}) >= 5)
           / sum without (outcome) (llm_sidecar:outcomes:increase5m)
           > 0.05
         for: 5m
@@ -42,7 +42,7 @@ groups:
 
       - alert: LLMRetryStorm
         expr: |
-            (round(llm_sidecar:retries:increase5m) >= 20)
+          (round(llm_sidecar:retries:increase5m) >= 20)
           / sum by (job, namespace, class) (increase(llm_sidecar_arrivals_total[5m]))
           > 0.3
         for: 5m

@@ -103,7 +103,7 @@ groups:
       # Where the engine does not report its queue, all that have no output yet stand in for it.
       - record: llm_sidecar:backlog
         expr: |
-            sum by (job, namespace) (llm_sidecar_in_flight_requests{phase="queued"})
+          sum by (job, namespace) (llm_sidecar_in_flight_requests{phase="queued"})
           + sum by (job, namespace) (
               llm_sidecar_engine_waiting_requests
               or on (job, namespace, instance) llm_sidecar_in_flight_requests{phase="awaiting_output"}
@@ -111,7 +111,7 @@ groups:
 
       - alert: LLMBacklogGrowing
         expr: |
-            llm_sidecar:backlog / sum by (job, namespace) (llm_sidecar:served:rate2m)
+          llm_sidecar:backlog / sum by (job, namespace) (llm_sidecar:served:rate2m)
           > min by (job, namespace) (
               llm_sidecar_slo_target_seconds{objective=~"wait|completion"}
               and on (job, namespace, instance, class)
