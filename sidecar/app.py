@@ -12,6 +12,7 @@ from typing import Any
 from sidecar import __version__
 from sidecar.admin.access import Access
 from sidecar.admin.api import RequestsApi
+from sidecar.admin.live import LivePage
 from sidecar.admin.server import AdminServer
 from sidecar.admin.tasks_api import TasksApi
 from sidecar.clock import Clock, SystemClock, Timer
@@ -25,6 +26,7 @@ from sidecar.record import Event, Record
 from sidecar.state import Hasher, load_hasher, state_dir
 from sidecar.telemetry.buckets import pace_edges
 from sidecar.telemetry.metrics import Metrics
+from sidecar.telemetry.notify import Notifier
 from sidecar.telemetry.otel import start_otel
 from sidecar.telemetry.request_log import RequestLog
 from sidecar.tracking.tracker import Tracker
@@ -95,7 +97,12 @@ class Sidecar:
 
         self._proxy = Proxy(config, clock, tracker, observers, self.upstream, probes.refresh_health)
         access = Access(config, environ.get("SIDECAR_ADMIN_TOKEN"))
+        self._notifier = Notifier(lambda: self.config, clock, metrics.snapshot, observers)
+        self._page = LivePage(
+            lambda: self.config, clock, tracker, [self.upstream], observers, access
+        )
         apis = (
+            self._page,
             RequestsApi(config, tracker, access),
             TasksApi(tracker.tasks, observers, clock, access),
         )
@@ -119,6 +126,8 @@ class Sidecar:
         if self._journal:
             self._journal.start()
         self._run_in_background(self._probes.run(), "probes")
+        self._run_in_background(self._page.run(), "live page")
+        self._run_in_background(self._notifier.run(), "webhook")
         self._tick()
         log.info(
             "listening",

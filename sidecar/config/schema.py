@@ -2,7 +2,8 @@
 
 import ssl
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Meta, field
@@ -22,7 +23,31 @@ DialectName = Literal[
     "sglang",
     "opaque",
 ]
+WebhookFormat = Literal["auto", "alertmanager", "alertmanager_api", "slack"]
 Count = Annotated[int, Meta(ge=1)]
+
+
+class SecretUrl:
+    """A URL that is itself a credential. No text form of it, and no error, has any part of it."""
+
+    def __init__(self, secret: str) -> None:
+        self.secret = secret
+
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        text = str(value).strip()
+        try:
+            parts = urlsplit(text)
+            valid = (parts.hostname or "").encode("idna") and parts.port != 0
+        except ValueError:
+            valid = False
+        one_word = text.isprintable() and " " not in text
+        if not (valid and one_word and parts.scheme in ("http", "https")):
+            raise ValueError("not a URL; write it like https://host/path, with no spaces")
+        return cls(text)
+
+    def __repr__(self) -> str:
+        return "(secret)"
 
 
 class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -143,6 +168,7 @@ class Limits(Section, frozen=True, kw_only=True):
     max_lineages: Count = 20_000
     max_tasks: Count = 10_000
     max_journal_queue: Count = 20_000
+    live_history: Duration = Duration(30 * 60)
 
 
 class Admission(Section, frozen=True, kw_only=True):
@@ -186,6 +212,14 @@ class Retention(Section, frozen=True, kw_only=True):
     max_size: Size | None = Size(2**30)
 
 
+class Notify(Section, frozen=True, kw_only=True):
+    webhook: SecretUrl | None = None
+    format: WebhookFormat = "auto"
+    # What messages call this sidecar. By default the host's name and the proxy's port.
+    instance: str | None = None
+    repeat: Duration | None = Duration(4 * 3600)
+
+
 class Log(Section, frozen=True, kw_only=True):
     level: Literal["debug", "info", "warning", "error"] = "info"
     format: Literal["auto", "json", "text"] = "auto"
@@ -214,6 +248,7 @@ class Config(Section, frozen=True, kw_only=True):
     retention: Retention = Retention()
     probes: Probes = Probes()
     tracing: Tracing = Tracing()
+    notify: Notify = Notify()
     timeouts: Timeouts = Timeouts()
     limits: Limits = Limits()
     shutdown: Shutdown = Shutdown()

@@ -152,9 +152,11 @@ PROBE_DURATION = _add("gauge", "probe_duration_seconds", "probe",
     "How long the probe's last reading took.")
 
 _add("gauge", "exporter_up", "exporter",
-    "1 unless the last write failed, for `journal`, `otlp_traces` and `otlp_metrics`.")
-_add("counter", "exporter_written_total", "exporter", "Rows, spans or exports that were written.")
-_add("counter", "exporter_dropped_total", "exporter", "Rows, spans or exports that were lost.")
+    "1 unless the last write failed, for `journal`, `otlp_traces`, `otlp_metrics` and `webhook`.")
+_add("counter", "exporter_written_total", "exporter",
+    "Rows, spans, exports or messages that were written.")
+_add("counter", "exporter_dropped_total", "exporter",
+    "Rows, spans, exports or messages that were lost.")
 _add("gauge", "journal_size_bytes", "", "Size of the journal on disk.")
 
 HTTP_REQUESTS = _add("counter", "http_requests_total", "method code",

@@ -1,0 +1,104 @@
+"""`LLMWaitTargetBreached` and `LLMEngineStalled` of `alerts/waiting.rules.yml`, for one sidecar.
+
+They read the series that Prometheus would scrape. A test gives both the same series and compares.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sidecar.config import Duration
+from sidecar.record import Objective, Phase, Verdict
+from sidecar.telemetry.notify.past import Past
+
+BREACH = "LLMWaitTargetBreached"
+STALL = "LLMEngineStalled"
+# How long each must hold before it fires.
+HOLD = {BREACH: 60.0, STALL: 30.0}
+
+_MIN_OVERDUE = 3
+_MIN_SHARE_OF_IN_FLIGHT = 0.1
+_MIN_SHARE_OF_VERDICTS = 0.25
+_VERDICT_WINDOW = 120.0
+_MIN_STALLED = 2
+_STALL_WINDOW = 90.0
+_ENGINES_THAT_COUNT_LIVE = ("vllm", "sglang", "simulated")
+_LONGEST_ORDINARY_LOAD = 15 * 60.0
+_CRASH_LOOP_RESTARTS = 3
+_HOUR = 3600.0
+
+
+class Subject(NamedTuple):
+    alertname: str
+    # `class` or `upstream`, and its value.
+    label: str
+    value: str
+
+
+def conditions(past: Past) -> dict[Subject, str]:
+    """Those that are true now, each with its summary."""
+    if any(_is_loading(past, upstream) for (upstream,) in past.now("upstream_up")):
+        return {}
+    return dict((*_breaches(past), *_stalls(past)))
+
+
+def _is_loading(past: Past, upstream: str) -> bool:
+    """An ordinary model load. vLLM refuses connections while it loads, so never up counts too."""
+    up = past.over(_HOUR, "upstream_up", upstream)
+    if up[0] or (any(up) and not past.now("upstream_loading").get((upstream,))):
+        return False
+    lately = past.over(_LONGEST_ORDINARY_LOAD, "upstream_up", upstream)
+    too_long = len(up) > len(lately) and not lately[-1]
+    restarts = past.increase(_HOUR, "engine_restarts_total", upstream)
+    return not too_long and restarts < _CRASH_LOOP_RESTARTS
+
+
+def _breaches(past: Past) -> Iterator[tuple[Subject, str]]:
+    for (name, objective), overdue in past.now("overdue_requests").items():
+        if objective != Objective.WAIT or overdue < _MIN_OVERDUE:
+            continue
+        in_flight = sum(past.now("in_flight_requests").get((name, phase), 0) for phase in Phase)
+        verdicts = {
+            verdict: past.increase(_VERDICT_WINDOW, "slo_verdicts_total", name, objective, verdict)
+            for verdict in Verdict
+        }
+        missed_share = verdicts[Verdict.MISSED] / (sum(verdicts.values()) or 1)
+        if overdue / in_flight >= _MIN_SHARE_OF_IN_FLIGHT or missed_share >= _MIN_SHARE_OF_VERDICTS:
+            target = past.now("slo_target_seconds").get((name, objective))
+            oldest = past.now("oldest_wait_seconds").get((name,), 0)
+            yield (
+                Subject(BREACH, "class", name),
+                f"{overdue:.0f} {name} requests are waiting past the target"
+                + (f" of {Duration(target)!s}" if target else "")
+                + f", the oldest for {spoken(oldest)}",
+            )
+
+
+def _stalls(past: Past) -> Iterator[tuple[Subject, str]]:
+    overdue = any(
+        count and objective != Objective.DEADLINE
+        for (_, objective), count in past.now("overdue_requests").items()
+    )
+    engines = {upstream: engine for upstream, engine, _ in past.now("upstream_info")}
+    for (upstream,), held in past.now("upstream_in_flight_requests").items():
+        # A long answer that does not stream is silent too, unless the engine counts its tokens.
+        counts_live = engines.get(upstream) in _ENGINES_THAT_COUNT_LIVE and (
+            (upstream,) in past.now("engine_output_tokens_total")
+        )
+        if (
+            (overdue or counts_live)
+            and min(past.over(_STALL_WINDOW, "upstream_in_flight_requests", upstream))
+            >= _MIN_STALLED
+            and not past.increase(_STALL_WINDOW, "output_events_total", upstream)
+            and not past.increase(_STALL_WINDOW, "engine_output_tokens_total", upstream)
+        ):
+            yield (
+                Subject(STALL, "upstream", upstream),
+                f"The engine at {upstream} holds {held:.0f} requests and is producing nothing",
+            )
+
+
+def spoken(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h {minutes % 60}m"
+    return f"{minutes}m {rest}s" if minutes else f"{rest}s"
