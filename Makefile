@@ -8,7 +8,7 @@ INSTALL := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt \
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check
 UV ?= .tools/uv/bin/uv
 
-.PHONY: help demo test lint generate bench-timing real-servers lock
+.PHONY: help demo test lint generate bench-timing bench-wait bench-memory real-servers lock
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-13s %s\n", $$1, $$2}'
@@ -30,6 +30,12 @@ generate: $(VENV)/.dev ## rewrite the files that are made from the code
 
 bench-timing: $(VENV)/.runtime ## measure the sidecar's timing error
 	$(BIN)/python -m benchmarks.timing_error $(ARGS)
+
+bench-wait: real-servers ## measure the error of the estimated wait inside an engine
+	$(BIN)/python -m benchmarks.wait_estimate $(ARGS)
+
+bench-memory: $(VENV)/.runtime ## check that memory levels off
+	$(BIN)/python -m benchmarks.memory $(ARGS)
 
 real-servers: $(VENV)/.dev ## install llama-server, Ollama and a small model for tests/e2e
 	HF="$(abspath $(BIN))/hf" scripts/install-real-servers

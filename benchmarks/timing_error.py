@@ -69,7 +69,7 @@ def main() -> int:
         harness.sidecar(engine) as urls,
     ):
         ids = uvloop.run(drive(urls, options.streams, options.seconds))
-        records = harness.get_json(f"{urls.admin}/api/requests?limit=100000")["requests"]
+        records = urls.records().values()
         truths = {t["id"]: t for t in harness.get_json(f"{engine}/simulated/requests")["requests"]}
     if len(records) != len(ids) or any(record["outcome"] != "completed" for record in records):
         raise SystemExit("not every request completed")
@@ -82,8 +82,7 @@ def main() -> int:
         errors = [abs(r[field] - (t[moment] - t["received_at"])) * 1000 for r, t in pairs]
         median, p99, most = (harness.percentile(errors, share) for share in (0.5, 0.99, 1))
         missed |= p99 > TARGET_MS
-        verdict = "MISSED" if p99 > TARGET_MS else "met"
-        print(f"{field:16}{median:8.2f}{p99:8.2f}{most:8.2f}  {verdict}")
+        print(f"{field:16}{median:8.2f}{p99:8.2f}{most:8.2f}  {harness.verdict(p99 <= TARGET_MS)}")
     return int(missed)
 
 

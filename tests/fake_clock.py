@@ -40,7 +40,7 @@ class FakeClock:
         while self._timers and self._timers[0][0] <= end + 1e-9:
             due, _, timer = heapq.heappop(self._timers)
             if timer.callback is not None:
-                self._now = max(self._now, due)
+                self._now = max(self._now, min(due, end))
                 timer.callback()
         self._now = max(self._now, end)
 

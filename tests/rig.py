@@ -1,12 +1,14 @@
 """A real sidecar on loopback, on a fake clock, in front of a scripted upstream."""
 
+from collections import Counter
+
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
 from sidecar.app import Sidecar
 from sidecar.config import parse_config
 from tests.fake_clock import FakeClock
-from tests.wire import CHAT, Client, ScriptedUpstream, chat_body, until
+from tests.wire import ANSWER, CHAT, Client, ScriptedUpstream, chat_body, until
 
 
 class Scrape:
@@ -94,6 +96,20 @@ class Rig:
         call.send(chunk)
         while len(client.body) < size:
             await client._step()
+
+    async def call(self, seconds=0, headers=(), status=200, **fields):
+        """One whole request that does not stream and takes this long. Returns its record."""
+        client, call = await self.chat(headers, **fields)
+        self.clock.advance(seconds)
+        call.respond(ANSWER if status == 200 else {"error": {"message": "no"}}, status)
+        return await self.record(await client.whole())
+
+    async def verdicts(self):
+        """The verdicts counted so far, as `{"wait missed": 2}`."""
+        counted = Counter()
+        for sample in (await self.scrape()).select("slo_verdicts_total"):
+            counted["{objective} {verdict}".format(**sample.labels)] += sample.value
+        return dict(+counted)
 
     async def admin(self, path, method="GET", **options):
         async with aiohttp.request(method, self.sidecar.admin_url + path, **options) as response:

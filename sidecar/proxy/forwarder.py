@@ -82,9 +82,12 @@ class Forwarder:
         forwarded = headers.for_upstream(request.raw_headers, url, via)
         if self._meter and (trace := self._meter.timeline.trace):
             forwarded = headers.without(forwarded, {b"traceparent", b"tracestate"})
-            forwarded.append((b"traceparent", trace.traceparent.encode()))
-            if trace.tracestate:
-                forwarded.append((b"tracestate", trace.tracestate.encode(errors="surrogateescape")))
+            for name, value in (
+                (b"traceparent", trace.traceparent),
+                (b"tracestate", trace.tracestate),
+            ):
+                if value:
+                    forwarded.append((name, value.encode(errors="surrogateescape")))
         if added_usage:  # An event cannot be taken out of a compressed stream.
             forwarded = headers.without(forwarded, {b"accept-encoding"})
             forwarded.append((b"Accept-Encoding", b"identity"))

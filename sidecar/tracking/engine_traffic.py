@@ -56,6 +56,7 @@ class Visit:
     uncontended: bool = False
     # Its prefill with no other prompt in the batch, or None until that has been learned.
     predicted_prefill: float | None = None
+    # For a stream whose wait could be told from its prefill, once it has had a token.
     wait: float | None = None
 
 

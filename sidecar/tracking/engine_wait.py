@@ -58,7 +58,7 @@ class EngineWaits:
 
     def first_token(self, timeline: Timeline, at: float) -> None:
         visit, traffic = timeline.visit, self._traffic
-        if visit is None:
+        if visit is None or visit not in traffic.awaiting_first_token:
             return
         # A request that had to wait for a slot gets one only when another request leaves.
         alone_in_prefill = not visit.behind_a_prefill and traffic.visits == visit.visits_before + 1
@@ -70,7 +70,8 @@ class EngineWaits:
         visit.uncontended = (
             alone_in_prefill and not engine_queued and (nobody_left or engine_had_room)
         )
-        visit.wait = max(0.0, at - visit.sent_at - (visit.predicted_prefill or 0))
+        if visit.predicted_prefill is not None:
+            visit.wait = max(0.0, at - visit.sent_at - visit.predicted_prefill)
         traffic.first_token(visit, at)
 
     def leave(self, timeline: Timeline, now: float) -> EngineWait | None:

@@ -98,8 +98,7 @@ class Tracker:
 
     def progressed(self, timeline: Timeline, now: float) -> None:
         """A stream has had its first token, or its first usable output."""
-        if timeline.visit and timeline.visit.wait is None:
-            self._engine_waits.first_token(timeline, now)
+        self._engine_waits.first_token(timeline, now)
         self._judge.review(self._groups[timeline].lineage, now, timeline)
 
     def close(self, timeline: Timeline, counted: Usage | None = None) -> Record:

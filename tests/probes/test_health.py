@@ -48,7 +48,8 @@ async def watch(server, clock):
 async def test_one_check_fills_the_status(watch):
     probe, status = watch(OLLAMA)
     await probe.refresh()
-    assert status == UpstreamStatus("engine", True, "ollama", "0.24.0", {"m", "m:latest"})
+    models = [{"name": "m:latest", "digest": None, "size_bytes": None}]
+    assert status == UpstreamStatus("engine", True, "ollama", "0.24.0", {"m", "m:latest"}, models)
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,8 @@ async def test_end_to_end_headers_keep_their_case_order_and_bytes(rig):
     call.respond(b"", 302, [*kept, *hop, *cookies])
     await client.whole()
     host = rig.upstream.url.removeprefix("http://").encode()
-    assert call.headers == [(b"Host", host), *kept, (b"Via", b"1.1 llm-slo-sidecar")]
+    assert call.headers[:-1] == [(b"Host", host), *kept]
+    assert call.header("via").startswith("1.1 llm-slo-sidecar-")
     assert client.status == 302
     assert client.headers == [*kept, *cookies, (b"Content-Length", b"0")]
 
@@ -275,3 +276,10 @@ async def test_a_declined_websocket_upgrade_is_an_ordinary_response(rig):
     client = await rig.send("GET", "/ws", headers={"Connection": "Upgrade", "Upgrade": "websocket"})
     (await rig.upstream.next()).respond({"error": "no"}, 401, JSON)
     assert ((await client.whole()).status, client.json()) == (401, {"error": "no"})
+
+
+async def test_a_request_that_comes_back_round_is_refused(rig):
+    await rig.start()
+    _, call = await rig.chat()
+    again = await rig.send("POST", CHAT, call.body, {"Via": call.header("via")})
+    assert (await again.whole()).status == 508

@@ -3,10 +3,11 @@ import subprocess
 import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
+from sidecar.observers import Reading, Sample
 from sidecar.record import Outcome
 from sidecar.telemetry.catalogue import CATALOGUE
 from tests.programs import require
-from tests.wire import ANSWER, CHAT, DONE, chat_body, delta
+from tests.wire import ANSWER, CHAT, DONE, chat_body, delta, until
 
 
 async def serve(rig, client, model, status=200, reply=ANSWER):
@@ -147,9 +148,95 @@ async def test_openmetrics_is_served_on_request_and_matches_the_catalogue(rig):
     response = await rig.admin("/metrics", headers={"Accept": "application/openmetrics-text"})
     assert response.content_type == "application/openmetrics-text"
     families = {f.name: f for f in text_string_to_metric_families(await response.text())}
-    for metric in CATALOGUE:
-        family = families[
-            metric.name.removesuffix("_total") if metric.kind == "counter" else metric.name
-        ]
+    by_name = {metric.name.removesuffix("_total"): metric for metric in CATALOGUE}
+    ours = [family for name, family in families.items() if not name.startswith("process_")]
+    assert len(ours) > 40
+    for family in ours:
+        metric = by_name[family.name]
         assert family.type == metric.kind
         assert set(family.samples[0].labels) - {"le"} == set(metric.labels)
+
+
+async def test_a_well_used_name_keeps_its_seat(rig):
+    await rig.start(limits={"max_models": 1})
+    client = await rig.connect()
+    for name in ["real"] * 10 + ["flood"] * 30:
+        await serve(rig, client, name)
+    assert (await rig.scrape())("requests_total", model="real") == 10
+
+
+async def test_ollamas_spellings_of_a_model_share_one_label(rig):
+    await rig.upstream.start()
+    await rig.start(upstreams=[{"url": rig.upstream.url, "engine": "ollama"}])
+    client = await rig.connect()
+    for name in ("qwen", "Qwen:latest", "qwen:latest"):
+        await serve(rig, client, name)
+    assert (await rig.scrape())("requests_total", model="qwen") == 3
+
+
+async def test_a_quick_failure_does_not_flatter_the_wait(rig):
+    await rig.start()
+    client, call = await rig.chat(stream=True)
+    call.respond({"error": {"message": "broken"}}, 500)
+    await client.whole()
+    scrape = await rig.scrape()
+    assert scrape("outcomes_total", outcome="upstream_error") == 1
+    assert scrape("wait_seconds_count") == 0
+
+
+async def test_the_phases_add_up_to_the_whole_and_unreceived_work_is_waste(rig):
+    await rig.start()
+    client, call = await rig.open_stream()
+    await rig.after(2, call, client, delta(reasoning="abcd") * 3)
+    await rig.after(3, call, client, delta(reasoning="abcd"))
+    rig.clock.advance(1)
+    client.close()
+    await rig.record()
+    scrape = await rig.scrape()
+    spent = {s.labels["phase"]: s.value for s in scrape.select("phase_seconds_total") if s.value}
+    assert spent == {"engine_wait": 2, "reasoning": 3, "unsplit": 1}
+    assert scrape("wasted_seconds_total") == 4
+    assert scrape("wasted_tokens_total", type="output") == 4
+
+
+async def test_a_reading_is_withdrawn_once_it_is_stale(rig):
+    await rig.start()
+    labels = {"gpu": "0", "uuid": "GPU-a"}
+    samples = [Sample("gpu_memory_used_bytes", labels, 7)]
+    rig.sidecar.observers.probed(Reading("other", True, 0.1, samples, valid_for=5))
+    rig.clock.advance(5)
+    scrape = await rig.scrape()
+    assert (scrape("gpu_memory_used_bytes", **labels), scrape("probe_up", probe="other")) == (7, 1)
+    rig.clock.advance(0.1)
+    scrape = await rig.scrape()
+    assert not scrape.select("gpu_memory_used_bytes", **labels)
+    assert scrape("probe_up", probe="other") == 0
+
+
+async def test_a_restart_and_its_cold_start_are_counted(rig):
+    await rig.start()
+    await rig.ready()
+    rig.upstream.probe_replies = {"/v1/models": ({"error": "Loading model"}, 503)}
+    rig.clock.advance(2)
+    await until(lambda: not rig.sidecar.upstream.ready)
+    assert (await rig.scrape())("upstream_loading") == 1
+    rig.upstream.probe_replies = {}
+    rig.clock.advance(40)
+    await rig.ready()
+    scrape = await rig.scrape()
+    assert (scrape("upstream_loading"), scrape("engine_restarts_total")) == (0, 1)
+    assert scrape("cold_start_seconds_sum") == 40
+
+
+async def test_short_and_long_times_each_land_between_finite_edges(rig):
+    await rig.start()
+    client, call = await rig.open_stream()
+    await rig.after(95, call, client, delta(content="a"))
+    for _ in range(5):
+        await rig.after(149, call, client, delta(content="a"))
+    call.finish(DONE)
+    await rig.record()
+    scrape = await rig.scrape()
+    for name, below, above in (("first_token", "60.0", "120.0"), ("final", "600.0", "1200.0")):
+        counts = [scrape(f"time_to_{name}_seconds_bucket", le=edge) for edge in (below, above)]
+        assert counts == [0, 1]
