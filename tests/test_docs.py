@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from sidecar.config import load_config, parse_config
-from sidecar.record import Cause, Outcome, Record
+from sidecar.record import Cause, Outcome, Record, TaskRecord
 from sidecar.telemetry.catalogue import CATALOGUE
 from tests.programs import ROOT
 
@@ -44,8 +44,10 @@ def test_the_listed_defaults_are_every_setting_and_its_default(tmp_path):
 
 
 def test_every_field_outcome_and_cause_is_explained():
-    quoted = set(re.findall(r"`(\w+)`", read("record.md") + read("timing.md")))
-    fields = {field.encode_name for field in msgspec.structs.fields(Record)}
+    quoted = set(
+        re.findall(r"`(\w+)`", read("record.md") + read("timing.md") + read("verdicts.md"))
+    )
+    fields = {f.encode_name for kind in (Record, TaskRecord) for f in msgspec.structs.fields(kind)}
     assert {*fields, *Outcome, *Cause} - quoted == set()
 
 
