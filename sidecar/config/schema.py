@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Meta, field
 
-from sidecar.config.values import Address, Delay, Duration, Network, Size, UpstreamUrl
+from sidecar.config.values import Address, Delay, Duration, Name, Network, Size, UpstreamUrl
 
 Engine = Literal["vllm", "sglang", "llamacpp", "ollama", "tgi", "triton", "simulated", "unknown"]
 DialectName = Literal[
@@ -188,7 +188,7 @@ class Metrics(Section, frozen=True, kw_only=True):
 
 
 class Tasks(Section, frozen=True, kw_only=True):
-    header: str | None = None
+    header: Name | None = None
     from_trace_id: bool = False
     idle: Duration = Duration(5 * 60)
 
@@ -244,7 +244,7 @@ class Config(Section, frozen=True, kw_only=True):
     retry_window: Duration = Duration(60)
     tasks: Tasks = Tasks()
     # A file, `auto` for one in the state folder, or None for no journal.
-    journal: str | None = "auto"
+    journal: Name | None = Name("auto")
     retention: Retention = Retention()
     probes: Probes = Probes()
     tracing: Tracing = Tracing()

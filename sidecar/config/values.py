@@ -64,6 +64,16 @@ class Size(int):
         return f"{self:d}B"
 
 
+class Name(str):
+    """Text that, unlike plain text, `off` unsets."""
+
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        if not (text := str(value).strip()):
+            raise ValueError("needs a value, or `off`")
+        return cls(text)
+
+
 class Address:
     """A host and port to listen on. Port 0 takes any free one."""
 

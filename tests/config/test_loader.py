@@ -107,3 +107,9 @@ def test_certificates_that_load_are_accepted(load):
         "tls: {cert_file: own.pem, key_file: own.pem}"
     )
     assert len(config.upstreams[0].ssl_context().get_ca_certs()) == 1
+
+
+@pytest.mark.parametrize("off", ["off", "OFF"])
+def test_a_journal_that_is_off_is_not_a_file_named_so(off):
+    assert load_config(None, {}, {"journal": off}).journal is None
+    assert load_config(None, {"SIDECAR_JOURNAL": off}).journal is None
