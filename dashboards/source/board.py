@@ -59,6 +59,10 @@ class Board:
                     sized = panel.builder().span(width).height(max(p.height for p in line))
                     board.with_panel(sized.id(_id(panel.title)))
         document = json.loads(JSONEncoder().encode(board.build()))
+        for variable in document["templating"]["list"]:
+            # The SDK gives every variable these, which belong only to intervals.
+            for key in ("auto", "auto_min", "auto_count"):
+                del variable[key]
         return json.dumps(document, indent=2) + "\n"
 
 

@@ -30,9 +30,8 @@ def _in_flight(phase: str) -> str:
 
 # The engine's queue knows no class. Where it is not reported, all without output stand in for it.
 _IN_SIDECAR = q.total(_in_flight("queued"))
-_IN_ENGINE = q.total(
-    f"{q.total(series('engine_waiting_requests'), 'job, instance')} or {_in_flight('awaiting_output')}"
-)
+_REPORTED = q.total(series("engine_waiting_requests"), "job, instance")
+_IN_ENGINE = q.total(f"{_REPORTED} or {_in_flight('awaiting_output')}")
 _BACKLOG = f"({_IN_SIDECAR} + {_IN_ENGINE})"
 
 
@@ -163,7 +162,8 @@ _WORK = Row(
         Chart(
             title="Output tokens",
             about="The stack counts a request's tokens when it ends. The engine's own count is "
-            "for all classes, models and clients: if it stays higher, traffic is bypassing the sidecar.",
+            "for all classes, models and clients: if it stays higher, traffic is bypassing "
+            "the sidecar.",
             unit=TOKENS_PER_SECOND,
             queries=[
                 Query(q.rate(series("tokens_total", type="output_answer")), "answer", "green"),
@@ -209,7 +209,8 @@ _ENGINE = Row(
         ),
         Chart(
             title="KV cache in use",
-            about="This shows memory pressure. GPU memory does not, where the engine reserves it all.",
+            about="This shows memory pressure. GPU memory does not, where the engine reserves "
+            "it all.",
             unit=SHARE,
             queries=[Query(q.peak(_KV_CACHE), _UPSTREAM)],
             top=1,

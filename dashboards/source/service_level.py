@@ -203,7 +203,7 @@ _BUDGET = Row(
             unit=COUNT,
             queries=[
                 Query(
-                    q.share(*map(_each_objective, ("met", "met|missed")), _EACH, RANGE),
+                    q.share(_each_objective("met"), _each_objective("met|missed"), _EACH, RANGE),
                     "attainment",
                 ),
                 Query(

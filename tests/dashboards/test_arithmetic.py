@@ -1,0 +1,97 @@
+"""The figures over hours of written-out samples, one a minute, under `promtool test rules`."""
+
+import json
+import subprocess
+
+import pytest
+
+from sidecar.telemetry.catalogue import PREFIX
+from tests.dashboards.boards import BOARDS, find, interpolate, shown
+from tests.programs import require
+
+BUDGET, ON_TIME = "Error budget left, $period", "On time, in this range"
+CHAT = '{class="chat"}'
+
+
+def samples(name, values, job="a", instance="1", **labels):
+    labels = {"job": job, "instance": instance, "class": "chat"} | labels
+    text = ",".join(f'{key}="{value}"' for key, value in labels.items())
+    return {"series": f"{PREFIX}{name}{{{text}}}", "values": values}
+
+
+def sidecar(goal, met, missed, **where):
+    return [
+        samples("slo_goal_ratio", goal, **where),
+        samples("slo_verdicts_total", met, objective="on_time", verdict="met", **where),
+        samples("slo_verdicts_total", missed, objective="on_time", verdict="missed", **where),
+    ]
+
+
+@pytest.fixture
+def expect(tmp_path):
+    def expect(inputs, at, board, title, values, **chosen):
+        query = interpolate(find(board, title)["targets"][0]["expr"], BOARDS[board], **chosen)
+        wanted = [{"labels": k, "value": round(v * 1e6)} for k, v in values.items()]
+        check = {"expr": f"round(1e6 * ({query}))", "eval_time": at, "exp_samples": wanted}
+        test = {"interval": "1m", "input_series": inputs, "promql_expr_test": [check]}
+        (tmp_path / "test.yml").write_text(json.dumps({"tests": [test]}))
+        promtool = require("promtool", "apt-get install prometheus")
+        run = subprocess.run(
+            [promtool, "test", "rules", tmp_path / "test.yml"], capture_output=True, text=True
+        )
+        assert run.returncode == 0, run.stdout + run.stderr
+
+    return expect
+
+
+def test_the_budget_comes_from_counts_and_outlasts_a_quiet_spell(expect):
+    day = sidecar("0.95x122", "0 500x121", "0x121 10")
+    expect(day, "122m", "service-level", BUDGET, {CHAT: 1 - 10 / 510 / 0.05})
+    expect(day, "60m", "service-level", "Goal, last 5 minutes", {})
+
+
+def test_a_restart_or_a_replaced_pod_does_not_refill_the_budget(expect):
+    restarted = sidecar("0.9x30", "0 90 0 100x27", "0 10 0x28")
+    expect(restarted, "30m", "service-level", BUDGET, {CHAT: 0.5})
+    gone = sidecar("0.9x2 stale", "0 90 90 stale", "0 10 10 stale", instance="old")
+    # Prometheus stretches a series that ends early by half an interval: here by a quarter.
+    new = sidecar("0.9x30", "0 125x29", "0x30")
+    expect(gone + new, "30m", "service-level", BUDGET, {CHAT: 0.5})
+
+
+def test_a_fleet_is_weighted_by_requests_and_each_job_keeps_its_goal(expect):
+    fleet = sidecar("0.9x1", "0 980", "0 10") + sidecar("0.9x1", "0 0", "0 10", instance="2")
+    expect(fleet, "1m", "service-level", ON_TIME, {CHAT: 0.98})
+    expect(fleet, "1m", "service-level", BUDGET, {CHAT: 0.8})
+    fleet += sidecar("0.99x1", "0 995", "0 5", job="strict")
+    expect(fleet, "1m", "service-level", BUDGET, {CHAT: 0.5})
+    expect(fleet, "1m", "service-level", BUDGET, {CHAT: 0.8}, job="a")
+
+
+def test_exactly_the_goal_meets_it():
+    goal = find("service-level", "Goal, last 5 minutes")
+    assert shown(goal, (10 / 100) / (1 - 0.9))[0] == "Met"
+    assert shown(goal, (1001 / 10_000) / (1 - 0.9))[0] == "Missed"
+
+
+@pytest.mark.parametrize(
+    ("ended_a_minute", "seconds"), [(90, 60), (60, -1), (30, -1)], ids=["drains", "holds", "grows"]
+)
+def test_time_to_clear(expect, ended_a_minute, seconds):
+    inputs = [
+        samples("arrivals_total", "0+60x10"),
+        samples("outcomes_total", f"0+{ended_a_minute}x10"),
+        samples("in_flight_requests", "10x10", phase="queued"),
+        samples("in_flight_requests", "28x10", phase="awaiting_output"),
+        samples("engine_waiting_requests", "20x10"),
+    ]
+    expect(inputs, "10m", "capacity", "Backlog clears in", {"{}": seconds})
+
+
+def test_rates_are_in_their_units(expect):
+    inputs = [samples("arrivals_total", "0+12x10")] + [
+        samples("tokens_total", "0+600x10", type=kind)
+        for kind in ("input_uncached", "output_answer", "output_reasoning")
+    ]
+    expect(inputs, "10m", "capacity", "Last 5 minutes", {"{}": 12})
+    expect(inputs, "10m", "capacity", "Output, last 5 minutes", {"{}": 20})

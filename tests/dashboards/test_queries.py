@@ -1,0 +1,143 @@
+"""Every query runs on real Prometheus after a scenario, and the headline figures are right."""
+
+import math
+import re
+from functools import partial
+
+import pytest
+
+from tests.dashboards.boards import BOARDS, find, interpolate, legend, panels, shown, variables
+from tests.dashboards.scenario import LATE, played
+
+each_board = pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)
+
+
+@pytest.fixture(scope="module")
+def scenario(tmp_path_factory):
+    with played(tmp_path_factory.mktemp("scenario")) as scenario:
+        yield scenario
+
+
+@pytest.fixture(params=["prometheus2", "prometheus3"])
+def prometheus(scenario, request):
+    return scenario.servers[request.param]
+
+
+def answers(prometheus, board, start, end, **chosen):
+    for panel in panels(board):
+        for target in panel["targets"]:
+            # Grafana repeats such a panel with one class at a time.
+            one = {"class": "interactive"} if "repeat" in panel else {}
+            found = prometheus.ask(target, board, start, end, **one | chosen)
+            yield f"{panel['title']} ({target['legendFormat']})", target, found
+
+
+@each_board
+def test_every_query_has_data_with_names_that_tell_it_apart(scenario, prometheus, board):
+    for name, target, found in answers(prometheus, board, scenario.start, scenario.overloaded):
+        assert found, name
+        assert all(math.isfinite(value) for _, values in found for value in values), name
+        if target.get("format") != "table":
+            assert len({legend(target, labels) for labels, _ in found}) == len(found), name
+
+
+@each_board
+def test_a_sidecar_that_has_had_no_requests_shows_no_nan(scenario, prometheus, board):
+    for name, _, found in answers(prometheus, board, scenario.idle, scenario.idle):
+        assert all(math.isfinite(value) for _, values in found for value in values), name
+
+
+@each_board
+def test_every_variable_lists_its_values(prometheus, board):
+    def listed(name, **chosen):
+        query = interpolate(variables(board)[name]["query"], board, **chosen)
+        selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", query).groups()
+        return prometheus.api(f"label/{label}/values", **{"match[]": selector})
+
+    found = {name: listed(name) for name, v in variables(board).items() if v["type"] == "query"}
+    assert "simulated" in found.pop("model")
+    assert found == {
+        "job": ["chat"],
+        "instance": ["bare", "full"],
+        "class": ["batch", "interactive", "long_running"],
+    }
+    assert listed("instance", job="another") == []
+
+
+def test_every_query_that_asks_for_exemplars_gets_trace_ids(scenario, prometheus):
+    board = BOARDS["wait"]
+    asking = [
+        target for panel in panels(board) for target in panel["targets"] if target["exemplar"]
+    ]
+    assert asking
+    for target in asking:
+        query = interpolate(target["expr"], board)
+        found = prometheus.api("query_exemplars", query=query, start=0, end=scenario.dead)
+        assert re.fullmatch("[0-9a-f]{32}", found[0]["exemplars"][0]["labels"]["trace_id"])
+
+
+def test_the_service_level_figures(scenario, prometheus):
+    # One sidecar's series are scraped together, so their ratios are exact.
+    read = partial(prometheus.read, "service-level", at=scenario.overloaded, instance="full")
+    # Of the five misses, three are still waiting. The failure that was retried is not among them.
+    assert read("On time, in this range") == pytest.approx({"interactive": 14 / 19, "batch": 1})
+    assert read("Error budget left, $period") == pytest.approx(
+        {"interactive": 1 - 5 / 1.9, "batch": 1}
+    )
+    goal = find("service-level", "Goal, last 5 minutes")
+    assert {name: shown(goal, value) for name, value in read(goal["title"]).items()} == {
+        "interactive": ("Missed", "red"),
+        "batch": ("Met", "green"),
+    }
+    assert read("Overdue now") == {"overdue": 3}
+    assert read("Wait unmeasured") == pytest.approx({"unmeasured": 1 / 19})
+    assert read("Retries not linked") == pytest.approx({"not linked": 1 / 24})
+    rates = read("Effective completion rate and every outcome")
+    assert {
+        name: value / rates["abandoned"] for name, value in rates.items() if value
+    } == pytest.approx(
+        {"completed": 17, "upstream_error": 1, "abandoned": 1, "effective completion rate": 16}
+    )
+
+
+def test_the_wait_figures(scenario, prometheus):
+    read = partial(prometheus.read, "wait", at=scenario.overloaded, instance="full")
+    oldest = read("Oldest waiter now")
+    assert LATE < oldest.pop("interactive") < LATE + scenario.overloaded - scenario.idle
+    assert oldest == {"batch": 0, "long_running": 0}
+    assert 60 < read("Wait, p95")["interactive"] <= 120
+    assert list(read("Most time goes to")) == ["before"]
+    assert read("Gave up") == pytest.approx({"gave up": 1 / 19})
+    assert read("Retry amplification") == pytest.approx({"amplification": 22 / 20})
+    assert read("Mean time of a request, by phase")["before"] == pytest.approx(
+        2 * LATE / 19, rel=0.1
+    )
+    assert read("Wait and target: $class", **{"class": "interactive"})["target"] == 60
+    assert read("Wait, p95", model="another") == {}
+
+
+def test_the_capacity_figures(scenario, prometheus):
+    read = partial(prometheus.read, "capacity", at=scenario.overloaded)
+    # Three that one engine reports, and one with no output at the engine that reports nothing.
+    assert read("Backlog now") == {"backlog": 4}
+    clears = find("capacity", "Backlog clears in")
+    assert shown(clears, read(clears["title"])["time to clear"]) == ("Not clearing", "red")
+    assert (
+        shown(clears, read(clears["title"], at=scenario.idle)["time to clear"])[0] == "No backlog"
+    )
+    rates = read("Last 5 minutes", instance="full")
+    assert rates["completed"] / rates["arrived"] == pytest.approx(17 / 24)
+    assert read("Concurrency") == {"sent": 6, "running": 2}
+    assert 0 < read("Fullest KV cache")["in use"] < 1
+    assert read("GPU power") == {"full GPU 0": 250.5, "full GPU 0 limit": 700}
+    assert read("Starts in this range") == {"cold starts": 2, "restarts": 0}
+    assert read("Fullest KV cache", instance="bare") == read("GPU memory", instance="bare") == {}
+
+
+def test_what_is_down_does_not_pass_for_quiet(scenario, prometheus):
+    down = partial(prometheus.read, "service-level", "Down now")
+    assert down(scenario.loading) == {"sidecars": 0, "engines": 2}
+    assert down(scenario.overloaded) == {"sidecars": 0, "engines": 0}
+    assert down(scenario.dead) == {"sidecars": 1, "engines": 0}
+    assert prometheus.read("service-level", "Overdue now", scenario.dead, instance="bare") == {}
+    assert prometheus.read("capacity", "Backlog clears in", scenario.dead, instance="bare") == {}
