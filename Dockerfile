@@ -5,9 +5,9 @@ FROM ${BASE} AS build
 # Such as: tokenizer
 ARG EXTRAS=""
 # To build from a folder of wheels or from a mirror. pip reads these itself.
-ARG PIP_INDEX_URL
-ARG PIP_NO_INDEX
-ARG PIP_FIND_LINKS
+ARG PIP_INDEX_URL=""
+ARG PIP_NO_INDEX=""
+ARG PIP_FIND_LINKS=""
 ENV PIP_CONSTRAINT=/src/constraints.txt PIP_BUILD_CONSTRAINT=/src/constraints.txt \
     PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 WORKDIR /src

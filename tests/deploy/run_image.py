@@ -33,8 +33,9 @@ def check(container, buildah, folder):
     output("ip", "link", "set", "lo", "up")
     run = [*buildah, "run", "--volume", f"{folder / 'state'}:{STATE}"]
     inside = [*run, container, "--"]
-    # buildah has no read-only flag. Its first run makes the mount points that later ones need.
-    output(*inside, "true")
+    # `buildah run` has no read-only flag, and on a read-only root cannot make its mount points.
+    for file in ("run/.containerenv", "etc/hosts", "etc/hostname", "etc/resolv.conf"):
+        Path(root, file).touch()
     output("mount", "--bind", "-o", "ro", root, root)
 
     assert output(*inside, "id", "-u") == "65532"
@@ -52,25 +53,24 @@ def check(container, buildah, folder):
         running(engine, "http://127.0.0.1:8000/health", folder / "engine"),
         running(serve, "http://127.0.0.1:8801/readyz", folder / "sidecar") as buildah_run,
         # Not 127.0.0.1, so that a listener bound to that address alone would fail.
-        httpx.Client(base_url="http://127.0.0.2:8800", trust_env=False) as client,
+        httpx.Client(base_url="http://127.0.0.2:8800", trust_env=False, timeout=60) as client,
     ):
         output(*health_check)
         process = psutil.Process(buildah_run.pid).children(recursive=True)[-1]
+        faults = "http://127.0.0.1:8000/simulated/faults"
+        client.post(faults, json={"freeze_rate": 1}).raise_for_status()
         with client.stream("POST", "/v1/chat/completions", json=CHAT) as response:
-            lines = response.raise_for_status().iter_lines()
-            next(lines)
             print(f"The sidecar holds {process.memory_info().rss / 2**20:.0f} MiB")
             process.send_signal(signal.SIGTERM)
-            assert "data: [DONE]" in list(lines)
+            eventually(lambda: client.get("http://127.0.0.2:8801/readyz").is_error, "the drain")
+            client.delete(faults).raise_for_status()
+            assert response.read().endswith(b"data: [DONE]\n\n")
         eventually(lambda: buildah_run.poll() is not None, "the sidecar to exit")
         assert buildah_run.returncode == 0
 
     assert (folder / "state/keys/hash.key").stat().st_size
-    query = (
-        "import sqlite3; journal = sqlite3.connect('journals/journal.db');"
-        "print(*journal.execute('SELECT outcome FROM requests').fetchone())"
-    )
-    assert output(*inside, "python", "-c", query) == "completed"
+    exported = output(*inside, "sidecar", "export", "journals/journal.db")
+    assert json.loads(exported)["outcome"] == "completed"
     size = output("du", "-sm", f"{root}/opt/sidecar").split()[0]
     print(f"The image adds {size} MiB to its base")
     print("Passed: not root, read-only, healthy; a stream outlived SIGTERM and is in the journal")

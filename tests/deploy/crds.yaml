@@ -1,0 +1,82 @@
+# Stand-ins for the Prometheus Operator's definitions, with only the fields that we use. Any other
+# is refused. To test against the real ones, set OPERATOR_CRDS to a folder that holds them.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: podmonitors.monitoring.coreos.com}
+spec:
+  group: monitoring.coreos.com
+  names: {kind: PodMonitor, plural: podmonitors}
+  scope: Namespaced
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            spec:
+              type: object
+              required: [selector]
+              properties:
+                selector:
+                  type: object
+                  properties:
+                    matchLabels: {type: object, additionalProperties: &text {type: string}}
+                podMetricsEndpoints:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      port: *text
+                      interval: *text
+                      relabelings:
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            action: *text
+                            regex: *text
+                            replacement: *text
+                            sourceLabels: {type: array, items: *text}
+                            targetLabel: *text
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: prometheusrules.monitoring.coreos.com}
+spec:
+  group: monitoring.coreos.com
+  names: {kind: PrometheusRule, plural: prometheusrules}
+  scope: Namespaced
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            spec:
+              type: object
+              properties:
+                groups:
+                  type: array
+                  items:
+                    type: object
+                    required: [name]
+                    properties:
+                      name: &text {type: string}
+                      interval: *text
+                      rules:
+                        type: array
+                        items:
+                          type: object
+                          required: [expr]
+                          properties:
+                            alert: *text
+                            record: *text
+                            expr: {x-kubernetes-int-or-string: true}
+                            for: *text
+                            keep_firing_for: *text
+                            labels: &texts {type: object, additionalProperties: *text}
+                            annotations: *texts
