@@ -44,7 +44,10 @@ inhibit_rules:
       - alertname=~"LLMBudget.+|LLMBacklogGrowing|LLMRequestsAbandoned|LLMRequestsShed|LLMRetryStorm|LLMKVCachePressure|LLMEnginePreempting"
     equal: [job, namespace]
 
-  # An incident that is over, but still in a burn alert's window.
+  # An incident that is over, but still in the engine's queue or in a burn alert's window.
+  - source_matchers: ['alertname="LLMRecentlyPaged"', 'window="2m"']
+    target_matchers: ['alertname="LLMEngineQueueing"']
+    equal: [job, namespace]
   - source_matchers: ['alertname="LLMRecentlyPaged"']
     target_matchers: ['alertname=~"LLMBudget.+"']
     equal: [job, namespace, window]

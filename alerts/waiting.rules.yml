@@ -100,6 +100,20 @@ groups:
             and has produced nothing for about two minutes
           runbook: docs/alerts.md#llmenginestalled
 
+      # The engine's queue empties a little after these two have ended. This lets Alertmanager keep
+      # its tail from paging again.
+      - alert: LLMRecentlyPaged
+        expr: |
+          group by (job, namespace) (
+            max_over_time(ALERTS{alertname=~"LLMWaitTargetBreached|LLMEngineStalled", alertstate="firing"}[2m])
+          )
+        labels:
+          severity: info
+          window: 2m
+        annotations:
+          summary: "{{ $labels.job }} had a page in the last 2 minutes"
+          runbook: docs/alerts.md#llmrecentlypaged
+
       # Where the engine does not report its queue, all that have no output yet stand in for it.
       - record: llm_sidecar:backlog
         expr: |

@@ -29,6 +29,16 @@ tests:
               summary: 3 chat requests to llm are waiting past the target of 3.3s, the oldest for 1m 4s
               runbook: docs/alerts.md#llmwaittargetbreached
       - {eval_time: 3m15s, alertname: LLMWaitTargetBreached}
+      - {eval_time: 1m45s, alertname: LLMRecentlyPaged}
+      - eval_time: 2m
+        alertname: LLMRecentlyPaged
+        exp_alerts: &recently
+          - exp_labels: {severity: info, window: 2m, job: llm, namespace: prod}
+            exp_annotations:
+              summary: llm had a page in the last 2 minutes
+              runbook: docs/alerts.md#llmrecentlypaged
+      - {eval_time: 4m45s, alertname: LLMRecentlyPaged, exp_alerts: *recently}
+      - {eval_time: 5m15s, alertname: LLMRecentlyPaged}
 
   - name: late requests that are few among long answers page by their share of verdicts
     interval: 15s
