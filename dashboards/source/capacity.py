@@ -51,7 +51,7 @@ def _lengths(kind: str, about: str) -> Chart:
     return Chart(
         title=f"{kind.capitalize()} length",
         about=f"{about} A lasting change calls for a new capacity test.",
-        unit="suffix: tokens",
+        unit="suffix:tokens",
         queries=[
             Query(q.mean(metric), "mean", "green"),
             Query(q.quantile(0.95, metric), "p95", "blue"),

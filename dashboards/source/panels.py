@@ -14,7 +14,7 @@ from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 DATASOURCE = model.DataSourceRef(type_val="prometheus", uid="${datasource}")
 
 COUNT, SECONDS, SHARE, BYTES = "short", "s", "percentunit", "bytes"
-PER_MINUTE, TOKENS_PER_SECOND, TIMES = "reqpm", "suffix: tokens/s", "suffix:x"
+PER_MINUTE, TOKENS_PER_SECOND, TIMES = "reqpm", "suffix:tokens/s", "suffix:x"
 
 Builder = stat.Panel | timeseries.Panel | heatmap.Panel | table.Panel
 # A colour, and the value from which it applies. The first has None.

@@ -51,6 +51,10 @@ def _each_objective(verdict: str) -> str:
     return series("slo_verdicts_total", verdict=verdict)
 
 
+def _if_judged(column: str) -> str:
+    return f"{column} and {q.count(series('slo_verdicts_total'), _EACH)} > 0"
+
+
 _ON_TIME = Row(
     "Are users served on time?",
     [
@@ -206,13 +210,9 @@ _BUDGET = Row(
                     q.share(_each_objective("met"), _each_objective("met|missed"), _EACH, RANGE),
                     "attainment",
                 ),
-                Query(
-                    f"{q.lowest(series('slo_target_seconds'), _EACH)}"
-                    f" and {q.count(series('slo_verdicts_total'), _EACH)} > 0",
-                    "target",
-                ),
+                Query(_if_judged(q.lowest(series("slo_target_seconds"), _EACH)), "target"),
                 *(
-                    Query(f"round({q.count(_each_objective(verdict), _EACH)})", verdict)
+                    Query(_if_judged(f"round({q.count(_each_objective(verdict), _EACH)})"), verdict)
                     for verdict in ("met", "missed", "unmeasured")
                 ),
             ],
