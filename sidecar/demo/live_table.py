@@ -14,8 +14,8 @@ _HEADINGS = ("wait", "first token", "first usable", "final")
 def render(sidecar: Sidecar, classes: dict[str, ClassSummary], elapsed: float) -> RenderableType:
     return Group(
         Text(f"Simulated engine and traffic, real sidecar: {elapsed:.0f} s", style="bold"),
-        Text(f"Metrics {sidecar.admin_url}/metrics"),
-        Text(f"Records {sidecar.admin_url}/api/requests"),
+        Text.assemble("Open the live page: ", (f"{sidecar.admin_url}/", "bold underline")),
+        Text(f"Metrics are at {sidecar.admin_url}/metrics", "dim"),
         Text(),
         _requests(sidecar, classes),
         Text(),

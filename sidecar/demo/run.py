@@ -2,9 +2,12 @@
 
 import asyncio
 import contextlib
+import itertools
+import random
 import signal
 from collections.abc import Callable
 
+import aiohttp
 from msgspec import Struct
 from rich.console import Console
 from rich.live import Live
@@ -14,10 +17,13 @@ from sidecar.config import parse_config
 from sidecar.demo.engine import FakeEngine
 from sidecar.demo.live_table import render
 from sidecar.demo.summary import ClassSummary, Tally
-from sidecar.demo.traffic import DEMO_ENGINE, send_traffic
+from sidecar.demo.traffic import DEMO_ENGINE, Arrival, send_traffic
 
 _REFRESH_SECONDS = 0.25
 _ANY_PORTS = {"listen": "127.0.0.1:0", "admin_listen": "127.0.0.1:0"}
+# Longer than a call takes and shorter than a burst's wait, so that bursts cause retries.
+_AGENT_TIMEOUT = aiohttp.ClientTimeout(sock_read=3)
+_AGENT_ATTEMPTS = 3
 
 
 class DemoSummary(Struct):
@@ -39,20 +45,31 @@ async def run_demo(duration: float | None, seed: int, console: Console) -> DemoS
     started_at = sidecar.clock.now()
     if duration:
         loop.call_later(duration, over.set)
-    traffic = asyncio.create_task(send_traffic(sidecar.url, seed=seed))
+    traffic = [
+        asyncio.create_task(send_traffic(sidecar.url, seed=seed)),
+        asyncio.create_task(_run_agent(sidecar.url, random.Random(f"agent {seed}"))),
+    ]
     try:
         await _show_until(over, console, sidecar, tally, lambda: sidecar.clock.now() - started_at)
         # Taken now: what the shutdown cuts off is unfinished work, not an outcome of the traffic.
         return DemoSummary(True, sidecar.clock.now() - started_at, tally.by_class())
     finally:
-        traffic.cancel()
-        await asyncio.wait([traffic])
+        for sender in traffic:
+            sender.cancel()
+        await asyncio.wait(traffic)
         await sidecar.stop()
         await engine.stop()
 
 
 async def _start_sidecar(upstream: str) -> Sidecar:
-    settings = {"upstreams": [{"url": upstream}], "shutdown": {"drain": 0}, "journal": None}
+    settings = {
+        "upstreams": [{"url": upstream}],
+        "shutdown": {"drain": 0},
+        "journal": None,
+        "tasks": {"idle": 5},
+        # So that each step of the charts has a reading of its own.
+        "probes": {"interval": 1},
+    }
     sidecar = Sidecar(parse_config(settings), environ={})
     try:
         await sidecar.start()
@@ -60,6 +77,33 @@ async def _start_sidecar(upstream: str) -> Sidecar:
         sidecar = Sidecar(parse_config(settings | _ANY_PORTS), environ={})
         await sidecar.start()
     return sidecar
+
+
+async def _run_agent(url: str, source: random.Random) -> None:
+    """One task after another, so that the live page has tasks and lineages to show."""
+    async with aiohttp.ClientSession(url, timeout=_AGENT_TIMEOUT) as session:
+        for number in itertools.count(101):
+            headers = {
+                "X-Sidecar-Task": f"ticket-{number}",
+                "X-Sidecar-Tenant": source.choice(("support", "billing")),
+            }
+            for _ in range(source.randint(2, 4)):
+                call = Arrival(source.random(), "interactive", True, 600, source.randint(40, 70), 0)
+                await _call_with_retries(session, call, headers)
+                await asyncio.sleep(source.uniform(0.2, 1.0))
+
+
+async def _call_with_retries(
+    session: aiohttp.ClientSession, call: Arrival, headers: dict[str, str]
+) -> None:
+    for retries in range(_AGENT_ATTEMPTS):
+        # As the OpenAI and Anthropic SDKs count them.
+        counted = headers | {"X-Stainless-Retry-Count": str(retries)}
+        with contextlib.suppress(aiohttp.ClientError, TimeoutError):
+            async with session.post("/v1/chat/completions", json=call.body(), headers=counted) as r:
+                await r.read()
+                return
+        await asyncio.sleep(0.5)
 
 
 async def _show_until(
@@ -70,7 +114,7 @@ async def _show_until(
     elapsed: Callable[[], float],
 ) -> None:
     if not console.is_terminal:
-        console.print(f"Sending simulated traffic; metrics at {sidecar.admin_url}/metrics")
+        console.print(f"Sending simulated traffic; the live page is at {sidecar.admin_url}/")
     # Live leaves its last frame on the screen, and that is the summary.
     with Live(console=console, auto_refresh=False) as live:
         while not over.is_set():

@@ -17,7 +17,7 @@ from sidecar.tracking.tracker import Tracker
 
 T = TypeVar("T")
 SLICE = 250
-_LONGEST_WAITS = 8
+_LONGEST_WAITS = 12
 _NEWEST_TASKS = 8
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from sidecar.observers import Detail, Observer
 from sidecar.record import Outcome, Record, Verdict
 
-_REQUESTS = 15
-_LINEAGES = 5
+_REQUESTS = 12
+_LINEAGES = 4
 _ATTEMPTS = 5
 # Failed requests whose retry may yet come.
 _CANDIDATES = 1000

@@ -1,0 +1,85 @@
+// Whether people are served on time: the headline, and a card for each class.
+import { attained, count, html, percent, plural, roundSeconds, seconds, sum, words } from "./text.js";
+
+const OBJECTIVES = ["wait", "first_token", "first_usable", "tpot", "silence", "completion", "deadline"];
+
+export const classColour = (index) => `--series-${index % 6}`;
+
+export function headline({ classes, upstreams }) {
+  const total = (key) => sum(classes.map((c) => c[key]));
+  const down = upstreams.filter((upstream) => !upstream.ready);
+  const late = classes.filter((c) => c.overdue);
+  const unseen = total("unseen");
+  const inFlight =
+    `${count(total("in_flight"))} in flight, ${count(total("waiting"))} waiting` +
+    (unseen ? `, ${count(unseen)} not streaming and so not seen.` : ".");
+  const noUpstream = down.length === upstreams.length;
+  if (late.length) {
+    const each = late.map(
+      (c) => `${c.name}: up to ${seconds(c.oldest_wait_s)}, against ${roundSeconds(c.targets.wait)}.`,
+    );
+    const more = [noUpstream ? "No upstream is ready." : "", ...each, inFlight].join(" ");
+    return { tone: "bad", text: `${plural(total("overdue"), "request")} waiting past the target`, more };
+  }
+  if (noUpstream) return { tone: "bad", text: "No upstream is ready", more: inFlight };
+  const text = `Nobody is ${unseen ? "seen to be " : ""}waiting past the target`;
+  return { tone: "good", text, more: inFlight };
+}
+
+function standing(verdicts = {}, goal) {
+  const { met = 0, missed = 0, unmeasured = 0 } = verdicts;
+  const share = met + missed ? met / (met + missed) : null;
+  const tone = share === null ? "quiet" : share < goal ? "bad" : "good";
+  return { met, missed, unmeasured, share, tone, text: share === null ? "–" : attained(share) };
+}
+
+function Objective({ objective, target, verdicts, goal }) {
+  const { missed, unmeasured, tone, text } = standing(verdicts, goal);
+  const notes = [missed && `${count(missed)} missed`, unmeasured && `${count(unmeasured)} unmeasured`];
+  return html`<tr>
+    <th scope="row">${words(objective)} <span class="quiet">${target && `≤ ${roundSeconds(target)}`}</span></th>
+    <td class="number quiet">${notes.filter(Boolean).join(", ")}</td>
+    <td class="number ${tone === "good" ? "" : tone}">${text}</td>
+  </tr>`;
+}
+
+function Card({ row, colour, minutes }) {
+  const { counts, targets, goal } = row;
+  const onTime = standing(counts.on_time, goal);
+  const outcomes = Object.entries(counts.outcome ?? {}).sort((a, b) => b[1] - a[1]);
+  const ended = outcomes.map(([outcome, n]) => `${count(n)} ${words(outcome)}`);
+  const rate = minutes ? `${(onTime.met / minutes).toFixed(1)} on time a minute` : null;
+  return html`<section class="panel card" aria-label=${row.name}>
+    <h2>
+      <i class="swatch" style=${{ background: `var(${colour})` }} /><span class="cut">${row.name}</span>
+      ${goal && html`<small>${onTime.tone === "bad" && "below its "}goal ${percent(goal)}</small>`}
+    </h2>
+    <p class="attainment">
+      <b class=${onTime.tone}>${onTime.text}</b>
+      ${onTime.share === null
+        ? "nothing judged yet"
+        : `on time, ${count(onTime.met)} of ${count(onTime.met + onTime.missed)}`}
+    </p>
+    <div class="meter">
+      <i class=${onTime.tone} style=${{ width: percent(onTime.share ?? 0) }} />
+      ${goal && html`<i class="mark" style=${{ left: percent(goal) }} />`}
+    </div>
+    <table>
+      ${OBJECTIVES.filter((key) => key in targets || key in counts).map(
+        (key) => html`<${Objective} objective=${key} target=${targets[key]} verdicts=${counts[key]} goal=${goal} />`,
+      )}
+    </table>
+    <p class="outcomes quiet">
+      ${[rate, ...ended, `${count(row.in_flight)} in flight`].filter(Boolean).join(" · ")}
+    </p>
+  </section>`;
+}
+
+export function Classes({ state }) {
+  const minutes = Math.min(state.window_s, state.uptime_s) / 60;
+  return html`<div class="cards">
+    ${state.classes.map(
+      (row, i) => html`<${Card} key=${row.name} row=${row} colour=${classColour(i)} minutes=${minutes} />`,
+    )}
+  </div>`;
+}

@@ -1,0 +1,124 @@
+// The page's frame: its header, its connection to the sidecar, and the order of its panels.
+import { render } from "./vendor/preact.js";
+import { Charts } from "./charts.js";
+import { Classes, headline } from "./classes.js";
+import { Feed } from "./feed.js";
+import { RecordDialog } from "./record.js";
+import { Lineages, Requests, Tasks, Waiting } from "./tables.js";
+import { clock, html, name, roundSeconds, seconds } from "./text.js";
+
+const TITLE = "LLM SLO sidecar";
+const feed = new Feed(draw);
+let openRecord = null;
+
+function show(id) {
+  openRecord = id;
+  draw();
+}
+
+function SignIn() {
+  const submit = (event) => {
+    event.preventDefault();
+    feed.signIn(event.target.querySelector("input").value.trim());
+  };
+  // The field has no name, so not even a failed script could put the token in a URL.
+  return html`<form class="panel sign-in" onSubmit=${submit}>
+    <label for="token">Admin token</label>
+    <p class="quiet">The value of <code>SIDECAR_ADMIN_TOKEN</code>. Only this tab keeps it.</p>
+    <input id="token" type="password" autocomplete="off" required autofocus />
+    <button>Open</button>
+    ${feed.problem && html`<p class="bad" role="alert">${feed.problem}</p>`}
+  </form>`;
+}
+
+function Upstream({ upstream }) {
+  const { ready, engine } = upstream;
+  return html`<span class="upstream">
+    <i class="dot ${ready ? "good" : "bad"}" />${name(upstream.name)}
+    <span class=${ready ? "quiet" : "bad"}>
+      ${engine && engine !== "unknown" && `${engine}, `}${ready ? "ready" : "not ready"}
+    </span>
+  </span>`;
+}
+
+function Controls({ state }) {
+  const windows = [60, 300].filter((s) => s < state.history_s).concat(state.history_s);
+  return html`<div class="controls">
+    <div class="choice" role="group" aria-label="Time shown">
+      ${windows.map(
+        (s) => html`<button aria-pressed=${s === state.window_s} onClick=${() => feed.setWindow(s)}>
+          ${roundSeconds(s)}
+        </button>`,
+      )}
+    </div>
+    <button onClick=${() => feed.setPaused(!feed.paused)}>${feed.paused ? "Resume" : "Pause"}</button>
+    ${feed.token && html`<button onClick=${signOut}>Sign out</button>`}
+  </div>`;
+}
+
+function signOut() {
+  feed.paused = false;
+  feed.signOut();
+}
+
+// What the page says first. It never passes old figures off as the present.
+function banner() {
+  const { state, heardAt } = feed;
+  if (feed.status === "lost") {
+    const age = heardAt && roundSeconds(Math.round((Date.now() - heardAt) / 1000));
+    const old = heardAt ? `These figures are from ${clock(heardAt)}, ${age} ago. ` : "";
+    return { tone: "lost", text: "Lost the sidecar", more: `${old}Trying again (${feed.problem}).` };
+  }
+  if (!state) return { tone: "plain", text: "Connecting" };
+  const now = headline(state);
+  return feed.paused ? { tone: "plain", text: `Paused at ${clock(heardAt)}`, more: now.text } : now;
+}
+
+function Page({ top }) {
+  const { state } = feed;
+  const stale = feed.status === "lost" ? "stale" : "";
+  return html`
+    <header>
+      <h1><img src="live/icon.svg" alt="" />${TITLE}</h1>
+      <div class="upstreams ${stale}">
+        ${state?.upstreams.map((upstream) => html`<${Upstream} upstream=${upstream} />`)}
+      </div>
+      ${state && html`<${Controls} state=${state} />`}
+    </header>
+    ${top
+      ? html`<div class="banner ${top.tone}" role=${stale ? "alert" : null}>
+          <strong>${top.text}</strong> <span>${top.more}</span>
+        </div>`
+      : html`<${SignIn} />`}
+    ${state &&
+    html`<main class=${stale}>
+        <${Classes} state=${state} />
+        <${Charts} state=${state} points=${feed.points} />
+        <div class="pair">
+          <${Waiting} state=${state} show=${show} />
+          <${Requests} state=${state} show=${show} />
+        </div>
+        <div class="pair even">
+          <${Lineages} state=${state} show=${show} />
+          <${Tasks} state=${state} />
+        </div>
+      </main>
+      <footer class="quiet">
+        Version ${state.version}, running for ${seconds(Math.round(state.uptime_s))}. Times are in
+        this browser's time zone. <a href="metrics">Metrics</a>
+      </footer>
+      ${openRecord &&
+      html`<${RecordDialog} key=${openRecord} id=${openRecord} feed=${feed} close=${() => show(null)} />`}`}
+  `;
+}
+
+function draw() {
+  const top = feed.status === "locked" ? null : banner();
+  document.title = ["bad", "lost"].includes(top?.tone) ? `${top.text} · ${TITLE}` : TITLE;
+  render(html`<${Page} top=${top} />`, document.getElementById("page"));
+}
+
+// A canvas does not follow the style sheet by itself.
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
+draw();
+feed.poll();

@@ -1,0 +1,183 @@
+// Who is waiting now, recent requests, lineages and tasks.
+import { Component } from "./vendor/preact.js";
+import { clock, count, html, name, plural, seconds, sum, words } from "./text.js";
+import { Axis, Bar, Key, scaleFor, spansOf } from "./waterfall.js";
+
+const WAIT_SIGNS = { estimated: "≈ ", upper_bound: "≤ " };
+
+const waitTarget = (state, row) => state.classes.find((c) => c.name === row.class)?.targets.wait;
+const Empty = ({ children }) => html`<p class="empty quiet">${children}</p>`;
+
+const Id = ({ id, show, label }) =>
+  html`<td class="id"><button class="link" title="Show the record" onClick=${() => show(id)}>${label ?? id.slice(0, 8)}</button></td>`;
+
+function Who({ row }) {
+  const names = [row.tenant, row.task, row.model].filter(Boolean);
+  const retry = row.attempt > 1 && ` · try ${row.attempt}`;
+  return html`<td class="who">
+    ${row.class}<span class="quiet">${retry}${names.map((text) => html` · ${name(text)}`)}</span>
+  </td>`;
+}
+
+function Result({ row }) {
+  const missed = row.missed.filter((objective) => objective !== "on_time").map(words);
+  const late = row.outcome === "completed" && row.missed.includes("on_time");
+  const tone = late ? "warn" : row.outcome === "completed" || !row.outcome ? "" : "bad";
+  const why = [row.cause && words(row.cause), missed.length && `missed ${missed.join(", ")}`];
+  return html`<td class="result ${tone}" title=${why.filter(Boolean).join("; ")}>
+    ${late ? "late" : words(row.outcome ?? "in flight")}
+  </td>`;
+}
+
+export function Waiting({ state, show }) {
+  const rows = state.waiting;
+  const [waiting, unseen] = ["waiting", "unseen"].map((key) => sum(state.classes.map((c) => c[key])));
+  const scale = scaleFor(rows.map((row) => Math.max(row.wait_s, 1.2 * (waitTarget(state, row) ?? 0))));
+  const spans = (row) => [[row.phase === "queued" ? "queue" : "engine_wait", 0, row.wait_s]];
+  const note = waiting > rows.length ? `the worst ${rows.length} of ${count(waiting)}` : "";
+  return html`<section class="panel tall" aria-label="Waiting now">
+    <h2>Waiting now<small>${note}</small></h2>
+    ${rows.length
+      ? html`<table class="rows">
+            <thead>
+              <tr><th class="id">Request</th><th class="who">Who</th><${Axis} scale=${scale} /><th class="number">So far</th></tr>
+            </thead>
+            <tbody>
+              ${rows.map(
+                (row) => html`<tr key=${row.id}>
+                  <${Id} id=${row.id} show=${show} /><${Who} row=${row} />
+                  <${Bar} spans=${spans(row)} scale=${scale} target=${waitTarget(state, row)} />
+                  <td class="number ${row.overdue ? "bad" : ""}">${seconds(row.wait_s)}</td>
+                </tr>`,
+              )}
+            </tbody>
+          </table>
+          <${Key} spans=${rows.flatMap(spans)} target=${rows.some((row) => waitTarget(state, row) < scale)} />`
+      : html`<${Empty}>Nobody is ${unseen ? "seen to be " : ""}waiting.<//>`}
+    ${unseen > 0 && html`<p class="quiet note">Not shown: ${plural(unseen, "request")} at the engine that will not stream.</p>`}
+  </section>`;
+}
+
+export class Requests extends Component {
+  state = { list: "requests" };
+
+  render({ state, show }, { list }) {
+    const rows = state[list];
+    const scale = scaleFor(rows.map((row) => row.end_s));
+    const spans = (row) => spansOf(row, { before: true });
+    const choice = (value, label) =>
+      html`<button aria-pressed=${list === value} onClick=${() => this.setState({ list: value })}>${label}</button>`;
+    return html`<section class="panel tall" aria-label="Recent requests">
+      <h2>
+        Recent requests
+        <span class="choice" role="group">${choice("requests", "All")}${choice("troubled", "Late or unfinished")}</span>
+      </h2>
+      ${rows.length
+        ? html`<table class="rows">
+              <thead>
+                <tr>
+                  <th class="id">Arrived</th><th class="who">Who</th><th class="result">Outcome</th><${Axis} scale=${scale} />
+                  <th class="number">Wait</th><th class="number">Total</th>
+                </tr>
+              </thead>
+              <tbody>
+                ${rows.map(
+                  (row) => html`<tr key=${row.id}>
+                    <${Id} id=${row.id} show=${show} label=${clock(row.received_at)} />
+                    <${Who} row=${row} /><${Result} row=${row} />
+                    <${Bar} spans=${spans(row)} scale=${scale} target=${waitTarget(state, row)} />
+                    <td class="number ${row.missed.includes("wait") ? "bad" : ""}">
+                      ${row.wait_s != null && WAIT_SIGNS[row.wait_source]}${seconds(row.wait_s)}
+                    </td>
+                    <td class="number">${seconds(row.end_s)}</td>
+                  </tr>`,
+                )}
+              </tbody>
+            </table>
+            <${Key} spans=${rows.flatMap(spans)} target=${rows.some((row) => waitTarget(state, row) < scale)} />`
+        : html`<${Empty}>${list === "requests" ? "No request has ended yet." : "None so far."}<//>`}
+    </section>`;
+  }
+}
+
+export function Lineages({ state: { lineages }, show }) {
+  const scale = scaleFor(lineages.map((attempts) => Math.max(...attempts.map((row) => row.end_s))));
+  const spans = (row) => spansOf(row, { before: false });
+  return html`<section class="panel" aria-label="Lineages">
+    <h2>Lineages<small>retries, timed from the first attempt</small></h2>
+    ${lineages.length
+      ? html`<table class="rows">
+            <thead>
+              <tr>
+                <th class="id">Attempt</th><th class="who">Who</th><th class="result">Outcome</th><${Axis} scale=${scale} />
+                <th class="number">Total</th>
+              </tr>
+            </thead>
+            ${lineages.map(
+              (attempts) => html`<tbody key=${attempts[0].id} class="lineage">
+                ${attempts.map(
+                  (row, i) => html`<tr key=${row.id}>
+                    <${Id} id=${row.id} show=${show} label=${`try ${row.attempt}`} />
+                    ${i
+                      ? html`<td class="who quiet">↳ link: ${words(row.link)}</td>`
+                      : html`<${Who} row=${{ ...row, attempt: 1 }} />`}
+                    <${Result} row=${row} /><${Bar} spans=${spans(row)} scale=${scale} />
+                    <td class="number">${seconds(row.end_s)}</td>
+                  </tr>`,
+                )}
+              </tbody>`,
+            )}
+          </table>
+          <${Key} spans=${lineages.flat().flatMap(spans)} />`
+      : html`<${Empty}>No request has been retried.<//>`}
+  </section>`;
+}
+
+// A task's phases interleave, so these are its totals laid end to end.
+function taskSpans(task) {
+  const parts = { waiting: task.waiting_s, model: task.model_s, unsplit: task.unsplit_s, between: task.between_calls_s };
+  if (task.in_flight) parts.in_flight = task.open_s - sum(Object.values(parts));
+  let at = 0;
+  return Object.entries(parts)
+    .filter(([, length]) => length > 0)
+    .map(([kind, length]) => [kind, at, (at += length)]);
+}
+
+function taskStanding({ verdict, ended_by: endedBy, in_flight: inFlight, final_s: final }) {
+  if (verdict === "missed") return ["bad", endedBy && final == null ? "no result" : "late"];
+  if (!endedBy) return ["", inFlight ? "running" : "open"];
+  return ["", verdict === "met" ? "on time" : "ended"];
+}
+
+export function Tasks({ state: { tasks } }) {
+  const length = (task) => taskSpans(task).at(-1)?.[2] ?? 0;
+  const scale = scaleFor(tasks.map(length));
+  return html`<section class="panel" aria-label="Tasks">
+    <h2>Tasks<small>several calls that serve one job</small></h2>
+    ${tasks.length
+      ? html`<table class="rows">
+            <thead>
+              <tr>
+                <th class="who">Task</th><th class="result">State</th><${Axis} scale=${scale} />
+                <th class="number">Calls</th><th class="number">Total</th>
+              </tr>
+            </thead>
+            <tbody>
+              ${tasks.map((task) => {
+                const [tone, standing] = taskStanding(task);
+                return html`<tr key=${task.id}>
+                  <td class="who">
+                    ${name(task.task)}<span class="quiet"> · ${task.tenant && html`${name(task.tenant)} · `}${task.class}</span>
+                  </td>
+                  <td class="result ${tone}">${standing}</td>
+                  <${Bar} spans=${taskSpans(task)} scale=${scale} />
+                  <td class="number calls">${count(task.calls)}</td>
+                  <td class="number">${seconds(length(task))}</td>
+                </tr>`;
+              })}
+            </tbody>
+          </table>
+          <${Key} spans=${tasks.flatMap(taskSpans)} />`
+      : html`<${Empty}>No request has named a task in <code>X-Sidecar-Task</code>.<//>`}
+  </section>`;
+}

@@ -1,0 +1,68 @@
+// Bars that show where a request's or a task's time went.
+import { TIME_STEPS } from "./charts.js";
+import { html, percent, roundSeconds, seconds } from "./text.js";
+
+const LABELS = {
+  before: "before arrival",
+  upload: "upload",
+  queue: "sidecar's queue",
+  engine_wait: "engine wait",
+  prefill: "prefill",
+  reasoning: "reasoning",
+  generation: "generation",
+  unsplit: "not split",
+  in_flight: "in flight",
+  waiting: "waiting",
+  model: "model",
+  between: "between calls",
+};
+
+// One long job must not squash the rest, so it runs off the end of the axis instead.
+export function scaleFor(ends) {
+  const sorted = [...ends].sort((a, b) => a - b);
+  const wanted = Math.min(sorted.at(-1) ?? 0, 4 * (sorted[Math.floor(sorted.length * 0.7)] ?? 0));
+  return TIME_STEPS.find((step) => step >= wanted) ?? wanted;
+}
+
+export const Axis = ({ scale }) =>
+  html`<th class="timeline"><div class="axis"><span>0</span><span>${roundSeconds(scale / 2)}</span><span>${roundSeconds(scale)}</span></div></th>`;
+
+// What no phase covers shows as the bar underneath them.
+export function spansOf(row, { before }) {
+  const covered = row.spans.reduce((total, [, start, end]) => total + end - start, 0);
+  const unsplit = row.end_s - row.start_s - covered;
+  return [
+    ...(before && row.start_s ? [["before", 0, row.start_s]] : []),
+    ...(unsplit > 0.05 * row.end_s ? [["unsplit", row.start_s, row.end_s, false, unsplit]] : []),
+    ...row.spans.filter(([, start, end]) => end > start),
+  ];
+}
+
+export function Bar({ spans, scale, target }) {
+  const at = (s) => percent(Math.min(s / scale, 1));
+  const described = spans.map(
+    ([kind, start, end, estimated, length = end - start]) =>
+      `${LABELS[kind]} ${seconds(length)}${estimated ? " (estimated)" : ""}`,
+  );
+  const cut = spans.some(([, , end]) => end > scale);
+  return html`<td class="timeline">
+    <div class="bar ${cut ? "runs-on" : ""}" role="img" aria-label=${described.join(", ")} title=${described.join("\n")}>
+      ${spans.map(
+        ([kind, start, end, estimated]) => html`<i
+          class="span ${kind} ${estimated ? "estimated" : ""}"
+          style=${{ left: at(start), width: at(Math.max(0, Math.min(end, scale) - start)) }}
+        />`,
+      )}
+      ${target < scale && html`<i class="mark" style=${{ left: at(target) }} />`}
+    </div>
+  </td>`;
+}
+
+export function Key({ spans, target }) {
+  const kinds = Object.keys(LABELS).filter((kind) => spans.some((span) => span[0] === kind));
+  return html`<div class="legend">
+    ${kinds.map((kind) => html`<span><i class="swatch span ${kind}" />${LABELS[kind]}</span>`)}
+    ${spans.some((span) => span[3]) && html`<span><i class="swatch span before estimated" />estimated</span>`}
+    ${target && html`<span><i class="swatch mark" />wait target</span>`}
+  </div>`;
+}
