@@ -8,10 +8,11 @@ INSTALL := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt \
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check
 UV ?= .tools/uv/bin/uv
 
-.PHONY: help demo test lint generate bench-timing bench-wait bench-memory real-servers lock
+.PHONY: help demo test lint generate bench-timing bench-wait bench-memory real-servers \
+	monitoring-tools kubernetes-tools image-check lock
 
 help: ## list the targets
-	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-13s %s\n", $$1, $$2}'
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-16s %s\n", $$1, $$2}'
 
 demo: $(VENV)/.runtime ## run a simulated engine, the sidecar and traffic; ARGS="--duration 30s"
 	@$(BIN)/sidecar demo $(ARGS)
@@ -27,6 +28,9 @@ lint: $(VENV)/.dev ## check style, formatting, types and import direction
 
 generate: $(VENV)/.dev ## rewrite the files that are made from the code
 	$(BIN)/python scripts/update-metrics-doc
+	$(BIN)/python -m dashboards.source
+	$(BIN)/python -m tests.alerts.day
+	$(BIN)/python scripts/update-kustomize-monitoring
 
 bench-timing: $(VENV)/.runtime ## measure the sidecar's timing error
 	$(BIN)/python -m benchmarks.timing_error $(ARGS)
@@ -39,6 +43,16 @@ bench-memory: $(VENV)/.runtime ## check that memory levels off
 
 real-servers: $(VENV)/.dev ## install llama-server, Ollama and a small model for tests/e2e
 	HF="$(abspath $(BIN))/hf" scripts/install-real-servers
+
+monitoring-tools: ## install Prometheus 3 and Grafana's schema for tests/alerts and tests/dashboards
+	scripts/install-prometheus3
+	scripts/install-grafana-schema
+
+kubernetes-tools: ## install Helm, kustomize, Compose and an API server for tests/deploy
+	scripts/install-kubernetes-tools
+
+image-check: $(VENV)/.dev ## build the image with buildah, and serve a request from it; needs root
+	PYTHON="$(BIN)/python" scripts/check-image
 
 lock: $(UV) ## update constraints.txt after a change of dependencies; ARGS=--upgrade moves every pin
 	$(UV) pip compile pyproject.toml --quiet --universal --python-version 3.11 --all-extras \

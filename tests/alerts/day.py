@@ -119,7 +119,8 @@ def files():
         STEP,
         CLOSE_UP_END,
         (
-            f"120 in ten minutes are one page, within 3 minutes of the breach at {rush.first_breach:g} s",
+            "120 in ten minutes are one page, within 3 minutes of the breach at"
+            f" {rush.first_breach:g} s",
             rush,
             one_page(rush, "LLMWaitTargetBreached"),
         ),

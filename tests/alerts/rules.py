@@ -23,7 +23,7 @@ ALERTS = [rule for rule in RULES if "alert" in rule]
 def program(name, version="system"):
     if version == "system":
         return require(name, "apt-get install prometheus prometheus-alertmanager")
-    return require(TOOLS / "prometheus3/bin" / name, "scripts/install-prometheus3")
+    return require(TOOLS / "prometheus3/bin" / name, "make monitoring-tools")
 
 
 def run(*command):

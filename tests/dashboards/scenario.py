@@ -33,7 +33,7 @@ CONFIG = {
 def programs():
     return {
         "prometheus2": require("prometheus", "apt-get install prometheus"),
-        "prometheus3": require(TOOLS / "prometheus3/bin/prometheus", "scripts/install-prometheus3"),
+        "prometheus3": require(TOOLS / "prometheus3/bin/prometheus", "make monitoring-tools"),
     }
 
 

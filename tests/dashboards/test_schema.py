@@ -49,7 +49,7 @@ def parts():
 def errors(tmp_path_factory):
     """By part. One run of the compiler checks them all, each on a line of its own."""
     modules = TOOLS / "grafana-schema/node_modules"
-    compiler = require(modules / "typescript/bin/tsc", "scripts/install-grafana-schema")
+    compiler = require(modules / "typescript/bin/tsc", "make monitoring-tools")
     folder = tmp_path_factory.mktemp("schema")
     (folder / "node_modules").symlink_to(modules)
     shutil.copy(Path(__file__).with_name("schema.ts"), folder)

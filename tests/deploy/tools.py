@@ -17,7 +17,7 @@ class ToolError(Exception):
 
 
 def program(name):
-    return require(TOOLS / "k8s/bin" / name, "scripts/install-kubernetes-tools")
+    return require(TOOLS / "k8s/bin" / name, "make kubernetes-tools")
 
 
 def run(name, *arguments, stdin="", **environment):
