@@ -42,7 +42,12 @@ class Cause(StrEnum):
     RATE_LIMITED = "rate_limited"
     ENGINE_QUEUE_FULL = "engine_queue_full"
     DRAINING = "draining"
+    QUEUE_FULL = "queue_full"
+    QUEUE_TIMEOUT = "queue_timeout"
+    TOO_LATE = "too_late"
+    CLASS_STOPPED = "class_stopped"
     # upstream_error
+    NOT_READY = "not_ready"
     CONNECT_FAILED = "connect_failed"
     TLS_FAILED = "tls_failed"
     CONNECTION_LOST = "connection_lost"
@@ -63,6 +68,9 @@ class Cause(StrEnum):
     QUEUED = "queued"
     AWAITING_OUTPUT = "awaiting_output"
     STREAMING = "streaming"
+    # operator_cancelled
+    OPERATOR_CANCEL = "operator_cancel"
+    OPERATOR_RETRY = "operator_retry"
     # interrupted
     SHUTDOWN = "shutdown"
     SIDECAR_FAULT = "sidecar_fault"
@@ -77,6 +85,11 @@ class Phase(StrEnum):
     QUEUED = "queued"
     AWAITING_OUTPUT = "awaiting_output"
     STREAMING = "streaming"
+
+
+class ServedBy(StrEnum):
+    LOCAL = "local"
+    OVERFLOW = "overflow"
 
 
 class TokenSource(StrEnum):
@@ -139,6 +152,7 @@ class Record(msgspec.Struct, kw_only=True):
     stream: bool
     deadline_s: float | None = None
     upstream: str | None = None
+    served_by: ServedBy | None = None
 
     before_s: float | None = None
     upload_s: float | None = None
@@ -163,6 +177,8 @@ class Record(msgspec.Struct, kw_only=True):
     token_source: TokenSource = TokenSource.UNKNOWN
     input_estimate: int | None = None
     prefix_hashes: list[str] = []
+    charge: float | None = None
+    currency: str | None = None
 
     phase: Phase | None = None
     status: int | None = None
@@ -207,6 +223,9 @@ class EventKind(StrEnum):
     ENGINE_RESTARTED = "engine_restarted"
     MODEL_LOADED = "model_loaded"
     OPERATOR_ACTION = "operator_action"
+    CLASSES_STOPPED = "classes_stopped"
+    CLASSES_RESUMED = "classes_resumed"
+    LIMIT_CHANGED = "limit_changed"
 
 
 class Event(msgspec.Struct, kw_only=True):

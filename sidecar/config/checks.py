@@ -1,12 +1,13 @@
 """What the schema's types cannot say: settings that must agree, and files that must open."""
 
+import math
 import re
 import ssl
 from collections.abc import Callable
 from pathlib import Path
 
 from sidecar.config.convert import SettingError, suggestion
-from sidecar.config.schema import Config
+from sidecar.config.schema import Config, Upstream
 from sidecar.config.yaml_file import KeyPath
 
 
@@ -14,12 +15,9 @@ def check(config: Config) -> None:
     _check_classes(config)
     _check_paths(config)
     _check_files(config)
-    if len(config.upstreams) > 1:
-        raise SettingError(("upstreams",), "this version takes one; run a sidecar for each")
-    if config.admission.max_concurrency is not None:
-        raise SettingError(
-            ("admission", "max_concurrency"), "this version only observes; leave it null"
-        )
+    _check_upstreams(config)
+    _check_slots(config)
+    _check_overflow(config)
     if config.listen.port and str(config.listen) == str(config.admin_listen):
         # Blame the one that was moved, since only that has a line to point at.
         if config.listen.port == Config(classes={}).admin_listen.port:
@@ -44,9 +42,68 @@ def _check_classes(config: Config) -> None:
                 ("class_rules", i, "credential_sha256"),
                 "expected 64 hex digits, from: printf %s KEY | sha256sum",
             )
+    for i, name in enumerate(config.overflow.data_boundary.classes if config.overflow else ()):
+        uses["overflow", "data_boundary", "classes", i] = name
     for at, name in uses.items():
         if name not in config.classes:
             raise SettingError(at, f"no class {name!r}; {suggestion(name, config.classes)}")
+
+
+def _check_upstreams(config: Config) -> None:
+    names = [upstream.name for upstream in config.upstreams]
+    for i, name in enumerate(names):
+        if name in names[:i]:
+            raise SettingError(("upstreams", i), f"two upstreams are named {name!r}; set `name`")
+        if config.upstreams[i].url.base_path != config.upstreams[0].url.base_path:
+            raise SettingError(("upstreams", i, "url"), "every upstream needs the same base path")
+    if len(names) > 1 and config.probes.engine_metrics_url:
+        raise SettingError(("probes", "engine_metrics_url"), "applies only to a single upstream")
+
+
+def _check_slots(config: Config) -> None:
+    auto = config.admission.auto
+    if auto.least > auto.most:
+        raise SettingError(("admission", "auto", "min"), f"must be at most max, {auto.most}")
+    # A file may leave its upstream to a flag.
+    limits = [*map(config.concurrency_of, config.upstreams)] or [config.admission.max_concurrency]
+    slots = sum(auto.most if limit == "auto" else limit or math.inf for limit in limits)
+    reserved = 0
+    for name, settings in config.classes.items():
+        at, reserved = ("classes", name), reserved + settings.reserved_slots
+        if settings.reserved_slots > (settings.max_slots or math.inf):
+            raise SettingError((*at, "reserved_slots"), "must be at most max_slots")
+        if settings.reserved_slots and settings.spare_only:
+            raise SettingError((*at, "reserved_slots"), "cannot go with spare_only")
+        if reserved > slots:
+            raise SettingError(
+                (*at, "reserved_slots"), f"the classes reserve {reserved} slots of only {slots}"
+            )
+        lower = (other for other in config.classes.values() if other.priority < settings.priority)
+        if settings.stopping_rule and not any(lower):
+            raise SettingError((*at, "stopping_rule"), "no class has a lower priority to stop")
+
+
+def _check_overflow(config: Config) -> None:
+    overflow = config.overflow
+    if overflow is None:
+        return
+    if not overflow.reviewed_as_substitute:
+        raise SettingError(
+            ("overflow", "reviewed_as_substitute"),
+            "must be true: first review the remote models' output as a substitute for your own",
+        )
+    if not overflow.models:
+        raise SettingError(("overflow", "models"), "map a local model's name to the remote one's")
+    if any(upstream.name == overflow.name for upstream in config.upstreams):
+        raise SettingError(("overflow", "name"), f"an upstream is named {overflow.name!r} too")
+    if overflow.data_boundary.tenants != "any" and not config.trusted_proxies:
+        raise SettingError(
+            ("overflow", "data_boundary", "tenants"),
+            "only a peer in trusted_proxies can name a tenant, and there is none",
+        )
+    for i, route in enumerate(overflow.routes):
+        if not re.fullmatch(r"(/[\w.-]+)+", route, re.ASCII):
+            raise SettingError(("overflow", "routes", i), f"{route!r} is not a plain path")
 
 
 def _check_paths(config: Config) -> None:
@@ -61,9 +118,12 @@ def _check_paths(config: Config) -> None:
 
 
 def _check_files(config: Config) -> None:
-    for i, upstream in enumerate(config.upstreams):
+    servers: dict[KeyPath, Upstream] = {("upstreams", i): u for i, u in enumerate(config.upstreams)}
+    if config.overflow:
+        servers["overflow",] = config.overflow.upstream
+    for place, upstream in servers.items():
         if upstream.ca_file:
-            at = ("upstreams", i, "ca_file")
+            at = (*place, "ca_file")
             if not upstream.url.tls:
                 raise SettingError(at, "applies only to an https URL")
             _must_exist(at, upstream.ca_file)

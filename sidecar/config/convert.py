@@ -1,8 +1,10 @@
 """Turns plain values into the schema's types, and says exactly which key is wrong and why."""
 
 import difflib
+import math
 import os
 from collections.abc import Iterable
+from datetime import date
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -34,12 +36,7 @@ def convert(document: dict[str, Any], schema: type[T]) -> T:
 def _convert(value: Any, kind: inspect.Type, at: KeyPath) -> Any:
     match kind:
         case inspect.UnionType(types=options):
-            # Every union in the schema is "something or nothing".
-            wanted = next(o for o in options if not isinstance(o, inspect.NoneType))
-            off_is_a_value = isinstance(wanted, inspect.BoolType | inspect.StrType)
-            if value is None or (str(value).lower() == "off" and not off_is_a_value):
-                return None
-            return _convert(value, wanted, at)
+            return _convert_union(value, options, at)
         case inspect.StructType():
             required = [field.encode_name for field in kind.fields if field.required]
             return _convert_section(_mapping(value, at, required), kind, at)
@@ -58,6 +55,26 @@ def _convert(value: Any, kind: inspect.Type, at: KeyPath) -> Any:
         return _convert_scalar(value, kind)
     except ValueError as error:
         raise SettingError(at, str(error)) from None
+
+
+def _convert_union(value: Any, options: tuple[inspect.Type, ...], at: KeyPath) -> Any:
+    """Every union in the schema is one type, with nothing or a keyword as the alternative."""
+    kinds = [option for option in options if not isinstance(option, inspect.NoneType)]
+    wanted = next((k for k in kinds if not isinstance(k, inspect.LiteralType)), kinds[0])
+    keywords = [
+        v for k in kinds if isinstance(k, inspect.LiteralType) and k is not wanted for v in k.values
+    ]
+    word = str(value).lower()
+    if word in keywords:
+        return word
+    off_is_a_value = isinstance(wanted, inspect.BoolType | inspect.StrType)
+    if len(kinds) < len(options) and (value is None or (word == "off" and not off_is_a_value)):
+        return None
+    try:
+        return _convert(value, wanted, at)
+    except SettingError as error:
+        hint = "".join(f"; {keyword!r} is also allowed" for keyword in keywords)
+        raise SettingError(error.at, f"{error}{hint}") from None
 
 
 def _mapping(value: Any, at: KeyPath, required: Iterable[str] = ()) -> dict[str, Any]:
@@ -96,6 +113,11 @@ def _convert_scalar(value: Any, kind: inspect.Type) -> Any:
             if text.lower() not in _BOOLEANS:
                 raise ValueError(f"{text!r} is neither true nor false")
             return _BOOLEANS[text.lower()]
+        case inspect.DateType():
+            try:
+                return date.fromisoformat(text)
+            except ValueError:
+                raise ValueError(f"{text!r} is not a date; write it like 2026-03-01") from None
         case inspect.IntType() | inspect.FloatType():
             return _convert_number(text, kind)
     return text
@@ -109,6 +131,10 @@ def _convert_number(text: str, kind: inspect.IntType | inspect.FloatType) -> flo
         raise ValueError(f"{text!r} is not a {'whole ' if whole else ''}number") from None
     if kind.ge is not None and not number >= kind.ge:
         raise ValueError(f"{text} must be at least {kind.ge}")
+    if kind.le is not None and not number <= kind.le:
+        raise ValueError(f"{text} must be at most {kind.le}")
+    if number == math.inf:
+        raise ValueError(f"{text!r} is not a number")
     if kind.gt is not None and kind.lt is not None and not kind.gt < number < kind.lt:
         raise ValueError(f"{text} must be above {kind.gt:g} and below {kind.lt:g}")
     return number

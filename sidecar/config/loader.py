@@ -9,8 +9,11 @@ from sidecar.config.convert import SettingError, convert
 from sidecar.config.schema import DEFAULT_CLASSES, Config
 from sidecar.config.yaml_file import KeyPath, YamlError, read_yaml
 
-_UPSTREAM_URL: KeyPath = ("upstreams", 0, "url")
-_LIST_KEYS = ("trusted_proxies", "allowed_hosts", "allowed_paths", "buckets")
+_ALIASES: dict[KeyPath, KeyPath] = {
+    ("upstream",): ("upstreams", 0, "url"),
+    ("max_concurrency",): ("admission", "max_concurrency"),
+}
+_LIST_KEYS = ("trusted_proxies", "allowed_hosts", "allowed_paths", "buckets", "tenants")
 
 
 class ConfigError(Exception):
@@ -20,7 +23,7 @@ class ConfigError(Exception):
 def load_config(
     path: Path | None, environ: Mapping[str, str], flags: Mapping[str, object] | None = None
 ) -> Config:
-    """`flags` maps a dotted key, or `upstream`, to its value; None means not given."""
+    """`flags` maps a dotted key, `upstream` or `max_concurrency` to its value; None means not given."""
     document: dict[str, Any] = {}
     sources: dict[KeyPath, str] = {}
     if path:
@@ -30,7 +33,7 @@ def load_config(
             raise ConfigError(str(error)) from None
         sources = {at: f"{path}:{line}" for at, line in lines.items()}
     for source, keys, value in (*_from_environment(environ), *_from_flags(flags or {})):
-        at = _UPSTREAM_URL if keys == ("upstream",) else keys
+        at = _ALIASES.get(keys, keys)
         document = _with_value(document, at, value)
         sources = {key: place for key, place in sources.items() if key[: len(at)] != at}
         sources[at] = source
@@ -66,7 +69,7 @@ def _from_environment(environ: Mapping[str, str]) -> Iterator[tuple[str, KeyPath
     for name, value in sorted(environ.items()):
         keys = tuple(name.removeprefix("SIDECAR_").lower().split("__"))
         # Other SIDECAR_ names are not ours to refuse: Kubernetes sets SIDECAR_PORT for a Service.
-        is_setting = keys[0] in (*Config.__struct_fields__, "upstream") or len(keys) > 1
+        is_setting = keys[0] in Config.__struct_fields__ or keys in _ALIASES or len(keys) > 1
         if name.startswith("SIDECAR_") and is_setting and value:
             yield name, keys, _listed(value) if keys[-1] in _LIST_KEYS else value
 

@@ -1,6 +1,7 @@
 """Every setting, with its default. `docs/configuration.md` describes the same keys for users."""
 
 import ssl
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
@@ -25,6 +26,9 @@ DialectName = Literal[
 ]
 WebhookFormat = Literal["auto", "alertmanager", "alertmanager_api", "slack"]
 Count = Annotated[int, Meta(ge=1)]
+CountOrZero = Annotated[int, Meta(ge=0)]
+Amount = Annotated[float, Meta(ge=0)]
+Concurrency = Count | Literal["auto"] | None
 
 
 class SecretUrl:
@@ -60,6 +64,8 @@ class Upstream(Section, frozen=True, kw_only=True):
     engine: Engine | None = None
     ca_file: Path | None = None
     api_key_env: str | None = None
+    # Instead of `admission.max_concurrency`.
+    max_concurrency: Concurrency = None
 
     @property
     def name(self) -> str:
@@ -92,6 +98,12 @@ class Targets(Section, frozen=True, kw_only=True):
         return {k: float(v) for k, v in msgspec.structs.asdict(self).items() if v is not None}
 
 
+class StoppingRule(Section, frozen=True, kw_only=True):
+    after: Duration
+    action: Literal["pause", "shed"] = "pause"
+    resume_after: Duration = Duration(60)
+
+
 class RequestClass(Section, frozen=True, kw_only=True):
     goal: Annotated[float, Meta(gt=0, lt=1)] = 0.95
     priority: int = 20
@@ -99,6 +111,12 @@ class RequestClass(Section, frozen=True, kw_only=True):
     task_completion: Duration | None = None
     tasks_end_by_api: bool = False
     excuse_abandonment_within: Duration | None = None
+    reserved_slots: CountOrZero = 0
+    max_slots: Count | None = None
+    spare_only: bool = False
+    # Instead of `admission.max_wait`.
+    max_wait: Duration | None = None
+    stopping_rule: StoppingRule | None = None
 
 
 # As a file would write them, because a file's classes are laid over these key by key.
@@ -171,11 +189,65 @@ class Limits(Section, frozen=True, kw_only=True):
     live_history: Duration = Duration(30 * 60)
 
 
+class AutoRange(Section, frozen=True, kw_only=True):
+    least: Count = field(default=1, name="min")
+    start: Count = 4
+    most: Count = field(default=1024, name="max")
+
+
 class Admission(Section, frozen=True, kw_only=True):
-    max_concurrency: Count | None = None
+    # For each upstream.
+    max_concurrency: Concurrency = None
+    auto: AutoRange = AutoRange()
     policy: Literal["fifo", "priority", "deadline"] = "priority"
-    max_queue: Count = 1000
+    ageing: Duration | None = Duration(30)
+    # None: only under `priority`, because the other two promise an exact order.
+    fair_share: bool | None = None
+    max_queue: CountOrZero = 1000
+    max_queue_bytes: Size = Size(256 * 2**20)
     max_wait: Duration = Duration(5 * 60)
+    refuse_late: bool = False
+    # None: only if there is a limit, or several upstreams.
+    hold_while_unready: bool | None = None
+
+
+class Retries(Section, frozen=True, kw_only=True):
+    max_retries: CountOrZero = 0
+    budget: Annotated[float, Meta(ge=0, le=1)] = 0.1
+    backoff: Delay = Delay(0.25)
+
+
+class DataBoundary(Section, frozen=True, kw_only=True):
+    classes: Annotated[list[str], Meta(min_length=1)]
+    tenants: Annotated[list[str], Meta(min_length=1)] | Literal["any"]
+
+
+class Price(Section, frozen=True, kw_only=True):
+    input_per_million: Amount
+    output_per_million: Amount
+    cached_input_per_million: Amount | None = None
+    currency: Name
+    as_of: date
+
+
+class Overflow(Section, frozen=True, kw_only=True):
+    url: UpstreamUrl
+    name: Name = Name("overflow")
+    ca_file: Path | None = None
+    api_key_env: Name | None = None
+    when_wait_exceeds: Delay
+    data_boundary: DataBoundary
+    models: dict[str, Name]
+    price: Price
+    reviewed_as_substitute: bool
+    routes: Annotated[list[str], Meta(min_length=1)] = field(
+        default_factory=lambda: ["/v1/chat/completions"]
+    )
+    max_concurrency: Count = 64
+
+    @property
+    def upstream(self) -> Upstream:
+        return Upstream(url=self.url, given_name=self.name, ca_file=self.ca_file)
 
 
 class Shutdown(Section, frozen=True, kw_only=True):
@@ -241,6 +313,8 @@ class Config(Section, frozen=True, kw_only=True):
     models: dict[str, Model] = {}
     request_usage: bool = False
     admission: Admission = Admission()
+    retries: Retries = Retries()
+    overflow: Overflow | None = None
     retry_window: Duration = Duration(60)
     tasks: Tasks = Tasks()
     # A file, `auto` for one in the state folder, or None for no journal.
@@ -254,3 +328,12 @@ class Config(Section, frozen=True, kw_only=True):
     shutdown: Shutdown = Shutdown()
     metrics: Metrics = Metrics()
     log: Log = Log()
+
+    def concurrency_of(self, upstream: Upstream) -> Concurrency:
+        return upstream.max_concurrency or self.admission.max_concurrency
+
+    @property
+    def holds_while_unready(self) -> bool:
+        if self.admission.hold_while_unready is not None:
+            return self.admission.hold_while_unready
+        return len(self.upstreams) > 1 or any(map(self.concurrency_of, self.upstreams))

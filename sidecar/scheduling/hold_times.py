@@ -1,0 +1,45 @@
+"""How long a request holds a slot. Slots over this is the rate at which the queue drains."""
+
+from sidecar.scheduling.ticket import Ticket
+
+# A mean of about this many requests.
+_MEMORY = 32
+
+
+class _Mean:
+    def __init__(self) -> None:
+        self.value = 0.0
+        self._count = 0
+
+    def add(self, seconds: float) -> None:
+        self._count = min(self._count + 1, _MEMORY)
+        self.value += (seconds - self.value) / self._count
+
+
+class HoldTimes:
+    def __init__(self) -> None:
+        self._overall = _Mean()
+        self._by_class: dict[str, _Mean] = {}
+        self._running = 0
+        self._sum_of_starts = 0.0
+
+    def started(self, ticket: Ticket) -> None:
+        self._running += 1
+        self._sum_of_starts += ticket.started_at
+
+    def finished(self, ticket: Ticket, now: float, *, served: bool) -> None:
+        """A quick failure says nothing of how fast the engine works, so it is left out."""
+        self._running -= 1
+        self._sum_of_starts = self._sum_of_starts - ticket.started_at if self._running else 0.0
+        if served:
+            self._overall.add(now - ticket.started_at)
+            self._by_class.setdefault(ticket.class_name, _Mean()).add(now - ticket.started_at)
+
+    def of_class(self, class_name: str) -> float:
+        """0 until a request has been served."""
+        return self._by_class.get(class_name, self._overall).value
+
+    def of_running(self, now: float) -> float:
+        """At least their age, so that the rate falls when an engine freezes."""
+        age = now - self._sum_of_starts / self._running if self._running else 0.0
+        return max(self._overall.value, age)

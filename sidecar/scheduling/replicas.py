@@ -1,0 +1,81 @@
+"""The upstreams' slots: how many each has, and which takes the next request."""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+from sidecar.config import Config
+from sidecar.config.schema import Concurrency
+from sidecar.scheduling.auto_limit import AutoLimit
+from sidecar.scheduling.ticket import Ticket
+
+
+@dataclass(slots=True, eq=False)
+class Replica:
+    name: str
+    configured: Concurrency
+    # An operator may set it apart from the config.
+    setting: Concurrency
+    auto: AutoLimit
+    ready: bool = True
+    running: int = 0
+    work: int = 0
+    last_turn: int = 0
+
+    @property
+    def limit(self) -> float:
+        return self.auto.limit if self.setting == "auto" else self.setting or math.inf
+
+
+class Replicas:
+    def __init__(self, config: Config) -> None:
+        self.by_name: dict[str, Replica] = {}
+        self._turns = itertools.count(1)
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        self._holds = config.holds_while_unready
+        bounds = config.admission.auto
+        reserved = sum(settings.reserved_slots for settings in config.classes.values())
+        for upstream in config.upstreams:
+            name, wanted = upstream.name, config.concurrency_of(upstream)
+            if name not in self.by_name:
+                self.by_name[name] = Replica(name, wanted, wanted, AutoLimit(bounds))
+            replica = self.by_name[name]
+            if wanted != replica.configured:
+                replica.configured = replica.setting = wanted
+            # Otherwise `auto` could settle where every slot is reserved, and never see more load.
+            replica.auto.bound(bounds, reserved // len(config.upstreams) + 1)
+
+    def usable(self) -> list[Replica]:
+        ready = [replica for replica in self.by_name.values() if replica.ready]
+        return ready if ready or self._holds else list(self.by_name.values())
+
+    def capacity(self) -> float:
+        return sum(replica.limit for replica in self.usable())
+
+    def free(self) -> float:
+        return sum(max(0, replica.limit - replica.running) for replica in self.usable())
+
+    def take(self, ticket: Ticket) -> None:
+        """A slot must be free."""
+        roomy = [replica for replica in self.usable() if replica.running < replica.limit]
+        replica = roomy[0] if len(roomy) == 1 else _least_loaded(roomy, ticket.avoid)
+        replica.running += 1
+        replica.work += ticket.work
+        replica.last_turn = next(self._turns)
+        ticket.upstream, ticket.level = replica.name, replica.running
+
+    def give_back(self, ticket: Ticket, engine_wait: float | None, now: float) -> None:
+        replica = self.by_name[ticket.upstream or ""]
+        replica.running -= 1
+        replica.work -= ticket.work
+        if replica.setting == "auto" and engine_wait is not None:
+            replica.auto.finished(ticket.level, ticket.started_at, engine_wait, now)
+
+
+def _least_loaded(replicas: list[Replica], avoid: str | None) -> Replica:
+    sized = all(replica.limit < math.inf for replica in replicas)
+    return min(
+        replicas, key=lambda r: (r.name == avoid, r.work / (r.limit if sized else 1), r.last_turn)
+    )

@@ -1,0 +1,255 @@
+"""Decides the fate of every ticket, once: it starts, goes to the overflow, or is refused.
+
+The other methods only take note of what has happened. Call `decide` after any of them, and as
+time passes.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+from sidecar.config import Config
+from sidecar.record import Cause
+from sidecar.scheduling.class_queue import ClassQueue, by_age
+from sidecar.scheduling.hold_times import HoldTimes
+from sidecar.scheduling.policy import Policy
+from sidecar.scheduling.ranked import Ranked
+from sidecar.scheduling.replicas import Replicas
+from sidecar.scheduling.stopping_rule import Guard
+from sidecar.scheduling.ticket import Decision, Ticket
+
+# The official SDKs ignore a longer Retry-After, and come back within seconds instead.
+MAX_RETRY_AFTER = 60
+
+
+class Scheduler:
+    def __init__(self, config: Config) -> None:
+        self.replicas = Replicas(config)
+        # A class that a reload removes stays, for the requests that it may still have.
+        self.queues: dict[str, ClassQueue] = {}
+        self.guards: dict[str, Guard] = {}
+        self.paused = False
+        self.draining = False
+        self.overflowing = 0
+        self.queued = self.queued_bytes = 0
+        self._holds = HoldTimes()
+        self._serials = itertools.count()
+        self._newcomers: list[Ticket] = []
+        self._may_overflow: Ranked[Ticket] = Ranked(by_age)
+        self._with_deadline: Ranked[Ticket] = Ranked(lambda t: (t.deadline_at or 0, t.serial))
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        waiting = list(self.waiting())
+        for ticket in waiting:
+            self._dequeue(ticket)
+        self._config = config
+        self._policy = Policy(config.admission)
+        self.replicas.configure(config)
+        guards, self.guards = self.guards, {}
+        for queue in self.queues.values():
+            queue.retire()
+        for name, settings in config.classes.items():
+            self.queues.setdefault(name, ClassQueue(name, settings)).settings = settings
+            if rule := settings.stopping_rule:
+                guard = self.guards[name] = guards.get(name) or Guard(rule, settings.goal)
+                guard.rule, guard.goal = rule, settings.goal
+        for ticket in waiting:
+            self._enqueue(ticket)
+
+    def submit(self, ticket: Ticket) -> None:
+        ticket.serial = next(self._serials)
+        self._enqueue(ticket)
+        self._newcomers.append(ticket)
+
+    def release(
+        self, ticket: Ticket, now: float, *, served: bool = False, engine_wait: float | None = None
+    ) -> None:
+        """Gives up its place or its slot. It does nothing to a ticket that has neither."""
+        if ticket.queued:
+            self._dequeue(ticket)
+        elif ticket.overflowed:
+            self.overflowing -= 1
+        elif ticket.upstream is not None:
+            self.queues[ticket.class_name].finish(ticket, now - ticket.started_at)
+            self.replicas.give_back(ticket, engine_wait if served else None, now)
+            self._holds.finished(ticket, now, served=served)
+        ticket.upstream, ticket.overflowed = None, False
+
+    def keep_local(self, ticket: Ticket) -> None:
+        ticket.may_overflow = False
+        self._may_overflow.discard(ticket)
+
+    def decide(self, now: float) -> list[Decision]:
+        self._watch_service_levels(now)
+        newcomers, self._newcomers = self._newcomers, []
+        if not self.queued:
+            return []
+        decisions = [*self._refuse_hopeless(now), *self._start(now)]
+        if self.queued:
+            decisions += self._overflow(newcomers, now)
+            decisions += self._refuse_waiting(newcomers, now)
+            decisions += self._shed(newcomers, now)
+        return decisions
+
+    def waiting(self) -> Iterator[Ticket]:
+        return itertools.chain.from_iterable(queue.waiting for queue in self.queues.values())
+
+    def stopped(self, queue: ClassQueue) -> str | None:
+        """What the stopping rules of the classes above it do to it now: `pause` or `shed`."""
+        actions = [
+            guard.rule.action
+            for name, guard in self.guards.items()
+            if guard.engaged and self.queues[name].settings.priority > queue.settings.priority
+        ]
+        return "shed" if "shed" in actions else next(iter(actions), None)
+
+    def is_held(self, queue: ClassQueue) -> bool:
+        return self.paused or queue.paused or bool(self.guards and self.stopped(queue))
+
+    def drain_rate(self, now: float) -> float | None:
+        """Requests a second, with every slot in use."""
+        hold, capacity = self._holds.of_running(now), self.replicas.capacity()
+        return capacity / hold if hold and capacity < math.inf else None
+
+    def predicted_wait(self, ticket: Ticket, now: float) -> float:
+        """For a ticket that cannot start now. Infinite while no slot could ever be its own."""
+        own, queues = self.queues[ticket.class_name], self.queues.values()
+        reserved = sum(queue.unused_reserve for queue in queues if queue is not own)
+        capacity = self.replicas.capacity()
+        slots = max(capacity - reserved, min(capacity, own.settings.reserved_slots))
+        if slots <= 0:
+            return math.inf
+        moving = (queue for queue in queues if queue is own or not self.is_held(queue))
+        running = self._holds.of_running(now)
+        work = {
+            queue: count * (self._holds.of_class(queue.name) or running)
+            for queue, count in self._policy.ahead_of(ticket, own, moving).items()
+        }
+        within_cap = (running + work[own]) / (own.settings.max_slots or math.inf)
+        return max((running + sum(work.values())) / slots, within_cap)
+
+    def _start(self, now: float) -> Iterator[Decision]:
+        while self.queued and (eligible := self._eligible()):
+            queue = self._policy.choose(eligible, now)
+            ticket = queue.first
+            self._dequeue(ticket, starting_at=now)
+            ticket.started_at = now
+            self.replicas.take(ticket)
+            self._holds.started(ticket)
+            yield Decision(ticket)
+
+    def _eligible(self) -> list[ClassQueue]:
+        if not (free := self.replicas.free()):
+            return []
+        unreserved = free - sum(queue.unused_reserve for queue in self.queues.values())
+        return [
+            queue
+            for queue in self.queues.values()
+            if queue.waiting
+            and (unreserved > 0 or queue.unused_reserve)
+            and queue.running < (queue.settings.max_slots or math.inf)
+            and not self.is_held(queue)
+        ]
+
+    def _overflow(self, newcomers: list[Ticket], now: float) -> Iterator[Decision]:
+        if (overflow := self._config.overflow) is None:
+            return
+        limit = overflow.when_wait_exceeds
+        # A prediction can be wrong, so those that have really waited that long go too.
+        overdue = itertools.takewhile(lambda t: now - t.queued_at > limit, self._may_overflow)
+        room = overflow.max_concurrency - self.overflowing
+        unheld = (t for t in overdue if not self.is_held(self.queues[t.class_name]))
+        for ticket in [*(itertools.islice(unheld, room) if room > 0 else ()), *newcomers]:
+            if (
+                ticket.queued
+                and ticket.may_overflow
+                and self.overflowing < overflow.max_concurrency
+                and not self.is_held(self.queues[ticket.class_name])
+                and now - ticket.queued_at + self.predicted_wait(ticket, now) > limit
+            ):
+                self._dequeue(ticket)
+                self.overflowing += 1
+                ticket.upstream, ticket.overflowed, ticket.started_at = overflow.name, True, now
+                yield Decision(ticket)
+
+    def _refuse_hopeless(self, now: float) -> Iterator[Decision]:
+        """Those that must not start even if a slot is free."""
+        late = self._with_deadline
+        while self._config.admission.refuse_late and late and (late[0].deadline_at or 0) <= now:
+            yield self._refuse(late[0], Cause.TOO_LATE, now)
+        for queue in self.queues.values() if self.guards else ():
+            while queue.waiting and self.stopped(queue) == "shed":
+                yield self._refuse(queue.last, Cause.CLASS_STOPPED, now)
+
+    def _refuse_waiting(self, newcomers: list[Ticket], now: float) -> Iterator[Decision]:
+        admission, unready = self._config.admission, not self.replicas.usable()
+        for queue in self.queues.values():
+            limit = queue.settings.max_wait or admission.max_wait
+            while queue.waiting and now - queue.waiting[0].queued_at >= limit:
+                cause = Cause.NOT_READY if unready else Cause.QUEUE_TIMEOUT
+                yield self._refuse(queue.waiting[0], cause, now)
+            # Another sidecar may serve them. This one would only keep them until it exits.
+            while queue.waiting and self.draining and (unready or self.is_held(queue)):
+                yield self._refuse(queue.last, Cause.DRAINING, now)
+        for ticket in newcomers if admission.refuse_late and not unready else ():
+            if ticket.queued and ticket.deadline_at is not None:
+                takes = self.predicted_wait(ticket, now) + self._holds.of_class(ticket.class_name)
+                if now + takes > ticket.deadline_at:
+                    yield self._refuse(ticket, Cause.TOO_LATE, now)
+
+    def _shed(self, newcomers: list[Ticket], now: float) -> Iterator[Decision]:
+        admission, queues = self._config.admission, self.queues.values()
+        for ticket in newcomers if self.queued_bytes > admission.max_queue_bytes else ():
+            # Nobody is shed for one that would not fit even then.
+            priority = self.queues[ticket.class_name].settings.priority
+            above = sum(queue.bytes for queue in queues if queue.settings.priority > priority)
+            if ticket.queued and above + ticket.size > admission.max_queue_bytes:
+                yield self._refuse(ticket, Cause.QUEUE_FULL, now)
+        while self.queued > admission.max_queue or self.queued_bytes > admission.max_queue_bytes:
+            lowest = min(
+                (queue for queue in queues if queue.waiting),
+                key=lambda queue: (queue.settings.priority, -len(queue.waiting)),
+            )
+            yield self._refuse(lowest.last, Cause.QUEUE_FULL, now)
+
+    def _refuse(self, ticket: Ticket, cause: Cause, now: float) -> Decision:
+        self._dequeue(ticket)
+        queue = self.queues[ticket.class_name]
+        if cause is Cause.CLASS_STOPPED:
+            wait = max(g.rule.resume_after for g in self.guards.values() if g.engaged) + 0.0
+        else:
+            # As for one that came now, behind all that are waiting.
+            probe = Ticket(class_name=queue.name, arrived_at=now, queued_at=now)
+            probe.tenant, probe.serial = ticket.tenant, next(self._serials)
+            self._policy.place(probe, queue.settings)
+            wait = self.predicted_wait(probe, now)
+        return Decision(ticket, cause, max(1, math.ceil(min(wait, MAX_RETRY_AFTER) - 1e-6)))
+
+    def _watch_service_levels(self, now: float) -> None:
+        for name, guard in self.guards.items():
+            queue = self.queues[name]
+            target = queue.settings.targets.wait
+            if target and queue.waiting and now - queue.waiting[0].queued_at > target:
+                guard.failing(now)
+            guard.advance(now)
+
+    def _enqueue(self, ticket: Ticket) -> None:
+        queue = self.queues[ticket.class_name]
+        self._policy.place(ticket, queue.settings)
+        queue.add(ticket)
+        self.queued += 1
+        self.queued_bytes += ticket.size
+        if ticket.may_overflow:
+            self._may_overflow.add(ticket)
+        if ticket.deadline_at is not None:
+            self._with_deadline.add(ticket)
+
+    def _dequeue(self, ticket: Ticket, *, starting_at: float | None = None) -> None:
+        self.queues[ticket.class_name].remove(ticket, starting_at=starting_at)
+        self.queued -= 1
+        self.queued_bytes -= ticket.size
+        if ticket.may_overflow:
+            self._may_overflow.discard(ticket)
+        if ticket.deadline_at is not None:
+            self._with_deadline.discard(ticket)

@@ -1,0 +1,50 @@
+"""A request as the scheduler sees it, and what may be decided about it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sidecar.record import Cause
+
+# Reading this much of a prompt is taken to cost an engine as much as one whole short request.
+_PROMPT_TOKENS_PER_REQUEST = 4000
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Ticket:
+    class_name: str
+    # Its place in the order of arrival, which a retry by the sidecar keeps.
+    arrived_at: float
+    # Its time limit in the queue runs from here.
+    queued_at: float
+    size: int = 0
+    input_tokens: int = 0
+    # These two come only from a trusted peer.
+    tenant: str | None = None
+    deadline_at: float | None = None
+    may_overflow: bool = False
+    # An upstream that has failed it, to be used again only if no other has room.
+    avoid: str | None = None
+
+    # The rest is the scheduler's.
+    serial: int = 0
+    rank: float = 0.0
+    queued: bool = False
+    # Whose share it counts toward.
+    share: str | None = None
+    upstream: str | None = None
+    overflowed: bool = False
+    started_at: float = 0.0
+    # How many were running on its upstream when it started, itself included.
+    level: int = 0
+
+    @property
+    def work(self) -> int:
+        return _PROMPT_TOKENS_PER_REQUEST + self.input_tokens
+
+
+class Decision(NamedTuple):
+    """With no refusal, the ticket names its upstream, and holds a slot until it is released."""
+
+    ticket: Ticket
+    refusal: Cause | None = None
+    retry_after: int | None = None
