@@ -1,4 +1,4 @@
-"""The only wiring: builds a sidecar from its config, starts it, and drains it."""
+"""The only wiring: builds a sidecar from its config, and starts, reloads and drains it."""
 
 import asyncio
 import contextlib
@@ -6,17 +6,19 @@ import logging
 import os
 import resource
 import signal
-from collections.abc import Awaitable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any
 
 from sidecar import __version__
 from sidecar.admin.access import Access
 from sidecar.admin.api import RequestsApi
 from sidecar.admin.live import LivePage
+from sidecar.admin.queue_api import QueueApi
 from sidecar.admin.server import AdminServer
 from sidecar.admin.tasks_api import TasksApi
 from sidecar.clock import Clock, SystemClock, Timer
-from sidecar.config import Address, Config
+from sidecar.config import Address, Config, ConfigError
+from sidecar.config.changes import needing_restart
 from sidecar.journal.journal import Journal
 from sidecar.logs import fields
 from sidecar.observers import Detail, Faults, Observer, Observers, Reading, UpstreamStatus
@@ -33,7 +35,8 @@ from sidecar.tracking.tracker import Tracker
 
 log = logging.getLogger(__name__)
 
-# How late a miss may be counted. A scrape counts what is due first, so it never sees the delay.
+# How late a queued request may expire, or a miss be counted.
+# A scrape counts what is due first, so it never sees the delay.
 _TICK = 0.1
 # Ollama reports a load time for every call; a model that is in memory takes less than this.
 _REAL_LOAD = 0.5
@@ -61,7 +64,8 @@ class _Feedback(Observer):
 
     def request_ended(self, record: Record, detail: Detail) -> None:
         if record.load_s is not None and record.load_s >= _REAL_LOAD:
-            self._probes.model_load_seen(record.served_model or record.model, record.load_s)
+            model = record.served_model or record.model
+            self._probes.model_load_seen(record.upstream, model, record.load_s)
 
 
 class Sidecar:
@@ -73,7 +77,7 @@ class Sidecar:
         self.config = config
         self.clock = clock = clock or SystemClock()
         self.observers = observers = Observers(Faults())
-        self.upstream = UpstreamStatus(config.upstreams[0].name)
+        self.upstreams = upstreams = [UpstreamStatus(u.name) for u in config.upstreams]
         self.url = self.admin_url = ""
         self._stopping = False
         self._out_of_time = asyncio.Event()
@@ -83,9 +87,15 @@ class Sidecar:
         # With no journal, no hash outlives the process, so nothing need be written at all.
         hasher = load_hasher(state_dir(environ)) if config.journal else Hasher()
         self.tracker = tracker = Tracker(config, observers, pace_edges(config), hasher)
-        self._probes = probes = Probes(config, self.upstream, observers, clock, environ)
-        metrics = Metrics(config, clock, tracker, self.upstream, observers)
-        self._otel = start_otel(config, self.upstream, environ, metrics.models.label)
+        self._probes = probes = Probes(config, upstreams, observers, clock, environ, self._decide)
+        self._proxy: Proxy = Proxy(
+            config, clock, tracker, observers, upstreams, probes.check_health, environ
+        )
+        self.scheduler = self._proxy.admission.scheduler
+        self._metrics = metrics = Metrics(
+            config, clock, tracker, upstreams, observers, self.scheduler
+        )
+        self._otel = start_otel(config, upstreams, environ, metrics.models.label)
         tracker.tracer = self._otel.tracer if self._otel else None
         self._journal = None
         if config.journal:
@@ -95,15 +105,13 @@ class Sidecar:
             if observer:
                 observers.add(observer)
 
-        self._proxy = Proxy(config, clock, tracker, observers, self.upstream, probes.refresh_health)
         access = Access(config, environ.get("SIDECAR_ADMIN_TOKEN"))
         self._notifier = Notifier(lambda: self.config, clock, metrics.snapshot, observers)
-        self._page = LivePage(
-            lambda: self.config, clock, tracker, [self.upstream], observers, access
-        )
+        self._page = LivePage(lambda: self.config, clock, tracker, upstreams, observers, access)
         apis = (
             self._page,
-            RequestsApi(config, tracker, access),
+            RequestsApi(lambda: self.config, tracker, access),
+            QueueApi(self._proxy.control, clock, access),
             TasksApi(tracker.tasks, observers, clock, access),
         )
         self._admin = AdminServer(
@@ -134,7 +142,7 @@ class Sidecar:
             extra=fields(
                 proxy=self.url,
                 admin=self.admin_url,
-                upstream=str(config.upstreams[0].url),
+                upstream=" ".join(str(upstream.url) for upstream in config.upstreams),
                 version=__version__,
             ),
         )
@@ -153,6 +161,22 @@ class Sidecar:
         await self._close()
         limit.cancel()
         log.info("stopped")
+
+    def reload(self, read: Callable[[], Config]) -> None:
+        """Takes on all of the config that `read` gives, or none of it."""
+        try:
+            config = read()
+            if keys := needing_restart(self.config, config):
+                raise ConfigError(f"changing {', '.join(keys)} needs a restart")
+            self._proxy.configure(config)
+        except ConfigError as error:
+            log.error("reload refused; the old config stays", extra=fields(reason=str(error)))
+            self._proxy.control.record("reload", refused=str(error))
+            return
+        self.config = config
+        self.observers.reconfigured(config)
+        self.tracker.configure(config, self._metrics.requests.pace_edges)
+        self._proxy.control.record("reload")
 
     def hurry(self) -> None:
         """End the drain now."""
@@ -175,6 +199,10 @@ class Sidecar:
         self._ticker = self.clock.call_later(_TICK, self._tick)
         with self.observers.faults.contained("measuring"):
             self.tracker.advance(self.clock.now())
+        self._decide()
+
+    def _decide(self) -> None:
+        self._proxy.admission.decide()
 
     def _run_in_background(self, work: Coroutine[Any, Any, None], name: str) -> None:
         self._background.append(asyncio.create_task(work, name=name))
@@ -182,11 +210,11 @@ class Sidecar:
     def _why_not_ready(self) -> str | None:
         if self._stopping:
             return "draining"
-        return None if self.upstream.ready else "the upstream is not ready"
+        return None if any(u.ready for u in self.upstreams) else "no upstream is ready"
 
 
-async def serve(config: Config) -> None:
-    """Run until SIGTERM or SIGINT, then drain. A second signal ends the drain."""
+async def serve(config: Config, read_config: Callable[[], Config]) -> None:
+    """Run until SIGTERM or SIGINT, then drain. A second signal ends the drain. SIGHUP reloads."""
     raise_open_file_limit()
     sidecar = Sidecar(config, os.environ)
     signalled = asyncio.Event()
@@ -194,6 +222,7 @@ async def serve(config: Config) -> None:
         asyncio.get_running_loop().add_signal_handler(
             number, lambda: sidecar.hurry() if signalled.is_set() else signalled.set()
         )
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, sidecar.reload, read_config)
     await sidecar.start()
     await signalled.wait()
     await sidecar.stop()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
 
-from sidecar.config.schema import Engine
+from sidecar.config.schema import Config, Engine
 from sidecar.logs import fields
 from sidecar.record import Event, Objective, Record, TaskRecord, Verdict
 
@@ -49,6 +49,8 @@ class Detail:
     output_events: int
     gap_counts: Sequence[int]
     gap_sum: float
+    # What `gap_counts` was counted against. A reload may have added edges since.
+    gap_edges: Sequence[float] = ()
     # The time of arrival, as in `received_at`, in seconds since the epoch.
     arrived_wall: float = 0.0
     ended_wall: float = 0.0
@@ -89,6 +91,8 @@ class Reading:
     samples: Sequence[Sample]
     # With no newer reading by then, the samples are withdrawn and the probe counts as failing.
     valid_for: float
+    # For the engine probe, of which each upstream has one.
+    upstream: str | None = None
 
 
 class Incident(StrEnum):
@@ -101,6 +105,8 @@ class Incident(StrEnum):
     TOKENIZER_BUSY = "tokenizer_busy"
     LINEAGE_EVICTED = "lineage_evicted"
     TASK_EVICTED = "task_evicted"
+    REQUEUED = "requeued"
+    RETRY_BUDGET_SPENT = "retry_budget_spent"
 
 
 class Observer:
@@ -111,6 +117,9 @@ class Observer:
     def samples(self) -> Sequence[Sample]:
         """This observer's own health, read at each scrape."""
         return ()
+
+    def reconfigured(self, config: Config) -> None:
+        """A reload has put this config in force."""
 
     def request_arrived(self, record: Record) -> None:
         pass
@@ -191,6 +200,9 @@ class Observers(Observer):
             with self.faults.contained(observer.name):
                 samples += observer.samples()
         return samples
+
+    def reconfigured(self, config: Config) -> None:
+        self._tell("reconfigured", config)
 
     def request_arrived(self, record: Record) -> None:
         self._tell("request_arrived", record)

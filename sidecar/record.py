@@ -225,7 +225,6 @@ class EventKind(StrEnum):
     OPERATOR_ACTION = "operator_action"
     CLASSES_STOPPED = "classes_stopped"
     CLASSES_RESUMED = "classes_resumed"
-    LIMIT_CHANGED = "limit_changed"
 
 
 class Event(msgspec.Struct, kw_only=True):

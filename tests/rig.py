@@ -57,7 +57,7 @@ class Rig:
         return self
 
     async def ready(self):
-        await until(lambda: self.sidecar.upstream.ready)
+        await until(lambda: self.sidecar.upstreams[0].ready)
 
     async def close(self):
         for client in self._clients:

@@ -1,5 +1,7 @@
 """The admin API's routes for records."""
 
+from collections.abc import Callable
+
 from aiohttp import web
 
 from sidecar.admin.access import Access
@@ -10,8 +12,8 @@ from sidecar.tracking.tracker import Tracker
 
 
 class RequestsApi:
-    def __init__(self, config: Config, tracker: Tracker, access: Access) -> None:
-        self._classes = config.classes
+    def __init__(self, config: Callable[[], Config], tracker: Tracker, access: Access) -> None:
+        self._config = config
         self._tracker = tracker
         self._access = access
 
@@ -22,7 +24,7 @@ class RequestsApi:
         self._access.check_read(request)
         records = self._tracker.newest(
             read_limit(request),
-            read_choice(request, "class", self._classes),
+            read_choice(request, "class", self._config().classes),
             read_choice(request, "outcome", [*Outcome, "in_flight"]),
         )
         return json_response({"requests": records})

@@ -1,10 +1,11 @@
+import os
 from typing import Annotated
 
 import typer
 
 from sidecar import logs
 from sidecar.cli.common import FAILED, ConfigOption, UpstreamOption, config_with_upstream, fail
-from sidecar.config import ConfigError
+from sidecar.config import ConfigError, load_config
 
 
 def serve(
@@ -28,6 +29,14 @@ def serve(
             show_default="a file in the state folder",
         ),
     ] = None,
+    max_concurrency: Annotated[
+        str | None,
+        typer.Option(
+            metavar="N|auto",
+            help="Requests to run at once on each upstream. The rest wait in the sidecar.",
+            show_default="no limit",
+        ),
+    ] = None,
     log_requests: Annotated[
         bool | None, typer.Option("--log-requests", help="Log one line for each request.")
     ] = None,
@@ -42,12 +51,13 @@ def serve(
         "listen": listen,
         "admin_listen": admin_listen,
         "journal": journal,
+        "max_concurrency": max_concurrency,
         "log.requests": log_requests,
     }
     config = config_with_upstream(config_file, flags)
     logs.configure(config.log.level, config.log.format)
     try:
-        uvloop.run(app.serve(config))
+        uvloop.run(app.serve(config, lambda: load_config(config_file, os.environ, flags)))
     except ConfigError as error:
         fail(str(error))
     except app.StartError as error:

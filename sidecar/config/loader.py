@@ -23,7 +23,7 @@ class ConfigError(Exception):
 def load_config(
     path: Path | None, environ: Mapping[str, str], flags: Mapping[str, object] | None = None
 ) -> Config:
-    """`flags` maps a dotted key, `upstream` or `max_concurrency` to its value; None means not given."""
+    """`flags` maps a dotted key, or an alias of one, to its value; None means not given."""
     document: dict[str, Any] = {}
     sources: dict[KeyPath, str] = {}
     if path:

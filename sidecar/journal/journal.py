@@ -81,6 +81,10 @@ class Journal(Observer):
             Sample("journal_size_bytes", {}, writer.size),
         )
 
+    def reconfigured(self, config: Config) -> None:
+        self._config_digest, self._observed = config_digest(config), None
+        self._note_environment()
+
     def request_arrived(self, record: Record) -> None:
         if self._put(self._rows.request(record)):
             self._awaiting_end.add(record.id)

@@ -1,6 +1,7 @@
 """Folds a probe's readings into one row for every few seconds, without losing the peaks."""
 
 import math
+from collections.abc import Mapping
 
 from sidecar.journal.layout import Series, Window, is_counter
 from sidecar.observers import Reading, Sample
@@ -15,7 +16,8 @@ class OpenWindow:
         self._by_labels: dict[frozenset[tuple[str, str]], Series] = {}
 
     def add(self, reading: Reading) -> None:
-        health = Sample("probe_up", {}, float(bool(reading.ok)))
+        labels: Mapping[str, str] = {"upstream": reading.upstream} if reading.upstream else {}
+        health = Sample("probe_up", labels, float(bool(reading.ok)))
         for name, labels, value in (*reading.samples, health):
             if not math.isfinite(value):
                 continue

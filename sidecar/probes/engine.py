@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from sidecar.clock import Clock
-from sidecar.config import Config
+from sidecar.config import Config, Upstream
 from sidecar.observers import Sample, UpstreamStatus
 from sidecar.probes.client import NoAnswerError, UpstreamClient
 from sidecar.probes.engine_names import WANTED, Fingerprint, normalise
@@ -26,6 +26,7 @@ class EngineProbe:
     def __init__(
         self,
         config: Config,
+        upstream: Upstream,
         status: UpstreamStatus,
         clock: Clock,
         environ: Mapping[str, str],
@@ -34,8 +35,8 @@ class EngineProbe:
         on_restart: Callable[[], None],
     ) -> None:
         self._url = config.probes.engine_metrics_url
-        self._page = MetricsPage(config.upstreams[0], self._url, environ)
-        self._client = UpstreamClient(config.upstreams[0], environ=environ)
+        self._page = MetricsPage(upstream, self._url, environ)
+        self._client = UpstreamClient(upstream, environ=environ)
         self._status = status
         self._clock = clock
         self._lifecycle = lifecycle

@@ -43,7 +43,9 @@ class Poller:
         interval: float,
         clock: Clock,
         observer: Observer,
+        upstream: str | None = None,
     ) -> None:
+        self._upstream = upstream
         self._probe = probe
         self._read = read
         self._interval = interval
@@ -62,7 +64,7 @@ class Poller:
             # Long enough for the next round to be late, and then to take its whole time limit.
             valid_for = 2 * rest + TIMEOUT
             self._observer.probed(
-                Reading(self._probe, result.ok, duration, result.samples, valid_for)
+                Reading(self._probe, result.ok, duration, result.samples, valid_for, self._upstream)
             )
             await wait(self._clock, rest, self._due)
 

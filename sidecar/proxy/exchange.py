@@ -12,8 +12,9 @@ from typing import Any
 from aiohttp import web
 
 from sidecar.proxy import stops
+from sidecar.proxy.attempts import Attempts
 from sidecar.proxy.client import ClientConnection, ClientResponse
-from sidecar.proxy.forwarder import Forwarder
+from sidecar.proxy.forwarder import Caller, Forwarder
 from sidecar.proxy.gate import Target
 from sidecar.proxy.meter import Meter
 from sidecar.proxy.relay import Relay
@@ -23,9 +24,7 @@ from sidecar.proxy.watchdog import Waiting, Watchdog
 from sidecar.record import Cause
 from sidecar.stream.dialects.base import Dialect
 from sidecar.stream.routes import Inference
-from sidecar.stream.usage import Usage
 from sidecar.stream.usage_request import with_usage_requested
-from sidecar.tracking.tokens import lacks_counts
 from sidecar.tracking.tracker import Arrival
 
 
@@ -41,16 +40,24 @@ class Exchange:
         self._arrived_at = client.last_read_at
         self._uploading = True
         self._body_bytes = 0
-        self._meter: Meter | None = None
-        self._forwarder: Forwarder | None = None
+        self._caller = Caller(request, self._target, client, self._response)
+        # One or the other, as it is inference or not.
+        self._attempts: Attempts | None = None
+        self._passthrough: Forwarder | None = None
         self._stop: stops.Stop | None = None
         self._task: asyncio.Task[Any] | None = None
-        # Kept only if a tokenizer may have to count it.
-        self._prompt: list[Any] = []
 
     @property
     def is_tunnel(self) -> bool:
         return self._relay is not None and self._relay.is_tunnel
+
+    @property
+    def _meter(self) -> Meter | None:
+        return self._attempts.meter if self._attempts else None
+
+    @property
+    def _forwarder(self) -> Forwarder | None:
+        return self._attempts.forwarder if self._attempts else self._passthrough
 
     @property
     def _relay(self) -> Relay | None:
@@ -60,7 +67,7 @@ class Exchange:
         services = self._services
         self._task = task = asyncio.current_task()
         self._client.listener = self
-        watchdog = Watchdog(services.time_limits, services.clock, self._waiting, self.stop)
+        watchdog = Watchdog(services.time_limits, services.clock, self._waiting, self._out_of_time)
         try:
             await self._serve()
         except stops.StoppedError as error:
@@ -79,14 +86,16 @@ class Exchange:
             self._conclude()
         return self._response
 
-    def stop(self, stop: stops.Stop) -> None:
+    def stop(self, stop: stops.Stop) -> bool:
+        """False if it is ending already."""
         relay = self._relay
         if self._task is None or self._stop is not None or (relay and relay.has_last_word):
-            return
+            return False
         self._stop = stop
         if relay:
             relay.abort()
         self._task.cancel()
+        return True
 
     def close_connection_after(self) -> None:
         self._response.force_close()
@@ -112,38 +121,36 @@ class Exchange:
         body = await read_body(request, client, services.config.limits.max_request_bytes)
         self._body_bytes = len(body)
         self._uploading = False
-        body_with_usage = self._start_measuring(body, max(client.last_read_at, self._arrived_at))
-        if self._meter is None:
+        self._start_measuring(body, max(client.last_read_at, self._arrived_at))
+        if self._attempts is None:
             services.gate.check_passthrough(self._target)
         if client.gone:
             raise stops.StoppedError(stops.CLIENT_LEFT)
         if services.draining:
             raise stops.StoppedError(stops.DRAINING)
-        if self._meter:
-            with services.observers.faults.contained("measuring"):
-                tracker = services.tracker
-                tracker.dispatch(self._meter.timeline, services.pool.name, services.clock.now())
-        self._forwarder = Forwarder(
-            services, request, self._target, client, self._response, self._meter
-        )
-        await self._forwarder.forward(body, body_with_usage)
+        if self._attempts:
+            await self._attempts.run(body)
+            return
+        pool = services.pools[services.admission.any_upstream()]
+        self._passthrough = Forwarder(services, self._caller, pool)
+        await self._passthrough.forward(body)
 
-    def _start_measuring(self, body: bytes | None, uploaded_at: float) -> bytes | None:
-        """Start the timeline if this is inference. Returns a body that asks for usage, if any."""
+    def _start_measuring(self, body: bytes | None, uploaded_at: float) -> None:
         services, request = self._services, self._request
         encoding = request.headers.get("content-encoding", "")
         with services.observers.faults.contained("measuring"):
             inference = services.routes.recognise(request.method, self._target.path, body, encoding)
             if inference is None:
                 services.tracker.passed_through(request.headers, uploaded_at)
-                return None
-            self._track(inference, body or b"", uploaded_at)
+                return
+            self._attempts = attempts = self._track(inference, body or b"", uploaded_at)
+            if services.tracker.models.settings(inference.ask.model).tokenizer:
+                attempts.prompt = inference.route.dialect.prompt(inference.document)
             refuses = inference.route.path in services.routes_refusing_usage
             if services.config.request_usage and body and not encoding and not refuses:
-                return with_usage_requested(inference, body)
-        return None
+                attempts.body_with_usage = with_usage_requested(inference, body)
 
-    def _track(self, inference: Inference, body: bytes, uploaded_at: float) -> None:
+    def _track(self, inference: Inference, body: bytes, uploaded_at: float) -> Attempts:
         services, clock = self._services, self._services.clock
         timeline = services.tracker.arrive(
             Arrival(
@@ -157,10 +164,14 @@ class Exchange:
                 body=body,
             )
         )
-        limit = services.config.limits.max_parse_bytes
-        self._meter = Meter(timeline, services.tracker, services.observers.faults, limit)
-        if services.tracker.models.settings(inference.ask.model).tokenizer:
-            self._prompt = inference.route.dialect.prompt(inference.document)
+        return Attempts(services, self._caller, timeline, self.stop)
+
+    def _out_of_time(self, stop: stops.Stop) -> None:
+        # With no connection made, another upstream may still take the request.
+        if stop.failure.cause is Cause.CONNECT_TIMEOUT and self._forwarder:
+            self._forwarder.give_up(stop)
+        else:
+            self.stop(stop)
 
     def _waiting(self) -> Waiting | None:
         client, forwarder = self._client, self._forwarder
@@ -195,22 +206,11 @@ class Exchange:
     def _account(self, stop: stops.Stop | None, ended_at: float) -> None:
         services = self._services
         services.observers.relayed(self._body_bytes, self._response.sent_bytes)
-        if self._meter is None:
+        if self._attempts is None:
             services.observers.passthrough_ended(self._request.method, self._response.sent_status)
             return
-        timeline = self._meter.timeline
-        timeline.status = self._response.sent_status
-
-        def close(counted: Usage | None) -> None:
-            with services.observers.faults.contained("measuring"):
-                timeline.end(stop.failure if stop else None, ended_at)
-                services.tracker.close(timeline, counted)
-
-        tokenizer = services.tracker.models.settings(timeline.reply.ask.model).tokenizer
-        if tokenizer and lacks_counts(timeline.reply):
-            services.tokenizers.count(tokenizer, self._prompt, timeline.reply, then=close)
-        else:
-            close(None)
+        self._attempts.meter.timeline.status = self._response.sent_status
+        self._attempts.end(stop.failure if stop else None, ended_at)
 
     def _tell_client(self, stop: stops.Stop) -> None:
         response, meter = self._response, self._meter
@@ -223,8 +223,8 @@ class Exchange:
         error = dialect.error_body(stop.status, stop.failure.cause, f"sidecar: {stop.message}")
         body = json.dumps(error).encode()
         headers = [(b"Content-Type", b"application/json"), (b"Content-Length", b"%d" % len(body))]
-        if stop.status == HTTPStatus.SERVICE_UNAVAILABLE:
-            headers.append((b"Retry-After", b"1"))
+        headers += stop.headers
+        if self._services.draining:
             response.force_close()
         if meter:
             headers = meter.with_own_headers(headers, streams=False)

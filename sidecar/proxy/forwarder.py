@@ -1,6 +1,9 @@
 """Gets one request to the upstream, sending it again only where that is known to be safe."""
 
+import asyncio
 import logging
+from collections.abc import Container
+from typing import NamedTuple
 
 from aiohttp import web
 
@@ -10,47 +13,74 @@ from sidecar.proxy import headers, stops
 from sidecar.proxy.client import ClientConnection, ClientResponse
 from sidecar.proxy.gate import Target
 from sidecar.proxy.meter import Meter
+from sidecar.proxy.overflow import OverflowRoute
+from sidecar.proxy.pool import Pool
 from sidecar.proxy.relay import Outgoing, Relay, Result
 from sidecar.proxy.services import Services
+from sidecar.proxy.upstream import UpstreamConnection
 
 log = logging.getLogger(__name__)
 
 _IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS"})
 
 
+class Caller(NamedTuple):
+    """The client's side of an exchange."""
+
+    request: web.BaseRequest
+    target: Target
+    connection: ClientConnection
+    response: ClientResponse
+
+
 class Forwarder:
     def __init__(
         self,
         services: Services,
-        request: web.BaseRequest,
-        target: Target,
-        client: ClientConnection,
-        response: ClientResponse,
-        meter: Meter | None,
+        caller: Caller,
+        destination: Pool | OverflowRoute,
+        meter: Meter | None = None,
+        withheld_statuses: Container[int] = (),
     ) -> None:
         self.relay: Relay | None = None
         self.connecting_since: float | None = None
         self._services = services
-        self._request = request
-        self._target = target
-        self._client = client
-        self._response = response
+        self._request, self._target, self._client, self._response = caller
+        self._overflow = destination if isinstance(destination, OverflowRoute) else None
+        self._pool = destination.pool if isinstance(destination, OverflowRoute) else destination
         self._meter = meter
+        self._withheld_statuses = withheld_statuses
+        self._connecting: asyncio.Timeout | None = None
+        self._given_up: stops.Stop | None = None
 
-    async def forward(self, body: bytes, body_with_usage: bytes | None) -> None:
+    async def forward(self, body: bytes, body_with_usage: bytes | None = None) -> None:
         if body_with_usage is None:
             await self._send(self._outgoing(body))
             return
-        if await self._send(self._outgoing(body_with_usage, added_usage=True)) is Result.RELAYED:
+        result = await self._send(self._outgoing(body_with_usage, added_usage=True))
+        if result is not Result.USAGE_REFUSED:
             return
         await self._send(self._outgoing(body))
-        if self._meter and self._response.sent_status == 200:
+        if self._meter and self._response.sent_status == 200 and not self._overflow:
             route = self._meter.timeline.route.path
             self._services.routes_refusing_usage.add(route)
             self._services.observers.incident(Incident.USAGE_REQUEST_REFUSED)
             log.warning(
                 "the upstream refuses stream_options; not asking", extra=fields(route=route)
             )
+
+    def give_up(self, stop: stops.Stop) -> bool:
+        """Makes `forward` raise, and leaves the exchange alive. False if it is too late."""
+        if self._given_up or self._response.sent_status is not None:
+            return False
+        if self._connecting:
+            self._connecting.reschedule(0)
+        elif self.relay and not self.relay.result.done():
+            self.relay.give_up(stop)
+        else:
+            return False
+        self._given_up = stop
+        return True
 
     async def _send(self, outgoing: Outgoing) -> Result:
         # What must not be sent twice takes a new connection, which cannot be stale.
@@ -62,32 +92,44 @@ class Forwarder:
         return result
 
     async def _send_once(self, outgoing: Outgoing, *, reuse: bool) -> Result:
-        pool, clock = self._services.pool, self._services.clock
         self.relay = None
-        connection = pool.take_idle() if reuse else None
-        if connection is None:
-            self.connecting_since = clock.now()
-            connection = await pool.connect()
-            self.connecting_since = None
-        self.relay = Relay(connection, self._client, self._response, self._meter, clock)
+        connection = (self._pool.take_idle() if reuse else None) or await self._connect()
+        self.relay = Relay(
+            connection, self._client, self._response, self._meter, self._services.clock
+        )
         self.relay.send(outgoing)
         result = await self.relay.result
         if isinstance(result, stops.Stop):
             raise stops.StoppedError(result)
         return result
 
+    async def _connect(self) -> UpstreamConnection:
+        self.connecting_since = self._services.clock.now()
+        try:
+            async with asyncio.timeout(None) as self._connecting:
+                connection = await self._pool.connect()
+        except TimeoutError:
+            assert self._given_up
+            raise stops.StoppedError(self._given_up) from None
+        finally:
+            self._connecting = self.connecting_since = None
+        if self._given_up:
+            connection.abort()
+            raise stops.StoppedError(self._given_up)
+        return connection
+
     def _outgoing(self, body: bytes, *, added_usage: bool = False) -> Outgoing:
-        request, url = self._request, self._services.pool.url
+        request, url = self._request, self._pool.url
         via = f"{request.version.major}.{request.version.minor} {self._services.gate.pseudonym}"
-        forwarded = headers.for_upstream(request.raw_headers, url, via)
-        if self._meter and (trace := self._meter.timeline.trace):
-            forwarded = headers.without(forwarded, {b"traceparent", b"tracestate"})
-            for name, value in (
-                (b"traceparent", trace.traceparent),
-                (b"tracestate", trace.tracestate),
-            ):
-                if value:
-                    forwarded.append((name, value.encode(errors="surrogateescape")))
+        if self._overflow and self._meter:
+            dialect = self._meter.timeline.route.dialect.name
+            forwarded = self._overflow.headers(request.raw_headers, dialect)
+            forwarded.append((b"Via", via.encode()))
+            # No query, which may hold a credential.
+            target = self._target.path
+        else:
+            forwarded = self._with_trace(headers.for_upstream(request.raw_headers, url, via))
+            target = self._target.raw
         if added_usage:  # An event cannot be taken out of a compressed stream.
             forwarded = headers.without(forwarded, {b"accept-encoding"})
             forwarded.append((b"Accept-Encoding", b"identity"))
@@ -101,6 +143,15 @@ class Forwarder:
         )
         if wants_websocket:
             forwarded += [(b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")]
-        target = "*" if self._target.raw == "*" else url.base_path + self._target.raw
+        target = "*" if target == "*" else url.base_path + target
         line = f"{request.method} {target} HTTP/1.1".encode(errors="surrogateescape")
-        return Outgoing(headers.serialise(line, forwarded), body, wants_websocket, added_usage)
+        head = headers.serialise(line, forwarded)
+        return Outgoing(head, body, wants_websocket, added_usage, self._withheld_statuses)
+
+    def _with_trace(self, forwarded: list[headers.Header]) -> list[headers.Header]:
+        if not (self._meter and (trace := self._meter.timeline.trace)):
+            return forwarded
+        ours = {b"traceparent": trace.traceparent, b"tracestate": trace.tracestate}
+        return headers.without(forwarded, set(ours)) + [
+            (name, value.encode(errors="surrogateescape")) for name, value in ours.items() if value
+        ]

@@ -4,7 +4,7 @@ import ipaddress
 import re
 import secrets
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -51,18 +51,29 @@ def is_local_host(name: str) -> bool:
 
 class Gate:
     def __init__(
-        self, config: Config, status: UpstreamStatus, identify: Callable[[], Awaitable[None]]
+        self,
+        config: Config,
+        upstreams: Sequence[UpstreamStatus],
+        identify: Callable[[str], Awaitable[None]],
     ) -> None:
         # Our name in `Via`. It is random, so that seeing it again means a loop and not a chain.
         self.pseudonym = f"llm-slo-sidecar-{secrets.token_hex(4)}"
-        self._config = config
-        self._status = status
+        self._upstreams = upstreams
         self._identify = identify
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        self._config = config
         self._guards_host = config.listen.is_loopback
         self._allowed_hosts = [glob(host_name(pattern)) for pattern in config.allowed_hosts]
         paths = config.allowed_paths
         self._allowed_paths = None if paths is None else [glob(pattern) for pattern in paths]
         self._confines_path = paths is not None or bool(config.upstreams[0].url.base_path)
+
+    @property
+    def _status(self) -> UpstreamStatus:
+        """The upstream that decides whether `Host` is guarded."""
+        return max(self._upstreams, key=lambda u: (u.engine == "ollama", u.ready))
 
     def trusts(self, peer: str | None) -> bool:
         return bool(peer) and any(str(peer) in network for network in self._config.trusted_proxies)
@@ -87,7 +98,7 @@ class Gate:
         if is_local_host(name) or any(pattern.match(name) for pattern in self._allowed_hosts):
             return
         if self._status.engine is None:
-            await self._identify()
+            await self._identify(self._status.name)
         # One that is ready but answers none of the questions that Ollama would is not Ollama.
         if self._status.engine is None and not self._status.ready:
             detail = (

@@ -28,6 +28,14 @@ def without(headers: Iterable[Header], names: frozenset[bytes] | set[bytes]) -> 
     return [header for header in headers if header[0].lower() not in names]
 
 
+def by_name(headers: Iterable[Header]) -> dict[str, str]:
+    return {name.lower().decode("latin-1"): value.decode("latin-1") for name, value in headers}
+
+
+def only(headers: Iterable[Header], names: frozenset[bytes]) -> list[Header]:
+    return [header for header in headers if header[0].lower() in names]
+
+
 def has(headers: Iterable[Header], wanted: bytes) -> bool:
     return any(name.lower() == wanted for name, _ in headers)
 

@@ -3,11 +3,17 @@
 from collections.abc import Mapping
 
 from sidecar.observers import Faults
-from sidecar.proxy.headers import Header, has, without
+from sidecar.proxy.headers import Header, has, only, without
 from sidecar.proxy.upstream import ResponseHead
 from sidecar.stream.reader import ResponseReader
 from sidecar.tracking.timeline import Timeline
 from sidecar.tracking.tracker import Tracker
+
+# The rest describe the operator's account there: cookies, organisation, rate limits.
+_FROM_OVERFLOW = frozenset(
+    {b"content-type", b"content-length", b"content-encoding", b"cache-control", b"date"}
+    | {b"x-request-id", b"request-id", b"retry-after", b"x-should-retry"}
+)
 
 
 class Meter:
@@ -15,6 +21,8 @@ class Meter:
         self, timeline: Timeline, tracker: Tracker, faults: Faults, max_parse_bytes: int
     ) -> None:
         self.timeline = timeline
+        # Set where an overflow is configured, so that every response says which route it took.
+        self.tells_route = False
         self._tracker = tracker
         self._faults = faults
         self._max_parse_bytes = max_parse_bytes
@@ -22,7 +30,11 @@ class Meter:
         self._had_token = self._had_usable = False
 
     def with_own_headers(self, headers: list[Header], *, streams: bool) -> list[Header]:
-        headers = without(headers, {b"x-sidecar-request-id"})
+        remote = self.timeline.price is not None
+        headers = only(headers, _FROM_OVERFLOW) if remote else headers
+        headers = without(headers, {b"x-sidecar-request-id", b"x-sidecar-served-by"})
+        if self.tells_route and self.timeline.upstream:
+            headers.append((b"X-Sidecar-Served-By", b"overflow" if remote else b"local"))
         headers.append((b"X-Sidecar-Request-Id", self.timeline.id.encode()))
         headers += ((b"X-Sidecar-Warning", text.encode()) for text in self.timeline.hints.warnings)
         # Without this, an nginx in front holds tokens back and sends them in bursts.

@@ -1,13 +1,14 @@
 """Sends one request upstream, and copies its response to the client as it arrives."""
 
 import asyncio
-from dataclasses import dataclass
+from collections.abc import Container
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from sidecar.clock import Clock
 from sidecar.proxy import stops
 from sidecar.proxy.client import ClientConnection, ClientResponse
-from sidecar.proxy.headers import end_to_end, without
+from sidecar.proxy.headers import by_name, end_to_end, without
 from sidecar.proxy.meter import Meter
 from sidecar.proxy.tunnel import Tunnel
 from sidecar.proxy.upstream import ResponseHead, UpstreamConnection
@@ -17,6 +18,8 @@ from sidecar.stream.usage_request import UsageFilter
 
 # A stale connection fails in one round trip. Later than this, the engine died with the request.
 _STALE_WITHIN = 5.0
+# An error is short. Anything longer goes to the client as it comes.
+_MAX_WITHHELD_BYTES = 64 * 1024
 
 
 @dataclass(slots=True)
@@ -26,13 +29,23 @@ class Outgoing:
     wants_websocket: bool = False
     # The sidecar added `include_usage`, so the engine's answer to that is not the client's.
     added_usage: bool = False
+    # Responses with these are kept from the client until it is known that no retry follows.
+    withheld_statuses: Container[int] = ()
+
+
+@dataclass(slots=True)
+class Withheld:
+    head: ResponseHead
+    body: bytearray = field(default_factory=bytearray)
+    ended_by_closing: bool = False
 
 
 class Result(Enum):
     RELAYED = auto()
-    # In these two the client has been sent nothing, so the request can be sent again.
+    # In the rest the client has been sent nothing, so the request can be sent again.
     STALE_CONNECTION = auto()
     USAGE_REFUSED = auto()
+    WITHHELD = auto()
 
 
 class Relay:
@@ -49,6 +62,7 @@ class Relay:
         self.result: asyncio.Future[Result | stops.Stop] = asyncio.Future()
         self.ended_at: float | None = None
         self.is_tunnel = False
+        self.withheld: Withheld | None = None
         # The exchange's ending is settled: no resend follows, and nothing can still stop it.
         self.has_last_word = False
         # None once the response has ended, because the pool may have lent it to another.
@@ -59,10 +73,12 @@ class Relay:
         self._clock = clock
         self._sent_at = clock.now()
         self._wants_websocket = self._added_usage = False
+        self._withheld_statuses: Container[int] = ()
         self._filter: UsageFilter | None = None
 
     def send(self, outgoing: Outgoing) -> None:
         self._wants_websocket, self._added_usage = outgoing.wants_websocket, outgoing.added_usage
+        self._withheld_statuses = outgoing.withheld_statuses
         if self._connection:
             self._connection.send(outgoing.head, outgoing.body, self)
         if self._client.paused_at is not None:
@@ -83,14 +99,34 @@ class Relay:
         elif connection:
             connection.abort()
 
+    def give_up(self, stop: stops.Stop) -> None:
+        self.abort()
+        self._settle(stop)
+
+    def deliver_withheld(self) -> None:
+        if withheld := self.withheld:
+            self._stop_withholding(withheld)
+            self.on_end(by_closing=withheld.ended_by_closing)
+            self.has_last_word = True
+
+    def measure_withheld(self) -> None:
+        """For the record of an attempt whose response the client never gets."""
+        if self.withheld and self._meter:
+            self._meter.on_head(self.withheld.head, by_name(self.withheld.head.headers))
+            self._meter.on_body(bytes(self.withheld.body), self._clock.now())
+            self._meter.on_end(self._clock.now())
+
     def on_head(self, head: ResponseHead) -> None:
         if self._added_usage and head.status in (400, 422):
             self.abort()
             self._settle(Result.USAGE_REFUSED)
             return
+        if head.status in self._withheld_statuses:
+            self.withheld = Withheld(head)
+            return
         headers = end_to_end(head.headers)
         if self._meter:
-            named = {n.lower().decode("latin-1"): v.decode("latin-1") for n, v in head.headers}
+            named = by_name(head.headers)
             self._meter.on_head(head, named)
             is_plain = named.get("content-encoding", "identity") == "identity"
             if self._added_usage and is_plain and media_type(named) == "text/event-stream":
@@ -101,12 +137,21 @@ class Relay:
         self._response.start(head.status, head.reason, headers)
 
     def on_body(self, data: bytes, now: float) -> None:
+        if withheld := self.withheld:
+            withheld.body += data
+            if len(withheld.body) > _MAX_WITHHELD_BYTES:
+                self._stop_withholding(withheld)
+            return
         # The client first: measuring must not delay it.
         self._response.send(self._filter.feed(data) if self._filter else data)
         if self._meter:
             self._meter.on_body(data, now)
 
     def on_end(self, *, by_closing: bool) -> None:
+        if self.withheld:
+            self.withheld.ended_by_closing = by_closing
+            self._settle(Result.WITHHELD)
+            return
         self._flush_filter()
         if self._meter:
             self._meter.on_end(self._clock.now())
@@ -136,6 +181,12 @@ class Relay:
         stale = at_once and connection and connection.was_used and not connection.head_bytes
         self._settle(Result.STALE_CONNECTION if stale else stops.upstream_failed(cause))
 
+    def _stop_withholding(self, withheld: Withheld) -> None:
+        self.withheld, self._withheld_statuses = None, ()
+        self.on_head(withheld.head)
+        if withheld.body:
+            self.on_body(bytes(withheld.body), self._clock.now())
+
     def _flush_filter(self) -> None:
         if self._filter:
             self._response.send(self._filter.flush())
@@ -144,5 +195,5 @@ class Relay:
         self._connection = None
         if not self.result.done():
             self.ended_at = self._clock.now()
-            self.has_last_word = result not in (Result.STALE_CONNECTION, Result.USAGE_REFUSED)
+            self.has_last_word = result is Result.RELAYED or isinstance(result, stops.Stop)
             self.result.set_result(result)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import cast
 
 from aiohttp import web
@@ -13,9 +13,12 @@ from sidecar.config import Address, Config
 from sidecar.logs import fields
 from sidecar.observers import Observers, UpstreamStatus
 from sidecar.proxy import stops
+from sidecar.proxy.admission import Admission
 from sidecar.proxy.client import ClientConnection
+from sidecar.proxy.control import Control
 from sidecar.proxy.exchange import Exchange
 from sidecar.proxy.gate import Gate
+from sidecar.proxy.overflow import OverflowRoute
 from sidecar.proxy.pool import Pool
 from sidecar.proxy.services import Services
 from sidecar.proxy.tokenizers import Tokenizers
@@ -39,21 +42,28 @@ class Proxy:
         clock: Clock,
         tracker: Tracker,
         observers: Observers,
-        status: UpstreamStatus,
-        identify: Callable[[], Awaitable[None]],
+        upstreams: Sequence[UpstreamStatus],
+        check_health: Callable[[str], Awaitable[None]],
+        environ: Mapping[str, str],
     ) -> None:
-        upstream = config.upstreams[0]
+        self._environ = environ
+        self.admission = Admission(config, clock, observers, upstreams, check_health)
+        observers.add(self.admission)
+        idle = config.timeouts.upstream_idle
         self._services = Services(
             config=config,
             clock=clock,
             observers=observers,
             tracker=tracker,
-            gate=Gate(config, status, identify),
-            routes=Routes(config.routes, upstream.url.base_path, config.limits.max_request_bytes),
-            pool=Pool(upstream, clock, config.timeouts.upstream_idle),
+            gate=Gate(config, upstreams, check_health),
+            routes=_routes(config),
+            pools={upstream.name: Pool(upstream, clock, idle) for upstream in config.upstreams},
+            overflow=self._overflow_route(config, clock),
+            admission=self.admission,
             tokenizers=Tokenizers(config, observers),
             time_limits=TimeLimits(config.timeouts),
         )
+        self.control = Control(self._services)
         self._exchanges: set[Exchange] = set()
         # Exchanges stop themselves when a client leaves, so aiohttp need not cancel them.
         self._server = web.Server(self._handle, handler_cancellation=False)
@@ -76,9 +86,22 @@ class Proxy:
                 listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
         return Address(config.listen.host, sockets[0].getsockname()[1])
 
+    def configure(self, config: Config) -> None:
+        """If this raises `ConfigError`, nothing has changed."""
+        services = self._services
+        earlier, services.overflow = services.overflow, self._overflow_route(config, services.clock)
+        if earlier:
+            earlier.pool.close()
+        services.config, services.routes = config, _routes(config)
+        services.time_limits = TimeLimits(config.timeouts)
+        services.gate.configure(config)
+        self.admission.scheduler.configure(config)
+        self.admission.decide()
+
     async def drain(self, out_of_time: asyncio.Event) -> None:
         """Refuse new requests, and let running ones finish until `out_of_time` is set."""
-        self._services.draining = True
+        self._services.draining = self.admission.scheduler.draining = True
+        self.admission.decide()
         for exchange in self._exchanges:
             exchange.close_connection_after()
         await _until(lambda: out_of_time.is_set() or not self._has_work())
@@ -94,8 +117,17 @@ class Proxy:
                 client.reset()
         self._server.pre_shutdown()
         await self._server.shutdown(_DRAIN_POLL)
-        self._services.pool.close()
+        self.admission.close()
+        for pool in self._services.pools.values():
+            pool.close()
+        if self._services.overflow:
+            self._services.overflow.pool.close()
         self._services.tokenizers.close()
+
+    def _overflow_route(self, config: Config, clock: Clock) -> OverflowRoute | None:
+        if config.overflow is None:
+            return None
+        return OverflowRoute(config.overflow, config, clock, self._environ)
 
     def _has_work(self) -> bool:
         # A WebSocket has no natural end to wait for.
@@ -129,6 +161,11 @@ class Proxy:
             return await exchange.run()
         finally:
             self._exchanges.discard(exchange)
+
+
+def _routes(config: Config) -> Routes:
+    base_path = config.upstreams[0].url.base_path
+    return Routes(config.routes, base_path, config.limits.max_request_bytes)
 
 
 async def _until(condition: Callable[[], bool], limit: float = float("inf")) -> None:

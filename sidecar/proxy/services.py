@@ -1,16 +1,23 @@
 """What every exchange shares."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from sidecar.clock import Clock
 from sidecar.config import Config
 from sidecar.observers import Observers
+from sidecar.proxy.admission import Admission
 from sidecar.proxy.gate import Gate
+from sidecar.proxy.overflow import OverflowRoute
 from sidecar.proxy.pool import Pool
 from sidecar.proxy.tokenizers import Tokenizers
 from sidecar.proxy.watchdog import TimeLimits
+from sidecar.scheduling.retry_budget import RetryBudget
 from sidecar.stream.routes import Routes
 from sidecar.tracking.tracker import Tracker
+
+if TYPE_CHECKING:
+    from sidecar.proxy.attempts import Attempts
 
 
 @dataclass(kw_only=True)
@@ -21,9 +28,14 @@ class Services:
     tracker: Tracker
     gate: Gate
     routes: Routes
-    pool: Pool
+    pools: dict[str, Pool]
+    overflow: OverflowRoute | None
+    admission: Admission
     tokenizers: Tokenizers
     time_limits: TimeLimits
+    retry_budget: RetryBudget = field(default_factory=RetryBudget)
+    # By the id of each one's current request.
+    attempts: dict[str, "Attempts"] = field(default_factory=dict)
     draining: bool = False
     # Routes on which the engine refused a request only because of our `include_usage`.
     routes_refusing_usage: set[str] = field(default_factory=set)

@@ -13,6 +13,7 @@ class Stop(NamedTuple):
     # What the client gets if its response has not begun. After that, the stream is broken off.
     status: int | None = None
     message: str = ""
+    headers: tuple[tuple[bytes, bytes], ...] = ()
 
 
 class StoppedError(Exception):
@@ -23,12 +24,28 @@ class StoppedError(Exception):
 
 CLIENT_LEFT = Stop(outcome.CLIENT_LEFT)
 CLIENT_LEFT_UPLOADING = Stop(outcome.CLIENT_LEFT_UPLOADING)
-DRAINING = Stop(Failure(Outcome.REJECTED, Cause.DRAINING), 503, "shutting down; try again")
+_GOING_AWAY = ((b"Retry-After", b"1"),)
+DRAINING = Stop(
+    Failure(Outcome.REJECTED, Cause.DRAINING), 503, "shutting down; try again", _GOING_AWAY
+)
 SHUTDOWN = Stop(
-    Failure(Outcome.INTERRUPTED, Cause.SHUTDOWN), 503, "shut down before the response began"
+    Failure(Outcome.INTERRUPTED, Cause.SHUTDOWN),
+    503,
+    "shut down before the response began",
+    _GOING_AWAY,
 )
 SIDECAR_FAULT = Stop(
     Failure(Outcome.INTERRUPTED, Cause.SIDECAR_FAULT), 500, "internal fault; see the sidecar's log"
+)
+OPERATOR_CANCEL = Stop(
+    Failure(Outcome.OPERATOR_CANCELLED, Cause.OPERATOR_CANCEL),
+    503,
+    "cancelled by an operator",
+    # The official SDKs obey this, and would otherwise send it again at once.
+    ((b"X-Should-Retry", b"false"),),
+)
+OPERATOR_RETRY = Stop(
+    Failure(Outcome.OPERATOR_CANCELLED, Cause.OPERATOR_RETRY), 503, "stopped by an operator"
 )
 LOOP = Stop(
     Failure(Outcome.UPSTREAM_ERROR, Cause.CONNECT_FAILED), 508, "the upstream leads back to itself"
@@ -39,6 +56,13 @@ _UPSTREAM_PROBLEMS = {
     Cause.TLS_FAILED: "cannot set up TLS with the upstream",
     Cause.CONNECTION_LOST: "the upstream closed the connection",
     Cause.BAD_RESPONSE: "the upstream's response is not valid HTTP",
+}
+_REFUSALS = {
+    Cause.QUEUE_FULL: "the queue is full",
+    Cause.QUEUE_TIMEOUT: "no slot came free within the queue's time limit",
+    Cause.TOO_LATE: "this request cannot meet its deadline",
+    Cause.CLASS_STOPPED: "this class is stopped while a higher one misses its targets",
+    Cause.NOT_READY: "no upstream became ready within the queue's time limit",
 }
 _TIME_LIMITS = {
     Cause.CONNECT_TIMEOUT: (Outcome.UPSTREAM_ERROR, 502, "no connection to the upstream"),
@@ -52,6 +76,16 @@ _TIME_LIMITS = {
 def upstream_failed(cause: Cause, detail: str | None = None) -> Stop:
     message = _UPSTREAM_PROBLEMS[cause] + (f": {detail}" if detail else "")
     return Stop(Failure(Outcome.UPSTREAM_ERROR, cause), 502, message)
+
+
+def refused(cause: Cause, retry_after: int) -> Stop:
+    if cause is Cause.DRAINING:
+        return DRAINING
+    # A 429 says busy. With no engine at all, that would hide an outage.
+    down = cause is Cause.NOT_READY
+    failure = Failure(Outcome.UPSTREAM_ERROR if down else Outcome.REJECTED, cause)
+    headers = ((b"Retry-After", b"%d" % retry_after),)
+    return Stop(failure, 503 if down else 429, _REFUSALS[cause], headers)
 
 
 def timed_out(cause: Cause, limit: Duration) -> Stop:

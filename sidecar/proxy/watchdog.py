@@ -60,7 +60,8 @@ class Watchdog:
         if waiting and (limit := self._limits.by_cause.get(waiting.cause)):
             remaining = waiting.since + limit - self._clock.now()
             if remaining <= _TIMER_SLACK:
+                # It keeps looking, because the request may go on to another upstream.
                 self._stop(stops.timed_out(waiting.cause, limit))
-                return
-            delay = min(delay, remaining)
+            else:
+                delay = min(delay, remaining)
         self._timer = self._clock.call_later(delay, self._look)

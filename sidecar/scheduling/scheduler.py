@@ -43,7 +43,7 @@ class Scheduler:
         waiting = list(self.waiting())
         for ticket in waiting:
             self._dequeue(ticket)
-        self._config = config
+        self.config = config
         self._policy = Policy(config.admission)
         self.replicas.configure(config)
         guards, self.guards = self.guards, {}
@@ -76,10 +76,6 @@ class Scheduler:
             self._holds.finished(ticket, now, served=served)
         ticket.upstream, ticket.overflowed = None, False
 
-    def keep_local(self, ticket: Ticket) -> None:
-        ticket.may_overflow = False
-        self._may_overflow.discard(ticket)
-
     def decide(self, now: float) -> list[Decision]:
         self._watch_service_levels(now)
         newcomers, self._newcomers = self._newcomers, []
@@ -95,13 +91,20 @@ class Scheduler:
     def waiting(self) -> Iterator[Ticket]:
         return itertools.chain.from_iterable(queue.waiting for queue in self.queues.values())
 
-    def stopped(self, queue: ClassQueue) -> str | None:
-        """What the stopping rules of the classes above it do to it now: `pause` or `shed`."""
-        actions = [
-            guard.rule.action
+    def live_queues(self) -> list[ClassQueue]:
+        classes = self.config.classes
+        return [q for q in self.queues.values() if q.name in classes or q.waiting or q.running]
+
+    def guards_stopping(self, queue: ClassQueue) -> list[Guard]:
+        return [
+            guard
             for name, guard in self.guards.items()
             if guard.engaged and self.queues[name].settings.priority > queue.settings.priority
         ]
+
+    def stopped(self, queue: ClassQueue) -> str | None:
+        """What the stopping rules of the classes above it do to it now: `pause` or `shed`."""
+        actions = [guard.rule.action for guard in self.guards_stopping(queue)]
         return "shed" if "shed" in actions else next(iter(actions), None)
 
     def is_held(self, queue: ClassQueue) -> bool:
@@ -129,6 +132,20 @@ class Scheduler:
         within_cap = (running + work[own]) / (own.settings.max_slots or math.inf)
         return max((running + sum(work.values())) / slots, within_cap)
 
+    def expected_wait(self, class_name: str, now: float) -> float | None:
+        """For a request that came now. None while its class cannot start at all."""
+        queue = self.queues[class_name]
+        if self.is_held(queue):
+            return None
+        wait = 0.0 if self._has_room(queue) else self._wait_at_the_back(queue, None, now)
+        return wait if wait < math.inf else None
+
+    def _wait_at_the_back(self, queue: ClassQueue, tenant: str | None, now: float) -> float:
+        newcomer = Ticket(class_name=queue.name, arrived_at=now, queued_at=now, tenant=tenant)
+        newcomer.serial = next(self._serials)
+        self._policy.place(newcomer, queue.settings)
+        return self.predicted_wait(newcomer, now)
+
     def _start(self, now: float) -> Iterator[Decision]:
         while self.queued and (eligible := self._eligible()):
             queue = self._policy.choose(eligible, now)
@@ -140,20 +157,20 @@ class Scheduler:
             yield Decision(ticket)
 
     def _eligible(self) -> list[ClassQueue]:
-        if not (free := self.replicas.free()):
-            return []
-        unreserved = free - sum(queue.unused_reserve for queue in self.queues.values())
         return [
             queue
             for queue in self.queues.values()
-            if queue.waiting
-            and (unreserved > 0 or queue.unused_reserve)
-            and queue.running < (queue.settings.max_slots or math.inf)
-            and not self.is_held(queue)
+            if queue.waiting and self._has_room(queue) and not self.is_held(queue)
         ]
 
+    def _has_room(self, queue: ClassQueue) -> bool:
+        if queue.running >= (queue.settings.max_slots or math.inf):
+            return False
+        reserved = sum(other.unused_reserve for other in self.queues.values())
+        return self.replicas.free() > (0 if queue.unused_reserve else reserved)
+
     def _overflow(self, newcomers: list[Ticket], now: float) -> Iterator[Decision]:
-        if (overflow := self._config.overflow) is None:
+        if (overflow := self.config.overflow) is None:
             return
         limit = overflow.when_wait_exceeds
         # A prediction can be wrong, so those that have really waited that long go too.
@@ -176,14 +193,14 @@ class Scheduler:
     def _refuse_hopeless(self, now: float) -> Iterator[Decision]:
         """Those that must not start even if a slot is free."""
         late = self._with_deadline
-        while self._config.admission.refuse_late and late and (late[0].deadline_at or 0) <= now:
+        while self.config.admission.refuse_late and late and (late[0].deadline_at or 0) <= now:
             yield self._refuse(late[0], Cause.TOO_LATE, now)
         for queue in self.queues.values() if self.guards else ():
             while queue.waiting and self.stopped(queue) == "shed":
                 yield self._refuse(queue.last, Cause.CLASS_STOPPED, now)
 
     def _refuse_waiting(self, newcomers: list[Ticket], now: float) -> Iterator[Decision]:
-        admission, unready = self._config.admission, not self.replicas.usable()
+        admission, unready = self.config.admission, not self.replicas.usable()
         for queue in self.queues.values():
             limit = queue.settings.max_wait or admission.max_wait
             while queue.waiting and now - queue.waiting[0].queued_at >= limit:
@@ -199,7 +216,7 @@ class Scheduler:
                     yield self._refuse(ticket, Cause.TOO_LATE, now)
 
     def _shed(self, newcomers: list[Ticket], now: float) -> Iterator[Decision]:
-        admission, queues = self._config.admission, self.queues.values()
+        admission, queues = self.config.admission, self.queues.values()
         for ticket in newcomers if self.queued_bytes > admission.max_queue_bytes else ():
             # Nobody is shed for one that would not fit even then.
             priority = self.queues[ticket.class_name].settings.priority
@@ -216,14 +233,8 @@ class Scheduler:
     def _refuse(self, ticket: Ticket, cause: Cause, now: float) -> Decision:
         self._dequeue(ticket)
         queue = self.queues[ticket.class_name]
-        if cause is Cause.CLASS_STOPPED:
-            wait = max(g.rule.resume_after for g in self.guards.values() if g.engaged) + 0.0
-        else:
-            # As for one that came now, behind all that are waiting.
-            probe = Ticket(class_name=queue.name, arrived_at=now, queued_at=now)
-            probe.tenant, probe.serial = ticket.tenant, next(self._serials)
-            self._policy.place(probe, queue.settings)
-            wait = self.predicted_wait(probe, now)
+        pauses = (guard.rule.resume_after for guard in self.guards_stopping(queue))
+        wait = max([self._wait_at_the_back(queue, ticket.tenant, now), *pauses])
         return Decision(ticket, cause, max(1, math.ceil(min(wait, MAX_RETRY_AFTER) - 1e-6)))
 
     def _watch_service_levels(self, now: float) -> None:

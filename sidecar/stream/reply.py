@@ -19,10 +19,10 @@ class Pace:
     """The timing of output events. Gaps leave out the time that a slow client held things up."""
 
     __slots__ = (
-        "_edges",
         "events",
         "first_at",
         "gap_counts",
+        "gap_edges",
         "gap_sum",
         "last_at",
         "longest_gap",
@@ -30,7 +30,7 @@ class Pace:
     )
 
     def __init__(self, gap_edges: Sequence[float]) -> None:
-        self._edges = gap_edges
+        self.gap_edges = gap_edges
         self.events = 0
         self.first_at: float | None = None
         self.last_at: float | None = None
@@ -45,7 +45,7 @@ class Pace:
             self.first_at = now
         else:
             gap = now - self.quiet_since
-            self.gap_counts[bisect_left(self._edges, gap)] += 1
+            self.gap_counts[bisect_left(self.gap_edges, gap)] += 1
             self.gap_sum += gap
             if gap > self.longest_gap:
                 self.longest_gap = gap

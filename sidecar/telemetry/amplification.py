@@ -20,6 +20,9 @@ class Amplification(Observer):
         # Arrivals in each step of time, by class and by whether they were retries.
         self._steps: deque[tuple[int, Counter[tuple[str, bool]]]] = deque(maxlen=_STEPS)
 
+    def reconfigured(self, config: Config) -> None:
+        self._classes = config.classes
+
     def request_arrived(self, record: Record) -> None:
         step = int(self._clock.now() // _STEP)
         if not self._steps or self._steps[-1][0] != step:

@@ -92,6 +92,29 @@ SLO_TARGET = _add("gauge", "slo_target_seconds", "class objective",
 SLO_GOAL = _add("gauge", "slo_goal_ratio", "class",
     "The share of requests that should meet each target.")
 
+CONCURRENCY_LIMIT = _add("gauge", "concurrency_limit_requests", "upstream",
+    "The most requests that may run there now. Absent when there is no limit.")
+QUEUE_LIMIT = _add("gauge", "queue_limit_requests", "",
+    "`admission.max_queue`.")
+QUEUE_BYTES = _add("gauge", "queue_bytes", "",
+    "The bodies of queued requests.")
+EXPECTED_WAIT = _add("gauge", "queue_expected_wait_seconds", "class",
+    "How long a request that came now would queue. Absent while the class cannot start.")
+CLASS_HELD = _add("gauge", "class_held", "class by",
+    "1 while the class is kept from starting, by an `operator` or a `stopping_rule`.")
+REFUSALS = _add("counter", "refusals_total", "class cause",
+    "Requests that the sidecar's queue turned away.")
+OVERFLOW_IN_FLIGHT = _add("gauge", "overflow_in_flight_requests", "",
+    "Requests at the overflow now.")
+OVERFLOW_REQUESTS = _add("counter", "overflow_requests_total", "class outcome",
+    "Requests that ended at the overflow.")
+OVERFLOW_CHARGE = _add("counter", "overflow_charge_total", "class currency",
+    "What they cost, at the configured price.")
+OVERFLOW_PRICE_DATE = _add("gauge", "overflow_price_timestamp_seconds", "",
+    "The date of that price.")
+RELOAD_OK = _add("gauge", "config_reload_ok", "",
+    "0 if the last reload was refused, so that the file is not what is in force.")
+
 UPSTREAM_UP = _add("gauge", "upstream_up", "upstream",
     "1 if the upstream is ready for requests.")
 UPSTREAM_IN_FLIGHT = _add("gauge", "upstream_in_flight_requests", "upstream",

@@ -1,13 +1,17 @@
 """Gathers every series for a scrape. Gauges are read from the requests in flight at that moment."""
 
+from collections.abc import Sequence
+
 from sidecar import __version__
 from sidecar.clock import Clock
 from sidecar.config import Config
 from sidecar.observers import Incident, Observer, Observers, UpstreamStatus
 from sidecar.record import Event, EventKind, Phase
+from sidecar.scheduling.scheduler import Scheduler
 from sidecar.telemetry import catalogue as m
 from sidecar.telemetry.amplification import Amplification
 from sidecar.telemetry.buckets import COLD_START_EDGES
+from sidecar.telemetry.queue_metrics import QueueMetrics
 from sidecar.telemetry.readings import Readings
 from sidecar.telemetry.request_metrics import RequestMetrics
 from sidecar.telemetry.series import Series
@@ -29,21 +33,26 @@ class Metrics(Observer):
         config: Config,
         clock: Clock,
         tracker: Tracker,
-        upstream: UpstreamStatus,
+        upstreams: Sequence[UpstreamStatus],
         observers: Observers,
+        scheduler: Scheduler,
     ) -> None:
         self._config = config
         self._clock = clock
         self._tracker = tracker
-        self._upstream = upstream
+        self._upstreams = upstreams
         self._observers = observers
         self._series = series = Series()
         self._start_at_zero()
-        requests = RequestMetrics(config, series, upstream)
+        self.requests = requests = RequestMetrics(config, series, upstreams)
         self.models = requests.models
         parts = VerdictMetrics(config, series), Amplification(config, clock), Readings(clock)
-        for observer in (self, requests, *parts):
+        for observer in (self, requests, QueueMetrics(scheduler, series, clock), *parts):
             observers.add(observer)
+
+    def reconfigured(self, config: Config) -> None:
+        self._config = config
+        self._start_at_zero()
 
     def passthrough_ended(self, method: str, status: int | None) -> None:
         code = f"{status // 100}xx" if status else "none"
@@ -79,7 +88,8 @@ class Metrics(Observer):
         self.models.seat_listed()
         series = self._series.copy()
         self._add_in_flight(series, now)
-        self._add_upstream(series, self._upstream)
+        for upstream in self._upstreams:
+            self._add_upstream(series, upstream)
         for name, labels, value in self._observers.samples():
             metric = _BY_NAME[name]
             series.set(metric, tuple(labels[label] for label in metric.labels), value)
@@ -93,7 +103,7 @@ class Metrics(Observer):
             series.add(m.IN_FLIGHT, (timeline.class_name, timeline.phase))
             if (wait := timeline.live_wait(now)) and wait > oldest[timeline.class_name,]:
                 oldest[timeline.class_name,] = wait
-            if timeline.upstream:
+            if timeline.upstream and not timeline.price:
                 series.add(m.UPSTREAM_IN_FLIGHT, (timeline.upstream,))
                 series.add(m.OUTPUT_EVENTS, (timeline.upstream,), timeline.reply.pace.events)
         for labels in self._tracker.overdue(now):
@@ -110,7 +120,8 @@ class Metrics(Observer):
             series.set(m.MODEL_INFO, (name, model["name"], str(version)), 1)
 
     def _start_at_zero(self) -> None:
-        series, classes, upstreams = self._series, self._config.classes, [self._upstream.name]
+        series, classes = self._series, self._config.classes
+        upstreams = [upstream.name for upstream in self._upstreams]
         series.start_at_zero(m.IN_FLIGHT, classes, Phase)
         series.start_at_zero(m.OLDEST_WAIT, classes)
         for metric in (

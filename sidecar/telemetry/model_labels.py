@@ -7,7 +7,7 @@ otherwise only a little-used name gives way. Everything without a seat is `other
 
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from sidecar.observers import UpstreamStatus
 from sidecar.record import Outcome, Record
@@ -24,13 +24,13 @@ class ModelLabels:
         self,
         configured: Iterable[str],
         seats: int,
-        upstream: UpstreamStatus,
+        upstreams: Sequence[UpstreamStatus],
         on_seated: Callable[[str], None],
         on_unseated: Callable[[str], None],
     ) -> None:
         self._configured = {OTHER, *configured} - {"*"}
         self._seats = seats
-        self._upstream = upstream
+        self._upstreams = upstreams
         self._on_seated = on_seated
         self._on_unseated = on_unseated
         self._seated: dict[str, float] = {}
@@ -38,9 +38,17 @@ class ModelLabels:
         for name in sorted(self._configured):
             on_seated(name)
 
+    @property
+    def _listed(self) -> frozenset[str]:
+        first, *others = (upstream.listed_models for upstream in self._upstreams)
+        return first.union(*others) if others else first
+
+    def in_use(self) -> list[str]:
+        return [*self._configured, *self._seated]
+
     def seat_listed(self) -> None:
         """Give free seats to the engine's models, so that their series start at 0."""
-        listed = {self._canonical(name) for name in self._upstream.listed_models}
+        listed = {self._canonical(name) for name in self._listed}
         for name in sorted(listed - self._configured - self._seated.keys()):
             if len(self._seated) < self._seats:
                 self._seat(name, 0)
@@ -51,7 +59,7 @@ class ModelLabels:
         if name in self._seated:
             self._seated[name] += 1
         elif name not in self._configured:
-            may_win = name in self._upstream.listed_models or record.outcome in _SERVED
+            may_win = name in self._listed or record.outcome in _SERVED
             return name if may_win and self._wins(name) else OTHER
         return name
 
@@ -60,14 +68,14 @@ class ModelLabels:
         return name if name in self._seated or name in self._configured else OTHER
 
     def _name(self, record: Record) -> str:
-        listed, name = self._upstream.listed_models, self._canonical(record.model or OTHER)
+        listed, name = self._listed, self._canonical(record.model or OTHER)
         # llama.cpp answers to any name, and says in its reply which model really did.
         if name not in listed and name not in self._configured and record.served_model in listed:
             return self._canonical(record.served_model)
         return name
 
     def _canonical(self, name: str) -> str:
-        if self._upstream.engine != "ollama" or name in self._configured:
+        if all(u.engine != "ollama" for u in self._upstreams) or name in self._configured:
             return name
         return name.lower().removesuffix(":latest")
 
@@ -91,7 +99,7 @@ class ModelLabels:
         return True
 
     def _claim(self, name: str, uses: float) -> tuple[bool, float]:
-        return name in self._upstream.listed_models, uses
+        return name in self._listed, uses
 
     def _seat(self, name: str, uses: float) -> None:
         self._seated[name] = uses

@@ -1,10 +1,20 @@
 """Turns each request's arrival and record into series."""
 
+from collections.abc import Sequence
 from itertools import product
 
 from sidecar.config import Config
 from sidecar.observers import Detail, Observer, UpstreamStatus
-from sidecar.record import NO_GENERATION, Cause, Link, Outcome, Record, TokenSource, WaitSource
+from sidecar.record import (
+    NO_GENERATION,
+    Cause,
+    Link,
+    Outcome,
+    Record,
+    ServedBy,
+    TokenSource,
+    WaitSource,
+)
 from sidecar.telemetry import catalogue as m
 from sidecar.telemetry.buckets import LENGTH_EDGES, latency_edges, pace_edges
 from sidecar.telemetry.model_labels import OTHER, ModelLabels
@@ -14,6 +24,7 @@ from sidecar.telemetry.series import Exemplar, Histogram, Labels, Series
 _TOKEN_TYPES = ("input_uncached", "input_cached", "output_answer", "output_reasoning")
 _TOKEN_SOURCES = (TokenSource.REPORTED, TokenSource.TOKENIZER, TokenSource.ESTIMATED)
 _PACE_METRICS = (m.TIME_PER_OUTPUT_TOKEN, m.OUTPUT_GAP)
+_LATENCY_METRICS = (m.WAIT, m.TIME_TO_FINAL, m.TIME_TO_FIRST_TOKEN, m.TIME_TO_FIRST_USABLE)
 _PHASES = ("before", "queue", "engine_wait", "prefill", "reasoning", "generation", "unsplit")
 _NOT_RECEIVED = frozenset(
     {
@@ -29,19 +40,31 @@ _NOT_RECEIVED = frozenset(
 class RequestMetrics(Observer):
     name = "metrics"
 
-    def __init__(self, config: Config, series: Series, upstream: UpstreamStatus) -> None:
+    def __init__(self, config: Config, series: Series, upstreams: Sequence[UpstreamStatus]) -> None:
         self._classes = config.classes
         self._series = series
         self._latency_edges = latency_edges(config)
-        self._pace_edges = pace_edges(config)
+        self.pace_edges = pace_edges(config)
         self._start_at_zero()
         self.models = ModelLabels(
             config.models,
             config.limits.max_models,
-            upstream,
+            upstreams,
             on_seated=self._start_model_at_zero,
             on_unseated=lambda model: series.merge("model", model, OTHER),
         )
+
+    def reconfigured(self, config: Config) -> None:
+        self._classes = config.classes
+        self._latency_edges = sorted({*self._latency_edges, *latency_edges(config)})
+        self.pace_edges = sorted({*self.pace_edges, *pace_edges(config)})
+        for metric in _LATENCY_METRICS:
+            self._series.add_edges(metric, self._latency_edges)
+        for metric in _PACE_METRICS:
+            self._series.add_edges(metric, self.pace_edges)
+        self._start_at_zero()
+        for model in self.models.in_use():
+            self._start_model_at_zero(model)
 
     def request_arrived(self, record: Record) -> None:
         origin = record.link if record.link in (Link.SIDECAR, Link.OPERATOR) else "client"
@@ -53,7 +76,7 @@ class RequestMetrics(Observer):
         labels = record.class_name, self.models.count(record)
         self._series.add(m.REQUESTS, (*labels, str(record.outcome)))
         self._series.add(m.OUTCOMES, (record.class_name, str(record.outcome)))
-        if record.upstream:
+        if record.upstream and record.served_by is ServedBy.LOCAL:
             self._series.add(m.OUTPUT_EVENTS, (record.upstream,), detail.output_events)
         self._count_tokens(record, labels)
         if record.cause in NO_GENERATION:
@@ -120,10 +143,12 @@ class RequestMetrics(Observer):
             observe(m.TIME_TO_FIRST_USABLE, labels, record.first_usable_s)
         observe(m.TIME_PER_OUTPUT_TOKEN, labels, record.tpot_s)
         if detail.output_events > 1:
-            self._histogram(m.OUTPUT_GAP, labels).add(detail.gap_counts, detail.gap_sum)
+            self._histogram(m.OUTPUT_GAP, labels).add(
+                detail.gap_counts, detail.gap_sum, detail.gap_edges
+            )
 
     def _histogram(self, metric: m.Metric, labels: Labels) -> Histogram:
-        edges = self._pace_edges if metric in _PACE_METRICS else self._latency_edges
+        edges = self.pace_edges if metric in _PACE_METRICS else self._latency_edges
         return self._series.histogram(metric, labels, edges)
 
     def _start_at_zero(self) -> None:
@@ -151,6 +176,8 @@ class RequestMetrics(Observer):
 def _was_waiting_for_service(record: Record) -> bool:
     """A mistake, a failure or an unfinished upload ends at once, and would flatter the wait."""
     if record.outcome is Outcome.UPSTREAM_ERROR:
-        return record.first_token_s is not None
+        return record.first_token_s is not None or record.cause is Cause.NOT_READY
+    if record.cause is Cause.OPERATOR_RETRY:
+        return False  # The next attempt's wait includes this one.
     never_sent = record.upstream is None and record.cause in (Cause.UPLOADING, Cause.CLIENT_STALL)
     return record.outcome is not Outcome.CLIENT_ERROR and not never_sent

@@ -37,7 +37,11 @@ class Histogram:
         if exemplar:
             self.exemplars[bucket] = exemplar
 
-    def add(self, counts: Sequence[int], total: float) -> None:
+    def add(self, counts: Sequence[int], total: float, edges: Sequence[float]) -> None:
+        """`edges` may lack some of ours. A count stays under the edge that it was under."""
+        if edges != self.edges:
+            under = dict(zip(edges, counts, strict=False))
+            counts = [*(under.get(edge, 0) for edge in self.edges), counts[-1]]
         self.counts = [mine + theirs for mine, theirs in zip(self.counts, counts, strict=True)]
         self.total += total
 
@@ -70,6 +74,11 @@ class Series:
             histograms[labels] = Histogram(edges, [0] * (len(edges) + 1))
         return histograms[labels]
 
+    def add_edges(self, metric: Metric, edges: Sequence[float]) -> None:
+        """`edges` holds all the earlier ones, so that no bucket's count falls."""
+        for labels, old in self.histograms.pop(metric, {}).items():
+            self.histogram(metric, labels, edges).add(old.counts, old.total, old.edges)
+
     def copy(self) -> "Series":
         copy = Series()
         copy.numbers = {metric: numbers.copy() for metric, numbers in self.numbers.items()}
@@ -94,4 +103,6 @@ class Series:
         for metric, histograms in self.histograms.items():
             for source, target in moves(metric, list(histograms)):
                 moved = histograms.pop(source)
-                self.histogram(metric, target, moved.edges).add(moved.counts, moved.total)
+                self.histogram(metric, target, moved.edges).add(
+                    moved.counts, moved.total, moved.edges
+                )

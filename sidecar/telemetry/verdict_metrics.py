@@ -16,8 +16,15 @@ class VerdictMetrics(Observer):
 
     def __init__(self, config: Config, series: Series) -> None:
         self._series = series
-        self._task_edges = task_edges(config)
-        classes = config.classes
+        self._task_edges: list[float] = []
+        self.reconfigured(config)
+
+    def reconfigured(self, config: Config) -> None:
+        series, classes = self._series, config.classes
+        self._task_edges = sorted({*self._task_edges, *task_edges(config)})
+        series.add_edges(m.TASK_TIME_TO_FINAL, self._task_edges)
+        for metric in (m.SLO_GOAL, m.SLO_TARGET):
+            series.numbers.pop(metric, None)
         series.start_at_zero(m.TASKS_OPEN, classes)
         series.start_at_zero(m.TASK_VERDICTS, classes, _DECIDED)
         series.start_at_zero(m.TASK_PHASE_SECONDS, classes, _TASK_PHASES)

@@ -74,6 +74,9 @@ class EngineWaits:
             visit.wait = max(0.0, at - visit.sent_at - visit.predicted_prefill)
         traffic.first_token(visit, at)
 
+    def recall(self, visit: Visit, now: float) -> None:
+        self._traffic.leave(visit, now, freed_a_place=False)
+
     def leave(self, timeline: Timeline, now: float) -> EngineWait | None:
         """None leaves the timeline with what it knows by itself: an upper bound, or nothing."""
         visit = timeline.visit

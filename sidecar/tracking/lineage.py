@@ -27,6 +27,10 @@ class Lineage:
     unmatched: bool
     signals: RetrySignals
 
+    # Those of its class when it began, which a reload does not change.
+    targets: dict[Objective, float] = field(default_factory=dict)
+    excuse_abandonment_within: float | None = None
+
     attempts: int = 0
     # The latest attempts' ids, with their traces.
     ids: dict[str, Trace | None] = field(default_factory=dict)
@@ -78,7 +82,18 @@ class Lineages:
             timeline.parent_id = parent or next(reversed(lineage.ids))
             timeline.previous_trace = lineage.ids[timeline.parent_id]
             signals.idempotency_key = signals.idempotency_key or lineage.signals.idempotency_key
-        lineage.signals, lineage.withdrawn = signals, False
+        lineage.signals = signals
+        self._add(lineage, timeline, link)
+        return lineage
+
+    def repeat(self, lineage: Lineage, timeline: Timeline, parent: Timeline, link: Link) -> None:
+        """Adds an attempt that the sidecar itself makes."""
+        self._unindex(lineage)
+        timeline.parent_id, timeline.previous_trace = parent.id, parent.trace
+        self._add(lineage, timeline, link)
+
+    def _add(self, lineage: Lineage, timeline: Timeline, link: Link | None) -> None:
+        lineage.withdrawn = False
         lineage.attempts += 1
         lineage.in_flight.append(timeline)
         lineage.ids[timeline.id] = timeline.trace
@@ -88,7 +103,6 @@ class Lineages:
         timeline.root_id, timeline.attempt, timeline.link = lineage.root_id, lineage.attempts, link
         timeline.submitted_at, timeline.deadline_at = lineage.submitted_at, lineage.deadline_at
         timeline.submission_known = not lineage.unmatched
-        return lineage
 
     def leave(self, lineage: Lineage, timeline: Timeline, record: Record, now: float) -> None:
         lineage.in_flight.remove(timeline)

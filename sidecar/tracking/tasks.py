@@ -18,6 +18,8 @@ from sidecar.tracking.timeline import Timeline
 class Tasks:
     def __init__(self, config: Config, observer: Observer) -> None:
         self._config = config
+        # A reload adds to these, because an open task may be of a class that it removes.
+        self.classes = dict(config.classes)
         self._observer = observer
         # By caller and name, least recently active first.
         self._open: OrderedDict[tuple[str, str], Task] = OrderedDict()
@@ -55,7 +57,7 @@ class Tasks:
                 submitted_at=timeline.submitted_at,
                 submitted_wall=timeline.arrived_wall - timeline.before,
                 time=TaskTime(timeline.submitted_at),
-                awaits_application=self._config.classes[timeline.class_name].tasks_end_by_api,
+                awaits_application=self.classes[timeline.class_name].tasks_end_by_api,
             )
         task.call_began(timeline)
         self.touch(caller, name, now)
@@ -96,7 +98,7 @@ class Tasks:
         self._observer.task_marked(task.record())
 
     def _limit(self, task: Task) -> float:
-        target = self._config.classes[task.class_name].task_completion
+        target = self.classes[task.class_name].task_completion
         deadline = math.inf if task.deadline_at is None else task.deadline_at
         return min(deadline, task.submitted_at + (target or math.inf))
 

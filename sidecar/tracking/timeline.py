@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from sidecar.config.schema import Price
 from sidecar.observers import Trace
 from sidecar.record import (
     NO_GENERATION,
@@ -12,6 +13,7 @@ from sidecar.record import (
     Outcome,
     Phase,
     Record,
+    ServedBy,
     Verdict,
     WaitSource,
     rfc3339,
@@ -23,9 +25,9 @@ from sidecar.stream.usage import Usage
 from sidecar.tracking.engine_traffic import Visit
 from sidecar.tracking.hints import Hints
 from sidecar.tracking.outcome import judge
-from sidecar.tracking.tokens import best_counts
+from sidecar.tracking.tokens import best_counts, charge_for
 
-_NO_CONNECTION = frozenset({Cause.CONNECT_FAILED, Cause.CONNECT_TIMEOUT, Cause.TLS_FAILED})
+NO_CONNECTION = frozenset({Cause.CONNECT_FAILED, Cause.CONNECT_TIMEOUT, Cause.TLS_FAILED})
 
 
 class EngineWait(NamedTuple):
@@ -58,6 +60,8 @@ class Timeline:
     verdicts: dict[Objective, Verdict] = field(default_factory=dict)
 
     upstream: str | None = None
+    # Set while it is at the overflow.
+    price: Price | None = None
     dispatched_at: float | None = None
     visit: Visit | None = None
     engine_wait: EngineWait | None = None
@@ -80,7 +84,7 @@ class Timeline:
 
     @property
     def reached_engine(self) -> bool:
-        return self.dispatched_at is not None and self.cause not in _NO_CONNECTION
+        return self.dispatched_at is not None and self.cause not in NO_CONNECTION
 
     @property
     def served_by_engine(self) -> bool:
@@ -125,9 +129,13 @@ class Timeline:
             return 0.0
         return max(0.0, self.quiet_until(now) - pace.quiet_since)
 
-    def dispatch(self, upstream: str, now: float) -> None:
-        self.upstream = upstream
-        self.dispatched_at = now
+    def seen_engine_wait(self) -> float | None:
+        """The best figure there is for a request that has just ended, if only an upper bound."""
+        if self.engine_wait:
+            return self.engine_wait.seconds
+        return (
+            self.visit.wait if self.visit and self.visit.wait is not None else self._wait_bound()[0]
+        )
 
     def release(self, now: float) -> None:
         """The client has caught up, or the request is over."""
@@ -180,6 +188,13 @@ class Timeline:
             usage, record.token_source = best_counts(reply, counted)
             record.input_tokens, record.cached_tokens = usage.input, usage.cached
             record.output_tokens, record.reasoning_tokens = usage.output, usage.reasoning
+        if self.upstream is not None:
+            record.served_by = ServedBy.OVERFLOW if self.price else ServedBy.LOCAL
+        if self.price and self.outcome is not None and self.served_by_engine:
+            record.charge, record.currency = (
+                charge_for(record, self.price),
+                str(self.price.currency),
+            )
         self._add_wait(record)
         if self.cause not in NO_GENERATION:
             self._add_output_times(record)

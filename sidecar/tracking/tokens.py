@@ -1,6 +1,7 @@
 """A request's token counts: the engine's if it gave them, else a tokenizer's, else an estimate."""
 
-from sidecar.record import TokenSource
+from sidecar.config.schema import Price
+from sidecar.record import Record, TokenSource
 from sidecar.stream.ask import CHARACTERS_PER_TOKEN
 from sidecar.stream.reply import Reply
 from sidecar.stream.usage import Usage
@@ -42,3 +43,17 @@ def _estimate(reply: Reply) -> Usage:
         output=output,
         reasoning=round(output * reasoning / characters) if reasoning else None,
     )
+
+
+def charge_for(record: Record, price: Price) -> float | None:
+    """As exact as the record's token counts are."""
+    if record.input_tokens is None and record.output_tokens is None:
+        return None
+    read = record.input_tokens or 0
+    cached = min(record.cached_tokens or 0, read)
+    cached_price = price.cached_input_per_million
+    return (
+        (read - cached) * price.input_per_million
+        + cached * (price.input_per_million if cached_price is None else cached_price)
+        + (record.output_tokens or 0) * price.output_per_million
+    ) / 1e6

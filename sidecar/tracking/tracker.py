@@ -3,17 +3,20 @@
 import heapq
 import math
 import secrets
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
 from sidecar.config import Config
-from sidecar.observers import Detail, Incident, Observer, Reading, Tracer
-from sidecar.record import Event, EventKind, Objective, Outcome, Record, Verdict, rfc3339
+from sidecar.config.schema import Price
+from sidecar.observers import Detail, Incident, Observer, Reading, Trace, Tracer
+from sidecar.record import Event, EventKind, Link, Objective, Outcome, Record, Verdict, rfc3339
 from sidecar.state import Hasher
+from sidecar.stream.ask import Ask
 from sidecar.stream.reply import Reply
-from sidecar.stream.routes import Inference
+from sidecar.stream.routes import Inference, Route
 from sidecar.stream.usage import Usage
 from sidecar.tracking.classes import Classifier
 from sidecar.tracking.engine_wait import EngineWaits
@@ -65,11 +68,18 @@ class Tracker:
         self._hasher = hasher or Hasher()
         self._classifier = Classifier(config)
         self._prefixes = SeenPrefixes()
-        self._engine_waits = EngineWaits(config)
+        self._engine_waits = defaultdict[str, EngineWaits](lambda: EngineWaits(config))
         self._lineages = Lineages(config.retry_window, config.limits.max_lineages)
         self._judge = Judge(config, observer)
         self._groups: dict[Timeline, _Groups] = {}
         self._recent = RecentRecords(config.limits.recent_requests)
+
+    def configure(self, config: Config, gap_edges: Sequence[float]) -> None:
+        """For requests that arrive from now on."""
+        self._config, self._gap_edges = config, gap_edges
+        self._classifier = Classifier(config)
+        self._judge.configure(config)
+        self.tasks.classes |= config.classes
 
     def arrive(self, arrival: Arrival) -> Timeline:
         now, headers = arrival.uploaded_at, arrival.headers
@@ -82,23 +92,55 @@ class Tracker:
         lineage = self._lineages.join(
             timeline, caller, signals, repeats_completed=repeats_completed
         )
-        name = timeline.hints.task
-        task = self.tasks.call_began(caller, name, timeline, now) if name else None
-        self.in_flight[timeline.id] = timeline
-        self._groups[timeline] = _Groups(lineage, task)
-        self._observer.request_arrived(timeline.record())
+        if lineage.root_id == timeline.id:
+            self._judge.begin(lineage)
+        self._enter(timeline, lineage, now)
         if timeline.hints.warnings:
             self._observer.incident(Incident.IGNORED_HEADER, len(timeline.hints.warnings))
-        self._judge.review(lineage, now)
         return timeline
 
-    def dispatch(self, timeline: Timeline, upstream: str, now: float) -> None:
-        timeline.dispatch(upstream, now)
-        self._engine_waits.enter(timeline, now)
+    def repeat(
+        self, earlier: Timeline, link: Link, headers: Mapping[str, str], now: float
+    ) -> Timeline:
+        """The next attempt at a request. Close the earlier one afterwards."""
+        timeline = Timeline(
+            id=secrets.token_hex(16),
+            route=earlier.route,
+            class_name=earlier.class_name,
+            hints=earlier.hints,
+            reply=self._new_reply(earlier.route, earlier.reply.ask),
+            arrived_wall=earlier.arrived_wall + now - earlier.arrived_at,
+            submitted_at=earlier.submitted_at,
+            arrived_at=now,
+            uploaded_at=now,
+            prefix_hashes=earlier.prefix_hashes,
+            repeats_prefix=earlier.repeats_prefix,
+            trace=self._new_trace(headers),
+        )
+        lineage = self._groups[earlier].lineage
+        self._lineages.repeat(lineage, timeline, earlier, link)
+        self._enter(timeline, lineage, now)
+        return timeline
+
+    def dispatch(
+        self, timeline: Timeline, upstream: str, now: float, price: Price | None = None
+    ) -> None:
+        """A price marks the overflow, whose queue nothing here could estimate."""
+        timeline.upstream, timeline.dispatched_at, timeline.price = upstream, now, price
+        if price is None:
+            self._engine_waits[upstream].enter(timeline, now)
+
+    def recall(self, timeline: Timeline, now: float) -> None:
+        """Back into the queue, because its upstream never took it on."""
+        if timeline.visit:
+            self._engine_waits[timeline.upstream or ""].recall(timeline.visit, now)
+        timeline.upstream = timeline.dispatched_at = timeline.price = timeline.visit = None
+        self._judge.review(self._groups[timeline].lineage, now, timeline)
 
     def progressed(self, timeline: Timeline, now: float) -> None:
         """A stream has had its first token, or its first usable output."""
-        self._engine_waits.first_token(timeline, now)
+        if timeline.visit:
+            self._engine_waits[timeline.upstream or ""].first_token(timeline, now)
         self._judge.review(self._groups[timeline].lineage, now, timeline)
 
     def close(self, timeline: Timeline, counted: Usage | None = None) -> Record:
@@ -106,7 +148,8 @@ class Tracker:
         reply, now = timeline.reply, timeline.ended_at or 0.0
         del self.in_flight[timeline.id]
         lineage, task = self._groups.pop(timeline)
-        timeline.engine_wait = self._engine_waits.leave(timeline, now)
+        if timeline.visit:
+            timeline.engine_wait = self._engine_waits[timeline.upstream or ""].leave(timeline, now)
         record = timeline.record(counted)
         self._judge.ended(lineage, timeline, record, now)
         record.verdicts = timeline.verdicts
@@ -117,6 +160,7 @@ class Tracker:
             reply.pace.events,
             reply.pace.gap_counts,
             reply.pace.gap_sum,
+            reply.pace.gap_edges,
             arrived_wall=timeline.arrived_wall,
             ended_wall=timeline.arrived_wall + now - timeline.arrived_at,
             served_by_engine=timeline.served_by_engine,
@@ -158,11 +202,12 @@ class Tracker:
             self.tasks.touch(caller_of(headers, self._hasher), name, now)
 
     def probed(self, reading: Reading, now: float) -> None:
-        self._engine_waits.note_gauges(reading, now)
+        if reading.upstream:
+            self._engine_waits[reading.upstream].note_gauges(reading, now)
 
     def event(self, event: Event) -> None:
-        if event.kind is EventKind.ENGINE_RESTARTED:
-            self._engine_waits.forget_speeds()
+        if event.kind is EventKind.ENGINE_RESTARTED and event.upstream:
+            self._engine_waits[event.upstream].forget_speeds()
 
     def overdue(self, now: float) -> Iterator[tuple[str, Objective]]:
         for timeline, (lineage, _) in self._groups.items():
@@ -191,30 +236,43 @@ class Tracker:
         inference, headers = arrival.inference, arrival.headers
         route, ask = inference.route, inference.ask
         hints = read_hints(headers, self._config.tasks, trusted=arrival.trusted, wall=arrival.wall)
-        has_tokenizer = self.models.settings(ask.model).tokenizer is not None
         prefixes = prefix_hashes(self._hasher, ask.model, route.dialect.prompt(inference.document))
-        trace = None
-        if self.tracer:
-            trace = self.tracer.begin(headers.get("traceparent"), headers.get("tracestate"))
         return Timeline(
             id=secrets.token_hex(16),
             route=route,
             class_name=self._classifier.choose(arrival.path, ask, headers, hints),
             hints=hints,
-            reply=Reply(
-                ask,
-                self.models.thinking(ask.model, route.path),
-                self._gap_edges,
-                keep_characters=self._config.limits.max_parse_bytes if has_tokenizer else 0,
-            ),
+            reply=self._new_reply(route, ask),
             arrived_wall=arrival.wall,
             submitted_at=arrival.arrived_at - hints.front_proxy_delay,
             arrived_at=arrival.arrived_at,
             uploaded_at=arrival.uploaded_at,
             prefix_hashes=prefixes,
             repeats_prefix=self._prefixes.repeats(prefixes),
-            trace=trace,
+            trace=self._new_trace(headers),
         )
+
+    def _new_reply(self, route: Route, ask: Ask) -> Reply:
+        has_tokenizer = self.models.settings(ask.model).tokenizer is not None
+        return Reply(
+            ask,
+            self.models.thinking(ask.model, route.path),
+            self._gap_edges,
+            keep_characters=self._config.limits.max_parse_bytes if has_tokenizer else 0,
+        )
+
+    def _new_trace(self, headers: Mapping[str, str]) -> Trace | None:
+        if self.tracer is None:
+            return None
+        return self.tracer.begin(headers.get("traceparent"), headers.get("tracestate"))
+
+    def _enter(self, timeline: Timeline, lineage: Lineage, now: float) -> None:
+        name = timeline.hints.task
+        task = self.tasks.call_began(lineage.caller, name, timeline, now) if name else None
+        self.in_flight[timeline.id] = timeline
+        self._groups[timeline] = _Groups(lineage, task)
+        self._observer.request_arrived(timeline.record())
+        self._judge.review(lineage, now)
 
     def _expire_lineages(self, now: float) -> None:
         for lineage, evicted in self._lineages.take_expired(now):

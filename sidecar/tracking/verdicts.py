@@ -53,13 +53,21 @@ def progress(objective: Objective, timeline: Timeline, now: float) -> Progress |
 
 class Judge:
     def __init__(self, config: Config, observer: Observer) -> None:
+        self._observer = observer
+        self._agenda: Agenda[Lineage] = Agenda()
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
         self._classes = config.classes
         self._targets = {
             name: {Objective(key): value for key, value in c.targets.by_objective().items()}
             for name, c in config.classes.items()
         }
-        self._observer = observer
-        self._agenda: Agenda[Lineage] = Agenda()
+
+    def begin(self, lineage: Lineage) -> None:
+        name = lineage.class_name
+        lineage.targets = self._targets[name]
+        lineage.excuse_abandonment_within = self._classes[name].excuse_abandonment_within
 
     def advance(self, now: float) -> None:
         for lineage in self._agenda.take_due(now):
@@ -114,7 +122,7 @@ class Judge:
                 continue
             state = progress(objective, timeline, now)
             if objective is Objective.SILENCE:
-                late = timeline.quiet_for(now) > self._targets[lineage.class_name][objective]
+                late = timeline.quiet_for(now) > lineage.targets[objective]
             elif objective is Objective.WAIT:
                 late = timeline.live_wait(now) is not None
             else:
@@ -123,7 +131,7 @@ class Judge:
                 yield objective
 
     def _open(self, lineage: Lineage) -> list[tuple[Objective, float]]:
-        targets = self._targets[lineage.class_name]
+        targets = lineage.targets
         if lineage.deadline_at is not None:
             targets = targets | {Objective.DEADLINE: lineage.deadline_at - lineage.submitted_at}
         latest = lineage.in_flight[-1] if lineage.in_flight else lineage.last_record
@@ -154,7 +162,7 @@ class Judge:
 
     def _is_excused(self, lineage: Lineage, record: Record) -> bool:
         if record.outcome is Outcome.ABANDONED:
-            limit = self._classes[lineage.class_name].excuse_abandonment_within
+            limit = lineage.excuse_abandonment_within
             return limit is not None and (record.ended_s or 0) <= limit
         return record.outcome in (Outcome.CLIENT_ERROR, Outcome.CANCELLED)
 

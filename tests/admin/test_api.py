@@ -84,7 +84,7 @@ async def test_readiness_follows_the_upstream(rig):
     await rig.start()
     await rig.ready()
     rig.upstream.stop()
-    await until(lambda: rig.clock.advance(2) or not rig.sidecar.upstream.ready)
+    await until(lambda: rig.clock.advance(2) or not rig.sidecar.upstreams[0].ready)
     response = await rig.admin("/readyz")
     assert (response.status, await response.text()) == (503, "the upstream is not ready\n")
     assert (await rig.admin("/healthz")).status == 200

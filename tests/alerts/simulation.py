@@ -5,6 +5,7 @@ from collections import defaultdict, deque
 
 from sidecar.config import parse_config
 from sidecar.observers import Faults, Observers, Reading, Sample, UpstreamStatus
+from sidecar.scheduling.scheduler import Scheduler
 from sidecar.stream.reader import ResponseReader
 from sidecar.stream.routes import Routes
 from sidecar.telemetry.buckets import pace_edges
@@ -42,7 +43,7 @@ class Simulation:
         self._observers = observers = Observers(Faults())
         self._tracker = Tracker(config, observers, pace_edges(config))
         upstream = UpstreamStatus("engine", ready=True, engine="llamacpp")
-        metrics = Metrics(config, clock, self._tracker, upstream, observers)
+        metrics = Metrics(config, clock, self._tracker, [upstream], observers, Scheduler(config))
         for number, at in enumerate(arrivals):
             clock.call_later(at, lambda number=number: self._arrive(number))
         for at in range(0, duration + 1, scrape_interval):
@@ -59,7 +60,9 @@ class Simulation:
             Sample("engine_waiting_requests", {"upstream": "engine"}, waiting),
             Sample("engine_running_requests", {"upstream": "engine"}, running),
         ]
-        reading = Reading("engine", ok=True, duration=0, samples=samples, valid_for=9)
+        reading = Reading(
+            "engine", ok=True, duration=0, samples=samples, valid_for=9, upstream="engine"
+        )
         self._tracker.probed(reading, self._clock.now())
         self._observers.probed(reading)
 

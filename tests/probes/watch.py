@@ -28,7 +28,7 @@ class Watch(Observer):
         self.clock = clock or FakeClock()
         self.status = UpstreamStatus("e")
         self.readings, self.events = [], []
-        self.probes = Probes(config, self.status, self, self.clock, environ or {})
+        self.probes = Probes(config, [self.status], self, self.clock, environ or {})
         self._running = asyncio.create_task(self.probes.run())
 
     def probed(self, reading):

@@ -218,7 +218,7 @@ async def test_a_restart_and_its_cold_start_are_counted(rig):
     await rig.ready()
     rig.upstream.probe_replies = {"/v1/models": ({"error": "Loading model"}, 503)}
     rig.clock.advance(2)
-    await until(lambda: not rig.sidecar.upstream.ready)
+    await until(lambda: not rig.sidecar.upstreams[0].ready)
     assert (await rig.scrape())("upstream_loading") == 1
     rig.upstream.probe_replies = {}
     rig.clock.advance(40)

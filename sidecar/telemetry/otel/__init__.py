@@ -3,7 +3,7 @@
 Importing this package imports nothing of the SDK, so a sidecar with no collector pays nothing.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from sidecar.config import Config
 from sidecar.observers import UpstreamStatus
@@ -16,7 +16,7 @@ __all__ = ["Otel", "start_otel"]
 
 def start_otel(
     config: Config,
-    status: UpstreamStatus,
+    upstreams: Sequence[UpstreamStatus],
     environ: Mapping[str, str],
     model_label: Callable[[Record], str],
 ) -> Otel | None:
@@ -27,4 +27,4 @@ def start_otel(
     from sidecar.telemetry.otel.sdk import start_signals
 
     spans, metrics = start_signals(config, settings)
-    return Otel(config, settings, status, model_label, spans, metrics)
+    return Otel(config, settings, upstreams, model_label, spans, metrics)

@@ -29,7 +29,7 @@ class Otel(Observer):
         self,
         config: Config,
         settings: Settings,
-        status: UpstreamStatus,
+        upstreams: Sequence[UpstreamStatus],
         model_label: Callable[[Record], str],
         spans: "SpanExport | None",
         metrics: "MetricExport | None",
@@ -39,7 +39,7 @@ class Otel(Observer):
             self.tracer = TraceContext(
                 settings.traces.sampling, config.tracing.keep_failed_and_late
             )
-        self._status = status
+        self._upstreams = upstreams
         self._model_label = model_label
         self._spans = spans
         self._metrics = metrics
@@ -55,11 +55,12 @@ class Otel(Observer):
         if kept:
             # Another thread reads it later, and by then the record may have gained a verdict.
             record = msgspec.structs.replace(record, verdicts=record.verdicts.copy())
+        engines = (u.engine for u in self._upstreams if record.upstream in (None, u.name))
         ended = Ended(
             record=record,
             arrived_wall=detail.arrived_wall,
             operation=names.operation(record.dialect, record.route),
-            provider=self._status.engine or "unknown",
+            provider=next(engines, None) or "unknown",
             model_label=self._model_label(record),
             late=detail.late,
             trace=detail.trace if kept else None,

@@ -41,7 +41,7 @@ async def start(set_variables):
     def start(variables, label=lambda record: record.model, **settings):
         set_variables(variables)
         status = UpstreamStatus("engine", engine="vllm")
-        started.append(otel := start_otel(parse_config(settings), status, os.environ, label))
+        started.append(otel := start_otel(parse_config(settings), [status], os.environ, label))
         return otel
 
     yield start

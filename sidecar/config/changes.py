@@ -1,0 +1,44 @@
+"""Which settings a running sidecar can take on, and which need a restart."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from sidecar.config.schema import Config, SecretUrl
+from sidecar.config.values import UpstreamUrl
+
+_RELOADABLE = frozenset(
+    {
+        *("default_class", "classes", "class_rules", "admission", "retries", "overflow"),
+        *("upstreams.max_concurrency", "trusted_proxies", "allowed_paths", "shutdown"),
+        *("timeouts.connect", "timeouts.first_token", "timeouts.silence"),
+        *("timeouts.non_streaming", "limits.max_request_bytes", "limits.max_parse_bytes"),
+    }
+)
+
+
+def needing_restart(old: Config, new: Config) -> list[str]:
+    """The keys that differ and cannot be reloaded."""
+    plain = (msgspec.to_builtins(config, enc_hook=_comparable) for config in (old, new))
+    return sorted(set(_differences("", *plain)))
+
+
+def _differences(key: str, old: Any, new: Any) -> Iterator[str]:
+    if key in _RELOADABLE or old == new:
+        return
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in old.keys() | new.keys():
+            yield from _differences(f"{key}.{name}".lstrip("."), old.get(name), new.get(name))
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for pair in zip(old, new, strict=True):
+            yield from _differences(key, *pair)
+    else:
+        yield key
+
+
+def _comparable(value: object) -> object:
+    """With the secrets that their text forms leave out."""
+    if isinstance(value, UpstreamUrl):
+        return f"{value} {value.authorization}"
+    return value.secret if isinstance(value, SecretUrl) else str(value)

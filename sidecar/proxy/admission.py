@@ -1,0 +1,125 @@
+"""Runs the scheduler on the event loop: requests wait here for its decisions."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+
+from sidecar.clock import Clock
+from sidecar.config import Config
+from sidecar.logs import fields
+from sidecar.observers import Observer, Observers, Reading, UpstreamStatus
+from sidecar.proxy import stops
+from sidecar.record import Event, EventKind, Objective, Verdict, rfc3339
+from sidecar.scheduling.scheduler import Scheduler
+from sidecar.scheduling.ticket import Decision, Ticket
+
+log = logging.getLogger(__name__)
+
+
+class Admission(Observer):
+    name = "scheduling"
+
+    def __init__(
+        self,
+        config: Config,
+        clock: Clock,
+        observers: Observers,
+        upstreams: Sequence[UpstreamStatus],
+        check_health: Callable[[str], Awaitable[None]],
+    ) -> None:
+        self.scheduler = Scheduler(config)
+        self._clock = clock
+        self._observers = observers
+        self._upstreams = upstreams
+        self._check_health = check_health
+        self._waiting: dict[Ticket, asyncio.Future[Decision]] = {}
+        # Upstreams that failed a request, and get no other until their health has been checked.
+        self._suspects: dict[str, asyncio.Task[None]] = {}
+        self._engaged: set[str] = set()
+
+    async def take_slot(self, ticket: Ticket) -> None:
+        """However this ends, the ticket must be released."""
+        self._waiting[ticket] = decided = asyncio.Future[Decision]()
+        self.scheduler.submit(ticket)
+        self.decide()
+        decision = await decided
+        if decision.refusal:
+            raise stops.StoppedError(stops.refused(decision.refusal, decision.retry_after or 1))
+
+    def release(
+        self, ticket: Ticket, *, served: bool = False, engine_wait: float | None = None
+    ) -> None:
+        self._waiting.pop(ticket, None)
+        self.scheduler.release(ticket, self._clock.now(), served=served, engine_wait=engine_wait)
+        self.decide()
+
+    def decide(self) -> None:
+        with self._observers.faults.contained(self.name):
+            self._note_readiness()
+            for decision in self.scheduler.decide(self._clock.now()):
+                # One that was cancelled a moment ago is about to give its slot back.
+                if not (decided := self._waiting.pop(decision.ticket)).done():
+                    decided.set_result(decision)
+            if self.scheduler.guards or self._engaged:
+                self._report_stopping_rules()
+
+    def any_upstream(self) -> str:
+        """For a request that is not inference. Always the same one, while that one is ready."""
+        return next(filter(self._is_ready, self._upstreams), self._upstreams[0]).name
+
+    def has_other_than(self, name: str) -> bool:
+        return any(u.name != name and self._is_ready(u) for u in self._upstreams)
+
+    def suspect(self, name: str) -> None:
+        if name not in self._suspects:
+            self._suspects[name] = asyncio.create_task(self._clear(name), name="suspect upstream")
+
+    def close(self) -> None:
+        for check in self._suspects.values():
+            check.cancel()
+
+    def verdict(self, class_name: str, objective: Objective, verdict: Verdict) -> None:
+        if objective is Objective.ON_TIME and (guard := self.scheduler.guards.get(class_name)):
+            if verdict is Verdict.MISSED:
+                guard.missed(self._clock.now())
+            else:
+                guard.met()
+
+    def probed(self, reading: Reading) -> None:
+        replica = self.scheduler.replicas.by_name.get(reading.upstream or "")
+        if replica is None or replica.setting != "auto":
+            return
+        values = {sample.name: sample.value for sample in reading.samples}
+        if (waiting := values.get("engine_waiting_requests")) is not None:
+            running = values.get("engine_running_requests")
+            replica.auto.gauges(replica.running, waiting, running, self._clock.now())
+            self.decide()
+
+    async def _clear(self, name: str) -> None:
+        try:
+            # The first may only join a check that began before the failure.
+            await self._check_health(name)
+            await self._check_health(name)
+        finally:
+            del self._suspects[name]
+        self.decide()
+
+    def _is_ready(self, upstream: UpstreamStatus) -> bool:
+        return upstream.ready and upstream.name not in self._suspects
+
+    def _note_readiness(self) -> None:
+        for upstream in self._upstreams:
+            self.scheduler.replicas.by_name[upstream.name].ready = self._is_ready(upstream)
+
+    def _report_stopping_rules(self) -> None:
+        guards = self.scheduler.guards
+        engaged = {name for name, guard in guards.items() if guard.engaged}
+        for name in sorted(engaged ^ self._engaged):
+            event = Event(at=rfc3339(self._clock.wall()), kind=EventKind.CLASSES_RESUMED)
+            event.detail = {"protected_class": name}
+            if name in engaged:
+                event.kind = EventKind.CLASSES_STOPPED
+                event.detail["action"] = guards[name].rule.action
+            log.warning("lower " + event.kind.replace("_", " "), extra=fields(**event.detail))
+            self._observers.event(event)
+        self._engaged = engaged
