@@ -91,7 +91,7 @@ class Sidecar:
         self._proxy: Proxy = Proxy(
             config, clock, tracker, observers, upstreams, probes.check_health, environ
         )
-        self.scheduler = self._proxy.admission.scheduler
+        self.scheduler, self.control = self._proxy.admission.scheduler, self._proxy.control
         self._metrics = metrics = Metrics(
             config, clock, tracker, upstreams, observers, self.scheduler
         )
@@ -111,7 +111,7 @@ class Sidecar:
         apis = (
             self._page,
             RequestsApi(lambda: self.config, tracker, access),
-            QueueApi(self._proxy.control, clock, access),
+            QueueApi(self.control, clock, access),
             TasksApi(tracker.tasks, observers, clock, access),
         )
         self._admin = AdminServer(
@@ -171,12 +171,12 @@ class Sidecar:
             self._proxy.configure(config)
         except ConfigError as error:
             log.error("reload refused; the old config stays", extra=fields(reason=str(error)))
-            self._proxy.control.record("reload", refused=str(error))
+            self.control.record("reload", refused=str(error))
             return
         self.config = config
         self.observers.reconfigured(config)
         self.tracker.configure(config, self._metrics.requests.pace_edges)
-        self._proxy.control.record("reload")
+        self.control.record("reload")
 
     def hurry(self) -> None:
         """End the drain now."""

@@ -21,3 +21,19 @@ async def rig(tmp_path, caplog):
     await rig.close()
     loop_errors = [r for r in caplog.get_records("call") if r.name == "asyncio"]
     assert not loop_errors
+
+
+@pytest.fixture
+def events():
+    """Given a started rig, returns the list that its events will be added to."""
+    from sidecar.observers import Observer
+
+    class Events(Observer, list):
+        def event(self, event):
+            self.append(event)
+
+    def listen(rig):
+        rig.sidecar.observers.add(seen := Events())
+        return seen
+
+    return listen

@@ -10,6 +10,8 @@ from sidecar.config import parse_config
 from tests.fake_clock import FakeClock
 from tests.wire import ANSWER, CHAT, Client, ScriptedUpstream, chat_body, until
 
+WITH_TOKEN = {"SIDECAR_ADMIN_TOKEN": "t0ken"}
+
 
 class Scrape:
     def __init__(self, text):
@@ -41,7 +43,7 @@ class Rig:
         self.sidecar = None
         self.expected_faults = {}
         self._environ = {"SIDECAR_STATE_DIR": str(state_dir)}
-        self._clients = []
+        self._clients, self._others = [], []
 
     async def start(self, environ=None, **settings):
         if self.upstream.url is None:
@@ -51,13 +53,33 @@ class Rig:
             "listen": "127.0.0.1:0",
             "admin_listen": "127.0.0.1:0",
         }
-        config = parse_config(defaults | settings)
+        self._settings = defaults | settings
+        config = parse_config(self._settings)
         self.sidecar = Sidecar(config, self._environ | (environ or {}), self.clock)
         await self.sidecar.start()
         return self
 
     async def ready(self):
-        await until(lambda: self.sidecar.upstreams[0].ready)
+        await until(lambda: all(upstream.ready for upstream in self.sidecar.upstreams))
+
+    async def another_server(self):
+        self._others.append(server := await ScriptedUpstream().start())
+        return server
+
+    def reload(self, **changes):
+        self.sidecar.reload(lambda: parse_config(self._settings | changes))
+
+    async def enqueue(self, headers=(), **fields):
+        """Sends a chat request that has to wait. Returns its client, which knows its `queued_id`."""
+        queued = self.sidecar.scheduler.queued
+        client = await self.send("POST", CHAT, chat_body(**fields), headers)
+        await until(lambda: self.sidecar.scheduler.queued > queued)
+        client.queued_id = next(reversed(self.sidecar.tracker.in_flight))
+        return client
+
+    async def operate(self, path, **body):
+        """An operator's call. The sidecar must have been started with `environ=WITH_TOKEN`."""
+        return await self.admin(path, "POST", json=body, headers={"Authorization": "Bearer t0ken"})
 
     async def close(self):
         for client in self._clients:
@@ -67,10 +89,15 @@ class Rig:
             await self.sidecar.stop()
         if self.upstream.url:
             self.upstream.stop()
+        for server in self._others:
+            server.stop()
         if self.sidecar:
             # Faults are contained by design, so no other assertion would notice one.
             assert +self.sidecar.observers.faults.counts == self.expected_faults
             assert not self.sidecar.tracker.in_flight
+            scheduler = self.sidecar.scheduler
+            running = sum(replica.running for replica in scheduler.replicas.by_name.values())
+            assert (scheduler.queued, running, scheduler.overflowing) == (0, 0, 0)
 
     async def connect(self, ssl=None):
         self._clients.append(client := await Client.connect(self.sidecar.url, ssl))

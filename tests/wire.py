@@ -118,13 +118,13 @@ class ScriptedUpstream:
         self.calls = asyncio.Queue()
         self._ends = []
 
-    async def start(self, path=None, ssl=None):
+    async def start(self, path=None, ssl=None, port=0):
         if path:
             self._server = await asyncio.start_unix_server(self._serve, path, limit=2**20)
             self.url = f"unix:{path}"
         else:
             self._server = await asyncio.start_server(
-                self._serve, "127.0.0.1", 0, ssl=ssl, limit=2**20, backlog=1024
+                self._serve, "127.0.0.1", port, ssl=ssl, limit=2**20, backlog=1024
             )
             port = self._server.sockets[0].getsockname()[1]
             self.url = f"{'https' if ssl else 'http'}://127.0.0.1:{port}"

@@ -13,6 +13,7 @@ from sidecar.cli.demo import demo
 from sidecar.cli.doctor import doctor
 from sidecar.cli.export import export
 from sidecar.cli.fake_engine import fake_engine
+from sidecar.cli.queue import queue
 from sidecar.cli.serve import serve
 
 app = typer.Typer(
@@ -24,6 +25,7 @@ app = typer.Typer(
 )
 for command in (serve, demo, doctor, check, export, fake_engine):
     app.command()(command)
+app.add_typer(queue)
 
 
 def _print_version(wanted: bool) -> None:

@@ -227,12 +227,11 @@ class Attempts:
 
         def close(counted: Usage | None) -> None:
             with faults.contained("measuring"):
+                timeline.end(failure, now)
                 services.tracker.close(timeline, counted)
 
         del services.attempts[timeline.id]
         engine_wait = None
-        with faults.contained("measuring"):
-            timeline.end(failure, now)
         with faults.contained("measuring"):
             tokenizer = services.tracker.models.settings(timeline.reply.ask.model).tokenizer
             if tokenizer and lacks_counts(timeline.reply):
@@ -240,7 +239,9 @@ class Attempts:
             else:
                 close(None)
             engine_wait = timeline.seen_engine_wait()
-        served = timeline.outcome in _WORKED_ON and timeline.generates
+        # There is no outcome yet while a tokenizer counts.
+        worked = timeline.outcome in _WORKED_ON if timeline.outcome else failure is None
+        served = worked and timeline.generates
         services.admission.release(self.ticket, served=served, engine_wait=engine_wait)
 
     async def _sleep(self, seconds: float) -> None:

@@ -86,5 +86,5 @@ async def test_readiness_follows_the_upstream(rig):
     rig.upstream.stop()
     await until(lambda: rig.clock.advance(2) or not rig.sidecar.upstreams[0].ready)
     response = await rig.admin("/readyz")
-    assert (response.status, await response.text()) == (503, "the upstream is not ready\n")
+    assert (response.status, await response.text()) == (503, "no upstream is ready\n")
     assert (await rig.admin("/healthz")).status == 200

@@ -58,11 +58,19 @@ MISTAKES = {
         "2: upstreams[0].url: write the URL like http://127.0.0.1:8000 or unix:/run/llm.sock"
     ),
     "upstreams:\n- http://localhost": "2: upstreams[0]: expected `key: value` settings, with 'url'",
-    HTTPS
-    + "- url: http://localhost": "1: upstreams: this version takes one; run a sidecar for each",
-    "admission: {max_concurrency: 4}": (
-        "1: admission.max_concurrency: this version only observes; leave it null"
+    HTTPS + "- url: http://localhost": (
+        "3: upstreams[1]: two upstreams are named 'localhost'; set `name`"
     ),
+    "admission: {max_concurrency: many}": (
+        "1: admission.max_concurrency: 'many' is not a whole number; 'auto' is also allowed"
+    ),
+    "admission: {max_concurrency: 1}\nclasses: {batch: {reserved_slots: 2}}": (
+        "2: classes.batch.reserved_slots: the classes reserve 2 slots of only 1"
+    ),
+    "classes: {batch: {stopping_rule: {after: 1m}}}": (
+        "1: classes.batch.stopping_rule: no class has a lower priority to stop"
+    ),
+    "retries: {budget: 10}": "1: retries.budget: 10 must be at most 1",
     "upstreams:\n- {url: 'http://localhost', ca_file: c.yaml}": (
         "2: upstreams[0].ca_file: applies only to an https URL"
     ),

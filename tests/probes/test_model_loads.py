@@ -40,11 +40,11 @@ async def test_a_loaded_models_memory_is_split(ollama):
 async def test_one_load_is_one_event_whoever_sees_it_first(ollama, listed_first, spelling):
     if listed_first:
         await ollama.lists(LOADED)
-    ollama.probes.model_load_seen(spelling, 4.5)
+    ollama.probes.model_load_seen("e", spelling, 4.5)
     for _ in range(2):
         await ollama.lists(LOADED, after=200)
         # Another request that waited for the same load.
-        ollama.probes.model_load_seen(spelling, 3.0)
+        ollama.probes.model_load_seen("e", spelling, 3.0)
     await ollama.lists(EMPTY)
     assert loads(ollama) == [(MODEL, 4.5)]
 
@@ -52,7 +52,7 @@ async def test_one_load_is_one_event_whoever_sees_it_first(ollama, listed_first,
 async def test_a_model_that_is_loaded_again_has_another_event(ollama):
     for seconds in (4.5, 2.0):
         await ollama.lists(LOADED)
-        ollama.probes.model_load_seen(None, seconds)
+        ollama.probes.model_load_seen("e", None, seconds)
         await ollama.lists(EMPTY)
     assert loads(ollama) == [(MODEL, 4.5), (MODEL, 2.0)]
 

@@ -58,8 +58,8 @@ class Watch(Observer):
 
     async def check_health(self):
         # The first may join a check that began before the test changed anything.
-        await self.probes.refresh_health()
-        await self.probes.refresh_health()
+        await self.probes.check_health("e")
+        await self.probes.check_health("e")
 
     async def __aenter__(self):
         return self

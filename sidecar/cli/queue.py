@@ -1,0 +1,129 @@
+import json
+import os
+from typing import Annotated, Any
+from urllib.parse import quote, urlencode
+
+import typer
+
+from sidecar.cli.common import BAD_INPUT, FAILED, JsonOption, fail, print_json
+from sidecar.config import UpstreamUrl
+
+queue = typer.Typer(
+    name="queue",
+    help="See and control a running sidecar's queue. Changes need SIDECAR_ADMIN_TOKEN.",
+    no_args_is_help=True,
+)
+
+_ADMIN = "127.0.0.1:8801"
+_TIMEOUT = 10
+Admin = Annotated[
+    str,
+    typer.Option(
+        metavar="HOST:PORT", envvar="SIDECAR_ADMIN_LISTEN", help="Its admin port, or URL."
+    ),
+]
+RequestId = Annotated[str, typer.Argument(metavar="ID", help="From `sidecar queue list`.")]
+ClassName = Annotated[str | None, typer.Argument(metavar="[CLASS]", show_default="every class")]
+
+
+@queue.command("list")
+def list_requests(
+    class_name: Annotated[str | None, typer.Option("--class", help="Only its requests.")] = None,
+    limit: Annotated[int, typer.Option(min=0, help="How many requests, oldest first.")] = 50,
+    admin: Admin = _ADMIN,
+    as_json: JsonOption = False,
+) -> None:
+    """Show the upstreams, the classes, and the requests that wait or run."""
+    query = urlencode({"limit": limit} | ({"class": class_name} if class_name else {}))
+    _show(_call(admin, f"/api/queue?{query}"), as_json)
+
+
+@queue.command()
+def cancel(request_id: RequestId, admin: Admin = _ADMIN, as_json: JsonOption = False) -> None:
+    """End a request, whether it waits or runs."""
+    done = _call(admin, f"/api/requests/{quote(request_id, safe='')}/cancel", {})
+    print_json(done) if as_json else print(f"cancelled {request_id}")
+
+
+@queue.command()
+def retry(request_id: RequestId, admin: Admin = _ADMIN, as_json: JsonOption = False) -> None:
+    """Run again a request that has sent its client nothing yet."""
+    done = _call(admin, f"/api/requests/{quote(request_id, safe='')}/retry", {})
+    print_json(done) if as_json else print(f"running {request_id} again")
+
+
+@queue.command()
+def pause(class_name: ClassName = None, admin: Admin = _ADMIN, as_json: JsonOption = False) -> None:
+    """Start no more requests. Those that run go on, and new ones queue."""
+    _show(_call(admin, "/api/queue/pause", {"class": class_name}), as_json)
+
+
+@queue.command()
+def resume(
+    class_name: ClassName = None, admin: Admin = _ADMIN, as_json: JsonOption = False
+) -> None:
+    """Undo a pause, or lift a stopping rule."""
+    _show(_call(admin, "/api/queue/resume", {"class": class_name}), as_json)
+
+
+@queue.command()
+def limit(
+    value: Annotated[
+        str,
+        typer.Argument(
+            metavar="N|auto|off|config", help="`config` goes back to the configured one."
+        ),
+    ],
+    upstream: Annotated[str | None, typer.Option(metavar="NAME", show_default="each one")] = None,
+    admin: Admin = _ADMIN,
+    as_json: JsonOption = False,
+) -> None:
+    """Set how many requests may run at once on an upstream."""
+    settings: dict[str, object] = {"auto": "auto", "config": "config", "off": None}
+    if value.isascii() and value.isdigit() and len(value) < 10 and int(value):
+        settings[value] = int(value)
+    if value not in settings:
+        fail(f"{value!r} is not a limit; write a number from 1, auto, off or config")
+    body = {"max_concurrency": settings[value], "upstream": upstream}
+    _show(_call(admin, "/api/queue/limit", body), as_json)
+
+
+def _show(state: dict[str, Any], as_json: bool) -> None:
+    from sidecar.cli.queue_tables import print_state
+
+    print_json(state) if as_json else print_state(state)
+
+
+def _call(admin: str, path: str, body: object = None) -> dict[str, Any]:
+    import http.client
+
+    try:
+        url = UpstreamUrl(admin if "://" in admin else f"http://{admin}")
+    except ValueError:
+        fail("--admin: write it like 127.0.0.1:8801")
+    token = os.environ.get("SIDECAR_ADMIN_TOKEN", "").strip()
+    if not token.isprintable():
+        fail("SIDECAR_ADMIN_TOKEN holds a control character")
+    headers = {"Authorization": f"Bearer {token}".encode()} if token else {}
+    # It follows no redirect and takes no proxy, so the token goes only where it was sent.
+    kind = http.client.HTTPSConnection if url.tls else http.client.HTTPConnection
+    connection = kind(url.host, url.port, timeout=_TIMEOUT)
+    try:
+        method, sent = ("GET", None) if body is None else ("POST", json.dumps(body))
+        connection.request(method, url.base_path + path, sent, headers)
+        response = connection.getresponse()
+        text = response.read()
+    except (OSError, http.client.HTTPException) as error:
+        fail(f"no answer from {url}: {error}; name the admin port with --admin", FAILED)
+    finally:
+        connection.close()
+    try:
+        document: dict[str, Any] = json.loads(text)
+        if response.status == 200 and document.keys() & {"classes", "action"}:
+            return document
+        problem = "" + document["error"]
+    except (ValueError, TypeError, KeyError, AttributeError):
+        fail(f"{url} is not a sidecar's admin port (status {response.status})")
+    if response.status == 401:
+        problem = "set SIDECAR_ADMIN_TOKEN to that sidecar's admin token"
+    fail(problem, FAILED if response.status == 409 else BAD_INPUT)
