@@ -8,8 +8,8 @@ INSTALL := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt \
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check
 UV ?= .tools/uv/bin/uv
 
-.PHONY: help demo test lint generate bench-timing bench-wait bench-memory real-servers \
-	monitoring-tools kubernetes-tools image-check lock
+.PHONY: help demo test lint generate bench-timing bench-wait bench-priority bench-auto bench-memory \
+	real-servers monitoring-tools kubernetes-tools image-check lock
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-16s %s\n", $$1, $$2}'
@@ -37,6 +37,12 @@ bench-timing: $(VENV)/.runtime ## measure the sidecar's timing error
 
 bench-wait: real-servers ## measure the error of the estimated wait inside an engine
 	$(BIN)/python -m benchmarks.wait_estimate $(ARGS)
+
+bench-priority: real-servers ## measure what admission does for interactive requests in a flood
+	$(BIN)/python -m benchmarks.priority $(ARGS)
+
+bench-auto: $(VENV)/.runtime ## compare max_concurrency: auto with fixed limits
+	$(BIN)/python -m benchmarks.auto_limit $(ARGS)
 
 bench-memory: $(VENV)/.runtime ## check that memory levels off
 	$(BIN)/python -m benchmarks.memory $(ARGS)

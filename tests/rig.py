@@ -70,7 +70,7 @@ class Rig:
         self.sidecar.reload(lambda: parse_config(self._settings | changes))
 
     async def enqueue(self, headers=(), **fields):
-        """Sends a chat request that has to wait. Returns its client, which knows its `queued_id`."""
+        """Sends a chat request that has to wait. Its client knows its `queued_id`."""
         queued = self.sidecar.scheduler.queued
         client = await self.send("POST", CHAT, chat_body(**fields), headers)
         await until(lambda: self.sidecar.scheduler.queued > queued)

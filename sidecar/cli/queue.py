@@ -119,11 +119,12 @@ def _call(admin: str, path: str, body: object = None) -> dict[str, Any]:
         connection.close()
     try:
         document: dict[str, Any] = json.loads(text)
-        if response.status == 200 and document.keys() & {"classes", "action"}:
-            return document
-        problem = "" + document["error"]
+        done = response.status == 200 and document.keys() & {"classes", "action"}
+        problem = "" if done else "" + document["error"]
     except (ValueError, TypeError, KeyError, AttributeError):
         fail(f"{url} is not a sidecar's admin port (status {response.status})")
     if response.status == 401:
         problem = "set SIDECAR_ADMIN_TOKEN to that sidecar's admin token"
-    fail(problem, FAILED if response.status == 409 else BAD_INPUT)
+    if problem:
+        fail(problem, FAILED if response.status == 409 else BAD_INPUT)
+    return document

@@ -12,8 +12,7 @@ import pytest
 from tests.e2e.processes import (
     clean_environment,
     eventually,
-    free_addresses,
-    running,
+    fake_engine,
     sidecar_process,
 )
 
@@ -31,10 +30,8 @@ def sidecar(*arguments, **environment):
 
 @pytest.fixture
 def engine(tmp_path_factory):
-    [address] = free_addresses()
-    command = [sys.executable, "-m", "sidecar", "fake-engine", "--listen", address]
-    with running(command, f"http://{address}/health", tmp_path_factory.mktemp("engine")):
-        yield f"http://{address}"
+    with fake_engine(tmp_path_factory.mktemp("engine")) as (url, _):
+        yield url
 
 
 @pytest.mark.parametrize(

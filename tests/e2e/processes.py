@@ -92,6 +92,14 @@ def llama_server(folder, *flags):
 
 
 @contextlib.contextmanager
+def fake_engine(folder, *flags):
+    [address] = free_addresses()
+    command = [sys.executable, "-m", "sidecar", "fake-engine", "--listen", address, *flags]
+    with running(command, f"http://{address}/health", folder) as process:
+        yield f"http://{address}", process
+
+
+@contextlib.contextmanager
 def ollama_server(folder):
     program = require(TOOLS / "ollama/bin/ollama", "make real-servers")
     models = require(MODELS / "ollama", "make real-servers")
@@ -140,14 +148,17 @@ class Sidecar:
 
 
 @contextlib.contextmanager
-def sidecar_process(folder, upstream, **config):
+def sidecar_process(folder, upstream, environment=None, **config):
+    """With no `upstream`, the config names them."""
     listen, admin = free_addresses(2)
     (folder / "config.yaml").write_text(json.dumps(config))
-    command = [sys.executable, "-m", "sidecar", "serve", "--upstream", upstream]
+    command = [sys.executable, "-m", "sidecar", "serve"]
+    command += ["--upstream", upstream] if upstream else []
+    environment = {"SIDECAR_STATE_DIR": folder / "state"} | (environment or {})
     command += ["--listen", listen, "--admin-listen", admin, "--config", folder / "config.yaml"]
     ready_url = f"http://{admin}/readyz"
     with (
-        running(command, ready_url, folder, SIDECAR_STATE_DIR=folder / "state") as process,
+        running(command, ready_url, folder, **environment) as process,
         httpx.Client(base_url=f"http://{admin}", trust_env=False) as client,
     ):
         yield Sidecar(f"http://{listen}", upstream, client, process)
