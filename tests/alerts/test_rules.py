@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 
-from sidecar.config.values import parse_duration
+from sidecar.config.values import Delay
 from sidecar.record import Objective, Outcome, Phase, Verdict
 from sidecar.telemetry.catalogue import CATALOGUE
 from tests.alerts import day
@@ -55,7 +55,7 @@ def test_it_is_shown_silent_and_then_firing(alert, test_documents):
 
     def shown(case, step):
         checks = [c for c in case.get("alert_rule_test", []) if c["alertname"] == alert["alert"]]
-        timed = [(parse_duration(check["eval_time"]), fires(check)) for check in checks]
+        timed = [(Delay.parse(check["eval_time"]), fires(check)) for check in checks]
         # Two steps, because Prometheus 2 and 3 differ by one at the edge of a window.
         return any(
             not fired and fires_next and later - at <= 2 * step
@@ -63,7 +63,7 @@ def test_it_is_shown_silent_and_then_firing(alert, test_documents):
         )
 
     assert any(
-        shown(case, parse_duration(document["evaluation_interval"]))
+        shown(case, Delay.parse(document["evaluation_interval"]))
         for document in test_documents
         for case in document["tests"]
     )

@@ -11,7 +11,7 @@ import httpx
 import pytest
 import yaml
 
-from sidecar.config.values import parse_duration
+from sidecar.config.values import Duration
 from tests.alerts.rules import FOLDER, RULE_FILES, load
 from tests.alerts.servers import alertmanager, prometheus
 from tests.e2e.processes import eventually, free_addresses, running, sidecar_process
@@ -22,7 +22,7 @@ WAITING = 6
 
 
 def sped_up(text):
-    return re.sub(r"\b\d+[smhd]\b", lambda m: f"{parse_duration(m[0]) * 1000 // SPEED:.0f}ms", text)
+    return re.sub(r"\b\d+[smhd]\b", lambda m: f"{Duration.parse(m[0]) * 1000 // SPEED:.0f}ms", text)
 
 
 def with_durations_sped_up(node, key=""):
