@@ -64,6 +64,7 @@ def waiting_row(overdue: bool, wait: float, timeline: Timeline) -> Row:
         "task": timeline.hints.task,
         "attempt": timeline.attempt,
         "phase": timeline.phase,
+        "before_s": timeline.before,
         "wait_s": wait,
         "overdue": overdue,
     }

@@ -32,7 +32,7 @@ function waitChart({ classes }, points) {
   const tightest = targets.length ? Math.min(...targets) : 1;
   return {
     title: "Longest wait",
-    note: "line: now · dots: ended · dashes: target",
+    note: "dots: ended · dashes: target",
     series,
     format: seconds,
     tick: (s) => (s > 60 && s % 60 ? `${s} s` : roundSeconds(s)),

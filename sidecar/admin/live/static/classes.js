@@ -70,7 +70,7 @@ function Card({ row, colour, minutes }) {
       )}
     </table>
     <p class="outcomes quiet">
-      ${[rate, ...ended, `${count(row.in_flight)} in flight`].filter(Boolean).join(" · ")}
+      ${[rate, ...ended, `${count(row.in_flight)} in flight`].filter(Boolean).map((text) => html`<span>${text}</span>`)}
     </p>
   </section>`;
 }

@@ -5,7 +5,7 @@ import { Classes, headline } from "./classes.js";
 import { Feed } from "./feed.js";
 import { RecordDialog } from "./record.js";
 import { Lineages, Requests, Tasks, Waiting } from "./tables.js";
-import { clock, html, name, roundSeconds, seconds } from "./text.js";
+import { clock, html, name, roundSeconds } from "./text.js";
 
 const TITLE = "LLM SLO sidecar";
 const feed = new Feed(draw);
@@ -36,7 +36,7 @@ function Upstream({ upstream }) {
   return html`<span class="upstream">
     <i class="dot ${ready ? "good" : "bad"}" />${name(upstream.name)}
     <span class=${ready ? "quiet" : "bad"}>
-      ${engine && engine !== "unknown" && `${engine}, `}${ready ? "ready" : "not ready"}
+      ${engine && !["unknown", "simulated"].includes(engine) && `${engine}, `}${ready ? "ready" : "not ready"}
     </span>
   </span>`;
 }
@@ -83,6 +83,8 @@ function Page({ top }) {
       <div class="upstreams ${stale}">
         ${state?.upstreams.map((upstream) => html`<${Upstream} upstream=${upstream} />`)}
       </div>
+      ${state?.upstreams.some((upstream) => upstream.engine === "simulated") &&
+      html`<span class="badge warn">Simulated: no real model is running</span>`}
       ${state && html`<${Controls} state=${state} />`}
     </header>
     ${top
@@ -104,7 +106,7 @@ function Page({ top }) {
         </div>
       </main>
       <footer class="quiet">
-        Version ${state.version}, running for ${seconds(Math.round(state.uptime_s))}. Times are in
+        Version ${state.version}, running for ${roundSeconds(Math.round(state.uptime_s))}. Times are in
         this browser's time zone. <a href="metrics">Metrics</a>
       </footer>
       ${openRecord &&

@@ -33,7 +33,10 @@ export function Waiting({ state, show }) {
   const rows = state.waiting;
   const [waiting, unseen] = ["waiting", "unseen"].map((key) => sum(state.classes.map((c) => c[key])));
   const scale = scaleFor(rows.map((row) => Math.max(row.wait_s, 1.2 * (waitTarget(state, row) ?? 0))));
-  const spans = (row) => [[row.phase === "queued" ? "queue" : "engine_wait", 0, row.wait_s]];
+  const spans = (row) => [
+    ...(row.before_s ? [["before", 0, row.before_s]] : []),
+    [row.phase === "queued" ? "queue" : "engine_wait", row.before_s, row.wait_s],
+  ];
   const note = waiting > rows.length ? `the worst ${rows.length} of ${count(waiting)}` : "";
   return html`<section class="panel tall" aria-label="Waiting now">
     <h2>Waiting now<small>${note}</small></h2>
@@ -159,7 +162,7 @@ export function Tasks({ state: { tasks } }) {
             <thead>
               <tr>
                 <th class="who">Task</th><th class="result">State</th><${Axis} scale=${scale} />
-                <th class="number">Calls</th><th class="number">Total</th>
+                <th class="number calls">Calls</th><th class="number">Total</th>
               </tr>
             </thead>
             <tbody>

@@ -34,7 +34,8 @@ export function spansOf(row, { before }) {
   return [
     ...(before && row.start_s ? [["before", 0, row.start_s]] : []),
     ...(unsplit > 0.05 * row.end_s ? [["unsplit", row.start_s, row.end_s, false, unsplit]] : []),
-    ...row.spans.filter(([, start, end]) => end > start),
+    // Every request spends an instant in the sidecar's queue, which must not look like queueing.
+    ...row.spans.filter(([kind, start, end]) => end - start > (kind === "queue" ? 0.01 * row.end_s : 0)),
   ];
 }
 
