@@ -1,4 +1,5 @@
 rule_files: [availability.rules.yml, budget.rules.yml]
+group_eval_order: [llm-sidecar-availability, llm-sidecar-budget, llm-sidecar-budget-days]
 evaluation_interval: 1m
 
 tests:

@@ -5,6 +5,11 @@ rule_files:
 - availability.rules.yml
 - budget.rules.yml
 - waiting.rules.yml
+group_eval_order:
+- llm-sidecar-availability
+- llm-sidecar-budget
+- llm-sidecar-budget-days
+- llm-sidecar-waiting
 evaluation_interval: 30s
 tests:
 - name: 120 in ten minutes are one page, within 3 minutes of the breach at 1220 s

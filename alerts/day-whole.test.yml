@@ -5,33 +5,38 @@ rule_files:
 - availability.rules.yml
 - budget.rules.yml
 - waiting.rules.yml
+group_eval_order:
+- llm-sidecar-availability
+- llm-sidecar-budget
+- llm-sidecar-budget-days
+- llm-sidecar-waiting
 evaluation_interval: 690s
 tests:
 - name: the day with the rush keeps the engine busy for only 5% of it
   interval: 30s
   promql_expr_test:
-  - eval_time: 86400s
+  - eval_time: 86940s
     expr: sum(llm_sidecar_outcomes_total{outcome="completed"})
     exp_samples:
     - labels: '{}'
       value: 600
-  - eval_time: 86400s
+  - eval_time: 86940s
     expr: round(100 * sum(llm_sidecar_outcomes_total{outcome="completed"}) * 7.5 / 86400)
     exp_samples:
     - labels: '{}'
       value: 5
   input_series:
   - series: llm_sidecar_build_info{job="llm", instance="a"}
-    values: 1x2880
+    values: 1x2898
   - series: llm_sidecar_engine_restarts_total{job="llm", instance="a", upstream="engine"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_engine_waiting_requests{job="llm", instance="a", upstream="engine"}
-    values: 0x40 2 4 6 8 10 12 14 16 18 20 22 24 26 28 30 32 34 36 38 39 35 31 27 23 20 16 12 8 4 0x2810
+    values: 0x40 2 4 6 8 10 12 14 16 18 20 22 24 26 28 30 32 34 36 38 39 35 31 27 23 20 16 12 8 4 0x2828
   - series: llm_sidecar_in_flight_requests{job="llm", instance="a", class="interactive", phase="awaiting_output"}
     values: 0x39 1 3 5 7 9 11 13 15 17 19 21 23 25 27 29 31 33 35 37 39 40 36 32 28 24 21 17 13 9 5 1
-      0x2809
+      0x2827
   - series: llm_sidecar_in_flight_requests{job="llm", instance="a", class="interactive", phase="queued"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_in_flight_requests{job="llm", instance="a", class="interactive", phase="streaming"}
     values: 0x2 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x131 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x111 1 0x4 1 0x4
       1 0x4 1 0x4 1 0x4 1 0x111 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x111 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1
@@ -40,16 +45,16 @@ tests:
       1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x111 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x111 1 0x4 1 0x4 1 0x4 1
       0x4 1 0x4 1 0x111 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x111 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x111 1
       0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x111 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x111 1 0x4 1 0x4 1 0x4 1 0x4
-      1 0x4 1 0x111 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x111 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x109
+      1 0x4 1 0x111 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x111 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x127
   - series: llm_sidecar_oldest_wait_seconds{job="llm", instance="a", class="interactive"}
     values: 0x40 9.5 19.5 29.5 39.5 49.5 59.5 69.5 79.5 89.5 99.5 109.5 119.5 129.5 139.5 149.5 159.5
-      169.5 179.5 189.5 199.5 209.5 219.5 229.5 239.5 249.5 259.5 269.5 279.5 289.5 158.875 0x2809
+      169.5 179.5 189.5 199.5 209.5 219.5 229.5 239.5 249.5 259.5 269.5 279.5 289.5 158.875 0x2827
   - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="abandoned"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="cancelled"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="client_error"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="completed"}
     values: 0x3 1x5 2x5 3x5 4x5 5x5 6x4 7x1 11 15 19 23 27 31 35 39 43 47 51 55 59 63 67 71 75 79 83 87
       91 95 99 103 107 111 115 119 123 127 129x5 130x5 131x5 132x5 133x5 134x5 135x5 136x5 137x5 138x5
@@ -81,19 +86,19 @@ tests:
       539x5 540x5 541x5 542x5 543x5 544x5 545x5 546x5 547x5 548x5 549x5 550x5 551x5 552x5 553x5 554x5
       555x5 556x5 557x5 558x4 559x5 560x5 561x5 562x5 563x5 564x5 565x5 566x5 567x5 568x5 569x5 570x5
       571x5 572x5 573x5 574x5 575x5 576x5 577x5 578x5 579x5 580x5 581x5 582x4 583x5 584x5 585x5 586x5
-      587x5 588x5 589x5 590x5 591x5 592x5 593x5 594x5 595x5 596x5 597x5 598x5 599x5 600x2
+      587x5 588x5 589x5 590x5 591x5 592x5 593x5 594x5 595x5 596x5 597x5 598x5 599x5 600x20
   - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="interrupted"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="operator_cancelled"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="rejected"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="timeout"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="unusable"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="upstream_error"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_output_events_total{job="llm", instance="a", upstream="engine"}
     values: 0x2 1 2x4 3 4x4 5 6x4 7 8x4 9 10x4 11 12x4 14x1 22 30 38 46 54 62 70 78 86 94 102 110 118
       126 134 142 150 158 166 174 182 190 198 206 214 222 230 238 246 254 258x5 260x5 262x5 264x5 266x5
@@ -131,27 +136,27 @@ tests:
       1113 1114x4 1115 1116x4 1118x5 1120x5 1122x5 1124x5 1126x5 1128x5 1130x5 1132x5 1134x5 1136x5 1138x5
       1140x5 1142x5 1144x5 1146x5 1148x5 1150x5 1152x4 1153 1154x4 1155 1156x4 1157 1158x4 1159 1160x4
       1161 1162x4 1163 1164x4 1166x5 1168x5 1170x5 1172x5 1174x5 1176x5 1178x5 1180x5 1182x5 1184x5 1186x5
-      1188x5 1190x5 1192x5 1194x5 1196x5 1198x5 1200x2
+      1188x5 1190x5 1192x5 1194x5 1196x5 1198x5 1200x20
   - series: llm_sidecar_overdue_requests{job="llm", instance="a", class="interactive", objective="completion"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_overdue_requests{job="llm", instance="a", class="interactive", objective="deadline"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_overdue_requests{job="llm", instance="a", class="interactive", objective="first_token"}
-    values: 0x41 2 4 6 8 10 12 14 16 18 20 22 24 26 28 30 32 34 36 38 36 32 28 24 20 17 13 9 5 1 0x2809
+    values: 0x41 2 4 6 8 10 12 14 16 18 20 22 24 26 28 30 32 34 36 38 36 32 28 24 20 17 13 9 5 1 0x2827
   - series: llm_sidecar_overdue_requests{job="llm", instance="a", class="interactive", objective="silence"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_overdue_requests{job="llm", instance="a", class="interactive", objective="wait"}
-    values: 0x40 1 3 5 7 9 11 13 15 17 19 21 23 25 27 29 31 33 35 37 39 36 32 28 24 21 17 13 9 5 1 0x2809
+    values: 0x40 1 3 5 7 9 11 13 15 17 19 21 23 25 27 29 31 33 35 37 39 36 32 28 24 21 17 13 9 5 1 0x2827
   - series: llm_sidecar_slo_goal_ratio{job="llm", instance="a", class="interactive"}
-    values: 0.99x2880
+    values: 0.99x2898
   - series: llm_sidecar_slo_target_seconds{job="llm", instance="a", class="interactive", objective="completion"}
-    values: 600x2880
+    values: 600x2898
   - series: llm_sidecar_slo_target_seconds{job="llm", instance="a", class="interactive", objective="first_token"}
-    values: 10x2880
+    values: 10x2898
   - series: llm_sidecar_slo_target_seconds{job="llm", instance="a", class="interactive", objective="silence"}
-    values: 30x2880
+    values: 30x2898
   - series: llm_sidecar_slo_target_seconds{job="llm", instance="a", class="interactive", objective="wait"}
-    values: 5x2880
+    values: 5x2898
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="completion",
       verdict="met"}
     values: 0x3 1x5 2x5 3x5 4x5 5x5 6x4 7x1 11 15 19 23 27 31 35 39 43 47 51 55 59 63 67 71 75 79 83 87
@@ -184,16 +189,16 @@ tests:
       539x5 540x5 541x5 542x5 543x5 544x5 545x5 546x5 547x5 548x5 549x5 550x5 551x5 552x5 553x5 554x5
       555x5 556x5 557x5 558x4 559x5 560x5 561x5 562x5 563x5 564x5 565x5 566x5 567x5 568x5 569x5 570x5
       571x5 572x5 573x5 574x5 575x5 576x5 577x5 578x5 579x5 580x5 581x5 582x4 583x5 584x5 585x5 586x5
-      587x5 588x5 589x5 590x5 591x5 592x5 593x5 594x5 595x5 596x5 597x5 598x5 599x5 600x2
+      587x5 588x5 589x5 590x5 591x5 592x5 593x5 594x5 595x5 596x5 597x5 598x5 599x5 600x20
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="completion",
       verdict="missed"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="deadline",
       verdict="met"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="deadline",
       verdict="missed"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="first_token",
       verdict="met"}
     values: 0x2 1x5 2x5 3x5 4x5 5x5 6x5 7x1 11x29 12x5 13x5 14x5 15x5 16x5 17x5 18x5 19x5 20x5 21x5 22x5
@@ -224,10 +229,10 @@ tests:
       422x5 423x5 424x5 425x5 426x5 427x5 428x5 429x5 430x5 431x5 432x5 433x5 434x5 435x4 436x5 437x5
       438x5 439x5 440x5 441x5 442x5 443x5 444x5 445x5 446x5 447x5 448x5 449x5 450x5 451x5 452x5 453x5
       454x5 455x5 456x5 457x5 458x5 459x4 460x5 461x5 462x5 463x5 464x5 465x5 466x5 467x5 468x5 469x5
-      470x5 471x5 472x5 473x5 474x5 475x5 476x5 477x5 478x5 479x5 480x5 481x5 482x5 483x2
+      470x5 471x5 472x5 473x5 474x5 475x5 476x5 477x5 478x5 479x5 480x5 481x5 482x5 483x20
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="first_token",
       verdict="missed"}
-    values: 0x41 6 12 18 24 30 36 42 48 54 60 66 72 78 84 90 96 102 108 114 116x4 117x2814
+    values: 0x41 6 12 18 24 30 36 42 48 54 60 66 72 78 84 90 96 102 108 114 116x4 117x2832
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="on_time",
       verdict="met"}
     values: 0x3 1x5 2x5 3x5 4x5 5x5 6x4 7x1 10x29 11x5 12x5 13x5 14x5 15x5 16x5 17x5 18x5 19x5 20x5 21x5
@@ -258,10 +263,10 @@ tests:
       421x5 422x5 423x5 424x5 425x5 426x5 427x5 428x5 429x5 430x5 431x5 432x5 433x5 434x5 435x5 436x5
       437x5 438x5 439x5 440x4 441x5 442x5 443x5 444x5 445x5 446x5 447x5 448x5 449x5 450x5 451x5 452x5
       453x5 454x5 455x5 456x5 457x5 458x5 459x5 460x5 461x5 462x5 463x5 464x4 465x5 466x5 467x5 468x5
-      469x5 470x5 471x5 472x5 473x5 474x5 475x5 476x5 477x5 478x5 479x5 480x5 481x5 482x2
+      469x5 470x5 471x5 472x5 473x5 474x5 475x5 476x5 477x5 478x5 479x5 480x5 481x5 482x20
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="on_time",
       verdict="missed"}
-    values: 0x40 2 8 14 20 26 32 38 44 50 56 62 68 74 80 86 92 98 104 110 116 117x3 118x2815
+    values: 0x40 2 8 14 20 26 32 38 44 50 56 62 68 74 80 86 92 98 104 110 116 117x3 118x2833
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="silence",
       verdict="met"}
     values: 0x3 1x5 2x5 3x5 4x5 5x5 6x4 7x1 11 15 19 23 27 31 35 39 43 47 51 55 59 63 67 71 75 79 83 87
@@ -294,10 +299,10 @@ tests:
       539x5 540x5 541x5 542x5 543x5 544x5 545x5 546x5 547x5 548x5 549x5 550x5 551x5 552x5 553x5 554x5
       555x5 556x5 557x5 558x4 559x5 560x5 561x5 562x5 563x5 564x5 565x5 566x5 567x5 568x5 569x5 570x5
       571x5 572x5 573x5 574x5 575x5 576x5 577x5 578x5 579x5 580x5 581x5 582x4 583x5 584x5 585x5 586x5
-      587x5 588x5 589x5 590x5 591x5 592x5 593x5 594x5 595x5 596x5 597x5 598x5 599x5 600x2
+      587x5 588x5 589x5 590x5 591x5 592x5 593x5 594x5 595x5 596x5 597x5 598x5 599x5 600x20
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="silence",
       verdict="missed"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="wait",
       verdict="met"}
     values: 0x2 1x5 2x5 3x5 4x5 5x5 6x5 7x1 10x29 11x5 12x5 13x5 14x5 15x5 16x5 17x5 18x5 19x5 20x5 21x5
@@ -328,13 +333,13 @@ tests:
       421x5 422x5 423x5 424x5 425x5 426x5 427x5 428x5 429x5 430x5 431x5 432x5 433x5 434x4 435x5 436x5
       437x5 438x5 439x5 440x5 441x5 442x5 443x5 444x5 445x5 446x5 447x5 448x5 449x5 450x5 451x5 452x5
       453x5 454x5 455x5 456x5 457x5 458x4 459x5 460x5 461x5 462x5 463x5 464x5 465x5 466x5 467x5 468x5
-      469x5 470x5 471x5 472x5 473x5 474x5 475x5 476x5 477x5 478x5 479x5 480x5 481x5 482x2
+      469x5 470x5 471x5 472x5 473x5 474x5 475x5 476x5 477x5 478x5 479x5 480x5 481x5 482x20
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="wait",
       verdict="missed"}
-    values: 0x40 2 8 14 20 26 32 38 44 50 56 62 68 74 80 86 92 98 104 110 116 117x3 118x2815
+    values: 0x40 2 8 14 20 26 32 38 44 50 56 62 68 74 80 86 92 98 104 110 116 117x3 118x2833
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="wait",
       verdict="unmeasured"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_upstream_in_flight_requests{job="llm", instance="a", upstream="engine"}
     values: 0x2 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x5 1 3 5 7 9 11 13 15 17 19 21 23 25 27 29 31 33 35 37
       39 40 36 32 28 24 21 17 13 9 5 1 0x94 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x111 1 0x4 1 0x4 1 0x4 1
@@ -344,36 +349,36 @@ tests:
       1 0x4 1 0x4 1 0x4 1 0x4 1 0x111 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x111 1 0x4 1 0x4 1 0x4 1 0x4 1
       0x4 1 0x111 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x111 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x111 1 0x4 1
       0x4 1 0x4 1 0x4 1 0x4 1 0x111 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x111 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4
-      1 0x111 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x111 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x109
+      1 0x111 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x111 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x127
   - series: llm_sidecar_upstream_info{job="llm", instance="a", upstream="engine", engine="llamacpp"}
-    values: 1x2880
+    values: 1x2898
   - series: llm_sidecar_upstream_loading{job="llm", instance="a", upstream="engine"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_upstream_up{job="llm", instance="a", upstream="engine"}
-    values: 1x2880
+    values: 1x2898
 - name: the even day has the same total, and no alert is even pending
   interval: 30s
   promql_expr_test:
-  - eval_time: 86400s
+  - eval_time: 86940s
     expr: sum(llm_sidecar_outcomes_total{outcome="completed"})
     exp_samples:
     - labels: '{}'
       value: 600
-  - eval_time: 86400s
+  - eval_time: 86940s
     expr: round(100 * sum(llm_sidecar_outcomes_total{outcome="completed"}) * 7.5 / 86400)
     exp_samples:
     - labels: '{}'
       value: 5
-  - eval_time: 86400s
-    expr: count(count_over_time((ALERTS)[86400s:30s]))
+  - eval_time: 86940s
+    expr: count(count_over_time((ALERTS)[86940s:30s]))
     exp_samples: []
   input_series:
   - series: llm_sidecar_build_info{job="llm", instance="a"}
-    values: 1x2880
+    values: 1x2898
   - series: llm_sidecar_engine_restarts_total{job="llm", instance="a", upstream="engine"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_engine_waiting_requests{job="llm", instance="a", upstream="engine"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_in_flight_requests{job="llm", instance="a", class="interactive", phase="awaiting_output"}
     values: 0x11 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1
       0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22
@@ -383,9 +388,9 @@ tests:
       1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22
       1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22
       1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22
-      1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x11
+      1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x29
   - series: llm_sidecar_in_flight_requests{job="llm", instance="a", class="interactive", phase="queued"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_in_flight_requests{job="llm", instance="a", class="interactive", phase="streaming"}
     values: 0x16 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1
       0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22
@@ -395,15 +400,15 @@ tests:
       1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22
       1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22
       1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22
-      1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x6
+      1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x22 1 0x24
   - series: llm_sidecar_oldest_wait_seconds{job="llm", instance="a", class="interactive"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="abandoned"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="cancelled"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="client_error"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="completed"}
     values: 0x2 1x4 2x4 3x4 4x3 5x4 6x4 7x4 8x4 9x3 10x4 11x4 12x4 13x4 14x3 15x4 16x4 17x4 18x4 19x3
       20x4 21x4 22x4 23x4 24x3 25x4 26x4 27x4 28x4 29x3 30x4 31x4 32x4 33x4 34x3 35x4 36x4 37x4 38x4 39x3
@@ -441,19 +446,19 @@ tests:
       548x4 549x3 550x4 551x4 552x4 553x4 554x3 555x4 556x4 557x4 558x4 559x3 560x4 561x4 562x4 563x4
       564x3 565x4 566x4 567x4 568x4 569x3 570x4 571x4 572x4 573x4 574x3 575x4 576x4 577x4 578x4 579x3
       580x4 581x4 582x4 583x4 584x3 585x4 586x4 587x4 588x4 589x3 590x4 591x4 592x4 593x4 594x3 595x4
-      596x4 597x4 598x4 599x3 600x2
+      596x4 597x4 598x4 599x3 600x20
   - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="interrupted"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="operator_cancelled"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="rejected"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="timeout"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="unusable"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="upstream_error"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_output_events_total{job="llm", instance="a", upstream="engine"}
     values: 0x2 2x4 4x4 6x3 7 8x3 10x4 12x4 14x4 16x3 17 18x3 20x4 22x4 24x4 26x3 27 28x3 30x4 32x4 34x4
       36x3 37 38x3 40x4 42x4 44x4 46x3 47 48x3 50x4 52x4 54x4 56x3 57 58x3 60x4 62x4 64x4 66x3 67 68x3
@@ -497,27 +502,27 @@ tests:
       1110x4 1112x4 1114x4 1116x3 1117 1118x3 1120x4 1122x4 1124x4 1126x3 1127 1128x3 1130x4 1132x4 1134x4
       1136x3 1137 1138x3 1140x4 1142x4 1144x4 1146x3 1147 1148x3 1150x4 1152x4 1154x4 1156x3 1157 1158x3
       1160x4 1162x4 1164x4 1166x3 1167 1168x3 1170x4 1172x4 1174x4 1176x3 1177 1178x3 1180x4 1182x4 1184x4
-      1186x3 1187 1188x3 1190x4 1192x4 1194x4 1196x3 1197 1198x3 1200x2
+      1186x3 1187 1188x3 1190x4 1192x4 1194x4 1196x3 1197 1198x3 1200x20
   - series: llm_sidecar_overdue_requests{job="llm", instance="a", class="interactive", objective="completion"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_overdue_requests{job="llm", instance="a", class="interactive", objective="deadline"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_overdue_requests{job="llm", instance="a", class="interactive", objective="first_token"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_overdue_requests{job="llm", instance="a", class="interactive", objective="silence"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_overdue_requests{job="llm", instance="a", class="interactive", objective="wait"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_slo_goal_ratio{job="llm", instance="a", class="interactive"}
-    values: 0.99x2880
+    values: 0.99x2898
   - series: llm_sidecar_slo_target_seconds{job="llm", instance="a", class="interactive", objective="completion"}
-    values: 600x2880
+    values: 600x2898
   - series: llm_sidecar_slo_target_seconds{job="llm", instance="a", class="interactive", objective="first_token"}
-    values: 10x2880
+    values: 10x2898
   - series: llm_sidecar_slo_target_seconds{job="llm", instance="a", class="interactive", objective="silence"}
-    values: 30x2880
+    values: 30x2898
   - series: llm_sidecar_slo_target_seconds{job="llm", instance="a", class="interactive", objective="wait"}
-    values: 5x2880
+    values: 5x2898
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="completion",
       verdict="met"}
     values: 0x2 1x4 2x4 3x4 4x3 5x4 6x4 7x4 8x4 9x3 10x4 11x4 12x4 13x4 14x3 15x4 16x4 17x4 18x4 19x3
@@ -556,16 +561,16 @@ tests:
       548x4 549x3 550x4 551x4 552x4 553x4 554x3 555x4 556x4 557x4 558x4 559x3 560x4 561x4 562x4 563x4
       564x3 565x4 566x4 567x4 568x4 569x3 570x4 571x4 572x4 573x4 574x3 575x4 576x4 577x4 578x4 579x3
       580x4 581x4 582x4 583x4 584x3 585x4 586x4 587x4 588x4 589x3 590x4 591x4 592x4 593x4 594x3 595x4
-      596x4 597x4 598x4 599x3 600x2
+      596x4 597x4 598x4 599x3 600x20
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="completion",
       verdict="missed"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="deadline",
       verdict="met"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="deadline",
       verdict="missed"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="first_token",
       verdict="met"}
     values: 0x2 1x4 2x4 3x3 4x4 5x4 6x4 7x4 8x3 9x4 10x4 11x4 12x4 13x3 14x4 15x4 16x4 17x4 18x3 19x4
@@ -604,10 +609,10 @@ tests:
       548x3 549x4 550x4 551x4 552x4 553x3 554x4 555x4 556x4 557x4 558x3 559x4 560x4 561x4 562x4 563x3
       564x4 565x4 566x4 567x4 568x3 569x4 570x4 571x4 572x4 573x3 574x4 575x4 576x4 577x4 578x3 579x4
       580x4 581x4 582x4 583x3 584x4 585x4 586x4 587x4 588x3 589x4 590x4 591x4 592x4 593x3 594x4 595x4
-      596x4 597x4 598x3 599x4 600x2
+      596x4 597x4 598x3 599x4 600x20
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="first_token",
       verdict="missed"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="on_time",
       verdict="met"}
     values: 0x2 1x4 2x4 3x4 4x3 5x4 6x4 7x4 8x4 9x3 10x4 11x4 12x4 13x4 14x3 15x4 16x4 17x4 18x4 19x3
@@ -646,10 +651,10 @@ tests:
       548x4 549x3 550x4 551x4 552x4 553x4 554x3 555x4 556x4 557x4 558x4 559x3 560x4 561x4 562x4 563x4
       564x3 565x4 566x4 567x4 568x4 569x3 570x4 571x4 572x4 573x4 574x3 575x4 576x4 577x4 578x4 579x3
       580x4 581x4 582x4 583x4 584x3 585x4 586x4 587x4 588x4 589x3 590x4 591x4 592x4 593x4 594x3 595x4
-      596x4 597x4 598x4 599x3 600x2
+      596x4 597x4 598x4 599x3 600x20
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="on_time",
       verdict="missed"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="silence",
       verdict="met"}
     values: 0x2 1x4 2x4 3x4 4x3 5x4 6x4 7x4 8x4 9x3 10x4 11x4 12x4 13x4 14x3 15x4 16x4 17x4 18x4 19x3
@@ -688,10 +693,10 @@ tests:
       548x4 549x3 550x4 551x4 552x4 553x4 554x3 555x4 556x4 557x4 558x4 559x3 560x4 561x4 562x4 563x4
       564x3 565x4 566x4 567x4 568x4 569x3 570x4 571x4 572x4 573x4 574x3 575x4 576x4 577x4 578x4 579x3
       580x4 581x4 582x4 583x4 584x3 585x4 586x4 587x4 588x4 589x3 590x4 591x4 592x4 593x4 594x3 595x4
-      596x4 597x4 598x4 599x3 600x2
+      596x4 597x4 598x4 599x3 600x20
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="silence",
       verdict="missed"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="wait",
       verdict="met"}
     values: 0x2 1x4 2x4 3x3 4x4 5x4 6x4 7x4 8x3 9x4 10x4 11x4 12x4 13x3 14x4 15x4 16x4 17x4 18x3 19x4
@@ -730,13 +735,13 @@ tests:
       548x3 549x4 550x4 551x4 552x4 553x3 554x4 555x4 556x4 557x4 558x3 559x4 560x4 561x4 562x4 563x3
       564x4 565x4 566x4 567x4 568x3 569x4 570x4 571x4 572x4 573x3 574x4 575x4 576x4 577x4 578x3 579x4
       580x4 581x4 582x4 583x3 584x4 585x4 586x4 587x4 588x3 589x4 590x4 591x4 592x4 593x3 594x4 595x4
-      596x4 597x4 598x3 599x4 600x2
+      596x4 597x4 598x3 599x4 600x20
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="wait",
       verdict="missed"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="wait",
       verdict="unmeasured"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_upstream_in_flight_requests{job="llm", instance="a", upstream="engine"}
     values: 0x11 1 0x3 1 0x17 1 0x3 1 0x17 1 0x3 1 0x17 1 0x3 1 0x17 1 0x3 1 0x17 1 0x3 1 0x17 1 0x3 1
       0x17 1 0x3 1 0x17 1 0x3 1 0x17 1 0x3 1 0x17 1 0x3 1 0x17 1 0x3 1 0x17 1 0x3 1 0x17 1 0x3 1 0x17
@@ -754,10 +759,10 @@ tests:
       1 0x17 1 0x3 1 0x17 1 0x3 1 0x17 1 0x3 1 0x17 1 0x3 1 0x17 1 0x3 1 0x17 1 0x3 1 0x17 1 0x3 1 0x17
       1 0x3 1 0x17 1 0x3 1 0x17 1 0x3 1 0x17 1 0x3 1 0x17 1 0x3 1 0x17 1 0x3 1 0x17 1 0x3 1 0x17 1 0x3
       1 0x17 1 0x3 1 0x17 1 0x3 1 0x17 1 0x3 1 0x17 1 0x3 1 0x17 1 0x3 1 0x17 1 0x3 1 0x17 1 0x3 1 0x17
-      1 0x3 1 0x6
+      1 0x3 1 0x24
   - series: llm_sidecar_upstream_info{job="llm", instance="a", upstream="engine", engine="llamacpp"}
-    values: 1x2880
+    values: 1x2898
   - series: llm_sidecar_upstream_loading{job="llm", instance="a", upstream="engine"}
-    values: '0x2880'
+    values: '0x2898'
   - series: llm_sidecar_upstream_up{job="llm", instance="a", upstream="engine"}
-    values: 1x2880
+    values: 1x2898

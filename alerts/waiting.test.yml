@@ -1,4 +1,5 @@
 rule_files: [availability.rules.yml, waiting.rules.yml]
+group_eval_order: [llm-sidecar-availability, llm-sidecar-waiting]
 evaluation_interval: 15s
 
 tests:

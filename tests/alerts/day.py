@@ -8,7 +8,7 @@ from itertools import groupby
 
 import yaml
 
-from tests.alerts.rules import FOLDER, RULE_FILES
+from tests.alerts.rules import FOLDER, RULE_FILES, group_names
 from tests.alerts.simulation import SERVICE, Simulation
 
 CLOSE_UP = FOLDER / "day-close-up.test.yml"
@@ -24,6 +24,8 @@ STEP = 30
 # promtool takes minutes over a day of such steps. So the whole day is evaluated at a stride that
 # falls on every phase of the even traffic in turn, and its first 75 minutes at every step.
 STRIDE = 23 * STEP
+# promtool loads no sample past its last evaluation.
+WHOLE_END = (DAY // STRIDE + 1) * STRIDE
 RUSH_AT = 1200
 CLOSE_UP_END = 4500
 # Three minutes, less the example Alertmanager's `group_wait`.
@@ -93,7 +95,7 @@ def one_page(simulation, alert):
 def harmless_total():
     completed = 'sum(llm_sidecar_outcomes_total{outcome="completed"})'
     busy_percent = f"round(100 * {completed} * {SERVICE} / {DAY})"
-    return [expect(DAY, completed, 600), expect(DAY, busy_percent, 5)]
+    return [expect(WHOLE_END, completed, 600), expect(WHOLE_END, busy_percent, 5)]
 
 
 def document(step, end, *cases):
@@ -106,15 +108,19 @@ def document(step, end, *cases):
         }
         for name, simulation, checks in cases
     ]
-    files = [file.name for file in PAGING_FILES]
-    whole = {"rule_files": files, "evaluation_interval": f"{step}s", "tests": tests}
+    whole = {
+        "rule_files": [file.name for file in PAGING_FILES],
+        "group_eval_order": group_names(PAGING_FILES),
+        "evaluation_interval": f"{step}s",
+        "tests": tests,
+    }
     return HEADER + yaml.safe_dump(whole, sort_keys=False, width=100)
 
 
 def files():
-    rush = Simulation(rush_day(), stream=True, duration=DAY, scrape_interval=STEP)
+    rush = Simulation(rush_day(), stream=True, duration=WHOLE_END, scrape_interval=STEP)
     unseen = Simulation(rush_day(), stream=False, duration=CLOSE_UP_END, scrape_interval=STEP)
-    even = Simulation(even_day(), stream=True, duration=DAY, scrape_interval=STEP)
+    even = Simulation(even_day(), stream=True, duration=WHOLE_END, scrape_interval=STEP)
     close_up = document(
         STEP,
         CLOSE_UP_END,
@@ -129,12 +135,12 @@ def files():
     )
     whole = document(
         STRIDE,
-        DAY,
+        WHOLE_END,
         ("the day with the rush keeps the engine busy for only 5% of it", rush, harmless_total()),
         (
             "the even day has the same total, and no alert is even pending",
             even,
-            [*harmless_total(), never(DAY, "ALERTS")],
+            [*harmless_total(), never(WHOLE_END, "ALERTS")],
         ),
     )
     return {CLOSE_UP: close_up, WHOLE: whole}

@@ -20,6 +20,10 @@ RULES = [rule for file in RULE_FILES for group in load(file)["groups"] for rule 
 ALERTS = [rule for rule in RULES if "alert" in rule]
 
 
+def group_names(files):
+    return [group["name"] for file in files for group in load(file)["groups"]]
+
+
 def program(name, version="system"):
     if version == "system":
         return require(name, "apt-get install prometheus prometheus-alertmanager")

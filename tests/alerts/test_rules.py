@@ -10,7 +10,17 @@ from sidecar.config.values import Delay
 from sidecar.record import Objective, Outcome, Phase, Verdict
 from sidecar.telemetry.catalogue import CATALOGUE
 from tests.alerts import day
-from tests.alerts.rules import ALERTS, RULE_FILES, RULES, TEST_FILES, VERSIONS, load, program, run
+from tests.alerts.rules import (
+    ALERTS,
+    RULE_FILES,
+    RULES,
+    TEST_FILES,
+    VERSIONS,
+    group_names,
+    load,
+    program,
+    run,
+)
 from tests.programs import ROOT
 
 each_alert = pytest.mark.parametrize("alert", ALERTS, ids=lambda alert: alert["alert"])
@@ -40,6 +50,15 @@ def test_promtool_passes_on_both_versions(file):
     with ThreadPoolExecutor() as pool:
         for output in pool.map(lambda promtool: run(promtool, "test", "rules", file), programs):
             assert "SUCCESS" in output
+
+
+# Otherwise promtool takes them in a random order, and an alert that reads another group's series
+# fires a step late on some runs.
+@pytest.mark.parametrize("file", TEST_FILES, ids=lambda file: file.name)
+def test_several_groups_are_evaluated_in_a_set_order(file):
+    document = load(file)
+    groups = group_names(file.with_name(name) for name in document["rule_files"])
+    assert len(groups) == 1 or sorted(document.get("group_eval_order", [])) == sorted(groups)
 
 
 def test_the_day_is_what_the_sidecar_reports_today():
