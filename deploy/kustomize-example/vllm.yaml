@@ -12,6 +12,8 @@ spec:
     metadata:
       labels: {app: vllm}
     spec:
+      # Otherwise the Service's name gives it a VLLM_PORT that it refuses.
+      enableServiceLinks: false
       containers:
         - name: vllm
           image: vllm/vllm-openai:v0.34.0
