@@ -9,7 +9,7 @@ from sidecar.admin.access import Access
 from sidecar.admin.messages import error, json_response, read_body, read_limit
 from sidecar.clock import Clock
 from sidecar.observers import Observer
-from sidecar.record import Event, EventKind, rfc3339
+from sidecar.record import Event, EventKind, rfc3339, short_text
 from sidecar.tracking.task import Task
 from sidecar.tracking.tasks import Tasks
 
@@ -36,11 +36,12 @@ class TasksApi:
     async def _list(self, request: web.Request) -> web.Response:
         self._access.check_read(request)
         newest = heapq.nlargest(read_limit(request), self._tasks.all(), lambda t: t.submitted_at)
-        return json_response({"tasks": [task.record() for task in newest]})
+        now = self._clock.now()
+        return json_response({"tasks": [task.record(now) for task in newest]})
 
     async def _one(self, request: web.Request) -> web.Response:
         self._access.check_read(request)
-        return json_response(self._find(request).record())
+        return json_response(self._find(request).record(self._clock.now()))
 
     async def _end(self, request: web.Request) -> web.Response:
         """Ending a task again changes nothing, so the call can be retried, or made only to mark."""
@@ -59,7 +60,8 @@ class TasksApi:
         return json_response(task.record())
 
     def _find(self, request: web.Request) -> Task:
-        found = self._tasks.find(request.match_info["id"])
+        # Cut as the name in the header was.
+        found = self._tasks.find(short_text(request.match_info["id"]) or "")
         if not found:
             raise error(web.HTTPNotFound, "no such task among the open and the recent ones")
         if len(found) > 1:

@@ -1,9 +1,11 @@
 """One task: several calls that serve one job."""
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from sidecar.record import Cause, Outcome, Record, TaskRecord, Verdict, rfc3339
-from sidecar.tracking.task_time import Doing, TaskTime
+from sidecar.tracking.task_time import Doing, Span, TaskTime
 from sidecar.tracking.timeline import Timeline
 
 _WITHDRAWN = (Outcome.CLIENT_ERROR, Outcome.CANCELLED)
@@ -24,6 +26,9 @@ class Task:
 
     deadline_at: float | None = None
     in_flight: dict[str, Timeline] = field(default_factory=dict)
+    # By root: the attempts in flight, and those of their calls that another attempt has answered.
+    attempts: Counter[str] = field(default_factory=Counter)
+    answered: set[str] = field(default_factory=set)
     last_active_at: float = 0.0
     calls: int = 0
     requests: int = 0
@@ -34,6 +39,8 @@ class Task:
     result_at: float | None = None
     # The end of a failed call, until a call that began after it completes.
     failed_at: float | None = None
+    # The last call to end was withdrawn, so what completed before it was only a step.
+    withdrawn: bool = False
     ended_at: float | None = None
     ended_by: str | None = None
     accepted: bool | None = None
@@ -42,6 +49,7 @@ class Task:
 
     def call_began(self, timeline: Timeline) -> None:
         self.in_flight[timeline.id] = timeline
+        self.attempts[timeline.root_id] += 1
         self.requests += 1
         self.calls += timeline.root_id == timeline.id
         if self.deadline_at is None and timeline.hints.task_deadline is not None:
@@ -52,11 +60,15 @@ class Task:
         self.last_active_at = self.last_ended_at = now
         self.input_tokens += record.input_tokens or 0
         self.output_tokens += record.output_tokens or 0
-        self._add_time(timeline, record, now)
+        self.time.add(_spans(timeline, record.engine_wait_s, now))
         oldest = next(iter(self.in_flight.values()), None)
         self.time.settle(oldest.submitted_at if oldest else now, now)
-        if record.outcome is not Outcome.COMPLETED:
-            self.failed_at = self.failed_at if record.outcome in _WITHDRAWN else now
+        completed = record.outcome is Outcome.COMPLETED
+        if not self._decides_call(timeline.root_id, completed=completed):
+            return
+        self.withdrawn = record.outcome in _WITHDRAWN
+        if not completed:
+            self.failed_at = self.failed_at if self.withdrawn else now
             return
         self.served_calls += 1
         if self.failed_at is not None and timeline.arrived_at >= self.failed_at:
@@ -68,21 +80,27 @@ class Task:
 
     def end(self, now: float, by: str, *, has_result: bool | None = None) -> None:
         """`has_result` is the application's word. Without it, the calls have to show one."""
-        for timeline in self.in_flight.values():
-            self._add_time(timeline, timeline.record(), now)
+        self.time.add(self._spans_in_flight(now))
         unfinished = self.in_flight or self.awaits_application or self.failed_at is not None
         if has_result is not None:
             self.result_at, self.failed_at = (now, None) if has_result else (None, now)
         elif unfinished:
             self.result_at, self.failed_at = None, now
+        elif self.withdrawn:
+            self.result_at = None
         # The idle time that showed it to be over is not part of it.
         self.ended_at = now if has_result is not None or self.in_flight else self.last_ended_at
         self.ended_by = by
         self.in_flight = {}
 
-    def record(self) -> TaskRecord:
-        until = self.ended_at or self.last_ended_at or self.submitted_at
-        totals = self.time.totals(until)
+    def record(self, now: float | None = None) -> TaskRecord:
+        """With `now`, its times include the calls still in flight."""
+        if now is not None and self.in_flight:
+            until, totals = now, self.time.totals(now, self._spans_in_flight(now))
+        else:
+            until = self.ended_at or self.last_ended_at or self.submitted_at
+            totals = self.time.totals(until)
+        undecided = len(self.attempts) - len(self.answered)
         ended = self.ended_at is not None
         return TaskRecord(
             id=self.id,
@@ -94,7 +112,7 @@ class Task:
             calls=self.calls,
             requests=self.requests,
             in_flight=len(self.in_flight),
-            failed_calls=max(0, self.calls - self.served_calls - len(self.in_flight)),
+            failed_calls=max(0, self.calls - self.served_calls - undecided),
             final_s=self._since_submission(self.result_at) if ended else None,
             ended_s=self._since_submission(self.ended_at),
             waiting_s=totals[Doing.WAITING],
@@ -111,10 +129,32 @@ class Task:
     def _since_submission(self, moment: float | None) -> float | None:
         return None if moment is None else moment - self.submitted_at
 
-    def _add_time(self, timeline: Timeline, record: Record, now: float) -> None:
-        sent_at = now if timeline.dispatched_at is None else timeline.dispatched_at
-        work_began_at = sent_at + (record.engine_wait_s or 0)
-        self.time.add(timeline.submitted_at, timeline.arrived_at, Doing.WAITING)
-        self.time.add(timeline.uploaded_at, work_began_at, Doing.WAITING)
-        known = record.engine_wait_s is not None
-        self.time.add(work_began_at, now, Doing.MODEL if known else Doing.UNSPLIT)
+    def _decides_call(self, root: str, *, completed: bool) -> bool:
+        """Attempts can overlap. A call ends with the first that completes, or else the last."""
+        was_answered = root in self.answered
+        self.attempts[root] -= 1
+        if last := not self.attempts[root]:
+            del self.attempts[root]
+            self.answered.discard(root)
+        elif completed:
+            self.answered.add(root)
+        return not was_answered and (completed or last)
+
+    def _spans_in_flight(self, now: float) -> Iterator[Span]:
+        for timeline in self.in_flight.values():
+            yield from _spans(timeline, _engine_wait_so_far(timeline, now), now)
+
+
+def _engine_wait_so_far(timeline: Timeline, now: float) -> float | None:
+    if timeline.dispatched_at is None or not timeline.stream or timeline.reply.unreadable:
+        return None
+    whole_wait = timeline.wait_until(timeline.reply.pace.first_at or now)
+    return whole_wait - timeline.wait_until(timeline.dispatched_at)
+
+
+def _spans(timeline: Timeline, engine_wait: float | None, now: float) -> Iterator[Span]:
+    sent_at = now if timeline.dispatched_at is None else timeline.dispatched_at
+    work_began_at = sent_at + (engine_wait or 0)
+    yield timeline.submitted_at, timeline.arrived_at, Doing.WAITING
+    yield timeline.uploaded_at, work_began_at, Doing.WAITING
+    yield work_began_at, now, Doing.UNSPLIT if engine_wait is None else Doing.MODEL

@@ -1,5 +1,6 @@
 """Divides a task's time among what its calls were doing. Overlapping calls count once."""
 
+from collections.abc import Iterable
 from enum import IntEnum
 
 # Beyond this, spans are summed even though a call that overlaps them is still in flight.
@@ -14,15 +15,17 @@ class Doing(IntEnum):
     WAITING = 2
 
 
+Span = tuple[float, float, Doing]
+
+
 class TaskTime:
     def __init__(self, start: float) -> None:
         self._summed_until = start
         self._totals = dict.fromkeys(Doing, 0.0)
-        self._spans: list[tuple[float, float, Doing]] = []
+        self._spans: list[Span] = []
 
-    def add(self, start: float, end: float, doing: Doing) -> None:
-        if end > max(start, self._summed_until):
-            self._spans.append((start, end, doing))
+    def add(self, spans: Iterable[Span]) -> None:
+        self._spans += (span for span in spans if span[1] > max(span[0], self._summed_until))
 
     def settle(self, quiet_before: float, now: float) -> None:
         """Nothing that is added later will begin before `quiet_before`."""
@@ -36,11 +39,11 @@ class TaskTime:
         self._spans = [span for span in self._spans if span[1] > until]
         self._summed_until = max(self._summed_until, until)
 
-    def totals(self, until: float) -> dict[Doing, float]:
+    def totals(self, until: float, unfinished: Iterable[Span] = ()) -> dict[Doing, float]:
         totals = self._totals.copy()
         edges = sorted(
             (min(max(at, self._summed_until), until), step, doing)
-            for start, end, doing in self._spans
+            for start, end, doing in (*self._spans, *unfinished)
             for at, step in ((start, 1), (end, -1))
         )
         active = [0] * len(Doing)

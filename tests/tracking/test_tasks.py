@@ -1,7 +1,7 @@
 import pytest
 
 from tests.rig import has
-from tests.wire import DONE, delta
+from tests.wire import ANSWER, DONE, delta
 
 JOB = {"X-Sidecar-Task": "job"}
 TOKEN = {"SIDECAR_ADMIN_TOKEN": "secret"}
@@ -134,3 +134,55 @@ async def test_open_tasks_are_bounded(rig):
         await rig.call(1, {"X-Sidecar-Task": name})
     has(await task(rig, "a"), ended_by="evicted")
     assert (await rig.scrape())("open_tasks") == 2
+
+
+@pytest.mark.parametrize("first_ends", ["before", "after"])
+async def test_an_attempt_given_up_beside_one_that_answers_is_no_failure(rig, first_ends):
+    await rig.start()
+    headers = JOB | {"Idempotency-Key": "k"}
+    attempts = [(*await rig.chat(headers), status) for status in (504, 200)]
+    for client, call, status in attempts if first_ends == "before" else attempts[::-1]:
+        rig.clock.advance(1)
+        call.respond(ANSWER if status == 200 else {}, status)
+        await rig.record(await client.whole())
+    rig.clock.advance(301)
+    final_s = 2 if first_ends == "before" else 1
+    has(await task(rig), calls=1, requests=2, failed_calls=0, final_s=final_s, verdict="met")
+
+
+async def test_a_call_that_is_answered_twice_does_not_hide_one_that_failed(rig):
+    await rig.start()
+    await rig.call(1, JOB, 500)
+    for client, call in [await rig.chat(JOB | {"Idempotency-Key": "k"}) for _ in range(2)]:
+        rig.clock.advance(1)
+        call.respond()
+        await rig.record(await client.whole())
+    rig.clock.advance(301)
+    has(await task(rig), calls=2, failed_calls=1, final_s=2)
+
+
+async def test_an_earlier_step_is_not_the_result_when_the_last_was_withdrawn(rig):
+    await rig.start()
+    await rig.call(1, JOB)
+    await rig.call(1, JOB, 400)
+    rig.clock.advance(301)
+    has(await task(rig), final_s=None, ended_by="idle", verdict=None)
+
+
+async def test_calls_in_flight_count_in_an_open_tasks_time(rig):
+    await rig.start(TOKEN)
+    client, call = await rig.open_stream(JOB)
+    rig.clock.advance(7)
+    has(await task(rig), waiting_s=7, between_calls_s=0)
+    await rig.after(1, call, client, delta(content="a"))
+    rig.clock.advance(2)
+    await rig.call(1, JOB)
+    times = {"waiting_s": 8, "model_s": 3, "unsplit_s": 0, "between_calls_s": 0}
+    has(await task(rig), in_flight=1, **times)
+    has(await (await end(rig)).json(), failed_calls=0, **times)
+
+
+async def test_a_name_too_long_to_keep_whole_still_finds_it(rig):
+    await rig.start(TOKEN)
+    await rig.call(1, {"X-Sidecar-Task": "n" * 300})
+    assert (await end(rig, "n" * 300)).status == 200
