@@ -34,9 +34,11 @@ def check(container, buildah, folder):
     run = [*buildah, "run", "--volume", f"{folder / 'state'}:{STATE}"]
     inside = [*run, container, "--"]
     # `buildah run` has no read-only flag, and on a read-only root cannot make its mount points.
-    for file in ("run/.containerenv", "etc/hosts", "etc/hostname", "etc/resolv.conf"):
+    for file in ("etc/hosts", "etc/hostname", "etc/resolv.conf"):
         Path(root, file).touch()
     output("mount", "--bind", "-o", "ro", root, root)
+    # It also makes and removes /run/.containerenv, and crashes if it cannot. This is root's alone.
+    output("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", f"{root}/run")
 
     assert output(*inside, "id", "-u") == "65532"
     write = subprocess.run([*inside, "touch", "/tmp/file"], capture_output=True, text=True)
