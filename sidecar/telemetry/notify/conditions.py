@@ -62,7 +62,8 @@ def _breaches(past: Past) -> Iterator[tuple[Subject, str]]:
             for verdict in Verdict
         }
         missed_share = verdicts[Verdict.MISSED] / (sum(verdicts.values()) or 1)
-        if overdue / in_flight >= _MIN_SHARE_OF_IN_FLIGHT or missed_share >= _MIN_SHARE_OF_VERDICTS:
+        overdue_share = overdue / in_flight if in_flight else 0
+        if overdue_share >= _MIN_SHARE_OF_IN_FLIGHT or missed_share >= _MIN_SHARE_OF_VERDICTS:
             target = past.now("slo_target_seconds").get((name, objective))
             oldest = past.now("oldest_wait_seconds").get((name,), 0)
             yield (

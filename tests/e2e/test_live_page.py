@@ -1,0 +1,177 @@
+"""The live page in Chromium, on a sidecar whose clock stands still between the test's steps."""
+
+import re
+
+import pytest
+from playwright.async_api import async_playwright, expect
+
+from sidecar.observers import Reading, Sample
+from tests.programs import require
+from tests.wire import DONE, delta
+
+expect.set_options(timeout=30_000)
+
+MARKUP = '<img src=x onerror="window.ran=1"><script>window.ran=1</script>'
+LONG_NAME = MARKUP + "W" * 50
+# How many pixels of a canvas have the colour of a CSS variable.
+PAINTED = """(canvas, variable) => {
+  const hex = getComputedStyle(canvas).getPropertyValue(variable).trim();
+  const rgb = [1, 3, 5].map((i) => parseInt(hex.slice(i, i + 2), 16));
+  const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+  let found = 0;
+  for (let i = 0; i < data.length; i += 4) {
+    found += rgb.every((c, k) => Math.abs(data[i + k] - c) < 4);
+  }
+  return found;
+}"""
+NEXT_FRAMES = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
+
+
+@pytest.fixture
+async def page(rig):
+    """Fails a test whose page logs an error or asks any other origin for anything."""
+    program = require("chromium", "apt-get install chromium")
+    errors, outside = [], []
+
+    async def keep_inside(route):
+        if route.request.url.startswith(f"{rig.sidecar.admin_url}/"):
+            await route.fallback()
+        else:
+            outside.append(route.request.url)
+            await route.abort()
+
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=program)
+        page = await browser.new_page(viewport={"width": 1360, "height": 900})
+        page.expected_errors = ()
+        page.on("pageerror", lambda error: errors.append(str(error)))
+        page.on("console", lambda line: line.type == "error" and errors.append(line.text))
+        await page.route("**/*", keep_inside)
+        yield page
+        await page.unroute_all(behavior="ignoreErrors")
+        await browser.close()
+    assert not outside
+    assert [e for e in errors if not any(text in e for text in page.expected_errors)] == []
+
+
+def panel(page, name):
+    return page.get_by_role("region", name=name, exact=True)
+
+
+async def busy_morning(rig, name):
+    """Three served on time, one of them by a retry. Then one who has had no output for 8 s.
+
+    That is a wait of 6 s, since the streams before it showed that a prefill takes 2 s.
+    """
+    await rig.start()
+    await rig.ready()
+    gpu = {"gpu": "0", "uuid": "GPU-0"}
+    memory = [
+        Sample("gpu_memory_used_bytes", gpu, 48 * 2**30),
+        Sample("gpu_memory_total_bytes", gpu, 80 * 2**30),
+    ]
+    rig.sidecar.observers.probed(Reading("stand_in", True, 0, memory, 3600))
+    named = {"X-Sidecar-Task": name, "X-Sidecar-Tenant": name}
+    failed = await rig.call(1, named, 500, model=name)
+    await rig.call(1, named | {"X-Sidecar-Retry-Of": failed["id"]}, model=name)
+    for _ in range(2):
+        client, call = await rig.open_stream(model=name)
+        await rig.after(2, call, client, delta(reasoning_content="Hm"))
+        await rig.after(1, call, client, delta(content="Hi"))
+        await rig.after(1, call, client, delta(content=" there"))
+        call.finish(delta("stop"), DONE)
+        await rig.record(await client.whole())
+    waiter, _ = await rig.open_stream({"X-Sidecar-Tenant": name}, model=name)
+    for _ in range(4):
+        rig.clock.advance(2)
+        await rig.admin("/live/state")  # Lets the history take its point.
+    return waiter
+
+
+async def test_it_shows_who_is_served_who_waits_and_where_the_time_went(rig, page):
+    waiter = await busy_morning(rig, "acme")
+    await page.goto(rig.sidecar.admin_url)
+    await expect(page.locator(".banner.bad")).to_contain_text("1 request waiting past the target")
+    await expect(panel(page, "interactive")).to_contain_text(re.compile(r"75%\s*on time, 3 of 4"))
+    await expect(panel(page, "batch")).to_contain_text("nothing judged yet")
+    await expect(page.locator(".badge")).to_have_count(0)
+    await expect(panel(page, "Waiting now").locator("tbody tr")).to_have_text(
+        [re.compile(rf"{waiter.id[:8]}.*interactive · acme.*6\.0 s")]
+    )
+
+    await expect(panel(page, "GPU memory")).to_contain_text("48.0 of 80.0 GiB")
+    lines = {"Longest wait": "--series-0", "Backlog": "--engine_wait", "GPU memory": "--series-3"}
+    for scheme in ("light", "dark"):
+        await page.emulate_media(color_scheme=scheme)
+        await page.evaluate(NEXT_FRAMES)
+        for title, colour in lines.items():
+            assert await panel(page, title).locator("canvas").evaluate(PAINTED, colour) > 20, title
+
+    requests = panel(page, "Recent requests")
+    bar = requests.locator(".bar").first
+    phases = "prefill 2.0 s (estimated), reasoning 1.0 s, generation 1.0 s"
+    await expect(bar).to_have_attribute("aria-label", phases)
+    prefill, reasoning, _ = [await span.bounding_box() for span in await bar.locator(".span").all()]
+    assert prefill["width"] == pytest.approx(2 * reasoning["width"], abs=1)
+    assert reasoning["x"] == pytest.approx(prefill["x"] + prefill["width"], abs=1)
+    await requests.get_by_role("button", name="Late or unfinished").click()
+    await expect(requests.locator("td.result")).to_have_text(["upstream error"])
+
+    await expect(panel(page, "Lineages").locator("tbody tr")).to_have_text(
+        [
+            re.compile(r"try 1.*upstream error"),
+            re.compile(r"try 2.*link: header.*completed.*2\.0 s"),
+        ]
+    )
+    await expect(panel(page, "Tasks").locator("td.who")).to_have_text(["acme · acme · interactive"])
+
+
+async def test_a_clients_text_stays_text_and_a_narrow_window_holds_it(rig, page):
+    await busy_morning(rig, LONG_NAME)
+    await page.set_viewport_size({"width": 340, "height": 700})
+    await page.goto(rig.sidecar.admin_url)
+    for title in ("Waiting now", "Recent requests", "Lineages", "Tasks"):
+        await expect(panel(page, title)).to_contain_text(MARKUP)
+        assert (await panel(page, title).locator(".bar").first.bounding_box())["width"] > 100
+    assert await page.evaluate("document.documentElement.scrollWidth") <= 340
+
+    await panel(page, "Lineages").get_by_role("button", name="try 1").click()
+    record = page.get_by_role("dialog")
+    await expect(record).to_contain_text(MARKUP)
+    assert await record.evaluate("dialog => dialog.scrollWidth <= dialog.clientWidth")
+    await expect(page.locator("body script, main img, dialog img")).to_have_count(0)
+    assert await page.evaluate("window.ran") is None
+
+
+async def test_it_asks_for_the_token_and_keeps_it_through_a_reload_and_an_outage(rig, page):
+    page.expected_errors = ("status of 401", "ERR_FAILED")
+    await rig.start(environ={"SIDECAR_ADMIN_TOKEN": "s3cret"})
+    await rig.ready()
+    addresses = []
+    page.on("request", lambda request: addresses.append(request.url))
+
+    async def sign_in(token):
+        await page.get_by_label("Admin token").fill(token)
+        await page.keyboard.press("Enter")
+
+    await page.goto(rig.sidecar.admin_url)
+    await sign_in("wrong")
+    await expect(page.get_by_role("alert")).to_contain_text("not this sidecar's token")
+    await expect(page.locator("main")).to_have_count(0)
+    await sign_in("s3cret")
+    await expect(panel(page, "interactive")).to_be_visible()
+    rig.sidecar.upstream.engine = "simulated"
+    await page.reload()
+    await expect(page.locator(".badge")).to_contain_text("Simulated")
+
+    await page.route("**/live/state*", lambda route: route.abort())
+    await expect(page.get_by_role("alert")).to_contain_text("Lost the sidecar")
+    await expect(page.locator("main")).to_have_class("stale")
+    await page.unroute("**/live/state*")
+    await expect(page.locator(".banner.good")).to_contain_text("Nobody is waiting past the target")
+
+    await page.get_by_role("button", name="Sign out").click()
+    await expect(page.get_by_label("Admin token")).to_be_visible()
+    await expect(page.locator("main")).to_have_count(0)
+    assert await page.evaluate("sessionStorage.length + localStorage.length") == 0
+    assert "s3cret" not in str(addresses)
