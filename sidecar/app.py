@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import resource
@@ -195,6 +196,8 @@ async def serve(config: Config) -> None:
             number, lambda: sidecar.hurry() if signalled.is_set() else signalled.set()
         )
     await sidecar.start()
+    # A full collection would otherwise walk every imported object, and stall all the streams.
+    gc.freeze()
     await signalled.wait()
     await sidecar.stop()
 

@@ -70,6 +70,7 @@ class EngineWaits:
         visit.uncontended = (
             alone_in_prefill and not engine_queued and (nobody_left or engine_had_room)
         )
+        visit.found_it_empty = not visit.ahead and not engine_queued
         if visit.predicted_prefill is not None:
             visit.wait = max(0.0, at - visit.sent_at - visit.predicted_prefill)
         traffic.first_token(visit, at)
@@ -106,12 +107,21 @@ class EngineWaits:
         # With no output, nothing says that its prefill ever began.
         if first_at is None:
             return None
+        # With nobody to wait for, a slow prefill is likelier than a wait, up to a point.
+        if visit.found_it_empty and self._could_be_prefill(timeline, visit, without_output):
+            return EngineWait(0.0, WaitSource.ESTIMATED)
         prefill = self._predict((reply.ask.model, "counted"), _uncached_tokens(timeline))
         if prefill is None:
             prefill = visit.predicted_prefill
         if prefill is None:
             return None
         return EngineWait(self._estimate(visit, first_at, prefill), WaitSource.ESTIMATED)
+
+    def _could_be_prefill(self, timeline: Timeline, visit: Visit, seconds: float) -> bool:
+        for key, tokens in _lengths(timeline, visit):
+            if curve := self._curves.get(key):
+                return curve.could_take(tokens, seconds)
+        return False
 
     def _estimate(self, visit: Visit, first_at: float, prefill: float) -> float:
         traffic = self._traffic
@@ -139,20 +149,25 @@ class EngineWaits:
             seconds = reply.pace.first_at - visit.sent_at
         if seconds is None:
             return
-        for measure, tokens in (
-            ("counted", _uncached_tokens(timeline)),
-            ("repeated" if visit.repeats_prefix else "new", reply.ask.input_estimate),
-        ):
-            if tokens is not None:
-                key = reply.ask.model, measure
-                curve = self._curves[key] = self._curves.pop(key, PrefillCurve())
-                curve.learn(tokens, seconds, now, certain=reported is not None)
+        for key, tokens in _lengths(timeline, visit):
+            curve = self._curves[key] = self._curves.pop(key, PrefillCurve())
+            curve.learn(tokens, seconds, now, certain=reported is not None)
         while len(self._curves) > self._max_curves:
             self._curves.popitem(last=False)
 
     def _predict(self, key: _CurveKey, tokens: int | None) -> float | None:
         curve = self._curves.get(key)
         return curve.predict(tokens) if curve and tokens is not None else None
+
+
+def _lengths(timeline: Timeline, visit: Visit) -> list[tuple[_CurveKey, int]]:
+    """The prompt's length by each measure that it has, the more exact first."""
+    ask = timeline.reply.ask
+    measures = {
+        "counted": _uncached_tokens(timeline),
+        "repeated" if visit.repeats_prefix else "new": ask.input_estimate,
+    }
+    return [((ask.model, name), tokens) for name, tokens in measures.items() if tokens is not None]
 
 
 def _uncached_tokens(timeline: Timeline) -> int | None:

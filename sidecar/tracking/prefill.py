@@ -37,9 +37,7 @@ class PrefillCurve:
         if len(fresh) < len(self._bands):
             self._bands = fresh
             self._fit()
-        predicted = self.predict(tokens)
-        limit = math.inf if predicted is None else predicted * _OUTLIER_FACTOR + _OUTLIER_SLACK
-        if certain or seconds <= limit:
+        if certain or self.predict(tokens) is None or self.could_take(tokens, seconds):
             band = round(2 * math.log2(tokens))
             samples = self._bands.setdefault(band, deque(maxlen=_SAMPLES_PER_BAND))
             samples.append(_Sample(seconds, tokens, now))
@@ -47,19 +45,30 @@ class PrefillCurve:
 
     def predict(self, tokens: int) -> float | None:
         """None until a prompt of about this length, or a longer one, has been seen."""
+        reach = _REACH_WITH_SLOPE if self._has_slope else _REACH_WITHOUT_SLOPE
+        if not self._tokens or tokens > self._tokens[-1] * reach:
+            return None
+        return self._on_the_line(tokens)
+
+    def could_take(self, tokens: int, seconds: float) -> bool:
+        """Whether prefill alone can explain this time."""
+        if (predicted := self.predict(tokens)) is not None:
+            return seconds <= predicted * _OUTLIER_FACTOR + _OUTLIER_SLACK
+        return bool(self._tokens) and seconds <= self._on_the_line(tokens)
+
+    @property
+    def _has_slope(self) -> bool:
+        return bool(self._tokens) and self._tokens[-1] >= 2 * self._tokens[0]
+
+    def _on_the_line(self, tokens: int) -> float:
         xs, ys = self._tokens, self._seconds
-        if not xs:
-            return None
-        has_slope = xs[-1] >= 2 * xs[0]
-        if tokens > xs[-1] * (_REACH_WITH_SLOPE if has_slope else _REACH_WITHOUT_SLOPE):
-            return None
         above = bisect_left(xs, tokens)
         if 0 < above < len(xs):
             slope = (ys[above] - ys[above - 1]) / (xs[above] - xs[above - 1])
         else:
             above = min(above, len(xs) - 1)
             slope = ys[above] / xs[above]
-            if has_slope:
+            if self._has_slope:
                 slope = min(slope, (ys[-1] - ys[0]) / (xs[-1] - xs[0]))
         return ys[above] + slope * (tokens - xs[above])
 

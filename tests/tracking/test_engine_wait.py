@@ -100,6 +100,17 @@ async def test_learned_prefill_is_taken_off_the_first_token(rig):
     assert (await alone(rig, 1000, 8, "d"))["engine_wait_s"] == pytest.approx(7, abs=0.05)
 
 
+async def test_a_slow_prefill_is_a_wait_only_with_somebody_to_wait_for(rig):
+    await rig.start()
+    await warm_up(rig)
+    other, call = await rig.open_stream(**prompt(100, "c"))
+    await rig.after(0.1, call, other, delta(content="a"))
+    assert (await alone(rig, 1000, 1.9, "d"))["engine_wait_s"] > 0.8
+    call.finish(STOP)
+    await rig.record(other)
+    has(await alone(rig, 300, 0.58, "e"), engine_wait_source="estimated", engine_wait_s=0)
+
+
 async def test_a_long_prefill_is_not_a_missed_wait(rig):
     await rig.start()
     await warm_up(rig)

@@ -99,5 +99,5 @@ def request_row(attempt: Attempt, tracker: Tracker, now: float) -> Row:
 
 
 def task_row(task: Task, now: float) -> Row:
-    row: Row = msgspec.to_builtins(task.record())
+    row: Row = msgspec.to_builtins(task.record(now))
     return row | {"open_s": now - task.submitted_at if task.ended_by is None else None}
