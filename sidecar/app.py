@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import resource
@@ -224,6 +225,8 @@ async def serve(config: Config, read_config: Callable[[], Config]) -> None:
         )
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, sidecar.reload, read_config)
     await sidecar.start()
+    # A full collection would otherwise walk every imported object, and stall all the streams.
+    gc.freeze()
     await signalled.wait()
     await sidecar.stop()
 

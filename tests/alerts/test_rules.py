@@ -6,11 +6,21 @@ from itertools import pairwise
 
 import pytest
 
-from sidecar.config.values import parse_duration
+from sidecar.config.values import Delay
 from sidecar.record import Objective, Outcome, Phase, Verdict
 from sidecar.telemetry.catalogue import CATALOGUE
 from tests.alerts import day
-from tests.alerts.rules import ALERTS, RULE_FILES, RULES, TEST_FILES, VERSIONS, load, program, run
+from tests.alerts.rules import (
+    ALERTS,
+    RULE_FILES,
+    RULES,
+    TEST_FILES,
+    VERSIONS,
+    group_names,
+    load,
+    program,
+    run,
+)
 from tests.programs import ROOT
 
 each_alert = pytest.mark.parametrize("alert", ALERTS, ids=lambda alert: alert["alert"])
@@ -42,6 +52,15 @@ def test_promtool_passes_on_both_versions(file):
             assert "SUCCESS" in output
 
 
+# Otherwise promtool takes them in a random order, and an alert that reads another group's series
+# fires a step late on some runs.
+@pytest.mark.parametrize("file", TEST_FILES, ids=lambda file: file.name)
+def test_several_groups_are_evaluated_in_a_set_order(file):
+    document = load(file)
+    groups = group_names(file.with_name(name) for name in document["rule_files"])
+    assert len(groups) == 1 or sorted(document.get("group_eval_order", [])) == sorted(groups)
+
+
 def test_the_day_is_what_the_sidecar_reports_today():
     stale = [path.name for path, text in day.files().items() if path.read_text() != text]
     assert not stale, "run: make generate"
@@ -55,7 +74,7 @@ def test_it_is_shown_silent_and_then_firing(alert, test_documents):
 
     def shown(case, step):
         checks = [c for c in case.get("alert_rule_test", []) if c["alertname"] == alert["alert"]]
-        timed = [(parse_duration(check["eval_time"]), fires(check)) for check in checks]
+        timed = [(Delay.parse(check["eval_time"]), fires(check)) for check in checks]
         # Two steps, because Prometheus 2 and 3 differ by one at the edge of a window.
         return any(
             not fired and fires_next and later - at <= 2 * step
@@ -63,7 +82,7 @@ def test_it_is_shown_silent_and_then_firing(alert, test_documents):
         )
 
     assert any(
-        shown(case, parse_duration(document["evaluation_interval"]))
+        shown(case, Delay.parse(document["evaluation_interval"]))
         for document in test_documents
         for case in document["tests"]
     )
