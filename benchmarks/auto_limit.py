@@ -1,7 +1,7 @@
 """`max_concurrency: auto` against fixed limits, on simulated engines of very different sizes.
 
 Interactive requests arrive at random, at half of what the engine can serve, over an endless flood
-of batch jobs. Too low a limit wastes slots. Too high a limit lets the flood queue inside the engine,
+of batch jobs. Too low a limit wastes slots. Too high a limit lets the flood into the engine,
 where interactive requests miss their target behind it. The score is the effective completion rate:
 the sidecar's own count of results on time, each second.
 """

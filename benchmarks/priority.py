@@ -103,9 +103,8 @@ def main() -> int:
                 uvloop.run(drive(url, options.flood, options.seconds, seed, results[mode]))
 
     print(harness.machine())
-    print(
-        f"{'':14}{'requests':>9}{'p50 wait':>10}{'p95 wait':>10}{'lower by':>10}{'tokens/s':>10}{'of direct':>10}"
-    )
+    headings = ("requests", "p50 wait", "p95 wait", "lower by", "tokens/s", "of direct")
+    print(" " * 13 + "".join(heading.rjust(10) for heading in headings))
     direct, ratios = results["direct"], {}
     for mode, totals in results.items():
         median, p95 = (harness.percentile(totals.waits, share) for share in (0.5, 0.95))
@@ -115,9 +114,8 @@ def main() -> int:
             f"{totals.tokens / totals.seconds:10.1f}{ratios[mode][1]:10.0%}"
         )
     met = ratios["ordering"][0] >= WAIT_TARGET and ratios["ordering"][1] >= TOKENS_TARGET
-    print(
-        f"ordering: {WAIT_TARGET:g}x lower at {TOKENS_TARGET:.0%} of the tokens  {harness.verdict(met)}"
-    )
+    target = f"{WAIT_TARGET:g}x lower at {TOKENS_TARGET:.0%} of the tokens"
+    print(f"ordering: {target}  {harness.verdict(met)}")
     return int(not met)
 
 
