@@ -17,7 +17,8 @@ async def test_new_targets_judge_new_requests_and_get_a_bucket(rig):
     call.finish(DONE)
     assert (await rig.record(client))["verdicts"]["wait"] == "met"
     await rig.open_stream()
-    rig.clock.advance(4)
+    # It has learned 4 s of prefill, so this is a wait of 3.5 s.
+    rig.clock.advance(7.5)
     assert (await rig.verdicts())["wait missed"] == 1
 
     scrape = await rig.scrape()

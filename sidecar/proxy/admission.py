@@ -49,9 +49,9 @@ class Admission(Observer):
     def release(
         self, ticket: Ticket, *, served: bool = False, engine_wait: float | None = None
     ) -> None:
+        """Follow it with `decide`, or with `take_slot` if the request is to keep its place."""
         self._waiting.pop(ticket, None)
         self.scheduler.release(ticket, self._clock.now(), served=served, engine_wait=engine_wait)
-        self.decide()
 
     def decide(self) -> None:
         with self._observers.faults.contained(self.name):

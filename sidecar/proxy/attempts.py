@@ -88,10 +88,12 @@ class Attempts:
             if self._caller.connection.gone:
                 raise stops.StoppedError(stops.CLIENT_LEFT)
             if pause:
+                services.admission.decide()
                 await self._sleep(pause)
 
     def end(self, failure: Failure | None, now: float) -> None:
         self._close(self.meter.timeline, failure, now)
+        self._services.admission.decide()
 
     async def _forward(self, body: bytes) -> None:
         services, ticket, timeline = self._services, self.ticket, self.meter.timeline
@@ -140,6 +142,14 @@ class Attempts:
 
     def _after_stop(self, stop: stops.Stop) -> float | None:
         """How long to pause before it goes again. None if it does not."""
+        services = self._services
+        # A dying engine may still accept a connection, and its freed slots would draw requests.
+        if (
+            len(services.pools) > 1
+            and stop is not stops.OPERATOR_RETRY
+            and not self.ticket.overflowed
+        ):
+            services.admission.suspect(self.ticket.upstream or "")
         if self._caller.response.sent_status is not None:
             return None
         if stop is stops.OPERATOR_RETRY or self.ticket.overflowed:
@@ -148,8 +158,6 @@ class Attempts:
             return 0.0
         if stop.failure.cause in NO_CONNECTION and self._requeue_for_another_upstream():
             return 0.0
-        if len(self._services.pools) > 1:
-            self._services.admission.suspect(self.ticket.upstream or "")
         if (pause := self._allow_retry(0.0)) is not None:
             self._retry(stop.failure, Link.SIDECAR)
         return pause

@@ -24,14 +24,19 @@ class AutoLimit:
         self.limit = bounds.start
         self._step = bounds.start
         self._rest = 0
-        self._round_began_at = self._gauges_at = -math.inf
+        self._gauges_at = -math.inf
         self._queue_seen = False
-        self._begin_round(-math.inf)
-        self.bound(bounds, 1)
+        # The limit before the step that is on trial.
+        self._proven = 0
+        self._round_began_at = -math.inf
+        self._count = self._levels = self._peak = 0
+        self._waited = self._held = 0.0
+        self.bound(bounds, 0)
 
-    def bound(self, bounds: AutoRange, least: int) -> None:
-        self._most = bounds.most
-        self._least = min(max(bounds.least, least), self._most)
+    def bound(self, bounds: AutoRange, reserved: int) -> None:
+        self._most, self._reserved = bounds.most, reserved
+        # With every slot reserved, the other classes could never show that more would fit.
+        self._least = min(max(bounds.least, reserved + 1), self._most)
         self.limit = min(max(self.limit, self._least), self._most)
 
     def gauges(self, sent: int, waiting: float, running: float | None, now: float) -> None:
@@ -45,7 +50,7 @@ class AutoLimit:
             return
         self._queue_seen = False
         working = sent - waiting if running is None else running
-        self._judge(working, waiting, full=sent >= self.limit, now=now)
+        self._judge(working, waiting, sent, now)
 
     def finished(self, level: int, started_at: float, wait: float, now: float) -> None:
         """A request that started as one of `level`, and waited this long inside the engine."""
@@ -55,30 +60,33 @@ class AutoLimit:
         self._levels += level
         self._waited += wait if wait > _NOT_A_WAIT else 0.0
         self._held += now - started_at
-        self._was_full |= level >= self.limit
-        if self._count >= max(_FEWEST_IN_ROUND, self.limit) and self._held > 0:
+        self._peak = max(self._peak, level)
+        swamped = self._waited > self._held / 2
+        if self._count >= max(_FEWEST_IN_ROUND, 0 if swamped else self.limit) and self._held > 0:
             # By Little's law, the share of time spent waiting is the share that is waiting.
             sent = self._levels / self._count
             waiting = sent * self._waited / self._held
-            self._judge(sent - waiting, waiting, full=self._was_full, now=now)
+            self._judge(sent - waiting, waiting, self._peak, now)
 
     @property
     def _on_trial(self) -> bool:
         return self._step > 1
 
-    def _judge(self, working: float, waiting: float, *, full: bool, now: float) -> None:
+    def _judge(self, working: float, waiting: float, peak: int, now: float) -> None:
         limit = self.limit
+        unused = max(0, limit - peak)
         if waiting >= max(0.5, 2 * _HEADROOM * working):
             fits = round(working) + math.floor(working * _HEADROOM)
-            # At most by half, so that one odd round cannot empty the engine.
-            limit = min(limit, max(fits, limit // 2))
-            self._step, self._rest = 1, _REST_ROUNDS
-        elif not full or waiting >= max(0.5, _HEADROOM * working / 2):
-            self._step = 1
+            # To no less than a quarter, so that one odd round cannot empty the engine.
+            limit = min(limit, max(fits, self._proven, limit // 4))
+            self._step, self._rest, self._proven = 1, _REST_ROUNDS, 0
+        elif unused > self._reserved or waiting >= max(0.5, _HEADROOM * working / 2):
+            self._step, self._proven = 1, 0
         elif self._rest:
             self._rest -= 1
         else:
-            limit += min(self._step, limit)
+            self._proven = peak
+            limit += min(self._step, limit) + unused
             self._step = min(2 * self._step, limit)
         limit = min(max(limit, self._least), self._most)
         self._begin_round(self._round_began_at if limit == self.limit else now)
@@ -86,6 +94,5 @@ class AutoLimit:
 
     def _begin_round(self, at: float) -> None:
         self._round_began_at = at
-        self._count = self._levels = 0
+        self._count = self._levels = self._peak = 0
         self._waited = self._held = 0.0
-        self._was_full = False

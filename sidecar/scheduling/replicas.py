@@ -44,8 +44,7 @@ class Replicas:
             replica = self.by_name[name]
             if wanted != replica.configured:
                 replica.configured = replica.setting = wanted
-            # Otherwise `auto` could settle where every slot is reserved, and never see more load.
-            replica.auto.bound(bounds, reserved // len(config.upstreams) + 1)
+            replica.auto.bound(bounds, math.ceil(reserved / len(config.upstreams)))
 
     def usable(self) -> list[Replica]:
         ready = [replica for replica in self.by_name.values() if replica.ready]

@@ -54,7 +54,7 @@ class Visit:
     behind_a_prefill: bool
     repeats_prefix: bool
     uncontended: bool = False
-    found_it_empty: bool = False
+    waited_for_nobody: bool = False
     # Its prefill with no other prompt in the batch, or None until that has been learned.
     predicted_prefill: float | None = None
     # For a stream whose wait could be told from its prefill, once it has had a token.

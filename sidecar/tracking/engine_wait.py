@@ -70,7 +70,8 @@ class EngineWaits:
         visit.uncontended = (
             alone_in_prefill and not engine_queued and (nobody_left or engine_had_room)
         )
-        visit.found_it_empty = not visit.ahead and not engine_queued
+        others_queued = any(g.waiting and g.waiting + (g.running or 0) > g.ours for _, g in rounds)
+        visit.waited_for_nobody = nobody_left and not (visit.behind_a_prefill or others_queued)
         if visit.predicted_prefill is not None:
             visit.wait = max(0.0, at - visit.sent_at - visit.predicted_prefill)
         traffic.first_token(visit, at)
@@ -111,7 +112,7 @@ class EngineWaits:
         if first_at is None:
             return None
         # With nobody to wait for, a slow prefill is likelier than a wait, up to a point.
-        if visit.found_it_empty and self._could_be_prefill(timeline, visit, without_output):
+        if visit.waited_for_nobody and self._could_be_prefill(timeline, visit, without_output):
             return EngineWait(0.0, WaitSource.ESTIMATED)
         prefill = self._predict((reply.ask.model, "counted"), _uncached_tokens(timeline))
         if prefill is None:

@@ -33,11 +33,8 @@ async def test_time_in_the_queue_is_the_requests_wait(rig):
     scrape = await rig.scrape()
     assert scrape("in_flight_requests", phase="queued") == 1
     assert scrape("overdue_requests", objective="wait") == 1
-    assert (
-        scrape("oldest_wait_seconds")
-        == scrape("queue_expected_wait_seconds", class_="interactive")
-        == 7
-    )
+    assert scrape("oldest_wait_seconds") == 7
+    assert scrape("queue_expected_wait_seconds", class_="interactive") == 14
     assert scrape("concurrency_limit_requests", upstream="engine") == 1
     running.respond()
     (await rig.upstream.next()).stream(delta("stop", content="a"), DONE)
@@ -175,17 +172,17 @@ async def test_a_drain_serves_the_queue_and_turns_away_what_is_paused(rig):
 
 
 async def test_a_stopping_rule_is_recorded_and_lets_go(rig, events):
-    rule = {"after": "10s", "resume_after": "20s"}
+    rule = {"after": "10s", "resume_after": "30s"}
     await limited(rig, 4, {"classes": {"interactive": {"stopping_rule": rule}}})
     seen = events(rig)
-    for _ in range(3):
+    for _ in range(2):
         client, call = await rig.open_stream()
-        await rig.after(6, call, client, delta("stop", content="late"))
+        await rig.after(16, call, client, delta("stop", content="late"))
         call.finish(DONE)
         await rig.record(client)
     await rig.enqueue(BATCH)
     assert (await rig.scrape())("class_held", by="stopping_rule") == 2
-    rig.clock.advance(20)
+    rig.clock.advance(30)
     await rig.upstream.next()
     assert [(event.kind, event.detail) for event in seen if "classes" in event.kind] == [
         ("classes_stopped", {"protected_class": "interactive", "action": "pause"}),
@@ -194,10 +191,10 @@ async def test_a_stopping_rule_is_recorded_and_lets_go(rig, events):
 
 
 async def test_auto_takes_its_limit_from_the_engines_queue(rig):
-    page = b"vllm:num_requests_running 2\nvllm:num_requests_waiting 2\n"
-    rig.upstream.probe_replies["/metrics"] = page, 200, [("Content-Type", "text/plain")]
     await limited(rig, "auto")
     for _ in range(4):
         await rig.chat()
+    page = b"vllm:num_requests_running 2\nvllm:num_requests_waiting 2\n"
+    rig.upstream.probe_replies["/metrics"] = page, 200, [("Content-Type", "text/plain")]
     replica = rig.sidecar.scheduler.replicas.by_name["engine"]
     await until(lambda: rig.clock.advance(1) or replica.limit == 2)

@@ -64,5 +64,7 @@ def test_it_stays_in_its_range_and_leaves_a_slot_unreserved():
     flood = Flood(True, auto={"max": 10}, classes={"interactive": {"reserved_slots": 2}})
     flood.run(64, 60)
     assert flood.replica.limit == 10
+    flood.run(6, 60)
+    assert flood.run(6, 120)[0] < 0.75, "most of the time, the reserved slots are really free"
     assert flood.run(1, 60)[0] >= 1
     assert flood.replica.limit >= 3

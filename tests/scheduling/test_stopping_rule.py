@@ -37,7 +37,9 @@ def test_it_engages_after_a_sustained_failure_and_resumes_with_hysteresis(misses
 
 @pytest.mark.parametrize("action", ["pause", "shed"])
 def test_a_request_stuck_in_the_queue_stops_only_the_classes_below(action):
-    desk = Desk(classes={"long_running": {"stopping_rule": {"after": "10s", "action": action}}})
+    desk = Desk(
+        ageing=None, classes={"long_running": {"stopping_rule": {"after": 10, "action": action}}}
+    )
     desk.submit("b0 l1 b1")
     for _ in range(71):
         desk.after(1)

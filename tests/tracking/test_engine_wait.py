@@ -105,9 +105,13 @@ async def test_a_slow_prefill_is_a_wait_only_with_somebody_to_wait_for(rig):
     await warm_up(rig)
     other, call = await rig.open_stream(**prompt(100, "c"))
     await rig.after(0.1, call, other, delta(content="a"))
-    assert (await alone(rig, 1000, 1.9, "d"))["engine_wait_s"] > 0.8
+    client, queued = await rig.open_stream(**prompt(1000, "d"))
+    rig.clock.advance(0.9)
     call.finish(STOP)
     await rig.record(other)
+    await rig.after(1, queued, client, delta(content="a"))
+    queued.finish(STOP)
+    has(await rig.record(client), engine_wait_s=0.9)
     has(await alone(rig, 300, 0.58, "e"), engine_wait_source="estimated", engine_wait_s=0)
 
 
