@@ -24,7 +24,7 @@ STEP, TOKENS = 0.04, (5, 20)
 HOLD = STEP * sum(TOKENS) / 2
 CLASSES = {"interactive": {"targets": {"wait": "600ms"}}}
 # Each run keeps each of these sizes in turn.
-SCENARIOS = {"2 slots": (2,), "64 slots": (64,), "32, 4, then 32 slots": (32, 4, 32)}
+SCENARIOS = {"2": (2,), "64": (64,), "32,4,32": (32, 4, 32)}
 
 
 async def on_time(session: aiohttp.ClientSession, admin: str) -> float:
@@ -89,7 +89,7 @@ def run(sizes: Sequence[int], limit: object, seconds: float, *, gauges: bool = T
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=60, help="at each size")
+    parser.add_argument("--seconds", type=float, default=40, help="at each size")
     parser.add_argument("--scenario", choices=SCENARIOS, action="append")
     options = parser.parse_args()
     print(harness.machine())
@@ -97,7 +97,7 @@ def main() -> int:
     missed = False
     for name in options.scenario or SCENARIOS:
         sizes = SCENARIOS[name]
-        print(f"{name}: results on time each second")
+        print(f"{name} slots: results on time each second")
         for slots in dict.fromkeys(sizes):
             limits = (slots // 2, slots, slots + max(1, slots // 8), 3 * slots)
             fixed = {limit: run([slots], limit, options.seconds)[0] for limit in limits}

@@ -12,6 +12,7 @@ SHORT_RUNS = [
     "timing_error --streams 2 --seconds 1.1",
     "wait_estimate --engine simulated --bursts 1",
     "memory --requests 60",
+    "auto_limit --seconds 0.5 --scenario=2",
 ]
 
 

@@ -53,6 +53,10 @@ class Admission(Observer):
         self._waiting.pop(ticket, None)
         self.scheduler.release(ticket, self._clock.now(), served=served, engine_wait=engine_wait)
 
+    def first_token(self, ticket: Ticket) -> None:
+        if self.scheduler.replicas.first_token(ticket, self._clock.now()):
+            self.decide()
+
     def decide(self) -> None:
         with self._observers.faults.contained(self.name):
             self._note_readiness()

@@ -226,9 +226,14 @@ class Attempts:
     def _begin(self, timeline: Timeline) -> None:
         services = self._services
         limit = services.config.limits.max_parse_bytes
-        self.meter = Meter(timeline, services.tracker, services.observers.faults, limit)
+        self.meter = Meter(
+            timeline, services.tracker, services.observers.faults, limit, self._first_token
+        )
         self.meter.tells_route = services.overflow is not None
         services.attempts[timeline.id] = self
+
+    def _first_token(self) -> None:
+        self._services.admission.first_token(self.ticket)
 
     def _close(self, timeline: Timeline, failure: Failure | None, now: float) -> None:
         services, faults = self._services, self._services.observers.faults

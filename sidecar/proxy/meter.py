@@ -1,6 +1,6 @@
 """Measures one inference request. A fault in here is counted, and the response goes on."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from sidecar.observers import Faults
 from sidecar.proxy.headers import Header, has, only, without
@@ -18,12 +18,18 @@ _FROM_OVERFLOW = frozenset(
 
 class Meter:
     def __init__(
-        self, timeline: Timeline, tracker: Tracker, faults: Faults, max_parse_bytes: int
+        self,
+        timeline: Timeline,
+        tracker: Tracker,
+        faults: Faults,
+        max_parse_bytes: int,
+        on_first_token: Callable[[], None],
     ) -> None:
         self.timeline = timeline
         # Set where an overflow is configured, so that every response says which route it took.
         self.tells_route = False
         self._tracker = tracker
+        self._on_first_token = on_first_token
         self._faults = faults
         self._max_parse_bytes = max_parse_bytes
         self._reader: ResponseReader | None = None
@@ -79,8 +85,10 @@ class Meter:
             return
         self._had_usable = reply.first_usable_at is not None
         if self._had_usable or not self._had_token:
-            self._had_token = True
             self._tracker.progressed(self.timeline, now)
+        if not self._had_token:
+            self._had_token = True
+            self._on_first_token()
 
     def _give_up(self) -> None:
         self._faults.report("measuring")

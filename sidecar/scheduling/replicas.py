@@ -19,6 +19,7 @@ class Replica:
     auto: AutoLimit
     ready: bool = True
     running: int = 0
+    streaming: int = 0
     work: int = 0
     last_turn: int = 0
 
@@ -65,12 +66,27 @@ class Replicas:
         replica.last_turn = next(self._turns)
         ticket.upstream, ticket.level = replica.name, replica.running
 
-    def give_back(self, ticket: Ticket, engine_wait: float | None, now: float) -> None:
+    def first_token(self, ticket: Ticket, now: float) -> bool:
+        """True if that has raised a limit."""
+        if ticket.upstream is None or ticket.overflowed or ticket.first_token_at is not None:
+            return False
+        replica, ticket.first_token_at = self.by_name[ticket.upstream], now
+        replica.streaming += 1
+        limit = replica.limit
+        if replica.setting == "auto":
+            replica.auto.streaming(replica.streaming, now)
+        return replica.limit > limit
+
+    def give_back(
+        self, ticket: Ticket, now: float, served: bool, engine_wait: float | None
+    ) -> None:
         replica = self.by_name[ticket.upstream or ""]
+        if served and replica.setting == "auto":
+            replica.auto.finished(ticket, engine_wait, replica.running, now)
         replica.running -= 1
         replica.work -= ticket.work
-        if replica.setting == "auto" and engine_wait is not None:
-            replica.auto.finished(ticket.level, ticket.started_at, engine_wait, now)
+        replica.streaming -= ticket.first_token_at is not None
+        ticket.first_token_at = None
 
 
 def _least_loaded(replicas: list[Replica], avoid: str | None) -> Replica:

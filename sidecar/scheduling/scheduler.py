@@ -72,7 +72,7 @@ class Scheduler:
             self.overflowing -= 1
         elif ticket.upstream is not None:
             self.queues[ticket.class_name].finish(ticket, now - ticket.started_at)
-            self.replicas.give_back(ticket, engine_wait if served else None, now)
+            self.replicas.give_back(ticket, now, served, engine_wait)
             self._holds.finished(ticket, now, served=served)
         ticket.upstream, ticket.overflowed = None, False
 

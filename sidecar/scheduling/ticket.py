@@ -34,6 +34,7 @@ class Ticket:
     upstream: str | None = None
     overflowed: bool = False
     started_at: float = 0.0
+    first_token_at: float | None = None
     # How many were running on its upstream when it started, itself included.
     level: int = 0
 

@@ -130,12 +130,10 @@ class Timeline:
         return max(0.0, self.quiet_until(now) - pace.quiet_since)
 
     def seen_engine_wait(self) -> float | None:
-        """The best figure there is for a request that has just ended, if only an upper bound."""
+        """For a request that has just ended, even if its record is not closed yet."""
         if self.engine_wait:
             return self.engine_wait.seconds
-        return (
-            self.visit.wait if self.visit and self.visit.wait is not None else self._wait_bound()[0]
-        )
+        return self.visit.wait if self.visit else None
 
     def release(self, now: float) -> None:
         """The client has caught up, or the request is over."""
