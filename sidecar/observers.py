@@ -2,8 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
@@ -164,12 +163,8 @@ class Faults:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
 
-    @contextmanager
-    def contained(self, component: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception:
-            self.report(component)
+    def contained(self, component: str) -> "_Contained":
+        return _Contained(self, component)
 
     def report(self, component: str) -> None:
         """Call this while handling the exception."""
@@ -178,6 +173,24 @@ class Faults:
         # The 1st, 2nd, 4th, 8th..., so that a fault on every request cannot flood the log.
         if count.bit_count() == 1:
             log.exception("internal fault", extra=fields(component=component, count=count))
+
+
+class _Contained:
+    """A class, because a request passes through several, and a generator costs more."""
+
+    __slots__ = ("_component", "_faults")
+
+    def __init__(self, faults: Faults, component: str) -> None:
+        self._faults, self._component = faults, component
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if not isinstance(error, Exception):
+            return False
+        self._faults.report(self._component)
+        return True
 
 
 class Observers(Observer):

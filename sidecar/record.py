@@ -3,6 +3,8 @@
 `docs/record.md` defines each field.
 """
 
+import functools
+import math
 from datetime import UTC, datetime
 from enum import StrEnum
 
@@ -240,8 +242,14 @@ class Event(msgspec.Struct, kw_only=True):
 
 
 def rfc3339(epoch_seconds: float) -> str:
-    moment = datetime.fromtimestamp(epoch_seconds, UTC)
-    return moment.isoformat(timespec="microseconds").replace("+00:00", "Z")
+    second = math.floor(epoch_seconds)
+    carry, microsecond = divmod(round((epoch_seconds - second) * 1e6), 10**6)
+    return f"{_date_and_time(second + carry)}.{microsecond:06}Z"
+
+
+@functools.lru_cache(maxsize=64)
+def _date_and_time(epoch_second: int) -> str:
+    return datetime.fromtimestamp(epoch_second, UTC).isoformat().removesuffix("+00:00")
 
 
 def short_text(value: object, limit: int = 200) -> str | None:

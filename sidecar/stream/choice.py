@@ -51,7 +51,10 @@ class Choice:
 
     @property
     def usable_at(self) -> float | None:
-        return min((t for t in (self._answer_at, self._result_at) if t is not None), default=None)
+        answer_at, result_at = self._answer_at, self._result_at
+        if answer_at is None or result_at is None:
+            return result_at if answer_at is None else answer_at
+        return min(answer_at, result_at)
 
     def add_text(self, text: str, now: float) -> None:
         if self._first_text_at is None and not text.isspace():

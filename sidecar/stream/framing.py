@@ -13,6 +13,10 @@ _BOM = b"\xef\xbb\xbf"
 
 
 class Framing(Protocol):
+    @property
+    def at_rest(self) -> bool:
+        """Nothing is carried over to the next chunk."""
+
     def feed(self, chunk: bytes) -> list[Event]: ...
 
     def finish(self) -> list[Event]:
@@ -73,6 +77,10 @@ class ServerSentEvents:
         self._data: list[bytes] = []
         self._size = 0
 
+    @property
+    def at_rest(self) -> bool:
+        return self._lines.at_rest and not self._size
+
     def feed(self, chunk: bytes) -> list[Event]:
         # Nearly every read of a live stream is exactly one unnamed event.
         if (
@@ -127,6 +135,10 @@ class JsonLines:
     def __init__(self, max_bytes: int) -> None:
         self._lines = _Lines(max_bytes)
 
+    @property
+    def at_rest(self) -> bool:
+        return self._lines.at_rest
+
     def feed(self, chunk: bytes) -> list[Event]:
         lines = self._lines.feed(chunk)
         return [OVERSIZED if line is None else (b"", line) for line in lines if line != b""]
@@ -139,6 +151,7 @@ class WholeBody:
     """A body that is not a stream is one event, complete only at its end."""
 
     __slots__ = ("_body", "_max_bytes", "_size")
+    at_rest = False
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes

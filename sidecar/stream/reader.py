@@ -7,6 +7,7 @@ from sidecar.stream.encoding import EncodingError, Inflater
 from sidecar.stream.errors import failure_of_event, failure_of_status
 from sidecar.stream.framing import OVERSIZED, Event, Framing, JsonLines, ServerSentEvents, WholeBody
 from sidecar.stream.json_text import ANY_JSON, ShapeError
+from sidecar.stream.repeats import MAX_BYTES, Repeat
 from sidecar.stream.reply import Reply
 
 _STREAM_FRAMINGS: dict[str, type[ServerSentEvents | JsonLines]] = {
@@ -48,6 +49,7 @@ class ResponseReader:
         self._undecided = not self._is_stream
         self._error_text = None if 200 <= status < 300 else b""
         self._inflater: Inflater | None = None
+        self._repeat: Repeat | None = None
         self._lost_last_event = False
         self._last_byte_at: float | None = None
         if self._error_text is not None:
@@ -66,6 +68,10 @@ class ResponseReader:
             return
         reply = self._reply
         reply.now = self._last_byte_at = now
+        if self._repeat and self._repeat.read(chunk):
+            reply.pace.output(now)
+            return
+        self._repeat = None
         if self._inflater and not reply.unreadable:
             try:
                 chunk = self._inflater.feed(chunk)
@@ -85,8 +91,7 @@ class ResponseReader:
         else:
             if self._undecided and chunk:
                 self._decide_framing(chunk)
-            for event in self._framing.feed(chunk):
-                self._read(event)
+            self._read_events(chunk)
 
     def finish(self, now: float) -> None:
         """The body ended cleanly, which is not yet to say that the dialect's end was seen."""
@@ -113,6 +118,16 @@ class ResponseReader:
         if any(start.startswith(first_bytes[: len(start)]) for start in _EVENT_STARTS):
             self._is_stream, self._framing = True, ServerSentEvents(self._max_bytes)
         self._reply.ask.stream = self._is_stream
+
+    def _read_events(self, chunk: bytes) -> None:
+        framing, dialect = self._framing, self._dialect
+        began_at_rest, dialect.sole_text = framing.at_rest, None
+        events = framing.feed(chunk)
+        for event in events:
+            self._read(event)
+        whole = len(events) == 1 and began_at_rest and framing.at_rest
+        if dialect.sole_text and whole and not self._inflater and self._max_bytes >= MAX_BYTES:
+            self._repeat = Repeat.of(chunk, dialect.sole_text)
 
     def _read(self, event: Event) -> None:
         reply = self._reply

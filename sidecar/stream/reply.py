@@ -156,8 +156,12 @@ class Reply:
 
     @property
     def first_usable_at(self) -> float | None:
-        times = (choice.usable_at for choice in self.choices.values())
-        return min((at for at in times if at is not None), default=None)
+        # Asked after each event of reasoning, so it makes no generator.
+        first = None
+        for choice in self.choices.values():
+            if (at := choice.usable_at) is not None and (first is None or at < first):
+                first = at
+        return first
 
     @property
     def seen_choices_finished(self) -> bool:

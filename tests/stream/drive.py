@@ -60,7 +60,7 @@ class Driver:
             uploaded_at=SUBMITTED_AT,
         )
         timeline = self._tracker.arrive(arrival)
-        timeline.dispatch("engine", SUBMITTED_AT)
+        timeline.upstream, timeline.dispatched_at = "engine", SUBMITTED_AT
         return timeline
 
 

@@ -8,6 +8,7 @@ import msgspec
 from sidecar.config.schema import DialectName
 from sidecar.record import short_text
 from sidecar.stream.ask import Ask, estimate_tokens
+from sidecar.stream.repeats import SoleText
 from sidecar.stream.reply import Reply
 
 T = TypeVar("T")
@@ -31,6 +32,8 @@ class Dialect:
 
     def __init__(self, reply: Reply) -> None:
         self.reply = reply
+        # A dialect may set this as it reads an event, to have the like of it read more cheaply.
+        self.sole_text: SoleText | None = None
 
     @classmethod
     def ask(cls, request: dict[str, Any]) -> Ask:

@@ -7,6 +7,7 @@ from sidecar.stream.ask import dig, prompt_parts
 from sidecar.stream.dialects.base import Wire
 from sidecar.stream.dialects.openai_choices import BaseChoice, ChoicesDialect, Chunk
 from sidecar.stream.json_text import Decoder
+from sidecar.stream.repeats import SoleText
 
 
 class Function(Wire):
@@ -62,6 +63,17 @@ class OpenAIChat(ChoicesDialect[ChatChoice]):
             self._read_calls(index, message)
         if message.audio and (dig(message.audio, "data") or dig(message.audio, "transcript")):
             self.reply.result(index)
+
+    def sole_text_of(self, index: int, choice: ChatChoice) -> SoleText | None:
+        message = choice.delta
+        if message is None or message.tool_calls or message.function_call or message.audio:
+            return None
+        reasoning, content = message.reasoning or message.reasoning_content, message.content
+        if reasoning and not (content or message.refusal):
+            return SoleText(self.reply.reasoning, index, reasoning)
+        if content and isinstance(content, str) and not reasoning:
+            return SoleText(self.reply.text, index, content)
+        return None
 
     def _read_parts(self, index: int, parts: list[Any]) -> None:
         for part in parts:

@@ -8,6 +8,7 @@ from sidecar.stream.dialects.llamacpp import Timings
 from sidecar.stream.engine_times import EngineTimes, seconds
 from sidecar.stream.errors import failure_of_event
 from sidecar.stream.json_text import Decoder
+from sidecar.stream.repeats import SoleText
 from sidecar.stream.usage import Usage
 
 
@@ -82,10 +83,20 @@ class ChoicesDialect(Dialect, Generic[C]):
     def read_choice(self, index: int, choice: C) -> None:
         """Pass on whatever output the choice holds."""
 
+    def sole_text_of(self, index: int, choice: C) -> SoleText | None:
+        """If the choice holds one piece of text, and nothing else."""
+
     def read_event(self, data: bytes) -> None:
         document = self.decoder.decode(data)
-        for chunk in document if type(document) is list else (document,):
-            self._read(chunk)
+        if type(document) is list:
+            for chunk in document:
+                self._read(chunk)
+            return
+        self._read(document)
+        choices = document.choices or []
+        more = document.error or document.metrics or document.usage or document.timings
+        if len(choices) == 1 and not (more or choices[0].finish_reason):
+            self.sole_text = self.sole_text_of(self._last_index, choices[0])
 
     def read_body(self, data: bytes) -> None:
         chunks: list[Chunk[C]] = as_list(self.decoder.decode(data))

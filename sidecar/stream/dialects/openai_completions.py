@@ -5,6 +5,7 @@ from typing import Any
 from sidecar.stream.ask import Ask, batch_size
 from sidecar.stream.dialects.openai_choices import BaseChoice, ChoicesDialect, Chunk
 from sidecar.stream.json_text import Decoder
+from sidecar.stream.repeats import SoleText
 
 
 class TextChoice(BaseChoice):
@@ -25,3 +26,6 @@ class OpenAICompletions(ChoicesDialect[TextChoice]):
     def read_choice(self, index: int, choice: TextChoice) -> None:
         if choice.text:
             self.reply.text(index, choice.text)
+
+    def sole_text_of(self, index: int, choice: TextChoice) -> SoleText | None:
+        return SoleText(self.reply.text, index, choice.text) if choice.text else None
