@@ -22,11 +22,12 @@ receivers:
     # webhook_configs: [{url: "http://127.0.0.1:5001/ticket", send_resolved: true}]
 
 inhibit_rules:
-  # With the service gone, the rest is no news. A GPU fault or a crash loop may be the cause.
+  # With the service gone, the rest is no news. A GPU fault or a crash loop may be the cause,
+  # and the overflow may be all that is left.
   - source_matchers: ['alertname=~"LLMSidecarDown|LLMUpstreamDown"']
     target_matchers:
       - alertname=~"LLM.+"
-      - alertname!~"LLMSidecarDown|LLMUpstreamDown|LLMGPUFault|LLMEngineRestarting"
+      - alertname!~"LLMSidecarDown|LLMUpstreamDown|LLMGPUFault|LLMEngineRestarting|LLMOverflowFailing"
     equal: [job, namespace]
 
   # A frozen or overloaded engine raises these in this order. The first has already paged when the
@@ -38,10 +39,10 @@ inhibit_rules:
     target_matchers: ['alertname="LLMEngineQueueing"']
     equal: [job, namespace]
 
-  # What follows from an overload.
+  # What follows from an overload. A pause, a refused file or a failing overflow may be its cause.
   - source_matchers: ['alertname=~"LLMWaitTargetBreached|LLMEngineStalled|LLMEngineQueueing"']
     target_matchers:
-      - alertname=~"LLMBudget.+|LLMBacklogGrowing|LLMRequestsAbandoned|LLMRequestsShed|LLMRetryStorm|LLMKVCachePressure|LLMEnginePreempting"
+      - alertname=~"LLMBudget.+|LLMBacklogGrowing|LLMRequestsAbandoned|LLMRequestsShed|LLMRetryStorm|LLMKVCachePressure|LLMEnginePreempting|LLMStoppingRuleEngaged|LLMRetryBudgetSpent|LLMOverflowSustained"
     equal: [job, namespace]
 
   # An incident that is over, but still in the engine's queue or in a burn alert's window.
@@ -67,4 +68,13 @@ inhibit_rules:
 
   - source_matchers: ['alertname="LLMEnginePreempting"']
     target_matchers: ['alertname="LLMKVCachePressure"']
-    equal: [job, namespace, instance]
+    equal: [job, namespace, instance, upstream]
+
+  # A class that is held back is turned away, or gives up.
+  - source_matchers: ['alertname=~"LLMStoppingRuleEngaged|LLMQueuePaused"']
+    target_matchers: ['alertname=~"LLMRequestsShed|LLMRequestsAbandoned"']
+    equal: [job, namespace, class]
+
+  - source_matchers: ['alertname="LLMOverflowFailing"']
+    target_matchers: ['alertname="LLMOverflowSustained"']
+    equal: [job, namespace]

@@ -15,6 +15,13 @@ groups:
             unless round(increase(llm_sidecar_engine_restarts_total[1h])) >= 3
           )
 
+      # A load excuses a sidecar's waits only while it has no other upstream to send them to.
+      - record: llm_sidecar:awaiting_load
+        expr: |
+          group by (job, namespace, instance) (
+            llm_sidecar:loading unless on (job, namespace, instance) llm_sidecar_upstream_up == 1
+          )
+
       # Which targets are sidecars, whatever their job is called. Each is remembered for as long
       # as Prometheus tries to scrape it, so a scale-down is forgotten and a long outage is not.
       - record: llm_sidecar:targets
@@ -56,7 +63,7 @@ groups:
 
       - alert: LLMReplicaDown
         expr: |
-          group by (job, namespace, instance) (
+          group by (job, namespace, instance, upstream) (
             llm_sidecar_upstream_up == 0
             or (up == 0 and on (job, namespace, instance) llm_sidecar:targets)
           )
@@ -65,7 +72,8 @@ groups:
           severity: warning
         annotations:
           summary: >-
-            The sidecar at {{ $labels.instance }}, or its engine, has been down for over 20 minutes
+            {{ with $labels.upstream }}Engine {{ . }} behind{{ else }}The sidecar at{{ end }}
+            {{ $labels.instance }} has been down for over 20 minutes
           runbook: docs/alerts.md#llmreplicadown
 
       - alert: LLMEngineRestarting
@@ -74,7 +82,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: The engine behind {{ $labels.instance }} has restarted {{ $value }} times in an hour
+          summary: Engine {{ $labels.upstream }} behind {{ $labels.instance }} has restarted {{ $value }} times in an hour
           runbook: docs/alerts.md#llmenginerestarting
 
       # Scaling to zero looks just the same, so this does not page.

@@ -29,6 +29,7 @@ tests:
       - {series: 'up{job="llm", instance="dead"}', values: 1x4 0x25}
       - {series: 'llm_sidecar_build_info{job="llm", instance="dead"}', values: 1x4 stale}
       - {series: 'llm_sidecar_upstream_up{job="llm", instance="no-engine", upstream="u"}', values: 1x4 0x25}
+      - {series: 'llm_sidecar_upstream_up{job="llm", instance="no-engine", upstream="v"}', values: 1x30}
       - {series: 'up{job="llm", instance="removed"}', values: 1x3 0 stale}
       - {series: 'llm_sidecar_build_info{job="llm", instance="removed"}', values: 1x3 stale}
     alert_rule_test:
@@ -38,11 +39,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: llm, instance: dead}
             exp_annotations:
-              summary: The sidecar at dead, or its engine, has been down for over 20 minutes
+              summary: The sidecar at dead has been down for over 20 minutes
               runbook: docs/alerts.md#llmreplicadown
-          - exp_labels: {severity: warning, job: llm, instance: no-engine}
+          - exp_labels: {severity: warning, job: llm, instance: no-engine, upstream: u}
             exp_annotations:
-              summary: The sidecar at no-engine, or its engine, has been down for over 20 minutes
+              summary: Engine u behind no-engine has been down for over 20 minutes
               runbook: docs/alerts.md#llmreplicadown
     promql_expr_test:
       - {eval_time: 30m, expr: 'max_over_time(ALERTS{alertname!="LLMReplicaDown"}[30m])'}
@@ -144,7 +145,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: llm, instance: a, upstream: u}
             exp_annotations:
-              summary: The engine behind a has restarted 3 times in an hour
+              summary: Engine u behind a has restarted 3 times in an hour
               runbook: docs/alerts.md#llmenginerestarting
       - eval_time: 74m
         alertname: LLMUpstreamDown

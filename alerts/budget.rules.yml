@@ -59,7 +59,7 @@ groups:
           group by (job, namespace, class, objective) (
               llm_sidecar_slo_verdicts_total{objective!="deadline", verdict="missed"}
             > llm_sidecar_slo_verdicts_total{objective!="deadline", verdict="missed"} offset 2m
-            unless on (job, namespace, instance) max_over_time(llm_sidecar:loading[3m])
+            unless on (job, namespace, instance) max_over_time(llm_sidecar:awaiting_load[3m])
           )
 
       - alert: LLMBudgetBurningFast

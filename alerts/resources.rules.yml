@@ -13,7 +13,7 @@ groups:
           severity: warning
         annotations:
           summary: >-
-            The KV cache behind {{ $labels.instance }} is {{ $value | humanizePercentage }} full,
+            The KV cache of {{ $labels.upstream }} behind {{ $labels.instance }} is {{ $value | humanizePercentage }} full,
             and requests are queueing
           runbook: docs/alerts.md#llmkvcachepressure
 
@@ -24,7 +24,7 @@ groups:
           severity: warning
         annotations:
           summary: >-
-            The engine behind {{ $labels.instance }} preempted {{ $value }} requests
+            Engine {{ $labels.upstream }} behind {{ $labels.instance }} preempted {{ $value }} requests
             in the last 5 minutes
           runbook: docs/alerts.md#llmenginepreempting
 

@@ -18,7 +18,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: llm, instance: a, upstream: u}
             exp_annotations:
-              summary: The KV cache behind a is 91% full, and requests are queueing
+              summary: The KV cache of u behind a is 91% full, and requests are queueing
               runbook: docs/alerts.md#llmkvcachepressure
 
   - name: the engine preempts requests
@@ -33,7 +33,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: llm, instance: a, upstream: u}
             exp_annotations:
-              summary: The engine behind a preempted 5 requests in the last 5 minutes
+              summary: Engine u behind a preempted 5 requests in the last 5 minutes
               runbook: docs/alerts.md#llmenginepreempting
 
   - name: a GPU is lost

@@ -64,6 +64,6 @@ groups:
           severity: warning
         annotations:
           summary: >-
-            The engine behind {{ $labels.instance }} is running {{ printf "%.1f" $value }} requests
+            Engine {{ $labels.upstream }} behind {{ $labels.instance }} is running {{ printf "%.1f" $value }} requests
             on average, and none came through the sidecar
           runbook: docs/alerts.md#llmtrafficbypassingsidecar

@@ -85,5 +85,5 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: llm, instance: a, upstream: u}
             exp_annotations:
-              summary: The engine behind a is running 0.5 requests on average, and none came through the sidecar
+              summary: Engine u behind a is running 0.5 requests on average, and none came through the sidecar
               runbook: docs/alerts.md#llmtrafficbypassingsidecar

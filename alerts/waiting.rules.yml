@@ -8,7 +8,7 @@ groups:
         expr: |
           sum by (job, namespace, class) (
             llm_sidecar_overdue_requests{objective="wait"}
-            unless on (job, namespace, instance) llm_sidecar:loading
+            unless on (job, namespace, instance) llm_sidecar:awaiting_load
           )
 
       # Where answers take long, those who wait are a small share of all in flight even when every
@@ -38,11 +38,16 @@ groups:
             the oldest for {{ .Value | humanizeDuration }}{{ end }}
           runbook: docs/alerts.md#llmwaittargetbreached
 
-      # Each of these endings frees a place in the engine.
+      # Each of these endings frees a place in an engine, unless it was at the overflow.
       - record: llm_sidecar:served:rate2m
         expr: |
           sum by (job, namespace, instance) (
-            rate(llm_sidecar_outcomes_total{outcome=~"completed|unusable|cancelled"}[2m])
+            clamp_min(
+                rate(llm_sidecar_outcomes_total{outcome=~"completed|unusable|cancelled"}[2m])
+              - rate(llm_sidecar_overflow_requests_total[2m]),
+              0
+            )
+            or rate(llm_sidecar_outcomes_total{outcome=~"completed|unusable|cancelled"}[2m])
           )
 
       # The sidecar cannot see a request that does not stream leave the engine's queue. The queue's
@@ -71,7 +76,8 @@ groups:
           runbook: docs/alerts.md#llmenginequeueing
 
       # A long answer that does not stream is silent too. So a target must have passed, unless the
-      # engine is one that counts each token as it makes it.
+      # engine is one that counts each token as it makes it. Those who are late in the sidecar's own
+      # queue say nothing about the engine.
       - alert: LLMEngineStalled
         expr: |
           max by (job, namespace, instance, upstream) (
@@ -81,22 +87,28 @@ groups:
               and increase(llm_sidecar_output_events_total[90s]) == 0
               unless increase(llm_sidecar_engine_output_tokens_total[90s]) > 0
             )
-            and on (job, namespace, instance) (
-              llm_sidecar_overdue_requests{objective!="deadline"} > 0
+            and (
+              llm_sidecar_upstream_in_flight_requests
+              and on (job, namespace, instance) (
+                llm_sidecar_overdue_requests{objective!="deadline"} > 0
+                unless llm_sidecar_overdue_requests{objective!="silence"}
+                  <= on (job, namespace, instance, class) group_left ()
+                  llm_sidecar_in_flight_requests{phase="queued"}
+              )
               or (
                 llm_sidecar_engine_output_tokens_total
                 and on (job, namespace, instance, upstream)
                 llm_sidecar_upstream_info{engine=~"vllm|sglang|simulated"}
               )
             )
-            unless on (job, namespace, instance) llm_sidecar:loading
+            unless on (job, namespace, instance, upstream) llm_sidecar:loading
           )
         for: 30s
         labels:
           severity: critical
         annotations:
           summary: >-
-            The engine behind {{ $labels.instance }} holds {{ $value }} requests
+            Engine {{ $labels.upstream }} behind {{ $labels.instance }} holds {{ $value }} requests
             and has produced nothing for about two minutes
           runbook: docs/alerts.md#llmenginestalled
 

@@ -78,9 +78,10 @@ tests:
   - name: a queue inside the engine pages for traffic that does not stream
     interval: 15s
     input_series:
-      # Each of these three serves one request a second.
+      # Each of these three serves one request a second. The first sends as many to the overflow.
       - {series: 'llm_sidecar_engine_waiting_requests{job="llm", instance="a", upstream="u"}', values: 0x11 6x10}
-      - {series: 'llm_sidecar_outcomes_total{job="llm", instance="a", class="chat", outcome="completed"}', values: 0+15x22}
+      - {series: 'llm_sidecar_outcomes_total{job="llm", instance="a", class="chat", outcome="completed"}', values: 0+30x22}
+      - {series: 'llm_sidecar_overflow_requests_total{job="llm", instance="a", class="chat", outcome="completed"}', values: 0+15x22}
       - {series: 'llm_sidecar_in_flight_requests{job="llm", instance="a", class="chat", phase="awaiting_output"}', values: 8x22}
       - {series: 'llm_sidecar_slo_target_seconds{job="llm", instance="a", class="chat", objective="wait"}', values: 5x22}
       - {series: 'llm_sidecar_engine_waiting_requests{job="within-target", instance="b", upstream="u"}', values: 0x11 4x10}
@@ -139,11 +140,70 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: llm, instance: streams, upstream: u}
             exp_annotations:
-              summary: The engine behind streams holds 2 requests and has produced nothing for about two minutes
+              summary: Engine u behind streams holds 2 requests and has produced nothing for about two minutes
               runbook: docs/alerts.md#llmenginestalled
           - exp_labels: {severity: critical, job: llm, instance: no-streams, upstream: u}
             exp_annotations:
-              summary: The engine behind no-streams holds 5 requests and has produced nothing for about two minutes
+              summary: Engine u behind no-streams holds 5 requests and has produced nothing for about two minutes
+              runbook: docs/alerts.md#llmenginestalled
+
+  - name: one upstream's load excuses neither the waits nor a stall of another
+    interval: 15s
+    input_series:
+      - {series: 'llm_sidecar_upstream_up{job="llm", instance="a", upstream="u"}', values: 0x12}
+      - {series: 'llm_sidecar_upstream_up{job="llm", instance="a", upstream="v"}', values: 1x12}
+      - {series: 'llm_sidecar_upstream_in_flight_requests{job="llm", instance="a", upstream="u"}', values: 2x12}
+      - {series: 'llm_sidecar_output_events_total{job="llm", instance="a", upstream="u"}', values: 0x12}
+      - {series: 'llm_sidecar_upstream_in_flight_requests{job="llm", instance="a", upstream="v"}', values: 2x12}
+      - {series: 'llm_sidecar_output_events_total{job="llm", instance="a", upstream="v"}', values: 0x12}
+      - {series: 'llm_sidecar_overdue_requests{job="llm", instance="a", class="chat", objective="wait"}', values: 4x12}
+      - {series: 'llm_sidecar_in_flight_requests{job="llm", instance="a", class="chat", phase="awaiting_output"}', values: 4x12}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: LLMWaitTargetBreached
+        exp_alerts:
+          - exp_labels: {severity: critical, job: llm, class: chat}
+            exp_annotations:
+              summary: 4 chat requests to llm are waiting past the target
+              runbook: docs/alerts.md#llmwaittargetbreached
+      - eval_time: 3m
+        alertname: LLMEngineStalled
+        exp_alerts:
+          - exp_labels: {severity: critical, job: llm, instance: a, upstream: v}
+            exp_annotations:
+              summary: Engine v behind a holds 2 requests and has produced nothing for about two minutes
+              runbook: docs/alerts.md#llmenginestalled
+
+  - name: long answers are no stall for the sidecar's own queue, or for another upstream's count
+    interval: 15s
+    input_series:
+      - {series: 'llm_sidecar_upstream_in_flight_requests{job="llm", instance="queued", upstream="u"}', values: 2x12}
+      - {series: 'llm_sidecar_output_events_total{job="llm", instance="queued", upstream="u"}', values: 0x12}
+      - {series: 'llm_sidecar_overdue_requests{job="llm", instance="queued", class="chat", objective="wait"}', values: 2x12}
+      - {series: 'llm_sidecar_in_flight_requests{job="llm", instance="queued", class="chat", phase="queued"}', values: 2x12}
+      - {series: 'llm_sidecar_upstream_in_flight_requests{job="llm", instance="sent", upstream="u"}', values: 2x12}
+      - {series: 'llm_sidecar_output_events_total{job="llm", instance="sent", upstream="u"}', values: 0x12}
+      - {series: 'llm_sidecar_overdue_requests{job="llm", instance="sent", class="chat", objective="wait"}', values: 3x12}
+      - {series: 'llm_sidecar_in_flight_requests{job="llm", instance="sent", class="chat", phase="queued"}', values: 2x12}
+      - {series: 'llm_sidecar_upstream_in_flight_requests{job="llm", instance="silent", upstream="u"}', values: 2x12}
+      - {series: 'llm_sidecar_output_events_total{job="llm", instance="silent", upstream="u"}', values: 0x12}
+      - {series: 'llm_sidecar_overdue_requests{job="llm", instance="silent", class="chat", objective="silence"}', values: 2x12}
+      - {series: 'llm_sidecar_in_flight_requests{job="llm", instance="silent", class="chat", phase="queued"}', values: 9x12}
+      - {series: 'llm_sidecar_upstream_in_flight_requests{job="llm", instance="mixed", upstream="u"}', values: 2x12}
+      - {series: 'llm_sidecar_output_events_total{job="llm", instance="mixed", upstream="u"}', values: 0x12}
+      - {series: 'llm_sidecar_engine_output_tokens_total{job="llm", instance="mixed", upstream="v"}', values: 0+9x12}
+      - {series: 'llm_sidecar_upstream_info{job="llm", instance="mixed", upstream="v", engine="vllm"}', values: 1x12}
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: LLMEngineStalled
+        exp_alerts:
+          - exp_labels: {severity: critical, job: llm, instance: sent, upstream: u}
+            exp_annotations:
+              summary: Engine u behind sent holds 2 requests and has produced nothing for about two minutes
+              runbook: docs/alerts.md#llmenginestalled
+          - exp_labels: {severity: critical, job: llm, instance: silent, upstream: u}
+            exp_annotations:
+              summary: Engine u behind silent holds 2 requests and has produced nothing for about two minutes
               runbook: docs/alerts.md#llmenginestalled
 
   - name: a growing backlog says how long it would take to clear

@@ -10,20 +10,21 @@ from tests.e2e.processes import eventually
 
 EXAMPLE = FOLDER / "alertmanager.yml"
 OVERLOAD_TICKETS = """LLMBacklogGrowing LLMRequestsAbandoned LLMRequestsShed LLMRetryStorm
-    LLMKVCachePressure LLMEnginePreempting LLMBudgetOverspent"""
+    LLMKVCachePressure LLMEnginePreempting LLMBudgetOverspent LLMStoppingRuleEngaged
+    LLMRetryBudgetSpent LLMOverflowSustained"""
 BURNS = "LLMBudgetBurningFast LLMBudgetBurningSteadily"
 
 # Each is the alerts that reach a receiver, and those held back. Labels follow a name and a colon.
 INCIDENTS = {
     "overload": (
-        "LLMWaitTargetBreached LLMGPUThrottled",
+        "LLMWaitTargetBreached LLMGPUThrottled LLMQueuePaused LLMReloadRefused",
         f"LLMEngineQueueing {BURNS} {OVERLOAD_TICKETS}",
     ),
     "overload without streams": ("LLMEngineQueueing", f"{BURNS} {OVERLOAD_TICKETS}"),
     "freeze": ("LLMWaitTargetBreached", f"LLMEngineStalled LLMEngineQueueing {BURNS}"),
     "freeze without streams": ("LLMEngineStalled", f"LLMEngineQueueing {BURNS}"),
     "dead engine": (
-        "LLMUpstreamDown LLMGPUFault LLMEngineRestarting",
+        "LLMUpstreamDown LLMGPUFault LLMEngineRestarting LLMOverflowFailing",
         f"LLMWaitTargetBreached LLMReplicaDown LLMRetryStorm {BURNS}",
     ),
     "dead sidecar": ("LLMSidecarDown", f"LLMReplicaDown {BURNS}"),
@@ -43,9 +44,14 @@ INCIDENTS = {
     ),
     "another namespace": ("LLMSidecarDown:namespace=other LLMWaitTargetBreached", ""),
     "preemption": (
-        "LLMEnginePreempting LLMKVCachePressure:instance=b",
+        "LLMEnginePreempting LLMKVCachePressure:instance=b LLMKVCachePressure:upstream=other",
         "LLMKVCachePressure:instance=a",
     ),
+    "held classes": (
+        "LLMStoppingRuleEngaged:class=batch LLMQueuePaused:class=long LLMRequestsShed:class=chat",
+        "LLMRequestsShed:class=batch LLMRequestsAbandoned:class=long",
+    ),
+    "failing overflow": ("LLMOverflowFailing", "LLMOverflowSustained"),
 }
 
 

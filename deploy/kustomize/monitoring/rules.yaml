@@ -13,6 +13,8 @@ spec:
     rules:
     - record: llm_sidecar:loading
       expr: "group by (job, namespace, instance, upstream) (\n  (llm_sidecar_upstream_loading == 1 or max_over_time(llm_sidecar_upstream_up[1h]) == 0)\n  and llm_sidecar_upstream_up == 0\n  unless llm_sidecar_upstream_up offset 15m == 0\n  unless round(increase(llm_sidecar_engine_restarts_total[1h])) >= 3\n)\n"
+    - record: llm_sidecar:awaiting_load
+      expr: "group by (job, namespace, instance) (\n  llm_sidecar:loading unless on (job, namespace, instance) llm_sidecar_upstream_up == 1\n)\n"
     - record: llm_sidecar:targets
       expr: "group by (job, namespace, instance) (\n  llm_sidecar_build_info\n  or max_over_time(llm_sidecar:targets[1h]) and on (job, namespace, instance) up\n)\n"
     - alert: LLMSidecarDown
@@ -36,12 +38,12 @@ spec:
         summary: No engine of {{ $labels.job }} is ready for requests (0 of {{ $value }})
         runbook: docs/alerts.md#llmupstreamdown
     - alert: LLMReplicaDown
-      expr: "group by (job, namespace, instance) (\n  llm_sidecar_upstream_up == 0\n  or (up == 0 and on (job, namespace, instance) llm_sidecar:targets)\n)\n"
+      expr: "group by (job, namespace, instance, upstream) (\n  llm_sidecar_upstream_up == 0\n  or (up == 0 and on (job, namespace, instance) llm_sidecar:targets)\n)\n"
       for: 20m
       labels:
         severity: warning
       annotations:
-        summary: The sidecar at {{ $labels.instance }}, or its engine, has been down for over 20 minutes
+        summary: '{{ with $labels.upstream }}Engine {{ . }} behind{{ else }}The sidecar at{{ end }} {{ $labels.instance }} has been down for over 20 minutes'
         runbook: docs/alerts.md#llmreplicadown
     - alert: LLMEngineRestarting
       expr: round(increase(llm_sidecar_engine_restarts_total[1h])) >= 3
@@ -49,7 +51,7 @@ spec:
       labels:
         severity: warning
       annotations:
-        summary: The engine behind {{ $labels.instance }} has restarted {{ $value }} times in an hour
+        summary: Engine {{ $labels.upstream }} behind {{ $labels.instance }} has restarted {{ $value }} times in an hour
         runbook: docs/alerts.md#llmenginerestarting
     - alert: LLMSidecarMissing
       expr: "(\n  group by (job, namespace) (max_over_time(llm_sidecar:targets[6h]))\n  unless on (job, namespace) llm_sidecar:targets\n)\nor absent_over_time(llm_sidecar:targets[6h])\n"
@@ -111,7 +113,7 @@ spec:
 
         '
     - record: llm_sidecar:missing
-      expr: "group by (job, namespace, class, objective) (\n    llm_sidecar_slo_verdicts_total{objective!=\"deadline\", verdict=\"missed\"}\n  > llm_sidecar_slo_verdicts_total{objective!=\"deadline\", verdict=\"missed\"} offset 2m\n  unless on (job, namespace, instance) max_over_time(llm_sidecar:loading[3m])\n)\n"
+      expr: "group by (job, namespace, class, objective) (\n    llm_sidecar_slo_verdicts_total{objective!=\"deadline\", verdict=\"missed\"}\n  > llm_sidecar_slo_verdicts_total{objective!=\"deadline\", verdict=\"missed\"} offset 2m\n  unless on (job, namespace, instance) max_over_time(llm_sidecar:awaiting_load[3m])\n)\n"
     - alert: LLMBudgetBurningFast
       expr: 'llm_sidecar:missed:ratio1h > on (job, namespace, class) group_left () llm_sidecar:burn_limit:fast
 
@@ -337,7 +339,7 @@ spec:
       labels:
         severity: warning
       annotations:
-        summary: The KV cache behind {{ $labels.instance }} is {{ $value | humanizePercentage }} full, and requests are queueing
+        summary: The KV cache of {{ $labels.upstream }} behind {{ $labels.instance }} is {{ $value | humanizePercentage }} full, and requests are queueing
         runbook: docs/alerts.md#llmkvcachepressure
     - alert: LLMEnginePreempting
       expr: round(increase(llm_sidecar_engine_preemptions_total[5m])) >= 5
@@ -345,7 +347,7 @@ spec:
       labels:
         severity: warning
       annotations:
-        summary: The engine behind {{ $labels.instance }} preempted {{ $value }} requests in the last 5 minutes
+        summary: Engine {{ $labels.upstream }} behind {{ $labels.instance }} preempted {{ $value }} requests in the last 5 minutes
         runbook: docs/alerts.md#llmenginepreempting
     - alert: LLMGPUFault
       expr: llm_sidecar_gpu_fault == 1
@@ -363,6 +365,83 @@ spec:
       annotations:
         summary: GPU {{ $labels.gpu }} at {{ $labels.instance }} was slowed down ({{ $labels.reason }}) for {{ $value | humanizePercentage }} of the last 5 minutes
         runbook: docs/alerts.md#llmgputhrottled
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: llm-slo-sidecar-scheduling
+  labels:
+    app.kubernetes.io/name: llm-slo-sidecar
+    release: kube-prometheus-stack
+spec:
+  groups:
+  - name: llm-sidecar-scheduling
+    interval: 30s
+    rules:
+    - alert: LLMStoppingRuleEngaged
+      expr: max by (job, namespace, class) (avg_over_time(llm_sidecar_class_held{by="stopping_rule"}[10m])) > 0.5
+      for: 5m
+      labels:
+        severity: warning
+      annotations:
+        summary: A stopping rule held back {{ $labels.class }} requests to {{ $labels.job }} for {{ $value | humanizePercentage }} of the last 10 minutes
+        runbook: docs/alerts.md#llmstoppingruleengaged
+    - alert: LLMQueuePaused
+      expr: max without (by) (llm_sidecar_class_held{by="operator"}) == 1
+      for: 30m
+      labels:
+        severity: warning
+      annotations:
+        summary: The {{ $labels.class }} class at {{ $labels.instance }} has been paused for over 30 minutes
+        runbook: docs/alerts.md#llmqueuepaused
+    - alert: LLMReloadRefused
+      expr: llm_sidecar_config_reload_ok == 0
+      for: 5m
+      labels:
+        severity: warning
+      annotations:
+        summary: The sidecar at {{ $labels.instance }} refused its config file, and keeps the old settings
+        runbook: docs/alerts.md#llmreloadrefused
+    - alert: LLMRetryBudgetSpent
+      expr: round(sum by (job, namespace) (increase(llm_sidecar_incidents_total{kind="retry_budget_spent"}[5m]))) >= 5
+      for: 10m
+      labels:
+        severity: warning
+      annotations:
+        summary: '{{ $value }} failed requests to {{ $labels.job }} in the last 5 minutes were not retried, because the retry budget was spent'
+        runbook: docs/alerts.md#llmretrybudgetspent
+    - record: llm_sidecar:overflow:increase10m
+      expr: sum by (job, namespace, class, outcome) (increase(llm_sidecar_overflow_requests_total[10m]))
+    - alert: LLMOverflowSustained
+      expr: '(round(sum without (outcome) (llm_sidecar:overflow:increase10m)) >= 10)
+
+        / sum by (job, namespace, class) (increase(llm_sidecar_outcomes_total[10m]))
+
+        > 0.1
+
+        '
+      for: 30m
+      labels:
+        severity: warning
+      annotations:
+        summary: '{{ $value | humanizePercentage }} of {{ $labels.class }} requests to {{ $labels.job }} in the last 10 minutes went to the overflow'
+        runbook: docs/alerts.md#llmoverflowsustained
+    - alert: LLMOverflowFailing
+      expr: "(\n  round(sum by (job, namespace) (\n    llm_sidecar:overflow:increase10m{outcome=~\"upstream_error|timeout|rejected|client_error\"}\n  )) >= 5\n)\n/ sum by (job, namespace) (llm_sidecar:overflow:increase10m)\n> 0.25\n"
+      for: 5m
+      labels:
+        severity: warning
+      annotations:
+        summary: The overflow of {{ $labels.job }} failed {{ $value | humanizePercentage }} of its requests in the last 10 minutes
+        runbook: docs/alerts.md#llmoverflowfailing
+    - alert: LLMOverflowPriceStale
+      expr: floor((time() - min by (job, namespace) (llm_sidecar_overflow_price_timestamp_seconds)) / 86400) >= 90
+      for: 5m
+      labels:
+        severity: warning
+      annotations:
+        summary: The overflow price of {{ $labels.job }} is {{ $value }} days old, so its charges may be wrong
+        runbook: docs/alerts.md#llmoverflowpricestale
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -428,7 +507,7 @@ spec:
       labels:
         severity: warning
       annotations:
-        summary: The engine behind {{ $labels.instance }} is running {{ printf "%.1f" $value }} requests on average, and none came through the sidecar
+        summary: Engine {{ $labels.upstream }} behind {{ $labels.instance }} is running {{ printf "%.1f" $value }} requests on average, and none came through the sidecar
         runbook: docs/alerts.md#llmtrafficbypassingsidecar
 ---
 apiVersion: monitoring.coreos.com/v1
@@ -444,7 +523,7 @@ spec:
     interval: 15s
     rules:
     - record: llm_sidecar:overdue_waits
-      expr: "sum by (job, namespace, class) (\n  llm_sidecar_overdue_requests{objective=\"wait\"}\n  unless on (job, namespace, instance) llm_sidecar:loading\n)\n"
+      expr: "sum by (job, namespace, class) (\n  llm_sidecar_overdue_requests{objective=\"wait\"}\n  unless on (job, namespace, instance) llm_sidecar:awaiting_load\n)\n"
     - alert: LLMWaitTargetBreached
       expr: "llm_sidecar:overdue_waits >= 3\nand (\n    llm_sidecar:overdue_waits\n  / sum by (job, namespace, class) (llm_sidecar_in_flight_requests)\n  >= 0.1\nor\n    sum by (job, namespace, class) (rate(llm_sidecar_slo_verdicts_total{objective=\"wait\", verdict=\"missed\"}[2m]))\n  / sum by (job, namespace, class) (rate(llm_sidecar_slo_verdicts_total{objective=\"wait\"}[2m]))\n  >= 0.25\n)\n"
       for: 1m
@@ -454,7 +533,7 @@ spec:
         summary: '{{ $class := printf "job=%q, namespace=%q, class=%q" $labels.job $labels.namespace $labels.class -}} {{ $value }} {{ $labels.class }} requests to {{ $labels.job }} are waiting past the target {{- range printf "max(llm_sidecar_slo_target_seconds{%s, objective=''wait''})" $class | query }} of {{ .Value | humanizeDuration }}{{ end }} {{- range printf "max(llm_sidecar_oldest_wait_seconds{%s})" $class | query }}, the oldest for {{ .Value | humanizeDuration }}{{ end }}'
         runbook: docs/alerts.md#llmwaittargetbreached
     - record: llm_sidecar:served:rate2m
-      expr: "sum by (job, namespace, instance) (\n  rate(llm_sidecar_outcomes_total{outcome=~\"completed|unusable|cancelled\"}[2m])\n)\n"
+      expr: "sum by (job, namespace, instance) (\n  clamp_min(\n      rate(llm_sidecar_outcomes_total{outcome=~\"completed|unusable|cancelled\"}[2m])\n    - rate(llm_sidecar_overflow_requests_total[2m]),\n    0\n  )\n  or rate(llm_sidecar_outcomes_total{outcome=~\"completed|unusable|cancelled\"}[2m])\n)\n"
     - alert: LLMEngineQueueing
       expr: "sum by (job, namespace) (\n  llm_sidecar_engine_waiting_requests\n  and on (job, namespace, instance) (\n      sum by (job, namespace, instance) (llm_sidecar_engine_waiting_requests)\n    / llm_sidecar:served:rate2m\n    > min by (job, namespace, instance) (\n        llm_sidecar_slo_target_seconds{objective=\"wait\"}\n        and on (job, namespace, instance, class)\n        llm_sidecar_in_flight_requests{phase=\"awaiting_output\"} >= 2\n      )\n  )\n) >= 3\n"
       for: 2m
@@ -464,12 +543,12 @@ spec:
         summary: '{{ $value }} requests to {{ $labels.job }} are queued inside the engine, more than it can start within the wait target'
         runbook: docs/alerts.md#llmenginequeueing
     - alert: LLMEngineStalled
-      expr: "max by (job, namespace, instance, upstream) (\n  (\n    llm_sidecar_upstream_in_flight_requests\n    and min_over_time(llm_sidecar_upstream_in_flight_requests[90s]) >= 2\n    and increase(llm_sidecar_output_events_total[90s]) == 0\n    unless increase(llm_sidecar_engine_output_tokens_total[90s]) > 0\n  )\n  and on (job, namespace, instance) (\n    llm_sidecar_overdue_requests{objective!=\"deadline\"} > 0\n    or (\n      llm_sidecar_engine_output_tokens_total\n      and on (job, namespace, instance, upstream)\n      llm_sidecar_upstream_info{engine=~\"vllm|sglang|simulated\"}\n    )\n  )\n  unless on (job, namespace, instance) llm_sidecar:loading\n)\n"
+      expr: "max by (job, namespace, instance, upstream) (\n  (\n    llm_sidecar_upstream_in_flight_requests\n    and min_over_time(llm_sidecar_upstream_in_flight_requests[90s]) >= 2\n    and increase(llm_sidecar_output_events_total[90s]) == 0\n    unless increase(llm_sidecar_engine_output_tokens_total[90s]) > 0\n  )\n  and (\n    llm_sidecar_upstream_in_flight_requests\n    and on (job, namespace, instance) (\n      llm_sidecar_overdue_requests{objective!=\"deadline\"} > 0\n      unless llm_sidecar_overdue_requests{objective!=\"silence\"}\n        <= on (job, namespace, instance, class) group_left ()\n        llm_sidecar_in_flight_requests{phase=\"queued\"}\n    )\n    or (\n      llm_sidecar_engine_output_tokens_total\n      and on (job, namespace, instance, upstream)\n      llm_sidecar_upstream_info{engine=~\"vllm|sglang|simulated\"}\n    )\n  )\n  unless on (job, namespace, instance, upstream) llm_sidecar:loading\n)\n"
       for: 30s
       labels:
         severity: critical
       annotations:
-        summary: The engine behind {{ $labels.instance }} holds {{ $value }} requests and has produced nothing for about two minutes
+        summary: Engine {{ $labels.upstream }} behind {{ $labels.instance }} holds {{ $value }} requests and has produced nothing for about two minutes
         runbook: docs/alerts.md#llmenginestalled
     - alert: LLMRecentlyPaged
       expr: "group by (job, namespace) (\n  max_over_time(ALERTS{alertname=~\"LLMWaitTargetBreached|LLMEngineStalled\", alertstate=\"firing\"}[2m])\n)\n"

@@ -36,9 +36,11 @@ class Subject(NamedTuple):
 
 def conditions(past: Past) -> dict[Subject, str]:
     """Those that are true now, each with its summary."""
-    if any(_is_loading(past, upstream) for (upstream,) in past.now("upstream_up")):
-        return {}
-    return dict((*_breaches(past), *_stalls(past)))
+    ready = past.now("upstream_up")
+    loading = {upstream for (upstream,) in ready if _is_loading(past, upstream)}
+    found = {subject: text for subject, text in _stalls(past) if subject.value not in loading}
+    # A load excuses the waits only while there is no other upstream to send them to.
+    return found if loading and not any(ready.values()) else dict(_breaches(past)) | found
 
 
 def _is_loading(past: Past, upstream: str) -> bool:
@@ -75,9 +77,12 @@ def _breaches(past: Past) -> Iterator[tuple[Subject, str]]:
 
 
 def _stalls(past: Past) -> Iterator[tuple[Subject, str]]:
+    # Those who are late in the sidecar's own queue say nothing about the engine.
+    in_flight = past.now("in_flight_requests")
     overdue = any(
-        count and objective != Objective.DEADLINE
-        for (_, objective), count in past.now("overdue_requests").items()
+        count > (0 if objective == Objective.SILENCE else in_flight.get((name, Phase.QUEUED), 0))
+        for (name, objective), count in past.now("overdue_requests").items()
+        if objective != Objective.DEADLINE
     )
     engines = {upstream: engine for upstream, engine, _ in past.now("upstream_info")}
     for (upstream,), held in past.now("upstream_in_flight_requests").items():
