@@ -1,6 +1,6 @@
 """Is the engine keeping up?"""
 
-from dashboards.source import machine
+from dashboards.source import machine, scheduling
 from dashboards.source import promql as q
 from dashboards.source.board import Board, Row
 from dashboards.source.panels import (
@@ -271,5 +271,14 @@ BOARD = Board(
     name="capacity",
     title="Capacity",
     about="Is the engine keeping up, and what limits it?",
-    rows=[_KEEPING_UP, _WORK, _ENGINE, machine.GPUS, machine.COLD_STARTS, machine.SIDECAR],
+    rows=[
+        _KEEPING_UP,
+        _WORK,
+        _ENGINE,
+        scheduling.QUEUE,
+        scheduling.OVERFLOW,
+        machine.GPUS,
+        machine.COLD_STARTS,
+        machine.SIDECAR,
+    ],
 )

@@ -11,6 +11,7 @@ import math
 import sys
 import time
 from dataclasses import dataclass
+from http.client import HTTPConnection
 
 import httpx
 
@@ -28,6 +29,22 @@ CONFIG = {
     "classes": {"interactive": {"goal": 0.9, "targets": TARGETS | {"silence": 200}}},
     "shutdown": {"drain": 0},
 }
+
+
+def scheduling(engine):
+    """One slot and one place. Another replica's engine stands in for the remote service."""
+    price = {"input_per_million": 1, "output_per_million": 2, "currency": "USD"}
+    return {
+        "admission": {"max_concurrency": 1, "max_queue": 1},
+        "overflow": {
+            "url": engine,
+            "when_wait_exceeds": 0,
+            "data_boundary": {"classes": ["batch"], "tenants": "any"},
+            "models": {"simulated": "simulated"},
+            "price": price | {"as_of": "2025-01-01"},
+            "reviewed_as_substitute": True,
+        },
+    }
 
 
 def programs():
@@ -75,16 +92,18 @@ class Replica:
 
     _questions = itertools.count()
 
-    def __init__(self, stack, http, folder, flags, probes, **environment):
+    def __init__(self, stack, http, folder, flags, probes, *, overflow=None, **environment):
         self._stack, self._http = stack, http
         engine, listen, self.admin = free_addresses(3)
+        self._listen = listen
         self.engine, self.url = f"http://{engine}", f"http://{listen}/v1/chat/completions"
         (folder / "engine").mkdir(parents=True)
         command = [sys.executable, "-m", "sidecar", "fake-engine", "--listen", engine]
         command += ["--load", "1h", "--slots", 2, "--step", "1ms", *flags]
         stack.enter_context(running(command, f"{self.engine}/simulated/faults", folder / "engine"))
 
-        (folder / "config.yaml").write_text(json.dumps(CONFIG | {"probes": probes}))
+        config = CONFIG | {"probes": probes} | (scheduling(overflow) if overflow else {})
+        (folder / "config.yaml").write_text(json.dumps(config))
         command = [sys.executable, "-m", "sidecar", "serve", "--upstream", self.engine]
         command += ["--listen", listen, "--admin-listen", self.admin]
         command += ["--config", folder / "config.yaml"]
@@ -114,13 +133,21 @@ class Replica:
         response.read()
         return response
 
-    def end_task(self, name):
-        url, headers = f"http://{self.admin}/api/tasks/{name}", {"Authorization": f"Bearer {TOKEN}"}
-        self._http.post(f"{url}/end", json={"accepted": True}, headers=headers).raise_for_status()
+    def enqueue(self):
+        """Returns once it is in the queue, where no response has begun."""
+        connection = self._stack.enter_context(contextlib.closing(HTTPConnection(self._listen)))
+        body = {"model": "simulated", "messages": [{"role": "user", "content": "Queued"}]}
+        connection.request("POST", "/v1/chat/completions", json.dumps(body))
+        queued = 'phase="queued"} 1'
+        eventually(lambda: queued in self._http.get(f"http://{self.admin}/metrics").text, queued)
+
+    def operate(self, path, body):
+        url, headers = f"http://{self.admin}/api/{path}", {"Authorization": f"Bearer {TOKEN}"}
+        self._http.post(url, json=body, headers=headers).raise_for_status()
 
 
 class Scenario:
-    """Each attribute named for a moment is its time: `loading`, `idle`, `overloaded`, `dead`."""
+    """Each attribute named for a moment is its time, such as `idle` or `overloaded`."""
 
     def __init__(self, stack, folder):
         self._stack, self._folder = stack, folder
@@ -132,7 +159,10 @@ class Scenario:
         flags += ["--kv-cache-tokens", 1000]
         self.full = Replica(stack, self._http, folder / "full", flags, {"interval": SCRAPE}, **gpu)
         # Like Ollama on a CPU: no engine metrics and no GPU.
-        self.bare = Replica(stack, self._http, folder / "bare", [], {"engine": False, "gpu": False})
+        probes = {"engine": False, "gpu": False}
+        self.bare = Replica(
+            stack, self._http, folder / "bare", [], probes, overflow=self.full.engine
+        )
         self.start = time.time()
         self.servers = {name: self._prometheus(name, path) for name, path in servers.items()}
 
@@ -152,7 +182,7 @@ class Scenario:
         full.ask(retry_of="a-request-to-another-replica")
         for _ in range(2):
             full.ask(task="report", **{"class": "batch"})
-        full.end_task("report")
+        full.operate("tasks/report/end", {"accepted": True})
         for _ in range(4):
             bare.ask(stream=False)
 
@@ -167,6 +197,13 @@ class Scenario:
             "sum(llm_sidecar_outcomes_total) == 23",
             "llm_sidecar_engine_waiting_requests == 3",
         )
+
+        full.steer("faults", freeze_rate=0)
+        bare.ask(**{"class": "batch"})
+        bare.enqueue()
+        bare.ask()
+        bare.operate("queue/pause", {"class": "long_running"})
+        self.queue_full = self._scraped("llm_sidecar_class_held == 1")
 
         bare.process.kill()
         bare.process.wait()

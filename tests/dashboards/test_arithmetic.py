@@ -95,3 +95,5 @@ def test_rates_are_in_their_units(expect):
     ]
     expect(inputs, "10m", "capacity", "Last 5 minutes", {"{}": 12})
     expect(inputs, "10m", "capacity", "Output, last 5 minutes", {"{}": 20})
+    charge = [samples("overflow_charge_total", "0+0.5x10", currency="USD")]
+    expect(charge, "10m", "capacity", "Overflow charge", {'{currency="USD"}': 30})

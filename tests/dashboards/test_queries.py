@@ -34,7 +34,7 @@ def answers(prometheus, board, start, end, **chosen):
 
 @each_board
 def test_every_query_has_data_with_names_that_tell_it_apart(scenario, prometheus, board):
-    for name, target, found in answers(prometheus, board, scenario.start, scenario.overloaded):
+    for name, target, found in answers(prometheus, board, scenario.start, scenario.queue_full):
         assert found, name
         assert all(math.isfinite(value) for _, values in found for value in values), name
         if target.get("format") != "table":
@@ -132,6 +132,26 @@ def test_the_capacity_figures(scenario, prometheus):
     assert read("GPU power") == {"full GPU 0": 250.5, "full GPU 0 limit": 700}
     assert read("Starts in this range") == {"cold starts": 2, "restarts": 0}
     assert read("Fullest KV cache", instance="bare") == read("GPU memory", instance="bare") == {}
+
+
+def test_the_scheduling_figures(scenario, prometheus):
+    read = partial(prometheus.read, "capacity", at=scenario.queue_full, instance="bare")
+
+    def above_zero(title):
+        return {name for name, value in read(title).items() if value > 0}
+
+    assert list(read("Running against the limit").values()) == [1, 1]
+    unlimited = read("Running against the limit", instance="full", at=scenario.overloaded)
+    assert list(unlimited.values()) == [5]
+    assert read("Queue against its bound") == {"bare": 1, "bare bound": 1}
+    assert above_zero("Queued bodies") == {"bare"}
+    assert above_zero("Expected wait") == {"interactive", "batch"}
+    assert above_zero("Refusals by cause") == {"queue_full"}
+    assert above_zero("Classes held") == {"long_running paused"}
+    assert read("Overflow share") == pytest.approx({"batch": 1})
+    assert above_zero("Overflow outcomes") == {"completed"}
+    assert above_zero("Overflow charge") == {"USD"}
+    assert read("Overflow share", instance="full") == {}
 
 
 def test_what_is_down_does_not_pass_for_quiet(scenario, prometheus):
