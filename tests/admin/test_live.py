@@ -12,7 +12,7 @@ from sidecar.admin.live.census import Census
 from sidecar.admin.live.history import History
 from tests.fake_clock import FakeClock
 from tests.programs import ROOT
-from tests.rig import has
+from tests.rig import WITH_TOKEN, has
 from tests.wire import DONE, delta
 
 
@@ -87,6 +87,25 @@ async def test_all_who_wait_are_counted_and_the_worst_are_listed(rig, monkeypatc
     shown = await state(rig)
     has(shown["classes"][0], in_flight=15, waiting=14, overdue=11, unseen=1, oldest_wait_s=21)
     assert [row["id"] for row in shown["waiting"]] == [*ids[:11], patient.id]
+
+
+async def test_it_shows_the_limit_and_who_holds_a_class(rig):
+    async def shown():
+        found = await (
+            await rig.admin("/live/state", headers={"Authorization": "Bearer t0ken"})
+        ).json()
+        return found["upstreams"][0]["limit"], [row["held_by"] for row in found["classes"]]
+
+    await rig.start(WITH_TOKEN, classes={"interactive": {"stopping_rule": {"after": "3s"}}})
+    await rig.ready()
+    assert await shown() == (None, [[], [], []])
+    rig.reload(admission={"max_concurrency": 1})
+    await rig.operate("/api/queue/pause", **{"class": "batch"})
+    await rig.chat()
+    await rig.enqueue()
+    for _ in range(12):
+        rig.clock.advance(1)
+    assert await shown() == (1, [[], ["stopping_rule"], ["operator", "stopping_rule"]])
 
 
 async def test_the_tables_are_bounded_and_successes_hide_no_failure(rig):

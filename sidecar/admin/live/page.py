@@ -42,6 +42,7 @@ class LivePage:
         self._tracker = tracker
         self._upstreams = upstreams
         self._faults = observers.faults
+        self._gauges = observers.samples
         self._access = access
         self._files = Files()
         # Tells a browser that the history it holds came from another process.
@@ -88,7 +89,8 @@ class LivePage:
         if request.query.get("run") != self._run_id:
             after = -math.inf
         census, tasks = await self._recent_census(), await newest_tasks(tracker)
-        now = self._clock.now()
+        now, gauges = self._clock.now(), self._gauges()
+        counts = self._history.counts(now - window)
         return json_response(
             {
                 "run": self._run_id,
@@ -100,9 +102,9 @@ class LivePage:
                 "window_s": window,
                 "step_s": step_for(span),
                 "points": self._history.points(max(after, now - span)),
-                "upstreams": [rows.upstream_row(u, census) for u in self._upstreams],
+                "upstreams": [rows.upstream_row(u, census, gauges) for u in self._upstreams],
                 "gpus": rows.gpu_rows(self._history.readings.samples()),
-                "classes": rows.class_rows(config, census, self._history.counts(now - window)),
+                "classes": rows.class_rows(config, census, counts, gauges),
                 "waiting": [rows.waiting_row(*entry) for entry in census.waiting],
                 "requests": [rows.request_row(a, tracker, now) for a in recent.requests],
                 "troubled": [rows.request_row(a, tracker, now) for a in recent.troubled],

@@ -19,8 +19,11 @@ from sidecar.tracking.tracker import Tracker
 Row = dict[str, Any]
 
 
-def class_rows(config: Config, census: Census, counts: Counts) -> list[Row]:
+def class_rows(
+    config: Config, census: Census, counts: Counts, gauges: Sequence[Sample]
+) -> list[Row]:
     rows: dict[str, Row] = {}
+    holds = [sample.labels for sample in gauges if sample.name == "class_held" and sample.value]
     # A class can outlive its settings, for as long as its requests and its history do.
     for name in (*config.classes, *census.classes, *(key[0] for key in counts)):
         if name not in rows:
@@ -34,6 +37,7 @@ def class_rows(config: Config, census: Census, counts: Counts) -> list[Row]:
                 "overdue": now.overdue,
                 "unseen": now.unseen,
                 "oldest_wait_s": now.oldest_wait_s,
+                "held_by": [hold["by"] for hold in holds if hold["class"] == name],
                 "counts": {},
             }
     for (name, kind, value), count in counts.items():
@@ -41,12 +45,13 @@ def class_rows(config: Config, census: Census, counts: Counts) -> list[Row]:
     return list(rows.values())
 
 
-def upstream_row(upstream: UpstreamStatus, census: Census) -> Row:
+def upstream_row(upstream: UpstreamStatus, census: Census, gauges: Sequence[Sample]) -> Row:
     return {
         "name": upstream.name,
         "ready": upstream.ready,
         "engine": upstream.engine,
         "in_flight": census.upstreams[upstream.name],
+        "limit": by_label(gauges, "concurrency_limit_requests", "upstream").get(upstream.name),
     }
 
 

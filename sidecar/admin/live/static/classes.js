@@ -2,6 +2,7 @@
 import { attained, count, html, percent, plural, roundSeconds, seconds, sum, words } from "./text.js";
 
 const OBJECTIVES = ["wait", "first_token", "first_usable", "tpot", "silence", "completion", "deadline"];
+const HELD = { operator: "Paused by an operator", stopping_rule: "Stopped to protect a higher class" };
 
 export const classColour = (index) => `--series-${index % 6}`;
 
@@ -54,6 +55,7 @@ function Card({ row, colour, minutes }) {
       <i class="swatch" style=${{ background: `var(${colour})` }} /><span class="cut">${row.name}</span>
       ${goal && html`<small>${onTime.tone === "bad" && "below its "}goal ${percent(goal)}</small>`}
     </h2>
+    ${row.held_by.map((by) => html`<p><span class="badge warn">${HELD[by]}</span></p>`)}
     <p class="attainment">
       <b class=${onTime.tone}>${onTime.text}</b>
       ${onTime.share === null

@@ -5,7 +5,7 @@ import { Classes, headline } from "./classes.js";
 import { Feed } from "./feed.js";
 import { RecordDialog } from "./record.js";
 import { Lineages, Requests, Tasks, Waiting } from "./tables.js";
-import { clock, html, name, roundSeconds } from "./text.js";
+import { clock, count, html, name, roundSeconds } from "./text.js";
 
 const TITLE = "LLM SLO sidecar";
 const feed = new Feed(draw);
@@ -32,12 +32,13 @@ function SignIn() {
 }
 
 function Upstream({ upstream }) {
-  const { ready, engine } = upstream;
+  const { ready, engine, limit } = upstream;
   return html`<span class="upstream">
     <i class="dot ${ready ? "good" : "bad"}" />${name(upstream.name)}
     <span class=${ready ? "quiet" : "bad"}>
       ${engine && !["unknown", "simulated"].includes(engine) && `${engine}, `}${ready ? "ready" : "not ready"}
     </span>
+    ${limit !== null && html`<span class="quiet">· ${count(upstream.in_flight)} running, limit ${count(limit)}</span>`}
   </span>`;
 }
 
