@@ -160,7 +160,7 @@ async def test_it_asks_for_the_token_and_keeps_it_through_a_reload_and_an_outage
     await expect(page.locator("main")).to_have_count(0)
     await sign_in("s3cret")
     await expect(panel(page, "interactive")).to_be_visible()
-    rig.sidecar.upstream.engine = "simulated"
+    rig.sidecar.upstreams[0].engine = "simulated"
     await page.reload()
     await expect(page.locator(".badge")).to_contain_text("Simulated")
 
