@@ -33,6 +33,7 @@ class ClassQueue:
         self.name = name
         self.settings = settings
         self.waiting: Ranked[Ticket] = Ranked(by_age)
+        self.may_overflow: Ranked[Ticket] = Ranked(by_age)
         self.bytes = 0
         self.running = 0
         self.paused = False
@@ -83,6 +84,8 @@ class ClassQueue:
         share.waiting.add(ticket)
         self._put_back(ticket, share)
         self.waiting.add(ticket)
+        if ticket.may_overflow:
+            self.may_overflow.add(ticket)
         self.bytes += ticket.size
         ticket.queued = True
 
@@ -95,6 +98,8 @@ class ClassQueue:
             self.last_started_at = starting_at
         self._put_back(ticket, share)
         self.waiting.discard(ticket)
+        if ticket.may_overflow:
+            self.may_overflow.discard(ticket)
         self.bytes -= ticket.size
         ticket.queued = False
 

@@ -4,6 +4,7 @@ The other methods only take note of what has happened. Call `decide` after any o
 time passes.
 """
 
+import heapq
 import itertools
 import math
 from collections.abc import Iterator
@@ -35,7 +36,6 @@ class Scheduler:
         self._holds = HoldTimes()
         self._serials = itertools.count()
         self._newcomers: list[Ticket] = []
-        self._may_overflow: Ranked[Ticket] = Ranked(by_age)
         self._with_deadline: Ranked[Ticket] = Ranked(lambda t: (t.deadline_at or 0, t.serial))
         self.configure(config)
 
@@ -118,10 +118,7 @@ class Scheduler:
     def predicted_wait(self, ticket: Ticket, now: float) -> float:
         """For a ticket that cannot start now. Infinite while no slot could ever be its own."""
         own, queues = self.queues[ticket.class_name], self.queues.values()
-        reserved = sum(queue.unused_reserve for queue in queues if queue is not own)
-        capacity = self.replicas.capacity()
-        slots = max(capacity - reserved, min(capacity, own.settings.reserved_slots))
-        if slots <= 0:
+        if (slots := self._slots_open_to(own)) <= 0:
             return math.inf
         moving = (queue for queue in queues if queue is own or not self.is_held(queue))
         running = self._holds.of_running(now)
@@ -139,6 +136,15 @@ class Scheduler:
             return None
         wait = 0.0 if self._has_room(queue) else self._wait_at_the_back(queue, None, now)
         return wait if wait < math.inf else None
+
+    def _slots_open_to(self, own: ClassQueue) -> float:
+        reserved = sum(queue.unused_reserve for queue in self.queues.values() if queue is not own)
+        capacity = self.replicas.capacity()
+        return max(capacity - reserved, min(capacity, own.settings.reserved_slots))
+
+    def _is_stuck(self, queue: ClassQueue) -> bool:
+        """No request's ending would let it start."""
+        return self.is_held(queue) or self._slots_open_to(queue) <= 0
 
     def _wait_at_the_back(self, queue: ClassQueue, tenant: str | None, now: float) -> float:
         newcomer = Ticket(class_name=queue.name, arrived_at=now, queued_at=now, tenant=tenant)
@@ -173,11 +179,12 @@ class Scheduler:
         if (overflow := self.config.overflow) is None:
             return
         limit = overflow.when_wait_exceeds
+        unheld = (queue.may_overflow for queue in self.queues.values() if not self.is_held(queue))
+        oldest_first = heapq.merge(*unheld, key=by_age)
         # A prediction can be wrong, so those that have really waited that long go too.
-        overdue = itertools.takewhile(lambda t: now - t.queued_at > limit, self._may_overflow)
+        overdue = itertools.takewhile(lambda t: now - t.queued_at > limit, oldest_first)
         room = overflow.max_concurrency - self.overflowing
-        unheld = (t for t in overdue if not self.is_held(self.queues[t.class_name]))
-        for ticket in [*(itertools.islice(unheld, room) if room > 0 else ()), *newcomers]:
+        for ticket in [*(itertools.islice(overdue, room) if room > 0 else ()), *newcomers]:
             if (
                 ticket.queued
                 and ticket.may_overflow
@@ -204,10 +211,9 @@ class Scheduler:
         for queue in self.queues.values():
             limit = queue.settings.max_wait or admission.max_wait
             while queue.waiting and now - queue.waiting[0].queued_at >= limit:
-                cause = Cause.NOT_READY if unready else Cause.QUEUE_TIMEOUT
-                yield self._refuse(queue.waiting[0], cause, now)
+                yield self._refuse(queue.waiting[0], Cause.QUEUE_TIMEOUT, now)
             # Another sidecar may serve them. This one would only keep them until it exits.
-            while queue.waiting and self.draining and (unready or self.is_held(queue)):
+            while queue.waiting and self.draining and self._is_stuck(queue):
                 yield self._refuse(queue.last, Cause.DRAINING, now)
         for ticket in newcomers if admission.refuse_late and not unready else ():
             if ticket.queued and ticket.deadline_at is not None:
@@ -232,6 +238,9 @@ class Scheduler:
 
     def _refuse(self, ticket: Ticket, cause: Cause, now: float) -> Decision:
         self._dequeue(ticket)
+        # With no engine at all, to say busy would hide an outage.
+        if cause in (Cause.QUEUE_FULL, Cause.QUEUE_TIMEOUT) and not self.replicas.usable():
+            cause = Cause.NOT_READY
         queue = self.queues[ticket.class_name]
         pauses = (guard.rule.resume_after for guard in self.guards_stopping(queue))
         wait = max([self._wait_at_the_back(queue, ticket.tenant, now), *pauses])
@@ -251,8 +260,6 @@ class Scheduler:
         queue.add(ticket)
         self.queued += 1
         self.queued_bytes += ticket.size
-        if ticket.may_overflow:
-            self._may_overflow.add(ticket)
         if ticket.deadline_at is not None:
             self._with_deadline.add(ticket)
 
@@ -260,7 +267,5 @@ class Scheduler:
         self.queues[ticket.class_name].remove(ticket, starting_at=starting_at)
         self.queued -= 1
         self.queued_bytes -= ticket.size
-        if ticket.may_overflow:
-            self._may_overflow.discard(ticket)
         if ticket.deadline_at is not None:
             self._with_deadline.discard(ticket)

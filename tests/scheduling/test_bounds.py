@@ -95,3 +95,35 @@ def test_the_retry_budget_is_a_share_of_the_last_minute_and_a_floor():
         budget.arrived(0)
     assert sum(budget.spend(0.1, 59) for _ in range(50)) == 13
     assert sum(budget.spend(0.1, 120) for _ in range(50)) == 3
+
+
+def test_a_paused_backlog_is_not_walked_in_search_of_one_to_overflow(monkeypatch):
+    desk, looks = Desk(overflow=OVERFLOW), []
+    desk.scheduler.paused = True
+    desk.submit(" ".join(f"i{n}" for n in range(200)), may_overflow=True)
+    monkeypatch.setattr(desk.scheduler, "is_held", lambda queue: looks.append(queue) or True)
+    desk.after(11)
+    assert len(looks) < 20
+
+
+def test_the_oldest_of_any_class_overflows_first():
+    desk = Desk(overflow=OVERFLOW | {"max_concurrency": 2})
+    desk.submit("i0 b1 i1 b2 i2", may_overflow=True)
+    desk.after(11)
+    assert desk.overflowed == ["b1", "i1"]
+
+
+def test_a_full_queue_with_no_engine_is_an_outage():
+    desk = Desk(max_queue=1, max_queue_bytes=10)
+    desk.scheduler.replicas.by_name["a"].ready = False
+    desk.submit("i0 i1")
+    desk.submit("i2", size=11)
+    assert desk.refused == {"i1": "not_ready", "i2": "not_ready"}
+
+
+def test_a_drain_does_not_wait_for_a_class_that_the_reserve_shuts_out():
+    desk = Desk(1, "ab", classes={"interactive": {"reserved_slots": 1}})
+    desk.scheduler.replicas.by_name["b"].ready = False
+    desk.submit("b1 i0 i1")
+    desk.scheduler.draining = True
+    assert (desk.finish_all(), desk.refused) == ("i0 i1", {"b1": "draining"})

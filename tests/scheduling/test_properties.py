@@ -26,8 +26,8 @@ CONFIGS = st.builds(
             ),
             "batch": st.fixed_dictionaries({"spare_only": st.booleans()}),
         },
-        optional={"extra": st.just({"priority": 40})},
-    ),
+        optional={"extra": st.just({"priority": 40, "reserved_slots": 1})},
+    ).filter(lambda classes: sum(c.get("reserved_slots", 0) for c in classes.values()) <= 2),
     overflow=st.sampled_from([None, OVERFLOW | {"max_concurrency": 1}]),
     policy=st.sampled_from(["fifo", "priority", "deadline"]),
     fair_share=st.booleans(),
@@ -61,6 +61,9 @@ class Machine(RuleBasedStateMachine):
                 arrived_at=self.now,
                 queued_at=self.now,
                 size=size,
+                # Either can make a full upstream look the better choice.
+                input_tokens=pick % 2 * 50_000,
+                avoid=[None, "a", "b"][pick // 2 % 3],
                 tenant=[None, "x", "y"][pick // 7 % 3],
                 deadline_at=deadline and self.now + deadline,
                 may_overflow=may_overflow,
@@ -181,6 +184,7 @@ class Machine(RuleBasedStateMachine):
         replicas, queues = self.scheduler.replicas.by_name, self.scheduler.queues
         assert not any(replica.running or replica.work for replica in replicas.values())
         assert not any(queue.running or queue.bytes or queue._shares for queue in queues.values())
+        assert not any(queue.may_overflow for queue in queues.values())
         assert not self.scheduler.overflowing
 
 
