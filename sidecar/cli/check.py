@@ -39,4 +39,17 @@ def _summary(config: Config) -> list[str]:
         lines.append(
             f"class {name}{default}: {settings.goal * 100:g}% within {listed or 'any time'}"
         )
+    return lines + _scheduling(config)
+
+
+def _scheduling(config: Config) -> list[str]:
+    admission, lines = config.admission, []
+    limits = [*map(config.concurrency_of, config.upstreams)] or [admission.max_concurrency]
+    if any(limits):
+        listed = ", ".join(str(limit or "none") for limit in limits)
+        lines.append(f"limit: {listed}; the rest wait in {admission.policy} order")
+    if overflow := config.overflow:
+        classes, tenants = overflow.data_boundary.classes, overflow.data_boundary.tenants
+        whose = "any tenant" if isinstance(tenants, str) else ", ".join(map(repr, tenants))
+        lines.append(f"overflow: {', '.join(classes)} from {whose} may leave for {overflow.url}")
     return lines

@@ -52,14 +52,19 @@ def doctor(
 
     settings = config_with_upstream(config, {"upstream": upstream})
     try:
-        diagnosis = uvloop.run(diagnose(settings, model, generate))
+        diagnoses = uvloop.run(diagnose(settings, model, generate))
     except UnknownModelError as error:
         fail(_inert(f"--model: {error}"))
+    usable = all(diagnosis.usable for diagnosis in diagnoses)
     if as_json:
-        print_json(diagnosis)
+        several = {"usable": usable, "upstreams": diagnoses}
+        print_json(several if len(diagnoses) > 1 else diagnoses[0])
     else:
-        _print(diagnosis)
-    if not diagnosis.usable:
+        for i, diagnosis in enumerate(diagnoses):
+            if i:
+                print()
+            _print(diagnosis)
+    if not usable:
         raise typer.Exit(FAILED)
 
 

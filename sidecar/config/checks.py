@@ -104,6 +104,8 @@ def _check_overflow(config: Config) -> None:
     for i, route in enumerate(overflow.routes):
         if not re.fullmatch(r"(/[\w.-]+)+", route, re.ASCII):
             raise SettingError(("overflow", "routes", i), f"{route!r} is not a plain path")
+        if overflow.url.base_path.endswith("/v1") and route.startswith("/v1/"):
+            raise SettingError(("overflow", "url"), f"leave /v1 off, because {route} is added")
 
 
 def _check_paths(config: Config) -> None:

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass, field
 
 from sidecar.clock import SystemClock
-from sidecar.config import Config
+from sidecar.config import Config, Upstream
 from sidecar.config.schema import Engine
 from sidecar.probes.client import NoAnswerError, UpstreamClient
 from sidecar.probes.doctor_evidence import gather
@@ -31,9 +31,14 @@ class Diagnosis:
     findings: dict[str, Finding] = field(default_factory=dict)
 
 
-async def diagnose(config: Config, model: str | None, generate: bool) -> Diagnosis:
-    """Raises UnknownModelError if the upstream has no such `model`."""
-    upstream = config.upstreams[0]
+async def diagnose(config: Config, model: str | None, generate: bool) -> list[Diagnosis]:
+    """One for each upstream. Raises UnknownModelError if one has no such `model`."""
+    return [await _diagnose(config, upstream, model, generate) for upstream in config.upstreams]
+
+
+async def _diagnose(
+    config: Config, upstream: Upstream, model: str | None, generate: bool
+) -> Diagnosis:
     diagnosis = Diagnosis(str(upstream.url))
     if upstream.url.base_path.endswith("/v1"):
         diagnosis.warning = (
@@ -52,7 +57,7 @@ async def diagnose(config: Config, model: str | None, generate: bool) -> Diagnos
         await page.close()
     diagnosis.model = evidence.model
     diagnosis.generation = evidence.generation
-    diagnosis.findings = findings(evidence, config) | {"gpu": await _gpu(config)}
+    diagnosis.findings = findings(evidence, config, upstream) | {"gpu": await _gpu(config)}
     diagnosis.usable = not evidence.generation_broke
     if evidence.generation_broke:
         diagnosis.problem = "it says that it is ready, but did not generate"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sidecar.config import Config, Model
+from sidecar.config import Config, Model, Upstream
 from sidecar.config.schema import Engine
 from sidecar.probes.client import api_key
 from sidecar.probes.doctor_evidence import Evidence
@@ -39,7 +39,7 @@ class Finding:
     inferred: bool = False
 
 
-def findings(evidence: Evidence, config: Config) -> dict[str, Finding]:
+def findings(evidence: Evidence, config: Config, upstream: Upstream) -> dict[str, Finding]:
     name = evidence.model or "NAME"
     model = config.models.get(name) or config.models.get(name.removesuffix(":latest")) or Model()
     name = name.removesuffix(":latest")
@@ -51,7 +51,7 @@ def findings(evidence: Evidence, config: Config) -> dict[str, Finding]:
         "queue_time": _queue_time(evidence),
         "model_loading": _model_loading(evidence.engine),
         "engine_metrics": _engine_metrics(evidence, config),
-        "access": _access(evidence, config),
+        "access": _access(evidence, upstream, config.upstreams.index(upstream)),
     }
 
 
@@ -206,8 +206,7 @@ def gpu_finding(config: Config, reading: Round | None, gpus: list[dict[str, Any]
     return Finding("yes", f"read through {source}: {listed}", fix)
 
 
-def _access(evidence: Evidence, config: Config) -> Finding:
-    upstream = config.upstreams[0]
+def _access(evidence: Evidence, upstream: Upstream, position: int) -> Finding:
     statuses = (evidence.generation_status, evidence.models_status, evidence.metrics_status)
     refusal = next((status for status in statuses if status in _REFUSED), None)
     sent = api_key(upstream) or upstream.url.authorization
@@ -216,7 +215,7 @@ def _access(evidence: Evidence, config: Config) -> Finding:
         return Finding("yes", detail, inferred=evidence.generation_status is None)
     if sent:
         return Finding("no", f"the credentials were refused with {refusal}", ("correct them",))
-    fix = "set upstreams[0].api_key_env to the name of a variable that holds the key"
+    fix = f"set upstreams[{position}].api_key_env to the name of a variable that holds the key"
     if upstream.api_key_env:
         fix = f"put the key in {upstream.api_key_env}, which holds none now"
     detail = f"the sidecar's own checks got {refusal}; clients' keys pass through unchanged"

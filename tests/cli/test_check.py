@@ -5,6 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from sidecar.cli import app
+from tests.scheduling.desk import OVERFLOW
 
 
 @pytest.fixture
@@ -24,6 +25,14 @@ def test_a_valid_file_is_summarised(check):
     assert result.exit_code == 0
     assert result.stdout.startswith("c.yaml is valid.\nupstream: http://localhost:1\n")
     assert "class batch (default): 95% within completion 1h\n" in result.stdout
+
+
+def test_the_summary_says_what_may_leave(check):
+    result = check(json.dumps({"admission": {"max_concurrency": "auto"}, "overflow": OVERFLOW}))
+    assert result.stdout.splitlines()[-2:] == [
+        "limit: auto; the rest wait in priority order",
+        "overflow: interactive from any tenant may leave for https://remote.invalid",
+    ]
 
 
 def test_json_holds_every_setting_in_base_units(check):

@@ -5,6 +5,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from sidecar import cli
 from sidecar.cli.doctor import doctor
 
 CHAT = "/v1/chat/completions"
@@ -188,3 +189,16 @@ async def test_a_url_that_ends_in_v1_gets_a_warning(server, run):
     server.routes = engine("vllm", TEXT)
     assert "/v1/v1" not in (await run()).stdout
     assert "/v1/v1" in (await run("--upstream", f"{server.url}/v1")).stdout
+
+
+async def test_every_upstream_is_examined(server, tmp_path):
+    server.default = (401, {"error": "no key"})
+    upstreams = [{"url": server.url, "name": name} for name in "ab"]
+    upstreams.append({"url": f"unix:{tmp_path}/gone.sock"})
+    (file := tmp_path / "config.yaml").write_text(json.dumps({"upstreams": upstreams}))
+    arguments = ["doctor", "--config", str(file), "--json"]
+    result = await asyncio.to_thread(CliRunner().invoke, cli.app, arguments)
+    report = json.loads(result.stdout)
+    assert (result.exit_code, report["usable"]) == (1, False)
+    assert [each["usable"] for each in report["upstreams"]] == [True, True, False]
+    assert "upstreams[1].api_key_env" in report["upstreams"][1]["findings"]["access"]["fixes"][0]

@@ -126,6 +126,7 @@ def without(settings, key):
         *((OVERFLOW | {"price": without(OVERFLOW["price"], k)}, k) for k in OVERFLOW["price"]),
         *((OVERFLOW | {"data_boundary": without(BOUNDARY, key)}, key) for key in BOUNDARY),
         (OVERFLOW | {"reviewed_as_substitute": False}, "must be true"),
+        (OVERFLOW | {"url": "https://remote.invalid/api/v1/"}, "leave /v1 off"),
         (OVERFLOW | {"models": {}}, "overflow.models"),
         (OVERFLOW | {"data_boundary": BOUNDARY}, "trusted_proxies"),
         (OVERFLOW | {"data_boundary": BOUNDARY | {"tenants": None}}, "must not be empty"),
