@@ -238,7 +238,7 @@ class Event(msgspec.Struct, kw_only=True):
     model: str | None = None
     # How long a cold start took, where one ended with this event.
     cold_start_s: float | None = None
-    detail: dict[str, str | float | bool | None] = {}
+    detail: dict[str, str | int | float | bool | None] = {}
 
 
 def rfc3339(epoch_seconds: float) -> str:

@@ -1,7 +1,7 @@
 import json
 import os
 from typing import Annotated, Any
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 import typer
 
@@ -41,14 +41,14 @@ def list_requests(
 @queue.command()
 def cancel(request_id: RequestId, admin: Admin = _ADMIN, as_json: JsonOption = False) -> None:
     """End a request, whether it waits or runs."""
-    done = _call(admin, f"/api/requests/{quote(request_id, safe='')}/cancel", {})
+    done = _call(admin, f"/api/requests/{_segment(request_id)}/cancel", {})
     print_json(done) if as_json else print(f"cancelled {request_id}")
 
 
 @queue.command()
 def retry(request_id: RequestId, admin: Admin = _ADMIN, as_json: JsonOption = False) -> None:
     """Run again a request that has sent its client nothing yet."""
-    done = _call(admin, f"/api/requests/{quote(request_id, safe='')}/retry", {})
+    done = _call(admin, f"/api/requests/{_segment(request_id)}/retry", {})
     print_json(done) if as_json else print(f"running {request_id} again")
 
 
@@ -86,6 +86,12 @@ def limit(
         fail(f"{value!r} is not a limit; write a number from 1, auto, off or config")
     body = {"max_concurrency": settings[value], "upstream": upstream}
     _show(_call(admin, "/api/queue/limit", body), as_json)
+
+
+def _segment(request_id: str) -> str:
+    if not (request_id.isascii() and request_id.isalnum()):
+        fail(f"{request_id!r} is not a request's id")
+    return request_id
 
 
 def _show(state: dict[str, Any], as_json: bool) -> None:

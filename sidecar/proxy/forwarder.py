@@ -146,7 +146,14 @@ class Forwarder:
         target = "*" if target == "*" else url.base_path + target
         line = f"{request.method} {target} HTTP/1.1".encode(errors="surrogateescape")
         head = headers.serialise(line, forwarded)
-        return Outgoing(head, body, wants_websocket, added_usage, self._withheld_statuses)
+        return Outgoing(
+            head,
+            body,
+            wants_websocket,
+            added_usage,
+            self._withheld_statuses,
+            withholds_for_good=self._overflow is not None,
+        )
 
     def _with_trace(self, forwarded: list[headers.Header]) -> list[headers.Header]:
         if not (self._meter and (trace := self._meter.timeline.trace)):

@@ -31,6 +31,8 @@ class Outgoing:
     added_usage: bool = False
     # Responses with these are kept from the client until it is known that no retry follows.
     withheld_statuses: Container[int] = ()
+    # A retry is sure to follow, so even a long one never reaches the client.
+    withholds_for_good: bool = False
 
 
 @dataclass(slots=True)
@@ -72,13 +74,14 @@ class Relay:
         self._meter = meter
         self._clock = clock
         self._sent_at = clock.now()
-        self._wants_websocket = self._added_usage = False
+        self._wants_websocket = self._added_usage = self._withholds_for_good = False
         self._withheld_statuses: Container[int] = ()
         self._filter: UsageFilter | None = None
 
     def send(self, outgoing: Outgoing) -> None:
         self._wants_websocket, self._added_usage = outgoing.wants_websocket, outgoing.added_usage
         self._withheld_statuses = outgoing.withheld_statuses
+        self._withholds_for_good = outgoing.withholds_for_good
         if self._connection:
             self._connection.send(outgoing.head, outgoing.body, self)
         if self._client.paused_at is not None:
@@ -139,7 +142,10 @@ class Relay:
     def on_body(self, data: bytes, now: float) -> None:
         if withheld := self.withheld:
             withheld.body += data
-            if len(withheld.body) > _MAX_WITHHELD_BYTES:
+            if len(withheld.body) > _MAX_WITHHELD_BYTES and self._withholds_for_good:
+                self.abort()
+                self._settle(Result.WITHHELD)
+            elif len(withheld.body) > _MAX_WITHHELD_BYTES:
                 self._stop_withholding(withheld)
             return
         # The client first: measuring must not delay it.

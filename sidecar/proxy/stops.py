@@ -62,7 +62,7 @@ _REFUSALS = {
     Cause.QUEUE_TIMEOUT: "no slot came free within the queue's time limit",
     Cause.TOO_LATE: "this request cannot meet its deadline",
     Cause.CLASS_STOPPED: "this class is stopped while a higher one misses its targets",
-    Cause.NOT_READY: "no upstream became ready within the queue's time limit",
+    Cause.NOT_READY: "no upstream is ready",
 }
 _TIME_LIMITS = {
     Cause.CONNECT_TIMEOUT: (Outcome.UPSTREAM_ERROR, 502, "no connection to the upstream"),

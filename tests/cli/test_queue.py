@@ -66,6 +66,7 @@ def test_limit(sidecar):
     [
         (["limit", "0"], WITH_TOKEN, "is not a limit"),
         (["pause", "bach"], WITH_TOKEN, "no such class; choose from interactive"),
+        (["cancel", ""], WITH_TOKEN, "not a request's id"),
         (["cancel", "nope"], WITH_TOKEN, "no such request"),
         (["pause"], {"SIDECAR_ADMIN_TOKEN": "wrong"}, "set SIDECAR_ADMIN_TOKEN"),
     ],

@@ -99,12 +99,14 @@ async def test_a_reload_narrows_the_boundary_for_those_already_waiting(rig):
     assert remote.calls.empty()
 
 
-@pytest.mark.parametrize("failure", ["refused", "gone"])
+@pytest.mark.parametrize("failure", ["refused", "refused at length", "gone"])
 async def test_when_the_overflow_fails_the_request_is_served_locally(rig, failure):
     remote = await overloaded(rig)
     if failure == "gone":
         remote.stop()
     client = await rig.send("POST", CHAT, chat_body(), ACME)
+    if failure == "refused at length":
+        (await remote.next()).respond(b"x" * 10**6, 403)
     if failure == "refused":
         (await remote.next()).respond({"error": {"message": "bad key operators-key"}}, 401, JSON)
     await until(lambda: rig.sidecar.scheduler.queued)
