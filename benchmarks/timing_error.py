@@ -11,6 +11,7 @@ import random
 import sys
 
 import aiohttp
+import psutil
 import uvloop
 
 from benchmarks import harness
@@ -68,13 +69,18 @@ def main() -> int:
         harness.fake_engine(*flags, "--history", 100_000) as engine,
         harness.sidecar(engine) as urls,
     ):
+        psutil.cpu_times_percent()
         ids = uvloop.run(drive(urls, options.streams, options.seconds))
+        stolen = getattr(psutil.cpu_times_percent(), "steal", 0.0)
         records = urls.records().values()
         truths = {t["id"]: t for t in harness.get_json(f"{engine}/simulated/requests")["requests"]}
     if len(records) != len(ids) or any(record["outcome"] != "completed" for record in records):
         raise SystemExit("not every request completed")
 
     print(f"{len(records)} requests, {options.streams} streams at 50 events/s; {harness.machine()}")
+    print(
+        f"the machine's host took {stolen:.1f}% of the CPU time, and each such pause is error too"
+    )
     print(f"{'error in ms':16}{'median':>8}{'p99':>8}{'max':>8}  target: p99 <= {TARGET_MS:g}")
     missed = False
     for field, moment in TRUTH_OF.items():

@@ -41,7 +41,8 @@ class AdminServer:
         parts = []
         for part in exposition.parts():
             parts.append(part)
-            await asyncio.sleep(0)
+            # A request needs several turns of the loop, and must not meet a part in each.
+            await asyncio.sleep(0.001)
         return web.Response(body=b"".join(parts), headers={"Content-Type": exposition.content_type})
 
     async def _healthz(self, request: web.Request) -> web.Response:

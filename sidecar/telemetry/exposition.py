@@ -18,7 +18,7 @@ from sidecar.telemetry import catalogue
 from sidecar.telemetry.series import Histogram, Labels, Series
 
 # About half a millisecond of rendering.
-_SAMPLES_PER_PART = 100
+_SAMPLES_PER_PART = 50
 _END = b"# EOF\n"
 _edge_text = cache(floatToGoString)
 
