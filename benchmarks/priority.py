@@ -63,7 +63,11 @@ async def drive(url: str, flood: int, seconds: float, seed: int, totals: Totals)
         while True:
             await ask(session, "batch", choose)
 
-    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as session:
+    # llama-server closes the connection after each stream, without saying so.
+    connector = aiohttp.TCPConnector(force_close=True, limit=0)
+    async with aiohttp.ClientSession(
+        connector=connector, timeout=aiohttp.ClientTimeout()
+    ) as session:
         workers = [
             asyncio.create_task(batch_worker(session, random.Random(f"{seed} {number}")))
             for number in range(flood)

@@ -9,6 +9,7 @@ import asyncio
 import random
 from collections.abc import Callable, Container
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from sidecar.observers import Incident
@@ -94,6 +95,8 @@ class Attempts:
     def end(self, failure: Failure | None, now: float) -> None:
         self._close(self.meter.timeline, failure, now)
         self._services.admission.decide()
+        # It leads back to the exchange. The collector stalls every stream while it frees cycles.
+        del self.cancel
 
     async def _forward(self, body: bytes) -> None:
         services, ticket, timeline = self._services, self.ticket, self.meter.timeline
@@ -101,6 +104,7 @@ class Attempts:
             await self._forward_to_overflow(body)
             return
         name = ticket.upstream or ""
+        self.meter.on_first_token = partial(services.admission.first_token, ticket)
         with services.observers.faults.contained("measuring"):
             services.tracker.dispatch(timeline, name, services.clock.now())
         self.forwarder = Forwarder(
@@ -226,14 +230,9 @@ class Attempts:
     def _begin(self, timeline: Timeline) -> None:
         services = self._services
         limit = services.config.limits.max_parse_bytes
-        self.meter = Meter(
-            timeline, services.tracker, services.observers.faults, limit, self._first_token
-        )
+        self.meter = Meter(timeline, services.tracker, services.observers.faults, limit)
         self.meter.tells_route = services.overflow is not None
         services.attempts[timeline.id] = self
-
-    def _first_token(self) -> None:
-        self._services.admission.first_token(self.ticket)
 
     def _close(self, timeline: Timeline, failure: Failure | None, now: float) -> None:
         services, faults = self._services, self._services.observers.faults

@@ -18,18 +18,13 @@ _FROM_OVERFLOW = frozenset(
 
 class Meter:
     def __init__(
-        self,
-        timeline: Timeline,
-        tracker: Tracker,
-        faults: Faults,
-        max_parse_bytes: int,
-        on_first_token: Callable[[], None],
+        self, timeline: Timeline, tracker: Tracker, faults: Faults, max_parse_bytes: int
     ) -> None:
         self.timeline = timeline
         # Set where an overflow is configured, so that every response says which route it took.
         self.tells_route = False
+        self.on_first_token: Callable[[], None] | None = None
         self._tracker = tracker
-        self._on_first_token = on_first_token
         self._faults = faults
         self._max_parse_bytes = max_parse_bytes
         self._reader: ResponseReader | None = None
@@ -88,7 +83,8 @@ class Meter:
             self._tracker.progressed(self.timeline, now)
         if not self._had_token:
             self._had_token = True
-            self._on_first_token()
+            if self.on_first_token:
+                self.on_first_token()
 
     def _give_up(self) -> None:
         self._faults.report("measuring")

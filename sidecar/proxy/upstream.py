@@ -70,6 +70,10 @@ class _Response:
         elif self.head.status != 101:  # An interim response; the real one follows.
             self.head = ResponseHead()
 
+    def discard(self) -> None:
+        """The parser holds our methods, and that cycle would wait for the collector."""
+        vars(self).pop("parser", None)
+
     def ends_by_closing(self) -> bool:
         headers = self.head.headers
         chunked = any(
@@ -87,7 +91,7 @@ class UpstreamConnection(asyncio.Protocol):
         self._now = clock.now
         self._on_idle = on_idle
         self._sink: ResponseSink | None = None
-        self._response: _Response
+        self._response = _Response()
         self._head_delivered = False
         self._expects_body = True
 
@@ -97,6 +101,7 @@ class UpstreamConnection(asyncio.Protocol):
 
     def send(self, head: bytes, body: bytes, sink: ResponseSink) -> None:
         self._sink = sink
+        self._response.discard()
         self._response = _Response()
         self._head_delivered = False
         self._expects_body = not head.startswith(b"HEAD ")
@@ -155,6 +160,7 @@ class UpstreamConnection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         sink = self._sink
+        self._response.discard()
         if sink and exc is None and self._head_delivered and self._response.ends_by_closing():
             self._sink = None
             sink.on_end(by_closing=True)

@@ -1,6 +1,7 @@
 """The upstream pool, and limits on a request's size."""
 
 import asyncio
+import gc
 import json
 
 import pytest
@@ -160,3 +161,27 @@ async def test_an_80_mib_line_is_relayed_and_skipped(rig):
     assert (await client.whole()).body == body
     has(await rig.record(), outcome="completed", cause=None, input_tokens=31, output_tokens=9)
     assert (await rig.scrape())("incidents_total", kind="skipped_event") == 1
+
+
+@pytest.mark.parametrize("ending", ["completed", "client left", "upstream broke"])
+async def test_a_request_is_freed_without_the_collector(rig, ending):
+    """Freeing a minute's cycles at once stalls every stream for a tenth of a second."""
+    await rig.start(admission={"max_concurrency": 2})
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        for _ in range(3):
+            client, call = await rig.open_stream()
+            await rig.after(1, call, client, delta(content="a"))
+            await rig.after(1, call, client, delta(content="b"))
+            if ending == "completed":
+                call.finish(delta("stop"))
+            else:
+                (client if ending == "client left" else call.end).close()
+            await rig.record(client)
+        gc.collect()
+        kinds = {type(item).__name__ for item in gc.garbage}
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    assert kinds & {"Exchange", "Timeline", "Reply", "Relay", "_Response"} == set()
