@@ -27,3 +27,23 @@ class SystemClock:
 
     def call_later(self, delay: float, callback: Callable[[], None]) -> Timer:
         return asyncio.get_running_loop().call_later(delay, callback)
+
+
+class ReadClock:
+    """Gives every socket read in one turn of the loop the time of the first.
+
+    They were all readable by then, so the work done on the others is not counted as their delay.
+    """
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._turn_began_at: float | None = None
+
+    def now(self) -> float:
+        if self._turn_began_at is None:
+            self._turn_began_at = self._clock.now()
+            asyncio.get_running_loop().call_soon(self._end_turn)
+        return self._turn_began_at
+
+    def _end_turn(self) -> None:
+        self._turn_began_at = None

@@ -5,7 +5,7 @@ import os
 import ssl
 from collections import deque
 
-from sidecar.clock import Clock, Timer
+from sidecar.clock import Clock, ReadClock, Timer
 from sidecar.config import Upstream
 from sidecar.proxy import stops
 from sidecar.proxy.upstream import UpstreamConnection
@@ -21,6 +21,7 @@ class Pool:
         self.url = upstream.url
         self._ssl = upstream.ssl_context()
         self._clock = clock
+        self._read_clock = ReadClock(clock)
         self._idle_limit = idle_limit
         self._idle: deque[UpstreamConnection] = deque()
         self._expiry: Timer | None = None
@@ -34,7 +35,7 @@ class Pool:
 
     async def connect(self) -> UpstreamConnection:
         loop, url = asyncio.get_running_loop(), self.url
-        connection = UpstreamConnection(self._clock, self._keep)
+        connection = UpstreamConnection(self._read_clock, self._keep)
         try:
             if url.socket_path:
                 await loop.create_unix_connection(lambda: connection, url.socket_path)

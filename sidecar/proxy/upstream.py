@@ -7,7 +7,7 @@ from typing import Protocol
 
 import httptools
 
-from sidecar.clock import Clock
+from sidecar.clock import ReadClock
 from sidecar.proxy.headers import Header, has
 from sidecar.record import Cause
 
@@ -83,7 +83,7 @@ class _Response:
 
 
 class UpstreamConnection(asyncio.Protocol):
-    def __init__(self, clock: Clock, on_idle: Callable[["UpstreamConnection"], None]) -> None:
+    def __init__(self, clock: ReadClock, on_idle: Callable[["UpstreamConnection"], None]) -> None:
         self.transport: asyncio.Transport
         self.was_used = False
         self.idle_since = 0.0
