@@ -43,7 +43,7 @@ async def test_ollama_loads_a_model_once(tmp_path):
             body = {"model": MODEL, "prompt": "Hi", "stream": False, "options": {"num_predict": 1}}
             reply = await (await http.post("/api/generate", json=body)).json()
             reading = await watch.next("engine", 30)
-            watch.probes.model_load_seen(reply["model"], reply["load_duration"] / 1e9)
+            watch.probes.model_load_seen("e", reply["model"], reply["load_duration"] / 1e9)
             await watch.next("engine", 200)
             assert json.dumps(watch.probes.environment()) == before
     assert sum(by_label(reading, "engine_loaded_model_bytes", "memory").values()) > 10**8
