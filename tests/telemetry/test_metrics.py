@@ -1,3 +1,4 @@
+import asyncio
 import subprocess
 
 import pytest
@@ -6,6 +7,7 @@ from prometheus_client.openmetrics.parser import text_string_to_metric_families
 from sidecar.observers import Reading, Sample
 from sidecar.record import Outcome
 from sidecar.telemetry.catalogue import CATALOGUE
+from sidecar.telemetry.exposition import Exposition
 from tests.programs import require
 from tests.wire import ANSWER, CHAT, DONE, chat_body, delta, until
 
@@ -240,3 +242,34 @@ async def test_short_and_long_times_each_land_between_finite_edges(rig):
     for name, below, above in (("first_token", "60.0", "120.0"), ("final", "600.0", "1200.0")):
         counts = [scrape(f"time_to_{name}_seconds_bucket", le=edge) for edge in (below, above)]
         assert counts == [0, 1]
+
+
+async def test_a_scrape_with_labels_at_their_cap_holds_up_neither_tokens_nor_health(
+    rig, monkeypatch
+):
+    await rig.start()
+    for number in range(rig.sidecar.config.limits.max_models):
+        await rig.call(model=f"model-{number}")
+    client, call = await rig.open_stream()
+    render, lines, released = Exposition.parts, [], asyncio.Event()
+
+    def held_open(exposition):
+        for part in render(exposition):
+            lines.append(part.count(b"\n"))
+            yield part
+        # The bound only turns a scrape that never yields into a failure.
+        for _ in range(50_000):
+            if released.is_set():
+                return
+            yield b""
+
+    monkeypatch.setattr(Exposition, "parts", held_open)
+    scraping = asyncio.create_task(rig.admin("/metrics"))
+    await until(lambda: lines)
+    await rig.after(0.02, call, client, delta(content="a"))
+    assert (await rig.admin("/healthz")).status == 200
+    assert not scraping.done()
+    released.set()
+    assert (await scraping).status == 200
+    assert sum(lines) > 20_000
+    assert max(lines) < 100
