@@ -29,6 +29,15 @@ class SystemClock:
         return asyncio.get_running_loop().call_later(delay, callback)
 
 
+async def wait(clock: Clock, seconds: float, event: asyncio.Event) -> None:
+    """Until the event is set, which the timer does at the latest."""
+    timer = clock.call_later(seconds, event.set)
+    try:
+        await event.wait()
+    finally:
+        timer.cancel()
+
+
 class ReadClock:
     """Gives every socket read in one turn of the loop the time of the first.
 

@@ -24,6 +24,10 @@ class Outcome(StrEnum):
     INTERRUPTED = "interrupted"
 
 
+# The engine did the work, whether or not all of it was of use.
+SERVED = frozenset({Outcome.COMPLETED, Outcome.UNUSABLE, Outcome.CANCELLED})
+
+
 class Cause(StrEnum):
     # completed
     MODEL_LOAD = "model_load"

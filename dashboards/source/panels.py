@@ -1,5 +1,6 @@
 """The few kinds of panel that the dashboards use, so that they all look and behave alike."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from string import ascii_uppercase
@@ -43,7 +44,7 @@ class Words:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Panel:
+class Panel(ABC):
     title: str
     about: str
     unit: str
@@ -68,8 +69,8 @@ class Panel:
             panel.repeat("class").repeat_direction("h").max_per_row(3)
         return panel
 
-    def _kind(self) -> Builder:
-        raise NotImplementedError
+    @abstractmethod
+    def _kind(self) -> Builder: ...
 
     def _ask(self, target: prometheus.Dataquery) -> prometheus.Dataquery:
         return target.range()

@@ -99,7 +99,7 @@ class QueueApi:
             "queued": len(queue.waiting),
             "running": queue.running,
             "expected_wait_s": self._scheduler.expected_wait(queue.name, self._clock.now()),
-            "paused": self._scheduler.paused or queue.paused,
+            "paused": self._scheduler.is_paused(queue),
             "stopped": self._scheduler.stopped(queue),
         }
 

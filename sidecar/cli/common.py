@@ -31,6 +31,11 @@ def fail(message: str, code: int = BAD_INPUT) -> NoReturn:
     raise typer.Exit(code)
 
 
+def inert(text: str) -> str:
+    """An engine's or a client's text, unable to start a line or drive the terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
 def print_json(report: object) -> None:
     print(json.dumps(msgspec.to_builtins(report, enc_hook=_plain), indent=2))
 

@@ -13,6 +13,7 @@ from sidecar.cli.common import (
     UpstreamOption,
     config_with_upstream,
     fail,
+    inert,
     print_json,
 )
 
@@ -54,7 +55,7 @@ def doctor(
     try:
         diagnoses = uvloop.run(diagnose(settings, model, generate))
     except UnknownModelError as error:
-        fail(_inert(f"--model: {error}"))
+        fail(inert(f"--model: {error}"))
     usable = all(diagnosis.usable for diagnosis in diagnoses)
     if as_json:
         several = {"usable": usable, "upstreams": diagnoses}
@@ -99,9 +100,4 @@ def _row(label: str, text: str) -> None:
     wrapper = textwrap.TextWrapper(
         width, label, " " * len(label), break_long_words=False, break_on_hyphens=False
     )
-    print(wrapper.fill(_inert(text)))
-
-
-def _inert(text: str) -> str:
-    """The engine's text, unable to start a line or drive the terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    print(wrapper.fill(inert(text)))

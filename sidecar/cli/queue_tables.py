@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from sidecar.cli.common import inert
+
 
 def print_state(state: dict[str, Any]) -> None:
     _print_table(
@@ -53,7 +55,5 @@ def _print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> N
 
 
 def _cell(value: object) -> str:
-    """A client chose its tenant and model, so they must not reach the terminal as commands."""
-    text = "-" if value is None else str(value)
-    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    text = "-" if value is None else inert(str(value))
     return text if len(text) <= 40 else text[:37] + "..."

@@ -1,6 +1,7 @@
 """Every setting, with its default. `docs/configuration.md` describes the same keys for users."""
 
 import ssl
+from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -70,6 +71,12 @@ class Upstream(Section, frozen=True, kw_only=True):
     @property
     def name(self) -> str:
         return self.given_name or self.url.socket_path or self.url.authority
+
+    def api_key(self, environ: Mapping[str, str]) -> str | None:
+        """The key that `api_key_env` names, if it is set and can go in a header."""
+        # A secret read from a file often ends in a newline.
+        key = environ.get(self.api_key_env or "", "").strip()
+        return key if key and key.isprintable() else None
 
     def ssl_context(self) -> ssl.SSLContext | None:
         return ssl.create_default_context(cafile=self.ca_file) if self.url.tls else None
@@ -247,7 +254,9 @@ class Overflow(Section, frozen=True, kw_only=True):
 
     @property
     def upstream(self) -> Upstream:
-        return Upstream(url=self.url, given_name=self.name, ca_file=self.ca_file)
+        return Upstream(
+            url=self.url, given_name=self.name, ca_file=self.ca_file, api_key_env=self.api_key_env
+        )
 
 
 class Shutdown(Section, frozen=True, kw_only=True):

@@ -118,15 +118,8 @@ class UpstreamClient:
         )
 
 
-def api_key(upstream: Upstream, environ: Mapping[str, str] = os.environ) -> str | None:
-    """The key that `api_key_env` names, if it is set and can go in a header."""
-    # A secret read from a file often ends in a newline.
-    key = environ.get(upstream.api_key_env or "", "").strip()
-    return key if key and key.isprintable() else None
-
-
 def _authorization(upstream: Upstream, environ: Mapping[str, str]) -> str | None:
-    key = api_key(upstream, environ)
+    key = upstream.api_key(environ)
     return f"Bearer {key}" if key else upstream.url.authorization
 
 

@@ -1,11 +1,11 @@
 """Turns evidence into findings: what can be measured, and what would fix the rest. No I/O."""
 
+import os
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from sidecar.config import Config, Model, Upstream
 from sidecar.config.schema import Engine
-from sidecar.probes.client import api_key
 from sidecar.probes.doctor_evidence import Evidence
 from sidecar.probes.gpu import FAULT
 from sidecar.probes.polling import Round
@@ -209,7 +209,7 @@ def gpu_finding(config: Config, reading: Round | None, gpus: list[dict[str, Any]
 def _access(evidence: Evidence, upstream: Upstream, position: int) -> Finding:
     statuses = (evidence.generation_status, evidence.models_status, evidence.metrics_status)
     refusal = next((status for status in statuses if status in _REFUSED), None)
-    sent = api_key(upstream) or upstream.url.authorization
+    sent = upstream.api_key(os.environ) or upstream.url.authorization
     if refusal is None:
         detail = "the credentials were not refused" if sent else "no credentials were asked for"
         return Finding("yes", detail, inferred=evidence.generation_status is None)

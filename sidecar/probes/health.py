@@ -11,7 +11,7 @@ import math
 import os
 from collections.abc import Callable, Mapping
 
-from sidecar.clock import Clock
+from sidecar.clock import Clock, wait
 from sidecar.config import Upstream
 from sidecar.config.schema import Engine
 from sidecar.logs import fields
@@ -20,7 +20,6 @@ from sidecar.probes.client import TIMEOUT, NoAnswerError, Reply, UpstreamClient
 from sidecar.probes.identify import Identity, identify, model_entries
 from sidecar.probes.inventory import describe
 from sidecar.probes.lifecycle import State
-from sidecar.probes.polling import wait
 
 log = logging.getLogger(__name__)
 

@@ -7,11 +7,10 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 
-from sidecar.clock import Clock
+from sidecar.clock import Clock, wait
 from sidecar.probes.client import TIMEOUT
 from sidecar.probes.gpu import Gpu, GpuError
 from sidecar.probes.nvml import NvmlReader
-from sidecar.probes.polling import wait
 
 
 class NvmlSource:

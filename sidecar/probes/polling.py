@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from sidecar.clock import Clock
+from sidecar.clock import Clock, wait
 from sidecar.logs import fields
 from sidecar.observers import Observer, Reading, Sample
 from sidecar.probes.client import TIMEOUT
@@ -24,15 +24,6 @@ class Round:
     problem: str | None = None
     # The next round comes no sooner than this, whatever the interval.
     rest: float = 0.0
-
-
-async def wait(clock: Clock, seconds: float, event: asyncio.Event) -> None:
-    """Until the event is set, which the timer does at the latest."""
-    timer = clock.call_later(seconds, event.set)
-    try:
-        await event.wait()
-    finally:
-        timer.cancel()
 
 
 class Poller:

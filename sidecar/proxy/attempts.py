@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from sidecar.clock import wait
 from sidecar.observers import Incident
 from sidecar.proxy import stops
 from sidecar.proxy.forwarder import Caller, Forwarder
@@ -19,7 +20,7 @@ from sidecar.proxy.headers import by_name
 from sidecar.proxy.meter import Meter
 from sidecar.proxy.relay import Relay, Withheld
 from sidecar.proxy.services import Services
-from sidecar.record import Cause, Link, Outcome
+from sidecar.record import SERVED, Cause, Link
 from sidecar.scheduling.ticket import Ticket
 from sidecar.stream.errors import Failure, failure_of_status
 from sidecar.stream.substitute import bodies_for
@@ -34,7 +35,6 @@ _ANY_FAILURE = range(300, 600)
 # An upstream that passes its health check and takes no request must not keep one circling.
 _MAX_REQUEUES = 8
 _MAX_BACKOFF = 10.0
-_WORKED_ON = (Outcome.COMPLETED, Outcome.UNUSABLE, Outcome.CANCELLED)
 
 
 class Attempts:
@@ -90,7 +90,7 @@ class Attempts:
                 raise stops.StoppedError(stops.CLIENT_LEFT)
             if pause:
                 services.admission.decide()
-                await self._sleep(pause)
+                await wait(services.clock, pause, asyncio.Event())
 
     def end(self, failure: Failure | None, now: float) -> None:
         self._close(self.meter.timeline, failure, now)
@@ -252,14 +252,6 @@ class Attempts:
                 close(None)
             engine_wait = timeline.seen_engine_wait()
         # There is no outcome yet while a tokenizer counts.
-        worked = timeline.outcome in _WORKED_ON if timeline.outcome else failure is None
+        worked = timeline.outcome in SERVED if timeline.outcome else failure is None
         served = worked and timeline.generates
         services.admission.release(self.ticket, served=served, engine_wait=engine_wait)
-
-    async def _sleep(self, seconds: float) -> None:
-        over = asyncio.Event()
-        timer = self._services.clock.call_later(seconds, over.set)
-        try:
-            await over.wait()
-        finally:
-            timer.cancel()

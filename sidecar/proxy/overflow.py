@@ -19,8 +19,8 @@ class OverflowRoute:
     ) -> None:
         self.settings = settings
         self.pool = Pool(settings.upstream, clock, config.timeouts.upstream_idle)
-        self._key = environ.get(settings.api_key_env or "", "").strip()
-        if settings.api_key_env and not (self._key and self._key.isprintable()):
+        self._key = settings.upstream.api_key(environ)
+        if settings.api_key_env and self._key is None:
             raise ConfigError(f"overflow.api_key_env: {settings.api_key_env} holds no key")
 
     def admits(self, timeline: Timeline, path: str) -> bool:

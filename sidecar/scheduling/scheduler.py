@@ -107,8 +107,11 @@ class Scheduler:
         actions = [guard.rule.action for guard in self.guards_stopping(queue)]
         return "shed" if "shed" in actions else next(iter(actions), None)
 
+    def is_paused(self, queue: ClassQueue) -> bool:
+        return self.paused or queue.paused
+
     def is_held(self, queue: ClassQueue) -> bool:
-        return self.paused or queue.paused or bool(self.guards and self.stopped(queue))
+        return self.is_paused(queue) or bool(self.guards and self.stopped(queue))
 
     def drain_rate(self, now: float) -> float | None:
         """Requests a second, with every slot in use."""

@@ -10,13 +10,12 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 
 from sidecar.observers import UpstreamStatus
-from sidecar.record import Outcome, Record
+from sidecar.record import SERVED, Record
 
 OTHER = "other"
 _MAX_CONTENDERS = 1024
 # A name used this often keeps its seat: moving its counts to `other` would show there as a burst.
 _ESTABLISHED = 10
-_SERVED = (Outcome.COMPLETED, Outcome.UNUSABLE, Outcome.CANCELLED)
 
 
 class ModelLabels:
@@ -59,7 +58,7 @@ class ModelLabels:
         if name in self._seated:
             self._seated[name] += 1
         elif name not in self._configured:
-            may_win = name in self._listed or record.outcome in _SERVED
+            may_win = name in self._listed or record.outcome in SERVED
             return name if may_win and self._wins(name) else OTHER
         return name
 

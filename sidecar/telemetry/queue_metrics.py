@@ -70,7 +70,7 @@ class QueueMetrics(Observer):
         for queue in scheduler.live_queues():
             labels = {"class": queue.name}
             for by, held in (
-                ("operator", scheduler.paused or queue.paused),
+                ("operator", scheduler.is_paused(queue)),
                 ("stopping_rule", scheduler.stopped(queue) is not None),
             ):
                 yield Sample("class_held", labels | {"by": by}, held)

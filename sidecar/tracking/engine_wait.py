@@ -8,7 +8,7 @@ from collections import OrderedDict
 
 from sidecar.config import Config
 from sidecar.observers import Reading
-from sidecar.record import Outcome, WaitSource
+from sidecar.record import SERVED, WaitSource
 from sidecar.tracking import unseen_wait
 from sidecar.tracking.engine_traffic import EngineTraffic, Gauges, Visit
 from sidecar.tracking.prefill import PrefillCurve
@@ -89,7 +89,7 @@ class EngineWaits:
         self._traffic.leave(visit, now, freed_a_place=served)
         if wait and timeline.reply.pace.first_at is not None:
             visit.wait = wait.seconds
-        if timeline.outcome in (Outcome.COMPLETED, Outcome.UNUSABLE, Outcome.CANCELLED):
+        if timeline.outcome in SERVED:
             self._learn(timeline, visit, now)
         return wait
 

@@ -15,10 +15,9 @@ from sidecar.admin.live.files import Files
 from sidecar.admin.live.history import History, step_for
 from sidecar.admin.live.recent import Recent
 from sidecar.admin.messages import error, json_response
-from sidecar.clock import Clock
+from sidecar.clock import Clock, wait
 from sidecar.config import Config
 from sidecar.observers import Observers, UpstreamStatus
-from sidecar.probes.polling import wait
 from sidecar.tracking.tracker import Tracker
 
 # Every viewer within this time shares one census.
