@@ -1,0 +1,1 @@
+"""Turns a record of traffic into answers about capacity. Needs the `plan` extra."""
