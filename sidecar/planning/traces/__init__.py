@@ -1,0 +1,32 @@
+"""What the planning commands take in.
+
+A **trace** is requests in order of arrival, with whatever else their source knew. Its **source**
+is a journal, a **table** (CSV, JSON Lines or Parquet), or a **workload**: a YAML description from
+which requests are drawn at random, so that everything that follows from it is **assumed**.
+"""
+
+from sidecar.planning.traces.columns import IS_ROOT, verdict_column
+from sidecar.planning.traces.load import load_trace
+from sidecar.planning.traces.options import Progress, ReadOptions, TraceError
+from sidecar.planning.traces.records import trace_from_records
+from sidecar.planning.traces.sanitised import write_trace
+from sidecar.planning.traces.trace import ClassTargets, Gap, Trace
+from sidecar.planning.traces.windows import busiest, peak_window, spread_grid, window
+
+__all__ = [
+    "IS_ROOT",
+    "ClassTargets",
+    "Gap",
+    "Progress",
+    "ReadOptions",
+    "Trace",
+    "TraceError",
+    "busiest",
+    "load_trace",
+    "peak_window",
+    "spread_grid",
+    "trace_from_records",
+    "verdict_column",
+    "window",
+    "write_trace",
+]

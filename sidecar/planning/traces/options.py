@@ -1,0 +1,27 @@
+"""What the user can say about a source. The command line imports this without the `plan` extra."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+# The share of the reading that is done, from 0 to 1.
+Progress = Callable[[float], None]
+
+UNITS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+
+
+class TraceError(Exception):
+    """Its text names the file or flag, and is fit to show."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """Each is the text of the flag with its name, and is checked when a trace is loaded."""
+
+    # From a field of the trace to the name of the file's column.
+    columns: Mapping[str, str] = field(default_factory=dict)
+    time_unit: str | None = None
+    # `dmy`, `mdy`, `ymd`, or a strftime pattern.
+    date_format: str | None = None
+    timezone: str | None = None
+    since: str | None = None
+    until: str | None = None

@@ -1,0 +1,87 @@
+"""The one form in which every source reaches the planning commands."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+import msgspec
+import polars as pl
+
+from sidecar.journal.layout import Environment
+from sidecar.planning.traces import columns
+from sidecar.record import Event
+from sidecar.tracking.prefixes import PREFIX_LENGTHS
+
+# A journal's prefixes are cut by bytes. This is the usual figure for English text.
+_BYTES_PER_TOKEN = 4
+
+
+class Gap(NamedTuple):
+    """A span in which a journal was not being written, so that a lack of arrivals means nothing."""
+
+    start: float
+    end: float
+    source: str
+
+
+class ClassTargets(msgspec.Struct, kw_only=True):
+    goal: float | None = None
+    # Seconds, by objective.
+    targets: dict[str, float] = {}
+    task_completion: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Trace:
+    """Every `at` in its frames is in seconds from the first arrival. There is at least one."""
+
+    # `columns.REQUESTS`, sorted by `at`. What the source lacks is null, and `root` is never null.
+    requests: pl.DataFrame
+    # Of the first arrival, in seconds since the epoch.
+    start: float | None = None
+    # The zone in which the user thinks of days and hours.
+    timezone: str = "UTC"
+    # The files, as the user named them.
+    sources: tuple[str, ...] = ()
+    # The requests were drawn from a workload, and not observed.
+    assumed: bool = False
+    # The size of each block in `prefix_ids`. None for a journal's blocks, which grow.
+    block_tokens: int | None = None
+    # The times were rounded to about this step, so that bursts within it are not real.
+    grid_s: float | None = None
+    tasks: pl.DataFrame = field(default_factory=lambda: columns.empty(columns.TASKS))
+    readings: pl.DataFrame = field(default_factory=lambda: columns.empty(columns.READINGS))
+    events: tuple[Event, ...] = ()
+    environments: tuple[Environment, ...] = ()
+    # The newest that were recorded, by class.
+    targets: dict[str, ClassTargets] = field(default_factory=dict)
+    gaps: tuple[Gap, ...] = ()
+    # Sentences to show with any result. They may hold a file's text.
+    notes: tuple[str, ...] = ()
+
+    @property
+    def duration(self) -> float:
+        """From the first arrival to the last."""
+        return float(self.requests["at"][-1])
+
+    @property
+    def measured(self) -> bool:
+        """Whether it says how requests were served, and not only that they came."""
+        return self.has("ended_s")
+
+    def has(self, column: str) -> bool:
+        return self.requests[column].null_count() < self.requests.height
+
+    def roots(self) -> pl.DataFrame:
+        """The demand: requests that are not retries."""
+        return self.requests if self.requests["root"].all() else self.requests.filter("root")
+
+    def block_ends(self, blocks: int) -> list[int]:
+        """Tokens up to the end of each block: an estimate where `block_tokens` is None."""
+        if self.block_tokens is None:
+            return [length // _BYTES_PER_TOKEN for length in PREFIX_LENGTHS[:blocks]]
+        return [self.block_tokens * (block + 1) for block in range(blocks)]
+
+    def offset(self, moment: str) -> float:
+        """The `at` of an event's or an environment's time."""
+        return datetime.fromisoformat(moment).timestamp() - (self.start or 0.0)

@@ -1,0 +1,76 @@
+"""Parts of a trace, by time."""
+
+import dataclasses
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from sidecar.planning.traces.options import TraceError
+from sidecar.planning.traces.trace import Gap, Trace
+
+_STEP_ROWS = 2**20
+# Far below any clock's tick. Without it, rounding would decide whether 0.1 + 60 is before 60.1.
+_ROUNDING_S = 2e-8
+
+
+def busiest(times: NDArray[np.float64], seconds: float) -> tuple[float, int]:
+    """The first t with the most of these sorted times in [t, t + seconds), and how many."""
+    start, most = 0.0, 0
+    for first in range(0, len(times), _STEP_ROWS):
+        starts = times[first : first + _STEP_ROWS]
+        ends = np.searchsorted(times, starts + max(seconds - _ROUNDING_S, _ROUNDING_S))
+        counts = ends - np.arange(first, first + len(starts))
+        best = int(counts.argmax())
+        if counts[best] > most:
+            start, most = float(starts[best]), int(counts[best])
+    return start, most
+
+
+def peak_window(trace: Trace, seconds: float) -> Trace:
+    """The span of this length in which the most roots arrived."""
+    roots = trace.roots()
+    start, _ = busiest((roots if roots.height else trace.requests)["at"].to_numpy(), seconds)
+    return window(trace, start, start + max(seconds, 2 * _ROUNDING_S))
+
+
+def window(trace: Trace, since: float, until: float) -> Trace:
+    """Those with since <= at < until, timed from the first of them."""
+    since, until = since - _ROUNDING_S, until - _ROUNDING_S
+    first, last = np.searchsorted(trace.requests["at"].to_numpy(), [since, until])
+    if first >= last:
+        raise TraceError("no request arrived in that period")
+    requests = trace.requests[int(first) : int(last)]
+    origin = float(requests["at"][0])
+    inside, moved = pl.col("at").is_between(since, until, closed="left"), pl.col("at") - origin
+    before = [e for e in trace.environments if trace.offset(e.at) < since]
+    during = [e for e in trace.environments if since <= trace.offset(e.at) < until]
+    return dataclasses.replace(
+        trace,
+        requests=requests.with_columns(moved) if origin else requests,
+        start=None if trace.start is None else trace.start + origin,
+        tasks=trace.tasks.filter(inside).with_columns(moved),
+        readings=trace.readings.filter(inside).with_columns(moved),
+        events=tuple(e for e in trace.events if since <= trace.offset(e.at) < until),
+        environments=(*before[-1:], *during),
+        gaps=tuple(
+            Gap(max(gap.start, since) - origin, min(gap.end, until) - origin, gap.source)
+            for gap in trace.gaps
+            if gap.end > since and gap.start < until
+        ),
+    )
+
+
+def spread_grid(trace: Trace, seed: int = 0) -> Trace:
+    """With arrivals moved to random times within their step of the grid, in the same order."""
+    if trace.grid_s is None:
+        return trace
+    times = trace.requests["at"].to_numpy()
+    times = np.sort(times + np.random.default_rng(seed).uniform(0, trace.grid_s, len(times)))
+    note = f"Arrivals were spread at random within each {trace.grid_s:.3g} s step."
+    return dataclasses.replace(
+        trace,
+        requests=trace.requests.with_columns(at=pl.Series(times - times[0])),
+        grid_s=None,
+        notes=(*trace.notes, note),
+    )
