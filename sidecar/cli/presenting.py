@@ -1,0 +1,208 @@
+"""What the planning commands share: `--html`, progress, and printing a document."""
+
+import contextlib
+import importlib.util
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sidecar.cli.common import FAILED, fail, inert, print_json
+from sidecar.planning.pages import Block, Code, Document, Figure, Figures, Note, Table, Tone
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+    from rich.text import Text
+
+HtmlOption = Annotated[
+    Path | None,
+    typer.Option("--html", metavar="FILE", help="Also write one page, with charts."),
+]
+
+_STYLES: dict[Tone, str] = {None: "", "good": "green", "warn": "yellow", "bad": "red"}
+_PIPED_WIDTH = 120
+
+
+def require_plan_extra() -> None:
+    for module in ("polars", "numpy", "scipy", "jinja2", "plotly"):
+        if importlib.util.find_spec(module) is None:
+            fail("this command needs the plan extra: pip install 'llm-slo-sidecar[plan]'")
+
+
+def check_html(page: Path | None, inputs: Iterable[Path | None] = ()) -> None:
+    """Before the work, so that none is lost to a mistyped path."""
+    from sidecar.journal.destination import belongs_to_a_journal
+
+    if page is None:
+        return
+    name, real = inert(str(page)), Path(os.path.realpath(page))
+    try:
+        if real.is_dir():
+            fail(f"--html {name} is a folder; name a file")
+        if real in (Path(os.path.realpath(given)) for given in inputs if given):
+            fail(f"--html {name} is also an input; choose another file")
+        if belongs_to_a_journal(real):
+            fail(f"--html {name} belongs to a journal; choose another file")
+        # As after `--html *.csv`, which takes the first trace for the page.
+        if real.is_file() and not _is_a_page(real):
+            fail(f"--html {name} exists and is not a page; choose another file")
+        if not real.parent.is_dir():
+            fail(f"--html {name}: there is no folder {inert(str(page.parent))}")
+        is_device = page.exists() and not page.is_file()
+        if not os.access(page if is_device else real.parent, os.W_OK):
+            fail(f"--html {name}: no permission to write there")
+    except OSError as error:
+        fail(f"--html {name}: {error.strerror}")
+
+
+def _is_a_page(file: Path) -> bool:
+    with file.open("rb") as content:
+        start = content.read(256).lstrip().lower()
+    return file.suffix.lower() in (".html", ".htm") or not start or start.startswith(b"<!doctype")
+
+
+def present(result: object, document: Document, as_json: bool, page: Path | None) -> None:
+    """The answer comes first, so that a full disk cannot lose it."""
+    if as_json:
+        print_json(result)
+    else:
+        print_document(document)
+    write_html(document, page)
+
+
+def write_html(document: Document, page: Path | None) -> None:
+    if page is None:
+        return
+    from sidecar.journal.destination import replacing
+    from sidecar.planning.pages.page import render
+
+    try:
+        with replacing(page) as file:
+            file.write(render(document))
+    except OSError as error:
+        fail(f"cannot write {inert(str(page))}: {error.strerror or error}", FAILED)
+    print(f"wrote {inert(str(page))}", file=sys.stderr)
+
+
+def print_document(document: Document) -> None:
+    from rich.console import Console
+
+    console = Console(highlight=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+
+    def show(blocks: Iterable[Block]) -> None:
+        for block in blocks:
+            if (shown := _renderable(block)) is not None:
+                # The terminal wraps prose, so that a pipe gets each sentence on one line.
+                console.print(shown, soft_wrap=isinstance(block, Note | Code))
+                if isinstance(block, Table):
+                    console.print()
+
+    console.print(_text(document.headline, document.tone, "bold"), soft_wrap=True)
+    if document.subject:
+        console.print(_text(document.subject, style="dim"), soft_wrap=True)
+    console.print()
+    show([Figures(document.figures), *document.notes])
+    for section in document.sections:
+        shown = [block for block in section.blocks if _renderable(block) is not None]
+        if shown and not section.page_only:
+            console.print(_text(section.title, style="bold underline"), new_line_start=True)
+            show(shown)
+
+
+def _renderable(block: Block) -> "RenderableType | None":
+    from rich.text import Text
+
+    match block:
+        case Note():
+            return _text(block.text, block.tone)
+        case Code():
+            return Text("\n".join(map(inert, block.text.splitlines())))
+        case Figures() if block.figures:
+            return _figures(block.figures)
+        case Table() if not block.page_only:
+            return _table(block)
+    return None
+
+
+def _figures(figures: Iterable[Figure]) -> "RenderableType":
+    from rich.table import Column
+    from rich.table import Table as Grid
+
+    grid = Grid.grid(*(Column(overflow="fold") for _ in range(3)), padding=(0, 2))
+    for figure in figures:
+        value = _text(figure.value, figure.tone, "bold")
+        grid.add_row(_text(figure.label), value, _text(figure.detail, style="dim"))
+    return grid
+
+
+def _table(table: Table) -> "RenderableType":
+    from rich.console import Group
+    from rich.table import Table as Grid
+
+    grid = Grid(box=None, pad_edge=False, header_style="dim")
+    for at, name in enumerate(table.columns):
+        words = at in table.text_columns
+        grid.add_column(_text(name), justify="left" if words else "right", overflow="fold")
+    for row in table.cells():
+        grid.add_row(*(_text(cell.text, cell.tone) for cell in row))
+    return Group(_text(table.title), grid) if table.title else grid
+
+
+def _text(text: str, tone: Tone = None, style: str = "") -> "Text":
+    from rich.text import Text
+
+    return Text(inert(text), style=f"{style} {_STYLES[tone]}".strip())
+
+
+class Progress:
+    """What long work is doing. Calling it costs only an assignment: a thread does the printing."""
+
+    def __init__(self, message: str) -> None:
+        self.message = message
+
+    def __call__(self, message: str) -> None:
+        self.message = message
+
+    def say(self, line: str) -> None:
+        """A line that stays, such as the result of a stage."""
+        _to_stderr(inert(line) + "\n")
+
+
+@contextlib.contextmanager
+def progress(message: str, quiet_for: float = 1.0, log_every: float = 5.0) -> Iterator[Progress]:
+    """Shown on standard error: one changing line on a terminal, or a line now and then in a log."""
+    state, done, began = Progress(message), threading.Event(), time.monotonic()
+    live = sys.stderr.isatty()
+
+    def show() -> None:
+        pause = quiet_for
+        while not done.wait(pause):
+            line = f"[{time.monotonic() - began:.0f} s] {inert(state.message)}"
+            _to_stderr(line[: _columns() - 1] if live else line + "\n")
+            pause = 0.25 if live else log_every
+
+    thread = threading.Thread(target=show, name="progress", daemon=True)
+    thread.start()
+    try:
+        yield state
+    finally:
+        done.set()
+        thread.join()
+        _to_stderr("")
+
+
+def _columns() -> int:
+    with contextlib.suppress(OSError, ValueError):
+        return os.get_terminal_size(sys.stderr.fileno()).columns or 80
+    return 80
+
+
+def _to_stderr(text: str) -> None:
+    with contextlib.suppress(OSError, ValueError):
+        sys.stderr.write(("\r\x1b[K" if sys.stderr.isatty() else "") + text)
+        sys.stderr.flush()

@@ -1,0 +1,48 @@
+"""How sure a count of successes makes us: exact (Clopper-Pearson) binomial bounds.
+
+They assume independent trials. Misses in a queue come in runs, so a short sample flatters.
+"""
+
+import math
+
+from scipy.special import betaincinv
+
+CONFIDENCE = 0.95
+_MOST_SAMPLES = 10**9
+
+
+def lower_bound(successes: int, trials: int, confidence: float = CONFIDENCE) -> float:
+    """The true share is at least this, with one-sided confidence."""
+    if not 0 <= successes <= trials:
+        raise ValueError(f"{successes} successes in {trials} trials")
+    if successes == 0:
+        return 0.0
+    return float(betaincinv(successes, trials - successes + 1, 1 - confidence))
+
+
+def upper_bound(successes: int, trials: int, confidence: float = CONFIDENCE) -> float:
+    return 1 - lower_bound(trials - successes, trials, confidence)
+
+
+def interval(successes: int, trials: int, confidence: float = CONFIDENCE) -> tuple[float, float]:
+    """Two-sided, so each end is further out than the one-sided bound."""
+    each_side = (1 + confidence) / 2
+    return lower_bound(successes, trials, each_side), upper_bound(successes, trials, each_side)
+
+
+def samples_needed(goal: float, misses: int = 0, confidence: float = CONFIDENCE) -> int | None:
+    """The fewest trials in all, with only these misses, whose lower bound meets the goal.
+
+    None where no practical number would do, as for a goal of 100%.
+    """
+
+    def enough(trials: int) -> bool:
+        return lower_bound(trials - misses, trials, confidence) >= goal
+
+    if misses >= _MOST_SAMPLES or not enough(_MOST_SAMPLES):
+        return None
+    too_few, plenty = misses, _MOST_SAMPLES
+    while plenty - too_few > 1:
+        middle = math.ceil((too_few + plenty) / 2)
+        too_few, plenty = (too_few, middle) if enough(middle) else (middle, plenty)
+    return plenty

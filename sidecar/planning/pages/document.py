@@ -1,0 +1,120 @@
+"""The parts of a document."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+Tone = Literal["good", "warn", "bad"] | None
+
+
+@dataclass(frozen=True)
+class Figure:
+    label: str
+    value: str
+    detail: str = ""
+    tone: Tone = None
+
+
+@dataclass(frozen=True)
+class Figures:
+    figures: Sequence[Figure]
+
+
+@dataclass(frozen=True)
+class Note:
+    """A paragraph. With a tone, it stands out."""
+
+    text: str
+    tone: Tone = None
+
+
+@dataclass(frozen=True)
+class Code:
+    """Lines to copy, such as a command or a config."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    tone: Tone = None
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str | Cell]]
+    title: str = ""
+    # These hold words, and are set to the left. The others hold numbers.
+    text_columns: Sequence[int] = (0,)
+    page_only: bool = False
+
+    def cells(self) -> list[list[Cell]]:
+        return [[Cell(c) if isinstance(c, str) else c for c in row] for row in self.rows]
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    x: Sequence[float] | Sequence[str] | Sequence[datetime]
+    y: Sequence[float | None]
+    style: Literal["line", "steps", "points", "line+points", "bars"] = "line"
+    # An interval for each point, as absolute values.
+    low: Sequence[float | None] | None = None
+    high: Sequence[float | None] | None = None
+    tone: Tone = None
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A dashed line across a chart: at `y` for a target, or at `x` for a moment or a limit."""
+
+    label: str
+    x: float | datetime | None = None
+    y: float | None = None
+    tone: Tone = None
+    # Shades the span from `x` to here instead.
+    until: float | datetime | None = None
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Only the page shows it, so what it proves belongs in a table or a figure too."""
+
+    title: str
+    series: Sequence[Series]
+    x_label: str = ""
+    y_label: str = ""
+    marks: Sequence[Mark] = ()
+    stacked: bool = False
+    log_x: bool = False
+    log_y: bool = False
+    y_range: tuple[float, float] | None = None
+    # Otherwise it shares a row with the chart beside it, where there is room.
+    wide: bool = False
+
+
+Block = Figures | Note | Code | Table | Chart
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[Block]
+    # The terminal gets the short answer.
+    page_only: bool = False
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str
+    # The answer, in a sentence or two.
+    headline: str
+    tone: Tone = None
+    # What it is about, such as the files and the period.
+    subject: str = ""
+    figures: Sequence[Figure] = ()
+    notes: Sequence[Note] = ()
+    sections: Sequence[Section] = ()
