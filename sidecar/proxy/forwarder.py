@@ -129,6 +129,8 @@ class Forwarder:
             target = self._target.path
         else:
             forwarded = self._with_trace(headers.for_upstream(request.raw_headers, url, via))
+            if self._meter:
+                forwarded += self._meter.timeline.hints.passed_on
             target = self._target.raw
         if added_usage:  # An event cannot be taken out of a compressed stream.
             forwarded = headers.without(forwarded, {b"accept-encoding"})

@@ -29,6 +29,8 @@ class Hints:
     task_deadline: float | None = None
     front_proxy_delay: float = 0.0
     warnings: list[str] = field(default_factory=list)
+    # Sent upstream after all. Only a replay sets these, because its target may be a sidecar too.
+    passed_on: tuple[tuple[bytes, bytes], ...] = ()
 
 
 def read_hints(headers: Mapping[str, str], tasks: Tasks, *, trusted: bool, wall: float) -> Hints:
