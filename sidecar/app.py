@@ -73,7 +73,11 @@ class Sidecar:
     """Build it inside a running event loop."""
 
     def __init__(
-        self, config: Config, environ: Mapping[str, str], clock: Clock | None = None
+        self,
+        config: Config,
+        environ: Mapping[str, str],
+        clock: Clock | None = None,
+        tracker_type: type[Tracker] = Tracker,
     ) -> None:
         self.config = config
         self.clock = clock = clock or SystemClock()
@@ -87,7 +91,7 @@ class Sidecar:
 
         # With no journal, no hash outlives the process, so nothing need be written at all.
         hasher = load_hasher(state_dir(environ)) if config.journal else Hasher()
-        self.tracker = tracker = Tracker(config, observers, pace_edges(config), hasher)
+        self.tracker = tracker = tracker_type(config, observers, pace_edges(config), hasher)
         self._probes = probes = Probes(config, upstreams, observers, clock, environ, self._decide)
         self._proxy: Proxy = Proxy(
             config, clock, tracker, observers, upstreams, probes.check_health, environ
@@ -100,7 +104,7 @@ class Sidecar:
         tracker.tracer = self._otel.tracer if self._otel else None
         self._journal = None
         if config.journal:
-            self._journal = Journal(config, state_dir(environ), hasher, clock, probes.environment)
+            self._journal = Journal(config, state_dir(environ), hasher, clock, self._environment)
         request_log = RequestLog() if config.log.requests else None
         for observer in (_Feedback(tracker, probes, clock), self._otel, self._journal, request_log):
             if observer:
@@ -195,6 +199,18 @@ class Sidecar:
         await self._probes.close()
         await asyncio.gather(*(part.close() for part in (self._journal, self._otel) if part))
         await self._admin.close()
+
+    def _environment(self) -> dict[str, Any]:
+        """With the targets, so that a reader of the journal knows what late meant."""
+        classes = {
+            name: {
+                "goal": settings.goal,
+                "targets": {k: float(v) for k, v in settings.targets.by_objective().items()},
+                "task_completion": settings.task_completion and float(settings.task_completion),
+            }
+            for name, settings in self.config.classes.items()
+        }
+        return self._probes.environment() | {"classes": classes}
 
     def _tick(self) -> None:
         self._ticker = self.clock.call_later(_TICK, self._tick)
