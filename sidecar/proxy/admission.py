@@ -39,6 +39,9 @@ class Admission(Observer):
 
     async def take_slot(self, ticket: Ticket) -> None:
         """However this ends, the ticket must be released."""
+        self._note_readiness()
+        if self.scheduler.start_at_once(ticket, self._clock.now()):
+            return
         self._waiting[ticket] = decided = asyncio.Future[Decision]()
         self.scheduler.submit(ticket)
         self.decide()

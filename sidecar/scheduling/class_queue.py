@@ -93,15 +93,19 @@ class ClassQueue:
         share = self._take_share(ticket)
         share.waiting.discard(ticket)
         if starting_at is not None:
-            share.running += 1
-            self.running += 1
-            self.last_started_at = starting_at
+            self._start(share, starting_at)
         self._put_back(ticket, share)
         self.waiting.discard(ticket)
         if ticket.may_overflow:
             self.may_overflow.discard(ticket)
         self.bytes -= ticket.size
         ticket.queued = False
+
+    def pass_through(self, ticket: Ticket, now: float) -> None:
+        """Starts a ticket that never waited, in a queue where none does."""
+        share = self._take_share(ticket)
+        share.used = max(share.used, self._even_share)
+        self._start(share, now)
 
     def finish(self, ticket: Ticket, held: float) -> None:
         share = self._take_share(ticket)
@@ -110,6 +114,11 @@ class ClassQueue:
         self._even_share += held / len(self._shares)
         self.running -= 1
         self._put_back(ticket, share)
+
+    def _start(self, share: _Share, now: float) -> None:
+        share.running += 1
+        self.running += 1
+        self.last_started_at = now
 
     def _take_share(self, ticket: Ticket) -> _Share:
         """Out of the two orders, because it is about to change."""

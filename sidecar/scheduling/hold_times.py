@@ -1,5 +1,7 @@
 """How long a request holds a slot. Slots over this is the rate at which the queue drains."""
 
+from collections import defaultdict
+
 from sidecar.scheduling.ticket import Ticket
 
 # A mean of about this many requests.
@@ -19,7 +21,7 @@ class _Mean:
 class HoldTimes:
     def __init__(self) -> None:
         self._overall = _Mean()
-        self._by_class: dict[str, _Mean] = {}
+        self._by_class = defaultdict[str, _Mean](_Mean)
         self._running = 0
         self._sum_of_starts = 0.0
 
@@ -33,7 +35,7 @@ class HoldTimes:
         self._sum_of_starts = self._sum_of_starts - ticket.started_at if self._running else 0.0
         if served:
             self._overall.add(now - ticket.started_at)
-            self._by_class.setdefault(ticket.class_name, _Mean()).add(now - ticket.started_at)
+            self._by_class[ticket.class_name].add(now - ticket.started_at)
 
     def of_class(self, class_name: str) -> float:
         """0 until a request has been served."""

@@ -26,9 +26,12 @@ class Policy:
             implied = ticket.arrived_at + allowed
             ticket.rank = implied if ticket.deadline_at is None else ticket.deadline_at
 
+    def count_turn(self) -> None:
+        self._turns_since_promotion += 1
+
     def choose(self, eligible: list[ClassQueue], now: float) -> ClassQueue:
         best = min(eligible, key=lambda queue: (self._tier(queue), by_rank(queue.first)))
-        self._turns_since_promotion += 1
+        self.count_turn()
         ageing = self._settings.ageing
         if self._by_priority and ageing and self._turns_since_promotion >= TURNS_PER_PROMOTION:
             lower = (q for q in eligible if q is not best and not q.settings.spare_only)

@@ -62,6 +62,19 @@ class Scheduler:
         self._enqueue(ticket)
         self._newcomers.append(ticket)
 
+    def start_at_once(self, ticket: Ticket, now: float) -> bool:
+        """What `submit` and `decide` would do when nothing is in its way, at less cost."""
+        queue = self.queues[ticket.class_name]
+        may_be_refused = self.guards or ticket.deadline_at is not None
+        if self.queued or may_be_refused or self.is_paused(queue) or not self._has_room(queue):
+            return False
+        ticket.serial = next(self._serials)
+        self._policy.place(ticket, queue.settings)
+        self._policy.count_turn()
+        queue.pass_through(ticket, now)
+        self._give_slot(ticket, now)
+        return True
+
     def release(
         self, ticket: Ticket, now: float, *, served: bool = False, engine_wait: float | None = None
     ) -> None:
@@ -160,10 +173,13 @@ class Scheduler:
             queue = self._policy.choose(eligible, now)
             ticket = queue.first
             self._dequeue(ticket, starting_at=now)
-            ticket.started_at = now
-            self.replicas.take(ticket)
-            self._holds.started(ticket)
+            self._give_slot(ticket, now)
             yield Decision(ticket)
+
+    def _give_slot(self, ticket: Ticket, now: float) -> None:
+        ticket.started_at = now
+        self.replicas.take(ticket)
+        self._holds.started(ticket)
 
     def _eligible(self) -> list[ClassQueue]:
         return [
@@ -175,8 +191,9 @@ class Scheduler:
     def _has_room(self, queue: ClassQueue) -> bool:
         if queue.running >= (queue.settings.max_slots or math.inf):
             return False
-        reserved = sum(other.unused_reserve for other in self.queues.values())
-        return self.replicas.free() > (0 if queue.unused_reserve else reserved)
+        if (free := self.replicas.free()) == math.inf or queue.unused_reserve:
+            return free > 0
+        return free > sum(other.unused_reserve for other in self.queues.values())
 
     def _overflow(self, newcomers: list[Ticket], now: float) -> Iterator[Decision]:
         if (overflow := self.config.overflow) is None:

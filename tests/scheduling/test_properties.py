@@ -1,8 +1,10 @@
 """Whatever happens, in any order, the scheduler keeps its promises. The model here is its own."""
 
 import math
+import random
 from collections import Counter
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
@@ -186,6 +188,40 @@ class Machine(RuleBasedStateMachine):
         assert not any(queue.running or queue.bytes or queue._shares for queue in queues.values())
         assert not any(queue.may_overflow for queue in queues.values())
         assert not self.scheduler.overflowing
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_starting_at_once_decides_just_as_the_queue_would(seed):
+    def history(shortcut):
+        rng, running, log, shortcuts = random.Random(seed), [], [], 0
+        classes = {"interactive": {"reserved_slots": 1}, "long_running": {"max_slots": 1}}
+        scheduler = Scheduler(config(2, "ab", classes, ageing=2, refuse_late=True))
+        for now in range(300):
+            scheduler.queues["batch"].paused = now % 50 > 45
+            if running and rng.random() < 0.55:
+                scheduler.release(running.pop(rng.randrange(len(running))), now, served=True)
+            else:
+                ticket = Ticket(
+                    class_name=rng.choice(list(scheduler.queues)),
+                    arrived_at=now,
+                    queued_at=now,
+                    tenant=rng.choice("xyz"),
+                    deadline_at=rng.choice([None, None, None, now, now + 30]),
+                )
+                if shortcut and scheduler.start_at_once(ticket, now):
+                    shortcuts += 1
+                    running.append(ticket)
+                    log.append((now, now, ticket.upstream, None))
+                else:
+                    scheduler.submit(ticket)
+            for ticket, refusal, _ in scheduler.decide(now):
+                running += [] if refusal else [ticket]
+                log.append((now, ticket.arrived_at, ticket.upstream, refusal))
+        return log, shortcuts
+
+    log, shortcuts = history(shortcut=True)
+    assert log == history(shortcut=False)[0]
+    assert 0 < shortcuts < len(log)
 
 
 TestScheduler = Machine.TestCase
