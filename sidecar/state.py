@@ -31,10 +31,14 @@ def state_dir(environ: Mapping[str, str]) -> Path:
 class Hasher:
     def __init__(self, key: bytes | None = None) -> None:
         self._key = key or secrets.token_bytes(_KEY_BYTES)
+        self._keyed: dict[str, hashlib.blake2b] = {}
 
     def start(self, purpose: str) -> "hashlib.blake2b":
         """Hashes made for different purposes cannot be compared with each other."""
-        return hashlib.blake2b(key=self._key, person=purpose.encode()[:16], digest_size=16)
+        if purpose not in self._keyed:
+            person = purpose.encode()[:16]
+            self._keyed[purpose] = hashlib.blake2b(key=self._key, person=person, digest_size=16)
+        return self._keyed[purpose].copy()
 
     def digest(self, purpose: str, *parts: str | bytes) -> str:
         state = self.start(purpose)

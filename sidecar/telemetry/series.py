@@ -57,8 +57,10 @@ class Series:
         self.histograms: dict[Metric, dict[Labels, Histogram]] = {}
 
     def add(self, metric: Metric, labels: Labels, amount: float = 1) -> None:
-        numbers = self.numbers.setdefault(metric, {})
-        numbers[labels] = numbers.get(labels, 0) + amount
+        try:
+            self.numbers[metric][labels] += amount
+        except KeyError:
+            self.set(metric, labels, amount)
 
     def start_at_zero(self, metric: Metric, *label_values: Iterable[str]) -> None:
         """Prometheus cannot see the first increment of a series that it has never scraped."""
@@ -69,10 +71,11 @@ class Series:
         self.numbers.setdefault(metric, {})[labels] = value
 
     def histogram(self, metric: Metric, labels: Labels, edges: Sequence[float]) -> Histogram:
-        histograms = self.histograms.setdefault(metric, {})
-        if labels not in histograms:
-            histograms[labels] = Histogram(edges, [0] * (len(edges) + 1))
-        return histograms[labels]
+        try:
+            return self.histograms[metric][labels]
+        except KeyError:
+            new = Histogram(edges, [0] * (len(edges) + 1))
+            return self.histograms.setdefault(metric, {}).setdefault(labels, new)
 
     def add_edges(self, metric: Metric, edges: Sequence[float]) -> None:
         """`edges` holds all the earlier ones, so that no bucket's count falls."""

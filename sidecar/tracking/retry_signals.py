@@ -29,16 +29,17 @@ def read_retry_signals(
     headers: Mapping[str, str], caller: str, path: str, body: bytes, hasher: Hasher
 ) -> RetrySignals:
     key = headers.get("idempotency-key") or headers.get("amz-sdk-invocation-id")
-    amz = _AMZ_ATTEMPT.search(headers.get("amz-sdk-request", ""))
-    by_sdk = max(
-        _number(headers.get("x-stainless-retry-count")), _number(amz[1] if amz else "") - 1
-    )
+    by_sdk = _number(headers.get("x-stainless-retry-count"))
+    if (amz := headers.get("amz-sdk-request")) and (attempt := _AMZ_ATTEMPT.search(amz)):
+        by_sdk = max(by_sdk, _number(attempt[1]) - 1)
     by_gateway = max(0, _number(headers.get("x-envoy-attempt-count")) - 1)
-    ends = body[:_HASHED_END_BYTES], body[max(_HASHED_END_BYTES, len(body) - _HASHED_END_BYTES) :]
+    size = len(body)
+    if size > 2 * _HASHED_END_BYTES:
+        body = body[:_HASHED_END_BYTES] + body[-_HASHED_END_BYTES:]
     return RetrySignals(
         retry_of=headers.get("x-sidecar-retry-of") or None,
         idempotency_key=hasher.digest("idempotency", caller, path, key) if key else None,
-        fingerprint=hasher.digest("request", caller, path, str(len(body)), *ends),
+        fingerprint=hasher.digest("request", f"{caller} {size} {path}", body),
         position=(by_sdk, by_gateway),
     )
 

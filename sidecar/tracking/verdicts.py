@@ -7,7 +7,8 @@ a verdict is counted and never what it is.
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+
+import msgspec
 
 from sidecar.config import Config
 from sidecar.observers import Observer
@@ -23,7 +24,7 @@ _STREAMS_ONLY = frozenset(
 _PACE = frozenset({Objective.TPOT, Objective.SILENCE})
 
 
-class Progress(NamedTuple):
+class Progress(msgspec.Struct, gc=False):
     seconds: float
     # What the objective times has happened, so `seconds` is final.
     reached: bool = False
@@ -150,9 +151,7 @@ class Judge:
             Objective.SILENCE: record.silence_s,
             Objective.COMPLETION: record.final_s,
             Objective.DEADLINE: record.final_s,
-            Objective.WAIT: sum(
-                part or 0.0 for part in (timeline.before, record.queue_s, record.engine_wait_s)
-            ),
+            Objective.WAIT: timeline.before + (record.queue_s or 0) + (record.engine_wait_s or 0),
         }
         for objective, target in self._open(lineage):
             if (seconds := measured[objective]) is not None:
