@@ -7,7 +7,6 @@ import math
 import os
 import platform
 import socket
-import subprocess
 import sys
 import tempfile
 import time
@@ -16,9 +15,12 @@ from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+import psutil
+
 T = TypeVar("T")
-_TOOLS = Path(__file__).parent.parent / ".tools"
-_START_LIMIT = 60.0
+TOOLS = Path(__file__).parent.parent / ".tools"
+_START_LIMIT = 120.0
+_STOP_LIMIT = 15.0
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -38,33 +40,61 @@ def free_address() -> str:
 
 
 def get_json(url: str) -> Any:
+    return json.loads(get_text(url))
+
+
+def get_text(url: str) -> str:
     with _direct.open(url) as response:
-        return json.load(response)
+        return response.read().decode()
+
+
+def inherited_environment() -> dict[str, str]:
+    """Without what would change a sidecar's defaults, or send loopback traffic elsewhere."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("SIDECAR_", "OTEL_")) and not name.lower().endswith("_proxy")
+    }
 
 
 @contextlib.contextmanager
 def running(command: Sequence[object], ready_url: str, **environment: str) -> Iterator[int]:
-    process = subprocess.Popen(
-        list(map(str, command)),
-        env=os.environ | environment,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-    )
-    try:
-        deadline = time.monotonic() + _START_LIMIT
-        while not _answers(ready_url):
-            if process.poll() is not None or time.monotonic() > deadline:
-                raise SystemExit(f"did not start: {' '.join(map(str, command))}")
-            time.sleep(0.05)
-        yield process.pid
-    finally:
-        process.terminate()
-        process.wait()
+    words = list(map(str, command))
+    with tempfile.TemporaryFile() as log:
+        process = psutil.Popen(
+            words, env=inherited_environment() | environment, stdout=log, stderr=log
+        )
+        try:
+            deadline = time.monotonic() + _START_LIMIT
+            while not _answers(ready_url):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    log.seek(0)
+                    output = log.read()[-2000:].decode(errors="replace")
+                    raise ChildProcessError(f"did not start: {' '.join(words)}\n{output}")
+                time.sleep(0.01)
+            yield process.pid
+        finally:
+            _stop(process)
+
+
+def _stop(process: psutil.Popen) -> None:
+    # A profiler writes its report when its child ends, so the child is asked first.
+    children = process.children(recursive=True) if process.poll() is None else []
+    for group in (children, [process]):
+        for member in group:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                member.terminate()
+        with contextlib.suppress(psutil.TimeoutExpired):
+            process.wait(_STOP_LIMIT if group else 0)
+    for member in (*children, process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            member.kill()
+    process.wait()
 
 
 def _answers(url: str) -> bool:
     try:
-        _direct.open(url).close()
+        _direct.open(url, timeout=_START_LIMIT).close()
     except OSError:
         return False
     return True
@@ -96,7 +126,7 @@ def sidecar(
 
 @contextlib.contextmanager
 def llama_server(slots: int, *flags: object) -> Iterator[str]:
-    program, model = _TOOLS / "llama/bin/llama-server", _TOOLS / "models/smollm2-q8_0.gguf"
+    program, model = TOOLS / "llama/bin/llama-server", TOOLS / "models/smollm2-q8_0.gguf"
     if not (program.exists() and model.exists()):
         raise SystemExit("llama-server is not installed; run: make real-servers")
     address = free_address()
@@ -111,10 +141,12 @@ def llama_server(slots: int, *flags: object) -> Iterator[str]:
 @contextlib.asynccontextmanager
 async def in_thread(process: contextlib.AbstractContextManager[T]) -> AsyncIterator[T]:
     """For a process that needs this event loop to answer it while it starts and stops."""
-    started = await asyncio.to_thread(process.__enter__)
+    starting = asyncio.ensure_future(asyncio.to_thread(process.__enter__))
     try:
-        yield started
+        yield await asyncio.shield(starting)
     finally:
+        # An interrupted start goes on in its thread, and its process must still be stopped.
+        await starting
         await asyncio.to_thread(process.__exit__, None, None, None)
 
 
