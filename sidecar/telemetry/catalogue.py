@@ -131,6 +131,10 @@ ENGINE_RESTARTS = _add("counter", "engine_restarts_total", "upstream",
     "Times that the engine came back after being down, or was seen to have restarted.")
 COLD_START = _add("histogram", "cold_start_seconds", "upstream",
     "How long the engine took to become ready, or to load a model on demand.")
+_add("counter", "on_demand_loads_total", "upstream",
+    "Times that requests waited 2 s or more for a model that Ollama did not have in memory.")
+_add("counter", "on_demand_load_seconds_total", "upstream",
+    "The time from such a request until its model answered, counted while it passes.")
 
 _add("gauge", "engine_waiting_requests", "upstream", "Requests in the engine's own queue.")
 _add("gauge", "engine_running_requests", "upstream", "Requests that the engine is working on.")
