@@ -1,7 +1,6 @@
 """What the planning commands share: `--html`, progress, and printing a document."""
 
 import contextlib
-import importlib.util
 import os
 import sys
 import threading
@@ -26,12 +25,6 @@ HtmlOption = Annotated[
 
 _STYLES: dict[Tone, str] = {None: "", "good": "green", "warn": "yellow", "bad": "red"}
 _PIPED_WIDTH = 120
-
-
-def require_plan_extra() -> None:
-    for module in ("polars", "numpy", "scipy", "jinja2", "plotly"):
-        if importlib.util.find_spec(module) is None:
-            fail("this command needs the plan extra: pip install 'llm-slo-sidecar[plan]'")
 
 
 def check_html(page: Path | None, inputs: Iterable[Path | None] = ()) -> None:
@@ -94,13 +87,13 @@ def print_document(document: Document) -> None:
 
     console = Console(highlight=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
 
-    def show(blocks: Iterable[Block]) -> None:
-        for block in blocks:
+    def show(blocks: list[Block]) -> None:
+        for at, block in enumerate(blocks):
             if (shown := _renderable(block)) is not None:
+                if at and (isinstance(block, Table) or not isinstance(blocks[at - 1], Note)):
+                    console.print()
                 # The terminal wraps prose, so that a pipe gets each sentence on one line.
                 console.print(shown, soft_wrap=isinstance(block, Note | Code))
-                if isinstance(block, Table):
-                    console.print()
 
     console.print(_text(document.headline, document.tone, "bold"), soft_wrap=True)
     if document.subject:

@@ -1,0 +1,120 @@
+"""A trace's requests by class and by lineage, and how long it was watched.
+
+The frames are lazy, so that each figure copies only the few columns that it reads.
+"""
+
+import math
+
+import numpy as np
+import polars as pl
+
+from sidecar.planning.traces import Trace, verdict_column
+from sidecar.record import NO_GENERATION, Objective, Outcome
+
+UNCLASSIFIED, OTHER = "unclassified", "(other)"
+# A column of ids that was taken for the class must not cost a pass over the trace for each one.
+_MOST_CLASSES = 50
+
+CLASS, OUTCOME = pl.col("class"), pl.col("outcome")
+COMPLETED = OUTCOME.eq_missing(Outcome.COMPLETED.value)
+
+
+def one_of(column: str, *words: str) -> pl.Expr:
+    return pl.any_horizontal(pl.col(column).eq_missing(str(word)) for word in words)
+
+
+def verdict(objective: str) -> pl.Expr:
+    return pl.col(verdict_column(objective))
+
+
+def tally(rows: pl.LazyFrame, column: str) -> dict[str, int]:
+    """How often each value occurs, commonest first. Nulls are left out."""
+    counts = rows.select(column).drop_nulls().group_by(column).len().collect().rows()
+    return dict(sorted(counts, key=lambda pair: (-pair[1], pair[0])))
+
+
+class Population:
+    """Every row has a `class`, and every request that has ended an `outcome`."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        named = trace.requests.lazy().with_columns(CLASS.fill_null(UNCLASSIFIED))
+        names = list(tally(named, "class"))
+        self.classes = names[:_MOST_CLASSES]
+        self.tasks = trace.tasks.lazy().with_columns(CLASS.fill_null(UNCLASSIFIED))
+        if len(names) > _MOST_CLASSES:
+            kept = pl.when(CLASS.cast(pl.String).is_in(self.classes)).then(CLASS)
+            named = named.with_columns(kept.otherwise(pl.lit(OTHER, pl.Categorical)))
+            self.classes.append(OTHER)
+        self.requests = _with_endings(named, trace)
+        self.roots = self.requests.filter("root")
+        self.end = _end(trace)
+        self.unwatched = _unwatched(trace)
+        self.lineages = _lineages(self.requests, trace).filter(~one_of("cause", *NO_GENERATION))
+
+    def watched(self, until: float) -> float:
+        """Seconds from the first arrival, less those in which no journal was being written."""
+        return until - sum(max(min(end, until) - start, 0) for start, end in self.unwatched)
+
+
+def _with_endings(requests: pl.LazyFrame, trace: Trace) -> pl.LazyFrame:
+    """A table may give a request's time and nothing else."""
+    if trace.measured and not trace.has("outcome"):
+        completed = pl.lit(Outcome.COMPLETED.value, pl.Categorical)
+        requests = requests.with_columns(
+            outcome=pl.when(pl.col("ended_s").is_not_null()).then(completed)
+        )
+    if trace.measured and not trace.has("final_s"):
+        requests = requests.with_columns(final_s=pl.when(COMPLETED).then("ended_s"))
+    before_work = pl.col("wait_s") + pl.col("upload_s").fill_null(0)
+    return requests.with_columns(execution_s=(pl.col("final_s") - before_work).clip(0))
+
+
+def _lineages(requests: pl.LazyFrame, trace: Trace) -> pl.LazyFrame:
+    """One row each: its completed attempt or else its last, with the first output of any."""
+    if trace.requests["root"].all() or not trace.has("root_id"):
+        return requests
+    ids = trace.requests.select("root", "root_id")
+    retried_ids = ids.filter(~pl.col("root"))["root_id"].drop_nulls()
+    retried = ids["root_id"].is_in(retried_ids.implode()).fill_null(False)
+    marked = requests.with_columns(retried=pl.lit(retried))
+    had_output = pl.col("first_token_s").is_not_null()
+    special = [
+        *(pl.col(name).min() for name in ("at", "first_token_s", "first_usable_s")),
+        *(verdict(objective).drop_nulls().first() for objective in Objective),
+        # The wait ended with the first output, even if that attempt then failed.
+        pl.coalesce(pl.col("wait_s").filter(had_output).first(), pl.col("wait_s").last()),
+        pl.col("silence_s").max(),
+    ]
+    handled = [expression.meta.output_name() for expression in special]
+    merged = (
+        marked.filter("retried")
+        .sort(COMPLETED, maintain_order=True)
+        .group_by("root_id")
+        .agg(*special, pl.exclude(handled).last())
+        .collect()
+    )
+    single = marked.filter(~pl.col("retried"))
+    return pl.concat([single, merged.lazy().select(single.collect_schema().names())])
+
+
+def _end(trace: Trace) -> float:
+    """When the last request ended, as far as is known."""
+    ended_at = pl.col("at") + pl.col("ended_s") - pl.col("before_s").fill_null(0)
+    last = trace.requests.select(ended_at.max()).item() if trace.measured else None
+    return max(trace.duration, last or 0.0)
+
+
+def _unwatched(trace: Trace) -> list[tuple[float, float]]:
+    """The gaps, merged, without those in which another journal saw arrivals."""
+    spans: list[tuple[float, float]] = []
+    times = trace.requests["at"].to_numpy() if trace.gaps else np.empty(0)
+    covered = -math.inf
+    for gap in sorted(trace.gaps):
+        start = max(gap.start, covered, 0.0)
+        # A gap's ends can be arrivals, give or take the rounding of their times.
+        first, last = np.searchsorted(times, [start + 1e-3, gap.end - 1e-3])
+        if start < gap.end and first >= last:
+            spans.append((start, gap.end))
+            covered = gap.end
+    return spans

@@ -1,0 +1,191 @@
+"""How each class was served. Replay, ramp and evidence state their results with this too."""
+
+import msgspec
+import polars as pl
+
+from sidecar.planning import confidence
+from sidecar.planning.report.lineages import CLASS, COMPLETED, Population, one_of, tally
+from sidecar.planning.report.timings import MEASURES, Sample, Timing
+from sidecar.planning.traces import ClassTargets, Trace, verdict_column
+from sidecar.record import Objective, Outcome, TokenSource, Verdict, WaitSource
+
+
+class Attainment(msgspec.Struct, kw_only=True):
+    met: int
+    missed: int
+    unmeasured: int
+    # Of those met or missed, and its one-sided 95% lower bound.
+    share: float | None
+    lower_bound: float | None
+
+
+class Throughput(msgspec.Struct, kw_only=True):
+    # Requests that were not shed.
+    accepted_per_s: float | None
+    completed_per_s: float | None
+    # Of completed requests.
+    input_tokens_per_s: float | None
+    output_tokens_per_s: float | None
+
+
+class Quality(msgspec.Struct, kw_only=True):
+    """The application's marks on tasks. They never change a verdict."""
+
+    accepted: int
+    not_accepted: int
+    unmarked: int
+
+
+class TaskService(msgspec.Struct, kw_only=True):
+    count: int
+    on_time: Attainment
+    effective_completion_rate_per_s: float | None
+    quality: Quality
+
+
+class Estimates(msgspec.Struct, kw_only=True):
+    """Of the requests that have the figure, the share in which the engine did not report it."""
+
+    wait_share: float | None
+    token_share: float | None
+
+
+class Service(msgspec.Struct, kw_only=True):
+    requests: int
+    lineages: int
+    retries: int
+    # Requests = these outcomes + in flight.
+    outcomes: dict[str, int]
+    in_flight: int
+    # By outcome.
+    causes: dict[str, dict[str, int]]
+    # By measure, where the trace has it.
+    timings: dict[str, Timing]
+    goal: float | None
+    targets: dict[str, float]
+    on_time: Attainment
+    # By objective, where any verdict was given.
+    verdicts: dict[str, Attainment]
+    effective_completion_rate_per_s: float | None
+    throughput: Throughput
+    tasks: TaskService | None
+    estimates: Estimates
+
+
+class ServiceSummary(msgspec.Struct, kw_only=True):
+    # What every rate is divided by.
+    observed_s: float
+    overall: Service
+    classes: dict[str, Service]
+
+
+def summarise(trace: Trace | Population, observed_s: float | None = None) -> ServiceSummary:
+    """Rates are over `observed_s`: by default from the first arrival to the last end."""
+    everyone = trace if isinstance(trace, Population) else Population(trace)
+    seconds = everyone.watched(everyone.end) if observed_s is None else observed_s
+    classes = {name: _service(everyone, name, seconds) for name in everyone.classes}
+    only = next(iter(classes.values())) if len(classes) == 1 else None
+    overall = only or _service(everyone, None, seconds)
+    return ServiceSummary(observed_s=seconds, overall=overall, classes=classes)
+
+
+def _service(everyone: Population, name: str | None, seconds: float) -> Service:
+    trace = everyone.trace
+    requests, lineages, tasks = (
+        rows if name is None else rows.filter(CLASS.eq(name))
+        for rows in (everyone.requests, everyone.lineages, everyone.tasks)
+    )
+    outcomes = tally(requests, "outcome")
+    count, roots = requests.select(pl.len(), pl.col("root").sum()).collect().row(0)
+    verdicts = {
+        objective.value: attainment(counts)
+        for objective in Objective
+        if trace.has(column := verdict_column(objective)) and (counts := tally(lineages, column))
+    }
+    on_time = verdicts.pop(Objective.ON_TIME, attainment({}))
+    judged = trace.has(verdict_column(Objective.ON_TIME))
+    targets = trace.targets.get(name or "", ClassTargets())
+    return Service(
+        requests=count,
+        lineages=lineages.select(pl.len()).collect().item(),
+        retries=count - roots,
+        outcomes={outcome.value: 0 for outcome in Outcome} | outcomes,
+        in_flight=count - sum(outcomes.values()),
+        causes=_causes(requests),
+        timings={
+            measure: Sample(lineages, measure, everyone.end).timing()
+            for measure in MEASURES
+            # A journal in which everything failed has no first token, and must still say so.
+            if trace.has(MEASURES[measure]) or trace.has("dialect")
+        },
+        goal=targets.goal,
+        targets=targets.targets,
+        on_time=on_time,
+        verdicts=verdicts,
+        effective_completion_rate_per_s=rate(on_time.met if judged else None, seconds),
+        throughput=_throughput(requests, trace, count - outcomes.get(Outcome.REJECTED, 0), seconds),
+        tasks=_tasks(tasks, seconds),
+        estimates=_estimates(requests),
+    )
+
+
+def attainment(verdicts: dict[str, int]) -> Attainment:
+    met, missed = verdicts.get(Verdict.MET, 0), verdicts.get(Verdict.MISSED, 0)
+    judged = met + missed
+    return Attainment(
+        met=met,
+        missed=missed,
+        unmeasured=verdicts.get(Verdict.UNMEASURED, 0),
+        share=met / judged if judged else None,
+        lower_bound=confidence.lower_bound(met, judged) if judged else None,
+    )
+
+
+def rate(count: float | None, seconds: float) -> float | None:
+    return count / seconds if count is not None and seconds > 0 else None
+
+
+def _causes(requests: pl.LazyFrame) -> dict[str, dict[str, int]]:
+    pairs = requests.select("outcome", "cause").drop_nulls().group_by("outcome", "cause").len()
+    causes: dict[str, dict[str, int]] = {}
+    for outcome, cause, count in sorted(pairs.collect().rows(), key=lambda row: (-row[2], row)):
+        causes.setdefault(outcome, {})[cause] = count
+    return causes
+
+
+def _throughput(requests: pl.LazyFrame, trace: Trace, accepted: int, seconds: float) -> Throughput:
+    tokens = pl.col("input_tokens", "output_tokens").cast(pl.Float64).sum()
+    completed, read, written = requests.filter(COMPLETED).select(pl.len(), tokens).collect().row(0)
+    return Throughput(
+        accepted_per_s=rate(accepted, seconds),
+        completed_per_s=rate(completed, seconds),
+        input_tokens_per_s=rate(read if trace.has("input_tokens") else None, seconds),
+        output_tokens_per_s=rate(written if trace.has("output_tokens") else None, seconds),
+    )
+
+
+def _tasks(tasks: pl.LazyFrame, seconds: float) -> TaskService | None:
+    mark = pl.col("accepted")
+    count, good, marked = tasks.select(pl.len(), mark.sum(), n=mark.count()).collect().row(0)
+    if not count:
+        return None
+    on_time = attainment(tally(tasks, "verdict"))
+    return TaskService(
+        count=count,
+        on_time=on_time,
+        effective_completion_rate_per_s=rate(on_time.met, seconds),
+        quality=Quality(accepted=good, not_accepted=marked - good, unmarked=count - marked),
+    )
+
+
+def _estimates(requests: pl.LazyFrame) -> Estimates:
+    # One that was never sent waited only in the sidecar, where nothing is estimated.
+    guessed = one_of("engine_wait_source", WaitSource.ESTIMATED, WaitSource.UPPER_BOUND)
+    guessed &= pl.col("upstream").is_not_null()
+    has_wait = pl.col("wait_s").is_not_null() & pl.col("engine_wait_source").is_not_null()
+    counted = one_of("token_source", TokenSource.ESTIMATED, TokenSource.TOKENIZER)
+    has_tokens = counted | one_of("token_source", TokenSource.REPORTED)
+    shares = requests.select(
+        wait_share=guessed.filter(has_wait).mean(), token_share=counted.filter(has_tokens).mean()
+    )
+    return Estimates(**shares.collect().row(0, named=True))

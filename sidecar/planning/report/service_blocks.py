@@ -1,0 +1,150 @@
+"""A service summary as the parts of a document."""
+
+from collections.abc import Iterator
+
+from sidecar.planning.pages import Block, Cell, Note, Table, Tone, words
+from sidecar.planning.report.service import Attainment, Service, ServiceSummary
+from sidecar.planning.report.timings import Percentile, Timing
+
+MEASURE_NAMES = {
+    "wait": "Waiting",
+    "first_token": "First token",
+    "first_usable": "First usable output",
+    "execution": "Execution",
+    "completion": "Completion",
+    "tpot": "Time per token",
+    "silence": "Longest silence",
+}
+_BRIEF = ("wait", "first_token", "execution", "completion")
+
+
+def service_blocks(summary: ServiceSummary) -> list[Block]:
+    classes = summary.classes
+    timings = [timing for service in classes.values() for timing in service.timings.values()]
+    blocks: list[Block] = [
+        _results(classes),
+        _timings(classes, "Times", brief=True),
+        _timings(classes, "Other times", brief=False),
+        _outcomes(classes),
+        _tasks(classes),
+        _objectives(classes),
+    ]
+    if any(timing.unfinished or timing.failed for timing in timings):
+        text = (
+            "Those that did not get there rank last. '≥' is a percentile that falls on lineages"
+            " whose client left or is still waiting, and 'never' one that falls on failures."
+        )
+        blocks.insert(2, Note(text))
+    return [block for block in blocks if not isinstance(block, Table) or block.rows]
+
+
+def standing(attainment: Attainment, goal: float | None) -> Tone:
+    if attainment.share is None or goal is None:
+        return None
+    return "good" if attainment.share >= goal else "bad"
+
+
+def per_minute(per_second: float | None) -> str:
+    return words.number(None if per_second is None else per_second * 60)
+
+
+def _results(classes: dict[str, Service]) -> Table:
+    columns = ["Class", "Lineages", "On time", "95% bound", "Goal"]
+    columns += ["Accepted/min", "Completed/min", "On time/min", "Output tokens/s"]
+    rows: list[list[str | Cell]] = [
+        [
+            name,
+            f"{service.lineages:,}",
+            Cell(words.percent(service.on_time.share), standing(service.on_time, service.goal)),
+            words.percent(service.on_time.lower_bound),
+            words.percent(service.goal),
+            per_minute(service.throughput.accepted_per_s),
+            per_minute(service.throughput.completed_per_s),
+            per_minute(service.effective_completion_rate_per_s),
+            words.number(service.throughput.output_tokens_per_s),
+        ]
+        for name, service in classes.items()
+    ]
+    return Table(columns, rows)
+
+
+def _timings(classes: dict[str, Service], title: str, brief: bool) -> Table:
+    columns = ["Class", "Measure", "p50", "p95", "p99", "Slowest", "Target"]
+    columns += ["Unfinished", "Failed", "Unmeasured"]
+    rows = [
+        [name if at == 0 else "", *row]
+        for name, service in classes.items()
+        for at, row in enumerate(_timing_rows(service, brief))
+    ]
+    return Table(columns, rows, title, text_columns=(0, 1), page_only=not brief)
+
+
+def _timing_rows(service: Service, brief: bool) -> Iterator[list[str | Cell]]:
+    for measure, timing in service.timings.items():
+        if (measure in _BRIEF) == brief and _applies(timing):
+            target = service.targets.get(measure)
+            points = (timing.p50, timing.p95, timing.p99, timing.max)
+            yield [
+                MEASURE_NAMES[measure],
+                *(_cell(point, target) for point in points),
+                words.duration(target),
+                *(f"{n:,}" for n in (timing.unfinished, timing.failed, timing.unmeasured)),
+            ]
+
+
+def _applies(timing: Timing) -> bool:
+    return bool(timing.reached or timing.unmeasured or timing.unfinished or timing.failed)
+
+
+def _cell(point: Percentile, target: float | None) -> Cell:
+    over = target is not None and (point.seconds or 0) > target
+    if over or point.kind == "never":
+        return Cell(str(point), "bad")
+    return Cell(str(point), "warn" if point.kind == "at_least" else None)
+
+
+def _outcomes(classes: dict[str, Service]) -> Table:
+    rows = []
+    for name, service in classes.items():
+        counts = service.outcomes | {"in flight": service.in_flight}
+        for at, outcome in enumerate(filter(counts.get, counts)):
+            causes = [f"{cause} {n:,}" for cause, n in service.causes.get(outcome, {}).items()]
+            count = counts[outcome]
+            share = words.percent(count / service.requests)
+            rows.append([name if at == 0 else "", outcome, f"{count:,}", share, ", ".join(causes)])
+    columns = ["Class", "Outcome", "Requests", "Share", "Causes"]
+    return Table(columns, rows, "Outcomes, retries included", text_columns=(0, 1, 4))
+
+
+def _tasks(classes: dict[str, Service]) -> Table:
+    columns = ["Class", "Tasks", "On time", "On time/min"]
+    columns += ["Quality accepted", "Not accepted", "Unmarked"]
+    rows: list[list[str | Cell]] = [
+        [
+            name,
+            f"{tasks.count:,}",
+            Cell(words.percent(tasks.on_time.share), standing(tasks.on_time, service.goal)),
+            per_minute(tasks.effective_completion_rate_per_s),
+            f"{tasks.quality.accepted:,}",
+            f"{tasks.quality.not_accepted:,}",
+            f"{tasks.quality.unmarked:,}",
+        ]
+        for name, service in classes.items()
+        if (tasks := service.tasks)
+    ]
+    return Table(columns, rows, "Tasks")
+
+
+def _objectives(classes: dict[str, Service]) -> Table:
+    rows: list[list[str | Cell]] = [
+        [
+            name if at == 0 else "",
+            objective,
+            Cell(words.percent(each.share), standing(each, service.goal)),
+            *(f"{n:,}" for n in (each.met, each.missed, each.unmeasured)),
+        ]
+        for name, service in classes.items()
+        for at, (objective, each) in enumerate(service.verdicts.items())
+    ]
+    columns = ["Class", "Objective", "Share met", "Met", "Missed", "Unmeasured"]
+    return Table(columns, rows, "Verdicts", text_columns=(0, 1), page_only=True)
