@@ -1,0 +1,104 @@
+"""Every key of a plan, with its default. `docs/evidence.md` describes them for users."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from sidecar.config.schema import Amount, Count, Section, Targets
+from sidecar.config.values import Delay, Duration, UpstreamUrl
+
+Share = Annotated[float, Meta(gt=0, lt=1)]
+# One item is a line for the shell. Several are a program and its arguments.
+Command = Annotated[list[str], Meta(min_length=1)]
+FailureRule = Literal["must_finish", "may_wait", "manual"]
+
+PEAK_LOAD = 1.0
+QUALITY_VERSIONS = ("model", "quantisation", "prompt", "data")
+
+
+class EvidenceError(Exception):
+    """Bad input. The message names the file, and the line or key."""
+
+
+class Target(Section, frozen=True, kw_only=True):
+    url: UpstreamUrl
+    model: str | None = None
+    api_key_env: str | None = None
+    ca_file: Path | None = None
+
+
+class Workload(Section, frozen=True, kw_only=True):
+    files: Annotated[list[Path], Meta(min_length=1)]
+    peak: Duration | None = None
+    columns: dict[str, str] = {}
+    time_unit: str | None = None
+    date_format: str | None = None
+    timezone: str | None = None
+    since: str | None = None
+    until: str | None = None
+
+
+class Quality(Section, frozen=True, kw_only=True):
+    samples: Path
+    # A package's plan has it, so that a rerun is known to use the same samples.
+    sha256: str | None = None
+    floor: Share
+    max_tokens: Count = 512
+    temperature: Amount = 0.0
+    regex: str | None = None
+    json_schema: Path | None = None
+    command: Command | None = None
+
+
+class TaskType(Section, frozen=True, kw_only=True):
+    required: bool = True
+    goal: Share
+    targets: Targets = Targets()
+    task_completion: Duration | None = None
+    quality: Quality | None = None
+    on_failure: FailureRule | None = None
+    permitted_interruption: Delay | None = None
+
+
+class Failure(Section, frozen=True, kw_only=True):
+    name: str
+    stop: Command
+    restart: Command
+    # Succeeds only while the thing is working.
+    ready: Command | None = None
+    # None: so that the outage lies in the middle of the peak.
+    at: Delay | None = None
+    down_for: Duration
+
+    def stop_at(self, peak_s: float) -> float:
+        return max(peak_s - self.down_for, 0) / 2 if self.at is None else float(self.at)
+
+
+class Plan(Section, frozen=True, kw_only=True):
+    name: str
+    scope: str | None = None
+    target: Target
+    versions: dict[str, str] = {}
+    workload: Workload
+    loads: list[Annotated[float, Meta(ge=0.01, le=1000)]] = []
+    task_types: dict[str, TaskType]
+    failures: list[Failure] = []
+    command_timeout: Duration = Duration(5 * 60)
+    # Files that the commands need, to be copied into the package.
+    include: list[Path] = []
+
+    @property
+    def stage_loads(self) -> list[float]:
+        """Rising, and always with the peak itself."""
+        return sorted({PEAK_LOAD, *self.loads})
+
+    def commands(self) -> dict[tuple[str | int, ...], list[str]]:
+        """By their place in the plan."""
+        found: dict[tuple[str | int, ...], list[str] | None] = {}
+        for name, kind in self.task_types.items():
+            found["task_types", name, "quality", "command"] = kind.quality and kind.quality.command
+        for i, failure in enumerate(self.failures):
+            for key in ("stop", "restart", "ready"):
+                found["failures", i, key] = getattr(failure, key)
+        return {at: command for at, command in found.items() if command}

@@ -1,0 +1,158 @@
+"""What a run found. These fields are `result.json` and `--json`. Times are seconds."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from sidecar.planning.evidence.plan import FailureRule
+from sidecar.planning.report.service import ServiceSummary
+
+FORMAT = 1
+
+Status = Literal["committed", "constrained", "awaiting validation"]
+# `too_few`: the share meets the goal and its bound does not. `unproven`: no valid test was made.
+Finding = Literal["met", "missed", "too_few", "unproven"]
+
+
+class Task(Struct, kw_only=True):
+    """One task in one stage. Its times count from when it was due to be sent."""
+
+    task_type: str
+    at_s: float
+    # Of its longest call.
+    input_tokens: int
+    output_tokens: int
+    # `completed`, or how its first call that was not ended.
+    outcome: str
+    on_time: bool
+    ended_s: float
+    # These two are None unless it completed. The second is how far it overran its worst target.
+    final_s: float | None
+    late_s: float | None
+
+
+class Tally(Struct, kw_only=True):
+    finding: Finding
+    passed: int
+    count: int
+    goal: float
+    share: float | None
+    lower_bound: float | None
+    # In all, if no more of them fail.
+    samples_needed: int | None
+
+
+class QualityResult(Struct, kw_only=True):
+    tally: Tally
+    sha256: str | None
+    # Lines that repeat an earlier prompt, and so add nothing to the count.
+    repeats: int = 0
+    # By the check that failed, or the outcome of a request that gave no output.
+    failures: dict[str, int] = {}
+    served_models: list[str] = []
+    problems: list[str] = []
+
+
+class Outage(Struct, kw_only=True):
+    """Its times count from the start of the stage."""
+
+    name: str
+    # A `ready` command confirmed the stop and the return.
+    watched: bool
+    stopped_s: float | None = None
+    restarted_s: float | None = None
+    back_s: float | None = None
+    left_down: bool = False
+    problems: list[str] = []
+
+
+class TypeInStage(Struct, kw_only=True):
+    on_time: Tally
+    effective_completion_rate_per_s: float | None
+    outcomes: dict[str, int]
+
+
+class Stage(Struct, kw_only=True):
+    load: float
+    outage: Outage | None = None
+    # Its files in the package, without their endings.
+    records: str
+    observed_s: float = 0.0
+    # With any, the stage proves nothing.
+    problems: list[str] = []
+    notes: list[str] = []
+    task_types: dict[str, TypeInStage] = {}
+    service: ServiceSummary | None = None
+
+
+class DrillResult(Struct, kw_only=True):
+    """How one task type fared, counting only its tasks that overlapped the outage."""
+
+    failure: str
+    finding: Finding
+    reason: str
+    exposed: int = 0
+    on_time: int = 0
+    late: int = 0
+    lost: int = 0
+    # None under `manual`, where no task has to finish.
+    tally: Tally | None = None
+    # From the stop. None if it did not recover, or nothing shows whether it did.
+    recovery_s: float | None = None
+
+
+class Limits(Struct, kw_only=True):
+    """What the status holds for. Nothing beyond these was shown to work."""
+
+    load: float
+    tasks_per_minute: float | None
+    max_input_tokens: int
+    max_output_tokens: int
+    max_concurrency: int
+    deadline_s: float
+    # Whether that deadline replaces the plan's targets.
+    replaces_targets: bool
+    on_time: Tally
+    # The failures during which nothing is promised.
+    except_during: list[str] = []
+
+
+class Decision(Struct, kw_only=True):
+    status: Status
+    required: bool
+    reasons: list[str]
+    goal: float
+    targets: dict[str, float]
+    on_failure: FailureRule | None
+    permitted_interruption_s: float | None
+    quality: QualityResult | None
+    at_peak: Tally
+    drills: list[DrillResult]
+    limits: Limits | None
+
+
+class Scope(Struct, kw_only=True):
+    statement: str | None
+    target: str
+    model: str | None
+    peak_s: float
+    calls: int
+    trace_sha256: str
+    samples_stored: bool
+    notes: list[str]
+
+
+class Result(Struct, kw_only=True):
+    sidecar_evidence: int = FORMAT
+    name: str
+    started_at: str
+    # Every required task type is committed, and the run reached its end.
+    passed: bool = False
+    # Why it did not reach its end.
+    stopped: str | None = None
+    assumed: bool
+    scope: Scope
+    versions: dict[str, str]
+    environment: dict[str, Any] = {}
+    task_types: dict[str, Decision] = {}
+    stages: list[Stage] = []

@@ -1,0 +1,46 @@
+"""The one rule behind every commitment: the lower confidence bound must meet the goal."""
+
+from collections.abc import Iterable
+
+from sidecar.planning.confidence import CONFIDENCE, lower_bound, samples_needed
+from sidecar.planning.evidence.results import Finding, Tally
+from sidecar.planning.pages import words
+
+
+def tally(
+    passes: Iterable[bool], goal: float, *, valid: bool = True, confidence: float = CONFIDENCE
+) -> Tally:
+    results = list(passes)
+    passed, count = sum(results), len(results)
+    bound = lower_bound(passed, count, confidence) if count else None
+    finding: Finding
+    if not valid:
+        finding = "unproven"
+    elif bound is not None and bound >= goal:
+        finding = "met"
+    else:
+        finding = "missed" if count and passed / count < goal else "too_few"
+    short = finding in ("missed", "too_few")
+    return Tally(
+        finding=finding,
+        passed=passed,
+        count=count,
+        goal=goal,
+        share=passed / count if count else None,
+        lower_bound=bound,
+        samples_needed=samples_needed(goal, count - passed, confidence) if short else None,
+    )
+
+
+def shortfall(result: Tally, what: str) -> str:
+    """Why a valid tally is not met. `what` follows "3 of 4"."""
+    goal, counts = words.percent(result.goal), f"{result.passed:,} of {result.count:,} {what}"
+    needed = result.samples_needed
+    remedy = (
+        f"{needed:,} samples are needed ({needed - result.count:,} more, all passing)"
+        if needed
+        else "no practical number of samples would do"
+    )
+    if result.finding == "missed":
+        return f"{counts}, below the goal of {goal}; {remedy}"
+    return f"{counts}, too few to show {goal}; {remedy}"
