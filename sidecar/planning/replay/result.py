@@ -1,0 +1,165 @@
+"""What a run found."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from sidecar.planning.replay.schedule import Call
+from sidecar.record import Event, Objective, Outcome, Record, TaskRecord, TokenSource, Verdict
+
+# A hundredth of the default wait target is 50 ms. Twice that changes the shape of a burst.
+MAX_LAG = 0.1
+LENGTH_TOLERANCE = 0.1
+_COUNTED = (TokenSource.REPORTED, TokenSource.TOKENIZER)
+
+
+@dataclass(slots=True, kw_only=True)
+class CallResult:
+    """Times are seconds from the start of the run."""
+
+    call: Call
+    # Its job's place in the schedule, and the trace's name for that job if it is a task.
+    job: int
+    task: str | None = None
+    # Both None if it was never sent: the run ended first, or an earlier call of its task failed.
+    due_s: float | None = None
+    ended_s: float | None = None
+    # Each attempt's, in order.
+    records: Sequence[Record] = ()
+    # The run ended before it did, or before it was sent.
+    unfinished: bool = False
+
+    @property
+    def sent(self) -> bool:
+        return bool(self.records)
+
+    @property
+    def record(self) -> Record | None:
+        """That of the attempt that completed, or else of the last."""
+        completed = (r for r in self.records if r.outcome is Outcome.COMPLETED)
+        return next(completed, self.records[-1] if self.records else None)
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return record.outcome if (record := self.record) else None
+
+    @property
+    def on_time(self) -> bool:
+        """Unlike the verdict, this is False for a call that was refused as bad, or never sent."""
+        return self.verdict(Objective.ON_TIME) is Verdict.MET
+
+    def verdict(self, objective: Objective) -> Verdict | None:
+        return next((r.verdicts[objective] for r in self.records if objective in r.verdicts), None)
+
+
+class SendLag(msgspec.Struct, kw_only=True):
+    """From when each call was due until the measuring sidecar had all of it."""
+
+    p50_s: float | None
+    p99_s: float | None
+    max_s: float | None
+    limit_s: float
+
+    @classmethod
+    def of(cls, lags: Sequence[float], limit: float) -> Self:
+        if not lags:
+            return cls(p50_s=None, p99_s=None, max_s=None, limit_s=limit)
+        p50, p99 = np.quantile(lags, [0.5, 0.99], method="inverted_cdf").tolist()
+        return cls(p50_s=p50, p99_s=p99, max_s=max(lags), limit_s=limit)
+
+    @property
+    def fell_behind(self) -> bool:
+        return self.p99_s is not None and self.p99_s > self.limit_s
+
+
+class Fidelity(msgspec.Struct, kw_only=True):
+    """Tokens served over tokens in the trace, for completed calls. None where none were counted."""
+
+    input_ratio: float | None
+    output_ratio: float | None
+    # Of the input. None if the target does not say.
+    cached_share: float | None
+
+    @classmethod
+    def of(cls, calls: Sequence[CallResult]) -> Self:
+        done = [
+            (result.call, record)
+            for result in calls
+            if (record := result.record) and record.outcome is Outcome.COMPLETED
+        ]
+        counted = [(call, record) for call, record in done if record.token_source in _COUNTED]
+        return cls(
+            input_ratio=_ratio([(r.input_tokens, call.input_tokens) for call, r in counted]),
+            output_ratio=_ratio([(r.output_tokens, call.output_tokens) for call, r in counted]),
+            cached_share=_ratio([(r.cached_tokens, r.input_tokens) for _, r in counted]),
+        )
+
+    def warnings(self) -> list[str]:
+        return [
+            f"The target {verb} {abs(ratio - 1):.0%} {'more' if ratio > 1 else 'fewer'} {kind} "
+            f"tokens than the trace has, so this load was {'heavier' if ratio > 1 else 'lighter'}."
+            for verb, kind, ratio in (
+                ("generated", "output", self.output_ratio),
+                ("counted", "input", self.input_ratio),
+            )
+            if ratio is not None and abs(ratio - 1) > LENGTH_TOLERANCE
+        ]
+
+
+def _ratio(pairs: Sequence[tuple[int | None, int | None]]) -> float | None:
+    known = [(part, whole) for part, whole in pairs if part is not None and whole]
+    return sum(part for part, _ in known) / sum(whole for _, whole in known) if known else None
+
+
+class Peaks(msgspec.Struct, kw_only=True):
+    """The highest readings. Memory is read only where the probes can see the target's machine."""
+
+    gpu_memory_bytes: float | None = None
+    host_memory_bytes: float | None = None
+    kv_cache_ratio: float | None = None
+
+
+@dataclass(kw_only=True)
+class RunResult:
+    # Seconds since the epoch.
+    started_at: float = 0.0
+    # Until the last call ended.
+    duration_s: float
+    # Every call of the schedule, sent or not, in its order.
+    calls: list[CallResult]
+    # By the job's place in the schedule. A task that never began has none.
+    tasks: dict[int, TaskRecord] = field(default_factory=dict)
+    send_lag: SendLag
+    peaks: Peaks = field(default_factory=Peaks)
+    events: list[Event] = field(default_factory=list)
+    # Why it ended early, if it did.
+    stopped: str | None = None
+    # The lengths were not counted by this model's tokenizer, or not known to have been.
+    lengths_assumed: bool = False
+    # Sentences on what makes it less like the trace.
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def records(self) -> list[Record]:
+        return [record for call in self.calls for record in call.records]
+
+    @property
+    def fidelity(self) -> Fidelity:
+        return Fidelity.of(self.calls)
+
+    @property
+    def valid(self) -> bool:
+        return not self.send_lag.fell_behind
+
+    @property
+    def why_invalid(self) -> str | None:
+        lag = self.send_lag
+        if not (lag.fell_behind and lag.p99_s):
+            return None
+        return (
+            f"the sender fell behind: its lag was {lag.p99_s * 1000:,.1f} ms at p99, "
+            f"and the limit is {lag.limit_s * 1000:g} ms"
+        )

@@ -1,0 +1,58 @@
+"""What a run sends, and when."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+
+class ReplayError(Exception):
+    """Bad input. The message is fit to show, and may hold a file's text."""
+
+
+class Call(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    class_name: str
+    input_tokens: int
+    output_tokens: int
+    stream: bool = True
+    # Blocks of the prompt: an id that is equal where the text is, and the token at which it ends.
+    prefix: tuple[tuple[int, int], ...] = ()
+    deadline_s: float | None = None
+    # How long the client waits for usable output.
+    patience_s: float | None = None
+    # Its patience was an SDK's timeout, which starts again with each retry.
+    retries_on_timeout: bool = False
+    # It is due `gap_s` after the job's calls at these places have ended. If there are none, it
+    # is due that long after the call before it was.
+    waits_for: tuple[int, ...] = ()
+    gap_s: float = 0.0
+
+
+class Job(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    # Seconds from the start of the run.
+    at: float
+    calls: tuple[Call, ...]
+    # The trace's name for it. The target is sent a number instead.
+    task: str | None = None
+    task_deadline_s: float | None = None
+    # Numbered from 0, so that the trace's own names go nowhere.
+    tenant: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    # In order of `at`.
+    jobs: Sequence[Job]
+    # The traffic was drawn from a workload, and not observed.
+    assumed: bool = False
+    # The models whose tokenizers counted the lengths, commonest first. None is an unknown one.
+    counted_by: tuple[str | None, ...] = (None,)
+    # Calls whose lengths were estimated, or filled in because they were never served.
+    guessed_lengths: int = 0
+    notes: tuple[str, ...] = ()
+
+    def calls(self) -> Iterator[Call]:
+        return (call for job in self.jobs for call in job.calls)
+
+    def lengths_assumed_for(self, model: str) -> bool:
+        return self.assumed or self.counted_by != (model,)

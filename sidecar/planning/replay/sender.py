@@ -1,0 +1,136 @@
+"""Sends one call as an SDK would: with its retries, its back-off and its client's patience."""
+
+import asyncio
+import contextlib
+import random
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import aiohttp
+
+from sidecar.clock import Clock, Timer
+from sidecar.planning.replay.schedule import Call
+from sidecar.planning.replay.tracker import FLIGHT_HEADER, Flight, ReplayTracker
+from sidecar.record import rfc3339
+
+# As in the OpenAI and Anthropic SDKs.
+MAX_RETRIES = 2
+_FIRST_BACKOFF = 0.5
+_LONGEST_RETRY_AFTER = 60.0
+_RETRIED_BELOW_500 = frozenset({408, 409, 429})
+# For a request that is on its way over loopback.
+_ARRIVAL_POLL = 0.002
+
+
+class _Again(NamedTuple):
+    asked_pause: float | None = None
+
+
+class Sender:
+    def __init__(
+        self, http: aiohttp.ClientSession, url: str, tracker: ReplayTracker, clock: Clock
+    ) -> None:
+        # A sidecar at the target would not give a call the class that it asked for.
+        self.class_refused = False
+        self._http = http
+        self._url = url
+        self._tracker = tracker
+        self._clock = clock
+
+    def wall_time(self, moment: float) -> float:
+        return self._clock.wall() + moment - self._clock.now()
+
+    async def send(
+        self, flight: Flight, call: Call, body: bytes, headers: Mapping[str, str]
+    ) -> None:
+        """Returns once its records are closed."""
+        due = self.wall_time(flight.due)
+        headers = {
+            **headers,
+            FLIGHT_HEADER: flight.id,
+            "Idempotency-Key": flight.id,
+            "X-Sidecar-Class": call.class_name,
+            # Every time in its record then counts from when it was due, however late it left.
+            "X-Request-Start": f"t={due:.6f}",
+        }
+        if call.deadline_s is not None:
+            headers["X-Sidecar-Deadline"] = rfc3339(due + call.deadline_s)
+        self._tracker.expected[flight.id] = flight
+        try:
+            await self._attempts(flight, call, body, headers)
+            await flight.landed()
+        finally:
+            # A request that was cut on its way may yet arrive, and must still be recognised.
+            if not flight.cut:
+                del self._tracker.expected[flight.id]
+            flight.ended_at, flight.latest = self._clock.now(), None
+
+    async def _attempts(
+        self, flight: Flight, call: Call, body: bytes, headers: dict[str, str]
+    ) -> None:
+        leaves_at = None if call.patience_s is None else flight.due + call.patience_s
+        for retries in range(MAX_RETRIES + 1):
+            counted = headers | {"X-Stainless-Retry-Count": str(retries)}
+            try:
+                again = await self._within_patience(flight, body, counted, leaves_at)
+            except TimeoutError:
+                again = _Again() if call.retries_on_timeout else None
+            if again is None or retries == MAX_RETRIES:
+                return
+            pause = again.asked_pause or _FIRST_BACKOFF * 2**retries * random.uniform(0.75, 1)
+            next_at = self._clock.now() + pause
+            if call.retries_on_timeout and call.patience_s is not None:
+                leaves_at = next_at + call.patience_s
+            elif leaves_at is not None and next_at >= leaves_at:
+                return
+            await asyncio.sleep(pause)
+
+    async def _within_patience(
+        self, flight: Flight, body: bytes, headers: dict[str, str], leaves_at: float | None
+    ) -> _Again | None:
+        if leaves_at is None:
+            return await self._post(body, headers)
+        earlier = flight.latest
+        timer: Timer
+
+        def lose_patience() -> None:
+            nonlocal timer
+            timeline = flight.latest
+            if timeline is None or timeline is earlier:  # Leaving now would leave no record.
+                timer = self._clock.call_later(_ARRIVAL_POLL, lose_patience)
+            elif timeline.reply.first_usable_at is None:
+                limit.reschedule(0)
+
+        async with asyncio.timeout(None) as limit:
+            timer = self._clock.call_later(leaves_at - self._clock.now(), lose_patience)
+            try:
+                return await self._post(body, headers)
+            finally:
+                timer.cancel()
+
+    async def _post(self, body: bytes, headers: dict[str, str]) -> _Again | None:
+        try:
+            response = await self._http.post(
+                self._url, data=body, headers=headers, allow_redirects=False
+            )
+        except aiohttp.ClientError:
+            return _Again()
+        async with response:
+            warnings = response.headers.getall("X-Sidecar-Warning", ())
+            self.class_refused |= any("X-Sidecar-Class" in warning for warning in warnings)
+            # The tracker has read it on the way. No SDK retries a stream that breaks.
+            with contextlib.suppress(aiohttp.ClientError):
+                while await response.content.readany():
+                    pass
+        return _retry_for(response.status, response.headers)
+
+
+def _retry_for(status: int, headers: Mapping[str, str]) -> _Again | None:
+    usual = status >= 500 or status in _RETRIED_BELOW_500
+    told = {"true": True, "false": False}.get(headers.get("X-Should-Retry", ""), usual)
+    if status < 400 or not told:
+        return None
+    with contextlib.suppress(ValueError):
+        if 0 < (asked := float(headers.get("Retry-After", ""))) <= _LONGEST_RETRY_AFTER:
+            return _Again(asked)
+    return _Again()

@@ -1,0 +1,270 @@
+"""A real sidecar in this process, in front of the target. It does all the measuring."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar, cast
+
+import aiohttp
+import msgspec
+import uvloop
+
+from sidecar.app import Sidecar, StartError, raise_open_file_limit
+from sidecar.config import Config, ConfigError
+from sidecar.planning.replay.measuring import check_journal, measuring_config, on_this_host
+from sidecar.planning.replay.prompts import Calibration, Prompts
+from sidecar.planning.replay.result import MAX_LAG, RunResult, SendLag
+from sidecar.planning.replay.run import Action, Run
+from sidecar.planning.replay.schedule import Call, Job, ReplayError, Schedule
+from sidecar.planning.replay.sender import Sender
+from sidecar.planning.replay.target import Target, TargetError, calibrate, find_target, uncalibrated
+from sidecar.planning.replay.tracker import Flight, ReplayTracker
+from sidecar.planning.replay.watch import Watch
+from sidecar.record import Record
+
+INTERRUPTED = "it was interrupted"
+_READY_PATIENCE = 30.0
+_POLL = 0.02
+T = TypeVar("T")
+
+
+class Answer(NamedTuple):
+    # Without its reasoning.
+    text: str
+    record: Record
+
+
+class _Measuring(Sidecar):
+    """Its journal says that the traffic was synthetic, and whether it was assumed too."""
+
+    assumed = False
+
+    def environment(self) -> dict[str, Any]:
+        return super()._environment() | {"replay": True, "assumed": self.assumed}
+
+    _environment = environment
+
+
+class Session:
+    """One run at a time."""
+
+    def __init__(
+        self,
+        sidecar: _Measuring,
+        http: aiohttp.ClientSession,
+        target: Target,
+        calibration: Calibration,
+        interrupted: asyncio.Event,
+    ) -> None:
+        self.config = config = sidecar.config
+        self.target = target
+        self.calibration = calibration
+        self.interrupted = interrupted
+        self.watch = Watch(same_host=on_this_host(config))
+        self._sidecar = sidecar
+        self._tracker = cast(ReplayTracker, sidecar.tracker)
+        version = "" if config.upstreams[0].url.base_path.endswith("/v1") else "/v1"
+        url = f"{sidecar.url}{version}/chat/completions"
+        self._sender = Sender(http, url, self._tracker, sidecar.clock)
+        sidecar.observers.add(self.watch)
+
+    def environment(self) -> dict[str, Any]:
+        """The engine, its version, its models and the GPUs, as the journal has them."""
+        return self._sidecar.environment()
+
+    def journal_problem(self) -> str | None:
+        """It is known in full only once the session has closed."""
+        health = {sample.name: sample.value for sample in self._sidecar.observers.samples()}
+        if health.get("exporter_dropped_total") or not health.get("exporter_up", 1):
+            return "The journal could not be written in full."
+        return None
+
+    async def run(
+        self, schedule: Schedule, actions: Sequence[Action] = (), max_lag: float = MAX_LAG
+    ) -> RunResult:
+        """Open loop. It lasts until every call and action has ended, or until it is stopped."""
+        run = self._new_run()
+        result = await self._finish(run, run.open_loop(schedule.jobs), actions, schedule, max_lag)
+        result.lengths_assumed = schedule.lengths_assumed_for(self.target.model)
+        return result
+
+    async def run_closed(
+        self,
+        jobs: Callable[[Run], Iterator[Job]],
+        concurrency: int,
+        actions: Sequence[Action] = (),
+        max_lag: float = MAX_LAG,
+    ) -> RunResult:
+        """Keeps this many jobs going for as long as `jobs` yields them."""
+        run = self._new_run()
+        work = run.closed_loop(jobs(run), concurrency)
+        return await self._finish(run, work, actions, Schedule(jobs=()), max_lag)
+
+    async def ask(self, body: Mapping[str, object], class_name: str | None = None) -> Answer:
+        """Sends a real chat request, streamed unless it says otherwise. No text is stored."""
+        document = {"model": self.target.model, "stream": True, **body}
+        if document["stream"]:
+            document.setdefault("stream_options", {"include_usage": True})
+        name = class_name or self.config.default_class
+        call = Call(class_name=name, input_tokens=0, output_tokens=0)
+        flight = Flight(due=self._sidecar.clock.now(), real=True)
+        await self._sender.send(flight, call, msgspec.json.encode(document), {})
+        if not flight.records:
+            raise TargetError("the request did not reach the measuring sidecar")
+        return Answer(flight.text, flight.records[-1])
+
+    def _new_run(self) -> Run:
+        self.watch.begin_run()
+        prompts = Prompts(self.calibration)
+        return Run(self._sender, self._tracker, self._sidecar.clock, prompts, self.target.model)
+
+    async def _finish(
+        self,
+        run: Run,
+        work: Awaitable[None],
+        actions: Sequence[Action],
+        schedule: Schedule,
+        max_lag: float,
+    ) -> RunResult:
+        tasks = [asyncio.ensure_future(each) for each in (work, *(act(run) for act in actions))]
+        stops = [asyncio.create_task(event.wait()) for event in (run.stopping, self.interrupted)]
+        everything = asyncio.gather(*tasks)
+        try:
+            endings: list[asyncio.Future[Any]] = [everything, *stops]
+            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+            if everything.done():
+                everything.result()
+            elif self.interrupted.is_set():
+                run.stop(INTERRUPTED)
+        finally:
+            run.cut()
+            for task in (*tasks, *stops):
+                task.cancel()
+            await asyncio.gather(everything, *tasks, *stops, return_exceptions=True)
+            await self._settle()
+        calls = run.results(schedule.jobs)
+        ended = ((c.job, self.watch.tasks.get(run.task_name(c.job))) for c in calls if c.task)
+        result = RunResult(
+            started_at=self._sender.wall_time(run.started_at),
+            duration_s=max((call.ended_s or 0.0 for call in calls), default=0.0),
+            calls=calls,
+            tasks={number: task for number, task in ended if task},
+            send_lag=SendLag.of(run.lags(), max_lag),
+            peaks=self.watch.peaks,
+            events=self.watch.events,
+            stopped=run.stopped,
+        )
+        result.warnings = self._warnings(result)
+        return result
+
+    async def _settle(self) -> None:
+        """Closes every record, and gives the verdicts that were waiting for a retry."""
+        tracker, clock = self._tracker, self._sidecar.clock
+        await asyncio.sleep(_POLL)
+        for flight in [flight for flight in tracker.expected.values() if flight.cut]:
+            await flight.landed()
+        tracker.expected = {key: f for key, f in tracker.expected.items() if not f.cut}
+        for task in list(tracker.tasks.open):
+            tracker.tasks.end(task, clock.now(), "shutdown", has_result=False)
+        tracker.shut_down(clock.now())
+
+    def _warnings(self, result: RunResult) -> list[str]:
+        fidelity = result.fidelity
+        warnings = fidelity.warnings()
+        if fidelity.output_ratio is None and any(call.on_time for call in result.calls):
+            warnings.append("The target reports no token counts, so the lengths are unchecked.")
+        if self._sender.class_refused:
+            warnings.append(
+                "The sidecar at the target ignored the class of some calls: give it the same "
+                "classes, and add this machine to its trusted_proxies."
+            )
+        return warnings
+
+
+@contextlib.asynccontextmanager
+async def open_session(
+    config: Config,
+    *,
+    journal: Path | None,
+    model: str | None = None,
+    schedule: Schedule | None = None,
+    cold: bool = False,
+    interrupted: asyncio.Event | None = None,
+    environ: Mapping[str, str] = os.environ,
+) -> AsyncIterator[Session]:
+    """In front of the config's upstreams, with its limits and retries, as `serve` would be.
+
+    `schedule` suggests a model, and says whether the journal's traffic is assumed. A `cold`
+    session sends nothing of its own accord, and so starts uncalibrated.
+    """
+    config = measuring_config(config, journal)
+    if journal:
+        check_journal(journal)
+    target = await find_target(config, environ, model, schedule.counted_by if schedule else ())
+    calibration = uncalibrated(target) if cold else await calibrate(config, environ, target)
+    # Synthetic traffic has no place in anyone's traces or dashboards.
+    private = {name: value for name, value in environ.items() if not name.startswith("OTEL_")}
+    try:
+        sidecar = _Measuring(config, private, tracker_type=ReplayTracker)
+        sidecar.assumed = bool(schedule and schedule.assumed)
+        await sidecar.start()
+    except ConfigError as error:
+        raise ReplayError(str(error)) from None
+    except StartError as error:
+        raise TargetError(str(error)) from None
+    try:
+        async with _http(config.upstreams[0].api_key(environ)) as http:
+            session = Session(sidecar, http, target, calibration, interrupted or asyncio.Event())
+            await _until_ready(sidecar)
+            yield session
+    finally:
+        await sidecar.stop()
+
+
+def _http(api_key: str | None) -> aiohttp.ClientSession:
+    headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
+    return aiohttp.ClientSession(
+        # The usual pool of 100 would hold calls back, and close the loop.
+        connector=aiohttp.TCPConnector(limit=0),
+        headers=headers | ({"Authorization": f"Bearer {api_key}"} if api_key else {}),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(),
+        auto_decompress=False,
+    )
+
+
+async def _until_ready(sidecar: Sidecar) -> None:
+    deadline = sidecar.clock.now() + _READY_PATIENCE
+    while unready := [upstream.name for upstream in sidecar.upstreams if not upstream.ready]:
+        if sidecar.clock.now() > deadline:
+            raise TargetError(f"{', '.join(unready)} fails its health check")
+        await asyncio.sleep(_POLL)
+
+
+def run_until_signalled(main: Callable[[asyncio.Event], Awaitable[T]]) -> T:
+    """Runs a command's sessions. SIGINT or SIGTERM sets the event, and a second gives up."""
+
+    async def guarded() -> T:
+        interrupted, loop = asyncio.Event(), asyncio.get_running_loop()
+        task = asyncio.ensure_future(main(interrupted))
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(
+                number, lambda: task.cancel() if interrupted.is_set() else interrupted.set()
+            )
+        return await task
+
+    raise_open_file_limit()
+    logging.getLogger("sidecar").setLevel(logging.ERROR)
+    # A full collection, or the journal's thread holding on for the usual 5 ms, would be send lag.
+    gc.freeze()
+    sys.setswitchinterval(0.0005)
+    try:
+        return uvloop.run(guarded())
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None

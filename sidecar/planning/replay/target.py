@@ -1,0 +1,161 @@
+"""The server under test: what it is, which model to ask for, and how it counts tokens."""
+
+import contextlib
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from sidecar.config import Config, Upstream, UpstreamUrl
+from sidecar.config.schema import Admission, Engine, Retries
+from sidecar.planning.pages import words
+from sidecar.planning.replay.prompts import Calibration, Prompts
+from sidecar.planning.replay.schedule import ReplayError
+from sidecar.probes.client import NoAnswerError, Reply, UpstreamClient
+from sidecar.probes.identify import identify, model_entries
+from sidecar.stream.ask import dig
+
+_OBEY_IGNORE_EOS: frozenset[Engine] = frozenset({"vllm", "sglang", "llamacpp", "simulated"})
+# These take only a limit, and would ignore the field without a word.
+_CANNOT_FORCE: frozenset[Engine] = frozenset({"ollama", "tgi"})
+# Far enough apart to give the slope to 1%, and short enough for any context.
+_CALIBRATION_WORDS = (8, 136)
+# The first request may have to load the model.
+_CALIBRATION_PATIENCE = 600.0
+
+
+class TargetError(Exception):
+    """The target cannot be used. The message holds nothing that it generated."""
+
+
+class Target(msgspec.Struct, kw_only=True):
+    # Without credentials.
+    urls: list[str]
+    engine: Engine
+    engine_version: str | None
+    model: str
+
+    def describe(self) -> str:
+        engine = " ".join(filter(None, (self.engine, self.engine_version)))
+        where = words.listed(self.urls)
+        return f"{self.model} at {where}" + ("" if self.engine == "unknown" else f" ({engine})")
+
+
+def aimed_at(config: Config, urls: Sequence[str], api_key_env: str | None = None) -> Config:
+    """For measuring these servers as they are, without the config's limits, queue or retries."""
+    known = {str(upstream.url): upstream for upstream in config.upstreams}
+    upstreams = []
+    for text in urls:
+        try:
+            url = UpstreamUrl.parse(text)
+        except ValueError as error:
+            raise ReplayError(f"--target: {error}") from None
+        # The config's entry for the same server has its CA, its key and its engine.
+        upstream = known.get(str(url), Upstream(url=url))
+        key = api_key_env or upstream.api_key_env
+        upstreams.append(replace(upstream, url=url, api_key_env=key, max_concurrency=None))
+    classes = {
+        name: replace(c, reserved_slots=0, max_slots=None, spare_only=False, stopping_rule=None)
+        for name, c in config.classes.items()
+    }
+    return replace(
+        config, upstreams=upstreams, classes=classes, admission=Admission(), retries=Retries()
+    )
+
+
+async def find_target(
+    config: Config, environ: Mapping[str, str], model: str | None, likely: Sequence[str | None]
+) -> Target:
+    """With no `model`: the first `likely` one that it lists, or else its only one."""
+    found = [await _look_at(upstream, environ) for upstream in config.upstreams]
+    engine, version, listed = found[0]
+    model = model or next((name for name in likely if name in listed), None)
+    if model is None and len(listed) != 1:
+        offers = f"offers {words.listed(listed, 8)}" if listed else "lists no model"
+        raise ReplayError(f"the target {offers}; choose one with --model")
+    return Target(
+        urls=[str(upstream.url) for upstream in config.upstreams],
+        engine=engine,
+        engine_version=version,
+        model=model or listed[0],
+    )
+
+
+def uncalibrated(target: Target) -> Calibration:
+    return Calibration(forces_length=target.engine in _OBEY_IGNORE_EOS)
+
+
+async def calibrate(config: Config, environ: Mapping[str, str], target: Target) -> Calibration:
+    """Two short requests to each upstream, which warm it up too. They are in no result."""
+    found = []
+    for upstream in config.upstreams:
+        async with _client(upstream, environ) as client:
+            found.append(await _calibrate(client, upstream, target))
+    return found[0]
+
+
+async def _calibrate(client: UpstreamClient, upstream: Upstream, target: Target) -> Calibration:
+    async def ask(count: int, forces: bool) -> Reply:
+        prompts = Prompts(Calibration(forces_length=forces))
+        body = prompts.body(target.model, prompts.of_words(count), 1, stream=False)
+        return await client.post("/v1/chat/completions", body, _CALIBRATION_PATIENCE)
+
+    few, many = _CALIBRATION_WORDS
+    forces = target.engine not in _CANNOT_FORCE
+    first = await ask(few, forces)
+    if first.status in (400, 422) and forces and target.engine not in _OBEY_IGNORE_EOS:
+        forces = False
+        first = await ask(few, forces)
+    _check(first, upstream, f"a chat request for the model {target.model}")
+    short, long = (_prompt_tokens(reply.json()) for reply in (first, await ask(many, forces)))
+    if short is None or long is None or long <= short:
+        return Calibration(forces_length=forces)
+    slope = (long - short) / (many - few)
+    # A leading space that a template trims would otherwise bend every long prompt by a per cent.
+    slope = 1.0 if abs(slope - 1) < 0.02 else slope
+    return Calibration(
+        tokens_per_word=slope, fixed_tokens=long - slope * many, measured=True, forces_length=forces
+    )
+
+
+def _prompt_tokens(document: dict[str, Any]) -> int | None:
+    count = dig(document, "usage", "prompt_tokens")
+    return count if type(count) is int else None
+
+
+async def _look_at(
+    upstream: Upstream, environ: Mapping[str, str]
+) -> tuple[Engine, str | None, list[str]]:
+    if upstream.api_key_env and not upstream.api_key(environ):
+        raise ReplayError("the environment variable that should hold the API key is not set")
+    async with _client(upstream, environ) as client:
+        models = await client.get("/v1/models")
+        if models.unavailable or models.status in (401, 403):
+            _check(models, upstream, "a request for its models")
+        identity = await identify(client, upstream.engine)
+    listed = [entry["id"] for entry in model_entries(models)]
+    return (identity.engine, identity.version, listed) if identity else ("unknown", None, listed)
+
+
+def _check(reply: Reply, upstream: Upstream, what: str) -> None:
+    if reply.ok:
+        return
+    if reply.status in (401, 403):
+        advice = "name a variable that holds a valid API key with --api-key-env"
+    elif reply.status in (400, 404, 422):
+        advice = "check --model, and that it serves /v1/chat/completions"
+    else:
+        advice = "try again when it is ready and idle"
+    raise TargetError(f"{upstream.url} answered {reply.status} to {what}; {advice}")
+
+
+@contextlib.asynccontextmanager
+async def _client(upstream: Upstream, environ: Mapping[str, str]) -> AsyncIterator[UpstreamClient]:
+    client = UpstreamClient(upstream, environ=environ)
+    try:
+        yield client
+    except NoAnswerError as error:
+        raise TargetError(f"no answer from {upstream.url}: {error}") from None
+    finally:
+        await client.close()
