@@ -11,6 +11,7 @@ from sidecar.scheduling.scheduler import Scheduler
 from sidecar.telemetry import catalogue as m
 from sidecar.telemetry.amplification import Amplification
 from sidecar.telemetry.buckets import COLD_START_EDGES
+from sidecar.telemetry.on_demand_loads import OnDemandLoads
 from sidecar.telemetry.queue_metrics import QueueMetrics
 from sidecar.telemetry.readings import Readings
 from sidecar.telemetry.request_metrics import RequestMetrics
@@ -49,6 +50,7 @@ class Metrics(Observer):
         parts = VerdictMetrics(config, series), Amplification(config, clock), Readings(clock)
         for observer in (self, requests, QueueMetrics(scheduler, series, clock), *parts):
             observers.add(observer)
+        observers.add(OnDemandLoads(config, clock, tracker, upstreams))
 
     def reconfigured(self, config: Config) -> None:
         self._config = config
