@@ -22,8 +22,8 @@ import psutil
 import uvloop
 
 from benchmarks import harness
-from benchmarks.cost import compare, proxies, table
-from benchmarks.cost.figures import Sample, number
+from benchmarks.cost import compare, footprint, growth, proxies, stalls, table
+from benchmarks.cost.figures import Sample, Samples, interleaved, number
 from benchmarks.cost.turn import Bench
 from benchmarks.load.exchange import LoadError
 from benchmarks.load.upstream import Upstream
@@ -33,8 +33,23 @@ ROWS = {
     "events": compare.event_rows,
     "requests": compare.request_rows,
     "first-token": compare.first_token_rows,
+    "stalls": stalls.rows,
+    "memory": footprint.open_stream_rows,
+    "leak": footprint.many_request_rows,
+    "streams": growth.stream_rows,
+    "queue": growth.queue_rows,
+    "body": growth.body_rows,
+    "start": footprint.start_rows,
 }
-SIDECAR_ONLY = {}
+SIDECAR_ONLY = {
+    "start": footprint.start,
+    "stalls": stalls.measure,
+    "memory": footprint.open_streams,
+    "streams": growth.with_streams,
+    "queue": growth.with_queue,
+    "body": growth.with_body,
+    "leak": footprint.many_requests,
+}
 
 
 class Results:
@@ -42,7 +57,7 @@ class Results:
 
     def __init__(self, options: argparse.Namespace) -> None:
         self._options = options
-        self._samples: dict[str, dict[str, list[Sample]]] = {}
+        self._samples: dict[str, Samples] = {}
         self._failures: list[table.Row] = []
         self._began, self._cpu_times = time.monotonic(), psutil.cpu_times()
         peers = (name for name in options.proxies if name in proxies.PEERS)
@@ -107,7 +122,7 @@ async def _run(options: argparse.Namespace, proxy_core: int, results: Results) -
         python = shlex.split(options.python)
         bench = Bench(upstream, proxy_core, python, options.rounds, options.scale)
         compared = [part for part in compare.LOADS if part in options.only]
-        for name in compare.interleaved(options.proxies, options.rounds) if compared else ():
+        for name in interleaved(options.proxies, options.rounds) if compared else ():
             try:
                 async for part, sample in compare.measure(bench, name, compared):
                     results.add(part, name, sample)

@@ -7,11 +7,10 @@ import sys
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from benchmarks import harness
 from benchmarks.cost import loads
-from benchmarks.cost.figures import Sample, Spread, number, ratios, saturation, spread
+from benchmarks.cost.figures import Sample, Samples, Spread, number, ratios, saturation, spread
 from benchmarks.cost.proxies import DIRECT, NGINX, SIDECAR, TITLES, TRACED
 from benchmarks.cost.table import Row, at_most, joined, marks
 from benchmarks.cost.turn import Bench, Turn
@@ -24,15 +23,6 @@ TIMESTAMP_MS = 5.0
 # Short, so that a round has about a thousand first tokens to take a p99 from.
 _SHORT_ANSWERS = (32, 96)
 _JOURNAL_LIMIT = 30.0
-
-T = TypeVar("T")
-Samples = dict[str, list[Sample]]
-
-
-def interleaved(cases: Sequence[T], rounds: int) -> Iterator[T]:
-    """Back and forth, so that a drift of the machine favours nobody."""
-    for round_number in range(rounds):
-        yield from reversed(cases) if round_number % 2 else cases
 
 
 async def measure(

@@ -2,9 +2,9 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 # Of one core.
 BUSY = 0.9
@@ -12,7 +12,16 @@ BUSY = 0.9
 KEPT_UP = 0.95
 PROXY, LOAD, MACHINE = "proxy", "load", "machine"
 
+T = TypeVar("T")
 Sample = dict[str, Any]
+# By case, such as a proxy's name: one sample from each round.
+Samples = dict[str, list[Sample]]
+
+
+def interleaved(cases: Sequence[T], rounds: int) -> Iterator[T]:
+    """Back and forth, so that a drift of the machine favours nobody."""
+    for round_number in range(rounds):
+        yield from reversed(cases) if round_number % 2 else cases
 
 
 @dataclass

@@ -77,11 +77,8 @@ async def short_requests(bench: Bench, turn: Turn, seconds: float) -> Sample:
             crowd.add(lambda client: client.ask(Exchange()))
         await asyncio.sleep(bench.seconds(0.5))
         await crowd.until(lambda: crowd.completed >= connections)
-        with turn.measuring(crowd) as window:
-            # A slow proxy answers in waves, so the window must span several.
-            enough = crowd.completed + 4 * connections
-            await asyncio.sleep(bench.seconds(seconds))
-            await crowd.until(lambda: crowd.completed >= enough)
+        # A slow proxy answers in waves, so the window must span several.
+        window = await turn.window(crowd, bench.seconds(seconds), requests=4 * connections)
     return window.per_request()
 
 

@@ -100,11 +100,13 @@ class Turn:
             setattr(window, key, value - before[key])
         crowd.check()
 
-    async def window(self, crowd: Crowd, seconds: float) -> Window:
+    async def window(self, crowd: Crowd, seconds: float, requests: int = 0) -> Window:
+        """It goes on past `seconds` until something has arrived, and `requests` have completed."""
         with self.measuring(crowd) as window:
-            done = crowd.events + crowd.completed
+            done, enough = crowd.events + crowd.completed, crowd.completed + requests
             await asyncio.sleep(seconds)
             await crowd.until(lambda: crowd.events + crowd.completed > done)
+            await crowd.until(lambda: crowd.completed >= enough)
         return window
 
     def _counters(self, crowd: Crowd) -> dict[str, float]:
@@ -129,6 +131,17 @@ class Turn:
 
     async def metrics(self) -> str:
         return await asyncio.to_thread(harness.get_text, f"{self.admin_url}/metrics")
+
+    async def until_queued(self, crowd: Crowd, count: int) -> None:
+        deadline = time.monotonic() + _SETTLE_LIMIT
+        while await self.in_flight("queued") < count:
+            crowd.check()
+            if time.monotonic() > deadline:
+                raise LoadError(f"its queue did not reach {count}")
+            await asyncio.sleep(0.2)
+
+    async def in_flight(self, phase: str) -> float:
+        return total(await self.metrics(), "in_flight_requests", f'phase="{phase}"')
 
     @contextlib.asynccontextmanager
     async def scraping(self, interval: float) -> AsyncIterator[None]:

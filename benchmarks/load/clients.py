@@ -24,6 +24,8 @@ class Crowd:
         self.exact = exact
         self.events = self.completed = self.cut_off = 0
         self.stopping = False
+        # The numbers of the exchanges in flight.
+        self.open: set[int] = set()
         self._users: list[asyncio.Task[None]] = []
 
     async def __aenter__(self) -> Self:
@@ -55,7 +57,7 @@ class Crowd:
         self.stopping, users, self._users = True, self._users, []
         deadline, waiting = time.monotonic() + patience, set(users)
         while waiting and time.monotonic() < deadline:
-            self.upstream.end_streams()
+            self.upstream.end_streams(self.open)
             _, waiting = await asyncio.wait(waiting, timeout=0.05)
         cut_off = sum(user.cancel() for user in waiting)
         self.cut_off += cut_off
@@ -100,7 +102,9 @@ class Client:
         stream = exchange.tokens is not None
         start = wire.request_start(exchange.number, stream, model, headers, len(prompt))
         crowd.upstream.expected[exchange.number] = exchange
+        crowd.open.add(exchange.number)
         status = await self._connection.send(exchange, start, prompt, give_up)
+        crowd.open.remove(exchange.number)
         if status != 200:
             raise LoadError(f"a request got status {status}")
         if give_up:

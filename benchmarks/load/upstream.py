@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Iterable
 from typing import Self
 from zlib import crc32
 
@@ -27,6 +28,7 @@ class Upstream:
         self.tick = 0
         self.written_events = 0
         self.span_exports = 0
+        self.longest_pause = 0.0
 
     async def __aenter__(self) -> Self:
         self._server = await asyncio.get_running_loop().create_server(
@@ -41,19 +43,20 @@ class Upstream:
         self._pacing.cancel()
         self._server.close()
 
-    def end_streams(self) -> None:
-        """Gives each open stream a proper end, after one more token."""
-        for stream in list(self.streams.values()):
-            stream.end_soon()
+    def end_streams(self, numbers: Iterable[int]) -> None:
+        """Gives each of these that is open a proper end, after one more token."""
+        for number in self.streams.keys() & numbers:
+            self.streams[number].end_soon()
 
     def schedule(self, stream: "Stream", ticks: int) -> None:
         self.wheel[(self.tick + ticks) % _WHEEL].append(stream)
 
     async def _pace(self) -> None:
-        due = time.monotonic()
+        due = now = time.monotonic()
         while True:
             await asyncio.sleep(_TICK)
-            now = time.monotonic()
+            before, now = now, time.monotonic()
+            self.longest_pause = max(self.longest_pause, now - before)
             due = max(due, now - _MAX_CATCH_UP)
             while due <= now:
                 due, self.tick = due + _TICK, (self.tick + 1) % _WHEEL
