@@ -52,6 +52,8 @@ class Cause(StrEnum):
     QUEUE_TIMEOUT = "queue_timeout"
     TOO_LATE = "too_late"
     CLASS_STOPPED = "class_stopped"
+    BUFFERS_FULL = "buffers_full"
+    TOO_MANY_CONNECTIONS = "too_many_connections"
     # upstream_error
     NOT_READY = "not_ready"
     CONNECT_FAILED = "connect_failed"

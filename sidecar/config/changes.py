@@ -14,6 +14,7 @@ _RELOADABLE = frozenset(
         *("upstreams.max_concurrency", "trusted_proxies", "allowed_paths", "shutdown"),
         *("timeouts.connect", "timeouts.first_token", "timeouts.silence"),
         *("timeouts.non_streaming", "limits.max_request_bytes", "limits.max_parse_bytes"),
+        *("limits.max_buffered_bytes", "limits.max_connections", "limits.max_json_depth"),
     }
 )
 

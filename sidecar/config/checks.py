@@ -18,6 +18,11 @@ def check(config: Config) -> None:
     _check_upstreams(config)
     _check_slots(config)
     _check_overflow(config)
+    if config.buffer_budget < 2 * (largest := config.limits.max_request_bytes):
+        raise SettingError(
+            ("limits", "max_buffered_bytes"),
+            f"must be at least twice max_request_bytes, which is {largest!s}",
+        )
     if config.listen.port and str(config.listen) == str(config.admin_listen):
         # Blame the one that was moved, since only that has a line to point at.
         if config.listen.port == Config(classes={}).admin_listen.port:

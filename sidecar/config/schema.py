@@ -174,6 +174,8 @@ class Timeouts(Section, frozen=True, kw_only=True):
     silence: Duration | None = Duration(10 * 60)
     # Off, because nothing tells a long answer from a stalled one when it is not streamed.
     non_streaming: Duration | None = None
+    # As in nginx. It runs from the first byte of a request's head.
+    client_head: Duration = Duration(60)
     client_stall: Duration | None = Duration(5 * 60)
     # Above the 60 s to 10 min of common load balancers, so that they close first.
     client_idle: Duration = Duration(15 * 60)
@@ -186,6 +188,15 @@ class Limits(Section, frozen=True, kw_only=True):
     # Tokens and baggage outgrow the usual 8 KiB.
     max_header_bytes: Size = Size(64 * 2**10)
     max_headers: Count = 256
+    # Tool schemas reach a few dozen. Python's own decoders give out a little under 1,000.
+    max_json_depth: Annotated[int, Meta(ge=1, le=500)] | None = 256
+    # Bytes a second. The worst mobile links manage several times this.
+    min_upload_rate: Size = Size(2**10)
+    # Room for 10,000 streams, as many queued, and as many idle.
+    max_connections: Count = 30_000
+    max_admin_connections: Count = 256
+    # None: see `Config.buffer_budget`.
+    max_buffered_bytes: Size | None = None
     max_parse_bytes: Size = Size(16 * 2**20)
     max_models: Count = 32
     max_tokenizer_jobs: Count = 64
@@ -340,6 +351,12 @@ class Config(Section, frozen=True, kw_only=True):
 
     def concurrency_of(self, upstream: Upstream) -> Concurrency:
         return upstream.max_concurrency or self.admission.max_concurrency
+
+    @property
+    def buffer_budget(self) -> Size:
+        """Unless it is set, it grows with the two limits that it would otherwise undercut."""
+        needed = self.admission.max_queue_bytes + 4 * self.limits.max_request_bytes
+        return self.limits.max_buffered_bytes or Size(max(needed, 512 * 2**20))
 
     @property
     def holds_while_unready(self) -> bool:

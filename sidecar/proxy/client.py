@@ -1,31 +1,21 @@
 """The client's side of an exchange. aiohttp parses the request; we write the response ourselves.
 
 aiohttp's own writer is a coroutine, adds headers that the upstream never sent, and ends a broken
-stream with a clean last chunk. This is the only file that depends on aiohttp's connection handler.
+stream with a clean last chunk.
 """
 
-import asyncio
-import contextlib
-import socket
-import struct
-from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 from aiohttp import HttpVersion11, web
-from aiohttp.web_protocol import RequestHandler
 
-from sidecar.clock import Clock
 from sidecar.proxy.headers import Header, has, serialise
-from sidecar.stream.dialects.base import Dialect
-
-_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
-_UNPARSED = (
-    "sidecar: the request is not valid HTTP, "
-    "or its head is over limits.max_header_bytes or limits.max_headers"
-)
+from sidecar.proxy.intake import Intake
+from sidecar.proxy.stops import Stop
 
 
 class ClientListener(Protocol):
+    def stop(self, stop: Stop) -> bool: ...
+
     def client_left(self) -> None: ...
 
     def client_paused(self) -> None: ...
@@ -33,31 +23,23 @@ class ClientListener(Protocol):
     def client_resumed(self) -> None: ...
 
 
-class ClientConnection(RequestHandler):
+class ClientConnection(Intake):
     """Tells the current exchange, with no delay, when its client leaves or falls behind."""
 
-    def __init__(
-        self, server: web.Server, clock: Clock, on_unparsed: Callable[[], None], **options: Any
-    ) -> None:
-        super().__init__(server, loop=asyncio.get_running_loop(), **options)
-        self._now = clock.now
-        self._on_unparsed = on_unparsed
-        self.listener: ClientListener | None = None
-        self.last_read_at = 0.0
-        self.paused_at: float | None = None
-        self.gone = False
-        # aiohttp forgets its transport once it starts to close, while bytes may still be unsent.
-        self.socket_transport: asyncio.Transport
+    listener: ClientListener | None = None
+    paused_at: float | None = None
+    gone = False
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.socket_transport = transport  # type: ignore[assignment]
-        super().connection_made(transport)
+    def stop_request(self, stop: Stop) -> None:
+        if self.listener:
+            self.listener.stop(stop)
 
-    def data_received(self, data: bytes) -> None:
-        # Taken here because the handler starts up to two turns of the loop later.
-        if data:
-            self.last_read_at = self._now()
-        super().data_received(data)
+    def end(self, request: web.BaseRequest) -> None:
+        super().end(request)
+        transport = self.socket_transport
+        # The answer is whole, so the client need not wait while the rest of its body is dropped.
+        if self.refusal and not transport.is_closing() and transport.can_write_eof():
+            transport.write_eof()
 
     def eof_received(self) -> None:
         self._leave()
@@ -68,41 +50,14 @@ class ClientConnection(RequestHandler):
 
     def pause_writing(self) -> None:
         self.paused_at = self._now()
-        if self.listener:
+        if self._unsent_fits() and self.listener:
             self.listener.client_paused()
 
     def resume_writing(self) -> None:
+        super().resume_writing()
         self.paused_at = None
         if self.listener:
             self.listener.client_resumed()
-
-    def handle_error(
-        self,
-        request: web.BaseRequest,
-        status: int = 500,
-        exc: BaseException | None = None,
-        message: str | None = None,
-    ) -> web.StreamResponse:
-        if status != 400:
-            return super().handle_error(request, status, exc, message)
-        # aiohttp would log each one as our error, and quote the offending line back.
-        self._on_unparsed()
-        response = web.json_response(
-            Dialect.error_body(status, "bad_request", _UNPARSED), status=400
-        )
-        response.force_close()
-        return response
-
-    def write(self, data: bytes) -> None:
-        if not self.socket_transport.is_closing():
-            self.socket_transport.write(data)
-
-    def reset(self) -> None:
-        """Drop the connection and whatever is unsent, in a way that the peer sees as an error."""
-        with contextlib.suppress(OSError, ValueError, AttributeError):  # It is closed already.
-            raw = self.socket_transport.get_extra_info("socket")
-            raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
-        self.socket_transport.abort()
 
     def _leave(self) -> None:
         self.gone = True
@@ -130,8 +85,10 @@ class ClientResponse(web.StreamResponse):
         bodyless = self._request.method == "HEAD" or status in (101, 204, 304)
         if not bodyless and not has(headers, b"content-length"):
             self._in_chunks, self._ends_by_closing = modern, not modern
-        if self._ends_by_closing or not self._request.content.is_eof():
+        if self._ends_by_closing or not self._client.may_be_reused(self._request):
             self._reusable = False
+        if status == 400 and "transfer-encoding" in self._request.headers:
+            self._reusable = False  # Where its body ends is in doubt.
         if self._in_chunks:
             headers = [*headers, (b"Transfer-Encoding", b"chunked")]
         if status != 101 and self._reusable != modern:

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from aiohttp import web
+from aiohttp import HttpVersion11, web
 
 from sidecar.config import Config
 from sidecar.observers import UpstreamStatus
@@ -49,6 +49,14 @@ def is_local_host(name: str) -> bool:
     return address.is_private or address.is_loopback
 
 
+def _check_transfer_coding(request: web.BaseRequest) -> None:
+    """With any other, a proxy in front may have seen the body end somewhere else."""
+    codings = [coding.lower() for coding in request.headers.getall("transfer-encoding")]
+    if codings != ["chunked"] or request.version != HttpVersion11:
+        message = "Transfer-Encoding must be just `chunked`, and needs HTTP/1.1"
+        raise stops.StoppedError(stops.bad_request(message))
+
+
 class Gate:
     def __init__(
         self,
@@ -81,6 +89,8 @@ class Gate:
     async def check(self, request: web.BaseRequest, target: Target) -> None:
         if request.method == "CONNECT" or not (target.raw.startswith("/") or target.raw == "*"):
             raise stops.StoppedError(stops.bad_request("the request target must be a path"))
+        if "transfer-encoding" in request.headers:
+            _check_transfer_coding(request)
         if any(self.pseudonym in via for via in request.headers.getall("via", ())):
             raise stops.StoppedError(stops.LOOP)
         if self._confines_path and _PARENT_SEGMENT.search(unquote(target.raw.partition("?")[0])):

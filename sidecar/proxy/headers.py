@@ -55,3 +55,15 @@ def for_upstream(headers: Sequence[Header], url: UpstreamUrl, via: str) -> list[
 
 def serialise(first_line: bytes, headers: Iterable[Header]) -> bytes:
     return b"\r\n".join((first_line, *(b"%s: %s" % header for header in headers), b"", b""))
+
+
+def could_smuggle(body: bytes, *, is_inference: bool) -> bool:
+    """Whether a server that left this body unread could take it for another request.
+
+    Such a body goes with `Connection: close`. Servers often skip the body of a GET, or of a path
+    that they do not know. They read an inference request's unless they refuse it.
+    """
+    if not is_inference:
+        return bool(body)
+    # Compact JSON has no line break, and the search for one byte is much the faster.
+    return b"\n" in body and b" HTTP/" in body

@@ -7,9 +7,14 @@ from sidecar.config import Size
 from sidecar.proxy import stops
 from sidecar.proxy.client import ClientConnection
 
+# A piece costs some 40 bytes besides its own, so a trickle is gathered into larger ones.
+_SMALL_PIECE = 1024
+
 
 async def read_body(request: web.BaseRequest, client: ClientConnection, limit: Size) -> bytes:
     content = request.content
+    if client.refusal:
+        raise stops.StoppedError(client.refusal)
     if (request.content_length or 0) > limit:
         raise stops.StoppedError(stops.body_too_large(limit))
     expects_continue = request.headers.get("expect", "").lower() == "100-continue"
@@ -21,10 +26,13 @@ async def read_body(request: web.BaseRequest, client: ClientConnection, limit: S
         while not content.at_eof():
             if client.gone and not content.is_eof():
                 raise stops.StoppedError(stops.CLIENT_LEFT_UPLOADING)
-            pieces.append(await content.readany())
-            size += len(pieces[-1])
+            piece = await content.readany()
+            size += len(piece)
+            pieces.append(
+                pieces.pop() + piece if pieces and len(pieces[-1]) < _SMALL_PIECE else piece
+            )
             if size > limit:
                 raise stops.StoppedError(stops.body_too_large(limit))
     except (web.RequestPayloadError, HttpProcessingError):
-        raise stops.StoppedError(stops.bad_request("the body's chunks are not valid")) from None
+        raise stops.StoppedError(stops.BAD_CHUNKS) from None
     return b"".join(pieces)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import socket
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
 from typing import cast
 
 from aiohttp import web
@@ -20,6 +21,7 @@ from sidecar.proxy.exchange import Exchange
 from sidecar.proxy.gate import Gate
 from sidecar.proxy.overflow import OverflowRoute
 from sidecar.proxy.pool import Pool
+from sidecar.proxy.port import Port
 from sidecar.proxy.services import Services
 from sidecar.proxy.tokenizers import Tokenizers
 from sidecar.proxy.watchdog import TimeLimits
@@ -64,6 +66,8 @@ class Proxy:
             time_limits=TimeLimits(config.timeouts),
         )
         self.control = Control(self._services)
+        unparsed = partial(observers.passthrough_ended, "unparsed")
+        self.port = Port(config, clock, "max_connections", config.buffer_budget, unparsed)
         self._exchanges: set[Exchange] = set()
         # Exchanges stop themselves when a client leaves, so aiohttp need not cancel them.
         self._server = web.Server(self._handle, handler_cancellation=False)
@@ -72,10 +76,11 @@ class Proxy:
     async def listen(self) -> Address:
         config = self._services.config
         self._listener = await asyncio.get_running_loop().create_server(
-            self._accept,
+            lambda: ClientConnection(self._server, self.port),
             config.listen.host,
             config.listen.port,
             ssl=config.tls.ssl_context() if config.tls else None,
+            ssl_handshake_timeout=config.timeouts.client_head if config.tls else None,
             backlog=_BACKLOG,
         )
         sockets = self._listener.sockets
@@ -95,6 +100,7 @@ class Proxy:
         services.config, services.routes = config, _routes(config)
         services.time_limits = TimeLimits(config.timeouts)
         services.gate.configure(config)
+        self.port.configure(config, config.buffer_budget)
         self.admission.scheduler.configure(config)
         self.admission.decide()
 
@@ -140,32 +146,21 @@ class Proxy:
     def _clients(self) -> list[ClientConnection]:
         return [c for c in cast(list[ClientConnection], self._server.connections) if not c.gone]
 
-    def _accept(self) -> ClientConnection:
-        config = self._services.config
-        return ClientConnection(
-            self._server,
-            self._services.clock,
-            lambda: self._services.observers.passthrough_ended("unparsed", 400),
-            access_log=None,
-            auto_decompress=False,
-            keepalive_timeout=config.timeouts.client_idle,
-            max_line_size=config.limits.max_header_bytes,
-            max_field_size=config.limits.max_header_bytes,
-            max_headers=config.limits.max_headers,
-        )
-
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        exchange = Exchange(self._services, request, cast(ClientConnection, request.protocol))
+        client = cast(ClientConnection, request.protocol)
+        exchange = Exchange(self._services, request, client)
         self._exchanges.add(exchange)
+        client.begin(request)
         try:
             return await exchange.run()
         finally:
             self._exchanges.discard(exchange)
+            client.end(request)
 
 
 def _routes(config: Config) -> Routes:
-    base_path = config.upstreams[0].url.base_path
-    return Routes(config.routes, base_path, config.limits.max_request_bytes)
+    base_path, limits = config.upstreams[0].url.base_path, config.limits
+    return Routes(config.routes, base_path, limits.max_request_bytes, limits.max_json_depth)
 
 
 async def _until(condition: Callable[[], bool], limit: float = float("inf")) -> None:

@@ -24,15 +24,15 @@ class StoppedError(Exception):
 
 CLIENT_LEFT = Stop(outcome.CLIENT_LEFT)
 CLIENT_LEFT_UPLOADING = Stop(outcome.CLIENT_LEFT_UPLOADING)
-_GOING_AWAY = ((b"Retry-After", b"1"),)
+_TRY_SOON = ((b"Retry-After", b"1"),)
 DRAINING = Stop(
-    Failure(Outcome.REJECTED, Cause.DRAINING), 503, "shutting down; try again", _GOING_AWAY
+    Failure(Outcome.REJECTED, Cause.DRAINING), 503, "shutting down; try again", _TRY_SOON
 )
 SHUTDOWN = Stop(
     Failure(Outcome.INTERRUPTED, Cause.SHUTDOWN),
     503,
     "shut down before the response began",
-    _GOING_AWAY,
+    _TRY_SOON,
 )
 SIDECAR_FAULT = Stop(
     Failure(Outcome.INTERRUPTED, Cause.SIDECAR_FAULT), 500, "internal fault; see the sidecar's log"
@@ -50,6 +50,17 @@ OPERATOR_RETRY = Stop(
 LOOP = Stop(
     Failure(Outcome.UPSTREAM_ERROR, Cause.CONNECT_FAILED), 508, "the upstream leads back to itself"
 )
+BAD_CHUNKS = Stop(
+    Failure(Outcome.CLIENT_ERROR, Cause.BAD_REQUEST), 400, "the body's chunks are not valid"
+)
+BUFFERS_FULL = Stop(
+    Failure(Outcome.REJECTED, Cause.BUFFERS_FULL),
+    429,
+    "too many bytes are buffered (limits.max_buffered_bytes); try again",
+    _TRY_SOON,
+)
+# Its response has begun, so there is nothing to tell it.
+TOO_FAR_BEHIND = Stop(Failure(Outcome.TIMEOUT, Cause.CLIENT_STALL))
 
 _UPSTREAM_PROBLEMS = {
     Cause.CONNECT_FAILED: "cannot connect to the upstream",
@@ -97,6 +108,32 @@ def timed_out(cause: Cause, limit: Duration) -> Stop:
 def body_too_large(limit: Size) -> Stop:
     message = f"the request body is over {limit!s} (limits.max_request_bytes: {limit:d} bytes)"
     return Stop(Failure(Outcome.CLIENT_ERROR, Cause.BODY_TOO_LARGE), 413, message)
+
+
+def too_many_connections(setting: str) -> Stop:
+    failure = Failure(Outcome.REJECTED, Cause.TOO_MANY_CONNECTIONS)
+    return Stop(failure, 429, f"too many connections ({setting}); try again", _TRY_SOON)
+
+
+def head_too_large(limit: Size) -> Stop:
+    message = f"the request's head is over {limit!s} (4 times limits.max_header_bytes)"
+    return bad_request(message, 431)
+
+
+def head_too_slow(limit: Duration) -> Stop:
+    return bad_request(f"the request's head took over {limit!s} (timeouts.client_head)", 408)
+
+
+def body_too_slow(rate: Size, limit: Duration) -> Stop:
+    message = (
+        f"the request body fell {limit!s} behind a pace of {rate!s} a second "
+        "(timeouts.client_stall, limits.min_upload_rate)"
+    )
+    return Stop(Failure(Outcome.TIMEOUT, Cause.CLIENT_STALL), 408, message)
+
+
+def too_deep(limit: int | None) -> Stop:
+    return bad_request(f"the JSON is nested over {limit} deep (limits.max_json_depth)")
 
 
 def bad_request(message: str, status: int = 400) -> Stop:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 import brotli
 
+from sidecar.stream.budget import Account
+
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
@@ -16,30 +18,63 @@ _Inflate = Callable[[bytes, int], bytes]
 # members would hold up the event loop for hours.
 _SLICE_BYTES = 16 * 1024
 _MAX_MEMBERS_PER_READ = 8192
+# Real bodies have one coding, and each one more multiplies what a byte can cost.
+_MAX_CODINGS = 3
+# Just over the most that gzip can reach. The others can make gigabytes of a few bytes.
+_MAX_RATIO = 1100
+_ANY_RATIO_BYTES = 2**20
+# How much of its own output a decoder keeps. RFC 9659 holds zstd to 8 MiB in HTTP.
+_ZSTD_WINDOW_LOG = 23
+_WINDOW_BYTES = {"br": 2**24, "zstd": 2**_ZSTD_WINDOW_LOG}
 
 
 class EncodingError(Exception):
-    """The encoding is unknown, the data is corrupt, or one read inflates past the cap."""
+    """The encoding is unknown, the data is corrupt, or it inflates past a cap."""
 
 
 class Inflater:
-    def __init__(self, content_encoding: str, max_bytes: int) -> None:
-        codings = [coding.strip() for coding in content_encoding.lower().split(",")]
-        try:
-            self._steps = [_CODINGS[c]() for c in reversed(codings) if c not in ("", "identity")]
-        except KeyError:
-            raise EncodingError from None
+    """`max_bytes` is the most that one read may inflate to."""
+
+    def __init__(
+        self, content_encoding: str, max_bytes: int, account: Account | None = None
+    ) -> None:
+        named = (coding.strip() for coding in content_encoding.lower().split(","))
+        codings = [coding for coding in named if coding not in ("", "identity")]
+        if len(codings) > _MAX_CODINGS or not _CODINGS.keys() >= set(codings):
+            raise EncodingError
+        self._steps = [_CODINGS[coding]() for coding in reversed(codings)]
         self._max_bytes = max_bytes
+        self._allowance = _ANY_RATIO_BYTES
+        self._window = sum(_WINDOW_BYTES.get(coding, 0) for coding in codings)
+        self._inflated = 0
+        self._account = account if self._window else None
 
     def feed(self, chunk: bytes) -> bytes:
-        for inflate in self._steps:
-            try:
-                chunk = inflate(chunk, self._max_bytes + 1)
-            except (zlib.error, brotli.error, zstd.ZstdError):
-                raise EncodingError from None
-            if len(chunk) > self._max_bytes:
-                raise EncodingError
+        self._allowance += _MAX_RATIO * len(chunk)
+        try:
+            for inflate in self._steps:
+                chunk = self._step(inflate, chunk)
+        except (zlib.error, brotli.error, zstd.ZstdError, EncodingError):
+            # Frees the decoders, which can be large, for the rest of a long response.
+            self._steps = [_fail]
+            if self._account:
+                self._account.hold_copy("window", 0)
+            raise EncodingError from None
         return chunk
+
+    def _step(self, inflate: _Inflate, chunk: bytes) -> bytes:
+        limit = min(self._max_bytes, self._allowance)
+        chunk = inflate(chunk, limit + 1)
+        self._allowance -= len(chunk)
+        self._inflated += len(chunk)
+        kept = min(self._inflated, self._window)
+        if len(chunk) > limit or (self._account and not self._account.hold_copy("window", kept)):
+            raise EncodingError
+        return chunk
+
+
+def _fail(chunk: bytes, limit: int) -> bytes:
+    raise EncodingError
 
 
 class _Members:
@@ -86,6 +121,11 @@ def _gzip() -> _Inflate:
     return _Members(lambda: zlib.decompressobj(zlib.MAX_WBITS | 16))
 
 
+def _zstd() -> _Inflate:
+    options: dict[int, int] = {zstd.DecompressionParameter.window_log_max: _ZSTD_WINDOW_LOG}
+    return _Members(lambda: zstd.ZstdDecompressor(options=options))
+
+
 def _brotli() -> _Inflate:
     stream = brotli.Decompressor()
 
@@ -104,5 +144,5 @@ _CODINGS: dict[str, Callable[[], _Inflate]] = {
     "x-gzip": _gzip,
     "deflate": _Deflate,
     "br": _brotli,
-    "zstd": lambda: _Members(zstd.ZstdDecompressor),
+    "zstd": _zstd,
 }

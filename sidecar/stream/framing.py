@@ -1,15 +1,20 @@
 """Cuts a response body into events, with the same result however the bytes were cut into reads.
 
-Memory is capped: an event over the cap comes out as `OVERSIZED`, and reading resumes after it.
+Memory is capped: an event over the cap, or one that the budget has no room for, comes out as
+`OVERSIZED`, and reading resumes after it.
 """
 
 from typing import Protocol
+
+from sidecar.stream.budget import FREE_BYTES, Account
 
 Event = tuple[bytes, bytes]
 """An event's name, empty if it has none, and its data."""
 
 OVERSIZED: Event = (b"", b"<oversized>")
 _BOM = b"\xef\xbb\xbf"
+# More than a read from a socket can hold, so only a compression bomb has as many.
+_MAX_LINES_PER_READ = 256 * 1024
 
 
 class Framing(Protocol):
@@ -26,10 +31,21 @@ class Framing(Protocol):
 class _Lines:
     """Splits at LF, CRLF or a lone CR. A line over the cap comes out as None."""
 
-    __slots__ = ("_after_cr", "_is_first", "_max_bytes", "_overflowed", "_partial", "at_rest")
+    __slots__ = (
+        "_account",
+        "_after_cr",
+        "_is_first",
+        "_max_bytes",
+        "_overflowed",
+        "_partial",
+        "_was_large",
+        "at_rest",
+    )
 
-    def __init__(self, max_bytes: int) -> None:
+    def __init__(self, max_bytes: int, account: Account | None) -> None:
         self._max_bytes = max_bytes
+        self._account = account
+        self._was_large = False
         self._partial = bytearray()
         self._overflowed = False
         self._after_cr = False
@@ -43,6 +59,9 @@ class _Lines:
         if self._after_cr:
             chunk = chunk.removeprefix(b"\n")
         self._after_cr = chunk.endswith(b"\r")
+        if len(chunk) > _MAX_LINES_PER_READ < chunk.count(b"\n") + chunk.count(b"\r"):
+            self._overflowed = True
+            chunk = chunk[-1:]
         pieces = chunk.splitlines()
         rest = pieces.pop() if pieces and not chunk.endswith((b"\n", b"\r")) else b""
         lines = [self.end_line(piece) for piece in pieces]
@@ -59,6 +78,18 @@ class _Lines:
         self._overflowed = self._is_first = False
         return line
 
+    def find_room(self, earlier_lines: int = 0) -> bool:
+        """For what is carried over to the next read. If there is none, the line is given up."""
+        size = len(self._partial) + earlier_lines
+        if not (self._account and (self._was_large or size > FREE_BYTES)):
+            return True
+        self._was_large = size > FREE_BYTES
+        if self._account.hold_copy("event", size):
+            return True
+        self._overflowed |= bool(self._partial)
+        self._partial.clear()
+        return False
+
     def _keep(self, piece: bytes) -> None:
         if self._overflowed or len(self._partial) + len(piece) > self._max_bytes:
             self._overflowed = True
@@ -70,9 +101,9 @@ class _Lines:
 class ServerSentEvents:
     __slots__ = ("_data", "_lines", "_max_bytes", "_name", "_size")
 
-    def __init__(self, max_bytes: int) -> None:
+    def __init__(self, max_bytes: int, account: Account | None = None) -> None:
         self._max_bytes = max_bytes
-        self._lines = _Lines(max_bytes)
+        self._lines = _Lines(max_bytes, account)
         self._name = b""
         self._data: list[bytes] = []
         self._size = 0
@@ -98,6 +129,9 @@ class ServerSentEvents:
                 self._dispatch(events)
             else:
                 self._add(line)
+        if not self._lines.find_room(self._size if self._size <= self._max_bytes else 0):
+            self._name = b""
+            self._add(None)
         return events
 
     def finish(self) -> list[Event]:
@@ -132,8 +166,8 @@ class ServerSentEvents:
 class JsonLines:
     __slots__ = ("_lines",)
 
-    def __init__(self, max_bytes: int) -> None:
-        self._lines = _Lines(max_bytes)
+    def __init__(self, max_bytes: int, account: Account | None = None) -> None:
+        self._lines = _Lines(max_bytes, account)
 
     @property
     def at_rest(self) -> bool:
@@ -141,6 +175,7 @@ class JsonLines:
 
     def feed(self, chunk: bytes) -> list[Event]:
         lines = self._lines.feed(chunk)
+        self._lines.find_room()
         return [OVERSIZED if line is None else (b"", line) for line in lines if line != b""]
 
     def finish(self) -> list[Event]:
@@ -150,16 +185,21 @@ class JsonLines:
 class WholeBody:
     """A body that is not a stream is one event, complete only at its end."""
 
-    __slots__ = ("_body", "_max_bytes", "_size")
+    __slots__ = ("_account", "_body", "_max_bytes", "_size")
     at_rest = False
 
-    def __init__(self, max_bytes: int) -> None:
+    def __init__(self, max_bytes: int, account: Account | None = None) -> None:
         self._max_bytes = max_bytes
+        self._account = account
         self._body = bytearray()
         self._size = 0
 
     def feed(self, chunk: bytes) -> list[Event]:
         self._size += len(chunk)
+        if self._size > FREE_BYTES and self._account:
+            kept = self._size if self._size <= self._max_bytes else 0
+            if not self._account.hold_copy("event", kept):
+                self._size += self._max_bytes
         if self._size > self._max_bytes:
             self._body.clear()
         else:

@@ -13,7 +13,8 @@ from sidecar.config.schema import DialectName
 from sidecar.stream.ask import Ask
 from sidecar.stream.dialects import DIALECTS
 from sidecar.stream.dialects.base import Dialect
-from sidecar.stream.request_json import decode_request
+from sidecar.stream.nesting import is_too_deep
+from sidecar.stream.request_json import STEP_BYTES, Steps, at_once, decode_request
 
 
 @dataclass(frozen=True)
@@ -72,20 +73,33 @@ class Inference:
     ask: Ask
     # Empty when the body is not a JSON object.
     document: dict[str, Any]
+    too_deep: bool = False
 
 
 class Routes:
-    def __init__(self, mappings: Sequence[RouteMapping], base_path: str, max_bytes: int) -> None:
+    def __init__(
+        self,
+        mappings: Sequence[RouteMapping],
+        base_path: str,
+        max_bytes: int,
+        max_depth: int | None = None,
+    ) -> None:
         self._mapped = [
             (glob(m.path.rstrip("/") or "/"), _route(m.path, m.dialect, m.stream)) for m in mappings
         ]
         self._base_path = unquote(base_path)
         self._max_bytes = max_bytes
+        self._max_depth = max_depth
 
     def recognise(
         self, method: str, path: str, body: bytes | None, content_encoding: str = ""
     ) -> Inference | None:
         """`path` is normalised. `body` is None if it was never received whole."""
+        return at_once(self.recognise_in_steps(method, path, body, content_encoding))
+
+    def recognise_in_steps(
+        self, method: str, path: str, body: bytes | None, content_encoding: str
+    ) -> Steps[Inference | None]:
         if method != "POST":
             return None
         route = next((route for pattern, route in self._mapped if pattern.match(path)), None)
@@ -96,14 +110,20 @@ class Routes:
             tgi = _TGI_BY_BODY.get(path)
         if route is None and tgi is None:
             return None
-        decoded = {} if body is None else decode_request(body, content_encoding, self._max_bytes)
+        decoded: dict[str, Any] | None = {}
+        if body is not None:
+            decoded = yield from decode_request(body, content_encoding, self._max_bytes)
         document = decoded or {}
         if tgi and "inputs" in document:
             route = tgi
         if route is None:
             return None
         ask = route.dialect.ask(document)
+        if body and len(body) > STEP_BYTES:
+            yield
         ask.malformed = decoded is None and not route.dialect.opaque
         if route.stream is not None:
             ask.stream = route.stream
-        return Inference(route, ask, document)
+        limit = None if route.dialect.opaque else self._max_depth
+        too_deep = bool(limit and body and is_too_deep(body, document, limit))
+        return Inference(route, ask, document, too_deep)

@@ -1,0 +1,38 @@
+"""Whether a request's JSON is nested past a limit, found without reading it all a second time."""
+
+from itertools import accumulate
+from typing import Any
+
+from sidecar.stream.request_json import Bulky
+
+# Of text that was not decoded, only the start is searched, because every stream waits meanwhile.
+_SEARCHED_BYTES = 128 * 1024
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+
+
+def is_too_deep(body: bytes, document: dict[str, Any], limit: int) -> bool:
+    """`document` is the decoded body, or empty if there is none."""
+    if len(body) <= _SEARCHED_BYTES and body.count(b"[") + body.count(b"{") <= limit:
+        return False
+    if not document:
+        return body[:64].lstrip()[:1] in b"[{" and _depth_of_text(body) > limit
+    if any(type(v) is Bulky and _depth_of_text(v) >= limit for v in document.values()):
+        return True
+    level: list[Any] = [document]
+    for _ in range(limit):
+        level = [
+            value
+            for parent in level
+            for value in (parent.values() if type(parent) is dict else parent)
+            if type(value) in (dict, list)
+        ]
+        if not level:
+            return False
+    return True
+
+
+def _depth_of_text(text: bytes) -> int:
+    unescaped = text[:_SEARCHED_BYTES].replace(b"\\\\", b"").replace(b'\\"', b"")
+    between_strings = unescaped.translate(_STEPS, _NOT_STRUCTURE).split(b'"')[::2]
+    return max(accumulate(memoryview(b"".join(between_strings)).cast("b")), default=0)
