@@ -23,6 +23,7 @@ from sidecar.proxy.services import Services
 from sidecar.proxy.watchdog import Waiting, Watchdog
 from sidecar.record import Cause
 from sidecar.stream.dialects.base import Dialect
+from sidecar.stream.request_json import Steps, T, at_once
 from sidecar.stream.routes import Inference
 from sidecar.stream.usage_request import with_usage_requested
 from sidecar.tracking.tracker import Arrival
@@ -120,8 +121,10 @@ class Exchange:
         await services.gate.check(request, self._target)
         body = await read_body(request, client, services.config.limits.max_request_bytes)
         self._body_bytes = len(body)
+        uploaded_at = max(client.last_read_at, self._arrived_at)
+        with services.observers.faults.contained("measuring"):
+            self._start_measuring(await _in_turns(self._recognise(body)), body, uploaded_at)
         self._uploading = False
-        self._start_measuring(body, max(client.last_read_at, self._arrived_at))
         if self._attempts is None:
             services.gate.check_passthrough(self._target)
         if client.gone:
@@ -135,20 +138,25 @@ class Exchange:
         self._passthrough = Forwarder(services, self._caller, pool)
         await self._passthrough.forward(body)
 
-    def _start_measuring(self, body: bytes | None, uploaded_at: float) -> None:
-        services, request = self._services, self._request
+    def _recognise(self, body: bytes | None) -> Steps[Inference | None]:
+        request = self._request
         encoding = request.headers.get("content-encoding", "")
-        with services.observers.faults.contained("measuring"):
-            inference = services.routes.recognise(request.method, self._target.path, body, encoding)
-            if inference is None:
-                services.tracker.passed_through(request.headers, uploaded_at)
-                return
-            self._attempts = attempts = self._track(inference, body or b"", uploaded_at)
-            if services.tracker.models.settings(inference.ask.model).tokenizer:
-                attempts.prompt = inference.route.dialect.prompt(inference.document)
+        routes = self._services.routes
+        return routes.recognise_in_steps(request.method, self._target.path, body, encoding)
+
+    def _start_measuring(
+        self, inference: Inference | None, body: bytes, uploaded_at: float
+    ) -> None:
+        services, headers = self._services, self._request.headers
+        if inference is None:
+            services.tracker.passed_through(headers, uploaded_at)
+            return
+        self._attempts = attempts = self._track(inference, body, uploaded_at)
+        if services.tracker.models.settings(inference.ask.model).tokenizer:
+            attempts.prompt = inference.route.dialect.prompt(inference.document)
+        if services.config.request_usage and body and not headers.get("content-encoding"):
             refuses = inference.route.path in services.routes_refusing_usage
-            if services.config.request_usage and body and not encoding and not refuses:
-                attempts.body_with_usage = with_usage_requested(inference, body)
+            attempts.body_with_usage = None if refuses else with_usage_requested(inference, body)
 
     def _track(self, inference: Inference, body: bytes, uploaded_at: float) -> Attempts:
         services, clock = self._services, self._services.clock
@@ -196,7 +204,8 @@ class Exchange:
         if relay:
             relay.abort()
         if self._uploading:
-            self._start_measuring(None, ended_at)
+            with services.observers.faults.contained("measuring"):
+                self._start_measuring(at_once(self._recognise(None)), b"", ended_at)
         try:
             if stop:
                 self._tell_client(stop)
@@ -231,3 +240,14 @@ class Exchange:
         response.start(stop.status, HTTPStatus(stop.status).phrase.encode(), headers)
         if self._request.method != "HEAD":
             response.send(body)
+
+
+async def _in_turns(steps: Steps[T]) -> T:
+    while True:
+        try:
+            next(steps)
+        except StopIteration as done:
+            result: T = done.value
+            return result
+        # Not 0: a token needs several turns of the loop, and must not meet a step in each.
+        await asyncio.sleep(0.001)

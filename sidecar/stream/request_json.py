@@ -1,56 +1,133 @@
-"""Decodes a request's body for measuring, at a cost that the caller cannot blow up."""
+"""Decodes a request's body for measuring, at a cost that the caller cannot blow up.
 
-from typing import Any
+A large body is taken in steps, each at most one pass over it, so that the event loop can relay
+tokens between them.
+"""
+
+import itertools
+from collections.abc import Generator
+from typing import Any, TypeVar
 
 import msgspec
 
 from sidecar.stream.encoding import EncodingError, Inflater
 from sidecar.stream.json_text import ANY_JSON
 
+T = TypeVar("T")
+# Yields wherever others should have a turn, and returns its result.
+Steps = Generator[None, None, T]
+
+# About two milliseconds of the slowest kind of JSON.
+STEP_BYTES = 512 * 1024
 # Skipping text is fast. What is slow is building values, and nearly each has a comma after it.
 _MAX_VALUES = 20_000
+_MAX_FIELDS = 1000
+# Text outside ASCII is slow to build too. This allows 4 MB, more than any model's context.
+_WIDE_BYTES_PER_VALUE = 200
+_ASCII = bytes(range(128))
 # Text shrinks about fourfold. Far more than that is a bomb.
 _MAX_INFLATION = 20
 _ALWAYS_INFLATED = 256 * 1024
-_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
 class Bulky(bytes):
-    """The JSON text of a field that has too many values to decode on the event loop."""
+    """The JSON text of a field that is too much work to decode on the event loop."""
 
 
-def decode_request(body: bytes, content_encoding: str, max_bytes: int) -> dict[str, Any] | None:
+class _Name(str):
+    """A type of our own, so that the decoder calls back for each field and can be stopped."""
+
+
+def raw_fields(body: bytes) -> dict[str, Any]:
+    """An object's fields, each in its exact spelling. Raises ValueError for anything else."""
+    seen = itertools.count(1)
+
+    def name(_: type, text: str) -> _Name:
+        if next(seen) > _MAX_FIELDS:
+            raise ValueError("too many fields")
+        return _Name(text)
+
+    try:
+        fields = msgspec.json.decode(body, type=dict[_Name, msgspec.Raw], dec_hook=name)
+    except (msgspec.DecodeError, RecursionError):
+        raise ValueError("not a JSON object") from None
+    return {str(key): raw for key, raw in fields.items()}
+
+
+def at_once(steps: Steps[T]) -> T:
+    while True:
+        try:
+            next(steps)
+        except StopIteration as done:
+            result: T = done.value
+            return result
+
+
+def decode_request(
+    body: bytes, content_encoding: str, max_bytes: int
+) -> Steps[dict[str, Any] | None]:
     """None if the body is not JSON. Empty if it is not an object, or could not be inflated."""
     try:
         if content_encoding:
-            limit = min(max_bytes, max(_ALWAYS_INFLATED, _MAX_INFLATION * len(body)))
-            body = Inflater(content_encoding, limit).feed(body)
-        if len(body) > _MAX_VALUES and body.count(b",") > _MAX_VALUES:
-            return _decode_shallowly(body)
+            body = yield from _inflate(body, content_encoding, max_bytes)
+        if len(body) > _MAX_VALUES and (yield from _weight(body)) > _MAX_VALUES:
+            return (yield from _decode_shallowly(body))
         document = ANY_JSON.decode(body)
     except EncodingError:
         return {}
     except ValueError:
         return None
+    if len(body) > STEP_BYTES:
+        yield
     return document if isinstance(document, dict) else {}
 
 
-def _decode_shallowly(body: bytes) -> dict[str, Any]:
+def _inflate(body: bytes, content_encoding: str, max_bytes: int) -> Steps[bytes]:
+    room = min(max_bytes, max(_ALWAYS_INFLATED, _MAX_INFLATION * len(body)))
+    inflater, pieces, step = Inflater(content_encoding, room), [], STEP_BYTES // 8
+    for start in range(0, len(body), step):
+        if start:
+            yield
+        pieces.append(inflater.feed(body[start : start + step]))
+        if (room := room - len(pieces[-1])) < 0:
+            raise EncodingError
+    return b"".join(pieces)
+
+
+def _weight(text: bytes, *, is_string: bool = False) -> Steps[int]:
+    """The work of decoding it, in values. Counted only until it is too much."""
+    if len(text) <= STEP_BYTES:
+        return 0 if is_string else text.count(b",")
+    weight = 0
+    for start in range(0, len(text), STEP_BYTES):
+        yield
+        part = text[start : start + STEP_BYTES]
+        wide = 0 if part.isascii() else len(part.translate(None, _ASCII))
+        wide += 6 * part.count(b"\\u") if b"\\" in part else 0
+        weight += (0 if is_string else part.count(b",")) + wide // _WIDE_BYTES_PER_VALUE
+        if weight > _MAX_VALUES:
+            break
+    yield
+    return weight
+
+
+def _decode_shallowly(body: bytes) -> Steps[dict[str, Any]]:
     try:
-        fields = _FIELDS.decode(body)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        fields = raw_fields(body)
+    except ValueError:
         # Some engines are more lenient, and it would cost too much to find out.
         return {}
     document: dict[str, Any] = {}
     budget = _MAX_VALUES
     for name, raw in fields.items():
-        text = bytes(raw)
-        # A string is one value, however many commas it has.
-        values = 1 if text.startswith(b'"') else text.count(b",") + 1
+        if is_large := len(raw) > STEP_BYTES:
+            yield
+        text = Bulky(raw)
+        values = 1 + (yield from _weight(text, is_string=text.startswith(b'"')))
         if values > budget:
-            document[name] = Bulky(text)
+            document[name] = text
         else:
             document[name], budget = ANY_JSON.decode(text), budget - values
-        if len(document) > _MAX_VALUES:
-            break
+        if is_large:
+            yield
     return document

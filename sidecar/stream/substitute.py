@@ -1,10 +1,10 @@
 """Rewrites a request for a remote service that stands in for the local model."""
 
-from typing import Any
-
 import msgspec
 
+from sidecar.stream.request_json import raw_fields
 from sidecar.stream.routes import Route
+from sidecar.stream.usage_request import asking_for_usage
 
 
 def bodies_for(route: Route, body: bytes, model: str, stream: bool) -> tuple[bytes, bytes | None]:
@@ -12,9 +12,8 @@ def bodies_for(route: Route, body: bytes, model: str, stream: bool) -> tuple[byt
 
     Raises ValueError for a body that is not a JSON object.
     """
+    fields = raw_fields(body)
     try:
-        # Raw values, so that every other field keeps its exact spelling.
-        fields: dict[str, Any] = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
         options = msgspec.json.decode(fields.get("stream_options", b"null"), type=dict | None) or {}
     except (msgspec.DecodeError, RecursionError):
         raise ValueError("not a JSON object") from None
@@ -22,6 +21,4 @@ def bodies_for(route: Route, body: bytes, model: str, stream: bool) -> tuple[byt
     plain = msgspec.json.encode(fields)
     if not (stream and route.dialect.usage_is_opt_in) or options.get("include_usage"):
         return plain, None
-    return plain, msgspec.json.encode(
-        fields | {"stream_options": options | {"include_usage": True}}
-    )
+    return plain, asking_for_usage(fields, options)

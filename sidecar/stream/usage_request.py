@@ -7,6 +7,7 @@ import msgspec
 
 from sidecar.stream.ask import dig
 from sidecar.stream.json_text import ANY_JSON
+from sidecar.stream.request_json import raw_fields
 from sidecar.stream.routes import Inference
 
 _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
@@ -22,12 +23,14 @@ def with_usage_requested(inference: Inference, body: bytes) -> bytes | None:
     if not isinstance(options, dict | None) or dig(options, "include_usage"):
         return None
     try:
-        # Raw values, so that every other field keeps its exact spelling.
-        fields: dict[str, Any] = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
-        fields["stream_options"] = (options or {}) | {"include_usage": True}
-        return msgspec.json.encode(fields)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return asking_for_usage(raw_fields(body), options)
+    except ValueError:
         return None
+
+
+def asking_for_usage(fields: dict[str, Any], options: dict[str, Any] | None) -> bytes:
+    asked = (options or {}) | {"include_usage": True}
+    return msgspec.json.encode(fields | {"stream_options": asked})
 
 
 class UsageFilter:

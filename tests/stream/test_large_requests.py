@@ -1,0 +1,57 @@
+"""A large body is decoded in steps, and no step builds more than a bounded amount."""
+
+import gzip
+import json
+
+import pytest
+
+from sidecar.stream.request_json import STEP_BYTES, Bulky, at_once, raw_fields
+from sidecar.stream.routes import Routes
+
+SIZE = 5_000_000
+
+
+def chat(content, **options):
+    messages = [{"role": "user", "content": content}]
+    return json.dumps({"model": "m", "messages": messages, "stream": True}, **options).encode()
+
+
+def steps(body, encoding=""):
+    return Routes([], "", 2**26).recognise_in_steps("POST", "/v1/chat/completions", body, encoding)
+
+
+def test_a_usual_request_takes_no_turn_of_the_loop():
+    assert not list(steps(chat("word, " * 10_000)))
+
+
+def test_a_large_image_is_decoded_in_steps_and_is_not_taken_for_text():
+    parts = [{"text": "é" * 20}, {"image_url": {"url": "A" * SIZE}}] * 2
+    body = chat(parts, ensure_ascii=False)
+    assert len(list(steps(body))) >= len(body) // STEP_BYTES
+    assert at_once(steps(body)).ask.input_estimate == 21
+
+
+@pytest.mark.parametrize("ensure_ascii", [True, False])
+def test_megabytes_of_wide_text_are_sized_without_being_built(ensure_ascii):
+    inference = at_once(steps(chat("河" * (SIZE // 3), ensure_ascii=ensure_ascii)))
+    assert type(inference.document["messages"]) is Bulky
+    assert (inference.ask.model, inference.ask.stream) == ("m", True)
+    assert inference.ask.input_estimate >= SIZE // 4
+
+
+def test_a_compressed_body_is_inflated_in_steps_and_bounded_over_all_of_them():
+    text = " ".join(map(str, range(100_000)))
+    body = gzip.compress(chat(text), 1)
+    assert at_once(steps(body, "gzip")).ask.input_estimate == -(-len(f"user{text}") // 4)
+    bomb = gzip.compress(chat("".join(f"{n:<200}" for n in range(60_000))), 6)
+    assert len(bomb) > 2 * STEP_BYTES // 8
+    assert at_once(steps(bomb, "gzip")).ask.model is None
+
+
+def test_an_object_of_endless_fields_is_given_up_on():
+    def fields(count):
+        return json.dumps(dict.fromkeys(map(str, range(count)), 1.50)).encode()
+
+    assert len(raw_fields(fields(1000))) == 1000
+    with pytest.raises(ValueError, match="not a JSON object"):
+        raw_fields(fields(1001))
