@@ -1,0 +1,175 @@
+"""Why the late ones were late.
+
+Generation is the largest part of most requests, late or not. So each late lineage or task is put
+down to the part that exceeds the usual for its class by most, among the parts that can cause the
+miss that it had. The part with the most of them dominates, and one outlier has only one vote.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
+import polars as pl
+
+from sidecar.planning.report.lineages import CLASS, Population, one_of, tally, verdict
+from sidecar.planning.report.remedies import remedy
+from sidecar.planning.traces import verdict_column
+from sidecar.record import Cause, Objective, Outcome, Verdict, WaitSource
+
+PARTS = ("waiting", "prefill", "generation", "between_calls", "unsplit")
+_WAITS = ("before_s", "queue_s", "engine_wait_s")
+_SLOWEST = 0.95
+_WHOLE = (Objective.COMPLETION, Objective.DEADLINE, Objective.FIRST_USABLE)
+_CAN_MISS = {
+    "waiting": (Objective.WAIT, Objective.FIRST_TOKEN, *_WHOLE),
+    "prefill": (Objective.FIRST_TOKEN, *_WHOLE),
+    "generation": (Objective.TPOT, Objective.SILENCE, *_WHOLE),
+    "unsplit": (Objective.WAIT, Objective.FIRST_TOKEN, *_WHOLE),
+}
+# It has no result for a reason other than time. One that was shed after waiting was late.
+_FAILED = one_of(
+    "outcome",
+    *(Outcome.REJECTED, Outcome.UPSTREAM_ERROR, Outcome.UNUSABLE),
+    *(Outcome.INTERRUPTED, Outcome.OPERATOR_CANCELLED),
+) & ~one_of("cause", Cause.QUEUE_TIMEOUT, Cause.TOO_LATE)
+
+Basis = Literal["missed", "slowest"]
+
+
+class Finding(msgspec.Struct, kw_only=True):
+    class_name: str = msgspec.field(name="class")
+    of: Literal["lineages", "tasks"]
+    late: int
+    # How many were put down to each part, or to `failures`.
+    blamed: dict[str, int]
+    dominant: str
+    # Mean seconds in each part: of the late ones that did not fail, and of the class's others.
+    late_s: dict[str, float]
+    usual_s: dict[str, float]
+    remedy: str
+
+
+class Diagnosis(msgspec.Struct, kw_only=True):
+    # `slowest` when nothing missed a target: the slowest 5% of each class stand in.
+    basis: Basis
+    dominant: str | None
+    # Those with the most late come first.
+    findings: list[Finding]
+
+
+def diagnose(everyone: Population) -> Diagnosis:
+    lineage_missed = verdict(Objective.ON_TIME).eq_missing(Verdict.MISSED.value)
+    task_missed = one_of("verdict", Verdict.MISSED)
+    late_lineages = tally(everyone.lineages.filter(lineage_missed), "class")
+    late_tasks = tally(everyone.tasks.filter(task_missed), "class")
+    lineages = _with_parts(everyone.lineages)
+    basis: Basis = "missed" if late_lineages or late_tasks else "slowest"
+    if basis == "slowest":
+        findings = list(_of_the_slowest(lineages, everyone.classes))
+    else:
+        # A table may hold only the verdict `on_time`.
+        detailed = any(everyone.trace.has(verdict_column(o)) for o in _CAN_MISS["waiting"])
+        lineages = lineages.with_columns(late=lineage_missed, failed=_FAILED)
+        findings = [_finding(lineages, name, "lineages", detailed) for name in late_lineages]
+        tasks = _task_parts(everyone.tasks, lineages).with_columns(late=task_missed)
+        findings += [_finding(tasks, name, "tasks") for name in late_tasks]
+    findings.sort(key=lambda finding: -finding.late)
+    votes = sum((Counter(finding.blamed) for finding in findings), Counter[str]())
+    return Diagnosis(
+        basis=basis, dominant=max(votes, key=votes.__getitem__, default=None), findings=findings
+    )
+
+
+def _of_the_slowest(lineages: pl.LazyFrame, classes: list[str]) -> Iterator[Finding]:
+    ended = lineages.filter(pl.col("ended_s").is_not_null() & ~_FAILED)
+    for name in classes:
+        slow = pl.col("ended_s").quantile(_SLOWEST, "higher")
+        threshold = ended.filter(CLASS.eq(name)).select(slow).collect().item()
+        if threshold is not None:
+            marked = ended.with_columns(late=pl.col("ended_s") >= threshold, failed=False)
+            yield _finding(marked, name, "lineages")
+
+
+def _with_parts(lineages: pl.LazyFrame) -> pl.LazyFrame:
+    first, end = pl.col("first_token_s"), pl.coalesce("final_s", "ended_s")
+    # An upper bound on a stream's wait holds its prefill too.
+    bounded = one_of("engine_wait_source", WaitSource.UPPER_BOUND) & first.is_not_null()
+    split = pl.coalesce("wait_s", "engine_wait_s").is_not_null() & ~bounded
+    waited = pl.coalesce("wait_s", pl.sum_horizontal(_WAITS))
+    waiting = (waited - pl.when(bounded).then("engine_wait_s").fill_null(0)).clip(0)
+    at_engine = (end - waiting - pl.col("upload_s").fill_null(0)).clip(0).fill_null(0)
+    generation = pl.coalesce(end - first, pl.when(split).then(at_engine - pl.col("prefill_s")), 0)
+    before_output = (at_engine - generation.clip(0)).clip(0)
+    streams = pl.col("stream").fill_null(False)
+    is_prefill = split & (streams | pl.coalesce(first, "prefill_s").is_not_null())
+    return lineages.with_columns(
+        waiting=waiting,
+        prefill=pl.when(is_prefill).then(before_output).otherwise(0.0),
+        generation=generation.clip(0),
+        unsplit=pl.when(is_prefill).then(0.0).otherwise(before_output),
+    )
+
+
+def _task_parts(tasks: pl.LazyFrame, lineages: pl.LazyFrame) -> pl.LazyFrame:
+    """A task's record has its time at work, which is divided as that of its calls was."""
+    keys = ["tenant", "task"]
+    calls = lineages.filter(pl.col("task").is_not_null()).group_by(keys)
+    sums = calls.agg(read=pl.col("prefill").sum(), written=pl.col("generation").sum())
+    known = pl.col("read") + pl.col("written")
+    scale = pl.when(known > 0).then(pl.col("model_s") / known)
+    return tasks.join(sums, on=keys, how="left", nulls_equal=True).with_columns(
+        waiting="waiting_s",
+        prefill=(pl.col("read") * scale).fill_null(0),
+        generation=(pl.col("written") * scale).fill_null(0),
+        between_calls="between_calls_s",
+        unsplit=pl.col("unsplit_s") + pl.when(scale.is_null()).then("model_s").otherwise(0),
+        # With no result, a task that only ran out of patience cannot be told from a failed one.
+        failed=pl.col("final_s").is_null() & (pl.col("failed_calls") > 0),
+    )
+
+
+def _finding(
+    rows: pl.LazyFrame, name: str, of: Literal["lineages", "tasks"], by_objective: bool = False
+) -> Finding:
+    parts = PARTS if of == "tasks" else tuple(_CAN_MISS)
+    rows = rows.filter(CLASS.eq(name))
+    late, failed = pl.col("late"), pl.col("failed")
+    slow = rows.filter(late & ~failed)
+    usual = _means(rows.filter(~late & ~failed), parts)
+    excess = {part: pl.col(part) - usual.get(part, 0.0) for part in parts}
+    if by_objective:
+        excess = {part: pl.when(_missed_by(part)).then(over) for part, over in excess.items()}
+    most = pl.max_horizontal(excess.values())
+    blame = pl.coalesce(
+        *(pl.when(over == most).then(pl.lit(part)) for part, over in excess.items()),
+        pl.lit("unsplit"),
+    )
+    blamed = Counter(tally(slow.select(part=blame), "part"))
+    blamed["failures"] = rows.select((late & failed).sum()).collect().item()
+    dominant = blamed.most_common(1)[0][0]
+    waits = _means(slow, _WAITS) if of == "lineages" and dominant == "waiting" else {}
+    failures = rows.filter(late & failed)
+    outcomes = tally(failures, "outcome") if of == "lineages" and dominant == "failures" else {}
+    return Finding(
+        class_name=name,
+        of=of,
+        late=blamed.total(),
+        blamed=dict((+blamed).most_common()),
+        dominant=dominant,
+        late_s=_means(slow, parts),
+        usual_s=usual,
+        remedy=remedy(
+            dominant, max(waits or outcomes, key=(waits or outcomes).__getitem__, default=None)
+        ),
+    )
+
+
+def _missed_by(part: str) -> pl.Expr:
+    return pl.any_horizontal(verdict(o).eq_missing(Verdict.MISSED.value) for o in _CAN_MISS[part])
+
+
+def _means(rows: pl.LazyFrame, columns: tuple[str, ...]) -> dict[str, float]:
+    """Streamed, because the parts of ten million lineages are worked out on the way."""
+    means = rows.select(pl.col(columns).mean()).collect(engine="streaming").row(0, named=True)
+    return {name: mean for name, mean in means.items() if mean is not None}

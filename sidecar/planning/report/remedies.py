@@ -1,0 +1,48 @@
+"""What to try, for each thing that can make work late."""
+
+_BY_PART = {
+    "waiting": (
+        "More work arrives than can start. Add a replica, move batch work off the peak, or let"
+        " urgent classes go first. `sidecar ramp` finds how much this server can take."
+    ),
+    "prefill": (
+        "Reading the prompts takes the time. Shorten them, put what they share first and turn on"
+        " the engine's prefix cache, or use a GPU with more compute. A longer queue will not help."
+    ),
+    "generation": (
+        "Writing the output takes the time. Cap output and reasoning length, lower"
+        " `max_concurrency` so that each stream runs faster, or use a smaller or quantised model."
+    ),
+    "between_calls": (
+        "The time goes outside the model, in tools, retrieval or the application. Speed those up"
+        " or run calls in parallel. More GPUs will not help."
+    ),
+    "unsplit": (
+        "The record cannot tell the engine's queue from its work. Stream the requests, turn on the"
+        " engine's metrics, or set `max_concurrency` to its slots so that the wait is measured."
+    ),
+    "failures": "They failed, and were not merely slow. Start from the causes under Outcomes.",
+}
+# By where most of the wait was, or by the commonest outcome.
+_BY_DETAIL = {
+    "before_s": (
+        "The wait came before the attempt that counted: failed attempts, back-off or a front proxy."
+        " Mend what makes first attempts fail before adding capacity."
+    ),
+    "engine_wait_s": (
+        "Requests queue inside the engine, where classes mean nothing. Set `max_concurrency` to its"
+        " slots so that urgent work goes first, and add slots or a replica if all of it is urgent."
+    ),
+    "rejected": (
+        "They were shed. Add capacity or an overflow, or raise the queue's limits if their callers"
+        " would rather wait. The causes under Outcomes name the limit."
+    ),
+    "unusable": (
+        "They ended with nothing usable. Raise the token limit, or cap reasoning, as the causes"
+        " under Outcomes suggest."
+    ),
+}
+
+
+def remedy(part: str, detail: str | None) -> str:
+    return _BY_DETAIL.get(detail or "", _BY_PART[part])
