@@ -120,7 +120,9 @@ class Sidecar:
             TasksApi(tracker.tasks, observers, clock, access),
         )
         self._admin = AdminServer(
-            config.admin_listen,
+            config,
+            clock,
+            access,
             metrics.snapshot,
             self._why_not_ready,
             [route for api in apis for route in api.routes()],

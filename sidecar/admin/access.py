@@ -32,7 +32,6 @@ class Access:
             raise error(web.HTTPForbidden, "this Host is not local; add it to allowed_hosts")
 
     def check_read(self, request: web.Request) -> None:
-        self.check_site(request)
         if self._token:
             self._check_token(request, self._token)
         elif not self._on_loopback:

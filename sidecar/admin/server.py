@@ -1,40 +1,81 @@
-"""The admin listener, and the three routes that are always open."""
+"""The admin listener, and the three routes that need no token."""
 
 import asyncio
 from collections.abc import Callable, Iterable
+from typing import cast
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
-from sidecar.config import Address
+from sidecar.admin.access import Access
+from sidecar.clock import Clock
+from sidecar.config import Address, Config
+from sidecar.proxy.intake import Intake
+from sidecar.proxy.port import Port
 from sidecar.telemetry.exposition import Exposition
 from sidecar.telemetry.series import Series
+
+# Its own, so that health checks and scrapes are answered while the proxy's is spent.
+_BUDGET_BYTES = 64 * 2**20
+_MAX_BODY_BYTES = 64 * 2**10
 
 
 class AdminServer:
     def __init__(
         self,
-        address: Address,
+        config: Config,
+        clock: Clock,
+        access: Access,
         snapshot: Callable[[], Series],
         why_not_ready: Callable[[], str | None],
         routes: Iterable[web.RouteDef],
     ) -> None:
-        self._address = address
+        self._address = config.admin_listen
+        self._access = access
         self._snapshot = snapshot
         self._why_not_ready = why_not_ready
-        app = web.Application()
+        self._port = Port(config, clock, "max_admin_connections", _BUDGET_BYTES)
+        self._listener: asyncio.Server | None = None
+        app = web.Application(middlewares=[self._guard], client_max_size=_MAX_BODY_BYTES)
         app.router.add_get("/metrics", self._metrics)
         app.router.add_get("/healthz", self._healthz)
         app.router.add_get("/readyz", self._readyz)
         app.router.add_routes(routes)
-        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        self._runner = web.AppRunner(app, shutdown_timeout=1)
 
     async def listen(self) -> Address:
         await self._runner.setup()
-        await web.TCPSite(self._runner, self._address.host, self._address.port).start()
-        return Address(self._address.host, self._runner.addresses[0][1])
+        server = cast(web.Server, self._runner.server)
+        self._listener = await asyncio.get_running_loop().create_server(
+            lambda: Intake(server, self._port), self._address.host, self._address.port
+        )
+        return Address(self._address.host, self._listener.sockets[0].getsockname()[1])
 
     async def close(self) -> None:
+        if self._listener:
+            self._listener.close()
         await self._runner.cleanup()
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        connection = cast(Intake, request.protocol)
+        connection.begin(request)
+        try:
+            if connection.refusal:
+                return connection.error_response(connection.refusal)
+            self._access.check_site(request)
+            response = await handler(request)
+            if not connection.may_be_reused(request):
+                response.force_close()
+            return response
+        except web.HTTPException as refusal:
+            if not connection.may_be_reused(request):
+                refusal.force_close()
+            raise
+        except ConnectionError:  # It left in mid-upload, which aiohttp would log as our fault.
+            raise web.HTTPBadRequest from None
+        finally:
+            connection.end(request)
 
     async def _metrics(self, request: web.Request) -> web.Response:
         exposition = Exposition(self._snapshot(), request.headers.get("accept", ""))

@@ -230,7 +230,8 @@ class Attempts:
     def _begin(self, timeline: Timeline) -> None:
         services = self._services
         limit = services.config.limits.max_parse_bytes
-        self.meter = Meter(timeline, services.tracker, services.observers.faults, limit)
+        faults, account = services.observers.faults, self._caller.connection.account
+        self.meter = Meter(timeline, services.tracker, faults, limit, account)
         self.meter.tells_route = services.overflow is not None
         services.attempts[timeline.id] = self
 

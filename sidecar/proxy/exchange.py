@@ -122,9 +122,15 @@ class Exchange:
         body = await read_body(request, client, services.config.limits.max_request_bytes)
         self._body_bytes = len(body)
         uploaded_at = max(client.last_read_at, self._arrived_at)
+        inference = None
         with services.observers.faults.contained("measuring"):
-            self._start_measuring(await _in_turns(self._recognise(body)), body, uploaded_at)
+            inference = await _in_turns(self._recognise(body))
+            self._start_measuring(inference, body, uploaded_at)
         self._uploading = False
+        if inference and inference.too_deep:
+            raise stops.StoppedError(stops.too_deep(services.config.limits.max_json_depth))
+        # Its decoded prompt must not be kept for as long as the stream lasts.
+        del inference
         if self._attempts is None:
             services.gate.check_passthrough(self._target)
         if client.gone:

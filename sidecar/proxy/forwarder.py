@@ -140,11 +140,14 @@ class Forwarder:
         # No other upgrade is passed on: through h2c, a client could reach any path unseen.
         wants_websocket = (
             request.method == "GET"
+            and not body
             and request.headers.get("upgrade", "").lower() == "websocket"
             and "upgrade" in request.headers.get("connection", "").lower()
         )
         if wants_websocket:
             forwarded += [(b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")]
+        elif headers.could_smuggle(body, is_inference=self._meter is not None):
+            forwarded.append((b"Connection", b"close"))
         target = "*" if target == "*" else url.base_path + target
         line = f"{request.method} {target} HTTP/1.1".encode(errors="surrogateescape")
         head = headers.serialise(line, forwarded)

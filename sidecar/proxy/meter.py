@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from sidecar.observers import Faults
 from sidecar.proxy.headers import Header, has, only, without
 from sidecar.proxy.upstream import ResponseHead
+from sidecar.stream.budget import Account
 from sidecar.stream.reader import ResponseReader
 from sidecar.tracking.timeline import Timeline
 from sidecar.tracking.tracker import Tracker
@@ -18,7 +19,12 @@ _FROM_OVERFLOW = frozenset(
 
 class Meter:
     def __init__(
-        self, timeline: Timeline, tracker: Tracker, faults: Faults, max_parse_bytes: int
+        self,
+        timeline: Timeline,
+        tracker: Tracker,
+        faults: Faults,
+        max_parse_bytes: int,
+        account: Account,
     ) -> None:
         self.timeline = timeline
         # Set where an overflow is configured, so that every response says which route it took.
@@ -27,6 +33,7 @@ class Meter:
         self._tracker = tracker
         self._faults = faults
         self._max_parse_bytes = max_parse_bytes
+        self._account = account
         self._reader: ResponseReader | None = None
         self._had_token = self._had_usable = False
 
@@ -49,7 +56,7 @@ class Meter:
         timeline.status = timeline.engine_status = head.status
         try:
             self._reader = ResponseReader(
-                dialect, reply, head.status, headers, self._max_parse_bytes
+                dialect, reply, head.status, headers, self._max_parse_bytes, self._account
             )
         except Exception:
             self._give_up()

@@ -94,6 +94,7 @@ class UpstreamConnection(asyncio.Protocol):
         self._response = _Response()
         self._head_delivered = False
         self._expects_body = True
+        self._sent_body = self._is_last_use = False
 
     @property
     def is_open(self) -> bool:
@@ -105,6 +106,8 @@ class UpstreamConnection(asyncio.Protocol):
         self._response = _Response()
         self._head_delivered = False
         self._expects_body = not head.startswith(b"HEAD ")
+        self._sent_body = bool(body)
+        self._is_last_use = head.endswith(b"\nConnection: close\r\n\r\n")
         self.head_bytes = 0
         if self.is_open:
             self.transport.writelines((head, body))
@@ -181,7 +184,10 @@ class UpstreamConnection(asyncio.Protocol):
         if sink is None:
             return
         # An engine that answered before it had read the whole request is out of step with us.
-        if self._response.reusable and self.is_open and not self.transport.get_write_buffer_size():
+        # So may one be that refused it, however much of it the socket had taken.
+        refused = self._sent_body and self._response.head.status >= 300
+        in_step = not (refused or self._is_last_use or self.transport.get_write_buffer_size())
+        if self._response.reusable and self.is_open and in_step:
             self.was_used = True
             self.resume()
             self._on_idle(self)

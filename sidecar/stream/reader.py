@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from sidecar.stream.budget import Account
 from sidecar.stream.dialects.base import Dialect
 from sidecar.stream.encoding import EncodingError, Inflater
 from sidecar.stream.errors import failure_of_event, failure_of_status
@@ -38,12 +39,15 @@ class ResponseReader:
         status: int,
         headers: Mapping[str, str],
         max_bytes: int,
+        account: Account | None = None,
     ) -> None:
+        self._account = account
         self._reply = reply
         self._status = status
         self._dialect = dialect(reply)
         self._is_stream = is_stream(headers)
-        self._framing: Framing = _STREAM_FRAMINGS.get(media_type(headers), WholeBody)(max_bytes)
+        framing = _STREAM_FRAMINGS.get(media_type(headers), WholeBody)
+        self._framing: Framing = framing(max_bytes, account)
         self._max_bytes = max_bytes
         # Without a stream's content type, the first bytes have to show whether it is one.
         self._undecided = not self._is_stream
@@ -59,7 +63,7 @@ class ResponseReader:
             reply.ask.stream |= self._is_stream and not dialect.opaque
         if "content-encoding" in headers and not dialect.opaque:
             try:
-                self._inflater = Inflater(headers["content-encoding"], max_bytes)
+                self._inflater = Inflater(headers["content-encoding"], max_bytes, account)
             except EncodingError:
                 reply.unreadable = True
 
@@ -116,7 +120,7 @@ class ResponseReader:
     def _decide_framing(self, first_bytes: bytes) -> None:
         self._undecided = False
         if any(start.startswith(first_bytes[: len(start)]) for start in _EVENT_STARTS):
-            self._is_stream, self._framing = True, ServerSentEvents(self._max_bytes)
+            self._is_stream, self._framing = True, ServerSentEvents(self._max_bytes, self._account)
         self._reply.ask.stream = self._is_stream
 
     def _read_events(self, chunk: bytes) -> None:
@@ -144,7 +148,7 @@ class ResponseReader:
                 self._dialect.read_done()
             elif data:
                 self._dialect.read_event(data)
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             reply.skipped_events += 1
             if isinstance(error, ShapeError):
                 self._lost_last_event = reply.may_have_missed_output = True
