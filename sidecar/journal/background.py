@@ -43,6 +43,7 @@ class BackgroundWriter(threading.Thread):
         self._keep = keep
         self._max_size = retention.size_limit(keep)
         self._clock = clock
+        self._calendar = retention.Calendar(clock, keep.max_age)
         self._store: Store | None = None
         self._batch: list[Row] = []
         self._upkeep_at = 0.0
@@ -103,11 +104,11 @@ class BackgroundWriter(threading.Thread):
         self._upkeep(store)
 
     def _upkeep(self, store: Store) -> None:
-        limit = self._max_size
+        limit, today = self._max_size, self._calendar.now()
         large = limit is not None and self.size > limit - retention.headroom(limit) // 2
         if self._trimming or large or self._clock.now() >= self._upkeep_at:
             self._upkeep_at = self._clock.now() + _UPKEEP_SECONDS
-            self._trimming = retention.trim(store.db, self._keep, self._clock.wall())
+            self._trimming = retention.trim(store.db, self._keep, today)
             if not self._trimming:
                 store.checkpoint()
             self.size = store.measure()
@@ -164,7 +165,7 @@ class BackgroundWriter(threading.Thread):
         """On a full disk, the log and expired rows are the space that is ours to free."""
         with contextlib.suppress(sqlite3.Error):
             store.checkpoint()
-            retention.trim(store.db, self._keep, self._clock.wall())
+            retention.trim(store.db, self._keep, self._calendar.now())
         with contextlib.suppress(OSError):
             self.size = store.measure()
 

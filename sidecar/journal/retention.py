@@ -2,6 +2,7 @@
 
 import sqlite3
 
+from sidecar.clock import Clock
 from sidecar.config.schema import Retention
 from sidecar.journal.layout import PAGE_BYTES, Table, scalar
 from sidecar.record import rfc3339
@@ -12,6 +13,30 @@ _SMALLEST_LIMIT = 256 * 2**10
 _SAMPLES_SHARE = 0.25
 _STEP_ROWS = 2000
 _TIMED: list[Table] = [table for table in Table if table is not Table.ENVIRONMENT]
+# Far more than reading two clocks one after the other can be off by, and nothing beside a day.
+_DRIFT_SECONDS = 60.0
+
+
+class Calendar:
+    """The time that rows are aged by. A wall clock that leaps ahead must not empty the journal.
+
+    It follows the earliest setting that the wall clock has had within `max_age`. By the time that
+    it believes a later one, the rows dated by the earlier one have truly expired.
+    """
+
+    def __init__(self, clock: Clock, max_age: float | None) -> None:
+        self._clock = clock
+        self._max_age = max_age or 0.0
+        self._seen_at = clock.now()
+        self._offset = clock.wall() - self._seen_at
+
+    def now(self) -> float:
+        """Call it often, since it knows only of the settings that it has seen."""
+        now = self._clock.now()
+        offset = self._clock.wall() - now
+        if offset <= self._offset + _DRIFT_SECONDS or now - self._seen_at > self._max_age:
+            self._offset, self._seen_at = offset, now
+        return now + self._offset
 
 
 def size_limit(retention: Retention) -> int | None:
