@@ -60,15 +60,15 @@ class BackgroundHandler(logging.Handler):
         self._descriptor = descriptor
         self._lines: queue.Queue[str | None] = queue.Queue(_MAX_WAITING_LINES)
         self._dropped = 0
+        # A line was cut short, so the next must begin on a line of its own.
+        self._mid_line = False
         self._writer = threading.Thread(target=self._write, name="log", daemon=True)
         self._writer.start()
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
             if self._dropped and self._lines.empty():
-                notice = {"msg": "log lines were dropped", "levelname": "WARNING"}
-                notice_record = logging.makeLogRecord(notice | fields(count=self._dropped))
-                self._lines.put_nowait(self.format(notice_record))
+                self._lines.put_nowait(self._notice(self._dropped))
                 self._dropped = 0
             self._lines.put_nowait(self.format(record))
         except queue.Full:
@@ -83,12 +83,27 @@ class BackgroundHandler(logging.Handler):
         super().close()
 
     def _write(self) -> None:
+        lost = 0
         while (line := self._lines.get()) is not None:
-            data = f"{line}\n".encode(errors="backslashreplace")
-            # Not sys.stderr, whose lock a blocked write would hold through the interpreter's exit.
-            with contextlib.suppress(OSError):
-                while data:
-                    data = data[os.write(self._descriptor, data) :]
+            if lost and self._write_line(self._notice(lost)):
+                lost = 0
+            if lost or not self._write_line(line):
+                lost += 1
+
+    def _write_line(self, line: str) -> bool:
+        """False if it failed, as on a full disk."""
+        data = ("\n" * self._mid_line + line + "\n").encode(errors="backslashreplace")
+        # Not sys.stderr, whose lock a blocked write would hold through the interpreter's exit.
+        with contextlib.suppress(OSError):
+            while data:
+                count = os.write(self._descriptor, data)
+                self._mid_line = not data[:count].endswith(b"\n")
+                data = data[count:]
+        return not data
+
+    def _notice(self, count: int) -> str:
+        notice = {"msg": "log lines were dropped", "levelname": "WARNING"}
+        return self.format(logging.makeLogRecord(notice | fields(count=count)))
 
 
 def configure(level: str, style: Literal["auto", "json", "text"]) -> None:
