@@ -29,7 +29,7 @@ class Board:
     title: str
     about: str
     rows: Sequence[Row]
-    variables: Sequence[dashboard.CustomVariable] = ()
+    variables: Sequence[dashboard.CustomVariable | dashboard.QueryVariable] = ()
 
     def json(self) -> str:
         others = dashboard.DashboardLink("LLM sidecar").type(model.DashboardLinkType.DASHBOARDS)

@@ -12,6 +12,8 @@ from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.heatmap import HeatmapColorMode
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
+from dashboards.source import target_line
+
 DATASOURCE = model.DataSourceRef(type_val="prometheus", uid="${datasource}")
 
 COUNT, SECONDS, SHARE, BYTES = "short", "s", "percentunit", "bytes"
@@ -144,7 +146,18 @@ class Chart(Panel):
 
 @dataclass(frozen=True, kw_only=True)
 class Heatmap(Panel):
-    """Takes one query of counts by `le`. The unit is that of the buckets."""
+    """Takes one query of counts by `le`. The unit is that of the buckets.
+
+    It repeats for each class, with a line at its target. The board needs `target_line.variable`.
+    """
+
+    height = 10
+
+    def builder(self) -> Builder:
+        panel = super().builder().datasource(target_line.MIXED).with_target(target_line.Frame())
+        panel.title(self.title.replace("$class", target_line.CLASS))
+        panel.repeat(target_line.VARIABLE).repeat_direction("h").max_per_row(3)
+        return panel.transformations(target_line.transformations())
 
     def _kind(self) -> Builder:
         colors = heatmap.HeatmapColorOptions().mode(HeatmapColorMode.SCHEME).scheme("Oranges")
@@ -161,6 +174,8 @@ class Heatmap(Panel):
         )
 
     def _ask(self, target: prometheus.Dataquery) -> prometheus.Dataquery:
+        [query] = self.queries
+        target.expr(query.expr.replace("$class", target_line.CLASS))
         return target.range().format(PromQueryFormat.HEATMAP)
 
 

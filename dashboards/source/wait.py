@@ -1,9 +1,11 @@
 """Where does the wait go?"""
 
 from dashboards.source import promql as q
+from dashboards.source import target_line
 from dashboards.source.board import Board, Row
 from dashboards.source.panels import (
     COUNT,
+    DATASOURCE,
     PER_MINUTE,
     SECONDS,
     SHARE,
@@ -134,15 +136,14 @@ _AGAINST_TARGET = Row(
     [
         Heatmap(
             title="Waits: $class",
-            about="Requests as they end, by how long they waited. The target is always the edge "
-            "of a row, and the chart below draws it. Dots link to traces.",
+            about="Requests as they end, by how long they waited. The blue line is the class's "
+            "present wait target, and all above it were late. Dots link to traces.",
             unit=SECONDS,
             queries=[
                 Query(
                     q.per_minute(series("wait_seconds", "_bucket"), "le"), "{{le}}", exemplars=True
                 )
             ],
-            each_class=True,
         )
     ],
     [
@@ -283,4 +284,5 @@ BOARD = Board(
     title="Where the wait goes",
     about="Who is waiting now, and which phase takes the time?",
     rows=[_NOW, _AGAINST_TARGET, _OUTPUT, _RETRIES, _TASKS],
+    variables=[target_line.variable("wait_seconds", "wait", DATASOURCE)],
 )

@@ -23,10 +23,24 @@ interface Query extends grafana.DataQuery {
   format?: 'table' | 'heatmap';
 }
 
+// Nor for the queries of Grafana's own data source.
+interface Snapshot extends grafana.DataQuery {
+  queryType: 'snapshot';
+  snapshot: Array<{
+    schema: {
+      name: string;
+      refId: string;
+      meta: { dataTopic: grafana.DataTopic };
+      fields: Array<{ name: string; type: 'time' | 'number' | 'string' }>;
+    };
+    data: { values: unknown[][] };
+  }>;
+}
+
 type Panel<Options, Custom> = Json<
   Omit<grafana.Panel, 'options' | 'fieldConfig' | 'targets'> & {
     options?: Options;
-    targets: Query[];
+    targets: Array<Query | Snapshot>;
     fieldConfig: {
       defaults: Standard & { custom?: Custom };
       overrides: Array<{

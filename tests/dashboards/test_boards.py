@@ -14,7 +14,7 @@ from dashboards.source.board import Board, Row
 from dashboards.source.promql import series
 from dashboards.source.shared import IN_FLIGHT, OVERDUE_NOW
 from sidecar.telemetry.catalogue import CATALOGUE
-from tests.dashboards.boards import BOARDS, FOLDER, interpolate, panels, variables
+from tests.dashboards.boards import BOARDS, FOLDER, interpolate, panels, queries, variables
 from tests.programs import ROOT
 
 each_board = pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)
@@ -88,9 +88,15 @@ def test_it_works_imported_or_provisioned_whatever_the_data_source_is_called(boa
     assert not {"id", "__inputs", "__requires"} & board.keys()
     assert list(variables(board))[:5] == ["datasource", "job", "instance", "class", "model"]
     assert variables(board)["datasource"]["query"] == "prometheus"
-    users = [v for v in variables(board).values() if v["type"] == "query"] + panels(board)
-    for user in users + [target for panel in panels(board) for target in panel["targets"]]:
-        assert user["datasource"] == {"type": "prometheus", "uid": "${datasource}"}
+    chosen = {"type": "prometheus", "uid": "${datasource}"}
+    users = [v for v in variables(board).values() if v["type"] == "query"]
+    for user in users + [target for panel in panels(board) for target in queries(panel)]:
+        assert user["datasource"] == chosen
+    for panel in panels(board):
+        mixed = queries(panel) != panel["targets"]
+        assert panel["datasource"] == (
+            {"type": "datasource", "uid": "-- Mixed --"} if mixed else chosen
+        )
 
 
 @each_board
@@ -129,7 +135,7 @@ def test_queries_obey_the_variables_and_need_no_rules(board):
     labels = {metric.name: metric.labels for metric in CATALOGUE} | {"up": ()}
     marks = {name: f"chosen-{name}" for name in ("job", "instance", "class", "model")}
     for panel in panels(board):
-        for target in panel["targets"]:
+        for target in queries(panel):
             for name, matchers in selectors(interpolate(target["expr"], board, **marks)):
                 has = {"job", "instance", *labels[re.sub("_(bucket|sum|count)$", "", name)]}
                 if "Not filtered by class" in panel["description"]:

@@ -6,7 +6,18 @@ from functools import partial
 
 import pytest
 
-from tests.dashboards.boards import BOARDS, find, interpolate, legend, panels, shown, variables
+from tests.dashboards.boards import (
+    BOARDS,
+    HEATMAP,
+    find,
+    interpolate,
+    legend,
+    panels,
+    queries,
+    shown,
+    target_rows_query,
+    variables,
+)
 from tests.dashboards.scenario import LATE, played
 
 each_board = pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)
@@ -25,7 +36,7 @@ def prometheus(scenario, request):
 
 def answers(prometheus, board, start, end, **chosen):
     for panel in panels(board):
-        for target in panel["targets"]:
+        for target in queries(panel):
             # Grafana repeats such a panel with one class at a time.
             one = {"class": "interactive"} if "repeat" in panel else {}
             found = prometheus.ask(target, board, start, end, **one | chosen)
@@ -54,7 +65,8 @@ def test_every_variable_lists_its_values(prometheus, board):
         selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", query).groups()
         return prometheus.api(f"label/{label}/values", **{"match[]": selector})
 
-    found = {name: listed(name) for name, v in variables(board).items() if v["type"] == "query"}
+    asked = {name for name, variable in variables(board).items() if variable["type"] == "query"}
+    found = {name: listed(name) for name in asked - {"target_row"}}
     assert "simulated" in found.pop("model")
     assert found == {
         "job": ["chat"],
@@ -64,11 +76,23 @@ def test_every_variable_lists_its_values(prometheus, board):
     assert listed("instance", job="another") == []
 
 
+def test_the_heatmaps_line_is_on_the_row_that_ends_at_the_target(scenario, prometheus):
+    board, at = BOARDS["wait"], scenario.queue_full
+    pattern = variables(board)["target_row"]["regex"].strip("/").replace("(?<", "(?P<")
+    rows = {}
+    for found in prometheus.api("query", query=target_rows_query(), time=at)["result"]:
+        labels = ", ".join(f'{name}="{value}"' for name, value in found["metric"].items())
+        option = re.search(pattern, labels)
+        rows[option["text"]] = int(option["value"].split()[0])
+    [counts] = queries(find("wait", HEATMAP))
+    drawn = prometheus.ask(counts, board, scenario.start, at, **{"class": "interactive"})
+    assert sorted(float(labels["le"]) for labels, _ in drawn)[rows["interactive"]] == 60
+    assert rows.keys() == {"interactive", "long_running", "batch"}
+
+
 def test_every_query_that_asks_for_exemplars_gets_trace_ids(scenario, prometheus):
     board = BOARDS["wait"]
-    asking = [
-        target for panel in panels(board) for target in panel["targets"] if target["exemplar"]
-    ]
+    asking = [target for panel in panels(board) for target in queries(panel) if target["exemplar"]]
     assert asking
     for target in asking:
         query = interpolate(target["expr"], board)

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.dashboards.boards import BOARDS, find
+from tests.dashboards.boards import BOARDS, HEATMAP, find
 from tests.programs import TOOLS, require
 
 STAT = find("service-level", "Goal, last 5 minutes")
 CHART = find("capacity", "Output tokens")
-HEATMAP = find("wait", "Waits: $class")
+WAITS = find("wait", HEATMAP)
 TABLE = find("service-level", "Each objective, in this range")
 FRAME = BOARDS["wait"] | {"panels": []}
 # What to spoil, its text, and the text to put in its place.
@@ -30,7 +30,9 @@ MISTAKES = {
     "chart field": (CHART, '"mode": "normal"', '"mode": "stacked"'),
     "override key": (CHART, '"custom.lineWidth"', '"custom.width"'),
     "override value": (CHART, '"fill": "dash"', '"fill": "dashed"'),
-    "heatmap option": (HEATMAP, '"steps": 64', '"steps": "64"'),
+    "heatmap option": (WAITS, '"steps": 64', '"steps": "64"'),
+    "frame topic": (WAITS, '"dataTopic": "annotations"', '"dataTopic": "annotation"'),
+    "transformation topic": (WAITS, '"topic": "annotations"', '"topic": "annotation"'),
     "table field": (TABLE, '"noValue"', '"novalue"'),
 }
 
