@@ -8,7 +8,7 @@ groups:
         expr: |
           sum by (job, namespace, class) (
             llm_sidecar_overdue_requests{objective="wait"}
-            unless on (job, namespace, instance) llm_sidecar:awaiting_load
+            unless on (job, namespace, instance) (llm_sidecar:awaiting_load or llm_sidecar:loading_on_demand)
           )
 
       # Where answers take long, those who wait are a small share of all in flight even when every
@@ -101,7 +101,7 @@ groups:
                 llm_sidecar_upstream_info{engine=~"vllm|sglang|simulated"}
               )
             )
-            unless on (job, namespace, instance, upstream) llm_sidecar:loading
+            unless on (job, namespace, instance, upstream) (llm_sidecar:loading or llm_sidecar:loading_on_demand)
           )
         for: 30s
         labels:

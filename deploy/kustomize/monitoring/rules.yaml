@@ -11,8 +11,12 @@ spec:
   - name: llm-sidecar-availability
     interval: 15s
     rules:
+    - record: llm_sidecar:restarting
+      expr: "group by (job, namespace, instance, upstream) (\n  llm_sidecar_upstream_up == 0\n  and on (job, namespace, instance, upstream)\n  max_over_time(llm_sidecar_upstream_info{engine=~\"vllm|sglang|tgi|triton\"}[20m])\n  and (\n    max_over_time(llm_sidecar_upstream_up[8m]) == 1\n    or max_over_time(llm_sidecar_upstream_up[15m]) == 1\n      and llm_sidecar_cold_start_seconds_sum > 240 * llm_sidecar_cold_start_seconds_count\n  )\n  and on (job, namespace, instance, upstream)\n  (llm_sidecar:restarting or max_over_time(llm_sidecar_upstream_up[1m]) == 1)\n  unless increase(llm_sidecar_engine_restarts_total[30m]) > 0\n  unless on (job, namespace) (\n    count by (job, namespace) (llm_sidecar_upstream_up) > 1\n    unless on (job, namespace) llm_sidecar_upstream_up == 1\n  )\n)\n"
     - record: llm_sidecar:loading
-      expr: "group by (job, namespace, instance, upstream) (\n  (llm_sidecar_upstream_loading == 1 or max_over_time(llm_sidecar_upstream_up[1h]) == 0)\n  and llm_sidecar_upstream_up == 0\n  unless llm_sidecar_upstream_up offset 15m == 0\n  unless round(increase(llm_sidecar_engine_restarts_total[1h])) >= 3\n)\n"
+      expr: "group by (job, namespace, instance, upstream) (\n  (\n    (llm_sidecar_upstream_loading == 1 or max_over_time(llm_sidecar_upstream_up[1h]) == 0)\n    and llm_sidecar_upstream_up == 0\n    unless llm_sidecar_upstream_up offset 15m == 0\n    or llm_sidecar:restarting\n  )\n  unless on (job, namespace, instance, upstream)\n  round(increase(llm_sidecar_engine_restarts_total[1h])) >= 3\n)\n"
+    - record: llm_sidecar:loading_on_demand
+      expr: "group by (job, namespace, instance, upstream) (\n  llm_sidecar_on_demand_load_seconds_total > llm_sidecar_on_demand_load_seconds_total offset 1m\n  unless increase(llm_sidecar_on_demand_load_seconds_total[30m]) > 600\n  unless round(increase(llm_sidecar_on_demand_loads_total[10m])) >= 5\n)\n"
     - record: llm_sidecar:awaiting_load
       expr: "group by (job, namespace, instance) (\n  llm_sidecar:loading unless on (job, namespace, instance) llm_sidecar_upstream_up == 1\n)\n"
     - record: llm_sidecar:targets
@@ -113,7 +117,7 @@ spec:
 
         '
     - record: llm_sidecar:missing
-      expr: "group by (job, namespace, class, objective) (\n    llm_sidecar_slo_verdicts_total{objective!=\"deadline\", verdict=\"missed\"}\n  > llm_sidecar_slo_verdicts_total{objective!=\"deadline\", verdict=\"missed\"} offset 2m\n  unless on (job, namespace, instance) max_over_time(llm_sidecar:awaiting_load[3m])\n)\n"
+      expr: "group by (job, namespace, class, objective) (\n    llm_sidecar_slo_verdicts_total{objective!=\"deadline\", verdict=\"missed\"}\n  > llm_sidecar_slo_verdicts_total{objective!=\"deadline\", verdict=\"missed\"} offset 2m\n  unless on (job, namespace, instance) max_over_time(llm_sidecar:awaiting_load[3m])\n  unless on (job, namespace, instance) (\n    max_over_time(llm_sidecar:loading_on_demand[3m])\n    unless on (job, namespace, instance)\n    increase(llm_sidecar_outcomes_total{outcome=\"upstream_error\"}[4m]) > 0\n  )\n)\n"
     - alert: LLMBudgetBurningFast
       expr: 'llm_sidecar:missed:ratio1h > on (job, namespace, class) group_left () llm_sidecar:burn_limit:fast
 
@@ -523,7 +527,7 @@ spec:
     interval: 15s
     rules:
     - record: llm_sidecar:overdue_waits
-      expr: "sum by (job, namespace, class) (\n  llm_sidecar_overdue_requests{objective=\"wait\"}\n  unless on (job, namespace, instance) llm_sidecar:awaiting_load\n)\n"
+      expr: "sum by (job, namespace, class) (\n  llm_sidecar_overdue_requests{objective=\"wait\"}\n  unless on (job, namespace, instance) (llm_sidecar:awaiting_load or llm_sidecar:loading_on_demand)\n)\n"
     - alert: LLMWaitTargetBreached
       expr: "llm_sidecar:overdue_waits >= 3\nand (\n    llm_sidecar:overdue_waits\n  / sum by (job, namespace, class) (llm_sidecar_in_flight_requests)\n  >= 0.1\nor\n    sum by (job, namespace, class) (rate(llm_sidecar_slo_verdicts_total{objective=\"wait\", verdict=\"missed\"}[2m]))\n  / sum by (job, namespace, class) (rate(llm_sidecar_slo_verdicts_total{objective=\"wait\"}[2m]))\n  >= 0.25\n)\n"
       for: 1m
@@ -543,7 +547,7 @@ spec:
         summary: '{{ $value }} requests to {{ $labels.job }} are queued inside the engine, more than it can start within the wait target'
         runbook: docs/alerts.md#llmenginequeueing
     - alert: LLMEngineStalled
-      expr: "max by (job, namespace, instance, upstream) (\n  (\n    llm_sidecar_upstream_in_flight_requests\n    and min_over_time(llm_sidecar_upstream_in_flight_requests[90s]) >= 2\n    and increase(llm_sidecar_output_events_total[90s]) == 0\n    unless increase(llm_sidecar_engine_output_tokens_total[90s]) > 0\n  )\n  and (\n    llm_sidecar_upstream_in_flight_requests\n    and on (job, namespace, instance) (\n      llm_sidecar_overdue_requests{objective!=\"deadline\"} > 0\n      unless llm_sidecar_overdue_requests{objective!=\"silence\"}\n        <= on (job, namespace, instance, class) group_left ()\n        llm_sidecar_in_flight_requests{phase=\"queued\"}\n    )\n    or (\n      llm_sidecar_engine_output_tokens_total\n      and on (job, namespace, instance, upstream)\n      llm_sidecar_upstream_info{engine=~\"vllm|sglang|simulated\"}\n    )\n  )\n  unless on (job, namespace, instance, upstream) llm_sidecar:loading\n)\n"
+      expr: "max by (job, namespace, instance, upstream) (\n  (\n    llm_sidecar_upstream_in_flight_requests\n    and min_over_time(llm_sidecar_upstream_in_flight_requests[90s]) >= 2\n    and increase(llm_sidecar_output_events_total[90s]) == 0\n    unless increase(llm_sidecar_engine_output_tokens_total[90s]) > 0\n  )\n  and (\n    llm_sidecar_upstream_in_flight_requests\n    and on (job, namespace, instance) (\n      llm_sidecar_overdue_requests{objective!=\"deadline\"} > 0\n      unless llm_sidecar_overdue_requests{objective!=\"silence\"}\n        <= on (job, namespace, instance, class) group_left ()\n        llm_sidecar_in_flight_requests{phase=\"queued\"}\n    )\n    or (\n      llm_sidecar_engine_output_tokens_total\n      and on (job, namespace, instance, upstream)\n      llm_sidecar_upstream_info{engine=~\"vllm|sglang|simulated\"}\n    )\n  )\n  unless on (job, namespace, instance, upstream) (llm_sidecar:loading or llm_sidecar:loading_on_demand)\n)\n"
       for: 30s
       labels:
         severity: critical

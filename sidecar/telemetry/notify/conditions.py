@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from sidecar.config import Duration
 from sidecar.record import Objective, Phase, Verdict
+from sidecar.telemetry.notify.loads import is_loading, is_loading_on_demand
 from sidecar.telemetry.notify.past import Past
 
 BREACH = "LLMWaitTargetBreached"
@@ -22,9 +23,6 @@ _VERDICT_WINDOW = 120.0
 _MIN_STALLED = 2
 _STALL_WINDOW = 90.0
 _ENGINES_THAT_COUNT_LIVE = ("vllm", "sglang", "simulated")
-_LONGEST_ORDINARY_LOAD = 15 * 60.0
-_CRASH_LOOP_RESTARTS = 3
-_HOUR = 3600.0
 
 
 class Subject(NamedTuple):
@@ -37,21 +35,14 @@ class Subject(NamedTuple):
 def conditions(past: Past) -> dict[Subject, str]:
     """Those that are true now, each with its summary."""
     ready = past.now("upstream_up")
-    loading = {upstream for (upstream,) in ready if _is_loading(past, upstream)}
-    found = {subject: text for subject, text in _stalls(past) if subject.value not in loading}
-    # A load excuses the waits only while there is no other upstream to send them to.
-    return found if loading and not any(ready.values()) else dict(_breaches(past)) | found
-
-
-def _is_loading(past: Past, upstream: str) -> bool:
-    """An ordinary model load. vLLM refuses connections while it loads, so never up counts too."""
-    up = past.over(_HOUR, "upstream_up", upstream)
-    if up[0] or (any(up) and not past.now("upstream_loading").get((upstream,))):
-        return False
-    lately = past.over(_LONGEST_ORDINARY_LOAD, "upstream_up", upstream)
-    too_long = len(up) > len(lately) and not lately[-1]
-    restarts = past.increase(_HOUR, "engine_restarts_total", upstream)
-    return not too_long and restarts < _CRASH_LOOP_RESTARTS
+    loading = {upstream for (upstream,) in ready if is_loading(past, upstream)}
+    on_demand = {upstream for (upstream,) in ready if is_loading_on_demand(past, upstream)}
+    excused = loading | on_demand
+    found = {subject: text for subject, text in _stalls(past) if subject.value not in excused}
+    # An engine that is not ready excuses the waits only while there is no other to send them to.
+    if on_demand or (loading and not any(ready.values())):
+        return found
+    return dict(_breaches(past)) | found
 
 
 def _breaches(past: Past) -> Iterator[tuple[Subject, str]]:

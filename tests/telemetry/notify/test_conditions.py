@@ -20,17 +20,35 @@ METRICS = {metric.name: metric for metric in CATALOGUE}
 SCOPES = {BREACH: ("job", "namespace"), STALL: ("job", "namespace", "instance")}
 CASES = [
     pytest.param(case, check, id=f"{case['name']}: {check['alertname']} at {check['eval_time']}")
+    for file in ("waiting.test.yml", "loads.test.yml")
     # As text, or `0x20` would be read as a number.
-    for case in yaml.load((FOLDER / "waiting.test.yml").read_text(), yaml.BaseLoader)["tests"]
-    for check in case["alert_rule_test"]
+    for case in yaml.load((FOLDER / file).read_text(), yaml.BaseLoader)["tests"]
+    for check in case.get("alert_rule_test", [])
     if check["alertname"] in SCOPES
 ]
 
 
 def expand(values):
-    """promtool's `START+STEPxTIMES`."""
-    terms = (re.fullmatch(r"([\d.]+)\+?([\d.]*)x(\d+)", term).groups() for term in values.split())
-    return [float(a) + float(step or 0) * i for a, step, n in terms for i in range(int(n) + 1)]
+    """promtool's `START+STEPxTIMES`, with None for `stale` and `_xTIMES`."""
+    expanded = []
+    for term in values.split():
+        if term == "stale" or term.startswith("_"):
+            expanded += [None] * int(term.partition("x")[2] or 1)
+        else:
+            start, step, times = re.fullmatch(r"([\d.]+)\+?([\d.]*)x(\d+)", term).groups()
+            expanded += [float(start) + float(step or 0) * i for i in range(int(times) + 1)]
+    return expanded
+
+
+def put(series, name, labels, value):
+    metric = METRICS[re.sub("_(sum|count)$", "", name)]
+    key = tuple(labels.get(label, "") for label in metric.labels)
+    if metric.kind != "histogram":
+        series.add(metric, key, value)
+    elif name.endswith("_sum"):
+        series.histogram(metric, key, ()).total = value
+    else:
+        series.histogram(metric, key, ()).counts = [value]
 
 
 def firing(inputs, until):
@@ -38,8 +56,8 @@ def firing(inputs, until):
     for step in range(int(until / INTERVAL) + 1):
         series = Series()
         for name, labels, values in inputs:
-            key = tuple(labels.get(label, "") for label in METRICS[name].labels)
-            series.add(METRICS[name], key, values[min(step, len(values) - 1)])
+            if (value := values[min(step, len(values) - 1)]) is not None:
+                put(series, name, labels, value)
         past.add(now := step * INTERVAL, series)
         alerts.update(conditions(past), now, now)
     return {alert.subject.alertname for alert in alerts.due(now, None) if not alert.resolved_wall}

@@ -1,0 +1,53 @@
+"""The ordinary model loads of `alerts/availability.rules.yml`, which explains each bound."""
+
+from sidecar.telemetry.notify.past import Past
+
+_MINUTE = 60.0
+_HOUR = 60 * _MINUTE
+_LONGEST_ORDINARY_LOAD = 15 * _MINUTE
+_CRASH_LOOP_RESTARTS = 3
+_ENGINES_THAT_REFUSE_WHILE_LOADING = frozenset({"vllm", "sglang", "tgi", "triton"})
+_LONGEST_RESTART = 8 * _MINUTE
+_SLOW_START = 4 * _MINUTE
+_MOST_LOADING_IN_HALF_AN_HOUR = 10 * _MINUTE
+_THRASHING_LOADS = 5
+
+
+def is_loading(past: Past, upstream: str) -> bool:
+    """`llm_sidecar:loading`."""
+    up = past.over(_HOUR, "upstream_up", upstream)
+    if up[0] or past.increase(_HOUR, "engine_restarts_total", upstream) >= _CRASH_LOOP_RESTARTS:
+        return False
+    says_so = past.now("upstream_loading").get((upstream,))
+    lately = past.over(_LONGEST_ORDINARY_LOAD, "upstream_up", upstream)
+    too_long = len(up) > len(lately) and not lately[-1]
+    return bool((says_so or not any(up)) and not too_long) or _is_restarting(past, upstream)
+
+
+def _is_restarting(past: Past, upstream: str) -> bool:
+    """`llm_sidecar:restarting`."""
+    seen = past.labels_over(20 * _MINUTE, "upstream_info")
+    engines = {engine for name, engine, _ in seen if name == upstream}
+    starts = past.now("cold_start_seconds_count").get((upstream,), 0)
+    slow = past.now("cold_start_seconds_sum").get((upstream,), 0) > _SLOW_START * starts
+    patience = _LONGEST_ORDINARY_LOAD if slow else _LONGEST_RESTART
+    ready = past.now("upstream_up")
+    down_for = past.zero_for("upstream_up", upstream)
+    # Judged as it was a minute into the outage.
+    lately = 30 * _MINUTE + max(0.0, down_for - _MINUTE)
+    return (
+        bool(engines & _ENGINES_THAT_REFUSE_WHILE_LOADING)
+        and down_for <= patience
+        and not past.increase(lately, "engine_restarts_total", upstream)
+        and (len(ready) == 1 or any(ready.values()))
+    )
+
+
+def is_loading_on_demand(past: Past, upstream: str) -> bool:
+    """`llm_sidecar:loading_on_demand`."""
+    seconds = "on_demand_load_seconds_total"
+    return (
+        past.increase(_MINUTE, seconds, upstream) > 0
+        and past.increase(30 * _MINUTE, seconds, upstream) <= _MOST_LOADING_IN_HALF_AN_HOUR
+        and past.increase(10 * _MINUTE, "on_demand_loads_total", upstream) < _THRASHING_LOADS
+    )
