@@ -16,8 +16,11 @@ _encoder = msgspec.json.Encoder()
 _PARQUET_BATCH = 10_000
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
+_ESCAPED_CONTROL = re.compile(r"\\x(0[0-8bcef]|[189][0-9a-f]|7f)")
 # Also after what another locale takes for the end of a cell, and in the full-width forms.
-_FORMULA = re.compile(r'(^|[;\t\r\n])(?=[\s"]*[-+=@\uff0d\uff0b\uff1d\uff20])')
+_BEFORE_FORMULA = r'(?=[\s"]*[-+=@\uff0d\uff0b\uff1d\uff20])'
+_FORMULA = re.compile(rf"(^|[;\t\r\n]){_BEFORE_FORMULA}")
+_GUARDED_FORMULA = re.compile(rf"([;\t\r\n])'{_BEFORE_FORMULA}")
 _MONTH = (
     "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
     "|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
@@ -82,6 +85,12 @@ def spreadsheet_text(text: str) -> str:
     text = _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
     guarded = _FORMULA.sub(r"\1'", text)
     return f"'{guarded}" if _CONVERTED.fullmatch(guarded) and guarded[0] == text[0] else guarded
+
+
+def text_from_spreadsheet(text: str) -> str:
+    """Undoes `spreadsheet_text`. Text that already looked guarded loses that look too."""
+    text = _GUARDED_FORMULA.sub(r"\1", text.removeprefix("'"))
+    return _ESCAPED_CONTROL.sub(lambda match: chr(int(match[1], 16)), text)
 
 
 def _cell(value: object) -> str:

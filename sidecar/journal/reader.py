@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 import tempfile
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -97,6 +98,29 @@ class Reader:
             in_force = "SELECT max(at) FROM environment WHERE at <= ?"
             start = layout.scalar(self._db, in_force, start) or start
         return (row for row, _ in self._rows(Table.ENVIRONMENT, Environment, start, _text(until)))
+
+    def count_records(self, since: float | None = None, until: float | None = None) -> int:
+        """For showing progress. It is 0 where damage prevents the count."""
+        select = "SELECT count(*) FROM requests WHERE at >= ? AND at < ?"
+        with layout.explained(self.file), _despite_damage():
+            return int(layout.scalar(self._db, select, _text(since) or "", _text(until) or "~"))
+        return 0
+
+    def runs(
+        self, since: float | None = None, until: float | None = None
+    ) -> list[tuple[float, float]]:
+        """The times of each run's first and last rows. None at all where damage hides some."""
+        rows = " UNION ALL ".join(
+            f"SELECT run, min(at) AS first, max(at) AS last FROM {table}"
+            " WHERE at >= :since AND at < :until GROUP BY run"
+            for table in Table
+        )
+        select = f"SELECT min(first), max(last) FROM ({rows}) GROUP BY run ORDER BY 1"
+        span = {"since": _text(since) or "", "until": _text(until) or "~"}
+        with layout.explained(self.file), _despite_damage(), contextlib.suppress(ValueError):
+            found = self._db.execute(select, span).fetchall()
+            return [(_seconds(first), _seconds(last)) for first, last in found]
+        return []
 
     def _rows(
         self, table: Table, kind: type[_T], since: str | None, until: str | None
@@ -199,3 +223,7 @@ def _despite_damage() -> Iterator[None]:
 
 def _text(moment: float | None) -> str | None:
     return None if moment is None else rfc3339(moment)
+
+
+def _seconds(text: object) -> float:
+    return datetime.fromisoformat(str(text)).timestamp()

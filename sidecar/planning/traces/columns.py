@@ -53,6 +53,8 @@ def _timed(kind: type[Struct], *left_out: str) -> dict[str, pl.DataType]:
 REQUESTS: Schema = {
     **_timed(Record, "received_at", "trace_id"),
     "root": pl.Boolean(),
+    # How long the client would wait for usable output, where the source states it.
+    "patience_s": pl.Float64(),
     **{verdict_column(objective): pl.Categorical() for objective in Objective},
     "prefix_ids": pl.List(pl.UInt64),
 }

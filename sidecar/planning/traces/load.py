@@ -1,23 +1,159 @@
 """Reads any sources into one trace."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+import math
+import zoneinfo
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from sidecar.journal.layout import JournalError
-from sidecar.journal.reader import Reader
-from sidecar.planning.traces.options import Progress, ReadOptions, TraceError
-from sidecar.planning.traces.records import trace_from_records
-from sidecar.planning.traces.trace import Trace
+import msgspec
+import polars as pl
+
+from sidecar.config.convert import suggestion
+from sidecar.journal.layout import is_journal
+from sidecar.planning.traces import dates, fields
+from sidecar.planning.traces.drawn import draw
+from sidecar.planning.traces.journals import read_journal
+from sidecar.planning.traces.merge import merge
+from sidecar.planning.traces.options import UNITS_PER_SECOND, Progress, ReadOptions, TraceError
+from sidecar.planning.traces.part import Part
+from sidecar.planning.traces.period import Bound, parse_bound
+from sidecar.planning.traces.tables import read_table
+from sidecar.planning.traces.trace import ClassTargets, Trace
+from sidecar.planning.traces.units import SPREADSHEET_DAYS
+from sidecar.planning.traces.windows import window
+from sidecar.planning.traces.workload import read_workload
+from sidecar.record import Cause, rfc3339
+
+_WORKLOAD_SUFFIXES = (".yaml", ".yml")
 
 
 def load_trace(
     paths: Sequence[Path], options: ReadOptions | None = None, progress: Progress | None = None
 ) -> Trace:
+    """Raises TraceError, also when no request is left."""
+    options = _checked(options or ReadOptions())
+    since = parse_bound("--since", options.since, options.timezone)
+    until = parse_bound("--until", options.until, options.timezone)
+    if since and until and since.relative == until.relative and since.seconds >= until.seconds:
+        raise TraceError(f"--since {options.since} is not before --until {options.until}")
+    if not paths:
+        raise TraceError("no file was given")
+    # A journal can skip the rest unread, unless its first arrival is needed as the origin.
+    relative = any(bound and bound.relative for bound in (since, until))
+    first, last = (None if relative or not bound else bound.seconds for bound in (since, until))
+    parts: list[Part] = []
+    for number, file in enumerate(paths):
+
+        def advance(share: float, number: int = number) -> None:
+            if progress:
+                progress((number + share) / len(paths))
+
+        try:
+            parts.append(_read(file, options, first, last, advance, alone=len(paths) == 1))
+        except OSError as error:
+            raise TraceError(f"{file}: {error.strerror or error}") from None
+        advance(1)
+    if (since or until) and not any(part.requests.height for part in parts):
+        raise TraceError("no request arrived between --since and --until")
+    trace = _cut(merge(parts), since, until)
+    return dataclasses.replace(
+        trace,
+        timezone=options.timezone or "UTC",
+        targets=_targets(trace),
+        notes=(*trace.notes, *_remarks(trace)),
+    )
+
+
+def _read(
+    file: Path,
+    options: ReadOptions,
+    since: float | None,
+    until: float | None,
+    progress: Progress,
+    *,
+    alone: bool,
+) -> Part:
+    if is_journal(file):
+        return read_journal(file, since, until, progress)
+    if file.suffix.lower() not in _WORKLOAD_SUFFIXES:
+        return read_table(file, options, progress)
+    if not alone:
+        raise TraceError(f"{file}: a workload stands in for a trace, so give it alone")
+    return draw(file, read_workload(file))
+
+
+def _checked(options: ReadOptions) -> ReadOptions:
+    fields.check_mapping(options.columns)
+    unit, way, zone = options.time_unit, options.date_format, options.timezone
+    units = [*UNITS_PER_SECOND, SPREADSHEET_DAYS]
+    if unit is not None and (unit := fields.unit_in_name(unit) or unit.lower()) not in units:
+        raise TraceError(f"--time-unit: {unit!r} is not known; choose from {', '.join(units)}")
+    if way is not None and way.lower() in dates.ORDERS:
+        way = way.lower()
+    elif way is not None and not dates.is_pattern(way):
+        raise TraceError(
+            f"--date-format: {way!r} is not dmy, mdy, ymd, or a pattern of a date and time"
+            " such as '%d.%m.%Y %H:%M:%S'"
+        )
+    if zone is not None:
+        zone = _zone(zone)
+    return dataclasses.replace(options, time_unit=unit, date_format=way, timezone=zone)
+
+
+def _zone(name: str) -> str:
+    known = {
+        zone.lower(): zone for zone in zoneinfo.available_timezones() - {"localtime", "Factory"}
+    }
+    if name.lower() in known:
+        return known[name.lower()]
+    hint = suggestion(name, known)
+    hint = hint if hint.startswith("did") else "write it like Europe/Paris"
+    raise TraceError(f"--timezone: {name!r} is not known; {hint}")
+
+
+def _cut(trace: Trace, since: Bound | None, until: Bound | None) -> Trace:
+    if not (since or until):
+        return trace
+    low = since.offset(trace.start) if since else -math.inf
+    high = until.offset(trace.start) if until else math.inf
     try:
-        with Reader(paths[0]) as reader:
-            trace = trace_from_records(reader.records(), reader.tasks(), reader.events())
-            environments = tuple(reader.environments())
-    except JournalError as error:
-        raise TraceError(str(error)) from None
-    return dataclasses.replace(trace, sources=(str(paths[0]),), environments=environments)
+        return window(trace, low, high)
+    except TraceError:
+        begins = "" if trace.start is None else f"begins at {rfc3339(trace.start)} and "
+        raise TraceError(
+            f"no request arrived between --since and --until; the trace {begins}lasts"
+            f" {trace.duration:,.0f} s"
+        ) from None
+
+
+def _targets(trace: Trace) -> dict[str, ClassTargets]:
+    targets: dict[str, ClassTargets] = {}
+    for environment in trace.environments:
+        with contextlib.suppress(msgspec.ValidationError):
+            classes = environment.observed.get("classes", {})
+            targets |= msgspec.convert(classes, dict[str, ClassTargets])
+    return targets
+
+
+def _remarks(trace: Trace) -> Iterator[str]:
+    if trace.assumed:
+        yield "The demand is assumed: it was drawn from a workload file, not observed."
+    if trace.grid_s:
+        yield (
+            f"The times lie on a {trace.grid_s:g} s grid, so bursts shorter than that come from"
+            " rounding."
+        )
+    if trace.gaps:
+        seconds = sum(gap.end - gap.start for gap in trace.gaps)
+        yield (
+            f"For {seconds:,.0f} s in all, no sidecar was writing these journals. What arrived"
+            " then is unknown."
+        )
+    if trace.has("outcome") and trace.has("id"):
+        died = trace.requests.select((pl.col("cause") == Cause.SIDECAR_DIED.value).sum()).item()
+        if died:
+            yield f"A sidecar died under {died:,} of the requests, so only their arrival is known."
+    if trace.has("root_id") and (flying := trace.requests["outcome"].null_count()):
+        yield f"{flying:,} of the requests had not ended yet."

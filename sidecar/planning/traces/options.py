@@ -1,4 +1,4 @@
-"""What the user can say about a source. The command line imports this without the `plan` extra."""
+"""What the user can say about a source."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field

@@ -21,9 +21,10 @@ def _as_json(kind: type[msgspec.Struct]) -> dict[str, pl.DataType]:
     return {name: pl.String() if found == pl.Categorical else found for name, found in fields}
 
 
+VERDICTS = pl.Struct({objective.value: pl.String for objective in Objective})
 _RECORD = _as_json(Record) | {
     "prefix_hashes": pl.List(pl.String),
-    "verdicts": pl.Struct({objective.value: pl.String for objective in Objective}),
+    "verdicts": VERDICTS,
 }
 del _RECORD["trace_id"]
 _TASK = _as_json(TaskRecord)
@@ -50,7 +51,7 @@ def request_frame(lines: bytes) -> pl.DataFrame:
         *(pl.col("verdicts").struct.field(o).alias(verdict_column(o)) for o in Objective),
         at=microseconds("received_at"),
         root=pl.col("id") == pl.col("root_id"),
-        prefix_ids=prefix_ids(pl.col("prefix_hashes")),
+        prefix_ids=prefix_ids(pl.col("prefix_hashes"), 16),
     )
     return columns.conform(frame, {**columns.REQUESTS, "at": pl.Int64()})
 
@@ -60,8 +61,8 @@ def task_frame(lines: bytes) -> pl.DataFrame:
     return columns.conform(frame, {**columns.TASKS, "at": pl.Int64()})
 
 
-def prefix_ids(hashes: pl.Expr) -> pl.Expr:
-    number = pl.element().str.to_integer(base=16, strict=False).cast(pl.UInt64, strict=False)
+def prefix_ids(hashes: pl.Expr, base: int) -> pl.Expr:
+    number = pl.element().str.to_integer(base=base, dtype=pl.UInt64, strict=False)
     return hashes.list.eval(number.fill_null(pl.element().hash()))
 
 
@@ -70,7 +71,7 @@ def microseconds(column: str) -> pl.Expr:
 
 
 def from_origin(frame: pl.DataFrame, origin: int, schema: columns.Schema) -> pl.DataFrame:
-    return columns.conform(frame.with_columns(at=(pl.col("at") - origin) / 1e6), schema)
+    return columns.conform(frame.with_columns(at=((pl.col("at") - origin) / 1e6).round(6)), schema)
 
 
 def _read(lines: bytes, schema: columns.Schema) -> pl.DataFrame:

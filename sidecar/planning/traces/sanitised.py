@@ -2,6 +2,7 @@
 
 import io
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 import polars as pl
@@ -11,21 +12,22 @@ from sidecar.planning.traces.options import TraceError
 from sidecar.planning.traces.trace import Trace
 
 _KEPT = (
-    *("at", "class", "task", "dialect", "stream", "deadline_s", "outcome"),
+    *("at", "class", "task", "dialect", "stream", "deadline_s", "patience_s", "outcome"),
     *("input_tokens", "cached_tokens", "output_tokens", "reasoning_tokens", "token_source"),
     # With these, a replay can tell the gaps within a task and how long a client would wait.
     *("before_s", "ended_s", "prefix_ids"),
 )
 _STEP_ROWS = 100_000
+FORMAT_VERSION = 1
 
 
 class Heading(msgspec.Struct, kw_only=True):
     """The first line of the file."""
 
-    sidecar_trace: int = 1
+    sidecar_trace: int = FORMAT_VERSION
     assumed: bool = False
-    block_tokens: int | None = None
-    grid_s: float | None = None
+    block_tokens: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    grid_s: Annotated[float, msgspec.Meta(gt=0)] | None = None
 
 
 def write_trace(trace: Trace, file: Path) -> None:

@@ -66,8 +66,8 @@ class Trace:
 
     @property
     def measured(self) -> bool:
-        """Whether it says how requests were served, and not only that they came."""
-        return self.has("ended_s")
+        """Whether it holds records, which say how requests were served."""
+        return self.has("root_id")
 
     def has(self, column: str) -> bool:
         return self.requests[column].null_count() < self.requests.height

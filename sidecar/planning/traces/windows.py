@@ -10,8 +10,8 @@ from sidecar.planning.traces.options import TraceError
 from sidecar.planning.traces.trace import Gap, Trace
 
 _STEP_ROWS = 2**20
-# Far below any clock's tick. Without it, rounding would decide whether 0.1 + 60 is before 60.1.
-_ROUNDING_S = 2e-8
+# Times are whole microseconds. Without it, rounding would decide whether 0.1 + 60 is before 60.1.
+_ROUNDING_S = 4e-7
 
 
 def busiest(times: NDArray[np.float64], seconds: float) -> tuple[float, int]:
@@ -66,7 +66,8 @@ def spread_grid(trace: Trace, seed: int = 0) -> Trace:
     if trace.grid_s is None:
         return trace
     times = trace.requests["at"].to_numpy()
-    times = np.sort(times + np.random.default_rng(seed).uniform(0, trace.grid_s, len(times)))
+    moves = np.random.default_rng(seed).uniform(0, trace.grid_s, len(times))
+    times = np.sort(times + moves).round(6)
     note = f"Arrivals were spread at random within each {trace.grid_s:.3g} s step."
     return dataclasses.replace(
         trace,

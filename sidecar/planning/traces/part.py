@@ -1,0 +1,41 @@
+"""What one file gives, before the files become a trace."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import polars as pl
+
+from sidecar.journal.layout import Environment
+from sidecar.record import Event
+
+
+@dataclass(kw_only=True)
+class Part:
+    """Every `at` is in whole microseconds: since the epoch if `dated`, else on the file's clock."""
+
+    file: Path
+    # Sorted, with any of `columns.REQUESTS`.
+    requests: pl.DataFrame
+    dated: bool
+    assumed: bool = False
+    block_tokens: int | None = None
+    # Equal prefix ids in another file mean nothing.
+    own_prefix_ids: bool = False
+    grid_s: float | None = None
+    tasks: pl.DataFrame | None = None
+    readings: pl.DataFrame | None = None
+    events: list[Event] = field(default_factory=list)
+    environments: list[Environment] = field(default_factory=list)
+    # When each run first and last wrote, in seconds since the epoch.
+    runs: list[tuple[float, float]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def has(self, column: str) -> bool:
+        return column in self.requests.columns and (
+            self.requests[column].null_count() < self.requests.height
+        )
+
+
+def in_order(frame: pl.DataFrame) -> pl.DataFrame:
+    """Ties stay as they were: they may be the calls of a task."""
+    return frame if frame["at"].is_sorted() else frame.sort("at", maintain_order=True)
