@@ -8,8 +8,6 @@ import dataclasses
 import gc
 import json
 import os
-import platform
-import re
 import resource
 import shlex
 import sys
@@ -82,7 +80,7 @@ class Results:
         seconds = time.monotonic() - self._began
         stolen = psutil.cpu_times().steal - self._cpu_times.steal
         return {
-            "hardware": _hardware(),
+            "hardware": harness.hardware(),
             "versions": self._versions,
             "rounds": self._options.rounds,
             "scale": self._options.scale,
@@ -108,13 +106,6 @@ class Results:
         partial = file.with_name(f"{file.name}.partial")
         partial.write_text(json.dumps(self.as_json(), indent=1))
         partial.replace(file)
-
-
-def _hardware() -> str:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    memory = f"{psutil.virtual_memory().total / 2**30:.0f} GiB"
-    kernel = f"Linux {platform.release().split('-')[0]}"
-    return ", ".join(filter(None, (model and model[1], memory, kernel, harness.machine())))
 
 
 async def _run(options: argparse.Namespace, proxy_core: int, results: Results) -> None:

@@ -20,6 +20,7 @@ START_S = 1.0
 _STEPS = 10
 _USERS = 8
 _SPARE_FILES = 100
+_ONCE = "one run"
 
 
 async def start(bench: Bench) -> AsyncIterator[tuple[str, Sample]]:
@@ -55,10 +56,10 @@ async def open_streams(bench: Bench) -> AsyncIterator[tuple[str, Sample]]:
 def open_stream_rows(samples: Samples) -> Iterator[Row]:
     rounds = samples[SIDECAR]
     count, files = rounds[0]["streams"], rounds[0]["file_limit"]
-    yield at_most("Memory, idle", spread(rounds, "idle_mb"), IDLE_MB, " MB")
+    yield at_most("Memory, idle", spread(rounds, "idle_mb"), IDLE_MB, " MB", _ONCE)
     short = files and f"{STREAMS:,} streams need more than this machine's {files:,} open files"
     measure, each = f"Memory per open stream, at {count:,} streams", spread(rounds, "stream_kb")
-    yield at_most(measure, each, STREAM_KB, " KB", short, marks(rounds))
+    yield at_most(measure, each, STREAM_KB, " KB", _ONCE, short, marks(rounds))
 
 
 async def many_requests(bench: Bench) -> AsyncIterator[tuple[str, Sample]]:
@@ -90,5 +91,5 @@ def many_request_rows(samples: Samples) -> Iterator[Row]:
     (sample,) = samples[TRACED]
     half, *later = sample["rss_mb"][_STEPS // 2 - 1 :]
     measure = f"Memory over {sample['requests']:,} requests: second half's peak over half-way"
-    sizes = f"{number(half)} MB, then {number(max(later))} MB"
+    sizes = f"{number(half)} MB, then {number(max(later))} MB, with tracing; {_ONCE}"
     yield at_most(measure, Spread.of([max(later) / half]), FLAT, "x", sizes, marks([sample]))
