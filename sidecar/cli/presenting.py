@@ -103,7 +103,8 @@ def print_document(document: Document) -> None:
     for section in document.sections:
         shown = [block for block in section.blocks if _renderable(block) is not None]
         if shown and not section.page_only:
-            console.print(_text(section.title, style="bold underline"), new_line_start=True)
+            console.print()
+            console.print(_text(section.title, style="bold underline"))
             show(shown)
 
 
@@ -156,46 +157,49 @@ class Progress:
     """What long work is doing. Calling it costs only an assignment: a thread does the printing."""
 
     def __init__(self, message: str) -> None:
-        self.message = message
+        self._message, self._began = message, time.monotonic()
 
     def __call__(self, message: str) -> None:
-        self.message = message
+        self._message = message
+
+    def __str__(self) -> str:
+        return f"[{time.monotonic() - self._began:.0f} s] {self._message}"
 
     def say(self, line: str) -> None:
         """A line that stays, such as the result of a stage."""
-        _to_stderr(inert(line) + "\n")
+        with contextlib.suppress(OSError, ValueError):
+            print(inert(line), file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
-def progress(message: str, quiet_for: float = 1.0, log_every: float = 5.0) -> Iterator[Progress]:
+def progress(message: str, quiet_for: float = 2.0, log_every: float = 5.0) -> Iterator[Progress]:
     """Shown on standard error: one changing line on a terminal, or a line now and then in a log."""
-    state, done, began = Progress(message), threading.Event(), time.monotonic()
-    live = sys.stderr.isatty()
+    from rich.console import Console
+    from rich.live import Live
 
-    def show() -> None:
+    state, console = Progress(message), Console(file=sys.stderr, soft_wrap=True)
+    if sys.stderr.isatty() and console.is_interactive:
+        # It keeps whatever else goes to standard error, such as an error, above the line.
+        with Live(
+            console=console,
+            get_renderable=lambda: _text(str(state)[: console.width - 1]),
+            transient=True,
+            redirect_stdout=False,
+        ):
+            yield state
+        return
+    done = threading.Event()
+
+    def log() -> None:
         pause = quiet_for
         while not done.wait(pause):
-            line = f"[{time.monotonic() - began:.0f} s] {inert(state.message)}"
-            _to_stderr(line[: _columns() - 1] if live else line + "\n")
-            pause = 0.25 if live else log_every
+            state.say(str(state))
+            pause = log_every
 
-    thread = threading.Thread(target=show, name="progress", daemon=True)
+    thread = threading.Thread(target=log, name="progress", daemon=True)
     thread.start()
     try:
         yield state
     finally:
         done.set()
         thread.join()
-        _to_stderr("")
-
-
-def _columns() -> int:
-    with contextlib.suppress(OSError, ValueError):
-        return os.get_terminal_size(sys.stderr.fileno()).columns or 80
-    return 80
-
-
-def _to_stderr(text: str) -> None:
-    with contextlib.suppress(OSError, ValueError):
-        sys.stderr.write(("\r\x1b[K" if sys.stderr.isatty() else "") + text)
-        sys.stderr.flush()

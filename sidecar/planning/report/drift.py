@@ -9,7 +9,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -57,7 +57,8 @@ class Drift(msgspec.Struct, kw_only=True):
     versions_compared: bool
 
 
-class _Mean(NamedTuple):
+@dataclass(frozen=True)
+class _Mean:
     value: float
     count: int
     # Of the value, from the means of its batches.

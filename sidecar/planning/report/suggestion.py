@@ -27,7 +27,7 @@ _FLOORS = {
     "silence": 2.0,
     "completion": 1.0,
 }
-# The others are judged only where a class already has a target for them.
+# For a class that has no targets yet. One that has some keeps its choice of objectives.
 _USUAL = ("wait", "first_token", "silence", "completion")
 _ROUND = (
     *(0.01, 0.015, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5, 0.75),
@@ -40,8 +40,8 @@ _HOUR = 3600
 def suggest(everyone: Population, summary: ServiceSummary) -> str:
     """As YAML. Its comments say what each target came from, and what to doubt."""
     lines = [
-        f"# Each target is {_HEADROOM} times what was measured, rounded up. It describes the service",
-        "# as it was: tighten any that your users would not accept.",
+        f"# Each target is {_HEADROOM} times what was measured, rounded up. It describes the",
+        "# service as it was: tighten any that your users would not accept.",
     ]
     if everyone.trace.assumed:
         lines.insert(0, "# ASSUMED: the load came from a workload, and not from real traffic.")
@@ -63,8 +63,8 @@ def suggest(everyone: Population, summary: ServiceSummary) -> str:
 
 def _class(everyone: Population, name: str, service: Service, goal: float) -> Iterator[str]:
     lineages = everyone.lineages.filter(CLASS.eq(name))
-    wanted = [m for m in _FLOORS if m in service.timings and (m in _USUAL or m in service.targets)]
-    wanted = [measure for measure in wanted if service.timings[measure].reached]
+    reached = [m for m in _FLOORS if m in service.timings and service.timings[m].reached]
+    wanted = [measure for measure in reached if measure in (service.targets or _USUAL)]
     yield from (f"# {doubt}" for doubt in _doubts(service, goal))
     yield f"goal: {goal}"
     if wanted:
@@ -105,7 +105,7 @@ def _target(times: NDArray[np.float64], share: float, floor: float) -> str:
 def _config_name(name: str, default_class: str, taken: set[str]) -> str:
     """A table's classes can have any name."""
     key = default_class if name == UNCLASSIFIED else name
-    key = re.sub(r"[^a-z0-9_-]+", "_", key.lower()).strip("_-")[:40]
+    key = re.sub(r"[^a-z0-9_-]+", "_", key.lower()).strip("_-")[:56]
     key = key if key[:1].isalpha() else f"class_{key}"
     while key in taken:
         key += "_"

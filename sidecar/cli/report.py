@@ -1,0 +1,117 @@
+import functools
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+
+import typer
+
+from sidecar.cli.common import JsonOption, fail, inert
+from sidecar.cli.presenting import HtmlOption, check_html, present, progress, write_html
+from sidecar.cli.trace_options import (
+    ColumnOption,
+    DateFormatOption,
+    SinceOption,
+    TimeUnitOption,
+    TimezoneOption,
+    TraceFiles,
+    UntilOption,
+    read_trace,
+    require_plan_extra,
+)
+
+if TYPE_CHECKING:
+    from sidecar.planning.traces import Trace
+
+
+_OVERLAP = "The baseline is also part of this report. Leave it out with --since or --until."
+
+
+class _Selection(NamedTuple):
+    files: list[Path]
+    since: str | None = None
+    until: str | None = None
+
+
+def report(
+    files: TraceFiles,
+    against: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FILE|SINCE..UNTIL",
+            help="Flag drift from other files, or from another period of these, such as 14d..7d.",
+        ),
+    ] = None,
+    suggest_targets: Annotated[
+        bool, typer.Option("--suggest-targets", help="Print a config from what was measured.")
+    ] = False,
+    as_json: JsonOption = False,
+    html: HtmlOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    column: ColumnOption = None,
+    time_unit: TimeUnitOption = None,
+    date_format: DateFormatOption = None,
+    timezone: TimezoneOption = None,
+) -> None:
+    """Show the demand in a journal or trace, how it was served, and where the time went."""
+    require_plan_extra()
+    baseline = _baseline(against, files) if against else None
+    check_html(html, [*files, *(baseline.files if baseline else ())])
+    read = functools.partial(
+        read_trace, column=column, time_unit=time_unit, date_format=date_format, timezone=timezone
+    )
+    with progress("starting") as show:
+        from sidecar.planning.report import drift, result, suggestion
+        from sidecar.planning.report.document import Charts, document
+        from sidecar.planning.report.lineages import Population
+
+        if baseline:
+            before = drift.profile(Population(_read(read, baseline, "the baseline", show)))
+        everyone = Population(_read(read, _Selection(files, since, until), "the trace", show))
+        if suggest_targets and not everyone.trace.measured:
+            fail(
+                "--suggest-targets needs timings, and this trace has none;"
+                " run `sidecar replay` on it, then report on that journal"
+            )
+        found = result.build(everyone, show)
+        if baseline:
+            show("comparing")
+            found.drift = drift.compare(drift.profile(everyone), before)
+            if baseline.files == files and not (since or until):
+                found.notes.append(_OVERLAP)
+        if suggest_targets and found.service:
+            found.suggested_config = suggestion.suggest(everyone, found.service)
+        show("drawing")
+        shown = document(found, Charts.of(everyone, found) if html else Charts())
+    if found.suggested_config and not as_json:
+        # Only the config goes to standard output, so that it can be saved as it is.
+        for line in (shown.headline, *found.notes):
+            print(inert(line), file=sys.stderr)
+        print(found.suggested_config, end="")
+        write_html(shown, html)
+    else:
+        present(found, shown, as_json, html)
+
+
+def _read(
+    read: Callable[..., "Trace"], wanted: _Selection, name: str, show: Callable[[str], None]
+) -> "Trace":
+    def reading(share: float) -> None:
+        show(f"reading {name}: {share:.0%}")
+
+    reading(0)
+    return read(wanted.files, since=wanted.since, until=wanted.until, progress=reading)
+
+
+def _baseline(against: list[str], files: list[Path]) -> _Selection:
+    others = [Path(text) for text in against if os.path.exists(text)]  # noqa: PTH110
+    periods = [text for text in against if Path(text) not in others]
+    for text in periods:
+        if text.count("..") != 1 or "/" in text or not text.strip(". "):
+            fail(f"--against {inert(text)}: no such file, nor a period such as 14d..7d")
+    if len(periods) > 1:
+        fail("--against takes only one period")
+    since, until = periods[0].split("..") if periods else ("", "")
+    return _Selection(others or files, since.strip() or None, until.strip() or None)

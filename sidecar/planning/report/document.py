@@ -1,0 +1,216 @@
+"""A report in words."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from sidecar.planning.pages import (
+    Block,
+    Chart,
+    Code,
+    Document,
+    Figure,
+    Figures,
+    Note,
+    Section,
+    Table,
+    Tone,
+    words,
+)
+from sidecar.planning.report import plots
+from sidecar.planning.report.demand import ClassDemand, Demand
+from sidecar.planning.report.finding_blocks import (
+    PART_NAMES,
+    diagnosis_blocks,
+    drift_blocks,
+    drift_sentence,
+)
+from sidecar.planning.report.lineages import Population
+from sidecar.planning.report.operation import Operation
+from sidecar.planning.report.result import Report
+from sidecar.planning.report.service import ServiceSummary
+from sidecar.planning.report.service_blocks import per_minute, service_blocks, standing
+
+_ASSUMED = "Assumed: this demand was drawn from a workload file, and not observed."
+
+
+@dataclass(frozen=True)
+class Charts:
+    demand: Sequence[Chart] = ()
+    service: Sequence[Chart] = ()
+    probes: Sequence[Chart] = ()
+
+    @classmethod
+    def of(cls, everyone: Population, report: Report) -> "Charts":
+        demand = list(plots.demand_charts(everyone))
+        if report.service is None:
+            return cls(demand)
+        service = list(plots.service_charts(everyone, report.service))
+        return cls(demand, service, list(plots.probe_charts(everyone)))
+
+
+def document(report: Report, charts: Charts) -> Document:
+    label = " (assumed)" if report.assumed else ""
+    sections = [Section(f"Demand{label}", [*charts.demand, *_demand(report)])]
+    if report.service and report.diagnosis and report.operation:
+        under = ", under an assumed load" if report.assumed else ""
+        service = [*charts.service, *service_blocks(report.service), *_estimates(report.service)]
+        sections += [
+            Section(f"Service{under}", service),
+            Section(f"Diagnosis{under}", diagnosis_blocks(report.diagnosis)),
+            Section("Operation", [_operation(report.operation), *charts.probes]),
+        ]
+    if report.drift:
+        sections.insert(0, Section(f"Drift{label}", drift_blocks(report.drift)))
+    if report.suggested_config:
+        sections.append(Section("Suggested targets", [Code(report.suggested_config)]))
+    since = f", from {report.start[:19].replace('T', ' ')} UTC" if report.start else ""
+    notes = [Note(_ASSUMED, "warn")] if report.assumed else []
+    return Document(
+        title=("Demand and service" if report.service else "Demand") + label,
+        headline=" ".join(_headline(report)),
+        tone=_tone(report),
+        subject=words.listed(report.sources) + since,
+        figures=list(_figures(report)),
+        notes=[*notes, *map(Note, report.notes)],
+        sections=sections,
+    )
+
+
+def _headline(report: Report) -> Iterator[str]:
+    arrivals = report.arrivals
+    yield (
+        f"{'Assumed: ' if report.assumed else ''}{words.counted(arrivals.count, 'arrival')} in"
+        f" {words.duration(arrivals.span_s)}, with {arrivals.peak_per_minute:,} in the"
+        " busiest minute."
+    )
+    if report.service and (share := report.service.overall.on_time.share) is not None:
+        short = _short_of_goal(report.service)
+        yield f"{words.percent(share)} were on time" + (
+            f", short of the goal for {words.listed(short)}." if short else "."
+        )
+    if (diagnosis := report.diagnosis) and diagnosis.basis == "missed" and diagnosis.dominant:
+        yield f"The main cause of misses is {PART_NAMES[diagnosis.dominant]}."
+    if report.drift:
+        yield drift_sentence(report.drift)
+
+
+def _short_of_goal(summary: ServiceSummary) -> list[str]:
+    return [n for n, each in summary.classes.items() if standing(each.on_time, each.goal) == "bad"]
+
+
+def _tone(report: Report) -> Tone:
+    classes = report.service.classes.values() if report.service else []
+    tones = {standing(service.on_time, service.goal) for service in classes}
+    if "bad" in tones:
+        return "bad"
+    if report.assumed or (report.drift and report.drift.drifted):
+        return "warn"
+    missed = report.diagnosis is not None and report.diagnosis.basis == "missed"
+    return "good" if tones == {"good"} and not missed else None
+
+
+def _figures(report: Report) -> Iterator[Figure]:
+    arrivals, bursts = report.arrivals, report.arrivals.burstiness
+    retries = f"and {arrivals.retries:,} more as retries" if arrivals.retries else ""
+    yield Figure("Arrivals", f"{arrivals.count:,}", retries)
+    yield Figure("Mean per minute", words.number(arrivals.mean_per_minute))
+    over_mean = f"{words.number(bursts.peak_to_mean)} times the mean" if bursts.peak_to_mean else ""
+    yield Figure("Peak per minute", f"{arrivals.peak_per_minute:,}", over_mean)
+    if report.service and (overall := report.service.overall).on_time.share is not None:
+        on_time = overall.on_time
+        judged = f"{on_time.met:,} of {on_time.met + on_time.missed:,} lineages judged"
+        yield Figure("On time", words.percent(on_time.share), judged)
+        rate = per_minute(overall.effective_completion_rate_per_s)
+        unfinished = f"; {overall.in_flight:,} still in flight" if overall.in_flight else ""
+        yield Figure("Effective completion rate", rate, f"on time per minute{unfinished}")
+
+
+def _demand(report: Report) -> Iterator[Block]:
+    demand, peaks = report.demand, report.arrivals.peaks
+    yield Figures(list(_demand_figures(report)))
+    yield Table(
+        ["Busiest window", *(words.duration(peak.window_s) for peak in peaks)],
+        [
+            ["Arrivals", *(f"{peak.count:,}" for peak in peaks)],
+            ["Per minute", *(words.number(peak.per_minute) for peak in peaks)],
+            ["Began after", *(words.duration(peak.at_s) for peak in peaks)],
+        ],
+    )
+    if len(demand.classes) > 1:
+        rows = [
+            [name, f"{each.count:,}", words.percent(each.share), f"{each.peak_per_minute:,}"]
+            for name, each in demand.classes.items()
+        ]
+        yield Table(["Class", "Arrivals", "Share", "Peak per minute"], rows)
+    columns = ["Tokens", "Mean", "p50", "p90", "p99", "Longest"]
+    if rows := list(_length_rows(demand)):
+        yield Table(columns, rows)
+    if rows and len(demand.classes) > 1:
+        rows = [
+            [name if at == 0 else "", *row]
+            for name, each in demand.classes.items()
+            for at, row in enumerate(_length_rows(each))
+        ]
+        yield Table(["Class", *columns], rows, text_columns=(0, 1), page_only=True)
+    if demand.models:
+        rows = [[name, f"{count:,}"] for name, count in demand.models.items()]
+        yield Table(["Model", "Arrivals"], rows, page_only=True)
+
+
+def _demand_figures(report: Report) -> Iterator[Figure]:
+    demand = report.demand
+    if (gap_cv := report.arrivals.burstiness.gap_cv) is not None:
+        yield Figure("Burstiness", words.number(gap_cv), "0 is even, 1 is random, more is bursty")
+    if calls := demand.calls_per_task:
+        spread = f"p95 {calls.p95:,}, most {calls.max:,}, in {words.counted(calls.count, 'task')}"
+        yield Figure("Calls per task", words.number(calls.mean), spread)
+    if demand.shared_prefix_share is not None:
+        detail = "of input tokens" + (", estimated" if demand.shared_prefix_is_estimate else "")
+        yield Figure("Shared prefix", words.percent(demand.shared_prefix_share), detail)
+    if demand.cached_share is not None:
+        yield Figure("Cached", words.percent(demand.cached_share), "of input tokens, by the engine")
+    if demand.estimated_length_share:
+        yield Figure(
+            "Estimated lengths", words.percent(demand.estimated_length_share), "of lineages"
+        )
+
+
+def _length_rows(demand: Demand | ClassDemand) -> Iterator[list[str]]:
+    for side, size in (("Input", demand.input_tokens), ("Output", demand.output_tokens)):
+        if size:
+            yield [side, *map(words.number, (size.mean, size.p50, size.p90, size.p99, size.max))]
+
+
+def _estimates(summary: ServiceSummary) -> Iterator[Block]:
+    rows = [
+        [name, words.percent(each.estimates.wait_share), words.percent(each.estimates.token_share)]
+        for name, each in summary.classes.items()
+    ]
+    overall = summary.overall.estimates
+    shares = {"waits": overall.wait_share, "token counts": overall.token_share}
+    if known := [f"{words.percent(v)} of {name}" for name, v in shares.items() if v is not None]:
+        yield Table(["Class", "Waits", "Token counts"], rows, "Estimates", page_only=True)
+        yield Note(f"Estimated, and not reported by the engine: {' and '.join(known)}.")
+
+
+def _operation(operation: Operation) -> Figures:
+    gpus, caches = operation.peaks.gpu_memory, operation.peaks.kv_cache_ratio
+    figures = [
+        Figure(
+            f"Peak memory, GPU {peak.gpu}",
+            words.size(peak.used_bytes),
+            f"of {words.size(peak.total_bytes)}" if peak.total_bytes else "",
+        )
+        for peak in gpus
+    ] or [Figure("Peak GPU memory", words.UNKNOWN, "no readings")]
+    figures += [
+        Figure("Peak KV cache", words.percent(ratio), upstream)
+        for upstream, ratio in caches.items()
+    ] or [Figure("Peak KV cache", words.UNKNOWN, "no readings")]
+    for label, counts in (
+        ("Operator actions", operation.operator_actions),
+        ("Other events", operation.events),
+    ):
+        detail = ", ".join(f"{name} {count:,}" for name, count in counts.items())
+        figures.append(Figure(label, f"{sum(counts.values()):,}", detail))
+    return Figures(figures)

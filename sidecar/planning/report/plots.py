@@ -1,0 +1,140 @@
+"""The report's charts. Each has a bounded number of points, however long the trace."""
+
+import math
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from sidecar.planning.pages import Chart, Mark, Series, Tone, words
+from sidecar.planning.report.arrivals import MINUTE, arrival_times
+from sidecar.planning.report.demand import lengths
+from sidecar.planning.report.lineages import CLASS, Population, verdict
+from sidecar.planning.report.operation import GPU_USED, HIGHEST, KV_CACHE
+from sidecar.planning.report.service import ServiceSummary
+from sidecar.planning.report.service_blocks import MEASURE_NAMES
+from sidecar.planning.report.timings import Sample
+from sidecar.planning.traces import verdict_column
+from sidecar.record import Objective, Verdict
+
+_MOST_BARS, _MOST_SERIES, _CURVE_POINTS = 120, 7, 300
+_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400)
+_LENGTH_TITLES = {"input_tokens": "Input length", "output_tokens": "Output length"}
+
+
+class _Timeline:
+    """The trace in equal steps."""
+
+    def __init__(self, everyone: Population) -> None:
+        trace = everyone.trace
+        least = max(trace.duration / _MOST_BARS, 5 * (trace.grid_s or 0))
+        self.step = next((s for s in _STEPS if s >= least), math.ceil(least / 86400) * 86400)
+        self.edges = np.arange(trace.duration // self.step + 2) * self.step
+        middles = self.edges[:-1] + self.step / 2
+        self.x: list[Any]
+        if trace.start is None:
+            self.x, self.label = (middles / MINUTE).tolist(), "Minutes from the start"
+            return
+        try:
+            zone = ZoneInfo(trace.timezone)
+        except (ZoneInfoNotFoundError, ValueError):
+            zone = ZoneInfo("UTC")
+        local = (datetime.fromtimestamp(trace.start + at, zone) for at in middles)
+        self.x, self.label = [moment.replace(tzinfo=None) for moment in local], zone.key
+
+    def counts(self, rows: pl.LazyFrame) -> NDArray[np.float64]:
+        steps = (arrival_times(rows) // self.step).astype(np.int64)
+        return np.bincount(steps, minlength=len(self.x)).astype(float)
+
+
+def demand_charts(everyone: Population) -> Iterator[Chart]:
+    time = _Timeline(everyone)
+    series = [
+        Series(name, time.x, (time.counts(roots) * MINUTE / time.step).tolist(), "bars")
+        for name, roots in _by_class(everyone, everyone.roots)
+    ]
+    title = f"Arrivals, in steps of {words.duration(time.step)}"
+    yield Chart(title, series, time.label, "Per minute", stacked=True, wide=True)
+    for measure, title in _LENGTH_TITLES.items():
+        counts = {
+            name: _by_doubling(values)
+            for name, rows in _by_class(everyone, everyone.lineages)
+            if len(values := lengths(rows, measure))
+        }
+        if used := np.flatnonzero(sum(counts.values())).tolist():
+            powers = range(used[0], used[-1] + 1)
+            labels = [f"{2**p:,}" for p in powers]
+            bars = [Series(n, labels, c[powers].tolist(), "bars") for n, c in counts.items()]
+            yield Chart(title, bars, "Tokens, up to", "Lineages", stacked=True)
+
+
+def _by_doubling(values: NDArray[np.int64]) -> NDArray[np.int64]:
+    return np.bincount(np.searchsorted(2 ** np.arange(63), values), minlength=64)
+
+
+def _by_class(everyone: Population, rows: pl.LazyFrame) -> Iterator[tuple[str, pl.LazyFrame]]:
+    named, rest = everyone.classes[:_MOST_SERIES], everyone.classes[_MOST_SERIES:]
+    yield from ((name, rows.filter(CLASS.eq(name))) for name in named)
+    if rest:
+        yield f"{len(rest)} more", rows.filter(~CLASS.cast(pl.String).is_in(named))
+
+
+def service_charts(everyone: Population, summary: ServiceSummary) -> Iterator[Chart]:
+    if everyone.trace.has(verdict_column(Objective.ON_TIME)):
+        time, on_time = _Timeline(everyone), verdict(Objective.ON_TIME)
+        kinds: list[tuple[str, pl.Expr, Tone]] = [
+            ("On time", on_time == Verdict.MET.value, "good"),
+            ("Late or failed", on_time == Verdict.MISSED.value, "bad"),
+            ("No verdict", on_time.is_null(), None),
+        ]
+        series = [
+            Series(name, time.x, counts.tolist(), "bars", tone=tone)
+            for name, which, tone in kinds
+            if (counts := time.counts(everyone.lineages.filter(which))).any()
+        ]
+        per_step = f"Lineages per {words.duration(time.step)}"
+        yield Chart("Verdicts, by arrival", series, time.label, per_step, stacked=True, wide=True)
+    for measure in ("first_token", "completion"):
+        if measure in summary.overall.timings and summary.overall.timings[measure].reached:
+            yield _curves(everyone, summary, measure)
+
+
+def _curves(everyone: Population, summary: ServiceSummary, measure: str) -> Chart:
+    """A curve that stops short of 100% shows those that never got there."""
+    series = []
+    for name, rows in _by_class(everyone, everyone.lineages):
+        sample = Sample(rows, measure, everyone.end)
+        reached, timed = sample.reached, len(sample.reached)
+        if not timed:
+            series.append(Series(name, [], []))
+            continue
+        # Even steps, and finer ones in the tail.
+        tail = timed - np.geomspace(1, timed, _CURVE_POINTS // 3)
+        ranks = np.unique(np.r_[np.linspace(0, timed - 1, _CURVE_POINTS), tail].astype(int))
+        share = (ranks + 1) / timed * (timed + sample.unmeasured) / sample.count * 100
+        series.append(Series(name, reached[ranks].clip(1e-3).tolist(), share.tolist(), "steps"))
+    targets = {s.targets[measure] for s in summary.classes.values() if measure in s.targets}
+    marks = [Mark("target", x=target) for target in targets] if len(targets) == 1 else []
+    title = f"{MEASURE_NAMES[measure]}: who had it by when"
+    return Chart(title, series, "Seconds", "% of lineages", marks, log_x=True, y_range=(0, 102))
+
+
+def probe_charts(everyone: Population) -> Iterator[Chart]:
+    time = _Timeline(everyone)
+    for name, key, title, unit, scale in (
+        (GPU_USED, "gpu", "GPU memory", "GiB", 2**-30),
+        (KV_CACHE, "upstream", "KV cache", "% used", 100),
+    ):
+        step = (pl.col("at") // time.step).cast(pl.Int64).clip(0, len(time.x) - 1)
+        readings = everyone.trace.readings.filter(pl.col("name") == name)
+        peaks = readings.group_by(key, step=step).agg(HIGHEST.max() * scale).sort("step")
+        series = [
+            Series(str(label), [time.x[s] for s in rows["step"]], rows["value"].to_list())
+            for (label,), rows in sorted(peaks.partition_by(key, as_dict=True).items(), key=str)
+        ]
+        if series:
+            yield Chart(f"{title}, highest in each step", series, time.label, unit)

@@ -1,0 +1,72 @@
+"""Everything that `sidecar report` finds. These fields are its JSON."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from sidecar.planning.pages import words
+from sidecar.planning.report.arrivals import Arrivals, arrivals
+from sidecar.planning.report.demand import Demand, demand
+from sidecar.planning.report.diagnosis import Diagnosis, diagnose
+from sidecar.planning.report.drift import Drift
+from sidecar.planning.report.lineages import OTHER, Population, tally
+from sidecar.planning.report.operation import Operation, operation
+from sidecar.planning.report.service import ServiceSummary, summarise
+from sidecar.record import Outcome, rfc3339
+
+
+class Report(msgspec.Struct, kw_only=True):
+    sources: list[str]
+    # Of the first arrival, where the trace has dates.
+    start: str | None
+    assumed: bool
+    notes: list[str]
+    arrivals: Arrivals
+    demand: Demand
+    # These three are null for a trace with no timings.
+    service: ServiceSummary | None = None
+    diagnosis: Diagnosis | None = None
+    operation: Operation | None = None
+    drift: Drift | None = None
+    # YAML.
+    suggested_config: str | None = None
+
+
+def build(everyone: Population, show: Callable[[str], None] = lambda _: None) -> Report:
+    trace = everyone.trace
+    show("counting demand")
+    report = Report(
+        sources=list(trace.sources),
+        start=None if trace.start is None else rfc3339(trace.start),
+        assumed=trace.assumed,
+        notes=[*trace.notes, *_notes(everyone)],
+        arrivals=arrivals(everyone),
+        demand=demand(everyone),
+    )
+    if trace.measured:
+        show("judging service")
+        report.service, report.operation = summarise(everyone), operation(trace)
+        show("diagnosing")
+        report.diagnosis = diagnose(everyone)
+    return report
+
+
+def _notes(everyone: Population) -> list[str]:
+    trace, notes = everyone.trace, []
+    if not trace.measured:
+        notes.append(
+            "This trace has no timings, so the report covers demand only."
+            " `sidecar replay` measures how a server takes it."
+        )
+        outcomes = tally(everyone.requests, "outcome")
+        if failures := [
+            f"{n:,} {name}" for name, n in outcomes.items() if name != Outcome.COMPLETED
+        ]:
+            notes.append(f"It records {', '.join(failures)}. They count as demand.")
+    if unwatched := trace.duration - everyone.watched(trace.duration):
+        notes.append(
+            f"Rates leave out {words.duration(unwatched)} in which no journal was written."
+        )
+    if everyone.classes[-1] == OTHER:
+        notes.append(f"The smallest classes are counted together as {OTHER}.")
+    return notes
