@@ -1,5 +1,6 @@
 """A small HTTP client for the sidecar's own questions to an upstream."""
 
+import errno
 import os
 import socket
 from collections.abc import Mapping
@@ -17,7 +18,9 @@ TIMEOUT = 5.0
 # The longest answers that we read are a gateway's list of models, and pages of metrics.
 MAX_BODY_BYTES = 2 * 2**20
 
-Failure = Literal["unreachable", "connect_timeout", "slow"]
+Failure = Literal["unreachable", "connect_timeout", "slow", "not_asked"]
+# The sidecar's own shortage says nothing about the upstream.
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 
 class NoAnswerError(Exception):
@@ -97,7 +100,8 @@ class UpstreamClient:
         except TimeoutError:
             raise NoAnswerError("slow", f"no answer within {within:g} s") from None
         except (aiohttp.ClientError, OSError) as error:
-            raise NoAnswerError("unreachable", _reason(error)) from None
+            short = isinstance(error, OSError) and error.errno in _SHORTAGES
+            raise NoAnswerError("not_asked" if short else "unreachable", _reason(error)) from None
 
     def _open(self) -> aiohttp.ClientSession:
         # A fresh connection each time: it proves that the port accepts, and is never stale.
