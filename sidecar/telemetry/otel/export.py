@@ -112,7 +112,8 @@ class Export(ABC):
 
     def _send(self, count: int, send: Callable[[], bool]) -> None:
         """Settles `count` pending items by what `send` returns."""
-        _last_failure.reason = None
+        # The SDK gives no reason when it runs out of time or of retries.
+        _last_failure.reason = "no answer"
         try:
             sent = send()
         except Exception as error:
