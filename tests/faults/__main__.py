@@ -5,6 +5,7 @@ import random
 import shutil
 import sys
 import tempfile
+from http.server import ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ import uvloop
 
 from tests.faults.run import FAULTS, run
 from tests.faults.stage import Setup
+from tests.telemetry.otel.collector import PROTOCOLS
 
 # docs/journal.md promises this. It is a duration, so only the soak holds the sidecar to it.
 _MAX_LOSS_SECONDS = 1.0
@@ -21,7 +23,7 @@ def setups(seed):
     """Each ending with and without a limit on concurrency."""
     choices = random.Random(seed)
     return [
-        Setup(choices.getrandbits(32), killed, limits, short_journal_queue=killed != limits)
+        Setup(choices.getrandbits(32), killed, limits, killed != limits, choices.choice(PROTOCOLS))
         for killed in (False, True)
         for limits in (False, True)
     ]
@@ -58,6 +60,8 @@ def main():
     options = parser.parse_args()
     if sys.platform != "linux":
         parser.error("the suite needs Linux")
+    # The collector would print a traceback for each connection that a killed sidecar leaves.
+    ThreadingHTTPServer.handle_error = lambda *_: None
     runs, failed = setups(options.seed), False
     print(f"seed {options.seed}", flush=True)
     for setup in runs:

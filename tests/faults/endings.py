@@ -26,14 +26,15 @@ async def _in_every_phase(stage, ending):
         await clients.queue(stage, visits["queued"])
         await visits["waiting"].ask()
         await visits["waiting"].called()
-        await visits["uploading"].uploading(padding=10_000)
+        await visits["uploading"].uploading(padding=1_000_000)
         stack.callback(asyncio.create_task(_crawl(visits["uploading"].client)).cancel)
         yield visits
 
 
 async def _crawl(client):
+    """Fast enough not to be cut off, and too slow to finish."""
     while not (client.writer.is_closing() or client.reader.at_eof()):
-        await client.send(1)
+        await client.send(2048)
         await asyncio.sleep(1)
 
 

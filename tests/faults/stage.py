@@ -35,6 +35,7 @@ class Setup:
     limits: bool = False
     # A short one overflows while the disk is full.
     short_journal_queue: bool = False
+    otlp: str = "http/protobuf"
 
 
 class _Upstream(ScriptedUpstream):
@@ -48,7 +49,7 @@ class Stage:
         self.folder, self.setup = folder, setup
         self.random = random.Random(setup.seed)
         self.journal = folder / "journal.db"
-        self.upstream, self.collector = _Upstream(), Collector()
+        self.upstream, self.collector = _Upstream(), Collector(setup.otlp)
         self.driver = stand_in.Driver(folder / "driver")
         self.child = None
         self.notes = []
