@@ -1,11 +1,12 @@
 """Most events of a stream differ from the one before only in their text, and need no decoding."""
 
-import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-# JSON that stands for itself.
-_PLAIN = re.compile(rb'[^"\\\x00-\x1f]{1,256}').fullmatch
+import msgspec
+
+_decode_text = msgspec.json.Decoder(str).decode
+_QUOTE = ord('"')
 _MAX_EVENT_BYTES = 1024
 # The longest that a repeat can be.
 MAX_BYTES = _MAX_EVENT_BYTES + 256
@@ -37,19 +38,20 @@ class Repeat:
         at = event.find(quoted)
         if at < 0 or at != event.rfind(quoted) or "\ufffd" in sole.text:
             return None
-        return cls(event[: at + 1], event[at + len(quoted) - 1 :], sole)
+        return cls(event[:at], event[at + len(quoted) :], sole)
 
     def read(self, chunk: bytes) -> bool:
         """False, with nothing done, if the chunk is anything but this event with other text."""
         before, after = self._before, self._after
-        if not (chunk.startswith(before) and chunk.endswith(after)):
+        if len(chunk) > MAX_BYTES or not (chunk.startswith(before) and chunk.endswith(after)):
             return False
         middle = chunk[len(before) : -len(after)]
-        if not _PLAIN(middle):
+        # JSON allows a line break beside a string, but to the framing it would end the event.
+        if len(middle) < 3 or not middle[0] == middle[-1] == _QUOTE:
             return False
         try:
-            text = middle.decode()
-        except UnicodeDecodeError:
+            text = _decode_text(middle)
+        except (msgspec.DecodeError, UnicodeDecodeError):
             return False
         self._add(self._index, text)
         return True

@@ -28,6 +28,7 @@ def events(draw):
     event = json.dumps({"model": "m", "choices": [choice]}, ensure_ascii=False).encode()
     # Some only look like a repeat: they hold more, or are not valid.
     instead = [b'"a"'] * 4 + [b'"a"},"finish_reason":"abort","x":{"y":"a"', b'"\xff"', b'"']
+    instead += [b'"\\ud83d"', b'"\\u003c/think>"', b'"a"\n\n', b'"a\nb"', b'"a","a"', b'"\\"']
     event = b"data: " + event.replace(b'"a"', draw(st.sampled_from(instead))) + b"\n\n"
     cut = draw(st.sampled_from([0] * 8 + [6, -1]))
     return [event[:cut], event[cut:]]
@@ -50,5 +51,5 @@ def test_the_record_is_the_same_without_it(parts, wants_json):
 
 def test_an_ordinary_stream_is_decoded_only_at_its_start():
     with mock.patch.object(Repeat, "of", wraps=Repeat.of) as learned:
-        record, _ = play([delta(content=f" word{n}") for n in range(50)])
+        record, _ = play([delta(content=f" word{n}" + "\né" * (n % 3 // 2)) for n in range(50)])
     assert (learned.call_count, record.final_s) == (1, 50)
