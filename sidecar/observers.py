@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
 
+import msgspec
+
 from sidecar.config.schema import Config, Engine
 from sidecar.logs import fields
 from sidecar.record import Event, Objective, Record, TaskRecord, Verdict
@@ -41,8 +43,7 @@ class Trace:
     tracestate: str | None
 
 
-@dataclass(slots=True)
-class Detail:
+class Detail(msgspec.Struct):
     """What observers need of an ended request beyond its record."""
 
     output_events: int

@@ -8,9 +8,10 @@ in the same lineage.
 import asyncio
 import random
 from collections.abc import Callable, Container
-from dataclasses import replace
 from functools import partial
 from typing import Any
+
+from msgspec.structs import replace
 
 from sidecar.clock import wait
 from sidecar.observers import Incident

@@ -1,7 +1,8 @@
 """A request as the scheduler sees it, and what may be decided about it."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
+
+import msgspec
 
 from sidecar.record import Cause
 
@@ -9,8 +10,7 @@ from sidecar.record import Cause
 _PROMPT_TOKENS_PER_REQUEST = 4000
 
 
-@dataclass(slots=True, eq=False, kw_only=True)
-class Ticket:
+class Ticket(msgspec.Struct, eq=False, kw_only=True, gc=False):
     class_name: str
     # Its place in the order of arrival, which a retry by the sidecar keeps.
     arrived_at: float

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from sidecar.stream.request_json import Bulky
 
@@ -17,8 +18,7 @@ _NOT_PROMPT_TEXT = frozenset(
 _TOKEN_IDS = re.compile(rb"[\[\s]{1,64}\d")
 
 
-@dataclass(slots=True)
-class Ask:
+class Ask(msgspec.Struct, gc=False):
     model: str | None = None
     stream: bool = False
     prompts: int = 1

@@ -34,8 +34,10 @@ def phases(record: Record, detail: Detail) -> list[PhaseSpan]:
     # An engine's own figures come from another clock, and may overshoot ours.
     ended = since_arrival(record, record.ended_s) or 0.0
     return [
-        PhaseSpan(name, min(start, ended), min(max(start, end), ended), estimated)
-        for name, start, end, estimated in found
+        span
+        if span.start <= span.end <= ended
+        else span._replace(start=min(span.start, ended), end=min(max(span.start, span.end), ended))
+        for span in found
     ]
 
 

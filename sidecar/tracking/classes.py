@@ -43,8 +43,11 @@ class Classifier:
         self._rules = [_Rule(rule) for rule in config.class_rules]
 
     def choose(self, path: str, ask: Ask, headers: Mapping[str, str], hints: Hints) -> str:
-        fitting = (rule.class_name for rule in self._rules if rule.fits(path, ask, headers))
-        chosen = next(fitting, self._default)
+        chosen = self._default
+        for rule in self._rules:
+            if rule.fits(path, ask, headers):
+                chosen = rule.class_name
+                break
         if hints.class_name is None:
             return chosen
         wanted = hints.class_name.lower()

@@ -1,8 +1,9 @@
 """What has lately gone in and out of an engine, as the sidecar and the engine's gauges saw it."""
 
 from bisect import bisect_left, bisect_right
-from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
+
+import msgspec
 
 T = TypeVar("T")
 _KEPT = 8192
@@ -36,14 +37,15 @@ class History(Generic[T]):
         self, at: float, start: float, end: float, each_side: int = 16
     ) -> list[tuple[float, T]]:
         """Those closest to `at`, between `start` and `end`."""
+        if not self._times or self._times[-1] < start:
+            return []
         middle = bisect_left(self._times, at)
         first = max(middle - each_side, bisect_left(self._times, start))
         last = min(middle + each_side, bisect_right(self._times, end))
         return list(zip(self._times[first:last], self._items[first:last], strict=True))
 
 
-@dataclass(slots=True, eq=False)
-class Visit:
+class Visit(msgspec.Struct, eq=False, gc=False):
     """One request's stay at the engine, and how things stood when it went in."""
 
     sent_at: float

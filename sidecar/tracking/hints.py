@@ -5,8 +5,9 @@ A header that cannot be used never fails the request: it is ignored, and the res
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from datetime import datetime
+
+import msgspec
 
 from sidecar.config import Duration
 from sidecar.config.schema import Tasks
@@ -18,8 +19,7 @@ _MAX_FRONT_PROXY_DELAY = 3600.0
 _TRACE_ID = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-")
 
 
-@dataclass(slots=True)
-class Hints:
+class Hints(msgspec.Struct):
     trusted: bool = False
     class_name: str | None = None
     task: str | None = None
@@ -28,7 +28,7 @@ class Hints:
     deadline: float | None = None
     task_deadline: float | None = None
     front_proxy_delay: float = 0.0
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str] = []
     # Sent upstream after all. Only a replay sets these, because its target may be a sidecar too.
     passed_on: tuple[tuple[bytes, bytes], ...] = ()
 

@@ -2,8 +2,9 @@
 
 from collections import OrderedDict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from itertools import islice
+
+import msgspec
 
 from sidecar.observers import Trace
 from sidecar.record import Link, Objective, Record, Verdict
@@ -14,8 +15,7 @@ _IDS_PER_LINEAGE = 32
 _CANDIDATES_SEARCHED = 256
 
 
-@dataclass(slots=True, eq=False)
-class Lineage:
+class Lineage(msgspec.Struct, eq=False):
     root_id: str
     caller: str
     # The root's class, submission and deadline hold for every attempt.
@@ -28,19 +28,19 @@ class Lineage:
     signals: RetrySignals
 
     # Those of its class when it began, which a reload does not change.
-    targets: dict[Objective, float] = field(default_factory=dict)
+    targets: dict[Objective, float] = {}
     excuse_abandonment_within: float | None = None
 
     attempts: int = 0
     # The latest attempts' ids, with their traces.
-    ids: dict[str, Trace | None] = field(default_factory=dict)
-    in_flight: list[Timeline] = field(default_factory=list)
+    ids: dict[str, Trace | None] = {}
+    in_flight: list[Timeline] = []
     last_record: Record | None = None
     ended_at: float = 0.0
     completed: bool = False
     # The caller withdrew it, so nothing more is judged unless a retry comes.
     withdrawn: bool = False
-    verdicts: dict[Objective, Verdict] = field(default_factory=dict)
+    verdicts: dict[Objective, Verdict] = {}
     due: float | None = None
 
 

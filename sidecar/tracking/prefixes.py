@@ -13,12 +13,13 @@ _REMEMBERED_PREFIXES = 20_000
 
 def prefix_hashes(hasher: Hasher, model: str | None, prompt: list[Any]) -> list[str]:
     """One for each of `PREFIX_LENGTHS` that the prompt's text reaches."""
-    text = bytearray()
+    texts, room = [], PREFIX_LENGTHS[-1]
     for part in prompt_parts(prompt):
         if isinstance(part, str):
-            text += part[: PREFIX_LENGTHS[-1]].encode(errors="replace")
-        if len(text) >= PREFIX_LENGTHS[-1]:
-            break
+            texts.append(part[:room])
+            if (room := room - len(part)) <= 0:
+                break
+    text = "".join(texts).encode(errors="replace")
     hashes: list[str] = []
     if len(text) < PREFIX_LENGTHS[0]:
         return hashes
@@ -35,15 +36,15 @@ def prefix_hashes(hasher: Hasher, model: str | None, prompt: list[Any]) -> list[
 
 class SeenPrefixes:
     def __init__(self) -> None:
-        self._seen: OrderedDict[str, None] = OrderedDict()
+        self._seen: OrderedDict[str, bool] = OrderedDict()
 
     def repeats(self, hashes: list[str]) -> bool:
         """Whether most of this prompt was sent lately, so that the engine may have it cached."""
         longest = hashes[-2:]
-        repeated = any(digest in self._seen for digest in longest)
+        repeated = False
         for digest in longest:
-            self._seen[digest] = None
-            self._seen.move_to_end(digest)
+            repeated |= self._seen.pop(digest, False)
+            self._seen[digest] = True
         while len(self._seen) > _REMEMBERED_PREFIXES:
             self._seen.popitem(last=False)
         return repeated

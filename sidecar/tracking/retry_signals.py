@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+import msgspec
 
 from sidecar.state import Hasher
 
@@ -11,8 +12,7 @@ _HASHED_END_BYTES = 512 * 1024
 _AMZ_ATTEMPT = re.compile(r"\battempt=(\d+)")
 
 
-@dataclass(slots=True)
-class RetrySignals:
+class RetrySignals(msgspec.Struct, gc=False):
     retry_of: str | None
     # Keyed hashes that include the caller, so that two callers never match.
     idempotency_key: str | None

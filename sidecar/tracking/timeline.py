@@ -1,7 +1,8 @@
 """One request from arrival to end, and the record that it makes."""
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+import msgspec
 
 from sidecar.config.schema import Price
 from sidecar.observers import Trace
@@ -35,8 +36,7 @@ class EngineWait(NamedTuple):
     source: WaitSource
 
 
-@dataclass(slots=True, eq=False, kw_only=True)
-class Timeline:
+class Timeline(msgspec.Struct, eq=False, kw_only=True):
     id: str
     route: Route
     class_name: str
@@ -57,7 +57,7 @@ class Timeline:
     previous_trace: Trace | None = None
     submission_known: bool = True
     deadline_at: float | None = None
-    verdicts: dict[Objective, Verdict] = field(default_factory=dict)
+    verdicts: dict[Objective, Verdict] = {}
 
     upstream: str | None = None
     # Set while it is at the overflow.
@@ -193,6 +193,8 @@ class Timeline:
                 charge_for(record, self.price),
                 str(self.price.currency),
             )
+        if self.dispatched_at is None and self.ended_at is None:
+            return record
         self._add_wait(record)
         if self.cause not in NO_GENERATION:
             self._add_output_times(record)

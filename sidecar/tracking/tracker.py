@@ -5,9 +5,9 @@ import math
 import secrets
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import chain
-from typing import NamedTuple
+
+import msgspec
 
 from sidecar.config import Config
 from sidecar.config.schema import Price
@@ -32,8 +32,7 @@ from sidecar.tracking.timeline import Timeline
 from sidecar.tracking.verdicts import Judge
 
 
-@dataclass(slots=True, kw_only=True)
-class Arrival:
+class Arrival(msgspec.Struct, kw_only=True):
     inference: Inference
     path: str
     # Looked up by lower-case name.
@@ -43,11 +42,6 @@ class Arrival:
     arrived_at: float
     uploaded_at: float
     body: bytes = b""
-
-
-class _Groups(NamedTuple):
-    lineage: Lineage
-    task: Task | None
 
 
 class Tracker:
@@ -71,7 +65,7 @@ class Tracker:
         self._engine_waits = defaultdict[str, EngineWaits](lambda: EngineWaits(config))
         self._lineages = Lineages(config.retry_window, config.limits.max_lineages)
         self._judge = Judge(config, observer)
-        self._groups: dict[Timeline, _Groups] = {}
+        self._groups: dict[Timeline, tuple[Lineage, Task | None]] = {}
         self._recent = RecentRecords(config.limits.recent_requests)
 
     def configure(self, config: Config, gap_edges: Sequence[float]) -> None:
@@ -117,7 +111,7 @@ class Tracker:
             repeats_prefix=earlier.repeats_prefix,
             trace=self._new_trace(headers),
         )
-        lineage = self._groups[earlier].lineage
+        lineage = self._groups[earlier][0]
         self._lineages.repeat(lineage, timeline, earlier, link)
         self._enter(timeline, lineage, now)
         return timeline
@@ -135,13 +129,13 @@ class Tracker:
         if timeline.visit:
             self._engine_waits[timeline.upstream or ""].recall(timeline.visit, now)
         timeline.upstream = timeline.dispatched_at = timeline.price = timeline.visit = None
-        self._judge.review(self._groups[timeline].lineage, now, timeline)
+        self._judge.review(self._groups[timeline][0], now, timeline)
 
     def progressed(self, timeline: Timeline, now: float) -> None:
         """A stream has had its first token, or its first usable output."""
         if timeline.visit:
             self._engine_waits[timeline.upstream or ""].first_token(timeline, now)
-        self._judge.review(self._groups[timeline].lineage, now, timeline)
+        self._judge.review(self._groups[timeline][0], now, timeline)
 
     def close(self, timeline: Timeline, counted: Usage | None = None) -> Record:
         """Take an ended timeline out of flight, and tell the observers."""
@@ -179,8 +173,9 @@ class Tracker:
             self._observer.incident(Incident.SKIPPED_EVENT, reply.skipped_events)
         if task:
             self.tasks.call_ended(task, timeline, record, now)
-        self._judge.review(lineage, now)
-        self._expire_lineages(now)
+        if not lineage.completed:
+            self._judge.review(lineage, now)
+            self._expire_lineages(now)
         return record
 
     def advance(self, now: float) -> None:
@@ -270,9 +265,9 @@ class Tracker:
         name = timeline.hints.task
         task = self.tasks.call_began(lineage.caller, name, timeline, now) if name else None
         self.in_flight[timeline.id] = timeline
-        self._groups[timeline] = _Groups(lineage, task)
+        self._groups[timeline] = lineage, task
         self._observer.request_arrived(timeline.record())
-        self._judge.review(lineage, now)
+        self._judge.arrived(lineage, now)
 
     def _expire_lineages(self, now: float) -> None:
         for lineage, evicted in self._lineages.take_expired(now):

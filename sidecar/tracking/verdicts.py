@@ -70,6 +70,14 @@ class Judge:
         lineage.targets = self._targets[name]
         lineage.excuse_abandonment_within = self._classes[name].excuse_abandonment_within
 
+    def arrived(self, lineage: Lineage, now: float) -> None:
+        """Nothing can pass sooner than the nearest target, so most need no review yet."""
+        left = min(lineage.targets.values(), default=0) - (now - lineage.submitted_at)
+        if left > 0 and lineage.deadline_at is None:
+            self._agenda.schedule(lineage, left, now)
+        else:
+            self.review(lineage, now)
+
     def advance(self, now: float) -> None:
         for lineage in self._agenda.take_due(now):
             self.review(lineage, now)
