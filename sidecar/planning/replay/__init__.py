@@ -7,6 +7,7 @@ is one schedule sent through a session.
 """
 
 from sidecar.planning.replay.from_trace import schedule_of, with_classes_of
+from sidecar.planning.replay.monitors import show_progress
 from sidecar.planning.replay.result import CallResult, Fidelity, Peaks, RunResult, SendLag
 from sidecar.planning.replay.run import Action, Run
 from sidecar.planning.replay.schedule import Call, Job, ReplayError, Schedule
@@ -33,5 +34,6 @@ __all__ = [
     "open_session",
     "run_until_signalled",
     "schedule_of",
+    "show_progress",
     "with_classes_of",
 ]

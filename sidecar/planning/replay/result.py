@@ -6,6 +6,7 @@ from typing import Self
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from sidecar.planning.replay.schedule import Call
 from sidecar.record import Event, Objective, Outcome, Record, TaskRecord, TokenSource, Verdict
@@ -121,6 +122,14 @@ class Peaks(msgspec.Struct, kw_only=True):
     host_memory_bytes: float | None = None
     kv_cache_ratio: float | None = None
 
+    @classmethod
+    def highest(cls, several: Sequence[Self]) -> Self:
+        known = {
+            name: [value for peaks in several if (value := getattr(peaks, name)) is not None]
+            for name in cls.__struct_fields__
+        }
+        return cls(**{name: max(values, default=None) for name, values in known.items()})
+
 
 @dataclass(kw_only=True)
 class RunResult:
@@ -149,6 +158,12 @@ class RunResult:
     @property
     def fidelity(self) -> Fidelity:
         return Fidelity.of(self.calls)
+
+    def in_flight_at(self, moments: NDArray[np.float64]) -> NDArray[np.intp]:
+        """Calls that were due by each moment, and had not ended."""
+        due = sorted(call.due_s for call in self.calls if call.due_s is not None)
+        ended = sorted(call.ended_s for call in self.calls if call.ended_s is not None)
+        return np.searchsorted(due, moments, "right") - np.searchsorted(ended, moments, "right")
 
     @property
     def valid(self) -> bool:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import msgspec
 
+from sidecar.planning.pages import words
+
 
 class ReplayError(Exception):
     """Bad input. The message is fit to show, and may hold a file's text."""
@@ -56,3 +58,7 @@ class Schedule:
 
     def lengths_assumed_for(self, model: str) -> bool:
         return self.assumed or self.counted_by != (model,)
+
+    def describe(self) -> str:
+        calls = words.counted(sum(len(job.calls) for job in self.jobs), "call")
+        return f"sending {calls} over {words.duration(self.jobs[-1].at)}; Ctrl-C ends it early"

@@ -61,6 +61,7 @@ class Session:
         target: Target,
         calibration: Calibration,
         interrupted: asyncio.Event,
+        environ: Mapping[str, str],
     ) -> None:
         self.config = config = sidecar.config
         self.target = target
@@ -68,6 +69,7 @@ class Session:
         self.interrupted = interrupted
         self.watch = Watch(same_host=on_this_host(config))
         self._sidecar = sidecar
+        self._environ = environ
         self._tracker = cast(ReplayTracker, sidecar.tracker)
         version = "" if config.upstreams[0].url.base_path.endswith("/v1") else "/v1"
         url = f"{sidecar.url}{version}/chat/completions"
@@ -78,6 +80,10 @@ class Session:
         """The engine, its version, its models and the GPUs, as the journal has them."""
         return self._sidecar.environment()
 
+    async def calibrate(self) -> None:
+        """For a session that began cold."""
+        self.calibration = await calibrate(self.config, self._environ, self.target)
+
     def journal_problem(self) -> str | None:
         """It is known in full only once the session has closed."""
         health = {sample.name: sample.value for sample in self._sidecar.observers.samples()}
@@ -86,11 +92,19 @@ class Session:
         return None
 
     async def run(
-        self, schedule: Schedule, actions: Sequence[Action] = (), max_lag: float = MAX_LAG
+        self,
+        schedule: Schedule,
+        actions: Sequence[Action] = (),
+        monitors: Sequence[Action] = (),
+        max_lag: float = MAX_LAG,
     ) -> RunResult:
-        """Open loop. It lasts until every call and action has ended, or until it is stopped."""
+        """Open loop. It lasts until every call and action has ended, or until it is stopped.
+
+        Monitors are actions that it does not wait for.
+        """
         run = self._new_run()
-        result = await self._finish(run, run.open_loop(schedule.jobs), actions, schedule, max_lag)
+        work = [run.open_loop(schedule.jobs), *(act(run) for act in actions)]
+        result = await self._finish(run, work, monitors, schedule.jobs, max_lag)
         result.lengths_assumed = schedule.lengths_assumed_for(self.target.model)
         return result
 
@@ -98,13 +112,13 @@ class Session:
         self,
         jobs: Callable[[Run], Iterator[Job]],
         concurrency: int,
-        actions: Sequence[Action] = (),
+        monitors: Sequence[Action] = (),
         max_lag: float = MAX_LAG,
     ) -> RunResult:
         """Keeps this many jobs going for as long as `jobs` yields them."""
         run = self._new_run()
         work = run.closed_loop(jobs(run), concurrency)
-        return await self._finish(run, work, actions, Schedule(jobs=()), max_lag)
+        return await self._finish(run, [work], monitors, (), max_lag)
 
     async def ask(self, body: Mapping[str, object], class_name: str | None = None) -> Answer:
         """Sends a real chat request, streamed unless it says otherwise. No text is stored."""
@@ -127,20 +141,24 @@ class Session:
     async def _finish(
         self,
         run: Run,
-        work: Awaitable[None],
-        actions: Sequence[Action],
-        schedule: Schedule,
+        work: Sequence[Awaitable[None]],
+        monitors: Sequence[Action],
+        scheduled: Sequence[Job],
         max_lag: float,
     ) -> RunResult:
-        tasks = [asyncio.ensure_future(each) for each in (work, *(act(run) for act in actions))]
-        stops = [asyncio.create_task(event.wait()) for event in (run.stopping, self.interrupted)]
+        async def monitor(watching: Action) -> None:
+            await watching(run)
+            await run.stopping.wait()
+
+        tasks = [asyncio.ensure_future(each) for each in work]
+        waits = (run.stopping.wait(), self.interrupted.wait(), *map(monitor, monitors))
+        stops: list[asyncio.Future[Any]] = [asyncio.ensure_future(each) for each in waits]
         everything = asyncio.gather(*tasks)
         try:
-            endings: list[asyncio.Future[Any]] = [everything, *stops]
-            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
-            if everything.done():
-                everything.result()
-            elif self.interrupted.is_set():
+            ended, _ = await asyncio.wait([everything, *stops], return_when=asyncio.FIRST_COMPLETED)
+            for future in ended:
+                future.result()
+            if self.interrupted.is_set() and not everything.done():
                 run.stop(INTERRUPTED)
         finally:
             run.cut()
@@ -148,7 +166,7 @@ class Session:
                 task.cancel()
             await asyncio.gather(everything, *tasks, *stops, return_exceptions=True)
             await self._settle()
-        calls = run.results(schedule.jobs)
+        calls = run.results(scheduled)
         ended = ((c.job, self.watch.tasks.get(run.task_name(c.job))) for c in calls if c.task)
         result = RunResult(
             started_at=self._sender.wall_time(run.started_at),
@@ -220,7 +238,9 @@ async def open_session(
         raise TargetError(str(error)) from None
     try:
         async with _http(config.upstreams[0].api_key(environ)) as http:
-            session = Session(sidecar, http, target, calibration, interrupted or asyncio.Event())
+            session = Session(
+                sidecar, http, target, calibration, interrupted or asyncio.Event(), environ
+            )
             await _until_ready(sidecar)
             yield session
     finally:

@@ -1,0 +1,145 @@
+import os
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sidecar.cli.common import FAILED, ConfigOption, JsonOption, fail
+from sidecar.cli.load_options import (
+    ApiKeyOption,
+    JournalOption,
+    MaxLagOption,
+    ModelOption,
+    TargetOption,
+    exiting_on_errors,
+    judged_as_recorded,
+    load_settings,
+    seconds,
+)
+from sidecar.cli.presenting import HtmlOption, check_html, present, progress
+from sidecar.cli.trace_options import (
+    ColumnOption,
+    DateFormatOption,
+    SinceOption,
+    TimeUnitOption,
+    TimezoneOption,
+    UntilOption,
+    read_trace,
+    require_plan_extra,
+)
+
+if TYPE_CHECKING:
+    import asyncio
+
+_INPUT_TOKENS, _OUTPUT_TOKENS = 512, 128
+
+
+class Load(StrEnum):
+    RATE = "rate"
+    CONCURRENCY = "concurrency"
+
+
+def _length(default: int) -> object:
+    text = "Of every call, when there is no FILE."
+    return typer.Option(metavar="N", min=1, max=10**7, help=text, show_default=str(default))
+
+
+def ramp(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[FILE]...", help="A trace or workload to take the mix from."),
+    ] = None,
+    target: TargetOption = None,
+    by: Annotated[Load, typer.Option(help="What to raise.")] = Load.RATE,
+    input_tokens: Annotated[int | None, _length(_INPUT_TOKENS)] = None,
+    output_tokens: Annotated[int | None, _length(_OUTPUT_TOKENS)] = None,
+    stage: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME", help="How long to hold each load.", show_default="what the goals need"
+        ),
+    ] = None,
+    max_time: Annotated[str, typer.Option(metavar="TIME", help="Stop after this long.")] = "1h",
+    max_in_flight: Annotated[
+        int, typer.Option(metavar="N", min=1, help="Stop a stage that has more calls open.")
+    ] = 512,
+    model: ModelOption = None,
+    api_key_env: ApiKeyOption = None,
+    config_file: ConfigOption = None,
+    journal: JournalOption = None,
+    max_lag: MaxLagOption = "100ms",
+    as_json: JsonOption = False,
+    html: HtmlOption = None,
+    column: ColumnOption = None,
+    time_unit: TimeUnitOption = None,
+    date_format: DateFormatOption = None,
+    timezone: TimezoneOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+) -> None:
+    """Find the highest load at which a server meets its targets."""
+    require_plan_extra()
+    from sidecar.planning import replay
+    from sidecar.planning.pages import words
+    from sidecar.planning.ramp.bench import LiveBench
+    from sidecar.planning.ramp.document import ramp_document, stage_line
+    from sidecar.planning.ramp.mix import Mix
+    from sidecar.planning.ramp.procedure import Plan, Ramp
+    from sidecar.planning.ramp.summary import summarise_ramp
+    from sidecar.planning.replay.measuring import new_journal
+
+    if files and (input_tokens or output_tokens):
+        fail("the lengths come from FILE, so leave out --input-tokens and --output-tokens")
+    lag_limit, max_time_s = seconds("--max-lag", max_lag), seconds("--max-time", max_time)
+    stage_s = seconds("--stage", stage) if stage else None
+    if stage_s and stage_s >= max_time_s:
+        fail("--stage must be shorter than --max-time, which has to hold about eight of them")
+    config = load_settings(config_file, target, api_key_env)
+    file = journal or new_journal("ramp", os.environ)
+    check_html(html, [*(files or ()), config_file, file])
+
+    async def climb(interrupted: "asyncio.Event") -> tuple[replay.Session, Ramp]:
+        show("checking the target")
+        async with replay.open_session(
+            config, journal=file, model=model, schedule=schedule, cold=True, interrupted=interrupted
+        ) as session:
+            bench = LiveBench(session, plan, lag_limit, show)
+            procedure = Ramp(bench, mix, plan, lambda ended: show.say(stage_line(ended)))
+            await procedure.run()
+            return session, procedure
+
+    with progress("reading") as show, exiting_on_errors():
+        if files:
+            trace = read_trace(
+                files,
+                column=column,
+                time_unit=time_unit,
+                date_format=date_format,
+                timezone=timezone,
+                since=since,
+                until=until,
+            )
+            config = judged_as_recorded(trace, config, config_file)
+            schedule, source = replay.schedule_of(trace, config), words.listed(trace.sources)
+        else:
+            call = replay.Call(
+                class_name=config.default_class,
+                input_tokens=input_tokens or _INPUT_TOKENS,
+                output_tokens=output_tokens or _OUTPUT_TOKENS,
+            )
+            schedule = replay.Schedule(jobs=[replay.Job(at=0, calls=(call,))], assumed=True)
+            source = f"{call.input_tokens:,} tokens in and {call.output_tokens:,} out"
+        mix = Mix(schedule.calls())
+        plan = Plan(
+            by=by.value,
+            goals={name: settings.goal for name, settings in config.classes.items()},
+            stage_s=stage_s,
+            max_time_s=max_time_s,
+            max_in_flight=max_in_flight,
+        )
+        session, procedure = replay.run_until_signalled(climb)
+        summary = summarise_ramp(procedure, session, schedule, file)
+    present(summary, ramp_document(summary, source), as_json, html)
+    if summary.stopped_because or summary.capacity.load is None:
+        raise typer.Exit(FAILED)

@@ -1,0 +1,100 @@
+import math
+import os
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sidecar.cli.common import FAILED, ConfigOption, JsonOption, fail
+from sidecar.cli.load_options import (
+    ApiKeyOption,
+    JournalOption,
+    MaxLagOption,
+    ModelOption,
+    TargetOption,
+    exiting_on_errors,
+    judged_as_recorded,
+    load_settings,
+    seconds,
+)
+from sidecar.cli.presenting import HtmlOption, check_html, present, progress
+from sidecar.cli.trace_options import (
+    ColumnOption,
+    DateFormatOption,
+    SinceOption,
+    TimeUnitOption,
+    TimezoneOption,
+    TraceFiles,
+    UntilOption,
+    read_trace,
+    require_plan_extra,
+)
+
+if TYPE_CHECKING:
+    import asyncio
+
+
+def replay(
+    files: TraceFiles,
+    target: TargetOption = None,
+    speed: Annotated[
+        float, typer.Option(metavar="FACTOR", help="2 sends the same calls in half the time.")
+    ] = 1.0,
+    peak: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Send only the busiest span, such as 10m.")
+    ] = None,
+    model: ModelOption = None,
+    api_key_env: ApiKeyOption = None,
+    config_file: ConfigOption = None,
+    journal: JournalOption = None,
+    max_lag: MaxLagOption = "100ms",
+    as_json: JsonOption = False,
+    html: HtmlOption = None,
+    column: ColumnOption = None,
+    time_unit: TimeUnitOption = None,
+    date_format: DateFormatOption = None,
+    timezone: TimezoneOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+) -> None:
+    """Send a trace to a server, with synthetic prompts, and measure how it copes."""
+    require_plan_extra()
+    from sidecar.planning import replay as replaying
+    from sidecar.planning.replay.document import replay_document
+    from sidecar.planning.replay.measuring import new_journal
+    from sidecar.planning.replay.summary import summarise_replay
+    from sidecar.planning.traces import peak_window
+
+    if not 0 < speed < math.inf:
+        fail("--speed must be a number above zero")
+    lag_limit, span = seconds("--max-lag", max_lag), peak and seconds("--peak", peak)
+    config = load_settings(config_file, target, api_key_env)
+    file = journal or new_journal("replay", os.environ)
+    check_html(html, [*files, config_file, file])
+
+    async def send(interrupted: "asyncio.Event") -> tuple[replaying.Session, replaying.RunResult]:
+        show("checking the target")
+        async with replaying.open_session(
+            config, journal=file, model=model, schedule=schedule, interrupted=interrupted
+        ) as session:
+            monitor = replaying.show_progress(show, sum(len(job.calls) for job in schedule.jobs))
+            return session, await session.run(schedule, monitors=[monitor], max_lag=lag_limit)
+
+    with progress("reading") as show, exiting_on_errors():
+        trace = read_trace(
+            files,
+            column=column,
+            time_unit=time_unit,
+            date_format=date_format,
+            timezone=timezone,
+            since=since,
+            until=until,
+        )
+        trace = peak_window(trace, span) if span else trace
+        config = judged_as_recorded(trace, config, config_file)
+        schedule = replaying.schedule_of(trace, config, speed)
+        show.say(schedule.describe())
+        session, result = replaying.run_until_signalled(send)
+        summary = summarise_replay(result, session, schedule, speed, file)
+    present(summary, replay_document(summary, result, trace.sources), as_json, html)
+    if not summary.valid or summary.stopped_because or not summary.calls.completed:
+        raise typer.Exit(FAILED)

@@ -1,0 +1,172 @@
+"""What one stage showed."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal
+
+import msgspec
+import numpy as np
+
+from sidecar.planning import confidence
+from sidecar.planning.replay.harm import BACKLOG
+from sidecar.planning.replay.result import CallResult, Peaks, RunResult
+from sidecar.record import Objective, Outcome, Verdict
+
+By = Literal["rate", "concurrency"]
+Finding = Literal["met", "failed", "inconclusive"]
+# Less than this is the wandering of a queue that is merely busy.
+_GROWTH_SHARE = 0.02
+_LEAST_GROWTH = 3
+
+
+class OnTime(msgspec.Struct, kw_only=True):
+    met: int
+    samples: int
+    goal: float
+    # Each is one-sided, at 95%.
+    lower_bound: float
+    upper_bound: float
+    # In all, with no further miss. None where no number would do.
+    samples_needed: int | None
+
+    @property
+    def share(self) -> float | None:
+        return self.met / self.samples if self.samples else None
+
+
+class Throughput(msgspec.Struct, kw_only=True):
+    """Of completed calls, between the stage's run-up and its last send."""
+
+    calls_per_s: float
+    input_tokens_per_s: float
+    output_tokens_per_s: float
+
+
+class Stage(msgspec.Struct, kw_only=True):
+    purpose: Literal["ladder", "search"]
+    by: By
+    load: float
+    duration_s: float
+    calls: int
+    # How the calls ended, after their retries.
+    outcomes: dict[str, int]
+    finding: Finding
+    backlog_grew: bool
+    # Streams that had begun stayed within their targets for time per token and silence.
+    kept_pace: bool
+    on_time: dict[str, OnTime]
+    throughput: Throughput
+    # None where it falls on a call that did not get that far.
+    first_token_p95_s: float | None
+    completion_p95_s: float | None
+    send_lag_p99_s: float | None
+    peaks: Peaks
+
+    @property
+    def promising(self) -> bool:
+        """What was seen is good enough, whether or not enough was seen."""
+        shares = ((each.share, each.goal) for each in self.on_time.values())
+        return not self.backlog_grew and all(s is None or s >= goal for s, goal in shares)
+
+
+def on_time(met: int, samples: int, goal: float) -> OnTime:
+    return OnTime(
+        met=met,
+        samples=samples,
+        goal=goal,
+        lower_bound=confidence.lower_bound(met, samples),
+        upper_bound=confidence.upper_bound(met, samples),
+        samples_needed=confidence.samples_needed(goal, samples - met),
+    )
+
+
+def finding_of(classes: Iterable[OnTime]) -> Finding:
+    classes = list(classes)
+    if any(each.upper_bound < each.goal for each in classes):
+        return "failed"
+    return "met" if all(each.lower_bound >= each.goal for each in classes) else "inconclusive"
+
+
+def judge(
+    result: RunResult,
+    purpose: Literal["ladder", "search"],
+    by: By,
+    load: float,
+    goals: Mapping[str, float],
+) -> Stage:
+    calls = [call for call in result.calls if call.sent]
+    classes = {
+        name: [call for call in calls if call.call.class_name == name and not _excused(call)]
+        for name in goals
+    }
+    tallies = {
+        name: on_time(sum(call.on_time for call in own), len(own), goals[name])
+        for name, own in classes.items()
+    }
+    grew = result.stopped == BACKLOG or (by == "rate" and backlog_grew(result))
+    outcomes = [str(call.outcome) for call in calls]
+    records = [record for call in calls if (record := call.record)]
+    return Stage(
+        purpose=purpose,
+        by=by,
+        load=load,
+        duration_s=result.duration_s,
+        calls=len(calls),
+        outcomes={outcome: outcomes.count(outcome) for outcome in sorted(set(outcomes))},
+        finding="failed" if grew else finding_of(tallies.values()),
+        backlog_grew=grew,
+        kept_pace=all(
+            sum(map(_lost_pace, own)) <= (1 - goals[name]) * len(own)
+            for name, own in classes.items()
+        ),
+        on_time=tallies,
+        throughput=_throughput(calls, int(load) if by == "concurrency" else len(calls) // 10),
+        first_token_p95_s=_p95([record.first_token_s for record in records if record.stream]),
+        completion_p95_s=_p95([record.final_s for record in records]),
+        send_lag_p99_s=result.send_lag.p99_s,
+        peaks=result.peaks,
+    )
+
+
+def backlog_grew(result: RunResult) -> bool:
+    """Whether, late in the stage, it never came down to where it had been early on.
+
+    A burst raises the backlog for a while. Only a load that cannot be served raises its floor.
+    """
+    span = max((call.due_s or 0.0 for call in result.calls), default=0.0)
+    early = result.in_flight_at(np.linspace(0.1, 0.35, 500) * span).mean()
+    late = result.in_flight_at(np.linspace(0.75, 1, 500) * span).min()
+    return bool(late - early > max(_LEAST_GROWTH, _GROWTH_SHARE * len(result.calls)))
+
+
+def _excused(call: CallResult) -> bool:
+    return call.outcome is Outcome.ABANDONED and call.verdict(Objective.ON_TIME) is None
+
+
+def _lost_pace(call: CallResult) -> bool:
+    return Verdict.MISSED in (call.verdict(Objective.TPOT), call.verdict(Objective.SILENCE))
+
+
+def _throughput(calls: Sequence[CallResult], run_up: int) -> Throughput:
+    """A call counts by the share of its time that lies inside, so batches cause no steps."""
+    ends = sorted(call.ended_s or 0.0 for call in calls) or [0.0]
+    since, until = (
+        ends[max(run_up - 1, 0) % len(ends)],
+        max((c.due_s or 0 for c in calls), default=0),
+    )
+    if until <= since:
+        since, until = 0.0, ends[-1]
+    totals = np.zeros(3)
+    for call in calls:
+        record, began, ended = call.record, call.due_s or 0.0, call.ended_s or 0.0
+        inside = min(ended, until) - max(began, since)
+        if record and record.outcome is Outcome.COMPLETED and inside > 0:
+            work = np.array([1, record.input_tokens or 0, record.output_tokens or 0])
+            totals += work * inside / (ended - began) / (until - since)
+    done, inputs, outputs = totals.tolist()
+    return Throughput(calls_per_s=done, input_tokens_per_s=inputs, output_tokens_per_s=outputs)
+
+
+def _p95(seconds: Sequence[float | None]) -> float | None:
+    reached = sorted(value for value in seconds if value is not None)
+    rank = -(-len(seconds) * 95 // 100)
+    return reached[rank - 1] if 0 < rank <= len(reached) else None

@@ -1,0 +1,57 @@
+"""The stopping rule: when to stop loading a server, before it comes to harm."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterable
+
+from sidecar.planning.replay.run import Action, Run
+from sidecar.planning.replay.session import Session
+from sidecar.record import Event, EventKind, Outcome
+
+BACKLOG = "its backlog passed the limit"
+# Rejections are not among them: a server that sheds load is looking after itself.
+_ERRORS = (Outcome.UPSTREAM_ERROR, Outcome.TIMEOUT, Outcome.CLIENT_ERROR)
+_FEWEST_ERRORS = 5
+_ERROR_SHARE = 0.1
+_EVENTS = {
+    EventKind.UPSTREAM_DOWN: "the target went down",
+    EventKind.ENGINE_RESTARTED: "the target restarted",
+}
+_CHECK_EVERY = 0.05
+
+
+def stated_rule(most_in_flight: int) -> str:
+    return (
+        f"A stage is cut short, and fails, at more than {most_in_flight:,} calls in flight. "
+        "Everything stops if the target goes down or restarts, a GPU reports a fault, or at "
+        f"least {_FEWEST_ERRORS} calls and {_ERROR_SHARE:.0%} of a stage end in errors or timeouts."
+    )
+
+
+def sign_of_harm(
+    outcomes: Counter[Outcome | None], events: Iterable[Event], *, gpu_fault: bool
+) -> str | None:
+    if gpu_fault:
+        return "a GPU reported a fault"
+    if reason := next((_EVENTS[event.kind] for event in events if event.kind in _EVENTS), None):
+        return reason
+    errors = sum(outcomes[outcome] for outcome in _ERRORS)
+    if errors >= _FEWEST_ERRORS and errors >= _ERROR_SHARE * outcomes.total():
+        commonest = max(_ERRORS, key=lambda outcome: outcomes[outcome])
+        return f"{errors:,} of {outcomes.total():,} calls failed, most as {commonest}"
+    return None
+
+
+def harm_rule(session: Session, most_in_flight: int) -> Action:
+    """A monitor. The run's `stopped` is `BACKLOG` where a lighter load may still be tried."""
+
+    async def monitor(run: Run) -> None:
+        watch = session.watch
+        while not run.stopped:
+            await asyncio.sleep(_CHECK_EVERY)
+            if reason := sign_of_harm(run.outcomes, watch.events, gpu_fault=watch.gpu_fault):
+                run.stop(reason)
+            elif run.in_flight > most_in_flight:
+                run.stop(BACKLOG)
+
+    return monitor
