@@ -40,6 +40,14 @@ def is_runnable(command: Sequence[str], home: Path) -> bool:
     return shutil.which(str(home.absolute() / program) if "/" in program else program) is not None
 
 
+def files_named(command: Sequence[str], home: Path) -> list[Path]:
+    """Its words that are relative paths of files."""
+    words = re.findall(r"[\w./-]+", command[0]) if len(command) == 1 else command
+    relative = (Path(word) for word in words if not word.startswith("/"))
+    # Unlike `Path.is_file`, this takes an argument that is too long to be a name.
+    return [path for path in relative if os.path.isfile(home / path)]  # noqa: PTH113
+
+
 def run_command(
     command: Sequence[str],
     home: Path,

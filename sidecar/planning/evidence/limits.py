@@ -46,8 +46,8 @@ def find_limits(
 ) -> tuple[Conditions, Limits] | None:
     """Those that keep the plan's targets come first, by the share of the peak that they keep."""
     usable = [(s.load, tasks) for s, tasks in stages if tasks and not s.problems]
-    by_load = {load: tasks for load, tasks in sorted(usable, key=lambda pair: -pair[0])}
-    by_load = {load: tasks for load, tasks in by_load.items() if load <= PEAK_LOAD}
+    usable.sort(key=lambda pair: -pair[0])
+    by_load = {load: tasks for load, tasks in usable if load <= PEAK_LOAD}
     narrower = sorted(
         (Conditions(load, cut) for load, tasks in by_load.items() for cut in _cuts(tasks)),
         key=lambda c: -c.load * len(c.applied(by_load[c.load])) / len(by_load[c.load]),

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from sidecar.config.schema import Amount, Count, Section, Targets
 from sidecar.config.values import Delay, Duration, UpstreamUrl
@@ -30,8 +30,8 @@ class Target(Section, frozen=True, kw_only=True):
 
 class Workload(Section, frozen=True, kw_only=True):
     files: Annotated[list[Path], Meta(min_length=1)]
-    peak: Duration | None = None
-    columns: dict[str, str] = {}
+    peak: Duration = Duration(10 * 60)
+    columns: dict[str, str] = field(default_factory=dict)
     time_unit: str | None = None
     date_format: str | None = None
     timezone: str | None = None
@@ -79,14 +79,17 @@ class Plan(Section, frozen=True, kw_only=True):
     name: str
     scope: str | None = None
     target: Target
-    versions: dict[str, str] = {}
+    versions: dict[str, str] = field(default_factory=dict)
     workload: Workload
-    loads: list[Annotated[float, Meta(ge=0.01, le=1000)]] = []
+    loads: list[Annotated[float, Meta(ge=0.01, le=1000)]] = field(default_factory=list)
     task_types: dict[str, TaskType]
-    failures: list[Failure] = []
+    failures: list[Failure] = field(default_factory=list)
+    # None: as in any replay.
+    max_lag: Duration | None = None
+    request_timeout: Duration = Duration(10 * 60)
     command_timeout: Duration = Duration(5 * 60)
-    # Files that the commands need, to be copied into the package.
-    include: list[Path] = []
+    # Files that the commands need, besides their own scripts, to be copied into the package.
+    include: list[Path] = field(default_factory=list)
 
     @property
     def stage_loads(self) -> list[float]:
@@ -97,7 +100,8 @@ class Plan(Section, frozen=True, kw_only=True):
         """By their place in the plan."""
         found: dict[tuple[str | int, ...], list[str] | None] = {}
         for name, kind in self.task_types.items():
-            found["task_types", name, "quality", "command"] = kind.quality and kind.quality.command
+            if kind.quality:
+                found["task_types", name, "quality", "command"] = kind.quality.command
         for i, failure in enumerate(self.failures):
             for key in ("stop", "restart", "ready"):
                 found["failures", i, key] = getattr(failure, key)

@@ -8,7 +8,7 @@ from sidecar.config import Upstream
 from sidecar.config.convert import SettingError, convert
 from sidecar.config.yaml_file import KeyPath, YamlError, read_yaml
 from sidecar.planning.evidence import layout
-from sidecar.planning.evidence.commands import is_runnable
+from sidecar.planning.evidence.commands import files_named, is_runnable
 from sidecar.planning.evidence.credentials import credential_in
 from sidecar.planning.evidence.plan import QUALITY_VERSIONS, EvidenceError, Plan, TaskType
 
@@ -41,6 +41,25 @@ def upstream_of(plan: Plan, home: Path) -> Upstream:
     return Upstream(url=target.url, api_key_env=target.api_key_env, ca_file=ca_file)
 
 
+def is_class_name(name: str) -> bool:
+    return re.fullmatch(r"[a-z][a-z0-9_-]{0,62}", name) is not None
+
+
+def files_to_copy(plan: Plan, home: Path) -> dict[Path, KeyPath]:
+    """What a rerun needs from the plan's folder, each with the key that names it."""
+    scripts = {
+        path: at
+        for at, command in plan.commands().items()
+        for path in files_named(command, home)
+        if _is_inside(path) and (path.suffix in (".py", ".sh") or os.access(home / path, os.X_OK))
+    }
+    return scripts | {path: ("include", i) for i, path in enumerate(plan.include)}
+
+
+def _is_inside(path: Path) -> bool:
+    return bool(path.parts) and not path.is_absolute() and ".." not in path.parts
+
+
 def _check(plan: Plan, home: Path) -> None:
     if not plan.task_types:
         raise SettingError(("task_types",), "name at least one")
@@ -58,17 +77,17 @@ def _check(plan: Plan, home: Path) -> None:
         if not is_runnable(command, home):
             program = command[0] if len(command) > 1 else command[0].split()[0]
             raise SettingError(at, f"{program!r} was not found, or is not executable")
-    for i, path in enumerate(plan.include):
-        if path.is_absolute() or ".." in path.parts or not path.parts:
-            raise SettingError(("include", i), "name a file inside the plan's folder")
+    for path, at in files_to_copy(plan, home).items():
+        if not _is_inside(path) or not str(path).isprintable():
+            raise SettingError(at, "name a file inside the plan's folder")
         if path.parts[0].lower() in layout.RESERVED:
-            raise SettingError(("include", i), f"a package has its own {path.parts[0]}; rename it")
-        _check_copied(("include", i), home / path, api_key)
+            raise SettingError(at, f"a package has its own {path.parts[0]}; rename it")
+        _check_copied(at, home / path, api_key)
 
 
 def _check_task_type(plan: Plan, name: str, kind: TaskType) -> None:
     at = ("task_types", name)
-    if not re.fullmatch(r"[a-z][a-z0-9_-]{0,62}", name):
+    if not is_class_name(name):
         raise SettingError(at, "name a task type as its class is named, with a-z, 0-9, _ and -")
     if not kind.targets.by_objective() and kind.task_completion is None:
         raise SettingError(at, "needs `targets`, such as {completion: 30s}, or `task_completion`")

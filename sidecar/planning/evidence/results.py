@@ -45,6 +45,8 @@ class Tally(Struct, kw_only=True):
 class QualityResult(Struct, kw_only=True):
     tally: Tally
     sha256: str | None
+    # Of the plan's own checks and settings for generating, to tell whether two runs are alike.
+    checks_sha256: str | None = None
     # Lines that repeat an earlier prompt, and so add nothing to the count.
     repeats: int = 0
     # By the check that failed, or the outcome of a request that gave no output.

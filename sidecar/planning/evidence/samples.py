@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from sidecar.config.convert import suggestion
-from sidecar.planning.evidence import checks
+from sidecar.planning.evidence.checks import Check, Command, JsonSchema, Match, Regex
 from sidecar.planning.evidence.plan import EvidenceError, Quality
 
 # Linux refuses a larger variable at 128 KiB.
@@ -34,7 +34,7 @@ class Sample:
 
     line: int
     messages: list[dict[str, Any]]
-    checks: list[checks.Check] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class SampleSet:
     repeats: int
     content: bytes
     sha256: str
+    checks_sha256: str
 
 
 def read_samples(quality: Quality, home: Path, command_timeout: float) -> SampleSet | None:
@@ -55,7 +56,7 @@ def read_samples(quality: Quality, home: Path, command_timeout: float) -> Sample
     digest = hashlib.sha256(content).hexdigest()
     if quality.sha256 and quality.sha256.lower() != digest:
         raise EvidenceError(f"{file} is not the file whose sha256 the plan gives")
-    shared = [checks.Regex(re.compile(quality.regex))] if quality.regex else []
+    shared = [Regex(re.compile(quality.regex))] if quality.regex else []
     distinct: dict[str, Sample] = {}
     lines = [(n, line) for n, line in enumerate(re.split(r"\r\n?|\n", text), 1) if line.strip()]
     for number, line in lines:
@@ -65,7 +66,7 @@ def read_samples(quality: Quality, home: Path, command_timeout: float) -> Sample
             found = [*_own_checks(given), *shared, *([schema] if schema else [])]
             if quality.command:
                 expected = _expected(given)
-                found.append(checks.Command(quality.command, home, command_timeout, expected))
+                found.append(Command(quality.command, home, command_timeout, expected))
             if not found:
                 raise ValueError("has no check: give it match, regex or json_schema")
         except ValueError as error:
@@ -74,7 +75,10 @@ def read_samples(quality: Quality, home: Path, command_timeout: float) -> Sample
         sample.checks += [check for check in found if check not in sample.checks]
     if not distinct:
         raise EvidenceError(f"{file} holds no sample")
-    return SampleSet([*distinct.values()], len(lines) - len(distinct), content, digest)
+    settings = (quality.max_tokens, quality.temperature, quality.regex, quality.command)
+    of_checks = hashlib.sha256(json.dumps([*settings, schema and schema.schema]).encode())
+    repeats = len(lines) - len(distinct)
+    return SampleSet([*distinct.values()], repeats, content, digest, of_checks.hexdigest())
 
 
 def _read(file: Path) -> tuple[bytes, str]:
@@ -87,9 +91,9 @@ def _read(file: Path) -> tuple[bytes, str]:
         raise EvidenceError(f"{file}: not UTF-8 or UTF-16 text; save it as UTF-8") from None
 
 
-def _read_schema(file: Path) -> checks.JsonSchema:
+def _read_schema(file: Path) -> JsonSchema:
     try:
-        return checks.JsonSchema.of(msgspec.json.decode(_read(file)[1]))
+        return JsonSchema.of(msgspec.json.decode(_read(file)[1]))
     except (ValueError, RecursionError) as error:
         raise EvidenceError(f"{file}: {error}") from None
 
@@ -110,17 +114,17 @@ def _parse(line: str) -> _Line:
     return given
 
 
-def _own_checks(given: _Line) -> list[checks.Check]:
-    found: list[checks.Check] = []
+def _own_checks(given: _Line) -> list[Check]:
+    found: list[Check] = []
     if given.match is not None:
-        found.append(checks.Match(str(given.match)))
+        found.append(Match(str(given.match)))
     if given.regex:
         try:
-            found.append(checks.Regex(re.compile(given.regex)))
+            found.append(Regex(re.compile(given.regex)))
         except (re.error, OverflowError, RecursionError):
             raise ValueError("its regex is not valid") from None
     if given.json_schema is not None:
-        found.append(checks.JsonSchema.of(given.json_schema))
+        found.append(JsonSchema.of(given.json_schema))
     return found
 
 

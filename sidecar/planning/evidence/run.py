@@ -1,0 +1,275 @@
+"""Runs a plan: the samples, then each load, then each drill, saving the package after each."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import platform
+import signal
+import time
+from collections.abc import AsyncIterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Protocol
+
+import psutil
+from msgspec.structs import replace
+
+from sidecar import __version__
+from sidecar.planning.evidence import layout
+from sidecar.planning.evidence.decision import decide
+from sidecar.planning.evidence.drill import Drill
+from sidecar.planning.evidence.limits import Measured
+from sidecar.planning.evidence.package import Package
+from sidecar.planning.evidence.plan import PEAK_LOAD, Failure
+from sidecar.planning.evidence.prepare import Prepared, in_plan_words
+from sidecar.planning.evidence.quality import Marked, mark_samples, quality_result
+from sidecar.planning.evidence.results import QualityResult, Result, Scope, Stage, Task
+from sidecar.planning.evidence.stages import fill_in, tasks_of
+from sidecar.planning.replay import (
+    Action,
+    ReplayError,
+    Run,
+    Session,
+    Target,
+    TargetError,
+    open_session,
+    schedule_of,
+)
+from sidecar.planning.replay.result import MAX_LAG
+from sidecar.planning.replay.session import INTERRUPTED
+from sidecar.planning.replay.target import find_target
+from sidecar.planning.report.service import summarise
+from sidecar.planning.traces import TraceError, load_trace
+from sidecar.record import rfc3339
+
+_POLL_S = 0.5
+
+
+class Progress(Protocol):
+    def __call__(self, message: str) -> None: ...
+    def say(self, line: str) -> None: ...
+
+
+class _HaltError(Exception):
+    """The run can go no further."""
+
+
+async def run_plan(
+    prepared: Prepared,
+    folder: Path,
+    show: Progress,
+    interrupted: asyncio.Event,
+    *,
+    store_samples: bool = False,
+) -> tuple[Result, list[Measured]]:
+    """It raises only before the folder is made, or when the folder cannot be written."""
+    plan = prepared.plan
+    target = await find_target(
+        prepared.config, os.environ, plan.target.model, prepared.recorded.counted_by
+    )
+    for failure in plan.failures:
+        drill = Drill(failure, prepared.home, plan.command_timeout, show.say)
+        if not await asyncio.to_thread(drill.is_ready):
+            raise TargetError(f"the ready command of {failure.name} fails before any stop")
+    package = Package(folder, prepared, target.model, store_samples)
+    test = _Test(prepared, package, _blank(prepared, target, store_samples), show, interrupted)
+    try:
+        await test.run()
+    except (_HaltError, TargetError, ReplayError) as error:
+        test.result.stopped = in_plan_words(str(error))
+    except asyncio.CancelledError:
+        test.result.stopped = INTERRUPTED
+    finally:
+        test.save()
+    return test.result, test.stages
+
+
+def interrupt_on_hangup(interrupted: asyncio.Event) -> None:
+    """A closed terminal must not leave something stopped. Under nohup the run goes on."""
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, interrupted.set)
+
+
+def _blank(prepared: Prepared, target: Target, store_samples: bool) -> Result:
+    plan, notes = prepared.plan, list(prepared.notes)
+    if prepared.recorded.lengths_assumed_for(target.model) and not prepared.trace.assumed:
+        notes.append("The lengths are assumed: this model's tokenizer may not have counted them.")
+    sender = {
+        "sidecar_version": __version__,
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+        "cpus": os.cpu_count(),
+        "memory_bytes": psutil.virtual_memory().total,
+    }
+    return Result(
+        name=plan.name,
+        started_at=rfc3339(time.time()),
+        stopped="it had not reached its end",
+        assumed=prepared.trace.assumed,
+        scope=Scope(
+            statement=plan.scope,
+            target=target.urls[0],
+            model=target.model,
+            peak_s=prepared.trace.duration,
+            calls=sum(1 for _ in prepared.recorded.calls()),
+            trace_sha256=hashlib.sha256(prepared.trace_file).hexdigest(),
+            samples_stored=store_samples and any(prepared.samples.values()),
+            notes=notes,
+        ),
+        versions=plan.versions,
+        environment={"engine": target.engine, "engine_version": target.engine_version}
+        | {"sender": sender},
+    )
+
+
+class _Test:
+    def __init__(
+        self,
+        prepared: Prepared,
+        package: Package,
+        result: Result,
+        show: Progress,
+        interrupted: asyncio.Event,
+    ) -> None:
+        self.result = result
+        self.stages: list[Measured] = []
+        self._prepared = prepared
+        self._plan = prepared.plan
+        self._package = package
+        self._show = show
+        self._interrupted = interrupted
+        self._quality: dict[str, QualityResult] = {}
+
+    async def run(self) -> None:
+        for name in self._prepared.samples:
+            await self._check_quality(name)
+            self._step_done()
+        loads = self._plan.stage_loads
+        for load in loads:
+            stage = Stage(load=load, records=f"{layout.RECORDS}/load-{load}")
+            tasks = await self._replay(stage, f"{load:g}x the peak")
+            self._step_done()
+            if PEAK_LOAD <= load < loads[-1] and 2 * sum(t.on_time for t in tasks) < len(tasks):
+                note = f"Loads above {load:g}x were not tried: under half were on time at it."
+                self.result.scope.notes.append(note)
+                break
+        for number, failure in enumerate(self._plan.failures, 1):
+            if number > 1:
+                await self._until_target_answers()
+            await self._drill(failure, f"{layout.RECORDS}/failure-{number}")
+            self._step_done()
+        self.result.stopped = None
+
+    def save(self) -> None:
+        result, peak_s = self.result, self._prepared.trace.duration
+        result.stages = [stage for stage, _ in self.stages]
+        result.task_types = {
+            name: decide(self._plan, name, self._quality.get(name), self.stages, peak_s)
+            for name in self._plan.task_types
+        }
+        required = (decision for decision in result.task_types.values() if decision.required)
+        result.passed = not result.stopped and all(d.status == "committed" for d in required)
+        self._package.save(result, self.stages)
+
+    def _step_done(self) -> None:
+        if self._interrupted.is_set():
+            raise _HaltError(INTERRUPTED)
+        self.save()
+
+    @contextlib.asynccontextmanager
+    async def _session(self, records: str, notes: list[str]) -> AsyncIterator[Session]:
+        async with open_session(
+            self._prepared.config,
+            journal=self._package.folder / f"{records}.db",
+            model=self.result.scope.model,
+            schedule=self._prepared.recorded,
+            interrupted=self._interrupted,
+        ) as session:
+            yield session
+            self.result.environment.setdefault("observed", session.environment())
+        notes += filter(None, [session.journal_problem()])
+
+    async def _check_quality(self, name: str) -> None:
+        quality, samples = self._plan.task_types[name].quality, self._prepared.samples[name]
+        assert quality is not None
+        marks: list[Marked] = []
+        try:
+            if samples:
+                records = f"{layout.RECORDS}/quality-{name}"
+                async with self._session(records, self.result.scope.notes) as session:
+                    await mark_samples(session, name, quality, samples, marks, self._show)
+        finally:
+            if not self.result.scope.samples_stored:
+                marks = [replace(mark, output=None) for mark in marks]
+            self._package.write_rows(layout.quality_file(name, "marks.jsonl"), marks)
+            self._quality[name] = quality_result(quality, samples, marks)
+        self._show.say(f"quality of {name}: {sum(m.passed for m in marks)} of {len(marks)} passed")
+
+    async def _replay(self, stage: Stage, label: str, actions: Sequence[Action] = ()) -> list[Task]:
+        config = self._prepared.config
+        schedule = schedule_of(self._prepared.trace, config, stage.load)
+        calls, watched = sum(1 for _ in schedule.calls()), list[Run]()
+
+        async def note_the_run(run: Run) -> None:
+            watched.append(run)
+
+        async def report() -> None:
+            while True:
+                ended = sum(run.outcomes.total() for run in watched)
+                self._show(f"{label}: {ended:,} of {calls:,} calls have ended")
+                await asyncio.sleep(_POLL_S)
+
+        reporting = asyncio.create_task(report())
+        try:
+            async with self._session(stage.records, stage.notes) as session:
+                run = await session.run(schedule, [note_the_run, *actions], self._plan.max_lag or MAX_LAG)
+        finally:
+            reporting.cancel()
+        tasks = tasks_of(run, schedule, config)
+        stage.problems += stage.outage.problems if stage.outage else ()
+        fill_in(stage, self._plan, run, tasks)
+        self.stages.append((stage, tasks))
+        self._package.write_rows(f"{stage.records}.tasks.jsonl", tasks)
+        # A journal is empty when the run was stopped before its first call.
+        with contextlib.suppress(TraceError):
+            journal = load_trace([self._package.folder / f"{stage.records}.db"])
+            stage.service = summarise(journal, stage.observed_s)
+        on_time = sum(task.on_time for task in tasks)
+        void = f", which proves nothing: {'; '.join(stage.problems)}" if stage.problems else ""
+        self._show.say(f"{label}: {on_time:,} of {len(tasks):,} tasks on time{void}")
+        return tasks
+
+    async def _drill(self, failure: Failure, records: str) -> None:
+        drill = Drill(failure, self._prepared.home, self._plan.command_timeout, self._show.say)
+        stage = Stage(load=PEAK_LOAD, outage=drill.outage, records=records)
+        if not await asyncio.to_thread(drill.is_ready):
+            raise _HaltError(f"{failure.name} was not ready before its stop")
+
+        async def stop_and_restart(run: Run) -> None:
+            await run.sleep_until(failure.stop_at(self._prepared.trace.duration))
+            under_way = thread.submit(drill.run, run.elapsed)
+            try:
+                await asyncio.wrap_future(under_way)
+            finally:
+                drill.cut_short()
+                # It blocks, so that no second Ctrl-C can come between the stop and the restart.
+                thread.shutdown()
+
+        try:
+            with ThreadPoolExecutor(1) as thread:
+                await self._replay(stage, f"the peak without {failure.name}", [stop_and_restart])
+        finally:
+            if drill.outage.left_down:
+                self.result.scope.notes.append(f"{failure.name} may still be down.")
+        if drill.outage.left_down:
+            raise _HaltError(f"{failure.name} was not restarted, and may still be down")
+
+    async def _until_target_answers(self) -> None:
+        """With no ready command, an engine may still be loading from the drill before."""
+        deadline = time.monotonic() + self._plan.command_timeout
+        while time.monotonic() < deadline and not self._interrupted.is_set():
+            with contextlib.suppress(TargetError):
+                await find_target(self._prepared.config, os.environ, self.result.scope.model, ())
+                return
+            await asyncio.sleep(_POLL_S)

@@ -1,0 +1,95 @@
+"""Turns a replay's calls into tasks, and those into a stage's figures. No I/O."""
+
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+
+from sidecar.config import Config, RequestClass
+from sidecar.planning.evidence.plan import Plan
+from sidecar.planning.evidence.results import Stage, Task, TypeInStage
+from sidecar.planning.evidence.tally import tally
+from sidecar.planning.replay import CallResult, Job, RunResult, Schedule
+from sidecar.planning.replay.result import LENGTH_TOLERANCE
+from sidecar.planning.report.service import rate
+from sidecar.record import Objective, Outcome, Verdict
+
+UNSENT = "unsent"
+
+
+def tasks_of(run: RunResult, schedule: Schedule, config: Config) -> list[Task]:
+    """Every job is one, whether or not it was sent."""
+    by_job = itertools.groupby(run.calls, key=lambda call: call.job)
+    return [_task(schedule.jobs[number], list(calls), config) for number, calls in by_job]
+
+
+def fill_in(stage: Stage, plan: Plan, run: RunResult, tasks: Sequence[Task]) -> None:
+    stage.observed_s = run.duration_s
+    stage.notes += run.warnings
+    stage.problems += filter(None, (run.stopped, run.why_invalid))
+    fidelity = run.fidelity
+    for kind, ratio in (("input", fidelity.input_ratio), ("output", fidelity.output_ratio)):
+        # A heavier load than the trace's cannot flatter.
+        if ratio is not None and ratio < 1 - LENGTH_TOLERANCE:
+            stage.problems.append(f"its {kind} was {1 - ratio:.0%} shorter than the trace's")
+    for name, settings in plan.task_types.items():
+        own = [task for task in tasks if task.task_type == name]
+        on_time = tally((task.on_time for task in own), settings.goal, valid=not stage.problems)
+        stage.task_types[name] = TypeInStage(
+            on_time=on_time,
+            effective_completion_rate_per_s=rate(on_time.passed, stage.observed_s),
+            outcomes=dict(Counter(task.outcome for task in own).most_common()),
+        )
+
+
+def _task(job: Job, calls: list[CallResult], config: Config) -> Task:
+    name = job.calls[0].class_name
+    failed = next((call for call in calls if call.outcome is not Outcome.COMPLETED), None)
+    ended = max((call.ended_s - job.at for call in calls if call.ended_s is not None), default=0.0)
+    final = late = None
+    on_time = False
+    if failed is None:
+        final = max(_final_at(call) for call in calls) - job.at
+        limits = filter(None, (config.classes[name].task_completion, job.task_deadline_s))
+        overrun = max((final - limit for limit in limits), default=0.0)
+        on_time = overrun <= 0 and all(call.on_time for call in calls)
+        overruns = (_overrun(call, config.classes[call.call.class_name]) for call in calls)
+        late = 0.0 if on_time else max(0.0, overrun, *overruns)
+    return Task(
+        task_type=name,
+        at_s=job.at,
+        input_tokens=max(call.input_tokens for call in job.calls),
+        output_tokens=max(call.output_tokens for call in job.calls),
+        outcome=str(failed.outcome or UNSENT) if failed else Outcome.COMPLETED.value,
+        on_time=on_time,
+        ended_s=ended,
+        final_s=final,
+        late_s=late,
+    )
+
+
+def _final_at(call: CallResult) -> float:
+    record = call.record
+    if record and record.final_s is not None and call.due_s is not None:
+        return call.due_s + record.final_s
+    return call.ended_s or 0.0
+
+
+def _overrun(call: CallResult, settings: RequestClass) -> float:
+    """Seconds by which a completed call passed the worst of the targets that it missed."""
+    record, worst = call.record, 0.0
+    assert record is not None
+    targets = settings.targets.by_objective()
+    if call.call.deadline_s is not None:
+        targets[Objective.DEADLINE] = call.call.deadline_s
+    for objective, target in targets.items():
+        if call.verdict(Objective(objective)) is not Verdict.MISSED:
+            continue
+        whole = objective in (Objective.COMPLETION, Objective.DEADLINE)
+        measured = None if whole else getattr(record, f"{objective}_s")
+        if objective == Objective.TPOT and measured is not None:
+            over = (measured - target) * ((record.output_tokens or 1) - 1)
+        else:
+            # Where the time is not known, the whole call's is the most that it can be.
+            over = ((record.final_s or 0.0) if measured is None else measured) - target
+        worst = max(worst, over)
+    return worst
