@@ -38,6 +38,7 @@ def trimmed(cells: pl.Series) -> pl.Series:
     """For numbers and times: without what guards them from a spreadsheet, and null where blank."""
     text = (
         pl.first()
+        .str.normalize("NFKC")
         .str.replace_all(r"[\u200b\u200e\u200f]", "")
         .str.replace_all(r"\s+", " ")
         .str.strip_chars(" '\"=")

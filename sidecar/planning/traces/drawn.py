@@ -36,7 +36,14 @@ def draw(file: Path, workload: Workload) -> Part:
     requests = in_order(pl.concat(frames, how="diagonal"))
     if requests.is_empty():
         raise TraceError(f"{file}: no request arrives in that time; raise the rate or the duration")
-    return Part(file=file, requests=requests, dated=False, assumed=True, block_tokens=block or None)
+    return Part(
+        file=file,
+        requests=requests,
+        dated=False,
+        alone=True,
+        assumed=True,
+        block_tokens=block or None,
+    )
 
 
 def _starts(
@@ -53,7 +60,7 @@ def _starts(
     else:
         marks = np.sort(random.uniform(0, total, random.poisson(total)))
     span = np.minimum(np.searchsorted(expected, marks + 1e-9, side="right"), len(rates)) - 1
-    return edges[span] + np.maximum(marks - expected[span], 0) / rates[span]
+    return np.asarray(edges[span] + np.maximum(marks - expected[span], 0) / rates[span])
 
 
 def _rates(
@@ -95,7 +102,7 @@ def _described(
 ) -> pl.DataFrame:
     inputs = _sample(traffic.input_tokens, calls.height, random)
     stated = {
-        "class": pl.lit(traffic.class_name, pl.Categorical),
+        "class": pl.lit(traffic.class_name and traffic.class_name.lower(), pl.Categorical),
         "stream": pl.lit(traffic.stream),
         "deadline_s": pl.lit(traffic.deadline and float(traffic.deadline), pl.Float64),
         "patience_s": pl.lit(traffic.patience and float(traffic.patience), pl.Float64),

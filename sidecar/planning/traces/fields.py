@@ -1,5 +1,6 @@
 """Decides which of a table's columns holds which field of the trace."""
 
+import itertools
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -86,7 +87,7 @@ def find_fields(file: Path, names: list[str], mapping: Mapping[str, str], *, our
     if has_names(names, "submitted_at", "between_calls_s"):
         raise TraceError(f"{file}: this is an export of tasks; give the requests, or the journal")
     if ours:
-        exact = {field: field for field in _OURS} | {"time": "at"}
+        exact = {field: field for field in (*_OURS, "root")} | {"time": "at"}
         exact |= _EXPORTED if is_export(names) else {}
         found = {field: _named(names, name) for field, name in exact.items()}
     else:
@@ -129,10 +130,12 @@ def _named(names: list[str], wanted: str) -> list[str]:
 
 
 def _usual(names: list[str], field: str) -> list[str]:
-    for part in (lambda name: name, lambda name: name.rpartition(".")[2]):
-        for pattern in _USUAL_NAMES[field]:
-            if matching := [n for n in names if re.fullmatch(pattern, letters(part(n)))]:
-                return matching
+    for inner, pattern in itertools.product((False, True), _USUAL_NAMES[field]):
+        keys = (letters(name.rpartition(".")[2] if inner else name) for name in names)
+        if matching := [
+            n for n, key in zip(names, keys, strict=True) if re.fullmatch(pattern, key)
+        ]:
+            return matching
     return []
 
 

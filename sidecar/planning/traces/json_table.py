@@ -87,7 +87,7 @@ class JsonTable:
     def _read(self, piece: bytes, schema: dict[str, pl.DataType]) -> pl.DataFrame:
         if (rows := _parsed(piece, schema)) is not None:
             return rows
-        piece = _COMMENT.sub(b"", _NAN.sub(b"null", piece))
+        piece = _COMMENT.sub(b"", _NAN.sub(b"null", piece)).replace(b"},\n", b"}\n")
         if (rows := _parsed(piece, schema)) is not None:
             return rows
         # Polars does not say where.

@@ -51,7 +51,7 @@ def load_trace(
                 progress((number + share) / len(paths))
 
         try:
-            parts.append(_read(file, options, first, last, advance, alone=len(paths) == 1))
+            parts.append(_read(file, options, first, last, advance))
         except OSError as error:
             raise TraceError(f"{file}: {error.strerror or error}") from None
         advance(1)
@@ -72,15 +72,11 @@ def _read(
     since: float | None,
     until: float | None,
     progress: Progress,
-    *,
-    alone: bool,
 ) -> Part:
     if is_journal(file):
         return read_journal(file, since, until, progress)
     if file.suffix.lower() not in _WORKLOAD_SUFFIXES:
         return read_table(file, options, progress)
-    if not alone:
-        raise TraceError(f"{file}: a workload stands in for a trace, so give it alone")
     return draw(file, read_workload(file))
 
 
@@ -129,7 +125,7 @@ def _cut(trace: Trace, since: Bound | None, until: Bound | None) -> Trace:
 
 
 def _targets(trace: Trace) -> dict[str, ClassTargets]:
-    targets: dict[str, ClassTargets] = {}
+    targets = dict(trace.targets)
     for environment in trace.environments:
         with contextlib.suppress(msgspec.ValidationError):
             classes = environment.observed.get("classes", {})
@@ -151,9 +147,9 @@ def _remarks(trace: Trace) -> Iterator[str]:
             f"For {seconds:,.0f} s in all, no sidecar was writing these journals. What arrived"
             " then is unknown."
         )
-    if trace.has("outcome") and trace.has("id"):
+    if trace.has("cause"):
         died = trace.requests.select((pl.col("cause") == Cause.SIDECAR_DIED.value).sum()).item()
         if died:
             yield f"A sidecar died under {died:,} of the requests, so only their arrival is known."
-    if trace.has("root_id") and (flying := trace.requests["outcome"].null_count()):
+    if trace.measured and (flying := trace.requests["outcome"].null_count()):
         yield f"{flying:,} of the requests had not ended yet."

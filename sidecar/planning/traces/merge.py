@@ -31,6 +31,8 @@ def merge(parts: list[Part]) -> Trace:
     block_tokens = _reconcile_prefixes(filled, notes)
     requests = _requests(filled, notes)
     origin = requests["at"][0]
+    if "root" in requests.columns:
+        requests = requests.with_columns(pl.col("root").fill_null(True))
     if "root_id" in requests.columns and "id" in requests.columns:
         requests = requests.with_columns(root=(pl.col("id") == pl.col("root_id")).fill_null(True))
     tasks = _stacked((part.tasks for part in parts), ["id"], columns.TASKS)
@@ -49,12 +51,16 @@ def merge(parts: list[Part]) -> Trace:
         readings=from_origin(readings, origin, columns.READINGS),
         events=_distinct(part.events for part in parts),
         environments=_distinct(part.environments for part in parts),
+        targets=parts[0].targets,
         gaps=tuple(_gaps(parts, origin / 1e6)),
         notes=tuple(notes),
     )
 
 
 def _check_alike(parts: list[Part]) -> None:
+    for part in parts:
+        if part.alone and len(parts) > 1:
+            raise TraceError(f"{part.file}: a workload or a sanitised trace must be given alone")
     by_dated = {part.dated: part.file for part in parts}
     if len(by_dated) > 1:
         raise TraceError(

@@ -6,6 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from sidecar.journal.layout import Environment
+from sidecar.planning.traces.trace import ClassTargets
 from sidecar.record import Event
 
 
@@ -17,7 +18,10 @@ class Part:
     # Sorted, with any of `columns.REQUESTS`.
     requests: pl.DataFrame
     dated: bool
+    # Its tasks and lineages are numbered from 1, and would be taken for those of another file.
+    alone: bool = False
     assumed: bool = False
+    targets: dict[str, ClassTargets] = field(default_factory=dict)
     block_tokens: int | None = None
     # Equal prefix ids in another file mean nothing.
     own_prefix_ids: bool = False

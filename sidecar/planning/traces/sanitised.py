@@ -1,4 +1,4 @@
-"""A trace that can be handed on: the demand, with no id, name or date from the service."""
+"""A trace that can be handed on: all that a replay needs, with no id or date from the service."""
 
 import io
 from pathlib import Path
@@ -9,52 +9,94 @@ import polars as pl
 
 from sidecar.journal import destination
 from sidecar.planning.traces.options import TraceError
-from sidecar.planning.traces.trace import Trace
+from sidecar.planning.traces.trace import ClassTargets, Trace
 
+FORMAT_VERSION = 1
 _KEPT = (
-    *("at", "class", "task", "dialect", "stream", "deadline_s", "patience_s", "outcome"),
-    *("input_tokens", "cached_tokens", "output_tokens", "reasoning_tokens", "token_source"),
-    # With these, a replay can tell the gaps within a task and how long a client would wait.
-    *("before_s", "ended_s", "prefix_ids"),
+    *("at", "root", "root_id", "class", "tenant", "task", "model", "dialect", "stream"),
+    *("deadline_s", "patience_s", "input_tokens", "input_estimate", "cached_tokens"),
+    *("output_tokens", "reasoning_tokens", "token_source", "prefix_ids"),
+    # These show the gaps within a task, how long a client would wait, and which lengths are whole.
+    *("before_s", "ended_s", "outcome", "cause"),
 )
 _STEP_ROWS = 100_000
-FORMAT_VERSION = 1
 
 
-class Heading(msgspec.Struct, kw_only=True):
+class TaskDeadline(msgspec.Struct, kw_only=True, omit_defaults=True):
+    at: float
+    tenant: str | None = None
+    task: str
+    deadline_s: float
+
+
+class Heading(msgspec.Struct, kw_only=True, omit_defaults=True):
     """The first line of the file."""
 
-    sidecar_trace: int = FORMAT_VERSION
+    sidecar_trace: int
     assumed: bool = False
     block_tokens: Annotated[int, msgspec.Meta(ge=1)] | None = None
     grid_s: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    classes: dict[str, ClassTargets] = {}
+    task_deadlines: list[TaskDeadline] = []
 
 
 def write_trace(trace: Trace, file: Path) -> None:
-    """As JSON Lines. Of a lineage it keeps the root; tasks and prefixes are numbered afresh."""
-    roots = trace.roots()
-    if roots.is_empty():
-        raise TraceError("the trace holds only retries")
-    roots = roots.select(name for name in _KEPT if trace.has(name))
-    roots = roots.with_columns((pl.col("at") - pl.col("at").first()).round(6))
-    if trace.has("task"):
-        # Two tenants may use one id.
-        named = trace.roots().select("tenant", "task").with_row_index()
-        first = pl.when(pl.col("task").is_not_null()).then(pl.min("index").over("tenant", "task"))
-        roots = roots.with_columns(named.select(task=pl.format("task-{}", first.rank("dense"))))
-    if trace.has("prefix_ids"):
-        known = roots["prefix_ids"].explode().drop_nulls().unique(maintain_order=True)
-        numbers = pl.int_range(known.len(), dtype=pl.UInt64, eager=True)
-        renamed = pl.element().replace_strict(known, numbers, return_dtype=pl.UInt64)
-        roots = roots.with_columns(pl.col("prefix_ids").list.eval(renamed))
-    heading = Heading(assumed=trace.assumed, block_tokens=trace.block_tokens, grid_s=trace.grid_s)
+    """As JSON Lines. Reading it and writing it again gives the same bytes."""
+    requests = _renumbered(trace)
+    heading = Heading(
+        sidecar_trace=FORMAT_VERSION,
+        assumed=trace.assumed,
+        block_tokens=trace.block_tokens,
+        grid_s=trace.grid_s,
+        classes=trace.targets,
+        task_deadlines=_task_deadlines(trace, requests),
+    )
     try:
         if destination.belongs_to_a_journal(file):
             raise TraceError(f"{file} belongs to a journal; choose another file")
         with destination.replacing(file) as output:
             output.write(msgspec.json.encode(heading) + b"\n")
-            for part in roots.iter_slices(_STEP_ROWS):
+            for part in requests.iter_slices(_STEP_ROWS):
                 part.write_ndjson(lines := io.BytesIO())
                 output.write(lines.getbuffer())
     except OSError as error:
         raise TraceError(f"cannot write {file}: {error.strerror or error}") from None
+
+
+def _renumbered(trace: Trace) -> pl.DataFrame:
+    """Lineages, tenants, tasks and prefixes are numbered in the order in which they appear."""
+    unneeded = ("root", "root_id") if trace.requests["root"].all() else ()
+    kept = [name for name in _KEPT if trace.has(name) and name not in unneeded]
+    # Two tenants may use one task id.
+    keys = {"root_id": ["root_id"], "tenant": ["tenant"], "task": ["tenant", "task"]}
+    numbered = (
+        pl.format(
+            f"{name.removesuffix('_id')}-{{}}",
+            pl.when(pl.col(name).is_not_null()).then(pl.min("index").over(key)).rank("dense"),
+        ).alias(name)
+        for name, key in keys.items()
+        if name in kept
+    )
+    requests = trace.requests.with_row_index().with_columns(*numbered, pl.col("at").round(6))
+    if "prefix_ids" in kept:
+        known = requests["prefix_ids"].explode().drop_nulls().unique(maintain_order=True)
+        if known.len():
+            numbers = pl.int_range(known.len(), dtype=pl.UInt64, eager=True)
+            renamed = pl.element().replace_strict(known, numbers, return_dtype=pl.UInt64)
+            requests = requests.with_columns(pl.col("prefix_ids").list.eval(renamed))
+    return requests.select(kept)
+
+
+def _task_deadlines(trace: Trace, renumbered: pl.DataFrame) -> list[TaskDeadline]:
+    due = trace.tasks.select("tenant", "task", "deadline_s").drop_nulls("deadline_s")
+    if due.is_empty() or not trace.has("task"):
+        return []
+    names = renumbered.select(n for n in ("at", "tenant", "task") if n in renumbered.columns)
+    calls = trace.requests.select("tenant", "task").with_columns(new=names.to_struct())
+    tasks = calls.unique(["tenant", "task"], keep="first", maintain_order=True).join(
+        due.unique(["tenant", "task"], keep="last"),
+        on=["tenant", "task"],
+        nulls_equal=True,
+        maintain_order="left",
+    )
+    return [TaskDeadline(**new, deadline_s=s) for new, s in tasks["new", "deadline_s"].rows()]

@@ -26,8 +26,9 @@ _MOONCAKE_BLOCK_TOKENS = 512
 _BURSTGPT_COLUMNS = ("Timestamp", "Request tokens", "Response tokens", "Log Type")
 # A log may have these on only a few rows, none of them among the first.
 _LATE_KEYS = ("class", "model", "task", "tenant", "deadline_s", "cached_tokens", "reasoning_tokens")
-_JSON_START = re.compile(rb"\s*(?:(?:#|//)[^\n]*\n\s*)*(?:\{|\[\s*[{\]])")
-_HEADING = re.compile(rb'\s*(\{[^\n]*"sidecar_trace"[^\n]*)')
+_COMMENTS = rb"\s*(?:(?:#|//)[^\n]*\n\s*)*"
+_JSON_START = re.compile(_COMMENTS + rb"(?:\{|\[\s*[{\]])")
+_HEADING = re.compile(_COMMENTS + rb'(\{[^\n]*"sidecar_trace"[^\n]*)')
 
 
 def read_table(file: Path, options: ReadOptions, progress: Progress) -> Part:
@@ -64,7 +65,7 @@ def _text_table(
 
 def _heading(file: Path, line: bytes) -> Heading:
     try:
-        heading = msgspec.json.decode(line, type=Heading)
+        heading = msgspec.json.decode(line, type=Heading, strict=False)
     except msgspec.DecodeError as error:
         raise TraceError(f"{file}: the first row is damaged: {error}") from None
     if heading.sidecar_trace > FORMAT_VERSION:
@@ -117,8 +118,7 @@ def _read(
     part = Part(file=file, requests=frame, dated=times.dated, own_prefix_ids=not export)
     part.notes += filter(None, [times.note])
     if heading:
-        part.assumed, part.block_tokens = heading.assumed, heading.block_tokens
-        part.grid_s = heading.grid_s
+        _apply_heading(part, heading)
     elif not export:
         part.block_tokens = _MOONCAKE_BLOCK_TOKENS if part.has("prefix_ids") else None
         part.grid_s = units.grid_seconds(frame["at"], dated=part.dated, mooncake_keys=mooncake)
@@ -126,6 +126,14 @@ def _read(
     if burstgpt and part.has("output_tokens") and not part.has("outcome"):
         _mark_failures(part)
     return part
+
+
+def _apply_heading(part: Part, heading: Heading) -> None:
+    part.alone, part.assumed, part.targets = True, heading.assumed, heading.classes
+    part.block_tokens, part.grid_s = heading.block_tokens, heading.grid_s
+    if heading.task_deadlines:
+        rows = [msgspec.structs.asdict(task) for task in heading.task_deadlines]
+        part.tasks = pl.DataFrame(rows, infer_schema_length=None).with_columns(pl.col("at") * 1e6)
 
 
 def _unknown_counts(part: Part, first_blank_row: dict[str, int]) -> Iterator[str]:

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import itertools
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +15,9 @@ from sidecar.planning.traces.options import TraceError
 PIECE_BYTES = 8 * 2**20
 MAX_ROW_BYTES = 64 * 2**20
 _HEAD_BYTES = 512
+# Around text that was copied from a chat or a README.
+_FENCE = re.compile(rb"^```\w*(?=\r?$)", re.MULTILINE)
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -67,7 +71,7 @@ def _as_utf8(file: Path, blocks: Iterator[bytes]) -> Iterator[bytes]:
     blocks = itertools.chain([head], blocks)
     encoding = _wide_encoding(head[:_HEAD_BYTES])
     if encoding is None:
-        if b"\0" in head[:_HEAD_BYTES].rstrip(b"\0"):
+        if len(_CONTROL.findall(head[:_HEAD_BYTES].rstrip(b"\0"))) > _HEAD_BYTES // 32:
             raise TraceError(f"{file}: not a journal, nor a text or Parquet file")
         yield from blocks
         return
@@ -89,6 +93,10 @@ def _wide_encoding(head: bytes) -> str | None:
 
 
 def _plain(piece: bytes) -> bytes:
+    if b"`" in piece:
+        piece = _FENCE.sub(b"", piece)
+    if b"\0" in piece:
+        piece = piece.replace(b"\0", b"")
     if not piece.isascii():
         # Files that were joined have a mark in the middle too.
         piece = piece.replace(codecs.BOM_UTF8, b"")

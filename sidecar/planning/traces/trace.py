@@ -67,7 +67,7 @@ class Trace:
     @property
     def measured(self) -> bool:
         """Whether it holds records, which say how requests were served."""
-        return self.has("root_id")
+        return self.has("route") and self.has("id")
 
     def has(self, column: str) -> bool:
         return self.requests[column].null_count() < self.requests.height

@@ -35,7 +35,10 @@ def parse_values(field: str, cells: pl.Series, *, escaped: bool) -> list[pl.Seri
     if field in _VOCABULARIES:
         text = _word(cells, _VOCABULARIES[field])
     else:
-        text = _unescaped(cells) if escaped else cells.str.strip_chars()
+        text = cells.str.strip_chars()
+        text = _unescaped(text) if escaped else text
+        if REQUESTS[field] == pl.Categorical:
+            text = _one_spelling(text, lower=field == "class")
     kept = pl.when(pl.first() != "").then(pl.first()).cast(REQUESTS[field])
     return [evaluate(text, kept).alias(field)]
 
@@ -51,6 +54,13 @@ def _word(cells: pl.Series, words: list[str]) -> pl.Series:
     text = trimmed(cells).str.to_lowercase()
     refuse(cells, ~text.is_in(words), f"is not one of {', '.join(words)}")
     return text
+
+
+def _one_spelling(names: pl.Series, *, lower: bool) -> pl.Series:
+    """Class names are lower case in a config, and macOS stores an accent apart from its letter."""
+    found = names.unique().drop_nulls()
+    plain = (found.str.to_lowercase() if lower else found).str.normalize("NFC")
+    return names if plain.equals(found) else names.replace(found, plain)
 
 
 def _unescaped(cells: pl.Series) -> pl.Series:
