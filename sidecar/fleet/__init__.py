@@ -1,0 +1,1 @@
+"""Shares lineages and tasks between sidecars. Needs the `fleet` extra."""
