@@ -34,7 +34,7 @@ def figure(chart: Chart) -> dict[str, Any]:
 
 def _axis(label: str, log: bool) -> dict[str, Any]:
     axis: dict[str, Any] = {"title": {"text": _text(label), "standoff": 8}, "automargin": True}
-    return axis | ({"type": "log", "minorloglabels": "none"} if log else {})
+    return axis | ({"type": "log", "minorloglabels": "complete"} if log else {})
 
 
 def _trace(series: Series, position: int, stacked: bool) -> dict[str, Any]:
@@ -78,8 +78,10 @@ def _shape(mark: Mark) -> dict[str, Any]:
         "line": {"color": colour, "width": 1, "dash": "dash"},
         "label": {
             "text": _text(mark.label),
-            "textposition": "end",
-            "yanchor": "bottom" if mark.x is None else "top",
+            "textposition": "end" if mark.x is None else "start",
+            "textangle": 0,
+            "xanchor": "right",
+            "yanchor": "bottom",
             "font": {"color": colour, "size": 11},
         },
     }

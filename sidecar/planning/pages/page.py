@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import itertools
+import re
 from collections.abc import Sequence
 from importlib import resources
 
@@ -11,6 +12,9 @@ import jinja2
 from sidecar import __version__
 from sidecar.planning.pages import charts
 from sidecar.planning.pages.document import Block, Chart, Document
+
+# A command, flag or key in a note.
+_CODE = re.compile(r"`([a-z_. -]+)`")
 
 
 def render(document: Document) -> bytes:
@@ -26,6 +30,7 @@ def render(document: Document) -> bytes:
         scripts=scripts,
         script_sources=" ".join(map(_digest, scripts)) or "'none'",
         runs=_runs,
+        around_code=_CODE.split,
         figure=charts.figure,
         version=__version__,
     )

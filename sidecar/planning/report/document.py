@@ -135,26 +135,29 @@ def _demand(report: Report) -> Iterator[Block]:
             ["Per minute", *(words.number(peak.per_minute) for peak in peaks)],
             ["Began after", *(words.duration(peak.at_s) for peak in peaks)],
         ],
+        "Peaks",
     )
     if len(demand.classes) > 1:
         rows = [
             [name, f"{each.count:,}", words.percent(each.share), f"{each.peak_per_minute:,}"]
             for name, each in demand.classes.items()
         ]
-        yield Table(["Class", "Arrivals", "Share", "Peak per minute"], rows)
+        yield Table(["Class", "Arrivals", "Share", "Peak per minute"], rows, "Mix")
     columns = ["Tokens", "Mean", "p50", "p90", "p99", "Longest"]
     if rows := list(_length_rows(demand)):
-        yield Table(columns, rows)
+        yield Table(columns, rows, "Lengths")
     if rows and len(demand.classes) > 1:
         rows = [
             [name if at == 0 else "", *row]
             for name, each in demand.classes.items()
             for at, row in enumerate(_length_rows(each))
         ]
-        yield Table(["Class", *columns], rows, text_columns=(0, 1), page_only=True)
+        yield Table(
+            ["Class", *columns], rows, "Lengths by class", text_columns=(0, 1), page_only=True
+        )
     if demand.models:
         rows = [[name, f"{count:,}"] for name, count in demand.models.items()]
-        yield Table(["Model", "Arrivals"], rows, page_only=True)
+        yield Table(["Model", "Arrivals"], rows, "Models", page_only=True)
 
 
 def _demand_figures(report: Report) -> Iterator[Figure]:

@@ -53,12 +53,15 @@ class _Timeline:
 
 def demand_charts(everyone: Population) -> Iterator[Chart]:
     time = _Timeline(everyone)
+    # Scaling a short step up to a minute would show more than the busiest minute had.
+    scale = min(MINUTE / time.step, 1)
     series = [
-        Series(name, time.x, (time.counts(roots) * MINUTE / time.step).tolist(), "bars")
+        Series(name, time.x, (time.counts(roots) * scale).tolist(), "bars")
         for name, roots in _by_class(everyone, everyone.roots)
     ]
     title = f"Arrivals, in steps of {words.duration(time.step)}"
-    yield Chart(title, series, time.label, "Per minute", stacked=True, wide=True)
+    unit = "Mean per minute" if scale < 1 else "Arrivals"
+    yield Chart(title, series, time.label, unit, stacked=True, wide=True)
     for measure, title in _LENGTH_TITLES.items():
         counts = {
             name: _by_doubling(values)
@@ -69,7 +72,7 @@ def demand_charts(everyone: Population) -> Iterator[Chart]:
             powers = range(used[0], used[-1] + 1)
             labels = [f"{2**p:,}" for p in powers]
             bars = [Series(n, labels, c[powers].tolist(), "bars") for n, c in counts.items()]
-            yield Chart(title, bars, "Tokens, up to", "Lineages", stacked=True)
+            yield Chart(title, bars, "Tokens, up to", "Arrivals", stacked=True)
 
 
 def _by_doubling(values: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -105,20 +108,22 @@ def service_charts(everyone: Population, summary: ServiceSummary) -> Iterator[Ch
 
 def _curves(everyone: Population, summary: ServiceSummary, measure: str) -> Chart:
     """A curve that stops short of 100% shows those that never got there."""
-    series = []
+    series, slowest = [], 0.0
     for name, rows in _by_class(everyone, everyone.lineages):
         sample = Sample(rows, measure, everyone.end)
         reached, timed = sample.reached, len(sample.reached)
         if not timed:
             series.append(Series(name, [], []))
             continue
+        slowest = max(slowest, reached[-1])
         # Even steps, and finer ones in the tail.
         tail = timed - np.geomspace(1, timed, _CURVE_POINTS // 3)
         ranks = np.unique(np.r_[np.linspace(0, timed - 1, _CURVE_POINTS), tail].astype(int))
         share = (ranks + 1) / timed * (timed + sample.unmeasured) / sample.count * 100
         series.append(Series(name, reached[ranks].clip(1e-3).tolist(), share.tolist(), "steps"))
-    targets = {s.targets[measure] for s in summary.classes.values() if measure in s.targets}
-    marks = [Mark("target", x=target) for target in targets] if len(targets) == 1 else []
+    targets = {n: s.targets[measure] for n, s in summary.classes.items() if measure in s.targets}
+    # A target far beyond every request would only squeeze the curves.
+    marks = [Mark(f"{n} target", x=at) for n, at in targets.items() if at <= 2 * slowest][:1]
     title = f"{MEASURE_NAMES[measure]}: who had it by when"
     return Chart(title, series, "Seconds", "% of lineages", marks, log_x=True, y_range=(0, 102))
 
