@@ -23,6 +23,7 @@ FIRST_TOKEN_MS = 5.0
 INTER_TOKEN_PERCENT = 1.0
 SLOTS = 2
 _PROGRAM = harness.TOOLS / "aiperf/bin/aiperf"
+_BEFORE_SENT = ("http_req_connection_overhead", "http_req_sending")
 
 Json = dict[str, Any]
 
@@ -51,16 +52,12 @@ def join(theirs: Sequence[Json], ours: Sequence[Json]) -> list[Json]:
         record = records.get(row["metadata"]["x_request_id"])
         metrics = {name: metric["value"] for name, metric in row["metrics"].items()}
         if record and record["tpot_s"] is not None and "inter_token_latency" in metrics:
-            pairs.append(
-                {
-                    "first_token_ms": (
-                        metrics["time_to_first_token"],
-                        record["first_token_s"] * 1000,
-                    ),
-                    "inter_token_ms": (metrics["inter_token_latency"], record["tpot_s"] * 1000),
-                    "tokens": (metrics["output_sequence_length"], record["output_tokens"]),
-                }
-            )
+            first = (metrics["time_to_first_token"], record["first_token_s"] * 1000)
+            inter = (metrics["inter_token_latency"], record["tpot_s"] * 1000)
+            tokens = (metrics["output_sequence_length"], record["output_tokens"])
+            sending = sum(metrics.get(name, 0) for name in _BEFORE_SENT)
+            pair = {"first_token_ms": first, "inter_token_ms": inter, "tokens": tokens}
+            pairs.append(pair | {"sending_ms": sending})
     return pairs
 
 
@@ -73,6 +70,8 @@ def rows(pairs: Sequence[Json], requests: int) -> list[Row]:
         in_ms = [theirs - ours for theirs, ours in first]
         in_percent = [(theirs - ours) / theirs * 100 for theirs, ours in inter]
         found.append(_difference("Time to first token", first, in_ms, FIRST_TOKEN_MS, " ms"))
+        sending = Spread.of(pair["sending_ms"] for pair in pairs).text(" ms")
+        found.append(Row("Of that, connecting and sending, by AIPerf's own trace", sending))
         found.append(_difference("Inter-token time", inter, in_percent, INTER_TOKEN_PERCENT, "%"))
     return found
 
@@ -114,7 +113,7 @@ def main() -> int:
         print(json.dumps({"hardware": harness.hardware(), "rows": table, "pairs": pairs}))
     else:
         print(f"{markdown(found)}\n\n{harness.hardware()}.")
-    return int(not all(row.met for row in found))
+    return int(any(row.met is False for row in found))
 
 
 if __name__ == "__main__":

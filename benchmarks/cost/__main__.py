@@ -10,6 +10,7 @@ import json
 import os
 import resource
 import shlex
+import signal
 import sys
 import time
 from collections.abc import Callable, Collection
@@ -48,6 +49,7 @@ SIDECAR_ONLY = {
     "body": growth.with_body,
     "leak": footprint.many_requests,
 }
+_FAILURES = (LoadError, OSError, psutil.Error)
 
 
 class Results:
@@ -92,10 +94,11 @@ class Results:
 
     def as_markdown(self) -> str:
         run = self.as_json()
+        rounds = f"{run['rounds']} rounds" if run["rounds"] > 1 else "1 round"
         notes = [
             run["hardware"],
             ", ".join(f"{name} {version}" for name, version in run["versions"].items()),
-            f"Median (least to most) of {run['rounds']} rounds, in {run['seconds'] / 60:.1f} min",
+            f"Median (least to most) of {rounds}, in {run['seconds'] / 60:.1f} min",
             f"The host took {run['steal']:.1%} of the CPU time",
             run["scale"] != 1 and f"**Loads were scaled by {run['scale']:g}: not a result**",
         ]
@@ -117,13 +120,13 @@ async def _run(options: argparse.Namespace, proxy_core: int, results: Results) -
             try:
                 async for part, sample in compare.measure(bench, name, compared):
                     results.add(part, name, sample)
-            except (LoadError, OSError) as error:
+            except _FAILURES as error:
                 results.fail(f"A turn of {name}", error)
         for part in (part for part in SIDECAR_ONLY if part in options.only):
             try:
                 async for case, sample in SIDECAR_ONLY[part](bench):
                     results.add(part, case, sample)
-            except (LoadError, OSError) as error:
+            except _FAILURES as error:
                 results.fail(f"The part {part}", error)
 
 
@@ -143,7 +146,8 @@ def _options() -> argparse.Namespace:
         add(flag, type=_some_of(known), default=list(known), metavar="A,B", help=", ".join(known))
     add("--rounds", type=int, default=3, metavar="N")
     add("--json", action="store_true", help="print the rows and every sample as one object")
-    add("--save", type=Path, default=harness.TOOLS / "bench.json", metavar="FILE")
+    saved = harness.TOOLS / time.strftime("bench/%Y%m%d-%H%M%S.json")
+    add("--save", type=Path, default=saved, metavar="FILE", help="by default, in .tools/bench/")
     add("--python", default=shlex.quote(sys.executable), help="what runs the sidecar: a profiler")
     add("--scale", type=float, default=1.0, help="shrinks every load, to try the benchmark itself")
     options = parser.parse_args()
@@ -175,6 +179,9 @@ def main() -> int:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     gc.disable()
+    # Either signal then stops the proxy that is running, and prints what there is.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    print(f"saving to {options.save}", file=sys.stderr)
     results = Results(options)
     try:
         uvloop.run(_run(options, cores[-1], results))

@@ -10,7 +10,16 @@ from dataclasses import replace
 
 from benchmarks import harness
 from benchmarks.cost import loads
-from benchmarks.cost.figures import Sample, Samples, Spread, number, ratios, saturation, spread
+from benchmarks.cost.figures import (
+    BUSY,
+    Sample,
+    Samples,
+    Spread,
+    number,
+    ratios,
+    saturation,
+    spread,
+)
 from benchmarks.cost.proxies import DIRECT, NGINX, SIDECAR, TITLES, TRACED
 from benchmarks.cost.table import Row, at_most, joined, marks
 from benchmarks.cost.turn import Bench, Turn
@@ -112,7 +121,7 @@ def _cpu_rows(title: str, samples: Samples, limit: float, unit: str) -> Iterator
         result = joined(
             ratio.text("x nginx") if ratio and name != NGINX else None,
             cpu.text(" µs") if cpu and name != DIRECT else None,
-            _rate(rounds, unit),
+            _rate(rounds, unit) + (" (the load's most)" if _load_bound(rounds) else ""),
             marks(rounds),
         )
         row = Row(f"{title}: {TITLES[name]}", result)
@@ -160,6 +169,12 @@ def _worst_error(rounds: Sequence[Sample]) -> Spread | None:
     keys = ("first_token_error_p99_ms", "first_usable_error_p99_ms", "final_error_p99_ms")
     errors = [spread(rounds, key) for key in keys]
     return max(errors) if all(errors) else None
+
+
+def _load_bound(rounds: Sequence[Sample]) -> bool:
+    """In a closed loop something always runs flat out. This says that it was not the proxy."""
+    load, proxy = (spread(rounds, key).median for key in ("load_busy", "proxy_busy"))
+    return "offered" not in rounds[0] and proxy < BUSY <= load
 
 
 def _dropped(rounds: Sequence[Sample]) -> bool:

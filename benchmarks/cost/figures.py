@@ -29,6 +29,7 @@ class Window:
     seconds: float = 0.0
     proxy_cpu_s: float = 0.0
     load_cpu_s: float = 0.0
+    machine_cpu_s: float = 0.0
     stolen_s: float = 0.0
     written_events: int = 0
     events: int = 0
@@ -44,11 +45,13 @@ class Window:
         return self._per(self.requests)
 
     def _per(self, count: int) -> Sample:
+        others = self.machine_cpu_s - self.proxy_cpu_s - self.load_cpu_s
         return {
             "cpu_us": self.proxy_cpu_s / count * 1e6 if count else None,
             "rate": count / self.seconds,
             "proxy_busy": self.proxy_cpu_s / self.seconds,
             "load_busy": self.load_cpu_s / self.seconds,
+            "others_busy": max(0.0, others / self.seconds),
             "steal": self.stolen_s / self.seconds,
         }
 

@@ -53,7 +53,7 @@ async def _longest_gap(bench: Bench, turn: Turn, cause: str) -> Sample:
     async with contextlib.AsyncExitStack() as stack:
         crowd = await stack.enter_async_context(turn.crowd())
         crowd.add(lambda client: client.ask(canary))
-        interval = _USERS / bench.count(_REQUESTS_PER_SECOND)
+        interval = _USERS / _REQUESTS_PER_SECOND
         for user in range(_USERS):
             crowd.add(_every(interval, lambda c: c.ask(Exchange())), interval * user / _USERS)
         happened = await _start(cause, bench, turn, stack)

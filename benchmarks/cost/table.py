@@ -1,6 +1,6 @@
 """The one table, in Markdown."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from benchmarks import harness
@@ -10,6 +10,10 @@ SATURATED = {
     PROXY: "**saturated**",
     LOAD: "**the load generator saturated**",
     MACHINE: "**fell behind with CPU to spare: a busy machine**",
+}
+_DISTURBANCES = {
+    "others_busy": (0.2, "**other processes used {:.0%} of a core**"),
+    "steal": (0.01, "the host took {:.1%}"),
 }
 _EXPORTED = {"journal": "journal rows", "otlp_traces": "spans"}
 
@@ -41,7 +45,14 @@ def marks(samples: Sequence[Sample]) -> str:
         for exporter, things in _EXPORTED.items()
     }
     losses = (f"**dropped {count:,.0f} {things}**" for things, count in dropped.items() if count)
-    return joined(SATURATED[cause] if cause else some, *losses)
+    return joined(SATURATED[cause] if cause else some, *losses, *_disturbances(samples))
+
+
+def _disturbances(samples: Sequence[Sample]) -> Iterator[str]:
+    for key, (notable, words) in _DISTURBANCES.items():
+        share = Spread.of(sample.get(key) for sample in samples)
+        if share and share.median >= notable:
+            yield words.format(share.median)
 
 
 def markdown(rows: Sequence[Row]) -> str:

@@ -21,6 +21,7 @@ from benchmarks.load.exchange import LoadError
 from benchmarks.load.upstream import Upstream
 
 _SETTLE_LIMIT = 60.0
+_COUNT_TRIES = 20
 
 
 @dataclass(frozen=True)
@@ -110,11 +111,13 @@ class Turn:
         return window
 
     def _counters(self, crowd: Crowd) -> dict[str, float]:
+        machine = psutil.cpu_times()
         return {
             "seconds": time.monotonic(),
             "proxy_cpu_s": self.cpu_s(),
             "load_cpu_s": time.process_time(),
-            "stolen_s": psutil.cpu_times().steal / psutil.cpu_count(),
+            "machine_cpu_s": machine.user + machine.nice + machine.system,
+            "stolen_s": machine.steal / psutil.cpu_count(),
             "written_events": self.upstream.written_events,
             "events": crowd.events,
             "requests": crowd.completed,
@@ -163,10 +166,15 @@ class Turn:
         if not self.admin_url:
             return {}
         await self.settle()
-        page = await self.metrics()
         completed = sum(crowd.completed for crowd in self._crowds)
         cut_off = sum(crowd.cut_off for crowd in self._crowds)
-        counted = total(page, "outcomes_total", 'outcome="completed"')
+        # A client can have its reply a moment before the sidecar has counted it.
+        for _ in range(_COUNT_TRIES):
+            page = await self.metrics()
+            counted = total(page, "outcomes_total", 'outcome="completed"')
+            if counted >= completed:
+                break
+            await asyncio.sleep(0.1)
         if not completed <= counted <= completed + cut_off:
             raise LoadError(f"clients completed {completed} requests; it counted {counted:.0f}")
         if faults := total(page, "faults_total"):
