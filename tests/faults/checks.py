@@ -16,7 +16,7 @@ AT_REST = (
 )
 # Allocators keep some of what they are given back. It is the same for a run of any length.
 MEMORY_ALLOWANCE_MIB = 24
-# Half of what one compression bomb holds.
+# Half of what a compression bomb or the endless line holds.
 PEAK_ALLOWANCE_MIB = 64
 _EXPECTED_ERRORS = {"cannot write the journal"}
 

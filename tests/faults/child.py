@@ -41,7 +41,6 @@ class Scrape:
 class Child:
     def __init__(self, folder, sidecar, config):
         self.url, self.process = sidecar.url, sidecar.process
-        self.log = folder / "output.log"
         # What each scrape left unaccounted for.
         self.balances = []
         self._admin_url = str(sidecar.admin.base_url)

@@ -168,4 +168,4 @@ SCRIPTS = {
         reads_late,
     )
 }
-STALLS = {"client never reads": never_reads, "client stalls uploading": stalls_uploading}
+LONG_SCRIPTS = {"client never reads": never_reads, "client stalls uploading": stalls_uploading}

@@ -7,11 +7,12 @@ import socket
 from urllib.parse import urlsplit
 
 from sidecar.probes.health import READY_INTERVAL
-from tests.faults import clients, healthy
+from tests.faults import clients, healthy, upstreams
 from tests.faults.child import PATIENCE
 from tests.faults.visit import hung_up
 from tests.wire import Client
 
+LONG_SCRIPTS = clients.LONG_SCRIPTS | upstreams.LONG_SCRIPTS
 _SHORT = 0.2
 
 
@@ -69,10 +70,10 @@ async def upstream_freezes(stage):
                     await visit.is_told(504)
 
 
-async def clients_stall(stage):
+async def stalls_and_floods(stage):
     async with healthy.streams_across(stage):
-        stalled = asyncio.gather(*(stage.play(*each) for each in clients.STALLS.items()))
-        while not stalled.done():
+        long = asyncio.gather(*(stage.play(*each) for each in LONG_SCRIPTS.items()))
+        while not long.done():
             await asyncio.gather(healthy.one(stage), asyncio.sleep(0.1))
 
 
@@ -130,6 +131,6 @@ async def _served_or_refused(visit):
 DISRUPTIONS = {
     "upstream restarts": upstream_restarts,
     "upstream freezes": upstream_freezes,
-    "clients stall": clients_stall,
+    "stalls and floods": stalls_and_floods,
     "out of descriptors": out_of_descriptors,
 }

@@ -10,13 +10,13 @@ from tests.faults import checks, clients, endings, healthy, upstreams
 from tests.faults.checks import Remains, Rest, Usage
 from tests.faults.child import PATIENCE
 from tests.faults.conditions import CONDITIONS
-from tests.faults.disruptions import DISRUPTIONS
+from tests.faults.disruptions import DISRUPTIONS, LONG_SCRIPTS
 from tests.faults.stage import Stage
 from tests.wire import until
 
 _FAULTY = clients.SCRIPTS | upstreams.SCRIPTS
 _QUEUED = "client leaves queued"
-FAULTS = (*_FAULTY, _QUEUED, *clients.STALLS, *CONDITIONS, *DISRUPTIONS)
+FAULTS = (*_FAULTY, _QUEUED, *LONG_SCRIPTS, *CONDITIONS, *DISRUPTIONS)
 _HEALTHY_PER_SCRIPT = 8
 
 

@@ -44,12 +44,22 @@ class _Upstream(ScriptedUpstream):
         return len(self._ends)
 
 
+class _Collector(Collector):
+    def _accepts(self, export):
+        """Lets go of its threads when the silence ends, since a gRPC server has only a few."""
+        if (mode := self.mode) == "working":
+            self.exports.append(export)
+        while self.mode == mode == "silent" and not self._stopping.wait(0.05):
+            pass
+        return mode == "working"
+
+
 class Stage:
     def __init__(self, folder, setup):
         self.folder, self.setup = folder, setup
         self.random = random.Random(setup.seed)
         self.journal = folder / "journal.db"
-        self.upstream, self.collector = _Upstream(), Collector(setup.otlp)
+        self.upstream, self.collector = _Upstream(), _Collector(setup.otlp)
         self.driver = stand_in.Driver(folder / "driver")
         self.child = None
         self.notes = []

@@ -15,7 +15,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-BOMB_MIB = 128
+FLOOD_MIB = 128
 _CODINGS = ("gzip", "br", "zstd")
 _BEYOND_PARSING = 3 * MAX_PARSE_BYTES
 
@@ -74,13 +74,28 @@ async def sends_an_endless_header(visit):
     await hung_up(call)
 
 
-async def sends_an_endless_line(visit):
+async def sends_a_line_too_long_to_parse(visit):
     visit.expect("cancelled/streaming")
     call = await visit.streaming()
     line = b"data: " + b"x" * _BEYOND_PARSING + b"and so on"
     call.send(line)
     await visit.client.receive(b"and so on")
     visit.note.exact = visit.client.body == TOKEN + line
+    visit.leave()
+    await hung_up(call)
+
+
+async def sends_an_endless_line(visit):
+    """So long that a sidecar which kept it would fail the check of its peak memory."""
+    visit.expect("cancelled/streaming")
+    call = await visit.streaming()
+    visit.note.exact = True
+    for number in range(FLOOD_MIB):
+        piece = b"data: " * (number == 0) + b"x" * 2**20 + b"%d" % number
+        visit.client.body.clear()
+        call.send(piece)
+        await visit.client.receive(b"x%d" % number)
+        visit.note.exact &= visit.client.body == piece
     visit.leave()
     await hung_up(call)
 
@@ -93,7 +108,7 @@ def bomb(coding):
     else:
         packer = zlib.compressobj(wbits=31) if coding == "gzip" else zstd.ZstdCompressor()
         add, end = packer.compress, packer.flush
-    return b"".join(add(b"x" * 2**20) for _ in range(BOMB_MIB)) + end()
+    return b"".join(add(b"x" * 2**20) for _ in range(FLOOD_MIB)) + end()
 
 
 def make_bombs():
@@ -121,9 +136,10 @@ SCRIPTS = {
         sends_garbage_for_a_chunk,
         sends_garbage_for_events,
         sends_an_endless_header,
-        sends_an_endless_line,
+        sends_a_line_too_long_to_parse,
     )
 } | {
     f"upstream sends a {coding} bomb": functools.partial(sends_a_bomb, coding)
     for coding in _CODINGS
 }
+LONG_SCRIPTS = {"upstream sends an endless line": sends_an_endless_line}
