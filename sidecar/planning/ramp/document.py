@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from sidecar.planning.pages import (
+    Block,
     Cell,
     Chart,
     Code,
@@ -33,7 +34,7 @@ def ramp_document(summary: RampSummary, mix: str) -> Document:
     if search:
         sections.append(Section("Search", [*_search_charts(summary, search), _stages(search)]))
     if ladder:
-        blocks = [*_ladder_charts(summary, ladder), _rungs(ladder)]
+        blocks: list[Block] = [*_ladder_charts(summary, ladder), _rungs(ladder)]
         sections.append(Section("Throughput by concurrency", blocks, page_only=True))
     if summary.max_concurrency:
         setting = Code(f"admission: {{max_concurrency: {summary.max_concurrency}}}")

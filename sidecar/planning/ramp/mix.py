@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -29,6 +29,21 @@ class Mix:
             input_tokens=sorted(call.input_tokens for call in calls)[middle],
             output_tokens=calls[middle].output_tokens,
         )
+
+    def weights(self, first_token_s: float | None, tpot_s: float | None) -> Callable[[Call], float]:
+        """How many average calls each is worth, given the times of the typical one.
+
+        Without it, a short stage would look fast whenever it drew few long calls.
+        """
+        if not (first_token_s and tpot_s):
+            return lambda call: 1.0
+        per_input = first_token_s / self.typical().input_tokens
+
+        def cost(call: Call) -> float:
+            return per_input * call.input_tokens + tpot_s * (call.output_tokens - 1)
+
+        mean = sum(map(cost, self._calls)) / len(self._calls)
+        return lambda call: cost(call) / mean
 
     def arrivals(self, count: int, rate: float) -> list[Job]:
         """A Poisson process, given its count, so that a stage's mean rate is exactly `rate`."""

@@ -15,7 +15,7 @@ from sidecar.planning.ramp.search import Capacity, Search
 from sidecar.planning.ramp.stage import By, Stage, judge
 from sidecar.planning.replay.harm import BACKLOG
 from sidecar.planning.replay.result import Peaks, RunResult
-from sidecar.planning.replay.schedule import Job
+from sidecar.planning.replay.schedule import MAX_CALLS, Job
 from sidecar.record import Outcome
 
 OUT_OF_TIME = "it reached --max-time"
@@ -83,6 +83,10 @@ class Ramp:
         self._mix = mix
         self._goals = {name: plan.goals[name] for name in mix.shares}
         self._on_stage = on_stage
+        # What a stage of the search needs at least.
+        self._samples = 0 if plan.stage_s else self._samples_needed()
+        self._seconds = _SHORTEST_STAGE
+        self._weight = mix.weights(None, None)
 
     @property
     def ladder(self) -> Ladder:
@@ -96,17 +100,17 @@ class Ramp:
         try:
             self.alone = alone = await self._one_job_alone()
             shortest = max(_SHORTEST_STAGE, _JOBS_IN_A_ROW * (alone.completion_s or 0))
-            seconds = self.plan.stage_s or min(shortest, self._longest_stage)
+            self._seconds = self.plan.stage_s or min(shortest, self._longest_stage)
+            self._weight = self._mix.weights(alone.first_token_s, alone.tpot_s)
             while concurrency := self.ladder.next_concurrency():
-                await self._hold_concurrency("ladder", concurrency, seconds / 4, samples=0)
+                await self._hold_concurrency("ladder", concurrency, self._seconds / 4, samples=0)
             if not alone.on_time:
                 raise _StoppedError("a typical call misses its targets even alone")
-            samples = 0 if self.plan.stage_s else self._samples_needed()
             while load := self._search().next_load():
                 if self.plan.by == "rate":
-                    await self._hold_rate(load, seconds, samples)
+                    await self._hold_rate(load)
                 else:
-                    await self._hold_concurrency("search", int(load), seconds, samples)
+                    await self._hold_concurrency("search", int(load), self._seconds, self._samples)
         except _StoppedError as error:
             self.stopped = str(error)
 
@@ -118,10 +122,18 @@ class Ramp:
         ladder, plan = self.ladder, self.plan
         if plan.by == "concurrency":
             start = ladder.max_concurrency() or 1
-            return Search(self.stages, plan.by, start, plan.max_in_flight, most_fails=False)
-        most = ladder.best.throughput.calls_per_s if ladder.best else 0.0
-        # Arrivals above the most that it can finish must pile up, whatever a short stage shows.
-        return Search(self.stages, plan.by, most / 2, most, most_fails=ladder.levelled_off)
+            return Search(self.stages, plan.by, start, plan.max_in_flight)
+        offline = ladder.best.throughput.calls_per_s if ladder.best else 0.0
+        # At utilisation u, a queue takes some 1 / (1 - u)² arrivals to reach its usual length.
+        # A stage with under twice that would pass a load that fails in an hour.
+        utilisation = max(0.5, 1 - math.sqrt(2 / self._count_at(offline)))
+        # Arrivals beyond the most that it can finish must pile up.
+        ceiling = offline if ladder.levelled_off else math.inf
+        return Search(self.stages, plan.by, offline / 2, offline * utilisation, ceiling)
+
+    def _count_at(self, rate: float) -> int:
+        wanted = max(self._samples, round(rate * self._seconds))
+        return max(1, min(wanted, round(rate * self._longest_stage), MAX_CALLS))
 
     def _samples_needed(self) -> int:
         """Enough for the rarest class to bear one miss."""
@@ -153,10 +165,10 @@ class Ramp:
             peaks=Peaks.highest([cold.peaks, warm.peaks]),
         )
 
-    async def _hold_rate(self, rate: float, seconds: float, samples: int) -> None:
-        count = max(1, min(max(samples, round(rate * seconds)), round(rate * self._longest_stage)))
-        label = self._label(f"{rate:.3g} calls/s")
-        self._add(await self._bench.at_rate(self._mix.arrivals(count, rate), label), "search", rate)
+    async def _hold_rate(self, rate: float) -> None:
+        jobs = self._mix.arrivals(self._count_at(rate), rate)
+        result = await self._bench.at_rate(jobs, self._label(f"{rate:.3g} calls/s"))
+        self._add(result, "search", rate)
 
     async def _hold_concurrency(
         self, purpose: Literal["ladder", "search"], concurrency: int, seconds: float, samples: int
@@ -179,9 +191,10 @@ class Ramp:
 
     def _add(self, result: RunResult, purpose: Literal["ladder", "search"], load: float) -> None:
         by = self.plan.by if purpose == "search" else "concurrency"
-        self.stages.append(judge(self._checked(result), purpose, by, load, self._goals))
+        stage = judge(self._checked(result), purpose, by, load, self._goals, self._weight)
+        self.stages.append(stage)
         self.warnings = result.warnings or self.warnings
-        self._on_stage(self.stages[-1])
+        self._on_stage(stage)
 
     def _checked(self, result: RunResult, *, timed: bool = True) -> RunResult:
         """A stage that was stopped, or sent late, says nothing about its load."""

@@ -28,14 +28,14 @@ class Capacity(msgspec.Struct, kw_only=True):
 
 class Search:
     def __init__(
-        self, stages: Sequence[Stage], by: By, start: float, most: float, *, most_fails: bool
+        self, stages: Sequence[Stage], by: By, start: float, most: float, ceiling: float = math.inf
     ) -> None:
-        """`most_fails` says that `most` is already known to be more than can be served."""
+        """It tries loads up to `most`. `ceiling` is already known to be too much."""
         self._stages = [stage for stage in stages if stage.purpose == "search"]
         self._whole = by == "concurrency"
         self._start = start
         self._most = most
-        self._ceiling = most if most_fails else math.inf
+        self._ceiling = ceiling
         # Luck can pass a load that is too high, so the lowest that looked bad bounds the rest.
         self._high = min([self._ceiling, *(s.load for s in self._stages if not s.promising)])
         self._good = sorted({s.load for s in self._stages if s.load < self._high}, reverse=True)
@@ -48,7 +48,7 @@ class Search:
             lower = self._rounded(high / 2)
             return lower if lower >= (1 if self._whole else self._most * _LIGHTEST) else None
         low = self._good[0]
-        higher = min(2 * low, self._most) if high == math.inf else self._rounded((low + high) / 2)
+        higher = min(2 * low if high == math.inf else self._rounded((low + high) / 2), self._most)
         if higher > low and high > low * (1 + PRECISION):
             return higher
         # The best of several stages is more likely than the rest to have been lucky.

@@ -1,6 +1,6 @@
 """What one stage showed."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal
 
 import msgspec
@@ -9,6 +9,7 @@ import numpy as np
 from sidecar.planning import confidence
 from sidecar.planning.replay.harm import BACKLOG
 from sidecar.planning.replay.result import CallResult, Peaks, RunResult
+from sidecar.planning.replay.schedule import Call
 from sidecar.record import Objective, Outcome, Verdict
 
 By = Literal["rate", "concurrency"]
@@ -36,6 +37,7 @@ class OnTime(msgspec.Struct, kw_only=True):
 class Throughput(msgspec.Struct, kw_only=True):
     """Of completed calls, between the stage's run-up and its last send."""
 
+    # Of the whole mix: a long call counts for more than a short one.
     calls_per_s: float
     input_tokens_per_s: float
     output_tokens_per_s: float
@@ -92,6 +94,7 @@ def judge(
     by: By,
     load: float,
     goals: Mapping[str, float],
+    weight: Callable[[Call], float] = lambda call: 1.0,
 ) -> Stage:
     calls = [call for call in result.calls if call.sent]
     classes = {
@@ -103,6 +106,7 @@ def judge(
         for name, own in classes.items()
     }
     grew = result.stopped == BACKLOG or (by == "rate" and backlog_grew(result))
+    run_up = int(load) if by == "concurrency" else len(calls) // 10
     outcomes = [str(call.outcome) for call in calls]
     records = [record for call in calls if (record := call.record)]
     return Stage(
@@ -119,7 +123,7 @@ def judge(
             for name, own in classes.items()
         ),
         on_time=tallies,
-        throughput=_throughput(calls, int(load) if by == "concurrency" else len(calls) // 10),
+        throughput=_throughput(calls, run_up, weight),
         first_token_p95_s=_p95([record.first_token_s for record in records if record.stream]),
         completion_p95_s=_p95([record.final_s for record in records]),
         send_lag_p99_s=result.send_lag.p99_s,
@@ -146,7 +150,9 @@ def _lost_pace(call: CallResult) -> bool:
     return Verdict.MISSED in (call.verdict(Objective.TPOT), call.verdict(Objective.SILENCE))
 
 
-def _throughput(calls: Sequence[CallResult], run_up: int) -> Throughput:
+def _throughput(
+    calls: Sequence[CallResult], run_up: int, weight: Callable[[Call], float]
+) -> Throughput:
     """A call counts by the share of its time that lies inside, so batches cause no steps."""
     ends = sorted(call.ended_s or 0.0 for call in calls) or [0.0]
     since, until = (
@@ -160,7 +166,9 @@ def _throughput(calls: Sequence[CallResult], run_up: int) -> Throughput:
         record, began, ended = call.record, call.due_s or 0.0, call.ended_s or 0.0
         inside = min(ended, until) - max(began, since)
         if record and record.outcome is Outcome.COMPLETED and inside > 0:
-            work = np.array([1, record.input_tokens or 0, record.output_tokens or 0])
+            work = np.array(
+                [weight(call.call), record.input_tokens or 0, record.output_tokens or 0]
+            )
             totals += work * inside / (ended - began) / (until - since)
     done, inputs, outputs = totals.tolist()
     return Throughput(calls_per_s=done, input_tokens_per_s=inputs, output_tokens_per_s=outputs)

@@ -11,12 +11,10 @@ import polars as pl
 from sidecar.config import Config, Duration, RequestClass
 from sidecar.config.schema import Targets
 from sidecar.planning.pages import words
-from sidecar.planning.replay.schedule import Call, Job, ReplayError, Schedule
+from sidecar.planning.replay.schedule import MAX_CALLS, Call, Job, ReplayError, Schedule
 from sidecar.planning.traces import Trace, spread_grid
 from sidecar.record import NO_GENERATION, SERVED, Outcome
 
-# Each takes about 2 kB while its records are kept.
-MAX_CALLS = 1_000_000
 _MAX_TOKENS = 10_000_000
 _CLASS_NAME = re.compile(r"[a-z][a-z0-9_-]{0,62}")
 _CLASS = pl.col("class").cast(pl.String).str.to_lowercase()

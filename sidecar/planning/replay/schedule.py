@@ -7,6 +7,9 @@ import msgspec
 
 from sidecar.planning.pages import words
 
+# A run keeps all its records in memory.
+MAX_CALLS = 1_000_000
+
 
 class ReplayError(Exception):
     """Bad input. The message is fit to show, and may hold a file's text."""

@@ -155,8 +155,8 @@ class Session:
         stops: list[asyncio.Future[Any]] = [asyncio.ensure_future(each) for each in waits]
         everything = asyncio.gather(*tasks)
         try:
-            ended, _ = await asyncio.wait([everything, *stops], return_when=asyncio.FIRST_COMPLETED)
-            for future in ended:
+            first, _ = await asyncio.wait([everything, *stops], return_when=asyncio.FIRST_COMPLETED)
+            for future in first:
                 future.result()
             if self.interrupted.is_set() and not everything.done():
                 run.stop(INTERRUPTED)
@@ -189,7 +189,7 @@ class Session:
             await flight.landed()
         tracker.expected = {key: f for key, f in tracker.expected.items() if not f.cut}
         for task in list(tracker.tasks.open):
-            tracker.tasks.end(task, clock.now(), "shutdown", has_result=False)
+            tracker.tasks.end(task, clock.now(), "api", has_result=False)
         tracker.shut_down(clock.now())
 
     def _warnings(self, result: RunResult) -> list[str]:

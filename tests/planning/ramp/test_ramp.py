@@ -1,0 +1,151 @@
+"""The whole procedure, on the simulated engine's timing model and a fake clock."""
+
+import math
+import random
+
+import pytest
+
+from sidecar.planning.ramp.mix import Mix
+from sidecar.planning.ramp.procedure import Plan, Ramp
+from sidecar.planning.ramp.stage import judge
+from sidecar.planning.replay import Call, SendLag
+from sidecar.planning.replay.harm import BACKLOG
+from tests.planning.ramp.simulated import SimulatedBench, engine
+
+GOALS = {"chat": 0.99, "batch": 0.9}
+
+
+def call(class_name="chat", output_tokens=2, **fields):
+    return Call(class_name=class_name, input_tokens=1, output_tokens=output_tokens, **fields)
+
+
+async def ramp(bench, calls=None, seed=0, **plan):
+    procedure = Ramp(bench, Mix(calls or [call()], seed), Plan(goals=GOALS, **plan))
+    await procedure.run()
+    return procedure
+
+
+def true_capacity(slots, wait_target):
+    """The highest rate at which 99% wait no longer, from the queue's own recursion."""
+    low, high = 0.0, float(slots)
+    for _ in range(8):
+        rate, source = (low + high) / 2, random.Random(1)
+        now, starts, late = 0.0, [-math.inf] * slots, 0
+        for _ in range(30_000):
+            now += source.expovariate(rate)
+            starts.append(max(now, starts[-slots] + 1))
+            late += starts[-1] - now > wait_target
+        low, high = (rate, high) if late <= 300 else (low, rate)
+    return low
+
+
+@pytest.mark.parametrize(("slots", "wait_target"), [(6, 5), (8, 1), (3, 2)])
+async def test_it_finds_a_known_capacity_within_a_tenth(slots, wait_target):
+    found = await ramp(SimulatedBench(engine(slots), wait_target))
+    capacity = found.capacity
+    assert capacity.load == pytest.approx(true_capacity(slots, wait_target), rel=0.1)
+    assert capacity.confirmed
+    assert capacity.on_time["chat"].lower_bound >= 0.99
+    assert capacity.interval[0] < capacity.interval[1] <= slots * 1.001
+    assert found.ladder.best.throughput.calls_per_s == pytest.approx(slots, rel=0.01)
+    assert found.ladder.max_concurrency() == slots
+
+
+async def test_by_concurrency_it_finds_the_last_that_waits_little_enough():
+    # With 18 at once each waits for two turns of the slots, and with 19 some wait for three.
+    found = await ramp(SimulatedBench(engine(6), wait_target=2.5), by="concurrency")
+    assert found.capacity.interval == (18, 19)
+
+
+async def test_a_mix_of_very_different_lengths_still_shows_its_knee():
+    source = random.Random(0)
+    calls = [call(output_tokens=2 + int(source.lognormvariate(4, 1))) for _ in range(500)]
+    mean_s = sum(0.98 + 0.01 * each.output_tokens for each in calls) / len(calls)
+    found = await ramp(SimulatedBench(engine(6), wait_target=-1), calls)
+    assert found.ladder.best.throughput.calls_per_s == pytest.approx(6 / mean_s, rel=0.05)
+    assert found.ladder.max_concurrency() == 6
+    assert found.stopped == "a typical call misses its targets even alone"
+    assert found.capacity.load is None
+
+
+async def test_the_limit_stays_where_streams_keep_their_pace():
+    # Each other stream adds 10 ms to a step, so a sixth would take it past 55 ms.
+    bench = SimulatedBench(engine(16, step_per_request_s=0.01), 60, tpot_target=0.055)
+    assert (await ramp(bench, [call(output_tokens=200)], stage_s=5)).ladder.max_concurrency() == 5
+
+
+@pytest.mark.parametrize(("calls", "finding"), [(298, "inconclusive"), (299, "met")])
+async def test_a_goal_of_99_needs_299_without_a_miss(calls, finding):
+    result = await SimulatedBench(engine(8), 5).at_rate(Mix([call()]).arrivals(calls, 2), "")
+    stage = judge(result, "search", "rate", 2, {"chat": 0.99})
+    assert (stage.finding, stage.on_time["chat"].samples_needed) == (finding, 299)
+
+
+@pytest.mark.parametrize(("rate", "finding"), [(7, "met"), (10, "failed")])
+async def test_a_growing_backlog_fails_a_stage_in_which_all_were_on_time(rate, finding):
+    result = await SimulatedBench(engine(8), 3600).at_rate(Mix([call()]).arrivals(400, rate), "")
+    stage = judge(result, "search", "rate", rate, {"chat": 0.99})
+    assert (stage.on_time["chat"].share, stage.finding) == (1, finding)
+
+
+async def test_short_stages_give_an_estimate_and_no_capacity():
+    capacity = (await ramp(SimulatedBench(engine(4), 60), stage_s=20)).capacity
+    assert capacity.load is None
+    assert 3 < capacity.estimate < 4
+
+
+async def test_a_rare_class_gets_its_samples():
+    found = await ramp(SimulatedBench(engine(8), 60), [call(), *[call("batch")] * 3])
+    assert found.capacity.load
+    assert all(s.on_time["chat"].samples >= 299 for s in found.stages if s.purpose == "search")
+
+
+async def test_a_load_that_fails_its_second_stage_is_not_the_answer():
+    lucky = (await ramp(SimulatedBench(engine(8), 60))).stages
+    bench = SimulatedBench(engine(8), 60)
+
+    def cut_the_repeat(result):
+        if len(bench.runs) == 2 + len(lucky):
+            result.stopped = BACKLOG
+
+    bench.tamper = cut_the_repeat
+    capacity = (await ramp(bench)).capacity
+    assert capacity.confirmed
+    assert capacity.load < capacity.interval[1] == lucky[-1].load
+
+
+@pytest.mark.parametrize("invalid", [False, True])
+async def test_harm_or_a_late_sender_ends_it_and_keeps_the_earlier_stages(invalid):
+    bench = SimulatedBench(engine(8), 60)
+
+    def spoil_the_third_stage(result):
+        if len(bench.runs) == 5 and invalid:
+            result.send_lag = SendLag.of([1.0], 0.1)
+        elif len(bench.runs) == 5:
+            result.stopped = "the target went down"
+
+    bench.tamper = spoil_the_third_stage
+    found = await ramp(bench)
+    assert ([stage.load for stage in found.stages], len(bench.runs)) == ([1, 2], 5)
+    assert ("fell behind" if invalid else "went down") in found.stopped
+    assert bool(found.invalid) is invalid
+    assert found.ladder.max_concurrency() is None
+
+
+async def test_it_stays_within_the_limit_on_calls_in_flight():
+    found = await ramp(SimulatedBench(engine(64), 60), by="concurrency", max_in_flight=12)
+    assert max(stage.load for stage in found.stages) == 12
+    assert found.capacity.interval == (12, None)
+    assert not found.ladder.levelled_off
+
+
+async def test_the_cold_start_is_what_the_first_job_waited_more():
+    found = await ramp(SimulatedBench(engine(1), 60, load_s=7), stage_s=5)
+    assert found.alone.cold_start_s == pytest.approx(7)
+    assert found.alone.completion_s == pytest.approx(1)
+
+
+def test_a_call_that_is_drawn_twice_shares_nothing_with_itself():
+    mix = Mix([call(prefix=((1, 50), (2, 100))), call(prefix=((1, 50), (3, 100)))])
+    prefixes = [job.calls[0].prefix for job in mix.arrivals(4, 1)]
+    assert (len({p[0] for p in prefixes}), len({p[1] for p in prefixes})) == (2, 4)
