@@ -11,17 +11,27 @@ _HOP_BY_HOP = frozenset(
     | {b"upgrade", b"proxy-authenticate", b"proxy-authorization"}
 )
 # The body was read whole before this hop, so its framing and `Expect` are settled.
-_REWRITTEN = frozenset({b"host", b"content-length", b"expect"})
+_NOT_FOR_UPSTREAM = _HOP_BY_HOP | {b"host", b"content-length", b"expect"}
 
 
 def end_to_end(headers: Sequence[Header]) -> list[Header]:
-    named = {
-        token.strip()
-        for name, value in headers
-        if name.lower() == b"connection"
-        for token in value.lower().split(b",")
-    }
-    return without(headers, _HOP_BY_HOP | named)
+    return _crossing(headers, _HOP_BY_HOP, ())
+
+
+def _crossing(
+    headers: Sequence[Header], dropped: frozenset[bytes], prefixes: tuple[bytes, ...]
+) -> list[Header]:
+    """One pass, unless `Connection` names a header that is not dropped anyway."""
+    kept = []
+    named: set[bytes] = set()
+    for header in headers:
+        name = header[0].lower()
+        if name == b"connection":
+            if (value := header[1].lower()) != b"keep-alive":
+                named.update(token.strip() for token in value.split(b","))
+        elif name not in dropped and not name.startswith(prefixes):
+            kept.append(header)
+    return without(kept, named) if named else kept
 
 
 def without(headers: Iterable[Header], names: frozenset[bytes] | set[bytes]) -> list[Header]:
@@ -37,16 +47,12 @@ def only(headers: Iterable[Header], names: frozenset[bytes]) -> list[Header]:
 
 
 def has(headers: Iterable[Header], wanted: bytes) -> bool:
-    return any(name.lower() == wanted for name, _ in headers)
+    return wanted in [name.lower() for name, _ in headers]
 
 
 def for_upstream(headers: Sequence[Header], url: UpstreamUrl, via: str) -> list[Header]:
     forwarded = [(b"Host", url.authority.encode())]
-    forwarded += (
-        header
-        for header in without(end_to_end(headers), _REWRITTEN)
-        if not header[0].lower().startswith(b"x-sidecar-")
-    )
+    forwarded += _crossing(headers, _NOT_FOR_UPSTREAM, (b"x-sidecar-",))
     if url.authorization and not has(forwarded, b"authorization"):
         forwarded.append((b"Authorization", url.authorization.encode()))
     forwarded.append((b"Via", via.encode()))
@@ -54,7 +60,7 @@ def for_upstream(headers: Sequence[Header], url: UpstreamUrl, via: str) -> list[
 
 
 def serialise(first_line: bytes, headers: Iterable[Header]) -> bytes:
-    return b"\r\n".join((first_line, *(b"%s: %s" % header for header in headers), b"", b""))
+    return b"\r\n".join((first_line, *map(b": ".join, headers), b"", b""))
 
 
 def could_smuggle(body: bytes, *, is_inference: bool) -> bool:

@@ -63,9 +63,12 @@ class Intake(RequestHandler):
         self._counted = False
         self._no_room: stops.Stop | None = None
         self._serving: web.BaseRequest | None = None
+        # Behind aiohttp's own count for the turns of the loop that a handler takes to start.
+        self._begun = 0
         # Read, and not yet let go with the end of the request that they belong to.
         self._received = 0
         self._head_bytes = 0
+        self._kept_much = False
         self._newest_body: StreamReader = EMPTY_PAYLOAD
         # When an unfinished head began, or the time that an unfinished body's bytes have paid for.
         self._on_pace_at = 0.0
@@ -77,6 +80,7 @@ class Intake(RequestHandler):
 
     def begin(self, request: web.BaseRequest) -> None:
         self._serving = request
+        self._begun += 1
         self._port.idle.pop(self, None)
         limit = self._port.max_head_bytes
         if self._no_room:
@@ -89,17 +93,15 @@ class Intake(RequestHandler):
         self.account.clear()
         if not self._counted:
             return
-        self._received -= request.content.total_bytes
         if self.refusal or not request.content.is_eof():
             self.refusal = self.refusal or _UNREAD_BODY
             self._stop_timing()
             self.close()
-        elif self._messages:
-            self._received -= _head_size(request)
-        elif self._received <= FREE_BYTES:
+        rest = self._received - request.content.total_bytes
+        if rest > FREE_BYTES or self._kept_much or self._messages:
+            self._carry_over(rest, _head_size(request))
+        else:
             self._received = self._head_bytes
-        if self._received:
-            self.account.hold("received", self._received, may_use_reserve=True)
         if not self._messages or self.refusal:
             self._port.idle[self] = self._now()
         if unsent := self.socket_transport.get_write_buffer_size():
@@ -109,10 +111,7 @@ class Intake(RequestHandler):
 
     def may_be_reused(self, request: web.BaseRequest) -> bool:
         # What follows a declined upgrade was sent as another protocol, and must not pass for HTTP.
-        if self.refusal or not request.content.is_eof() or request._message.upgrade:
-            return False
-        # The parser keeps a large head or trailer for as long as the connection lives.
-        return bool(self._messages) or self._received - request.content.total_bytes <= FREE_BYTES
+        return not (self.refusal or request._message.upgrade) and request.content.is_eof()
 
     def evict(self) -> None:
         self._leave_port()
@@ -138,7 +137,8 @@ class Intake(RequestHandler):
     def connection_lost(self, exc: BaseException | None) -> None:
         self._leave_port()
         super().connection_lost(exc)
-        if self._serving is None and not self._newest_body.is_eof():
+        all_ended = self._serving is None and self._begun == self._request_count
+        if all_ended and not self._newest_body.is_eof():
             self._newest_body.feed_eof()  # Or aiohttp lingers for the rest, and keeps the request.
 
     def data_received(self, data: bytes) -> None:
@@ -158,6 +158,7 @@ class Intake(RequestHandler):
                 stop = stops.BUFFERS_FULL
             if stop:  # Enough to see whose request it is, so that it is recorded.
                 data = data[:FREE_BYTES]
+                self._received -= size - len(data)
         count, body = self._request_count, self._newest_body
         in_head = body.is_eof()
         super().data_received(data)
@@ -200,6 +201,15 @@ class Intake(RequestHandler):
         )
         response.force_close()
         return response
+
+    def _carry_over(self, besides_body: int, head_size: int) -> None:
+        """Pipelined bytes stay, and the parser keeps a head and its trailers until the next."""
+        self._received = max(0, besides_body - head_size) if self._messages else self._head_bytes
+        kept = max(head_size, besides_body - self._received)
+        self._kept_much = kept > FREE_BYTES
+        self.account.hold("received", self._received, may_use_reserve=True)
+        if self._kept_much and not self.account.hold("kept", kept):
+            self.close()
 
     def _unsent_fits(self) -> bool:
         """If not, the client is dropped."""
@@ -269,7 +279,7 @@ class Intake(RequestHandler):
             # Otherwise it is a later request that is refused, by closing after this one.
             if not self._serving.content.is_eof():
                 self.stop_request(stop)
-        elif not self._messages:
+        elif self._begun == self._request_count:
             self._port.on_unparsed(stop.status or 400)
             self._answer(stop)
 

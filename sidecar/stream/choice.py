@@ -32,8 +32,20 @@ class Text:
             self.parts.clear()
 
 
+class Tally:
+    """Shared by a reply's choices, so that no event has to visit them all."""
+
+    __slots__ = ("finished", "had_usable")
+
+    def __init__(self) -> None:
+        self.finished = 0
+        self.had_usable = False
+
+
 class Choice:
-    def __init__(self, thinking: Thinking, *, wants_json: bool, keep_text: bool) -> None:
+    def __init__(
+        self, thinking: Thinking, tally: Tally, *, wants_json: bool, keep_text: bool
+    ) -> None:
         self.answer = Text(keep_text)
         self.reasoning = Text(keep_text)
         self.finished = False
@@ -41,6 +53,7 @@ class Choice:
         # What this choice showed about the model's template, if anything.
         self.preopened: bool | None = None
         self._thinking = thinking
+        self._tally = tally
         self._tags = ThinkTags(thinking)
         self._json = JsonProgress() if wants_json else None
         self._calls: dict[object, JsonProgress] = {}
@@ -81,11 +94,13 @@ class Choice:
     def add_result(self, now: float) -> None:
         if self._result_at is None:
             self._result_at = now
+            self._tally.had_usable = True
 
     def finish(self, reason: str | None, last_output_at: float) -> None:
         if self.finished:
             return
         self.finished = True
+        self._tally.finished += 1
         by_token_limit = reason in _TOKEN_LIMIT_REASONS
         reasoning, answer = self._tags.flush()
         if reasoning:
@@ -97,6 +112,7 @@ class Choice:
             # It ended by itself without closing a tag, so it was an answer all along.
             self.reasoning.move_to(self.answer)
             self._answer_at = self._first_text_at
+            self._tally.had_usable |= self._answer_at is not None
             self.preopened = False
         for call in self._calls.values():
             if call.is_cut(by_token_limit=by_token_limit):
@@ -113,6 +129,7 @@ class Choice:
         if self._answer_at is None and not answer.isspace():
             # The start of an answer is held back for as long as it could be the start of a tag.
             self._answer_at = now if self._text_began_as_reasoning else self._first_text_at
+            self._tally.had_usable = True
         if self._json:
             self._json.feed(answer)
 

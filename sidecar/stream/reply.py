@@ -2,10 +2,11 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import islice
 
 from sidecar.record import Cause, short_text
 from sidecar.stream.ask import Ask
-from sidecar.stream.choice import Choice
+from sidecar.stream.choice import Choice, Tally
 from sidecar.stream.engine_times import EngineTimes
 from sidecar.stream.errors import ENGINE_ABORT, Failure
 from sidecar.stream.think_tags import Thinking
@@ -87,6 +88,8 @@ class Reply:
         self.skipped_events = 0
         self.may_have_missed_output = False
         self._thinking = thinking
+        self._tally = Tally()
+        self._closed_choices = 0
         self._keep_characters = keep_characters
         self._usage: dict[int | None, Usage] = {}
 
@@ -128,8 +131,11 @@ class Reply:
         """The dialect's end marker."""
         if self.closed_at is None:
             self.closed_at = self.now
-        for choice in self.choices.values():
+        for choice in islice(
+            reversed(self.choices.values()), len(self.choices) - self._closed_choices
+        ):
             self._finish(choice, self.finish_reason)
+        self._closed_choices = len(self.choices)
 
     def fail(self, failure: Failure) -> None:
         self.failure = self.failure or failure
@@ -144,7 +150,10 @@ class Reply:
             index = next(reversed(self.choices))
         if index not in self.choices:
             self.choices[index] = Choice(
-                self._thinking, wants_json=self.ask.wants_json, keep_text=self._keep_characters > 0
+                self._thinking,
+                self._tally,
+                wants_json=self.ask.wants_json,
+                keep_text=self._keep_characters > 0,
             )
         return self.choices[index]
 
@@ -156,7 +165,9 @@ class Reply:
 
     @property
     def first_usable_at(self) -> float | None:
-        # Asked after each event of reasoning, so it makes no generator.
+        # Asked after each event of reasoning.
+        if not self._tally.had_usable:
+            return None
         first = None
         for choice in self.choices.values():
             if (at := choice.usable_at) is not None and (first is None or at < first):
@@ -165,7 +176,7 @@ class Reply:
 
     @property
     def seen_choices_finished(self) -> bool:
-        return bool(self.choices) and all(choice.finished for choice in self.choices.values())
+        return 0 < self._tally.finished == len(self.choices)
 
     @property
     def every_choice_finished(self) -> bool:

@@ -20,6 +20,7 @@ _OPENING = re.compile("|".join(map(re.escape, _TAGS)))
 _CLOSING = re.compile("|".join(map(re.escape, _TAGS.values())))
 _CLOSING_OF = {opening: re.compile(re.escape(closing)) for opening, closing in _TAGS.items()}
 _ANY_TAG = re.compile(f"(?P<opening>{_OPENING.pattern})|{_CLOSING.pattern}")
+_STARTS_OF_OPENING = frozenset(tag[:end] for tag in _TAGS for end in range(1, len(tag)))
 _OVERLAP = max(len(tag) for pair in _TAGS.items() for tag in pair) - 1
 _LAST_CHARACTERS = frozenset(tag[-1] for pair in _TAGS.items() for tag in pair)
 
@@ -101,7 +102,7 @@ class ThinkTags:
             self._state, self._presumed = _State.REASONING, False
         elif not start:
             return "", text
-        elif any(tag.startswith(start) for tag in _TAGS):
+        elif start in _STARTS_OF_OPENING:
             self._tail = start
             return "", ""
         elif self._presumed:

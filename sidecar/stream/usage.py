@@ -15,12 +15,11 @@ class Usage(NamedTuple):
 
     def updated(self, newer: "Usage") -> "Usage":
         """Engines report running totals, so a newer count replaces the older one."""
-        return Usage(
-            *(
-                new if new is not None and 0 <= new < _IMPLAUSIBLE else old
-                for old, new in zip(self, newer, strict=True)
-            )
-        )
+        return Usage(*map(_newer, self, newer))
+
+
+def _newer(old: int | None, new: int | None) -> int | None:
+    return new if new is not None and 0 <= new < _IMPLAUSIBLE else old
 
 
 def sum_of_choices(by_choice: dict[int, Usage], choices_per_prompt: int) -> Usage:

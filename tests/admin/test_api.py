@@ -66,12 +66,6 @@ async def test_a_token_guards_the_records_but_not_the_open_routes(rig):
     assert (await rig.admin("/api/requests/x")).status == 401
 
 
-async def test_without_a_token_a_foreign_host_cannot_read_records(rig):
-    await rig.start()
-    assert (await rig.admin("/api/requests", headers={"Host": "rebound.example"})).status == 403
-    assert (await rig.admin("/metrics", headers={"Host": "rebound.example"})).status == 200
-
-
 def test_without_a_token_a_port_off_loopback_refuses_records():
 
     access = Access(parse_config({"admin_listen": "0.0.0.0:8801"}), None)

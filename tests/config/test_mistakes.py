@@ -32,6 +32,9 @@ MISTAKES = {
     "limits: {max_parse_bytes: 1M}": (
         "1: limits.max_parse_bytes: '1M' is not a size; write it like 512KiB, 64MiB or 1GiB"
     ),
+    "limits: {max_buffered_bytes: 100MiB}": (
+        "1: limits.max_buffered_bytes: must be at least twice max_request_bytes, which is 64MiB"
+    ),
     "metrics: {buckets: []}": "1: metrics.buckets: must not be empty",
     "classes: {a: {goal: 99}}": "1: classes.a.goal: 99 must be above 0 and below 1",
     "classes: {a: {goal: nan}}": "1: classes.a.goal: nan must be above 0 and below 1",

@@ -1,0 +1,346 @@
+"""Input past a limit of size, number, nesting or pace. The rig checks that all bytes are let go."""
+
+import asyncio
+import json
+
+import brotli
+import pytest
+
+from tests.proxy.test_clients import fill_every_buffer
+from tests.rig import has
+from tests.wire import (
+    ANSWER,
+    CHAT,
+    DONE,
+    JSON,
+    BrokenResponseError,
+    Client,
+    chat_body,
+    delta,
+    until,
+)
+
+MIB = 2**20
+TIGHT = {"max_request_bytes": "1MiB", "max_buffered_bytes": "2MiB"}
+GET = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n"
+both_ports = pytest.mark.parametrize("admin", [False, True], ids=["proxy", "admin"])
+
+
+@pytest.fixture
+async def rig(rig):
+    yield rig
+    for client in rig._clients:
+        client.writer.transport.abort()
+    await until(lambda: port(rig).open == 0)
+    await until(lambda: used(rig) == 0 and not rig.sidecar.tracker.in_flight)
+    scrape = await rig.scrape()
+    ended = sum(sample.value for sample in scrape.select("requests_total"))
+    assert scrape("arrivals_total") == ended
+
+
+def port(rig, admin=False):
+    return rig.sidecar._admin._port if admin else rig.sidecar._proxy.port
+
+
+def used(rig, admin=False):
+    return port(rig, admin).budget.used
+
+
+async def connect(rig, admin=False):
+    before = set(port(rig, admin).idle)
+    client = await Client.connect(rig.sidecar.admin_url if admin else rig.sidecar.url)
+    rig._clients.append(client)
+    await until(lambda: set(port(rig, admin).idle) - before)
+    return client
+
+
+async def trickle(rig, client, data, admin=False):
+    """Waits until the sidecar has read it."""
+    before = used(rig, admin)
+    client.write(data)
+    await until(lambda: used(rig, admin) >= before + len(data))
+
+
+async def upload(rig, declared, sent=0):
+    client = await rig.send("POST", CHAT, headers={"Content-Length": declared})
+    before = used(rig)
+    await until(lambda: used(rig) > before)
+    await trickle(rig, client, b" " * sent)
+    return client
+
+
+async def raw_answer(client):
+    head = await asyncio.wait_for(client.reader.readuntil(b"}}"), 10)
+    return int(head[9:12]), json.loads(head.partition(b"\r\n\r\n")[2])["error"]["message"]
+
+
+async def test_a_body_that_the_budget_has_no_room_for_is_refused_and_counted(rig):
+    await rig.start(limits=TIGHT)
+    running, call = await rig.chat(padding="x" * 900_000)
+    await upload(rig, MIB, 800_000)
+    refused = await (await rig.send("POST", CHAT, chat_body(padding="x" * 900_000))).whole()
+    assert (refused.status, refused.header("retry-after")) == (429, "1")
+    assert "limits.max_buffered_bytes" in refused.json()["error"]["message"]
+    has(await rig.record(refused), outcome="rejected", cause="buffers_full")
+    call.respond()
+    await running.whole()
+    has(await rig.call(padding="x" * 900_000), outcome="completed")
+
+
+async def test_large_holders_leave_room_for_small_requests(rig):
+    await rig.start(limits=TIGHT)
+    for _ in range(2):
+        await upload(rig, MIB, 915_000)
+    assert (await (await rig.send("POST", CHAT, b" " * 265_000)).whole()).status == 429
+    has(await rig.call(padding="x" * 200_000), outcome="completed")
+
+
+async def test_declaring_a_size_takes_no_room(rig):
+    await rig.start(limits=TIGHT)
+    for _ in range(20):
+        await upload(rig, MIB)
+    has(await rig.call(padding="x" * 1_000_000), outcome="completed")
+
+
+async def test_many_uploads_at_once_never_hold_more_than_the_budget(rig):
+    await rig.start(limits=TIGHT)
+    headers = {"Content-Length": MIB}
+    clients = [await rig.send("POST", CHAT, headers=headers) for _ in range(20)]
+    for client in clients:
+        client.write(b" " * (MIB - 1))
+
+    def all_but_one_are_refused():
+        assert used(rig) <= 2 * MIB
+        return len(rig.sidecar.tracker.newest(20, outcome="rejected")) >= 19
+
+    await until(all_but_one_are_refused)
+
+
+@pytest.mark.parametrize("head", [10, 30_000])
+async def test_a_kept_connection_does_not_add_up_its_requests(rig, head):
+    await rig.start(limits=TIGHT)
+    client = await rig.connect()
+    for _ in range(80):
+        client.request("POST", CHAT, chat_body(padding="x" * 50_000), {"Baggage": "k" * head})
+        (await rig.upstream.next()).respond()
+        assert (await client.whole()).status == 200
+    await until(lambda: used(rig) < head + 200)
+
+
+async def test_pipelining_past_the_limit_ends_the_connection_after_the_running_request(rig):
+    await rig.start(limits=TIGHT)
+    client, call = await rig.chat()
+    (connection,) = rig.sidecar._proxy._clients()
+    for _ in range(20):
+        client.write(
+            b"PUT /x HTTP/1.1\r\nHost: a\r\nContent-Length: 200000\r\n\r\n" + b"x" * 200_000
+        )
+    await until(lambda: connection.refusal)
+    assert used(rig) <= 2 * MIB
+    call.respond()
+    assert ((await client.whole()).json(), client.header("connection")) == (ANSWER, "close")
+    assert rig.upstream.calls.empty()
+
+
+async def test_pipelined_refusals_do_not_pile_up_for_a_client_that_never_reads(rig):
+    await rig.start(allowed_paths=[])
+    client = await connect(rig)
+    (connection,) = port(rig).idle
+    # Stands in for the megabytes of refusals that the kernel would take first.
+    while not connection.socket_transport.get_write_buffer_size():
+        connection.write(b"x" * 2**18)
+        await asyncio.sleep(0.001)
+    client.write((GET + b"\r\n") * 100_000)
+    await until(connection.socket_transport.is_closing, 60)
+    assert connection.socket_transport.get_write_buffer_size() < 2 * MIB
+
+
+async def test_a_response_with_no_room_to_be_measured_is_relayed_unharmed(rig):
+    await rig.start(limits=TIGHT)
+    answer = json.dumps(ANSWER | {"padding": "x" * 3 * MIB}).encode()
+    for body, headers in (
+        (answer, JSON),
+        (brotli.compress(answer, quality=2), [*JSON, ("Content-Encoding", "br")]),
+    ):
+        client, call = await rig.chat()
+        call.respond(body, headers=headers)
+        assert (await client.whole()).body == body
+        has(await rig.record(client), outcome="completed", cause="unreadable")
+
+
+async def test_an_event_with_no_room_is_skipped_and_the_next_is_read(rig):
+    await rig.start(limits=TIGHT)
+    client, call = await rig.open_stream()
+    large = delta(content="x" * 3 * MIB)
+    await rig.after(1, call, client, large[:MIB])
+    assert used(rig) > MIB
+    await rig.after(1, call, client, large[MIB:])
+    assert used(rig) < 1000
+    call.finish(delta("stop", content="Hi"), DONE)
+    assert (await client.whole()).body.startswith(large)
+    has(await rig.record(client), outcome="completed", first_token_s=2, output_tokens=1)
+
+
+async def test_what_a_slow_client_has_not_read_counts_and_it_is_dropped_if_there_is_no_room(rig):
+    await rig.start(limits=TIGHT)
+    _, call = await rig.open_stream()
+    await fill_every_buffer(rig, call)
+    assert used(rig) > 2**16
+    client, call = await rig.open_stream()
+    port(rig).budget.limit = used(rig)
+    while not call.closed.is_set():
+        call.send(delta(content="x" * 8000) * 16)
+        await asyncio.sleep(0.001)
+    has(await rig.record(client), outcome="timeout", cause="client_stall")
+    with pytest.raises(BrokenResponseError):
+        await client.whole()
+    port(rig).budget.limit = 2 * MIB
+
+
+@both_ports
+@pytest.mark.parametrize("ending", [b"", b"\r\n"], ids=["endless", "whole"])
+async def test_a_head_is_limited_as_a_whole(rig, admin, ending):
+    await rig.start(limits={"max_header_bytes": "1KiB"})
+    client = await connect(rig, admin)
+    client.write(GET + b"X: %b\r\n" % (b"x" * 1000) * 5 + ending)
+    status, message = await raw_answer(client)
+    assert (status, "limits.max_header_bytes" in message) == (431, True)
+
+
+@both_ports
+@pytest.mark.parametrize(
+    "lines", [b"X: %b\r\n" % (b"x" * 70_000), b"X: 1\r\n" * 257], ids=["size", "count"]
+)
+async def test_one_header_and_their_number_are_limited(rig, admin, lines):
+    await rig.start()
+    client = await connect(rig, admin)
+    client.write(GET + lines + b"\r\n")
+    status, message = await raw_answer(client)
+    assert (status, "limits.max_headers" in message) == (400, True)
+
+
+@both_ports
+async def test_a_head_sent_a_byte_at_a_time_is_refused_at_its_limit(rig, admin):
+    await rig.start()
+    client = await connect(rig, admin)
+    rig.clock.advance(100)  # The limit runs from the first byte.
+    for i in range(6):
+        await trickle(rig, client, GET[i : i + 1], admin)
+        rig.clock.advance(10)
+    assert await raw_answer(client) == (
+        408,
+        "sidecar: the request's head took over 1m (timeouts.client_head)",
+    )
+    rig.clock.advance(10)
+    assert await client.reader.read() == b""
+
+
+async def test_a_head_is_not_timed_while_it_waits_behind_a_running_request(rig):
+    await rig.start()
+    client, call = await rig.chat()
+    await trickle(rig, client, GET)
+    rig.clock.advance(200)
+    call.respond()
+    await client.whole()
+    client.write(b"\r\n")
+    assert (await rig.upstream.next()).target == b"/healthz"
+
+
+async def test_a_body_sent_a_byte_at_a_time_is_refused_however_fast_it_began(rig):
+    await rig.start()
+    client = await upload(rig, 2 * MIB, MIB)
+    for _ in range(3):
+        await trickle(rig, client, b" ")
+        rig.clock.advance(101)
+    assert (await client.whole()).status == 408
+    assert "limits.min_upload_rate" in client.json()["error"]["message"]
+    has(await rig.record(), outcome="timeout", cause="client_stall")
+
+
+async def test_a_slow_body_that_keeps_the_pace_takes_as_long_as_it_needs(rig):
+    await rig.start()
+    client = await upload(rig, 10 * 102_400)
+    for _ in range(10):
+        rig.clock.advance(100)
+        await trickle(rig, client, b" " * 102_400)
+    assert len((await rig.upstream.next()).body) == 1_024_000
+
+
+async def test_a_slow_body_on_the_admin_port_is_refused(rig):
+    await rig.start(environ={"SIDECAR_ADMIN_TOKEN": "t"})
+    client = await connect(rig, admin=True)
+    client.request(
+        "POST", "/api/queue/pause", None, {"Authorization": "Bearer t", "Content-Length": 9}
+    )
+    await until(lambda: not port(rig, admin=True).idle)
+    rig.clock.advance(300)
+    assert (await client.whole()).status == 408
+
+
+async def test_endless_chunk_framing_counts_as_body(rig):
+    await rig.start(limits={"max_request_bytes": "1KiB", "max_header_bytes": "1KiB"})
+    client = await rig.send("POST", CHAT, headers={"Transfer-Encoding": "chunked"})
+    client.write(b"1;x=" + b"y" * 100_000)
+    assert (await client.whole()).status == 413
+    has(await rig.record(), outcome="client_error", cause="body_too_large")
+
+
+async def test_a_bad_chunk_in_mid_body_is_refused_at_once(rig):
+    await rig.start()
+    client = await rig.send("POST", CHAT, headers={"Transfer-Encoding": "chunked"})
+    await until(lambda: used(rig))
+    client.write(b"1\r\n{\r\nzz\r\n")
+    assert (await client.whole()).status == 400
+    has(await rig.record(), outcome="client_error", cause="bad_request")
+
+
+async def test_past_the_connection_limit_a_request_is_refused_and_counted(rig):
+    await rig.start(limits={"max_connections": 2})
+    streams = [await rig.open_stream() for _ in range(2)]
+    rig.clock.advance(5)
+    refused = await (await rig.send("POST", CHAT, chat_body())).whole()
+    assert (refused.status, refused.header("connection")) == (429, "close")
+    has(await rig.record(refused), outcome="rejected", cause="too_many_connections")
+    for client, call in streams:
+        call.finish(delta("stop", content="Hi"), DONE)
+        has(await rig.record(await client.whole()), outcome="completed")
+
+
+async def test_those_let_in_to_be_refused_are_limited_too(rig, monkeypatch):
+    monkeypatch.setattr("sidecar.proxy.port._SURPLUS", 2)
+    await rig.start(limits={"max_connections": 1})
+    for _ in range(10):
+        await connect(rig)
+    assert port(rig).open == 3
+
+
+@both_ports
+async def test_idle_connections_make_way_for_new_ones(rig, admin):
+    await rig.start(limits={"max_connections": 2, "max_admin_connections": 2})
+    first, _ = await connect(rig, admin), await connect(rig, admin)
+    rig.clock.advance(1)
+    client = (await connect(rig, admin)).request("GET", "/healthz")
+    if not admin:
+        (await rig.upstream.next()).respond()
+    assert (await client.whole()).status == 200
+    assert await first.reader.read() == b""
+
+
+@pytest.mark.parametrize(("depth", "allowed"), [(256, True), (257, False), (100_000, False)])
+async def test_json_nested_past_the_limit_is_refused_and_counted(rig, depth, allowed):
+    await rig.start()
+    body = b'{"tools":%b%b}' % (b"[" * (depth - 1), b"]" * (depth - 1))
+    client = await rig.send("POST", CHAT, body)
+    if allowed:
+        assert (await rig.upstream.next()).body == body
+    else:
+        assert "limits.max_json_depth" in (await client.whole()).json()["error"]["message"]
+        has(await rig.record(), status=400, outcome="client_error", upstream=None)
+
+
+async def test_the_budget_is_reloaded(rig):
+    await rig.start(limits=TIGHT)
+    rig.reload(limits=TIGHT | {"max_buffered_bytes": "4MiB"})
+    for _ in range(3):
+        await rig.chat(padding="x" * 1_000_000)
+    assert used(rig) > 3_000_000

@@ -1,0 +1,33 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sidecar.stream.nesting import is_too_deep
+from sidecar.stream.request_json import at_once, decode_request
+
+TEXT = st.text('[]{}"\\a', max_size=6)
+VALUES = st.recursive(
+    TEXT, lambda v: st.lists(v, max_size=3) | st.dictionaries(TEXT, v, max_size=3)
+)
+
+
+def depth(value):
+    if isinstance(value, str):
+        return 0
+    return 1 + max(map(depth, value.values() if isinstance(value, dict) else value), default=0)
+
+
+@given(VALUES, st.booleans())
+def test_the_limit_is_exact_and_brackets_in_text_do_not_count(value, decoded):
+    document = {"a": [value]}
+    body, known = json.dumps(document).encode(), document if decoded else {}
+    assert not is_too_deep(body, known, depth(document))
+    assert is_too_deep(body, known, depth(document) - 1)
+
+
+@pytest.mark.parametrize(("limit", "expected"), [(11, False), (10, True)])
+def test_a_field_too_bulky_to_decode_is_checked_as_text(limit, expected):
+    body = b'{"input":%b%b1%b}' % (b"[" * 10, b"1," * 30_000, b"]" * 10)
+    assert is_too_deep(body, at_once(decode_request(body, "", 2**20)), limit) is expected
