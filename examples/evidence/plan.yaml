@@ -1,5 +1,5 @@
 name: Two llama-servers, one stopped midway
-scope: >
+scope: >-
   Short questions and small extractions, on two CPU llama-servers of one thread each behind one
   sidecar. It covers the loss of one server, and not of the sidecar or the machine. The samples are
   model-labelled: a language model wrote them and their answers.
@@ -12,11 +12,11 @@ versions:
   data: example-1
 
 workload: {files: [workload.yaml]}
-loads: [1, 2, 4]
+loads: [1, 3, 6]
 
 task_types:
   question:
-    goal: 0.9
+    goal: 0.85
     targets: {first_token: 5s, completion: 8s}
     quality: {samples: questions.jsonl, floor: 0.7, max_tokens: 16}
     on_failure: must_finish
@@ -34,4 +34,4 @@ failures:
     stop: ./servers stop b
     restart: ./servers start b
     ready: ./servers ready b
-    down_for: 50s
+    down_for: 70s

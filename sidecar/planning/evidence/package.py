@@ -10,6 +10,7 @@ import yaml
 from msgspec.structs import replace
 
 from sidecar.journal.destination import replacing
+from sidecar.journal.lock import LOCK_SUFFIX
 from sidecar.planning.evidence import layout
 from sidecar.planning.evidence.checksums import write_checksums
 from sidecar.planning.evidence.document import evidence_document
@@ -77,6 +78,8 @@ class Package:
 
     def save(self, result: Result, stages: Sequence[Measured]) -> None:
         """After each step, so that the package is whole wherever the run ends."""
+        for lock in self.folder.glob(f"{layout.RECORDS}/*{LOCK_SUFFIX}"):
+            lock.unlink()
         self.write(layout.RESULT, _as_json(result))
         self.write(layout.ENVIRONMENT, _as_json({"versions": result.versions} | result.environment))
         self.write(layout.REPORT, render(evidence_document(result, stages)))
@@ -118,13 +121,15 @@ def _as_json(document: object) -> bytes:
 
 def _as_yaml(plan: Plan) -> bytes:
     """From its values and not its text, whose comments and URL may hold a credential."""
-    document = _without_blanks(msgspec.to_builtins(plan, enc_hook=str))
+    document = _tidied(msgspec.to_builtins(plan, enc_hook=str))
     return yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=1000).encode()
 
 
-def _without_blanks(value: Any) -> Any:
+def _tidied(value: Any) -> Any:
     if isinstance(value, list):
-        return [_without_blanks(item) for item in value]
+        items = [_tidied(item) for item in value]
+        # Such as a shell's line, which reads better without its dash.
+        return items[0] if len(items) == 1 and isinstance(items[0], str) else items
     if isinstance(value, dict):
-        return {k: _without_blanks(v) for k, v in value.items() if v not in (None, [], {})}
+        return {k: _tidied(v) for k, v in value.items() if v not in (None, [], {})}
     return value

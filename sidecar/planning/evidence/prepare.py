@@ -2,6 +2,7 @@
 
 import tempfile
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -78,8 +79,13 @@ def prepare(file: Path) -> Prepared:
         recorded=recorded,
         samples=samples,
         tasks=tasks,
-        notes=[*recorded.notes, *_notes(plan, home, tasks)],
+        notes=[*unless_assumed(recorded.notes, recorded), *_notes(plan, home, tasks)],
     )
+
+
+def unless_assumed(notes: Iterable[str], schedule: Schedule) -> list[str]:
+    """Where the whole workload is labelled as assumed, no note need say it of a part."""
+    return [note for note in notes if not (schedule.assumed and "assumed" in note)]
 
 
 def in_plan_words(message: str) -> str:

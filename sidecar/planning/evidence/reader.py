@@ -108,9 +108,6 @@ def _check_task_type(plan: Plan, name: str, kind: TaskType) -> None:
 def _checked_key(plan: Plan, home: Path) -> str | None:
     upstream = upstream_of(plan, home)
     api_key = upstream.api_key(os.environ)
-    if upstream.api_key_env and not api_key:
-        # Not quoted: a common mistake is to write the key itself here.
-        raise SettingError(("target", "api_key_env"), "must name a variable that holds the key")
     if upstream.ca_file:
         _check_copied(("target", "ca_file"), upstream.ca_file, api_key)
         try:

@@ -22,7 +22,7 @@ from sidecar.planning.evidence.drill import Drill
 from sidecar.planning.evidence.limits import Measured
 from sidecar.planning.evidence.package import Package
 from sidecar.planning.evidence.plan import PEAK_LOAD, Failure
-from sidecar.planning.evidence.prepare import Prepared, in_plan_words
+from sidecar.planning.evidence.prepare import Prepared, in_plan_words, unless_assumed
 from sidecar.planning.evidence.quality import Marked, mark_samples, quality_result
 from sidecar.planning.evidence.results import QualityResult, Result, Scope, Stage, Task
 from sidecar.planning.evidence.stages import fill_in, tasks_of
@@ -35,15 +35,18 @@ from sidecar.planning.replay import (
     TargetError,
     open_session,
     schedule_of,
+    show_progress,
 )
+from sidecar.planning.replay.harm import harm_rule
 from sidecar.planning.replay.result import MAX_LAG
 from sidecar.planning.replay.session import INTERRUPTED
+from sidecar.planning.replay.summary import caveats, service_of
 from sidecar.planning.replay.target import find_target
-from sidecar.planning.report.service import summarise
-from sidecar.planning.traces import TraceError, load_trace
 from sidecar.record import rfc3339
 
 _POLL_S = 0.5
+# The most that a sidecar queues by default.
+_MOST_IN_FLIGHT = 1000
 
 
 class Progress(Protocol):
@@ -92,9 +95,7 @@ def interrupt_on_hangup(interrupted: asyncio.Event) -> None:
 
 
 def _blank(prepared: Prepared, target: Target, store_samples: bool) -> Result:
-    plan, notes = prepared.plan, list(prepared.notes)
-    if prepared.recorded.lengths_assumed_for(target.model) and not prepared.trace.assumed:
-        notes.append("The lengths are assumed: this model's tokenizer may not have counted them.")
+    plan = prepared.plan
     sender = {
         "sidecar_version": __version__,
         "python": platform.python_version(),
@@ -115,7 +116,7 @@ def _blank(prepared: Prepared, target: Target, store_samples: bool) -> Result:
             calls=sum(1 for _ in prepared.recorded.calls()),
             trace_sha256=hashlib.sha256(prepared.trace_file).hexdigest(),
             samples_stored=store_samples and any(prepared.samples.values()),
-            notes=notes,
+            notes=list(prepared.notes),
         ),
         versions=plan.versions,
         environment={"engine": target.engine, "engine_version": target.engine_version}
@@ -150,8 +151,9 @@ class _Test:
             stage = Stage(load=load, records=f"{layout.RECORDS}/load-{load}")
             tasks = await self._replay(stage, f"{load:g}x the peak")
             self._step_done()
-            if PEAK_LOAD <= load < loads[-1] and 2 * sum(t.on_time for t in tasks) < len(tasks):
-                note = f"Loads above {load:g}x were not tried: under half were on time at it."
+            overloaded = stage.problems or 2 * sum(task.on_time for task in tasks) < len(tasks)
+            if overloaded and PEAK_LOAD <= load < loads[-1]:
+                note = f"Loads above {load:g}x were not tried, since that one went badly."
                 self.result.scope.notes.append(note)
                 break
         for number, failure in enumerate(self._plan.failures, 1):
@@ -187,8 +189,18 @@ class _Test:
             interrupted=self._interrupted,
         ) as session:
             yield session
-            self.result.environment.setdefault("observed", session.environment())
+            self._note_environment(session)
         notes += filter(None, [session.journal_problem()])
+
+    def _note_environment(self, session: Session) -> None:
+        seen = session.environment()
+        now = {key: seen.get(key) for key in ("models", "gpus")}
+        first = self.result.environment.setdefault("observed", now)
+        versions = (self.result.environment["engine_version"], session.target.engine_version)
+        # An engine that is down, or still loading, lists nothing.
+        changes = (versions, (first["models"], now["models"]))
+        if any(before and after and before != after for before, after in changes):
+            self.result.scope.notes.append("The engine's version or models changed during the run.")
 
     async def _check_quality(self, name: str) -> None:
         quality, samples = self._plan.task_types[name].quality, self._prepared.samples[name]
@@ -209,32 +221,19 @@ class _Test:
     async def _replay(self, stage: Stage, label: str, actions: Sequence[Action] = ()) -> list[Task]:
         config = self._prepared.config
         schedule = schedule_of(self._prepared.trace, config, stage.load)
-        calls, watched = sum(1 for _ in schedule.calls()), list[Run]()
-
-        async def note_the_run(run: Run) -> None:
-            watched.append(run)
-
-        async def report() -> None:
-            while True:
-                ended = sum(run.outcomes.total() for run in watched)
-                self._show(f"{label}: {ended:,} of {calls:,} calls have ended")
-                await asyncio.sleep(_POLL_S)
-
-        reporting = asyncio.create_task(report())
-        try:
-            async with self._session(stage.records, stage.notes) as session:
-                run = await session.run(schedule, [note_the_run, *actions], self._plan.max_lag or MAX_LAG)
-        finally:
-            reporting.cancel()
+        monitors = [show_progress(self._show, self.result.scope.calls, label)]
+        async with self._session(stage.records, stage.notes) as session:
+            # The peak is real demand. Anything above it is ours, and so is the harm.
+            if stage.load > PEAK_LOAD:
+                monitors.append(harm_rule(session, _MOST_IN_FLIGHT))
+            run = await session.run(schedule, actions, monitors, self._plan.max_lag or MAX_LAG)
+            stage.notes += unless_assumed(caveats(session, self._prepared.recorded), schedule)
+        stage.service = service_of(run, config)
         tasks = tasks_of(run, schedule, config)
         stage.problems += stage.outage.problems if stage.outage else ()
         fill_in(stage, self._plan, run, tasks)
         self.stages.append((stage, tasks))
         self._package.write_rows(f"{stage.records}.tasks.jsonl", tasks)
-        # A journal is empty when the run was stopped before its first call.
-        with contextlib.suppress(TraceError):
-            journal = load_trace([self._package.folder / f"{stage.records}.db"])
-            stage.service = summarise(journal, stage.observed_s)
         on_time = sum(task.on_time for task in tasks)
         void = f", which proves nothing: {'; '.join(stage.problems)}" if stage.problems else ""
         self._show.say(f"{label}: {on_time:,} of {len(tasks):,} tasks on time{void}")

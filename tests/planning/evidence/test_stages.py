@@ -1,0 +1,65 @@
+import pytest
+
+from sidecar.config import parse_config
+from sidecar.config.convert import convert
+from sidecar.planning.evidence.plan import Plan
+from sidecar.planning.evidence.results import Stage
+from sidecar.planning.evidence.stages import fill_in, tasks_of
+from sidecar.planning.replay import Call, CallResult, Job, RunResult, Schedule, SendLag
+from sidecar.record import Objective, Outcome, Record, TokenSource, Verdict
+from tests.planning.evidence.plans import plan_document
+
+CALL = Call(class_name="chat", input_tokens=10, output_tokens=10)
+CHAT = {"targets": {"first_token": 2, "completion": 10}, "task_completion": 15}
+CONFIG = parse_config({"classes": {"chat": CHAT}})
+
+
+def sent(job, due, took, missed=(), outcome=Outcome.COMPLETED, **fields):
+    verdicts = dict.fromkeys(missed, Verdict.MISSED)
+    if outcome is Outcome.COMPLETED:
+        verdicts[Objective.ON_TIME] = Verdict.MISSED if missed else Verdict.MET
+    names = dict.fromkeys(("id", "root_id", "received_at", "class_name", "route", "dialect"), "")
+    record = Record(
+        **names, stream=True, final_s=took, outcome=outcome, verdicts=verdicts, **fields
+    )
+    return CallResult(call=CALL, job=job, due_s=due, ended_s=due + took, records=[record])
+
+
+def ran(calls, lag=0.0):
+    return RunResult(duration_s=20, calls=calls, send_lag=SendLag.of([lag], 0.1))
+
+
+def test_a_task_is_on_time_only_as_a_whole():
+    one, two = Job(at=0, calls=(CALL,)), Job(at=0, calls=(CALL, CALL))
+    calls = [
+        *(sent(0, 0, 5), sent(0, 6, 5)),
+        *(sent(1, 0, 9), sent(1, 9, 9)),
+        *(sent(2, 0, 1, outcome=Outcome.REJECTED), CallResult(call=CALL, job=2)),
+        sent(3, 0, 9, [Objective.FIRST_TOKEN], first_token_s=6),
+        sent(4, 0, 1, outcome=Outcome.CLIENT_ERROR),
+        CallResult(call=CALL, job=5),
+    ]
+    tasks = tasks_of(ran(calls), Schedule(jobs=[two, two, two, one, one, one]), CONFIG)
+    assert [(t.on_time, t.outcome, t.final_s, t.late_s) for t in tasks] == [
+        (True, "completed", 11, 0),
+        (False, "completed", 18, 3),
+        (False, "rejected", None, None),
+        (False, "completed", 9, 4),
+        (False, "client_error", None, None),
+        (False, "unsent", None, None),
+    ]
+    fill_in(stage := Stage(load=1, records=""), convert(plan_document(), Plan), ran(calls), tasks)
+    chat = stage.task_types["chat"]
+    assert (chat.on_time.count, chat.effective_completion_rate_per_s) == (6, 1 / 20)
+
+
+@pytest.mark.parametrize(
+    ("lag", "output_tokens", "finding"),
+    [(0, 10, "met"), (0, 20, "met"), (0, 8, "unproven"), (1, 10, "unproven")],
+)
+def test_a_stage_that_could_flatter_proves_nothing(lag, output_tokens, finding):
+    counts = {"output_tokens": output_tokens, "token_source": TokenSource.REPORTED}
+    run = ran([sent(job, 0, 1, **counts) for job in range(5)], lag)
+    tasks = tasks_of(run, Schedule(jobs=[Job(at=0, calls=(CALL,))] * 5), CONFIG)
+    fill_in(stage := Stage(load=1, records=""), convert(plan_document(), Plan), run, tasks)
+    assert stage.task_types["chat"].on_time.finding == finding
