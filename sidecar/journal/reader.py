@@ -63,10 +63,20 @@ class Reader:
     def records(self, since: float | None = None, until: float | None = None) -> Iterator[Record]:
         """By arrival. A request with no outcome is in flight in a sidecar that is running now."""
         for record, live in self._rows(Table.REQUESTS, Record, _text(since), _text(until)):
-            if record.outcome is None and not live:
-                record.outcome, record.cause = Outcome.INTERRUPTED, Cause.SIDECAR_DIED
-                record.phase = None
-            yield record
+            yield record if live else _settled(record)
+
+    def record_texts(
+        self, since: float | None = None, until: float | None = None
+    ) -> Iterator[bytes]:
+        """`records` as JSON, quickly because unchecked: a damaged row may come as anything."""
+        with layout.explained(self.file):
+            for page, live in self._pages(Table.REQUESTS, _text(since), _text(until)):
+                for _, _, run, body in page:
+                    if body and b'"outcome":null' in body and run not in live:
+                        with contextlib.suppress(msgspec.DecodeError, UnicodeError):
+                            record = msgspec.json.decode(body, type=Record)
+                            body = msgspec.json.encode(_settled(record))
+                    yield body or b"{}"
 
     def tasks(self, since: float | None = None, until: float | None = None) -> Iterator[TaskRecord]:
         return (task for task, _ in self._rows(Table.TASKS, TaskRecord, _text(since), _text(until)))
@@ -209,6 +219,14 @@ class Reader:
         layout.allow_short_file(db)
         layout.check_version(db, self.file)
         return db
+
+
+def _settled(record: Record) -> Record:
+    """Of a run that is over."""
+    if record.outcome is None:
+        record.outcome, record.cause = Outcome.INTERRUPTED, Cause.SIDECAR_DIED
+        record.phase = None
+    return record
 
 
 @contextlib.contextmanager

@@ -20,7 +20,8 @@ _CLOCK = re.compile(
 )
 _DATE = re.compile(
     r"(?P<weekday>(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,? )?"
-    r"(\d+|[A-Z]{3,})([-/., ]+)(\d+|[A-Z]{3,})(?:([-/., ]+)(\d+))?(?P<end>T|[-.,:_ ]+(?:AT |@ )?)"
+    r"(\d+|[A-Z]{3,})([-/., ]+)(\d+|[A-Z]{3,})"
+    r"(?:([-/., ]+)(?!\d\d?:)(\d+))?(?P<end>T|[-.,:_ ]+(?:AT |@ )?)"
 )
 _COMPACT = re.compile(r"(?:19|20)\d{6}(?P<end>[T_ -]?)\d{6}(?:\.\d+)?(?P<zone>Z|[-+]\d{4})?")
 _RESPELLED = {
@@ -53,7 +54,7 @@ def is_compact_date(text: str) -> bool:
 
 def is_pattern(way: str) -> bool:
     try:
-        _parsed(pl.Series(["x"]), _Spelling(way.replace(".%f", "%.f"), False))
+        _parsed(pl.Series(["x"]), way.replace(".%f", "%.f"))
     except pl.exceptions.PolarsError:
         return False
     return "%" in way
@@ -66,17 +67,17 @@ def parse_dates(cells: pl.Series, way: str, zone: str | None) -> Dates:
         moments = cells.dt.cast_time_unit("us")
         return Dates(_in_zone(cells, moments, zone if local else None), False, local)
     text, respelled, by_order, without_zone = cells, False, False, False
+    untried = True
     result = pl.repeat(None, cells.len(), dtype=pl.Int64, eager=True)
     while (index := first_true(result.is_null() & text.is_not_null())) is not None:
         spelling = _spelling(text[index], way, zone)
-        if spelling and _parsed(text[index : index + 1], spelling)[0] is not None:
-            rest = (
-                evaluate(text, pl.when(pl.lit(result).is_null()).then(pl.first()))
-                if index
-                else text
-            )
-            moments = _in_zone(cells, _parsed(rest, spelling), None if spelling.zoned else zone)
-            result = result.fill_null(moments)
+        if spelling and _parsed(text[index : index + 1], spelling.pattern)[0] is not None:
+            rest = result.is_null()
+            pattern = spelling.pattern
+            if untried and way in ORDERS:
+                pattern, untried = _of_fixed_width(pattern, text[index]), False
+            moments = _parsed(text.zip_with(rest, pl.Series([None], dtype=pl.String)), pattern)
+            result = result.fill_null(_in_zone(cells, moments, None if spelling.zoned else zone))
             by_order |= spelling.by_order
             without_zone |= not spelling.zoned
         elif not respelled:
@@ -86,8 +87,17 @@ def parse_dates(cells: pl.Series, way: str, zone: str | None) -> Dates:
     return Dates(result, by_order, without_zone)
 
 
-def _parsed(text: pl.Series, spelling: _Spelling) -> pl.Series:
-    read = pl.first().str.to_datetime(spelling.pattern, time_unit="us", strict=False, cache=False)
+def _of_fixed_width(pattern: str, text: str) -> str:
+    """Polars reads such a pattern six times as fast. The cells that miss it get another turn."""
+    fraction = re.search(r":\d\d:\d\d\.(\d{9}|\d{6}|\d{3})(0*)(?!\d)", text)
+    if fraction or "." not in text:
+        exact = f".%{len(fraction[1])}f{fraction[2]}" if fraction else ""
+        pattern = pattern.replace("%.f", exact)
+    return pattern.replace("%#z", "+00:00") if text.endswith("+00:00") else pattern
+
+
+def _parsed(text: pl.Series, pattern: str) -> pl.Series:
+    read = pl.first().str.to_datetime(pattern, time_unit="us", strict=False, cache=False)
     moments = evaluate(text, read)
     low, high = ((year - 1970) * 365 * 86_400 * 10**6 for year in _YEARS)
     return evaluate(

@@ -68,6 +68,7 @@ def check_mapping(mapping: Mapping[str, str]) -> None:
 
 def header_likeness(names: list[str], mapping: Mapping[str, str]) -> int:
     """How many of the fields that every table needs have a column."""
+    names = [name for name in names if not name[:1].isdigit() or name in mapping.values()]
     return sum(
         bool(_named(names, mapping[field]) if field in mapping else _usual(names, field))
         for field in _EXAMPLES

@@ -23,42 +23,54 @@ _encoder = msgspec.json.Encoder()
 
 def read_journal(file: Path, since: float | None, until: float | None, progress: Progress) -> Part:
     damage: list[DamagedError] = []
-
-    def batches(rows: Iterator[_T]) -> Iterator[list[_T]]:
-        """At least one, so that even an empty table has its columns."""
-        readable = _up_to_damage(rows, damage)
-        yield list(itertools.islice(readable, _BATCH_ROWS))
-        while batch := list(itertools.islice(readable, _BATCH_ROWS)):
-            yield batch
-
     try:
         with Reader(file) as reader:
-            expected, done, requests = reader.count_records(since, until), 0, []
-            for batch in batches(reader.records(since, until)):
-                requests.append(request_frame(_encoder.encode_lines(batch)))
-                done += len(batch)
-                progress(done / max(expected, done, 1))
-            tasks = (
-                task_frame(_encoder.encode_lines(b)) for b in batches(reader.tasks(since, until))
-            )
-            samples = (s for s in reader.samples(since, until) if s.name.startswith(_READINGS))
+            count = reader.count_records(since, until)
+            try:
+                requests = _requests(reader.record_texts(since, until), count, progress)
+            except (DamagedError, pl.exceptions.PolarsError):
+                records = _up_to_damage(reader.records(since, until), damage)
+                requests = _requests(map(_encoder.encode, records), count, progress)
+            ended = _batches(_up_to_damage(reader.tasks(since, until), damage))
+            samples = _up_to_damage(reader.samples(since, until), damage)
+            readings = _batches(each for each in samples if each.name.startswith(_READINGS))
             part = Part(
                 file=file,
-                requests=in_order(pl.concat(requests)),
+                requests=requests,
                 dated=True,
-                tasks=pl.concat(tasks),
-                readings=pl.concat(map(_reading_frame, batches(samples))),
+                tasks=pl.concat(task_frame(_encoder.encode_lines(batch)) for batch in ended),
+                readings=pl.concat(map(_reading_frame, readings)),
                 events=list(_up_to_damage(reader.events(since, until), damage)),
                 environments=list(_up_to_damage(reader.environments(since, until), damage)),
                 runs=reader.runs(since, until),
             )
     except JournalError as error:
         raise TraceError(str(error)) from None
-    if damage and not done:
+    except pl.exceptions.PolarsError:
+        raise TraceError(f"{file}: the journal is damaged (a time or number is not one)") from None
+    if damage and requests.is_empty():
         raise TraceError(str(damage[0]))
     part.notes += (f"{error}. What could not be read is left out." for error in damage)
     part.assumed = any(each.observed.get("assumed") is True for each in part.environments)
     return part
+
+
+def _requests(texts: Iterator[bytes], expected: int, progress: Progress) -> pl.DataFrame:
+    frames, done = [], 0
+    for batch in _batches(texts):
+        frames.append(frame := request_frame(b"\n".join(batch)))
+        if frame.height != len(batch) or frame["at"].has_nulls() or frame["root"].has_nulls():
+            raise pl.exceptions.ComputeError("a row is not a record")
+        done += len(batch)
+        progress(done / max(expected, done, 1))
+    return in_order(pl.concat(frames))
+
+
+def _batches(rows: Iterator[_T]) -> Iterator[list[_T]]:
+    """At least one, so that even an empty table has its columns."""
+    yield list(itertools.islice(rows, _BATCH_ROWS))
+    while batch := list(itertools.islice(rows, _BATCH_ROWS)):
+        yield batch
 
 
 def _up_to_damage(rows: Iterator[_T], damage: list[DamagedError]) -> Iterator[_T]:

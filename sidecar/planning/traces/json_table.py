@@ -39,7 +39,7 @@ class JsonTable:
         # A key that only some rows have may come late.
         for line in (*lines[:_SAMPLE_LINES], *lines[:: len(lines) // _SAMPLE_LINES + 1]):
             with contextlib.suppress(ValueError, RecursionError):
-                if isinstance(row := json.loads(line), dict):
+                if isinstance(row := json.loads(line.rstrip(b",")), dict):
                     self._learn(row, ())
         self.names = list(self._paths)
         if not self.names:

@@ -40,12 +40,8 @@ def numeric_times(where: str, numbers: pl.Series, hints: Hints, zone: str | None
     epoch = next(
         (u for u, n in UNITS_PER_SECOND.items() if _within(_EPOCH_SECONDS, low / n, high / n)), None
     )
-    if epoch is None and low < _EPOCH_SECONDS[0] / 2 and hints.unit is None:
-        unit, note = _judged(where, values, hints)
-    elif (unit := hints.unit or epoch or "") == "":
-        raise _too_wide(where, low, high)
-    else:
-        note = None
+    stated = hints.unit or epoch
+    unit, note = (stated, None) if stated else _judged(where, values, hints)
     if unit == SPREADSHEET_DAYS:
         if not _within(_DAYS, low, high):
             raise TraceError(f"{where}: {low:.15g} to {high:.15g} are not a spreadsheet's dates")
@@ -69,16 +65,16 @@ def _within(span: tuple[float, float], low: float, high: float) -> bool:
 def _too_wide(where: str, low: float, high: float) -> TraceError:
     return TraceError(
         f"{where}: the times run from {low:.15g} to {high:.15g}, which is no span of dates;"
-        " check those rows, and --time-unit"
+        " correct those rows, or if they count from the start, pass --time-unit"
     )
 
 
 def _judged(where: str, values: NDArray[np.float64], hints: Hints) -> tuple[str, str | None]:
     low, high = float(values.min()), float(values.max())
-    if low == high and not _within(_DAYS, low, high):
-        return "s", None
-    if high > _EPOCH_SECONDS[0] and low <= 0:
+    if max(-low, high) > _EPOCH_SECONDS[0]:
         raise _too_wide(where, low, high)
+    if low == high:
+        return "s", None
     wide = high - low >= _WIDE_STEP * max(pl.Series(values).n_unique() - 1, 1)
     fractions = bool((values % 1).any())
     if hints.mooncake_keys and hints.hash_ids and wide and not fractions:

@@ -1,0 +1,193 @@
+import gzip
+import json
+import os
+import threading
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from sidecar.planning.traces import ReadOptions, TraceError, load_trace, text
+
+HEADER = "time_s,input_tokens,output_tokens\n"
+CLEAN = HEADER + "0.5,4808,10\n2,110,1200\n1234.25,7,8\n"
+ROWS = [(0.0, 4808, 10), (1.5, 110, 1200), (1233.75, 7, 8)]
+OBJECTS = [{"time_s": at + 0.5, "input_tokens": i, "output_tokens": o} for at, i, o in ROWS]
+LINES = "".join(json.dumps(row) + "\n" for row in OBJECTS)
+SHARED = Path(__file__).parents[4] / "shared/traces"
+
+
+def rows(trace):
+    return trace.requests.select("at", "input_tokens", "output_tokens").rows()
+
+
+SAVED = {
+    "clean": CLEAN,
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", " | "),
+    "thousands": HEADER + '0.5,"4,808",10\n2,110,"1,200"\n"1,234.25",7,8\n',
+    "German": HEADER.replace(",", ";") + "0,5;4.808;10\n2;110;1.200\n1.234,25;7;8\n",
+    "French": HEADER.replace(",", ";") + "0,5;4\u202f808;10\n2;110;1 200\n1\xa0234,25;7;8\n",
+    "counts with a point": CLEAN.replace("4808", "4808.0").replace("1200", "1.2E+03"),
+    "BOM": "\ufeff" + CLEAN,
+    "UTF-16": CLEAN.encode("utf-16"),
+    "UTF-16 with no mark": CLEAN.encode("utf-16-be"),
+    "Windows-1252": ("Données\n" + CLEAN).encode("cp1252"),
+    "CRLF, unended": CLEAN.replace("\n", "\r\n").rstrip(),
+    "CR": CLEAN.replace("\n", "\r"),
+    "names": CLEAN.replace(HEADER, " Time (s) ,PROMPT TOKENS,completionTokens\n"),
+    "blank rows": CLEAN.replace("\n", "\n\n,,\n  \n"),
+    "title": "sep=,\nTime and tokens, March\n\n" + CLEAN,
+    "comment": CLEAN + "# the end\n",
+    "joined": CLEAN.replace("\n2,", "\n\ufeff" + HEADER + "2,"),
+    "unsorted": HEADER + "1234.25,7,8\n0.5,4808,10\n2,110,1200\n",
+    "trailing separators": CLEAN.replace("0\n", "0,,,,,,\n"),
+    "quotes in a cell": HEADER[:-1]
+    + ',q\n0.5,4808,10,5" x\n2,110,1200,"a\n""b"",\n"\n1234.25,7,8,6"',
+    "fenced": f"```csv\n{CLEAN}```\n",
+    "gzip": gzip.compress(CLEAN.encode()),
+    "JSON Lines": LINES,
+    "JSON, untidy": "\ufeff// log\n" + LINES.replace("}\n", "},\r\n\r\n").replace("4808", '"4808"'),
+    "JSON array": json.dumps(OBJECTS, indent=2),
+    "JSON, nested": LINES.replace('"input', '"usage": {"input').replace("}", "}}"),
+}
+
+
+@pytest.mark.parametrize("content", SAVED.values(), ids=list(SAVED))
+def test_however_it_was_saved(load, content):
+    assert rows(load(content)) == ROWS
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    monkeypatch.setattr(text, "PIECE_BYTES", 61)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_rows_that_span_pieces(load, refusal, small_pieces, encoding):
+    lines = [f'{n},{n + 1},2,"é\r\n{"x," * n}"\r\n' for n in range(45)]
+    content = HEADER[:-1] + ",note\r\n" + "".join(lines)
+    assert rows(load(content.encode(encoding))) == [(n, n + 1, 2) for n in range(45)]
+    assert "row 48, column 'input_tokens'" in refusal(f"{content}\r\n50,x,1".encode(encoding))
+
+
+def test_a_late_row_settles_the_decimal_mark(load, refusal, small_pieces):
+    early = HEADER.replace(",", ";") + "1,250;1;1\n2,500;1;1\n" * 40
+    assert "row 2, column 'time_s': '1,250' is ambiguous" in refusal(early)
+    assert load(early + "3,5;1;1\n").duration == 2.25
+    assert load(early + "1,250,000;1;1\n").duration == 1_248_750
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (
+            "Title\n\n" + CLEAN + "\n3,many,1\n",
+            "row 8, column 'input_tokens': 'many' is not a number",
+        ),
+        (CLEAN + "3,-1,1\n", "row 5, column 'input_tokens': '-1' is below zero"),
+        (CLEAN + "3,1.5,1\n", "row 5, column 'input_tokens': '1.5' is not a whole number"),
+        (CLEAN + "3,1e30,1\n", "row 5, column 'input_tokens': '1e30' is too large"),
+        (CLEAN + "inf,1,1\n", "row 5, column 'time_s': 'inf' is not a number"),
+        (CLEAN + ",1,1\n", "row 5, column 'time_s': there is no time"),
+        (CLEAN + "Total,9,9\n", "row 5, column 'time_s': 'Total' is not a number"),
+        (CLEAN + "3,4,808,10\n", "row 5 has more cells than the header's 3"),
+        (CLEAN + '3,"4,1\n4,1,1\n', "row 5: a quote is never closed"),
+        ("9,1,1\n" + CLEAN, "row 1 holds data, but is above the header"),
+        (HEADER, "there are no requests"),
+        (" \n", "the file is empty"),
+        ("a,b\n1,2\n", "--column time=NAME; the columns are 'a', 'b'"),
+        ("time,b\n1,2\n", "--column input_tokens=NAME"),
+        ("time,input_tokens,prompt_tokens\n1,2,3\n", "choose with --column input_tokens=NAME"),
+        (LINES + '\n{"time_s": 3, "input', "row 5 is not one whole JSON object"),
+        ("\n" + LINES + '\n{"time_s": "soon"}', "row 6, column 'time_s': 'soon' is not a number"),
+        ('{"time_s": 1, "input_tokens": [1]}', "row 1, column 'input_tokens': is not a single"),
+        ("[{]", "not valid JSON"),
+        (gzip.compress(CLEAN.encode())[:-12], "the gzip file is cut short"),
+        (b"PK\x03\x04....", "a workbook or zip archive"),
+        (b"PAR1....", "the Parquet file is cut short"),
+        (bytes(range(256)) * 4, "not a journal, nor a text or Parquet file"),
+    ],
+)
+def test_a_fault_is_named(refusal, content, message):
+    said = refusal(content)
+    assert message in said
+    assert "trace.csv: " in said
+
+
+def test_an_unknown_count_stays_unknown_and_the_row_stays(load):
+    trace = load(CLEAN + "2000,,n/a\n")
+    assert rows(trace) == [*ROWS, (1999.5, None, None)]
+    assert any("input_tokens is unknown in 1 of the rows, first in row 5" in n for n in trace.notes)
+
+
+def test_columns_can_be_mapped_and_ignored(load, refusal):
+    content = "Wann;Rein;Raus;Art;model;status\n1;2;3;Batch;m;fine\n"
+    columns = {"time": "wann", "input_tokens": "Rein", "output_tokens": "RAUS", "class": "Art"}
+    trace = load(content, columns=columns | {"model": ""})
+    assert trace.requests.select("input_tokens", "class", "model").row(0) == (2, "batch", None)
+    assert "no column is named 'Zeit'" in refusal(content, columns=columns | {"time": "Zeit"})
+    assert "did you mean 'input_tokens'?" in refusal(content, columns={"input_token": "Rein"})
+    assert "'fine' is not one of completed" in refusal(
+        content, columns=columns | {"outcome": "status"}
+    )
+
+
+def test_a_key_that_first_appears_late_is_read(load, small_pieces):
+    trace = load(LINES * 10 + '{"time_s": 2000, "input_tokens": 1, "class": "batch"}')
+    assert trace.requests["class"].to_list() == [None] * 30 + ["batch"]
+
+
+def test_parquet_with_its_own_types(tmp_path):
+    times = pl.Series([1_700_000_001_500, 1_700_000_000_000]).cast(pl.Datetime("ms", "Asia/Tokyo"))
+    pl.DataFrame({"ts": times, "prompt_tokens": [3, 4]}).write_parquet(tmp_path / "[x].parquet")
+    trace = load_trace([tmp_path / "[x].parquet"])
+    assert (trace.start, rows(trace)) == (1_700_000_000, [(0, 4, None), (1.5, 3, None)])
+
+
+def test_a_pipe(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_text, args=[CLEAN], daemon=True).start()
+    assert rows(load_trace([pipe])) == ROWS
+
+
+def test_progress_rises_to_one(tmp_path, small_pieces):
+    files = [tmp_path / "a.csv", tmp_path / "b.csv"]
+    for number, file in enumerate(files):
+        file.write_text(HEADER + f"{number},1,1\n" * 200)
+    shares = []
+    load_trace(files, ReadOptions(), shares.append)
+    assert shares == sorted(shares)
+    assert shares[-1] == 1
+    assert len({share for share in shares if share < 0.5}) > 3
+
+
+def test_a_missing_file_and_a_folder(tmp_path):
+    for path, reason in ((tmp_path / "absent.csv", "No such file"), (tmp_path, "Is a directory")):
+        with pytest.raises(TraceError, match=reason):
+            load_trace([path])
+
+
+def test_burstgpt_counts_in_seconds_and_zero_is_a_failure(load):
+    trace = load(
+        "Timestamp,Model,Request tokens,Response tokens,Total tokens,Log Type\n"
+        "5,ChatGPT,472,18,490,Conversation log\n45,GPT-4,1087,0,1087,API log\n"
+    )
+    assert rows(trace) == [(0, 472, 18), (40, 1087, None)]
+    assert trace.requests["outcome"].to_list() == ["completed", "upstream_error"]
+    assert not trace.measured
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="the public traces are not here")
+def test_the_public_traces():
+    file = SHARED / "conversation_trace.jsonl"
+    expected = [json.loads(line) for line in file.read_text().splitlines()]
+    mooncake = load_trace([file])
+    assert rows(mooncake) == [
+        (row["timestamp"] / 1000, row["input_length"], row["output_length"]) for row in expected
+    ]
+    assert mooncake.requests["prefix_ids"].to_list() == [row["hash_ids"] for row in expected]
+    assert (mooncake.grid_s, mooncake.block_tokens) == (3, 512)
+    azure = load_trace([SHARED / "AzureLLMInferenceTrace_code.csv"])
+    assert (azure.requests.height, round(azure.duration), azure.grid_s) == (8819, 3436, None)
