@@ -5,7 +5,8 @@ groups:
     rules:
       # These engines refuse connections while they load, so from outside a restart is an outage
       # until it ends. It is taken for a restart for 8 minutes, or for 15 if this engine's starts
-      # average over 4. Not so if it restarted in the last half hour, or a whole fleet is down.
+      # average over 4. Not so if it restarted in the last half hour, if a whole fleet is down,
+      # or once 100 requests have been let down: a busy service cannot wait to find out.
       # It can begin only in the first minute, so that it never ends a page.
       - record: llm_sidecar:restarting
         expr: |
@@ -21,6 +22,9 @@ groups:
             and on (job, namespace, instance, upstream)
             (llm_sidecar:restarting or max_over_time(llm_sidecar_upstream_up[1m]) == 1)
             unless increase(llm_sidecar_engine_restarts_total[30m]) > 0
+            unless on (job, namespace, instance) round(sum by (job, namespace, instance) (
+              increase(llm_sidecar_slo_verdicts_total{objective="on_time", verdict="missed"}[15m])
+            )) >= 100
             unless on (job, namespace) (
               count by (job, namespace) (llm_sidecar_upstream_up) > 1
               unless on (job, namespace) llm_sidecar_upstream_up == 1

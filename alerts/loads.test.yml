@@ -89,6 +89,27 @@ tests:
               summary: No engine of slow is ready for requests (0 of 1)
               runbook: docs/alerts.md#llmupstreamdown
 
+  - name: a vLLM whose absence has let 100 requests down is an outage
+    interval: 15s
+    input_series:
+      - {series: 'llm_sidecar_upstream_up{job="busy", instance="a", upstream="u"}', values: 1x7 0x12}
+      - {series: 'llm_sidecar_upstream_info{job="busy", instance="a", upstream="u", engine="vllm"}', values: 1x7 stale}
+      - {series: 'llm_sidecar_outcomes_total{job="busy", instance="a", class="chat", outcome="upstream_error"}', values: 0x7 100x12}
+      - {series: 'llm_sidecar_slo_verdicts_total{job="busy", instance="a", class="chat", objective="on_time", verdict="missed"}', values: 0x7 100x12}
+      - {series: 'llm_sidecar_upstream_up{job="quiet", instance="a", upstream="u"}', values: 1x7 0x12}
+      - {series: 'llm_sidecar_upstream_info{job="quiet", instance="a", upstream="u", engine="vllm"}', values: 1x7 stale}
+      - {series: 'llm_sidecar_outcomes_total{job="quiet", instance="a", class="chat", outcome="upstream_error"}', values: 0x7 99x12}
+      - {series: 'llm_sidecar_slo_verdicts_total{job="quiet", instance="a", class="chat", objective="on_time", verdict="missed"}', values: 0x7 99x12}
+    alert_rule_test:
+      - {eval_time: 3m45s, alertname: LLMUpstreamDown}
+      - eval_time: 4m
+        alertname: LLMUpstreamDown
+        exp_alerts:
+          - exp_labels: {severity: critical, job: busy}
+            exp_annotations:
+              summary: No engine of busy is ready for requests (0 of 1)
+              runbook: docs/alerts.md#llmupstreamdown
+
   - name: an engine that opens its port before it loads, or a whole fleet, is down at once
     interval: 15s
     input_series:

@@ -1,5 +1,6 @@
 """The ordinary model loads of `alerts/availability.rules.yml`, which explains each bound."""
 
+from sidecar.record import Objective, Verdict
 from sidecar.telemetry.notify.past import Past
 
 _MINUTE = 60.0
@@ -8,6 +9,7 @@ _LONGEST_ORDINARY_LOAD = 15 * _MINUTE
 _CRASH_LOOP_RESTARTS = 3
 _ENGINES_THAT_REFUSE_WHILE_LOADING = frozenset({"vllm", "sglang", "tgi", "triton"})
 _LONGEST_RESTART = 8 * _MINUTE
+_MISSES_OF_AN_OUTAGE = 100
 _SLOW_START = 4 * _MINUTE
 _MOST_LOADING_IN_HALF_AN_HOUR = 10 * _MINUTE
 _THRASHING_LOADS = 5
@@ -35,9 +37,15 @@ def _is_restarting(past: Past, upstream: str) -> bool:
     down_for = past.zero_for("upstream_up", upstream)
     # Judged as it was a minute into the outage.
     lately = 30 * _MINUTE + max(0.0, down_for - _MINUTE)
+    misses = sum(
+        past.increase(_LONGEST_ORDINARY_LOAD, "slo_verdicts_total", *labels)
+        for labels in past.now("slo_verdicts_total")
+        if labels[1:] == (Objective.ON_TIME, Verdict.MISSED)
+    )
     return (
         bool(engines & _ENGINES_THAT_REFUSE_WHILE_LOADING)
         and down_for <= patience
+        and misses < _MISSES_OF_AN_OUTAGE
         and not past.increase(lately, "engine_restarts_total", upstream)
         and (len(ready) == 1 or any(ready.values()))
     )
