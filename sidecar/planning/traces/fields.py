@@ -20,23 +20,26 @@ _UNITS = {
     "ns": "ns|nanos?|nanoseconds",
 }
 _TIME_SUFFIX = f"(?:in)?(?:utc|gmt|iso|unix|epoch)?(?:{'|'.join(_UNITS.values())})?"
-_COUNT = "(?:tokens?(?:count)?|len|length)"
-# Patterns for a name's letters and digits. An earlier one wins over a later.
+_TOKENS = "tokens?(?:count)?"
+# Patterns for a name's letters and digits. An earlier one wins over a later. In a proxy's log,
+# `request_time` is a duration and `request_length` is in bytes.
 _USUAL_NAMES = {
     "time": [
         f"(?:{names}){_TIME_SUFFIX}"
         for names in (
-            "(?:request)?(?:arrival|arrived|received|start|started|sent|submitted)(?:at|time|timestamp)?|requesttime",
+            "(?:request)?(?:arrival|arrived|received|start|started|sent|submitted)"
+            "(?:at|time|timestamp)?",
             "(?:unix|epoch)?(?:timestamp|time|datetime|ts)|created(?:at)?|epoch",
             "date|at|t|offset",
         )
     ],
     "input_tokens": [
-        f"(?:num|n)?(?:input|prompt|context|request|prefill|in){_COUNT}|tokensin|promptevalcount|isl"
+        f"(?:num|n)?(?:input|prompt|context|request|prefill|in){_TOKENS}"
+        "|(?:input|prompt)len(?:gth)?|tokensin|promptevalcount|isl"
     ],
     "output_tokens": [
-        f"(?:num|n)?(?:output|completion|generated|response|decode|out){_COUNT}"
-        "|tokensout|evalcount|osl"
+        f"(?:num|n)?(?:output|completion|generated|response|decode|out){_TOKENS}"
+        "|(?:output|completion)len(?:gth)?|tokensout|evalcount|osl"
     ],
     "cached_tokens": ["cachedtokens"],
     "reasoning_tokens": ["reasoningtokens"],

@@ -114,6 +114,12 @@ def _read(
         )
         where = f"{file}, column {shown(name)}"
         times = units.numeric_times(where, frame["time"], hints, options.timezone)
+    if not times.dated and len(found["time"]) > 1 and "time" not in options.columns:
+        # Beside a date, a small number named `time` may well be a duration.
+        both = " and ".join(map(shown, found["time"]))
+        raise TraceError(
+            f"{file}: the columns {both} could each be the time; choose with --column time=NAME"
+        )
     frame = in_order(frame.drop("time").with_columns(at=times.microseconds))
     part = Part(file=file, requests=frame, dated=times.dated, own_prefix_ids=not export)
     part.notes += filter(None, [times.note])

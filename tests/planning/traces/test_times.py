@@ -147,3 +147,11 @@ def test_since_and_until(load, refusal):
     assert "is not before" in refusal(content, since="+2m", until="+1m")
     assert "is not a time" in refusal(content, since="2026")
     assert "has no dates" in refusal(table(0.5, 1), since="2h")
+
+
+def test_a_duration_is_not_taken_for_the_time(load, refusal):
+    row = "2026-03-16 18:07:03,0.5,900,7\n"
+    trace = load("timestamp,request_time,request_length,prompt_tokens\n" + row)
+    assert (trace.start, trace.requests["input_tokens"][0]) == (MOMENT, 7)
+    assert "choose with --column time=NAME" in refusal("date,time,isl,osl\n" + row)
+    assert load("date,time,isl,osl\n" + row, columns={"time": "date"}).start == MOMENT
