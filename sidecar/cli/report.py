@@ -68,7 +68,12 @@ def report(
         from sidecar.planning.report.lineages import Population
 
         if baseline:
-            before = drift.profile(Population(_read(read, baseline, "the baseline", show)))
+            try:
+                before = drift.profile(Population(_read(read, baseline, "the baseline", show)))
+            except typer.Exit:
+                if baseline.since or baseline.until:
+                    show.say("That is the baseline, whose period is --against SINCE..UNTIL.")
+                raise
         everyone = Population(_read(read, _Selection(files, since, until), "the trace", show))
         if suggest_targets and not everyone.trace.measured:
             fail(

@@ -6,7 +6,7 @@ miss that it had. The part with the most of them dominates, and one outlier has 
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Literal
 
 import msgspec
@@ -14,7 +14,6 @@ import polars as pl
 
 from sidecar.planning.report.lineages import CLASS, Population, one_of, tally, verdict
 from sidecar.planning.report.remedies import remedy
-from sidecar.planning.traces import verdict_column
 from sidecar.record import Cause, Objective, Outcome, Verdict, WaitSource
 
 PARTS = ("waiting", "prefill", "generation", "between_calls", "unsplit")
@@ -68,17 +67,13 @@ def diagnose(everyone: Population) -> Diagnosis:
     if basis == "slowest":
         findings = list(_of_the_slowest(lineages, everyone.classes))
     else:
-        # A table may hold only the verdict `on_time`.
-        detailed = any(everyone.trace.has(verdict_column(o)) for o in _CAN_MISS["waiting"])
         lineages = lineages.with_columns(late=lineage_missed, failed=_FAILED)
-        findings = [_finding(lineages, name, "lineages", detailed) for name in late_lineages]
+        findings = [_finding(lineages, name, "lineages") for name in late_lineages]
         tasks = _task_parts(everyone.tasks, lineages).with_columns(late=task_missed)
         findings += [_finding(tasks, name, "tasks") for name in late_tasks]
     findings.sort(key=lambda finding: -finding.late)
     votes = sum((Counter(finding.blamed) for finding in findings), Counter[str]())
-    return Diagnosis(
-        basis=basis, dominant=max(votes, key=votes.__getitem__, default=None), findings=findings
-    )
+    return Diagnosis(basis=basis, dominant=_largest(votes), findings=findings)
 
 
 def _of_the_slowest(lineages: pl.LazyFrame, classes: list[str]) -> Iterator[Finding]:
@@ -129,28 +124,25 @@ def _task_parts(tasks: pl.LazyFrame, lineages: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
-def _finding(
-    rows: pl.LazyFrame, name: str, of: Literal["lineages", "tasks"], by_objective: bool = False
-) -> Finding:
+def _finding(rows: pl.LazyFrame, name: str, of: Literal["lineages", "tasks"]) -> Finding:
     parts = PARTS if of == "tasks" else tuple(_CAN_MISS)
     rows = rows.filter(CLASS.eq(name))
     late, failed = pl.col("late"), pl.col("failed")
     slow = rows.filter(late & ~failed)
     usual = _means(rows.filter(~late & ~failed), parts)
     excess = {part: pl.col(part) - usual.get(part, 0.0) for part in parts}
-    if by_objective:
-        excess = {part: pl.when(_missed_by(part)).then(over) for part, over in excess.items()}
+    if of == "lineages":
+        excess = {part: pl.when(_suspect(part)).then(over) for part, over in excess.items()}
     most = pl.max_horizontal(excess.values())
-    blame = pl.coalesce(
-        *(pl.when(over == most).then(pl.lit(part)) for part, over in excess.items()),
-        pl.lit("unsplit"),
-    )
+    blame = pl.coalesce(pl.when(over == most).then(pl.lit(part)) for part, over in excess.items())
     blamed = Counter(tally(slow.select(part=blame), "part"))
     blamed["failures"] = rows.select((late & failed).sum()).collect().item()
     dominant = blamed.most_common(1)[0][0]
-    waits = _means(slow, _WAITS) if of == "lineages" and dominant == "waiting" else {}
-    failures = rows.filter(late & failed)
-    outcomes = tally(failures, "outcome") if of == "lineages" and dominant == "failures" else {}
+    details: Mapping[str, float] = {}
+    if of == "lineages" and dominant == "waiting":
+        details = _means(slow, _WAITS)
+    elif of == "lineages" and dominant == "failures":
+        details = tally(rows.filter(late & failed), "outcome")
     return Finding(
         class_name=name,
         of=of,
@@ -159,14 +151,21 @@ def _finding(
         dominant=dominant,
         late_s=_means(slow, parts),
         usual_s=usual,
-        remedy=remedy(
-            dominant, max(waits or outcomes, key=(waits or outcomes).__getitem__, default=None)
-        ),
+        remedy=remedy(dominant, _largest(details)),
     )
 
 
-def _missed_by(part: str) -> pl.Expr:
-    return pl.any_horizontal(verdict(o).eq_missing(Verdict.MISSED.value) for o in _CAN_MISS[part])
+def _largest(amounts: Mapping[str, float]) -> str | None:
+    return max(amounts, key=amounts.__getitem__, default=None)
+
+
+def _suspect(part: str) -> pl.Expr:
+    """Every part is, where no objective was missed: as in a class that has no targets."""
+    missed = {o: verdict(o).eq_missing(Verdict.MISSED.value) for o in Objective}
+    del missed[Objective.ON_TIME]
+    return pl.any_horizontal(
+        *(missed[o] for o in _CAN_MISS[part]), ~pl.any_horizontal(missed.values())
+    )
 
 
 def _means(rows: pl.LazyFrame, columns: tuple[str, ...]) -> dict[str, float]:

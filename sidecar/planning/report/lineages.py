@@ -17,6 +17,7 @@ _MOST_CLASSES = 50
 
 CLASS, OUTCOME = pl.col("class"), pl.col("outcome")
 COMPLETED = OUTCOME.eq_missing(Outcome.COMPLETED.value)
+_EXECUTION = (pl.col("final_s") - pl.col("wait_s") - pl.col("upload_s").fill_null(0)).clip(0)
 
 
 def one_of(column: str, *words: str) -> pl.Expr:
@@ -34,7 +35,7 @@ def tally(rows: pl.LazyFrame, column: str) -> dict[str, int]:
 
 
 class Population:
-    """Every row has a `class`, and every request that has ended an `outcome`."""
+    """Every row has a `class`."""
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
@@ -46,7 +47,7 @@ class Population:
             kept = pl.when(CLASS.cast(pl.String).is_in(self.classes)).then(CLASS)
             named = named.with_columns(kept.otherwise(pl.lit(OTHER, pl.Categorical)))
             self.classes.append(OTHER)
-        self.requests = _with_endings(named, trace)
+        self.requests = named.with_columns(execution_s=_EXECUTION)
         self.roots = self.requests.filter("root")
         self.end = _end(trace)
         self.unwatched = _unwatched(trace)
@@ -55,19 +56,6 @@ class Population:
     def watched(self, until: float) -> float:
         """Seconds from the first arrival, less those in which no journal was being written."""
         return until - sum(max(min(end, until) - start, 0) for start, end in self.unwatched)
-
-
-def _with_endings(requests: pl.LazyFrame, trace: Trace) -> pl.LazyFrame:
-    """A table may give a request's time and nothing else."""
-    if trace.measured and not trace.has("outcome"):
-        completed = pl.lit(Outcome.COMPLETED.value, pl.Categorical)
-        requests = requests.with_columns(
-            outcome=pl.when(pl.col("ended_s").is_not_null()).then(completed)
-        )
-    if trace.measured and not trace.has("final_s"):
-        requests = requests.with_columns(final_s=pl.when(COMPLETED).then("ended_s"))
-    before_work = pl.col("wait_s") + pl.col("upload_s").fill_null(0)
-    return requests.with_columns(execution_s=(pl.col("final_s") - before_work).clip(0))
 
 
 def _lineages(requests: pl.LazyFrame, trace: Trace) -> pl.LazyFrame:

@@ -102,7 +102,7 @@ def service_charts(everyone: Population, summary: ServiceSummary) -> Iterator[Ch
         per_step = f"Lineages per {words.duration(time.step)}"
         yield Chart("Verdicts, by arrival", series, time.label, per_step, stacked=True, wide=True)
     for measure in ("first_token", "completion"):
-        if measure in summary.overall.timings and summary.overall.timings[measure].reached:
+        if summary.overall.timings[measure].reached:
             yield _curves(everyone, summary, measure)
 
 

@@ -59,7 +59,7 @@ class Service(msgspec.Struct, kw_only=True):
     in_flight: int
     # By outcome.
     causes: dict[str, dict[str, int]]
-    # By measure, where the trace has it.
+    # By measure.
     timings: dict[str, Timing]
     goal: float | None
     targets: dict[str, float]
@@ -112,12 +112,7 @@ def _service(everyone: Population, name: str | None, seconds: float) -> Service:
         outcomes={outcome.value: 0 for outcome in Outcome} | outcomes,
         in_flight=count - sum(outcomes.values()),
         causes=_causes(requests),
-        timings={
-            measure: Sample(lineages, measure, everyone.end).timing()
-            for measure in MEASURES
-            # A journal in which everything failed has no first token, and must still say so.
-            if trace.has(MEASURES[measure]) or trace.has("dialect")
-        },
+        timings={measure: Sample(lineages, measure, everyone.end).timing() for measure in MEASURES},
         goal=targets.goal,
         targets=targets.targets,
         on_time=on_time,

@@ -63,7 +63,7 @@ def suggest(everyone: Population, summary: ServiceSummary) -> str:
 
 def _class(everyone: Population, name: str, service: Service, goal: float) -> Iterator[str]:
     lineages = everyone.lineages.filter(CLASS.eq(name))
-    reached = [m for m in _FLOORS if m in service.timings and service.timings[m].reached]
+    reached = [m for m in _FLOORS if service.timings[m].reached]
     wanted = [measure for measure in reached if measure in (service.targets or _USUAL)]
     yield from (f"# {doubt}" for doubt in _doubts(service, goal))
     yield f"goal: {goal}"

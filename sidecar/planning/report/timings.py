@@ -16,16 +16,7 @@ from sidecar.planning.pages import words
 from sidecar.planning.report.lineages import COMPLETED, OUTCOME, one_of
 from sidecar.record import SERVED, Outcome
 
-# Each with the column without which a trace cannot show it.
-MEASURES = {
-    "wait": "wait_s",
-    "first_token": "first_token_s",
-    "first_usable": "first_usable_s",
-    "execution": "wait_s",
-    "completion": "ended_s",
-    "tpot": "tpot_s",
-    "silence": "silence_s",
-}
+MEASURES = ("wait", "first_token", "first_usable", "execution", "completion", "tpot", "silence")
 _STREAMS_ONLY = ("first_token", "tpot", "silence")
 _TIMED_FROM_START = ("wait", "first_token", "first_usable", "completion")
 _TO_THE_END = ("execution", "completion")
