@@ -8,10 +8,11 @@ is one schedule sent through a session.
 
 from sidecar.planning.replay.from_trace import schedule_of, with_classes_of
 from sidecar.planning.replay.monitors import show_progress
+from sidecar.planning.replay.process import run_until_signalled
 from sidecar.planning.replay.result import CallResult, Fidelity, Peaks, RunResult, SendLag
 from sidecar.planning.replay.run import Action, Run
 from sidecar.planning.replay.schedule import Call, Job, ReplayError, Schedule
-from sidecar.planning.replay.session import Answer, Session, open_session, run_until_signalled
+from sidecar.planning.replay.session import Answer, Session, open_session
 from sidecar.planning.replay.target import Target, TargetError, aimed_at
 
 __all__ = [

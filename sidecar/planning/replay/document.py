@@ -87,7 +87,7 @@ def _figures(summary: ReplaySummary) -> list[Figure]:
         Figure(
             "Send lag, p99",
             words.duration(lag.p99_s),
-            f"worst {words.duration(lag.max_s)}, limit {words.duration(lag.limit_s)}",
+            f"{words.duration(lag.read_p99_s)} until read; limit {words.duration(lag.limit_s)}",
             None if summary.valid else "bad",
         ),
         Figure(
@@ -112,7 +112,12 @@ def _charts(result: RunResult, service: ServiceSummary) -> list[Chart]:
             for name, c in service.classes.items()
         ),
         Chart("Calls in flight", [in_flight], _SINCE_START, "Calls"),
-        Chart("Send lag", [lag], _SINCE_START, "Milliseconds"),
+        Chart(
+            "Send lag, until the measuring sidecar read the call",
+            [lag],
+            _SINCE_START,
+            "Milliseconds",
+        ),
     ]
 
 

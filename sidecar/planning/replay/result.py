@@ -57,23 +57,32 @@ class CallResult:
 
 
 class SendLag(msgspec.Struct, kw_only=True):
-    """From when each call was due until the measuring sidecar had all of it."""
+    """From when each call was due until it left the sender."""
 
     p50_s: float | None
     p99_s: float | None
     max_s: float | None
+    # Until the measuring sidecar had read it, which its limit applies to as well.
+    read_p99_s: float | None
     limit_s: float
 
     @classmethod
-    def of(cls, lags: Sequence[float], limit: float) -> Self:
-        if not lags:
-            return cls(p50_s=None, p99_s=None, max_s=None, limit_s=limit)
-        p50, p99 = np.quantile(lags, [0.5, 0.99], method="inverted_cdf").tolist()
-        return cls(p50_s=p50, p99_s=p99, max_s=max(lags), limit_s=limit)
+    def of(cls, lags: Sequence[float], limit: float, until_read: Sequence[float] = ()) -> Self:
+        return cls(
+            p50_s=_quantile(lags, 0.5),
+            p99_s=_quantile(lags, 0.99),
+            max_s=max(lags, default=None),
+            read_p99_s=_quantile(until_read, 0.99),
+            limit_s=limit,
+        )
 
     @property
-    def fell_behind(self) -> bool:
-        return self.p99_s is not None and self.p99_s > self.limit_s
+    def behind_by(self) -> float:
+        return max(self.p99_s or 0.0, self.read_p99_s or 0.0)
+
+
+def _quantile(values: Sequence[float], share: float) -> float | None:
+    return float(np.quantile(values, share, method="inverted_cdf")) if values else None
 
 
 class Fidelity(msgspec.Struct, kw_only=True):
@@ -167,14 +176,14 @@ class RunResult:
 
     @property
     def valid(self) -> bool:
-        return not self.send_lag.fell_behind
+        return self.send_lag.behind_by <= self.send_lag.limit_s
 
     @property
     def why_invalid(self) -> str | None:
         lag = self.send_lag
-        if not (lag.fell_behind and lag.p99_s):
+        if self.valid:
             return None
         return (
-            f"the sender fell behind: its lag was {lag.p99_s * 1000:,.1f} ms at p99, "
+            f"the sender fell behind: its lag was {lag.behind_by * 1000:,.1f} ms at p99, "
             f"and the limit is {lag.limit_s * 1000:g} ms"
         )

@@ -10,14 +10,15 @@ import msgspec
 
 from sidecar.clock import Clock
 from sidecar.planning.replay.prompts import Prompts
-from sidecar.planning.replay.result import CallResult
+from sidecar.planning.replay.result import CallResult, SendLag
 from sidecar.planning.replay.schedule import Call, Job
 from sidecar.planning.replay.sender import Sender
 from sidecar.planning.replay.tracker import Flight, ReplayTracker
 from sidecar.record import Outcome, rfc3339
 
-# A job starts this early, so that making its prompt is no part of its lag.
+# A job starts this early, so that neither its prompt nor its connection is part of its lag.
 HEAD_START = 0.05
+_JOBS_IN_A_TURN = 64
 Action = Callable[["Run"], Awaitable[None]]
 
 
@@ -70,11 +71,12 @@ class Run:
 
     async def open_loop(self, jobs: Iterable[Job]) -> None:
         async with asyncio.TaskGroup() as group:
-            for job in jobs:
+            for number, job in enumerate(jobs, 1):
                 await self.sleep_until(job.at - HEAD_START)
                 group.create_task(self._do(self._begin(job), job.at))
                 # However far behind it is, the jobs already started must get their turn.
-                await asyncio.sleep(0)
+                if number % _JOBS_IN_A_TURN == 0:
+                    await asyncio.sleep(0)
 
     async def closed_loop(self, jobs: Iterator[Job], concurrency: int) -> None:
         """Each job is due when one before it ends, and its own time is ignored."""
@@ -102,8 +104,16 @@ class Run:
         for task in [task for task in tasks.open if task.name == name]:
             tasks.end(task, self._clock.now(), "api", has_result=has_result)
 
-    def lags(self) -> list[float]:
-        return [max(0.0, f.sent_at - f.due) for f in self._flights() if f.sent_at is not None]
+    def lag(self, limit: float) -> SendLag:
+        flights = list(self._flights())
+        sent = [flight.sent_at - flight.due for flight in flights if flight.sent_at]
+        # One that never arrived, as when sockets run out, was late for as long as it tried.
+        read = [
+            max(0.0, (flight.arrived_at or flight.ended_at or flight.due) - flight.due)
+            for flight in flights
+            if flight.arrived_at or not flight.cut
+        ]
+        return SendLag.of(sent, limit, read)
 
     def results(self, scheduled: Sequence[Job]) -> list[CallResult]:
         never_begun = [_Begun(job, []) for job in scheduled[len(self._begun) :]]
@@ -111,8 +121,8 @@ class Run:
         for number, begun in enumerate((*self._begun, *never_begun)):
             for place, call in enumerate(begun.job.calls):
                 result = CallResult(call=call, job=number, task=begun.job.task)
-                if place < len(begun.flights):
-                    flight = begun.flights[place]
+                flight = begun.flights[place] if place < len(begun.flights) else None
+                if flight and (flight.records or not flight.cut):
                     result.records = sorted(flight.records, key=lambda record: record.attempt)
                     result.due_s = flight.due - self.started_at
                     result.ended_s = (flight.ended_at or self._clock.now()) - self.started_at
@@ -146,7 +156,7 @@ class Run:
                     due = max(due, ended - self.started_at + call.gap_s)
                 else:
                     due += call.gap_s
-                await self.sleep_until(due)
+                await self.sleep_until(due - HEAD_START)
                 flights.append(flight := Flight(due=self.started_at + due))
                 if len(job.calls) == 1:
                     await self._send(flight, call, body, headers)

@@ -6,11 +6,11 @@ import random
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import aiohttp
-
 from sidecar.clock import Clock, Timer
+from sidecar.planning.replay.client import Client
 from sidecar.planning.replay.schedule import Call
 from sidecar.planning.replay.tracker import FLIGHT_HEADER, Flight, ReplayTracker
+from sidecar.proxy.headers import by_name
 from sidecar.record import rfc3339
 
 # As in the OpenAI and Anthropic SDKs.
@@ -27,13 +27,10 @@ class _Again(NamedTuple):
 
 
 class Sender:
-    def __init__(
-        self, http: aiohttp.ClientSession, url: str, tracker: ReplayTracker, clock: Clock
-    ) -> None:
+    def __init__(self, client: Client, tracker: ReplayTracker, clock: Clock) -> None:
         # A sidecar at the target would not give a call the class that it asked for.
         self.class_refused = False
-        self._http = http
-        self._url = url
+        self._client = client
         self._tracker = tracker
         self._clock = clock
 
@@ -43,7 +40,7 @@ class Sender:
     async def send(
         self, flight: Flight, call: Call, body: bytes, headers: Mapping[str, str]
     ) -> None:
-        """Returns once its records are closed."""
+        """It leaves when it is due, and this returns once its records are closed."""
         due = self.wall_time(flight.due)
         headers = {
             **headers,
@@ -89,7 +86,7 @@ class Sender:
         self, flight: Flight, body: bytes, headers: dict[str, str], leaves_at: float | None
     ) -> _Again | None:
         if leaves_at is None:
-            return await self._post(body, headers)
+            return await self._post(flight, body, headers)
         earlier = flight.latest
         timer: Timer
 
@@ -104,33 +101,28 @@ class Sender:
         async with asyncio.timeout(None) as limit:
             timer = self._clock.call_later(leaves_at - self._clock.now(), lose_patience)
             try:
-                return await self._post(body, headers)
+                return await self._post(flight, body, headers)
             finally:
                 timer.cancel()
 
-    async def _post(self, body: bytes, headers: dict[str, str]) -> _Again | None:
-        try:
-            response = await self._http.post(
-                self._url, data=body, headers=headers, allow_redirects=False
-            )
-        except aiohttp.ClientError:
+    async def _post(self, flight: Flight, body: bytes, headers: dict[str, str]) -> _Again | None:
+        head = await self._client.post(flight, body, headers)
+        if head is None:
             return _Again()
-        async with response:
-            warnings = response.headers.getall("X-Sidecar-Warning", ())
-            self.class_refused |= any("X-Sidecar-Class" in warning for warning in warnings)
-            # The tracker has read it on the way. No SDK retries a stream that breaks.
-            with contextlib.suppress(aiohttp.ClientError):
-                while await response.content.readany():
-                    pass
-        return _retry_for(response.status, response.headers)
+        self.class_refused |= any(
+            name.lower() == b"x-sidecar-warning" and b"X-Sidecar-Class" in value
+            for name, value in head.headers
+        )
+        # No SDK retries a stream that breaks after it has begun.
+        return _retry_for(head.status, by_name(head.headers)) if head.status >= 400 else None
 
 
 def _retry_for(status: int, headers: Mapping[str, str]) -> _Again | None:
     usual = status >= 500 or status in _RETRIED_BELOW_500
-    told = {"true": True, "false": False}.get(headers.get("X-Should-Retry", ""), usual)
-    if status < 400 or not told:
+    told = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), usual)
+    if not told:
         return None
     with contextlib.suppress(ValueError):
-        if 0 < (asked := float(headers.get("Retry-After", ""))) <= _LONGEST_RETRY_AFTER:
+        if 0 < (asked := float(headers.get("retry-after", ""))) <= _LONGEST_RETRY_AFTER:
             return _Again(asked)
     return _Again()

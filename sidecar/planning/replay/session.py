@@ -3,23 +3,19 @@
 import asyncio
 import contextlib
 import gc
-import logging
 import os
-import signal
-import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
-import aiohttp
 import msgspec
-import uvloop
 
-from sidecar.app import Sidecar, StartError, raise_open_file_limit
+from sidecar.app import Sidecar, StartError
 from sidecar.config import Config, ConfigError
+from sidecar.planning.replay.client import Client
 from sidecar.planning.replay.measuring import check_journal, measuring_config, on_this_host
 from sidecar.planning.replay.prompts import Calibration, Prompts
-from sidecar.planning.replay.result import MAX_LAG, RunResult, SendLag
+from sidecar.planning.replay.result import MAX_LAG, RunResult
 from sidecar.planning.replay.run import Action, Run
 from sidecar.planning.replay.schedule import Call, Job, ReplayError, Schedule
 from sidecar.planning.replay.sender import Sender
@@ -31,7 +27,6 @@ from sidecar.record import Record
 INTERRUPTED = "it was interrupted"
 _READY_PATIENCE = 30.0
 _POLL = 0.02
-T = TypeVar("T")
 
 
 class Answer(NamedTuple):
@@ -57,7 +52,7 @@ class Session:
     def __init__(
         self,
         sidecar: _Measuring,
-        http: aiohttp.ClientSession,
+        client: Client,
         target: Target,
         calibration: Calibration,
         interrupted: asyncio.Event,
@@ -71,9 +66,7 @@ class Session:
         self._sidecar = sidecar
         self._environ = environ
         self._tracker = cast(ReplayTracker, sidecar.tracker)
-        version = "" if config.upstreams[0].url.base_path.endswith("/v1") else "/v1"
-        url = f"{sidecar.url}{version}/chat/completions"
-        self._sender = Sender(http, url, self._tracker, sidecar.clock)
+        self._sender = Sender(client, self._tracker, sidecar.clock)
         sidecar.observers.add(self.watch)
 
     def environment(self) -> dict[str, Any]:
@@ -134,6 +127,8 @@ class Session:
         return Answer(flight.text, flight.records[-1])
 
     def _new_run(self) -> Run:
+        if not gc.isenabled():
+            gc.collect()
         self.watch.begin_run()
         prompts = Prompts(self.calibration)
         return Run(self._sender, self._tracker, self._sidecar.clock, prompts, self.target.model)
@@ -173,7 +168,7 @@ class Session:
             duration_s=max((call.ended_s or 0.0 for call in calls), default=0.0),
             calls=calls,
             tasks={number: task for number, task in ended if task},
-            send_lag=SendLag.of(run.lags(), max_lag),
+            send_lag=run.lag(max_lag),
             peaks=self.watch.peaks,
             events=self.watch.events,
             stopped=run.stopped,
@@ -236,27 +231,17 @@ async def open_session(
         raise ReplayError(str(error)) from None
     except StartError as error:
         raise TargetError(str(error)) from None
+    first = config.upstreams[0]
+    path = "/chat/completions" if first.url.base_path.endswith("/v1") else "/v1/chat/completions"
+    client = Client(sidecar.url, path, first.api_key(environ), sidecar.clock)
     try:
-        async with _http(config.upstreams[0].api_key(environ)) as http:
-            session = Session(
-                sidecar, http, target, calibration, interrupted or asyncio.Event(), environ
-            )
-            await _until_ready(sidecar)
-            yield session
+        interrupted = interrupted or asyncio.Event()
+        session = Session(sidecar, client, target, calibration, interrupted, environ)
+        await _until_ready(sidecar)
+        yield session
     finally:
+        client.close()
         await sidecar.stop()
-
-
-def _http(api_key: str | None) -> aiohttp.ClientSession:
-    headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
-    return aiohttp.ClientSession(
-        # The usual pool of 100 would hold calls back, and close the loop.
-        connector=aiohttp.TCPConnector(limit=0),
-        headers=headers | ({"Authorization": f"Bearer {api_key}"} if api_key else {}),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(),
-        auto_decompress=False,
-    )
 
 
 async def _until_ready(sidecar: Sidecar) -> None:
@@ -265,26 +250,3 @@ async def _until_ready(sidecar: Sidecar) -> None:
         if sidecar.clock.now() > deadline:
             raise TargetError(f"{', '.join(unready)} fails its health check")
         await asyncio.sleep(_POLL)
-
-
-def run_until_signalled(main: Callable[[asyncio.Event], Awaitable[T]]) -> T:
-    """Runs a command's sessions. SIGINT or SIGTERM sets the event, and a second gives up."""
-
-    async def guarded() -> T:
-        interrupted, loop = asyncio.Event(), asyncio.get_running_loop()
-        task = asyncio.ensure_future(main(interrupted))
-        for number in (signal.SIGINT, signal.SIGTERM):
-            loop.add_signal_handler(
-                number, lambda: task.cancel() if interrupted.is_set() else interrupted.set()
-            )
-        return await task
-
-    raise_open_file_limit()
-    logging.getLogger("sidecar").setLevel(logging.ERROR)
-    # A full collection, or the journal's thread holding on for the usual 5 ms, would be send lag.
-    gc.freeze()
-    sys.setswitchinterval(0.0005)
-    try:
-        return uvloop.run(guarded())
-    except asyncio.CancelledError:
-        raise KeyboardInterrupt from None

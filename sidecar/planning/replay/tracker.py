@@ -29,7 +29,9 @@ class Flight:
     # A real prompt: its answer is kept, and judged as any other would be.
     real: bool = False
     id: str = field(default_factory=lambda: secrets.token_hex(16))
+    # When its first attempt left the sender, and when the sidecar had read all of that.
     sent_at: float | None = None
+    arrived_at: float | None = None
     ended_at: float | None = None
     # Until the call ends, for a look at how far it has got.
     latest: Timeline | None = None
@@ -62,8 +64,7 @@ class ReplayTracker(Tracker):
             timeline.hints.passed_on = tuple(
                 (name.encode(), headers[name].encode()) for name in _PASSED_ON if name in headers
             )
-            if flight.sent_at is None:
-                flight.sent_at = arrival.uploaded_at
+            flight.arrived_at = flight.arrived_at or arrival.uploaded_at
             self._join(flight, timeline)
         return timeline
 

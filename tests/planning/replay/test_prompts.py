@@ -84,3 +84,9 @@ async def test_the_key_comes_from_the_environment(scripted, session):
         await session(scripted.url, key_variable="KEY")
     opened = await session(scripted.url + "/v1", key_variable="KEY", environ={"KEY": "secret\n"})
     assert (await opened.run(at_once(call()))).calls[0].outcome == "completed"
+
+
+async def test_a_prompt_that_outgrows_the_sockets_buffer_arrives_whole(engine, session):
+    opened = await session((await engine(context_tokens=10**7)).url)
+    run = await opened.run(at_once(call(input_tokens=2_000_000, class_name="batch")))
+    assert run.records[0].input_tokens == 2_000_000

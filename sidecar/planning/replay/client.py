@@ -1,0 +1,85 @@
+"""Posts to the measuring sidecar on the proxy's own kind of connection: no token wakes a task."""
+
+import asyncio
+from collections.abc import Mapping
+
+from sidecar.clock import Clock
+from sidecar.config import Timeouts, Upstream, UpstreamUrl
+from sidecar.planning.replay.pacer import Pacer, Write
+from sidecar.planning.replay.tracker import Flight
+from sidecar.proxy.headers import serialise
+from sidecar.proxy.pool import Pool
+from sidecar.proxy.stops import StoppedError
+from sidecar.proxy.upstream import ResponseHead, UpstreamConnection
+from sidecar.record import Cause
+
+
+class _Sink:
+    """The tracker has read the body on its way, so only the head is kept."""
+
+    def __init__(self) -> None:
+        self.head: ResponseHead | None = None
+        self.ended = asyncio.Event()
+
+    def on_head(self, head: ResponseHead) -> None:
+        self.head = head
+
+    def on_body(self, data: bytes, now: float) -> None:
+        pass
+
+    def on_end(self, *, by_closing: bool) -> None:
+        self.ended.set()
+
+    def on_upgrade(self, head: ResponseHead, first_bytes: bytes) -> None:
+        self.ended.set()
+
+    def on_broken(self, cause: Cause) -> None:
+        self.ended.set()
+
+
+class Client:
+    def __init__(self, origin: str, path: str, api_key: str | None, clock: Clock) -> None:
+        url = UpstreamUrl(origin)
+        self._pool = Pool(Upstream(url=url), clock, Timeouts().upstream_idle)
+        self._pacer = Pacer(clock)
+        self._line = f"POST {path} HTTP/1.1".encode()
+        self._headers = {"Host": url.authority, "Content-Type": "application/json"}
+        if api_key:
+            self._headers["Authorization"] = f"Bearer {api_key}"
+
+    async def post(
+        self, flight: Flight, body: bytes, headers: Mapping[str, str]
+    ) -> ResponseHead | None:
+        """Not before the flight is due. Returns once the response has ended; None if none began."""
+        every = {**self._headers, **headers, "Content-Length": str(len(body))}
+        head = serialise(self._line, ((k.encode(), v.encode()) for k, v in every.items()))
+        try:
+            connection = self._pool.take_idle() or await self._pool.connect()
+        except StoppedError:
+            return None
+        sink, loop = _Sink(), asyncio.get_running_loop()
+        write = Write(
+            head + body, lambda rest: loop.call_soon_threadsafe(_finish, connection, rest)
+        )
+        try:
+            connection.send(b"", b"", sink)
+            socket = connection.transport.get_extra_info("socket").fileno()
+            self._pacer.write_at(flight.due, socket, write)
+            await sink.ended.wait()
+        except OSError:  # Out of descriptors.
+            return None
+        finally:
+            self._pacer.release(write)
+            flight.sent_at = flight.sent_at or write.written_at
+            if not sink.ended.is_set():
+                connection.abort()
+        return sink.head
+
+    def close(self) -> None:
+        self._pacer.close()
+        self._pool.close()
+
+
+def _finish(connection: UpstreamConnection, rest: bytes) -> None:
+    if connection.is_open:
+        connection.transport.write(rest)

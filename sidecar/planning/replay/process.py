@@ -1,0 +1,47 @@
+"""Makes this process fit to send load, and lets a signal end a run with its result."""
+
+import asyncio
+import gc
+import logging
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import uvloop
+
+from sidecar.app import raise_open_file_limit
+
+T = TypeVar("T")
+
+
+def run_until_signalled(main: Callable[[asyncio.Event], Awaitable[T]]) -> T:
+    """Runs a command's sessions. SIGINT or SIGTERM sets the event, and a second gives up."""
+
+    async def guarded() -> T:
+        interrupted, loop = asyncio.Event(), asyncio.get_running_loop()
+        task = asyncio.ensure_future(main(interrupted))
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(
+                number, lambda: task.cancel() if interrupted.is_set() else interrupted.set()
+            )
+        return await task
+
+    raise_open_file_limit()
+    log = logging.getLogger("sidecar")
+    level = log.level
+    log.setLevel(logging.ERROR)
+    # A collection stops the pacer for milliseconds, and a run makes next to no cyclic garbage.
+    gc.freeze()
+    gc.disable()
+    # The pacer would otherwise wait up to 5 ms for its turn in the interpreter.
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(0.0005)
+    try:
+        return uvloop.run(guarded())
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None
+    finally:
+        sys.setswitchinterval(interval)
+        gc.enable()
+        log.setLevel(level)
