@@ -49,8 +49,10 @@ async def test_a_journal_that_the_real_sidecar_wrote(rig):
         await rig.after(2, call, client, delta("stop", content="!") + usage(30, 2) + DONE)
         call.finish()
         await rig.record(await client.whole())
-    shed = await rig.call(status=429)
-    await rig.call(1, [("X-Sidecar-Retry-Of", shed["id"])])
+    shed, call = await rig.chat()
+    call.respond({"error": {"message": "busy"}}, 429)
+    await rig.record(await shed.whole())
+    await rig.call(1, [("X-Sidecar-Retry-Of", shed.id)])
     await rig.call(status=500)
     await rig.call(4, [("X-Sidecar-Class", "batch"), ("X-Sidecar-Task", "job-17")])
     assert (await rig.operate("/api/tasks/job-17/end", accepted=False)).status == 200
