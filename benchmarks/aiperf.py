@@ -71,7 +71,7 @@ def rows(pairs: Sequence[Json], requests: int) -> list[Row]:
         in_percent = [(theirs - ours) / theirs * 100 for theirs, ours in inter]
         found.append(_difference("Time to first token", first, in_ms, FIRST_TOKEN_MS, " ms"))
         sending = Spread.of(pair["sending_ms"] for pair in pairs).text(" ms")
-        found.append(Row("Of that, connecting and sending, by AIPerf's own trace", sending))
+        found.append(Row("AIPerf's time to connect and send, by its own trace", sending))
         found.append(_difference("Inter-token time", inter, in_percent, INTER_TOKEN_PERCENT, "%"))
     return found
 

@@ -20,7 +20,7 @@ import psutil
 
 T = TypeVar("T")
 TOOLS = Path(__file__).parent.parent / ".tools"
-_START_LIMIT = 120.0
+_PATIENCE = 120.0
 _STOP_LIMIT = 15.0
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -45,7 +45,7 @@ def get_json(url: str) -> Any:
 
 
 def get_text(url: str) -> str:
-    with _direct.open(url) as response:
+    with _direct.open(url, timeout=_PATIENCE) as response:
         return response.read().decode()
 
 
@@ -66,7 +66,7 @@ def running(command: Sequence[object], ready_url: str, **environment: str) -> It
             words, env=inherited_environment() | environment, stdout=log, stderr=log
         )
         try:
-            deadline = time.monotonic() + _START_LIMIT
+            deadline = time.monotonic() + _PATIENCE
             while not _answers(ready_url):
                 if process.poll() is not None or time.monotonic() > deadline:
                     log.seek(0)
@@ -87,6 +87,8 @@ def _stop(process: psutil.Popen) -> None:
                 member.terminate()
         with contextlib.suppress(psutil.TimeoutExpired):
             process.wait(_STOP_LIMIT if group else 0)
+    if process.poll() is None:
+        print(f"killing process {process.pid}, which did not stop when asked", file=sys.stderr)
     for member in (*children, process):
         with contextlib.suppress(psutil.NoSuchProcess):
             member.kill()
@@ -95,7 +97,7 @@ def _stop(process: psutil.Popen) -> None:
 
 def _answers(url: str) -> bool:
     try:
-        _direct.open(url, timeout=_START_LIMIT).close()
+        _direct.open(url, timeout=_PATIENCE).close()
     except OSError:
         return False
     return True

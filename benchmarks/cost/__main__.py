@@ -180,6 +180,7 @@ def main() -> int:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     gc.disable()
     # Either signal then stops the proxy that is running, and prints what there is.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     print(f"saving to {options.save}", file=sys.stderr)
     results = Results(options)

@@ -100,8 +100,8 @@ def timestamp_errors(pairs: Sequence[tuple[Sample, Exchange]]) -> dict[str, list
 # In the order that they run within a turn: the journal is read while it is still small.
 LOADS = {
     "first-token": _first_token,
-    "events": lambda bench, turn: loads.streams(bench, turn, bench.count(EVENT_STREAMS), 4),
-    "requests": lambda bench, turn: loads.short_requests(bench, turn, 3),
+    "events": lambda bench, turn: loads.streams(bench, turn, bench.count(EVENT_STREAMS), 3),
+    "requests": lambda bench, turn: loads.short_requests(bench, turn, 2),
 }
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import time
 from collections.abc import Callable
 
 from benchmarks.cost.figures import PROXY, Sample
@@ -15,6 +16,7 @@ LONG_ANSWERS = (128, 384)
 _OPENED_PER_SECOND = 1000
 # A saturated proxy can be minutes behind, so its clients are not kept waiting for the end.
 _SATURATED_PATIENCE = 2.0
+_OPENING_LIMIT = 15.0
 
 
 async def warm_up(turn: Turn) -> None:
@@ -40,7 +42,7 @@ async def streams(
     began_in_window: list[Exchange] | None = None,
 ) -> Sample:
     """Keeps `count` paced streams open: each that ends is followed at once by another."""
-    choose, kept = random.Random(0), None
+    choose, kept, firsts = random.Random(0), None, []
 
     def user() -> Callable:
         # The first answer is met part-way through, so that streams end at a steady rate at once.
@@ -48,7 +50,10 @@ async def streams(
 
         async def ask(client: Client) -> None:
             nonlocal share
-            exchange, share = Exchange(1 + int(choose.randint(*tokens) * share), gap_ms), 1
+            exchange = Exchange(1 + int(choose.randint(*tokens) * share), gap_ms)
+            if share < 1:
+                share = 1
+                firsts.append(exchange)
             if kept is not None:
                 kept.append(exchange)
             await client.ask(exchange)
@@ -60,6 +65,12 @@ async def streams(
             crowd.add(user(), index / _OPENED_PER_SECOND)
         await asyncio.sleep(count / _OPENED_PER_SECOND + bench.seconds(0.75))
         await crowd.until(lambda: crowd.events)
+        if began_in_window is None:
+            # Or a slow proxy's window would hold little but the cost of opening the streams.
+            late = time.monotonic() + bench.seconds(_OPENING_LIMIT)
+            await crowd.until(
+                lambda: all(it.first_read_at for it in firsts) or time.monotonic() > late
+            )
         kept = began_in_window
         window = await turn.window(crowd, bench.seconds(seconds))
         kept = None

@@ -33,6 +33,8 @@ CAUSES = {
 _SECONDS = 4
 # Every case has this traffic, which gives the journal and the exporter something to write.
 _USERS, _REQUESTS_PER_SECOND = 4, 400
+# In a scaled run, enough to fill a batch of spans before its timer.
+_LEAST_PER_SECOND = 100
 _CAUSE_INTERVAL = 0.25
 
 
@@ -53,7 +55,7 @@ async def _longest_gap(bench: Bench, turn: Turn, cause: str) -> Sample:
     async with contextlib.AsyncExitStack() as stack:
         crowd = await stack.enter_async_context(turn.crowd())
         crowd.add(lambda client: client.ask(canary))
-        interval = _USERS / _REQUESTS_PER_SECOND
+        interval = _USERS / max(bench.count(_REQUESTS_PER_SECOND), _LEAST_PER_SECOND)
         for user in range(_USERS):
             crowd.add(_every(interval, lambda c: c.ask(Exchange())), interval * user / _USERS)
         happened = await _start(cause, bench, turn, stack)
