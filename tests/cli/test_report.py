@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from sidecar.cli import app
 from sidecar.config import load_config
 from sidecar.planning.report.result import Report
-from tests.journal.feed import written
+from tests.journal.feed import record, written
 from tests.planning.report.made import served, unserved
 from tests.programs import ROOT
 from tests.rig import WITH_TOKEN
@@ -28,7 +28,7 @@ def in_a_folder(tmp_path, monkeypatch):
 
 
 def run(*arguments):
-    return CliRunner().invoke(app, ["report", *arguments])
+    return CliRunner().invoke(app, ["report", *arguments], catch_exceptions=False)
 
 
 def as_json(*arguments):
@@ -98,6 +98,36 @@ def test_every_outcome_can_be_printed_and_drawn():
     result = run(str(ROOT / "tests/journal/format-1.db"), "--html", "page.html")
     assert result.exit_code == 0, result.output
     assert "operator_cancelled" in result.stdout
+
+
+ODD_JOURNALS = {
+    "one request": [served(0)],
+    "only a retry": [served(0, root_id="earlier")],
+    "only in flight": [record(0, outcome=None)],
+    "only a model load": [record(0, cause="model_load", ended_s=1.0)],
+    "only a client error": [unserved(0, "client_error", verdicts={})],
+    "instant and empty": [served(0, 0, 0, 0, input_tokens=0, output_tokens=0, prefix_hashes=["a"])],
+    "years apart": [served(0), served(10**9, input_tokens=2**62), served(1, input_tokens=2**62)],
+}
+ODD_TABLES = {
+    "one moment": "time,input_tokens\n2026-03-01 10:00:00,0\n2026-03-01 10:00:00,0\n",
+    "ages apart": "time,output_tokens\n1971-01-01 00:00:00,1\n2099-12-31 23:59:59,1\n",
+    "gaps": "time_s,input_tokens,class,model,task\n1,5,,,\n2,,unclassified,m,t\n3,5,b,,t\n",
+}
+
+
+@pytest.mark.parametrize("name", [*ODD_JOURNALS, *ODD_TABLES])
+def test_an_odd_trace_still_gets_its_report(name):
+    if name in ODD_TABLES:
+        Path("odd.csv").write_text(ODD_TABLES[name])
+        arguments, rows = ["odd.csv"], ODD_TABLES[name].count("\n") - 1
+    else:
+        written(Path("odd.db"), ODD_JOURNALS[name])
+        arguments, rows = ["odd.db", "--suggest-targets"], len(ODD_JOURNALS[name])
+    found = as_json(*arguments, "--against", arguments[0], "--html", "page.html")
+    assert found["arrivals"]["count"] + found["arrivals"]["retries"] == rows
+    assert not found["drift"]["drifted"]
+    json.dumps(found, allow_nan=False)
 
 
 def test_a_trace_without_timings_gives_demand_and_says_so():

@@ -9,10 +9,10 @@ from sidecar.planning.report.arrivals import Arrivals, arrivals
 from sidecar.planning.report.demand import Demand, demand
 from sidecar.planning.report.diagnosis import Diagnosis, diagnose
 from sidecar.planning.report.drift import Drift
-from sidecar.planning.report.lineages import OTHER, Population, tally
+from sidecar.planning.report.lineages import OTHER, Population
 from sidecar.planning.report.operation import Operation, operation
 from sidecar.planning.report.service import ServiceSummary, summarise
-from sidecar.record import Outcome, rfc3339
+from sidecar.record import rfc3339
 
 
 class Report(msgspec.Struct, kw_only=True):
@@ -58,11 +58,6 @@ def _notes(everyone: Population) -> list[str]:
             "This trace has no timings, so the report covers demand only."
             " `sidecar replay` measures how a server takes it."
         )
-        outcomes = tally(everyone.requests, "outcome")
-        if failures := [
-            f"{n:,} {name}" for name, n in outcomes.items() if name != Outcome.COMPLETED
-        ]:
-            notes.append(f"It records {', '.join(failures)}. They count as demand.")
     if unwatched := trace.duration - everyone.watched(trace.duration):
         notes.append(
             f"Rates leave out {words.duration(unwatched)} in which no journal was written."
