@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections import Counter
 from dataclasses import dataclass
+from random import Random
 
 from tests.faults import checks, clients, endings, healthy, upstreams
 from tests.faults.checks import Remains, Rest, Usage
@@ -18,6 +19,8 @@ _FAULTY = clients.SCRIPTS | upstreams.SCRIPTS
 _QUEUED = "client leaves queued"
 FAULTS = (*_FAULTY, _QUEUED, *LONG_SCRIPTS, *CONDITIONS, *DISRUPTIONS)
 _HEALTHY_PER_SCRIPT = 8
+# Few enough for their rows to fit in the journal's usual queue while the disk is full.
+_MIXES_PER_ROUND = 25
 
 
 @dataclass
@@ -34,14 +37,14 @@ class Result:
 
 
 async def run(folder, setup, seconds=0.0):
-    """Every fault happens at least once, and rounds go on for as long as `seconds`."""
+    """Every fault happens at least once, and cycles go on until `seconds` have passed."""
     upstreams.make_bombs()
     began = time.monotonic()
     async with Stage(folder, setup).opened() as stage:
         baseline = await warm_up(stage)
-        await _cycle(stage, mixes=1)
-        while time.monotonic() - began < seconds and not stage.mishaps:
-            await _cycle(stage, mixes=4)
+        await _cycle(stage, began + seconds)
+        while time.monotonic() < began + seconds and not stage.mishaps:
+            await _cycle(stage, began + seconds)
         rest = await come_to_rest(stage, baseline)
         name, ending = ("kill -9", endings.kill_9) if setup.killed else ("SIGTERM", endings.sigterm)
         with stage.playing(name):
@@ -71,19 +74,24 @@ async def warm_up(stage):
     return min(readings, key=lambda usage: usage.descriptors)
 
 
-async def _cycle(stage, mixes):
+async def _cycle(stage, deadline):
     """A round for each disruption, in a seeded order. Each condition covers one or more of them."""
+    long = time.monotonic() < deadline
     rounds = [(name, []) for name in stage.random.sample(list(DISRUPTIONS), len(DISRUPTIONS))]
     for condition in CONDITIONS:
-        for _, conditions in stage.random.sample(rounds, stage.random.randint(1, min(mixes, 2))):
+        for _, conditions in stage.random.sample(rounds, stage.random.randint(1, 1 + long)):
             conditions.insert(stage.random.randint(0, len(conditions)), condition)
     for disruption, conditions in rounds:
         async with contextlib.AsyncExitStack() as stack:
             for name in conditions:
                 stack.enter_context(stage.playing(name))
                 await stack.enter_async_context(CONDITIONS[name](stage, stage.random.choice))
-            for _ in range(mixes):
-                await _mix(stage)
+            # Its own, so that how many mixes there is time for does not change the later rounds.
+            random = Random(stage.random.getrandbits(32))
+            for _ in range(_MIXES_PER_ROUND):
+                await _mix(stage, random)
+                if time.monotonic() > deadline or stage.mishaps:
+                    break
             with stage.playing(disruption):
                 await DISRUPTIONS[disruption](stage)
         stage.upstream.forget_closed()
@@ -92,7 +100,7 @@ async def _cycle(stage, mixes):
             return
 
 
-async def _mix(stage):
+async def _mix(stage, random):
     """Every fault of one request, and as many healthy requests, all at about the same time."""
 
     async def play(delay, *arguments):
@@ -103,7 +111,6 @@ async def _mix(stage):
         with stage.playing(_QUEUED):
             await clients.leaves_queued(stage)
 
-    random = stage.random
     scripts = [*_FAULTY.items(), *[*healthy.SCRIPTS.items()] * _HEALTHY_PER_SCRIPT]
     plays = [play(random.uniform(0, 0.2), *each, random.getrandbits(32)) for each in scripts]
     await asyncio.gather(queue(), *plays)

@@ -1,10 +1,35 @@
+"""What a full disk does at moments that a seeded run does not reach."""
+
 import errno
 import json
 import logging
 import os
+import subprocess
+import sys
+
+import pytest
 
 from sidecar import logs
 from tests.e2e.processes import eventually
+from tests.journal.feed import ids, ids_in, record, sql, written
+from tests.programs import ROOT
+
+_BEGIN_A_JOURNAL = """
+import pathlib, resource, sys
+from sidecar.journal.writer import Writer
+resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[2]),) * 2)
+Writer(pathlib.Path(sys.argv[1]), hasher=None)
+"""
+
+
+@pytest.mark.parametrize("room", [2000, 10_000, 30_000])
+def test_a_journal_that_had_no_room_to_begin_is_begun_later(tmp_path, room):
+    file = tmp_path / "j.db"
+    command = [sys.executable, "-c", _BEGIN_A_JOURNAL, file, str(room)]
+    assert b"JournalError" in subprocess.run(command, cwd=ROOT, capture_output=True).stderr
+    assert ids_in(written(file, [record(0)])) == ids([0])
+    # Without incremental vacuum, retention could not give the disk back.
+    assert sql(file, "PRAGMA auto_vacuum") == [(2,)]
 
 
 def test_lost_lines_are_counted_and_a_cut_one_does_not_spoil_the_next(tmp_path, monkeypatch):
