@@ -19,6 +19,7 @@ from sidecar.record import Cause, Objective, Outcome, Verdict, WaitSource
 PARTS = ("waiting", "prefill", "generation", "between_calls", "unsplit")
 _WAITS = ("before_s", "queue_s", "engine_wait_s")
 _SLOWEST = 0.95
+_NOTICEABLE_S = 0.001
 _WHOLE = (Objective.COMPLETION, Objective.DEADLINE, Objective.FIRST_USABLE)
 _CAN_MISS = {
     "waiting": (Objective.WAIT, Objective.FIRST_TOKEN, *_WHOLE),
@@ -130,11 +131,13 @@ def _finding(rows: pl.LazyFrame, name: str, of: Literal["lineages", "tasks"]) ->
     late, failed = pl.col("late"), pl.col("failed")
     slow = rows.filter(late & ~failed)
     usual = _means(rows.filter(~late & ~failed), parts)
-    excess = {part: pl.col(part) - usual.get(part, 0.0) for part in parts}
+    spent = {part: pl.col(part) for part in parts}
     if of == "lineages":
-        excess = {part: pl.when(_suspect(part)).then(over) for part, over in excess.items()}
-    most = pl.max_horizontal(excess.values())
-    blame = pl.coalesce(pl.when(over == most).then(pl.lit(part)) for part, over in excess.items())
+        spent = {part: pl.when(_suspect(part)).then(time) for part, time in spent.items()}
+    excess = {part: time - usual.get(part, 0.0) for part, time in spent.items()}
+    # An impatient client can leave before anything has taken longer than usual.
+    stands_out = pl.max_horizontal(excess.values()) > _NOTICEABLE_S
+    blame = pl.when(stands_out).then(_name_of_largest(excess)).otherwise(_name_of_largest(spent))
     blamed = Counter(tally(slow.select(part=blame), "part"))
     blamed["failures"] = rows.select((late & failed).sum()).collect().item()
     dominant = blamed.most_common(1)[0][0]
@@ -153,6 +156,11 @@ def _finding(rows: pl.LazyFrame, name: str, of: Literal["lineages", "tasks"]) ->
         usual_s=usual,
         remedy=remedy(dominant, _largest(details)),
     )
+
+
+def _name_of_largest(amounts: Mapping[str, pl.Expr]) -> pl.Expr:
+    most = pl.max_horizontal(amounts.values())
+    return pl.coalesce(pl.when(each == most).then(pl.lit(name)) for name, each in amounts.items())
 
 
 def _largest(amounts: Mapping[str, float]) -> str | None:

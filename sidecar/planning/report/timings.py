@@ -17,7 +17,9 @@ from sidecar.planning.report.lineages import COMPLETED, OUTCOME, one_of
 from sidecar.record import SERVED, Outcome
 
 MEASURES = ("wait", "first_token", "first_usable", "execution", "completion", "tpot", "silence")
-_STREAMS_ONLY = ("first_token", "tpot", "silence")
+# These describe a stream under way, and are not points to reach.
+_PACE = ("tpot", "silence")
+_STREAMS_ONLY = ("first_token", *_PACE)
 _TIMED_FROM_START = ("wait", "first_token", "first_usable", "completion")
 _TO_THE_END = ("execution", "completion")
 
@@ -57,6 +59,8 @@ class Sample:
         applies = ~one_of("outcome", Outcome.CLIENT_ERROR)
         if measure in _STREAMS_ONLY:
             applies &= pl.col("stream").fill_null(True)
+        if measure in _PACE:
+            applies &= _began()
         missing = value.is_null() & ~_got_there(measure)
         left = OUTCOME.is_null() | one_of("outcome", Outcome.ABANDONED, Outcome.CANCELLED)
         waited = pl.coalesce("ended_s", end - pl.col("at")) if measure in _TIMED_FROM_START else 0.0

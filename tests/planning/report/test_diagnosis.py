@@ -27,6 +27,7 @@ IN_ENGINE = {"queue_s": 0.0, "engine_wait_s": 6.0}
             "cannot tell",
         ),
         (unserved(30, "abandoned", 8, verdicts={"on_time": "missed"}), "waiting", "Add a replica"),
+        (unserved(30, "abandoned", after=0.05), "waiting", "Add a replica"),
         (unserved(30, "abandoned", after=8), "waiting", "Add a replica"),
         (unserved(30, "rejected", after=300, cause="queue_timeout"), "waiting", "Add a replica"),
         (unserved(30, "rejected", cause="queue_full"), "failures", "shed"),

@@ -27,6 +27,7 @@ def test_those_who_left_or_failed_rank_behind_everyone_who_was_served():
         assert timing.p50 == Percentile(p50, "exact")
         assert timing.p90 == Percentile(p50 + 40, "exact")
         assert (timing.p95, timing.p99) == (Percentile(200, "at_least"), NEVER)
+    assert (timings["silence"].unfinished, timings["silence"].failed) == (0, 0)
     assert timings["execution"].p90 == Percentile(1, "exact")
     assert [str(p) for p in (timing.p50, timing.p95, timing.p99)] == ["51 s", "≥ 3.33 min", "never"]
 
