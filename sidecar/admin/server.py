@@ -33,6 +33,7 @@ class AdminServer:
         self._address = config.admin_listen
         self._access = access
         self._snapshot = snapshot
+        self._exposition = Exposition()
         self._why_not_ready = why_not_ready
         self._port = Port(config, clock, "max_admin_connections", _BUDGET_BYTES)
         self._listener: asyncio.Server | None = None
@@ -78,13 +79,14 @@ class AdminServer:
             connection.end(request)
 
     async def _metrics(self, request: web.Request) -> web.Response:
-        exposition = Exposition(self._snapshot(), request.headers.get("accept", ""))
+        accept = request.headers.get("accept", "")
+        content_type, page = self._exposition.page(self._snapshot(), accept)
         parts = []
-        for part in exposition.parts():
+        for part in page:
             parts.append(part)
             # A request needs several turns of the loop, and must not meet a part in each.
             await asyncio.sleep(0.001)
-        return web.Response(body=b"".join(parts), headers={"Content-Type": exposition.content_type})
+        return web.Response(body=b"".join(parts), headers={"Content-Type": content_type})
 
     async def _healthz(self, request: web.Request) -> web.Response:
         return web.Response(text="ok\n")

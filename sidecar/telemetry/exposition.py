@@ -4,7 +4,7 @@ Rendering is pure Python and holds the GIL, so a thread would stall the streams 
 Small parts let the caller give the event loop a turn between them.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import accumulate
 from typing import cast
@@ -22,6 +22,11 @@ _SAMPLES_PER_PART = 50
 _END = b"# EOF\n"
 _edge_text = cache(floatToGoString)
 
+_Encoder = Callable[[CollectorRegistry], bytes]
+_Group = Sequence[tuple[Labels, float | Histogram]]
+# By metric, and by position within it.
+_Written = dict[tuple[catalogue.Metric, int], tuple[_Group, bytes]]
+
 
 class _OneFamily:
     def __init__(self, family: Metric) -> None:
@@ -32,46 +37,58 @@ class _OneFamily:
 
 
 class Exposition:
-    def __init__(self, series: Series, accept: str) -> None:
-        self._series = series
-        self._encode, self.content_type = choose_encoder(accept)
+    """Keeps the text of the last page, because most series have not changed by the next."""
 
-    def parts(self) -> Iterator[bytes]:
-        described: set[str] = set()
-        for family in PROCESS_COLLECTOR.collect():
-            yield self._text(family, described)
-        for metric in catalogue.CATALOGUE:
-            for family in self._families(metric):
-                yield self._text(family, described)
-        if "openmetrics" in self.content_type:
-            yield _END
+    def __init__(self) -> None:
+        self._content_type = ""
+        self._written: _Written = {}
 
-    def _text(self, family: Metric, described: set[str]) -> bytes:
-        text = self._encode(cast(CollectorRegistry, _OneFamily(family))).removesuffix(_END)
-        if family.name in described:
-            return text.split(b"\n", 2)[2]  # Without its HELP and TYPE lines.
-        described.add(family.name)
-        return text
+    def page(self, series: Series, accept: str) -> tuple[str, Iterator[bytes]]:
+        """The content type, and the page in parts."""
+        encode, content_type = choose_encoder(accept)
+        if content_type != self._content_type:
+            self._content_type, self._written = content_type, {}
+        return content_type, _parts(series, encode, self._written, "openmetrics" in content_type)
 
-    def _families(self, metric: catalogue.Metric) -> Iterator[Metric]:
-        """The metric's series, as several families of the same name."""
-        name = metric.name.removesuffix("_total") if metric.kind == "counter" else metric.name
-        values: dict[Labels, float | Histogram] = {
-            **self._series.numbers.get(metric, {}),
-            **self._series.histograms.get(metric, {}),
-        }
-        family = Metric(name, metric.help, metric.kind)
-        for label_values, value in values.items():
-            labels = dict(zip(metric.labels, map(str, label_values), strict=True))
-            if isinstance(value, Histogram):
-                _add_histogram(family, labels, value)
-            else:
-                family.add_sample(metric.name, labels, value)
-            if len(family.samples) >= _SAMPLES_PER_PART:
-                yield family
-                family = Metric(name, metric.help, metric.kind)
-        if family.samples:
-            yield family
+
+def _parts(series: Series, encode: _Encoder, written: _Written, marks_end: bool) -> Iterator[bytes]:
+    texts = [_text(encode, family) for family in PROCESS_COLLECTOR.collect()]
+    for metric in catalogue.CATALOGUE:
+        for position, group in enumerate(_groups(series, metric)):
+            earlier, text = written.get((metric, position), (None, b""))
+            if group != earlier:
+                yield b"".join(texts)
+                texts, text = [], _text(encode, _family(metric, group))
+                if position:
+                    text = text.split(b"\n", 2)[2]  # Without its HELP and TYPE lines.
+                written[metric, position] = group, text
+            texts.append(text)
+    yield b"".join(texts) + (_END if marks_end else b"")
+
+
+def _text(encode: _Encoder, family: Metric) -> bytes:
+    return encode(cast(CollectorRegistry, _OneFamily(family))).removesuffix(_END)
+
+
+def _groups(series: Series, metric: catalogue.Metric) -> Iterator[_Group]:
+    """A histogram has some tens of samples, so it is a part by itself."""
+    numbers = list(series.numbers.get(metric, {}).items())
+    for start in range(0, len(numbers), _SAMPLES_PER_PART):
+        yield numbers[start : start + _SAMPLES_PER_PART]
+    for histogram in series.histograms.get(metric, {}).items():
+        yield [histogram]
+
+
+def _family(metric: catalogue.Metric, group: _Group) -> Metric:
+    name = metric.name.removesuffix("_total") if metric.kind == "counter" else metric.name
+    family = Metric(name, metric.help, metric.kind)
+    for label_values, value in group:
+        labels = dict(zip(metric.labels, map(str, label_values), strict=True))
+        if isinstance(value, Histogram):
+            _add_histogram(family, labels, value)
+        else:
+            family.add_sample(metric.name, labels, value)
+    return family
 
 
 def _add_histogram(family: Metric, labels: dict[str, str], histogram: Histogram) -> None:

@@ -6,6 +6,7 @@ from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 from sidecar.observers import Reading, Sample
 from sidecar.record import Outcome
+from sidecar.telemetry import exposition
 from sidecar.telemetry.catalogue import CATALOGUE
 from sidecar.telemetry.exposition import Exposition
 from tests.programs import require
@@ -251,10 +252,10 @@ async def test_a_scrape_with_labels_at_their_cap_holds_up_neither_tokens_nor_hea
     for number in range(rig.sidecar.config.limits.max_models):
         await rig.call(model=f"model-{number}")
     client, call = await rig.open_stream()
-    render, lines, released = Exposition.parts, [], asyncio.Event()
+    render, lines, released = exposition._parts, [], asyncio.Event()
 
-    def held_open(exposition):
-        for part in render(exposition):
+    def held_open(*arguments):
+        for part in render(*arguments):
             lines.append(part.count(b"\n"))
             yield part
         # The bound only turns a scrape that never yields into a failure.
@@ -263,7 +264,7 @@ async def test_a_scrape_with_labels_at_their_cap_holds_up_neither_tokens_nor_hea
                 return
             yield b""
 
-    monkeypatch.setattr(Exposition, "parts", held_open)
+    monkeypatch.setattr(exposition, "_parts", held_open)
     scraping = asyncio.create_task(rig.admin("/metrics"))
     await until(lambda: lines)
     await rig.after(0.02, call, client, delta(content="a"))
@@ -273,3 +274,21 @@ async def test_a_scrape_with_labels_at_their_cap_holds_up_neither_tokens_nor_hea
     assert (await scraping).status == 200
     assert sum(lines) > 20_000
     assert max(lines) < 100
+
+
+async def test_a_page_that_reuses_the_last_is_the_same_as_a_fresh_one(rig):
+    def page(writer, series, accept):
+        parts = list(writer.page(series, accept)[1])
+        lines = b"".join(parts).splitlines()
+        return [line for line in lines if b"process_" not in line], len(parts)
+
+    await rig.start(limits={"max_models": 2})
+    kept = Exposition()
+    # The third model takes the seat of another, which moves series about.
+    for model, accept in zip(
+        "abcccccc", ["", "", "application/openmetrics-text"] * 3, strict=False
+    ):
+        await rig.call(model=model)
+        series = rig.sidecar._metrics.snapshot()
+        assert page(kept, series, accept)[0] == page(Exposition(), series, accept)[0]
+    assert page(kept, series, accept)[1] == 1
