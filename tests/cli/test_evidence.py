@@ -14,6 +14,7 @@ from sidecar.planning.evidence.checksums import write_checksums
 from tests.e2e.processes import clean_environment, eventually, fake_engine
 from tests.planning.evidence.plans import FAILURE, chat, write_plan
 
+AWAITING = "awaiting validation"
 NAME = "<img src=x onerror=alert(1)> \x1b[2J[bold]"
 
 
@@ -76,7 +77,7 @@ def copy(package, tmp_path):
 def test_a_service_that_holds_is_committed(package):
     result = json.loads((package / "result.json").read_text())
     statuses = {name: decision["status"] for name, decision in result["task_types"].items()}
-    assert statuses == {"chat": "committed", "absent": "awaiting validation"}
+    assert statuses == {"chat": "committed", "absent": AWAITING}
     assert (result["environment"]["engine"], result["assumed"]) == ("simulated", False)
     assert [stage["load"] for stage in result["stages"]] == [1, 2, 1]
     for stage in result["stages"]:
@@ -114,6 +115,13 @@ def test_a_plan_without_its_samples_is_still_valid(package):
     planned = json.loads(invoke(package / "plan.yaml", "--dry-run", "--json").stdout)
     assert planned["commands"]["failures.0.stop"] == "sh flag.sh down"
     assert [supply["count"] for supply in planned["samples"][:2]] == [0, 12]
+
+
+def test_without_its_samples_a_rerun_still_tests_the_rest(copy):
+    status, result = finish(start(copy))
+    decision = result["task_types"]["chat"]
+    assert (status, decision["status"], decision["at_peak"]["passed"]) == (1, AWAITING, 12)
+    assert "put them in quality/chat.samples.jsonl" in decision["reasons"][0]
 
 
 def test_unlike_tests_are_flagged(package, copy):

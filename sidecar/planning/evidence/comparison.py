@@ -71,7 +71,7 @@ def comparison_document(comparison: Comparison) -> Document:
         return Document(title, "Not compared: a package is not intact.", "bad", subject, (), damage)
     sides = dict(zip(_SIDES, results, strict=True))
     names = dict.fromkeys(name for result in results for name in result.task_types)
-    tables = [_side_by_side(name, [_lines(result, name) for result in results]) for name in names]
+    tables = {name: _side_by_side([_lines(result, name) for result in results]) for name in names}
     tested: list[Lines] = [{"Plan": r.name, **wording.tested(r)} for r in results]
     curves = charts.by_load({f"{side}: ": result for side, result in sides.items()})
     return Document(
@@ -83,8 +83,9 @@ def comparison_document(comparison: Comparison) -> Document:
             *(note for side, result in sides.items() for note in _cautions(f"{side}: ", result)),
         ],
         sections=[
-            Section("Task types", [*tables, *curves]),
-            Section("What was tested", [_side_by_side("", tested, mark_differences=True)]),
+            *(Section(f"Task type {name}", [table]) for name, table in tables.items()),
+            Section("By load", curves),
+            Section("What was tested", [_side_by_side(tested, mark_differences=True)]),
         ],
     )
 
@@ -149,9 +150,11 @@ def _lines(result: Result, name: str) -> Lines:
                 lines[label] = f"p50 {timing.p50}, p95 {timing.p95}, p99 {timing.p99}"
     for drill in decision.drills:
         finding = wording.finding_cell(drill.finding)
-        figures = f"{drill.on_time:,} of {drill.exposed:,} on time; recovery: "
+        figures = f"{drill.on_time:,} on time, {drill.late:,} late, {drill.lost:,} lost; recovery: "
         text = figures + wording.recovery(drill) if drill.exposed else drill.reason
-        lines[f"Without {drill.failure}"] = Cell(f"{finding.text}: {text}", finding.tone)
+        lines[f"Without {drill.failure} ({decision.on_failure})"] = Cell(
+            f"{finding.text}: {text}", finding.tone
+        )
     return lines
 
 
@@ -161,10 +164,10 @@ def _tally(tally: Tally, more: str = "") -> Cell:
     return Cell(f"{finding.text}: {tally.passed:,} of {tally.count:,}, {bound}{more}", finding.tone)
 
 
-def _side_by_side(title: str, sides: Sequence[Lines], mark_differences: bool = False) -> Table:
+def _side_by_side(sides: Sequence[Lines], mark_differences: bool = False) -> Table:
     rows: list[list[str | Cell]] = []
     for label in dict.fromkeys(label for lines in sides for label in lines):
         a, b = (lines.get(label, words.UNKNOWN) for lines in sides)
         rows.append([Cell(f"{label} (differs)", "warn") if mark_differences and a != b else label])
         rows[-1] += [a, b]
-    return Table([title, *_SIDES], rows, text_columns=(0, 1, 2))
+    return Table(["", *_SIDES], rows, text_columns=(0, 1, 2))

@@ -51,6 +51,7 @@ def decide(
         quality=quality,
         at_peak=at_peak,
         drills=drills,
+        drill_conditions=conditions.describe(),
         limits=None if status == "awaiting validation" else limits,
     )
 

@@ -190,6 +190,9 @@ def _failure(result: Result, stages: Sequence[Measured]) -> Iterator[Block]:
     columns = ["Stopped", "Task type", "Rule", "Exposed", "On time", "Late", "Lost", "95% bound"]
     columns += ["Recovery", "Permitted", "Finding"]
     yield Table(columns, sorted(rows, key=lambda row: str(row[0])), text_columns=(0, 1, 2, 10))
+    for name, decision in result.task_types.items():
+        if decision.drill_conditions:
+            yield Note(f"These count {name} {decision.drill_conditions}.")
     for stage, tasks in stages:
         if (outage := stage.outage) and outage.stopped_s is not None:
             times = (outage.stopped_s, outage.restarted_s, outage.back_s)

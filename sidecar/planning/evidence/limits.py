@@ -11,6 +11,7 @@ from sidecar.planning.confidence import CONFIDENCE, lower_bound
 from sidecar.planning.evidence.plan import PEAK_LOAD, TaskType
 from sidecar.planning.evidence.results import Limits, Stage, Task
 from sidecar.planning.evidence.tally import tally
+from sidecar.planning.pages import words
 from sidecar.planning.report.timings import nearest_rank
 
 Measured = tuple[Stage, list[Task]]
@@ -28,6 +29,14 @@ class Conditions:
     lengths: tuple[int, int] | None = None
     # Instead of the plan's targets.
     deadline_s: float | None = None
+
+    def describe(self) -> str | None:
+        """What it changes in the counting of tasks."""
+        if self.lengths:
+            return f"only up to {self.lengths[0]:,} tokens in and {self.lengths[1]:,} out"
+        if self.deadline_s:
+            return f"against a deadline of {words.duration(self.deadline_s)}"
+        return None
 
     def applied(self, tasks: Sequence[Task]) -> list[Task]:
         most_in, most_out = self.lengths or (math.inf, math.inf)

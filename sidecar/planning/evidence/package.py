@@ -26,7 +26,7 @@ An acceptance test of an LLM service, made by `sidecar evidence` of llm-slo-side
 
 {layout.REPORT:<18}The findings and their scope. {layout.RESULT} has the same for programs.
 {layout.PLAN:<18}The test.
-{layout.TRACE:<18}The traffic: times, classes and lengths, with no text, id or date.
+{layout.TRACE:<18}The traffic: times, classes and lengths, with no text or date.
 {layout.ENVIRONMENT:<18}What was running.
 {layout.RECORDS + "/":<18}For each stage, a journal of its requests and a list of its tasks.
 {layout.QUALITY + "/":<18}Each sample's mark. Samples and outputs are here only if asked for.

@@ -36,8 +36,8 @@ class Prepared:
     # The peak as read back from `trace_file`, so that a rerun sends the very same.
     trace: Trace
     trace_file: bytes
-    # From before it was sanitised, and so still knowing which model counted its lengths.
-    recorded: Schedule
+    # At the peak's own rate.
+    schedule: Schedule
     # None where the samples were left out of the package that the plan came in.
     samples: dict[str, SampleSet | None]
     tasks: Counter[str]
@@ -54,13 +54,13 @@ def prepare(file: Path) -> Prepared:
     try:
         peak = _peak(plan, home)
         config = _config(plan, home, peak)
-        recorded = schedule_of(peak, config)
         with tempfile.TemporaryDirectory(prefix="sidecar-evidence-") as scratch:
             write_trace(peak, sanitised := Path(scratch, layout.TRACE))
             trace, trace_file = load_trace([sanitised], ReadOptions()), sanitised.read_bytes()
+        schedule = schedule_of(trace, config)
     except (TraceError, ReplayError) as error:
         raise EvidenceError(f"{file}: workload: {in_plan_words(str(error))}") from None
-    tasks = Counter(job.calls[0].class_name for job in recorded.jobs)
+    tasks = Counter(job.calls[0].class_name for job in schedule.jobs)
     if not tasks.keys() & plan.task_types.keys():
         found = words.listed(sorted(tasks), 8)
         raise EvidenceError(f"{file}: task_types: none is a class of the trace, which has {found}")
@@ -76,10 +76,13 @@ def prepare(file: Path) -> Prepared:
         config=config,
         trace=trace,
         trace_file=trace_file,
-        recorded=recorded,
+        schedule=schedule,
         samples=samples,
         tasks=tasks,
-        notes=[*unless_assumed(recorded.notes, recorded), *_notes(plan, home, tasks)],
+        notes=[
+            *unless_assumed(dict.fromkeys([*peak.notes, *schedule.notes]), schedule),
+            *_notes(plan, home, tasks),
+        ],
     )
 
 

@@ -32,7 +32,7 @@ class Preview(Struct, kw_only=True):
 def preview(prepared: Prepared) -> Preview:
     plan, peak_s, supplies = prepared.plan, prepared.trace.duration, []
     for name, kind in plan.task_types.items():
-        due = [job.at for job in prepared.recorded.jobs if job.calls[0].class_name == name]
+        due = [job.at for job in prepared.schedule.jobs if job.calls[0].class_name == name]
         counts = {}
         if kind.quality:
             found = prepared.samples[name]

@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+import msgspec
+
 from sidecar.config import Upstream
 from sidecar.config.convert import SettingError, convert
 from sidecar.config.yaml_file import KeyPath, YamlError, read_yaml
@@ -61,6 +63,10 @@ def _is_inside(path: Path) -> bool:
 
 
 def _check(plan: Plan, home: Path) -> None:
+    try:
+        msgspec.json.encode(plan, enc_hook=str)
+    except UnicodeEncodeError:
+        raise SettingError((), "an escape such as \\ud83d is half a character; type it") from None
     if not plan.task_types:
         raise SettingError(("task_types",), "name at least one")
     for name, kind in plan.task_types.items():

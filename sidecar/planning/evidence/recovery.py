@@ -11,7 +11,7 @@ from sidecar.planning.pages import words
 
 def judge_drill(name: str, kind: TaskType, stage: Stage | None, tasks: list[Task]) -> DrillResult:
     outage = stage and stage.outage
-    problems = stage.problems if stage else ["it was not run"]
+    problems = stage.problems if stage else ["it was not run to its end"]
     if problems or not outage or outage.stopped_s is None or outage.back_s is None:
         reason = f"proves nothing: {'; '.join(problems) or 'the stop never came'}"
         return DrillResult(failure=name, finding="unproven", reason=reason)

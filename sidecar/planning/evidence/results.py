@@ -130,6 +130,8 @@ class Decision(Struct, kw_only=True):
     quality: QualityResult | None
     at_peak: Tally
     drills: list[DrillResult]
+    # In words, where the drills were judged within narrower limits than the plan's.
+    drill_conditions: str | None = None
     limits: Limits | None
 
 

@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import hashlib
 import os
-import platform
 import signal
 import time
 from collections.abc import AsyncIterator, Sequence
@@ -12,10 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Protocol
 
-import psutil
 from msgspec.structs import replace
 
-from sidecar import __version__
 from sidecar.planning.evidence import layout
 from sidecar.planning.evidence.decision import decide
 from sidecar.planning.evidence.drill import Drill
@@ -24,14 +20,14 @@ from sidecar.planning.evidence.package import Package
 from sidecar.planning.evidence.plan import PEAK_LOAD, Failure
 from sidecar.planning.evidence.prepare import Prepared, in_plan_words, unless_assumed
 from sidecar.planning.evidence.quality import Marked, mark_samples, quality_result
-from sidecar.planning.evidence.results import QualityResult, Result, Scope, Stage, Task
+from sidecar.planning.evidence.results import QualityResult, Result, Stage, Task
+from sidecar.planning.evidence.scope import blank_result, note_environment
 from sidecar.planning.evidence.stages import fill_in, tasks_of
 from sidecar.planning.replay import (
     Action,
     ReplayError,
     Run,
     Session,
-    Target,
     TargetError,
     open_session,
     schedule_of,
@@ -42,7 +38,6 @@ from sidecar.planning.replay.result import MAX_LAG
 from sidecar.planning.replay.session import INTERRUPTED
 from sidecar.planning.replay.summary import caveats, service_of
 from sidecar.planning.replay.target import find_target
-from sidecar.record import rfc3339
 
 _POLL_S = 0.5
 # The most that a sidecar queues by default.
@@ -69,14 +64,16 @@ async def run_plan(
     """It raises only before the folder is made, or when the folder cannot be written."""
     plan = prepared.plan
     target = await find_target(
-        prepared.config, os.environ, plan.target.model, prepared.recorded.counted_by
+        prepared.config, os.environ, plan.target.model, prepared.schedule.counted_by
     )
     for failure in plan.failures:
         drill = Drill(failure, prepared.home, plan.command_timeout, show.say)
         if not await asyncio.to_thread(drill.is_ready):
             raise TargetError(f"the ready command of {failure.name} fails before any stop")
     package = Package(folder, prepared, target.model, store_samples)
-    test = _Test(prepared, package, _blank(prepared, target, store_samples), show, interrupted)
+    test = _Test(
+        prepared, package, blank_result(prepared, target, store_samples), show, interrupted
+    )
     try:
         await test.run()
     except (_HaltError, TargetError, ReplayError) as error:
@@ -92,36 +89,6 @@ def interrupt_on_hangup(interrupted: asyncio.Event) -> None:
     """A closed terminal must not leave something stopped. Under nohup the run goes on."""
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, interrupted.set)
-
-
-def _blank(prepared: Prepared, target: Target, store_samples: bool) -> Result:
-    plan = prepared.plan
-    sender = {
-        "sidecar_version": __version__,
-        "python": platform.python_version(),
-        "platform": platform.platform(),
-        "cpus": os.cpu_count(),
-        "memory_bytes": psutil.virtual_memory().total,
-    }
-    return Result(
-        name=plan.name,
-        started_at=rfc3339(time.time()),
-        stopped="it had not reached its end",
-        assumed=prepared.trace.assumed,
-        scope=Scope(
-            statement=plan.scope,
-            target=target.urls[0],
-            model=target.model,
-            peak_s=prepared.trace.duration,
-            calls=sum(1 for _ in prepared.recorded.calls()),
-            trace_sha256=hashlib.sha256(prepared.trace_file).hexdigest(),
-            samples_stored=store_samples and any(prepared.samples.values()),
-            notes=list(prepared.notes),
-        ),
-        versions=plan.versions,
-        environment={"engine": target.engine, "engine_version": target.engine_version}
-        | {"sender": sender},
-    )
 
 
 class _Test:
@@ -153,7 +120,8 @@ class _Test:
             self._step_done()
             overloaded = stage.problems or 2 * sum(task.on_time for task in tasks) < len(tasks)
             if overloaded and PEAK_LOAD <= load < loads[-1]:
-                note = f"Loads above {load:g}x were not tried, since that one went badly."
+                why = "it proved nothing" if stage.problems else "under half were on time"
+                note = f"Loads above {load:g}x were not tried, since at that load {why}."
                 self.result.scope.notes.append(note)
                 break
         for number, failure in enumerate(self._plan.failures, 1):
@@ -185,22 +153,12 @@ class _Test:
             self._prepared.config,
             journal=self._package.folder / f"{records}.db",
             model=self.result.scope.model,
-            schedule=self._prepared.recorded,
+            schedule=self._prepared.schedule,
             interrupted=self._interrupted,
         ) as session:
             yield session
-            self._note_environment(session)
+            note_environment(self.result, session)
         notes += filter(None, [session.journal_problem()])
-
-    def _note_environment(self, session: Session) -> None:
-        seen = session.environment()
-        now = {key: seen.get(key) for key in ("models", "gpus")}
-        first = self.result.environment.setdefault("observed", now)
-        versions = (self.result.environment["engine_version"], session.target.engine_version)
-        # An engine that is down, or still loading, lists nothing.
-        changes = (versions, (first["models"], now["models"]))
-        if any(before and after and before != after for before, after in changes):
-            self.result.scope.notes.append("The engine's version or models changed during the run.")
 
     async def _check_quality(self, name: str) -> None:
         quality, samples = self._plan.task_types[name].quality, self._prepared.samples[name]
@@ -227,7 +185,7 @@ class _Test:
             if stage.load > PEAK_LOAD:
                 monitors.append(harm_rule(session, _MOST_IN_FLIGHT))
             run = await session.run(schedule, actions, monitors, self._plan.max_lag or MAX_LAG)
-            stage.notes += unless_assumed(caveats(session, self._prepared.recorded), schedule)
+            stage.notes += unless_assumed(caveats(session, self._prepared.schedule), schedule)
         stage.service = service_of(run, config)
         tasks = tasks_of(run, schedule, config)
         stage.problems += stage.outage.problems if stage.outage else ()

@@ -8,6 +8,7 @@ from sidecar.config import Config, RequestClass
 from sidecar.planning.evidence.plan import Plan
 from sidecar.planning.evidence.results import Stage, Task, TypeInStage
 from sidecar.planning.evidence.tally import tally
+from sidecar.planning.ramp.stage import backlog_grew
 from sidecar.planning.replay import CallResult, Job, RunResult, Schedule
 from sidecar.planning.replay.result import LENGTH_TOLERANCE
 from sidecar.planning.report.service import rate
@@ -26,6 +27,10 @@ def fill_in(stage: Stage, plan: Plan, run: RunResult, tasks: Sequence[Task]) -> 
     stage.observed_s = run.duration_s
     stage.notes += run.warnings
     stage.problems += filter(None, (run.stopped, run.why_invalid))
+    if stage.outage is None and backlog_grew(run):
+        stage.notes.append(
+            f"At {stage.load:g}x the peak the backlog kept growing, so a longer one would do worse."
+        )
     fidelity = run.fidelity
     for kind, ratio in (("input", fidelity.input_ratio), ("output", fidelity.output_ratio)):
         # A heavier load than the trace's cannot flatter.

@@ -6,6 +6,8 @@ from sidecar.planning.confidence import CONFIDENCE, lower_bound, samples_needed
 from sidecar.planning.evidence.results import Finding, Tally
 from sidecar.planning.pages import words
 
+_NEVER = "no practical number of samples would do"
+
 
 def tally(
     passes: Iterable[bool], goal: float, *, valid: bool = True, confidence: float = CONFIDENCE
@@ -36,11 +38,9 @@ def shortfall(result: Tally, what: str) -> str:
     """Why a valid tally is not met. `what` follows "3 of 4"."""
     goal, counts = words.percent(result.goal), f"{result.passed:,} of {result.count:,} {what}"
     needed = result.samples_needed
-    remedy = (
-        f"{needed:,} samples are needed ({needed - result.count:,} more, all passing)"
-        if needed
-        else "no practical number of samples would do"
-    )
+    more = (needed or 0) - result.count
+    remedy = f"{needed:,} samples are needed ({more:,} more, all passing)" if needed else _NEVER
     if result.finding == "missed":
+        remedy = f"with no further miss it would take {needed:,} samples" if needed else _NEVER
         return f"{counts}, below the goal of {goal}; {remedy}"
     return f"{counts}, too few to show {goal}; {remedy}"

@@ -17,6 +17,7 @@ DOWN = FAILURE | {"down_for": "100ms"}
     ("changes", "message"),
     [
         ({"lods": [1]}, r"plan.yaml:\d+: lods: unknown key; did you mean 'loads'"),
+        ({"name": "\ud83d"}, "half a character"),
         ({"loads": [0]}, r"loads\[0\]: 0 must be at least"),
         ({"task_types": {}}, "name at least one"),
         ({"task_types": {"../x": chat()}}, "name a task type as its class is named"),
