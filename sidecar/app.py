@@ -20,13 +20,16 @@ from sidecar.admin.tasks_api import TasksApi
 from sidecar.clock import Clock, SystemClock, Timer
 from sidecar.config import Address, Config, ConfigError
 from sidecar.config.changes import needing_restart
+from sidecar.fleet.courier import Courier
+from sidecar.fleet.membership import linking_rules, tracker_type_for
+from sidecar.fleet.tracker import FleetTracker
 from sidecar.journal.journal import Journal
 from sidecar.logs import fields
 from sidecar.observers import Detail, Faults, Observer, Observers, Reading, UpstreamStatus
 from sidecar.probes.runner import Probes
 from sidecar.proxy.server import Proxy
 from sidecar.record import Event, Record
-from sidecar.state import Hasher, load_hasher, state_dir
+from sidecar.state import Hasher, load_hasher, shared_hasher, state_dir
 from sidecar.telemetry.buckets import pace_edges
 from sidecar.telemetry.metrics import Metrics
 from sidecar.telemetry.notify import Notifier
@@ -77,7 +80,7 @@ class Sidecar:
         config: Config,
         environ: Mapping[str, str],
         clock: Clock | None = None,
-        tracker_type: type[Tracker] = Tracker,
+        tracker_type: type[Tracker] | None = None,
     ) -> None:
         self.config = config
         self.clock = clock = clock or SystemClock()
@@ -89,9 +92,16 @@ class Sidecar:
         self._background: list[asyncio.Task[None]] = []
         self._ticker: Timer | None = None
 
+        # A replay brings its own tracker, and its made-up requests are no business of a fleet.
+        self._shared_key = shared = None if tracker_type else shared_hasher(environ)
+        tracker_type = tracker_type or tracker_type_for(config, shared)
         # With no journal, no hash outlives the process, so nothing need be written at all.
-        hasher = load_hasher(state_dir(environ)) if config.journal else Hasher()
+        hasher = shared or (load_hasher(state_dir(environ)) if config.journal else Hasher())
         self.tracker = tracker = tracker_type(config, observers, pace_edges(config), hasher)
+        self.courier = None
+        if isinstance(tracker, FleetTracker):
+            self.courier = Courier(config, tracker, hasher, clock, observers.faults)
+            observers.add(self.courier)
         self._probes = probes = Probes(config, upstreams, observers, clock, environ, self._decide)
         self._proxy: Proxy = Proxy(
             config, clock, tracker, observers, upstreams, probes.check_health, environ
@@ -140,6 +150,8 @@ class Sidecar:
         self.admin_url = f"http://{admin}"
         if self._journal:
             self._journal.start()
+        if self.courier:
+            self.courier.start()
         self._run_in_background(self._probes.run(), "probes")
         self._run_in_background(self._page.run(), "live page")
         self._run_in_background(self._notifier.run(), "webhook")
@@ -196,8 +208,12 @@ class Sidecar:
         await asyncio.gather(*self._background, return_exceptions=True)
         if self._ticker:
             self._ticker.cancel()
+        if self.courier:
+            await self.courier.catch_up()
         with self.observers.faults.contained("measuring"):
             self.tracker.shut_down(self.clock.now())
+        if self.courier:
+            await self.courier.close()
         await self._probes.close()
         await asyncio.gather(*(part.close() for part in (self._journal, self._otel) if part))
         await self._admin.close()
@@ -212,7 +228,8 @@ class Sidecar:
             }
             for name, settings in self.config.classes.items()
         }
-        return self._probes.environment() | {"classes": classes}
+        linking = {"linking": linking_rules(self.config)} if self._shared_key else {}
+        return self._probes.environment() | {"classes": classes} | linking
 
     def _tick(self) -> None:
         self._ticker = self.clock.call_later(_TICK, self._tick)

@@ -124,6 +124,9 @@ class Observer:
     def request_arrived(self, record: Record) -> None:
         pass
 
+    def request_linked(self, record: Record) -> None:
+        """One that arrived with no `link` has turned out to be a retry. Only in a fleet."""
+
     def request_ended(self, record: Record, detail: Detail) -> None:
         pass
 
@@ -220,6 +223,9 @@ class Observers(Observer):
 
     def request_arrived(self, record: Record) -> None:
         self._tell("request_arrived", record)
+
+    def request_linked(self, record: Record) -> None:
+        self._tell("request_linked", record)
 
     def request_ended(self, record: Record, detail: Detail) -> None:
         self._tell("request_ended", record, detail)

@@ -195,6 +195,7 @@ class Record(msgspec.Struct, kw_only=True):
     cause: Cause | None = None
     verdicts: dict[Objective, Verdict] = {}
     trace_id: str | None = None
+    link_keys: str | None = None
 
 
 class TaskRecord(msgspec.Struct, kw_only=True):
@@ -222,6 +223,7 @@ class TaskRecord(msgspec.Struct, kw_only=True):
     ended_by: str | None = None
     accepted: bool | None = None
     verdict: Verdict | None = None
+    link_keys: str | None = None
 
 
 class EventKind(StrEnum):

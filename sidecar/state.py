@@ -12,11 +12,13 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from sidecar.config import ConfigError
 from sidecar.logs import fields
 
 log = logging.getLogger(__name__)
 
 _KEY_BYTES = 32
+_SHORTEST_SHARED_KEY = 32
 
 
 def state_dir(environ: Mapping[str, str]) -> Path:
@@ -56,7 +58,7 @@ def load_hasher(folder: Path) -> Hasher:
         if not file.exists():
             _create_key(file)
         if text := file.read_bytes().strip():
-            return Hasher(hashlib.blake2b(text, digest_size=_KEY_BYTES).digest())
+            return _hasher_from(text)
         reason: str | None = "the file is empty"
     except OSError as error:
         reason = error.strerror
@@ -65,6 +67,22 @@ def load_hasher(folder: Path) -> Hasher:
         extra=fields(file=str(file), reason=reason),
     )
     return Hasher()
+
+
+def shared_hasher(environ: Mapping[str, str]) -> Hasher | None:
+    """With the key that every sidecar of a fleet is given, if there is one."""
+    # A secret read from a file often ends in a newline.
+    text = environ.get("SIDECAR_FLEET_KEY", "").strip()
+    if text and len(text) < _SHORTEST_SHARED_KEY:
+        raise ConfigError(
+            f"SIDECAR_FLEET_KEY is shorter than {_SHORTEST_SHARED_KEY} characters;"
+            " make one with: openssl rand -hex 32"
+        )
+    return _hasher_from(os.fsencode(text)) if text else None
+
+
+def _hasher_from(text: bytes) -> Hasher:
+    return Hasher(hashlib.blake2b(text, digest_size=_KEY_BYTES).digest())
 
 
 def _create_key(file: Path) -> None:

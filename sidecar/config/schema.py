@@ -55,6 +55,25 @@ class SecretUrl:
         return "(secret)"
 
 
+class StoreUrl(SecretUrl):
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        text = str(value).strip()
+        scheme, _, rest = text.partition("://")
+        if scheme not in ("redis", "rediss", "valkey", "valkeys"):
+            rest = ""
+        try:
+            SecretUrl.parse(f"http://{rest}")
+            database = urlsplit(f"http://{rest}").path.strip("/")
+            int(database or 0)
+        except ValueError:
+            raise ValueError(
+                "not a store's URL; write it like redis://:password@host:6379/0,"
+                " with any / ? # or @ in the password percent-encoded"
+            ) from None
+        return cls(f"{scheme.replace('valkey', 'redis')}://{rest}")
+
+
 class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pass
 
@@ -204,6 +223,7 @@ class Limits(Section, frozen=True, kw_only=True):
     max_lineages: Count = 20_000
     max_tasks: Count = 10_000
     max_journal_queue: Count = 20_000
+    max_fleet_queue: Count = 20_000
     live_history: Duration = Duration(30 * 60)
 
 
@@ -312,6 +332,12 @@ class Notify(Section, frozen=True, kw_only=True):
     repeat: Duration | None = Duration(4 * 3600)
 
 
+class Fleet(Section, frozen=True, kw_only=True):
+    store: StoreUrl | None = None
+    # No request waits for the store. This is how late a record or a count can be when it hangs.
+    timeout: Duration = Duration(1)
+
+
 class Log(Section, frozen=True, kw_only=True):
     level: Literal["debug", "info", "warning", "error"] = "info"
     format: Literal["auto", "json", "text"] = "auto"
@@ -337,6 +363,7 @@ class Config(Section, frozen=True, kw_only=True):
     overflow: Overflow | None = None
     retry_window: Duration = Duration(60)
     tasks: Tasks = Tasks()
+    fleet: Fleet = Fleet()
     # A file, `auto` for one in the state folder, or None for no journal.
     journal: Name | None = Name("auto")
     retention: Retention = Retention()

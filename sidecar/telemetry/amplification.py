@@ -29,6 +29,10 @@ class Amplification(Observer):
             self._steps.append((step, Counter()))
         self._steps[-1][1][record.class_name, record.link is not None] += 1
 
+    def request_linked(self, record: Record) -> None:
+        self.request_arrived(record)
+        self._steps[-1][1][record.class_name, False] -= 1
+
     def samples(self) -> list[Sample]:
         oldest = self._clock.now() // _STEP - _STEPS
         counts: Counter[tuple[str, bool]] = Counter()

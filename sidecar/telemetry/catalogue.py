@@ -179,7 +179,8 @@ PROBE_DURATION = _add("gauge", "probe_duration_seconds", "probe",
     "How long the probe's last reading took.")
 
 _add("gauge", "exporter_up", "exporter",
-    "1 unless the last write failed, for `journal`, `otlp_traces`, `otlp_metrics` and `webhook`.")
+    "1 unless the last write failed, for `journal`, `otlp_traces`, `otlp_metrics`, `webhook` and"
+    " `fleet`.")
 _add("counter", "exporter_written_total", "exporter",
     "Rows, spans, exports or messages that were written.")
 _add("counter", "exporter_dropped_total", "exporter",

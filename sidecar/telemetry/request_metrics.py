@@ -72,6 +72,9 @@ class RequestMetrics(Observer):
         if record.link:
             self._series.add(m.RETRIES, (record.class_name, record.link))
 
+    def request_linked(self, record: Record) -> None:
+        self._series.add(m.RETRIES, (record.class_name, str(record.link)))
+
     def request_ended(self, record: Record, detail: Detail) -> None:
         labels = record.class_name, self.models.count(record)
         self._series.add(m.REQUESTS, (*labels, str(record.outcome)))

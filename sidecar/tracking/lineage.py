@@ -42,6 +42,8 @@ class Lineage(msgspec.Struct, eq=False):
     withdrawn: bool = False
     verdicts: dict[Objective, Verdict] = {}
     due: float | None = None
+    # What a fleet keeps about it.
+    shared: object = None
 
 
 class Lineages:
@@ -60,7 +62,7 @@ class Lineages:
         self, timeline: Timeline, caller: str, signals: RetrySignals, *, repeats_completed: bool
     ) -> Lineage:
         """Finds or starts the timeline's lineage, and fills in its place there."""
-        lineage, link = self._find(caller, signals)
+        lineage, link = self.find(caller, signals)
         if lineage is None:
             unmatched = signals.claims_retry and not repeats_completed
             link = Link.UNMATCHED if unmatched else None
@@ -92,6 +94,32 @@ class Lineages:
         timeline.parent_id, timeline.previous_trace = parent.id, parent.trace
         self._add(lineage, timeline, link)
 
+    def adopt(
+        self,
+        lineage: Lineage,
+        timeline: Timeline,
+        signals: RetrySignals,
+        parent_id: str,
+        attempts: int,
+        link: Link,
+    ) -> None:
+        """Adds a retry to a lineage that has had this many attempts, here or elsewhere."""
+        self._unindex(lineage)
+        lineage.signals, lineage.attempts = signals, max(attempts, lineage.attempts)
+        timeline.parent_id, timeline.previous_trace = parent_id, lineage.ids.get(parent_id)
+        self._add(lineage, timeline, link)
+
+    def forget(self, lineage: Lineage) -> None:
+        """Another sidecar has taken it over."""
+        self._unindex(lineage)
+        lineage.withdrawn = True
+
+    def holding(self, request_id: str) -> Lineage | None:
+        return self._by_id.get(request_id)
+
+    def joinable(self) -> list[Lineage]:
+        return list(dict.fromkeys(self._by_id.values()))
+
     def _add(self, lineage: Lineage, timeline: Timeline, link: Link | None) -> None:
         lineage.withdrawn = False
         lineage.attempts += 1
@@ -122,7 +150,7 @@ class Lineages:
             self._unindex(oldest)
             yield oldest, not expired
 
-    def _find(self, caller: str, signals: RetrySignals) -> tuple[Lineage | None, Link | None]:
+    def find(self, caller: str, signals: RetrySignals) -> tuple[Lineage | None, Link | None]:
         named = self._by_id.get(signals.retry_of or "")
         if named and named.caller == caller:
             return named, Link.HEADER

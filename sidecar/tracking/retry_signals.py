@@ -24,6 +24,11 @@ class RetrySignals(msgspec.Struct, gc=False):
     def claims_retry(self) -> bool:
         return self.retry_of is not None or self.position > (0, 0)
 
+    @property
+    def rank(self) -> int:
+        """`position` as one number, in the same order."""
+        return self.position[0] * 100_000 + self.position[1]
+
 
 def read_retry_signals(
     headers: Mapping[str, str], caller: str, path: str, body: bytes, hasher: Hasher

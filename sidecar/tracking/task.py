@@ -46,6 +46,11 @@ class Task:
     accepted: bool | None = None
     verdict: Verdict | None = None
     due: float | None = None
+    link_keys: str | None = None
+
+    @property
+    def unfinished(self) -> bool:
+        return bool(self.in_flight) or self.awaits_application or self.failed_at is not None
 
     def call_began(self, timeline: Timeline) -> None:
         self.in_flight[timeline.id] = timeline
@@ -81,10 +86,9 @@ class Task:
     def end(self, now: float, by: str, *, has_result: bool | None = None) -> None:
         """`has_result` is the application's word. Without it, the calls have to show one."""
         self.time.add(self._spans_in_flight(now))
-        unfinished = self.in_flight or self.awaits_application or self.failed_at is not None
         if has_result is not None:
             self.result_at, self.failed_at = (now, None) if has_result else (None, now)
-        elif unfinished:
+        elif self.unfinished:
             self.result_at, self.failed_at = None, now
         elif self.withdrawn:
             self.result_at = None
@@ -124,6 +128,7 @@ class Task:
             ended_by=self.ended_by,
             accepted=self.accepted,
             verdict=self.verdict,
+            link_keys=self.link_keys,
         )
 
     def _since_submission(self, moment: float | None) -> float | None:

@@ -16,6 +16,8 @@ from sidecar.tracking.timeline import Timeline
 
 
 class Tasks:
+    _new_task: type[Task] = Task
+
     def __init__(self, config: Config, observer: Observer) -> None:
         self._config = config
         # A reload adds to these, because an open task may be of a class that it removes.
@@ -48,17 +50,7 @@ class Tasks:
             if len(self._open) >= self._config.limits.max_tasks:
                 self._observer.incident(Incident.TASK_EVICTED)
                 self.end(next(iter(self._open.values())), now, "evicted")
-            task = self._open[caller, name] = Task(
-                id=secrets.token_hex(16),
-                name=name,
-                caller=caller,
-                tenant=timeline.hints.tenant,
-                class_name=timeline.class_name,
-                submitted_at=timeline.submitted_at,
-                submitted_wall=timeline.arrived_wall - timeline.before,
-                time=TaskTime(timeline.submitted_at),
-                awaits_application=self.classes[timeline.class_name].tasks_end_by_api,
-            )
+            task = self._open[caller, name] = self._begin(caller, name, timeline)
         task.call_began(timeline)
         self.touch(caller, name, now)
         return task
@@ -97,6 +89,19 @@ class Tasks:
         task.accepted = accepted
         self._observer.task_marked(task.record())
 
+    def _begin(self, caller: str, name: str, timeline: Timeline) -> Task:
+        return self._new_task(
+            id=secrets.token_hex(16),
+            name=name,
+            caller=caller,
+            tenant=timeline.hints.tenant,
+            class_name=timeline.class_name,
+            submitted_at=timeline.submitted_at,
+            submitted_wall=timeline.arrived_wall - timeline.before,
+            time=TaskTime(timeline.submitted_at),
+            awaits_application=self.classes[timeline.class_name].tasks_end_by_api,
+        )
+
     def _limit(self, task: Task) -> float:
         target = self.classes[task.class_name].task_completion
         deadline = math.inf if task.deadline_at is None else task.deadline_at
@@ -105,7 +110,7 @@ class Tasks:
     def _review(self, task: Task, now: float) -> None:
         limit = self._limit(task)
         # Between calls it may already be over, and only another call or its end can tell.
-        unfinished = task.in_flight or task.awaits_application or task.failed_at is not None
+        unfinished = task.unfinished
         if (unfinished and now > limit) or (task.result_at or 0) > limit:
             self._give(task, Verdict.MISSED)
         idle_at = math.inf if task.in_flight else task.last_active_at + self._config.tasks.idle

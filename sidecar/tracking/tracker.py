@@ -81,8 +81,7 @@ class Tracker:
         timeline = self._new_timeline(arrival)
         caller = caller_of(headers, self._hasher)
         signals = read_retry_signals(headers, caller, arrival.path, arrival.body, self._hasher)
-        repeated = self._recent.get(signals.retry_of or "")
-        repeats_completed = repeated is not None and repeated.outcome is Outcome.COMPLETED
+        repeats_completed = signals.retry_of is not None and self._has_completed(signals.retry_of)
         lineage = self._lineages.join(
             timeline, caller, signals, repeats_completed=repeats_completed
         )
@@ -97,20 +96,7 @@ class Tracker:
         self, earlier: Timeline, link: Link, headers: Mapping[str, str], now: float
     ) -> Timeline:
         """The next attempt at a request. Close the earlier one afterwards."""
-        timeline = Timeline(
-            id=secrets.token_hex(16),
-            route=earlier.route,
-            class_name=earlier.class_name,
-            hints=earlier.hints,
-            reply=self._new_reply(earlier.route, earlier.reply.ask),
-            arrived_wall=earlier.arrived_wall + now - earlier.arrived_at,
-            submitted_at=earlier.submitted_at,
-            arrived_at=now,
-            uploaded_at=now,
-            prefix_hashes=earlier.prefix_hashes,
-            repeats_prefix=earlier.repeats_prefix,
-            trace=self._new_trace(headers),
-        )
+        timeline = self._next_attempt(earlier, headers, now)
         lineage = self._groups[earlier][0]
         self._lineages.repeat(lineage, timeline, earlier, link)
         self._enter(timeline, lineage, now)
@@ -246,6 +232,26 @@ class Tracker:
             repeats_prefix=self._prefixes.repeats(prefixes),
             trace=self._new_trace(headers),
         )
+
+    def _next_attempt(self, earlier: Timeline, headers: Mapping[str, str], now: float) -> Timeline:
+        return Timeline(
+            id=secrets.token_hex(16),
+            route=earlier.route,
+            class_name=earlier.class_name,
+            hints=earlier.hints,
+            reply=self._new_reply(earlier.route, earlier.reply.ask),
+            arrived_wall=earlier.arrived_wall + now - earlier.arrived_at,
+            submitted_at=earlier.submitted_at,
+            arrived_at=now,
+            uploaded_at=now,
+            prefix_hashes=earlier.prefix_hashes,
+            repeats_prefix=earlier.repeats_prefix,
+            trace=self._new_trace(headers),
+        )
+
+    def _has_completed(self, request_id: str | None) -> bool:
+        record = self._recent.get(request_id or "")
+        return record is not None and record.outcome is Outcome.COMPLETED
 
     def _new_reply(self, route: Route, ask: Ask) -> Reply:
         has_tokenizer = self.models.settings(ask.model).tokenizer is not None

@@ -1,0 +1,30 @@
+"""Whether this sidecar is one of a fleet, and with what."""
+
+from typing import Any
+
+from sidecar.config import Config, ConfigError
+from sidecar.fleet.tracker import FleetTracker
+from sidecar.state import Hasher
+from sidecar.tracking.keyed import KeyedTracker
+from sidecar.tracking.tracker import Tracker
+
+
+def tracker_type_for(config: Config, shared: Hasher | None) -> type[Tracker]:
+    if shared:
+        return FleetTracker if config.fleet.store else KeyedTracker
+    if config.fleet.store:
+        raise ConfigError(
+            "fleet.store needs SIDECAR_FLEET_KEY, the same for every sidecar;"
+            " make one with: openssl rand -hex 32"
+        )
+    return Tracker
+
+
+def linking_rules(config: Config) -> dict[str, Any]:
+    """For the journal, so that its reader can link as the sidecars would have."""
+    classes = config.classes.items()
+    return {
+        "retry_window": float(config.retry_window),
+        "task_idle": float(config.tasks.idle),
+        "tasks_end_by_api": [name for name, settings in classes if settings.tasks_end_by_api],
+    }

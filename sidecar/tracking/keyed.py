@@ -1,0 +1,74 @@
+"""A tracker for a sidecar with a shared key: its records can be linked with those of others."""
+
+from collections.abc import Sequence
+
+from sidecar.config import Config
+from sidecar.observers import Detail, Incident, Observer
+from sidecar.record import Record
+from sidecar.state import Hasher
+from sidecar.tracking.lineage import Lineage
+from sidecar.tracking.link_keys import LinkKeys, request_key, task_key
+from sidecar.tracking.task import Task
+from sidecar.tracking.tasks import Tasks
+from sidecar.tracking.timeline import Timeline
+from sidecar.tracking.tracker import Tracker
+
+
+class _Stamping(Observer):
+    """Puts the keys on each record on its way out, so that a plain tracker pays nothing."""
+
+    def __init__(self, observer: Observer) -> None:
+        self.keys: dict[str, str] = {}
+        self._observer = observer
+
+    def request_arrived(self, record: Record) -> None:
+        record.link_keys = self.keys[record.id]
+        self._observer.request_arrived(record)
+
+    def request_linked(self, record: Record) -> None:
+        record.link_keys = self.keys[record.id]
+        self._observer.request_linked(record)
+
+    def request_ended(self, record: Record, detail: Detail) -> None:
+        record.link_keys = self.keys.pop(record.id)
+        self._observer.request_ended(record, detail)
+
+    def incident(self, kind: Incident, count: int = 1) -> None:
+        self._observer.incident(kind, count)
+
+
+class KeyedTasks(Tasks):
+    def __init__(self, config: Config, observer: Observer, hasher: Hasher) -> None:
+        super().__init__(config, observer)
+        self._hasher = hasher
+
+    def _begin(self, caller: str, name: str, timeline: Timeline) -> Task:
+        task = super()._begin(caller, name, timeline)
+        task.link_keys = task_key(self._hasher, caller, name)
+        return task
+
+
+class KeyedTracker(Tracker):
+    def __init__(
+        self, config: Config, observer: Observer, gap_edges: Sequence[float], hasher: Hasher
+    ) -> None:
+        super().__init__(config, observer, gap_edges, hasher)
+        self.tasks = KeyedTasks(config, observer, hasher)
+        self._observer = self._stamping = _Stamping(observer)
+
+    def _enter(self, timeline: Timeline, lineage: Lineage, now: float) -> None:
+        self._note_keys(timeline, lineage)
+        super()._enter(timeline, lineage, now)
+
+    def _note_keys(self, timeline: Timeline, lineage: Lineage) -> None:
+        hasher, caller, signals = self._hasher, lineage.caller, lineage.signals
+        task = timeline.hints.task
+        self._stamping.keys[timeline.id] = LinkKeys(
+            request=request_key(hasher, caller, timeline.id),
+            fingerprint=signals.fingerprint,
+            idempotency=signals.idempotency_key or "",
+            retry_of=request_key(hasher, caller, signals.retry_of) if signals.retry_of else "",
+            task=task_key(hasher, caller, task) if task else "",
+            position=str(signals.rank),
+            trusted=str(int(lineage.deadline_is_trusted)),
+        ).text()
