@@ -68,7 +68,7 @@ def ramp(
     api_key_env: ApiKeyOption = None,
     config_file: ConfigOption = None,
     journal: JournalOption = None,
-    max_lag: MaxLagOption = "100ms",
+    max_lag: MaxLagOption = "250ms",
     as_json: JsonOption = False,
     html: HtmlOption = None,
     column: ColumnOption = None,
@@ -128,7 +128,9 @@ def ramp(
                 input_tokens=input_tokens or _INPUT_TOKENS,
                 output_tokens=output_tokens or _OUTPUT_TOKENS,
             )
-            schedule = replay.Schedule(jobs=[replay.Job(at=0, calls=(call,))], assumed=True)
+            notes = ("The mix is assumed. Name a trace or a workload to use your own.",)
+            jobs = [replay.Job(at=0, calls=(call,))]
+            schedule = replay.Schedule(jobs=jobs, assumed=True, notes=notes)
             source = f"{call.input_tokens:,} tokens in and {call.output_tokens:,} out"
         mix = Mix(schedule.calls())
         plan = Plan(

@@ -46,7 +46,7 @@ def replay(
     api_key_env: ApiKeyOption = None,
     config_file: ConfigOption = None,
     journal: JournalOption = None,
-    max_lag: MaxLagOption = "100ms",
+    max_lag: MaxLagOption = "250ms",
     as_json: JsonOption = False,
     html: HtmlOption = None,
     column: ColumnOption = None,

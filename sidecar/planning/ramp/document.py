@@ -111,7 +111,7 @@ def _figures(summary: RampSummary) -> Iterator[Figure]:
         for name, each in capacity.on_time.items():
             bound = f"at least {words.percent(each.lower_bound)} (95%)"
             detail = f"{bound}, goal {words.percent(each.goal)}, {each.samples:,} samples"
-            yield Figure(f"On time there, {name}", words.percent(each.share), detail)
+            yield Figure(f"On time: {name}", words.percent(each.share), detail)
     if offline:
         yield Figure(
             "Offline throughput",
@@ -216,7 +216,11 @@ def _search_charts(summary: RampSummary, stages: Sequence[Stage]) -> list[Chart]
     goals = {each.goal for each in stages[0].on_time.values()}
     lines = [Mark(f"Goal {words.percent(goal)}", y=100 * goal) for goal in sorted(goals)]
     title, axis = "On time, with 95% bounds", _AXES[summary.by]
-    return [Chart(title, series, axis, "Per cent", [*marks, *lines]), _latency(stages, marks)]
+    lowest = min([*goals, *(each.lower_bound for s in stages for each in s.on_time.values())])
+    margin = 10 * (1 - lowest)
+    shown = (max(0.0, 100 * lowest - margin), 100 + margin)
+    shares = Chart(title, series, axis, "Per cent", [*marks, *lines], y_range=shown)
+    return [shares, _latency(stages, marks)]
 
 
 def _ladder_charts(summary: RampSummary, stages: Sequence[Stage]) -> list[Chart]:

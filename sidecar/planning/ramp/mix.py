@@ -51,11 +51,12 @@ class Mix:
         calls = self._deck(count, Counter())
         return [Job(at=at, calls=(call,)) for at, call in zip(times, calls, strict=True)]
 
-    def decks(self, size: int) -> Iterator[Job]:
-        """Without end. Each `size` of them have the whole mix."""
+    def decks(self, size: int, *, offline: bool) -> Iterator[Job]:
+        """Without end. Each `size` of them have the whole mix. Offline, no client leaves."""
         uses: Counter[int] = Counter()
         while True:
-            yield from (Job(at=0.0, calls=(call,)) for call in self._deck(size, uses))
+            for call in self._deck(size, uses):
+                yield Job(at=0.0, calls=(replace(call, patience_s=None) if offline else call,))
 
     def _deck(self, size: int, uses: Counter[int]) -> list[Call]:
         # Even steps through the sorted calls vary far less than free draws would.

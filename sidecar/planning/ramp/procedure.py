@@ -176,7 +176,7 @@ class Ramp:
         size = max(_SMALLEST_DECK, _TURNS * concurrency)
 
         def supply(elapsed: Callable[[], float]) -> Iterator[Job]:
-            decks = self._mix.decks(size)
+            decks = self._mix.decks(size, offline=purpose == "ladder")
             for sent in itertools.count(size, size):
                 yield from itertools.islice(decks, size)
                 if elapsed() >= (seconds if sent >= samples else self._longest_stage):

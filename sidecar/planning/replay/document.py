@@ -66,14 +66,14 @@ def _headline(summary: ReplaySummary) -> tuple[str, Tone]:
     if short:
         return f"{counted}. Below its goal: {words.listed(sorted(set(short)))}.", "bad"
     if refused := summary.service.overall.outcomes[Outcome.CLIENT_ERROR]:
-        return f"{counted}. The target refused {refused:,} as bad requests: too long?", "bad"
+        return f"{counted}. The target refused {refused:,} as bad, perhaps for their length.", "bad"
     return f"{counted}. Every class reached its goal in this run.", "good"
 
 
 def _figures(summary: ReplaySummary) -> list[Figure]:
     calls, lag, tokens = summary.calls, summary.send_lag, summary.tokens
     others = {"failed": calls.failed, "unfinished": calls.unfinished, "not sent": calls.not_sent}
-    served = f"input {words.percent(tokens.input_ratio)}"
+    served = f"of the trace's; input {words.percent(tokens.input_ratio)}"
     if tokens.cached_share is not None:
         served += f", of which {words.percent(tokens.cached_share)} cached"
     return [
@@ -91,7 +91,7 @@ def _figures(summary: ReplaySummary) -> list[Figure]:
             None if summary.valid else "bad",
         ),
         Figure(
-            "Output tokens, of the trace's",
+            "Output tokens",
             words.percent(tokens.output_ratio),
             served,
             "warn" if tokens.warnings() else None,

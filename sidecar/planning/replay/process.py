@@ -13,6 +13,7 @@ import uvloop
 from sidecar.app import raise_open_file_limit
 
 T = TypeVar("T")
+_COLLECT_EVERY = 30.0
 
 
 def run_until_signalled(main: Callable[[asyncio.Event], Awaitable[T]]) -> T:
@@ -25,13 +26,14 @@ def run_until_signalled(main: Callable[[asyncio.Event], Awaitable[T]]) -> T:
             loop.add_signal_handler(
                 number, lambda: task.cancel() if interrupted.is_set() else interrupted.set()
             )
+        loop.call_later(_COLLECT_EVERY, _collect)
         return await task
 
     raise_open_file_limit()
     log = logging.getLogger("sidecar")
     level = log.level
     log.setLevel(logging.ERROR)
-    # A collection stops the pacer for milliseconds, and a run makes next to no cyclic garbage.
+    # A collection stops the pacer, and only calls that fail leave it anything to find.
     gc.freeze()
     gc.disable()
     # The pacer would otherwise wait up to 5 ms for its turn in the interpreter.
@@ -45,3 +47,9 @@ def run_until_signalled(main: Callable[[asyncio.Event], Awaitable[T]]) -> T:
         sys.setswitchinterval(interval)
         gc.enable()
         log.setLevel(level)
+
+
+def _collect() -> None:
+    """Only what is new, so that the pause does not grow with the records that are kept."""
+    gc.collect(0)
+    asyncio.get_running_loop().call_later(_COLLECT_EVERY, _collect)

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from sidecar.planning.replay.schedule import Call
 from sidecar.record import Event, Objective, Outcome, Record, TaskRecord, TokenSource, Verdict
 
-# A hundredth of the default wait target is 50 ms. Twice that changes the shape of a burst.
-MAX_LAG = 0.1
+# A twentieth of the default wait target, and about what a burst of 200 calls takes to read.
+MAX_LAG = 0.25
 LENGTH_TOLERANCE = 0.1
 _COUNTED = (TokenSource.REPORTED, TokenSource.TOKENIZER)
 

@@ -1,6 +1,7 @@
 """One run: starts each job when it is due, whatever became of the ones before it."""
 
 import asyncio
+import heapq
 import secrets
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
@@ -17,8 +18,10 @@ from sidecar.planning.replay.tracker import Flight, ReplayTracker
 from sidecar.record import Outcome, rfc3339
 
 # A job starts this early, so that neither its prompt nor its connection is part of its lag.
-HEAD_START = 0.05
+HEAD_START = 0.15
 _JOBS_IN_A_TURN = 64
+# Between the workers of a closed loop, which could not all be read at one instant.
+_STAGGER = 0.004
 Action = Callable[["Run"], Awaitable[None]]
 
 
@@ -39,7 +42,6 @@ class Run:
         self.started_at = clock.now() + HEAD_START
         self.stopped: str | None = None
         self.stopping = asyncio.Event()
-        self.sent = 0
         # Of the calls that have ended.
         self.outcomes: Counter[Outcome | None] = Counter()
         self._sender = sender
@@ -50,6 +52,15 @@ class Run:
         # A sidecar at the target must not join this run's tasks to another's.
         self._name = secrets.token_hex(4)
         self._begun: list[_Begun] = []
+        self._handed_over = 0
+        # A heap of the times of those that may still be waiting in the pacer.
+        self._early: list[float] = []
+
+    @property
+    def sent(self) -> int:
+        while self._early and self._early[0] <= self._clock.now():
+            heapq.heappop(self._early)
+        return self._handed_over - len(self._early)
 
     @property
     def in_flight(self) -> int:
@@ -81,14 +92,14 @@ class Run:
     async def closed_loop(self, jobs: Iterator[Job], concurrency: int) -> None:
         """Each job is due when one before it ends, and its own time is ignored."""
 
-        async def work() -> None:
-            await self.sleep_until(0)
+        async def work(start: float) -> None:
+            await self.sleep_until(start)
             for job in jobs:
                 await self._do(self._begin(job), self.elapsed())
 
         async with asyncio.TaskGroup() as group:
-            for _ in range(concurrency):
-                group.create_task(work())
+            for worker in range(concurrency):
+                group.create_task(work(worker * _STAGGER))
 
     def cut(self) -> None:
         """Call it before cancelling the loop."""
@@ -166,7 +177,8 @@ class Run:
             self.end_task(number, has_result=all(flight.completed for flight in flights))
 
     async def _send(self, flight: Flight, call: Call, body: bytes, headers: dict[str, str]) -> None:
-        self.sent += 1
+        self._handed_over += 1
+        heapq.heappush(self._early, flight.due)
         await self._sender.send(flight, call, body, headers)
         self.outcomes[flight.records[-1].outcome if flight.records else None] += 1
 

@@ -6,20 +6,19 @@ import random
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from sidecar.clock import Clock, Timer
+from sidecar.clock import Clock
 from sidecar.planning.replay.client import Client
 from sidecar.planning.replay.schedule import Call
 from sidecar.planning.replay.tracker import FLIGHT_HEADER, Flight, ReplayTracker
 from sidecar.proxy.headers import by_name
 from sidecar.record import rfc3339
+from sidecar.tracking.timeline import Timeline
 
 # As in the OpenAI and Anthropic SDKs.
 MAX_RETRIES = 2
 _FIRST_BACKOFF = 0.5
 _LONGEST_RETRY_AFTER = 60.0
 _RETRIED_BELOW_500 = frozenset({408, 409, 429})
-# For a request that is on its way over loopback.
-_ARRIVAL_POLL = 0.002
 
 
 class _Again(NamedTuple):
@@ -87,23 +86,23 @@ class Sender:
     ) -> _Again | None:
         if leaves_at is None:
             return await self._post(flight, body, headers)
-        earlier = flight.latest
-        timer: Timer
-
-        def lose_patience() -> None:
-            nonlocal timer
-            timeline = flight.latest
-            if timeline is None or timeline is earlier:  # Leaving now would leave no record.
-                timer = self._clock.call_later(_ARRIVAL_POLL, lose_patience)
-            elif timeline.reply.first_usable_at is None:
-                limit.reschedule(0)
-
         async with asyncio.timeout(None) as limit:
-            timer = self._clock.call_later(leaves_at - self._clock.now(), lose_patience)
+            leaving = asyncio.create_task(self._leave(flight, flight.latest, leaves_at, limit))
             try:
                 return await self._post(flight, body, headers)
             finally:
-                timer.cancel()
+                leaving.cancel()
+
+    async def _leave(
+        self, flight: Flight, earlier: Timeline | None, moment: float, limit: asyncio.Timeout
+    ) -> None:
+        await asyncio.sleep(moment - self._clock.now())
+        # Leaving before this attempt has arrived would leave no record of it.
+        while (timeline := flight.latest) is None or timeline is earlier:
+            flight.changed.clear()
+            await flight.changed.wait()
+        if timeline.reply.first_usable_at is None:
+            limit.reschedule(0)
 
     async def _post(self, flight: Flight, body: bytes, headers: dict[str, str]) -> _Again | None:
         head = await self._client.post(flight, body, headers)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -127,8 +126,6 @@ class Session:
         return Answer(flight.text, flight.records[-1])
 
     def _new_run(self) -> Run:
-        if not gc.isenabled():
-            gc.collect()
         self.watch.begin_run()
         prompts = Prompts(self.calibration)
         return Run(self._sender, self._tracker, self._sidecar.clock, prompts, self.target.model)

@@ -91,9 +91,8 @@ def summarise_replay(
 def caveats(session: Session, schedule: Schedule) -> list[str]:
     """What is assumed in any result that comes from this schedule and this target."""
     notes = []
-    if schedule.assumed:
-        notes.append("The traffic is assumed, not observed, and so is all that follows from it.")
-    elif schedule.lengths_assumed_for(session.target.model):
+    # An assumed schedule's own notes say so.
+    if schedule.lengths_assumed_for(session.target.model) and not schedule.assumed:
         notes.append(
             "Lengths are assumed: the trace's counts are not known to come from the tokenizer of "
             f"{session.target.model}, which may count the same text differently."

@@ -37,7 +37,7 @@ async def test_no_call_waits_for_another(scripted, session):
 
 async def test_a_late_sender_is_invalid_and_its_lateness_counts(scripted, session):
     async def stall(run):
-        time.sleep(0.4)  # noqa: ASYNC251
+        time.sleep(0.5)  # noqa: ASYNC251
 
     config = {"classes": {"interactive": {"targets": {"first_token": "200ms"}}}}
     run = await (await session(scripted.url, config)).run(at_once(call()), [stall])
