@@ -101,6 +101,15 @@ class Scheduler:
             decisions += self._shed(newcomers, now)
         return decisions
 
+    def moments_that_matter(self, ticket: Ticket) -> Iterator[float]:
+        """After these, time alone may decide a waiting ticket. Stopping rules are not counted."""
+        config, settings = self.config, self.queues[ticket.class_name].settings
+        yield ticket.queued_at + (settings.max_wait or config.admission.max_wait)
+        if config.overflow and ticket.may_overflow:
+            yield ticket.queued_at + config.overflow.when_wait_exceeds
+        if config.admission.refuse_late and ticket.deadline_at is not None:
+            yield ticket.deadline_at
+
     def waiting(self) -> Iterator[Ticket]:
         return itertools.chain.from_iterable(queue.waiting for queue in self.queues.values())
 

@@ -1,0 +1,1 @@
+"""`sidecar plan`: what a change would do, and how many replicas the targets need."""

@@ -1,0 +1,59 @@
+"""The part of a large demand that searches run on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sidecar.planning.simulate import Demand, EngineModel, Scenario
+
+# About half a second for each run.
+SAMPLE_CALLS = 6000
+_FEWEST_CALLS = 300
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Sample:
+    demand: Demand
+    whole: bool
+    # From the first arrival of the whole demand.
+    since_s: float = 0.0
+    # The whole demand is on average at least half as heavy, so a queue would get no rest.
+    sustained: bool = False
+    # How many replicas its work would keep fully busy.
+    replicas_of_work: float
+
+
+def busiest_stretch(demand: Demand, scenario: Scenario, model: EngineModel) -> Sample:
+    """The consecutive jobs that bring work fastest, as many as make `SAMPLE_CALLS` calls."""
+    rows = demand.job_rows()
+    at = demand.calls["at"].to_numpy()[rows]
+    work = np.cumsum(np.append(0, np.add.reduceat(replica_seconds(demand, model), rows)))
+    overall = float(work[-1] / max(demand.duration, 1))
+    calls = max(_FEWEST_CALLS, SAMPLE_CALLS / max(1, scenario.demand))
+    if len(demand) <= calls:
+        return Sample(demand=demand, whole=True, replicas_of_work=overall)
+    jobs = max(1, int(calls * len(rows) / len(demand)))
+    rates = (work[jobs:] - work[:-jobs]) / np.maximum(at[jobs - 1 :] - at[: len(at) - jobs + 1], 1)
+    first = int(rates.argmax())
+    chosen = np.arange(first, first + jobs)
+    part = demand.with_jobs(chosen, at[chosen]).between(at[first], np.inf)
+    rate = float((work[first + jobs] - work[first]) / max(part.duration, 1))
+    return Sample(
+        demand=part,
+        whole=False,
+        since_s=float(at[first]),
+        sustained=overall >= rate / 2,
+        replicas_of_work=rate,
+    )
+
+
+def replica_seconds(demand: Demand, model: EngineModel) -> NDArray[np.float64]:
+    """About how much of a full replica's time each call takes."""
+    if model.service_s is not None:
+        return np.full(len(demand), model.service_s / model.slots)
+    inputs, outputs = (demand.calls[name].to_numpy() for name in ("input_tokens", "output_tokens"))
+    prefill = model.prefill_base_s + inputs * model.prefill_per_token_s
+    step_s = model.step_time(model.slots) / model.slots + inputs * model.step_per_context_token_s
+    sharing = model.slots if model.prefill_batch_tokens is None else 1
+    return np.asarray(prefill / sharing + outputs * step_s, dtype=np.float64)

@@ -1,0 +1,87 @@
+"""The question that every part of a plan is asked."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sidecar.planning.plan.sample import Sample, busiest_stretch
+from sidecar.planning.simulate import Demand, EngineModel, Run, Scenario, simulate
+from sidecar.planning.traces import Trace
+
+MOST_REPLICAS = 1024
+# A short trace is run with several seeds, lest chance decide an answer.
+_CALLS_FOR_A_VERDICT, _MOST_SEEDS = 2000, 5
+# Of a stretch's calls. With more still waiting at its end, a longer one would not be served.
+_LEFT_WAITING = 0.02
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Study:
+    trace: Trace
+    # All of it, before the scenario's changes.
+    demand: Demand
+    model: EngineModel
+    # What the user asked about.
+    scenario: Scenario
+    show: Callable[[str], None] = field(default=lambda _: None)
+
+    @functools.cached_property
+    def sample(self) -> Sample:
+        """What searches and comparisons run on. It is the whole demand, unless that is large."""
+        return busiest_stretch(self.demand, self.scenario, self.model)
+
+    def run(self, scenario: Scenario, seed: int = 0, slowdown: float = 1.0) -> Run:
+        """On the sample."""
+        return simulate(self.sample.demand, scenario, self.model.slowed(slowdown), seed)
+
+    def runs(self, scenario: Scenario, slowdown: float = 1.0) -> list[Run]:
+        """On the sample, as often as it takes to even out chance."""
+        model, calls = self.model, len(self.sample.demand) * scenario.demand
+        by_chance = model.prefill_noise or model.decode_noise or scenario.demand != 1
+        seeds = min(_MOST_SEEDS, math.ceil(_CALLS_FOR_A_VERDICT / calls)) if by_chance else 1
+        return [self.run(scenario, seed, slowdown) for seed in range(seeds)]
+
+    def meets_targets(self, runs: list[Run]) -> bool:
+        for name in {name for run in runs for name in run.classes}:
+            found = [run.classes[name] for run in runs if name in run.classes]
+            met, missed = sum(c.met for c in found), sum(c.missed for c in found)
+            if met + missed and met / (met + missed) < found[0].goal:
+                return False
+        return not self.sample.sustained or all(map(_keeps_up, runs))
+
+    def fewest_replicas(self, scenario: Scenario, slowdown: float = 1.0) -> int | None:
+        """That meet the targets, counting those that are down. None if no number would."""
+
+        @functools.cache
+        def meets(working: int) -> bool:
+            self.show(f"trying {working} replicas")
+            tried = scenario.but(replicas=working + scenario.down)
+            return self.meets_targets(self.runs(tried, slowdown))
+
+        # It starts near the answer, because a hopeless run and a huge one are both slow.
+        most = min(MOST_REPLICAS, math.ceil(len(self.sample.demand) * scenario.demand))
+        guess = self.sample.replicas_of_work * scenario.demand * slowdown
+        too_few, enough, step = 0, int(np.clip(math.ceil(guess), 1, most)), 1
+        if meets(enough):
+            while enough > step and meets(enough - step):
+                enough, step = enough - step, step * 2
+            too_few = max(0, enough - step)
+        else:
+            step = math.ceil(enough / 4)
+            while not meets(enough):
+                if enough == most:
+                    return None
+                too_few, enough, step = enough, min(most, enough + step), step * 3
+        while enough - too_few > 1:
+            middle = (too_few + enough) // 2
+            too_few, enough = (too_few, middle) if meets(middle) else (middle, enough)
+        return enough + scenario.down
+
+
+def _keeps_up(run: Run) -> bool:
+    at, waited = run.calls["at"].to_numpy(), run.calls["wait_s"].to_numpy()
+    last = run.demand.calls["at"][-1]
+    return bool(((at <= last) & (at + waited > last)).mean() <= _LEFT_WAITING)

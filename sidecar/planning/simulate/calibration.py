@@ -1,0 +1,50 @@
+"""A model that was fitted, and how far it can be trusted."""
+
+import msgspec
+import numpy as np
+
+from sidecar.planning.simulate.demand import MADE_AT, Demand
+from sidecar.planning.simulate.model import EngineModel
+
+_SPAN_S = 60.0
+
+
+class LoadLevel(msgspec.Struct, frozen=True, kw_only=True):
+    """Rates are for each replica, each over its own busiest minute."""
+
+    requests_per_s: float
+    input_tokens_per_s: float
+    output_tokens_per_s: float
+    input_tokens_p95: float
+    output_tokens_p95: float
+
+
+class Calibration(msgspec.Struct, frozen=True, kw_only=True):
+    model: EngineModel
+    sources: tuple[str, ...] = ()
+    # How many requests it was fitted on, and how many others it was tested on.
+    requests: int = 0
+    held_out_requests: int = 0
+    # The most that the journal shows.
+    calibrated_up_to: LoadLevel
+    replicas_seen: tuple[int, ...] = (1,)
+    # |predicted - measured| / measured, by figure, such as `completion_mean`. None if not known.
+    held_out_error: dict[str, float | None] = {}
+    notes: tuple[str, ...] = ()
+
+
+def load_level(demand: Demand, replicas: int = 1) -> LoadLevel:
+    calls = demand.calls.select("input_tokens", "output_tokens", made=MADE_AT).sort("made")
+    made = calls["made"].to_numpy()
+    ends = np.searchsorted(made, made + _SPAN_S)
+    span = float(np.clip(made[-1] - made[0], 1, _SPAN_S))
+    inputs, outputs = calls["input_tokens"].to_numpy(), calls["output_tokens"].to_numpy()
+    totals = (np.concatenate([[0], np.cumsum(x)]) for x in (np.ones(len(made)), inputs, outputs))
+    rates = [float((total[ends] - total[:-1]).max()) / span / replicas for total in totals]
+    return LoadLevel(
+        requests_per_s=rates[0],
+        input_tokens_per_s=rates[1],
+        output_tokens_per_s=rates[2],
+        input_tokens_p95=float(np.quantile(inputs, 0.95)),
+        output_tokens_p95=float(np.quantile(outputs, 0.95)),
+    )

@@ -1,0 +1,89 @@
+"""Makes the calls, and gives up and retries as `replay`'s clients do."""
+
+from array import array
+from collections.abc import Callable
+from random import Random
+
+from sidecar.planning.simulate.events import ORIGIN, Events
+from sidecar.planning.simulate.judging import Judging
+from sidecar.planning.simulate.request import Call, Request, Row
+from sidecar.planning.simulate.run import NOT_REACHED
+from sidecar.planning.simulate.scenario import Scenario
+from sidecar.record import Objective, Outcome, Record, Verdict
+
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 0.5, 8.0
+_ON_TIME, _MET = Objective.ON_TIME, Verdict.MET
+
+
+class Clients:
+    def __init__(
+        self,
+        scenario: Scenario,
+        events: Events,
+        random: Random,
+        judging: Judging,
+        send: Callable[[Call], None],
+    ) -> None:
+        # Rows of `run.LOG`, end to end.
+        self.log = array("d")
+        self.settled = self.never_made = 0
+        self._scenario, self._events, self._random = scenario, events, random
+        self._judging, self._send = judging, send
+        self._class_numbers = {name: n for n, name in enumerate(scenario.config.classes)}
+
+    def make(self, row: Row, on_end: Callable[[bool], None] | None = None) -> None:
+        now = self._events.now
+        call = Call(row, now, self._judging.begin(row, now), on_end)
+        if (patience := row.patience_s or self._scenario.patience_s) is not None:
+            call.leaves_at = now + patience
+        self._send(call)
+
+    def drop(self, rows: list[Row]) -> None:
+        self.never_made += len(rows)
+        self.settled += len(rows)
+        for row in rows:
+            self._judging.counts[row.class_name, _ON_TIME, Verdict.MISSED] += 1
+
+    def ended(self, request: Request, record: Record, retry_after: float | None) -> None:
+        call, row, now = request.call, request.call.row, self._events.now
+        completed = record.final_s is not None
+        if not completed:
+            if self._retries(call, record, retry_after):
+                return
+            self._judging.close(call)
+        began_at = request.work_began_at
+        self.settled += 1
+        self.log.extend(
+            (
+                self._class_numbers[row.class_name],
+                call.submitted_at - ORIGIN,
+                record.wait_s or 0.0,
+                NOT_REACHED if record.first_token_s is None else record.first_token_s,
+                NOT_REACHED if record.final_s is None else record.final_s,
+                now - call.submitted_at,
+                0.0 if began_at is None else now - began_at,
+                row.input_tokens,
+                row.output_tokens,
+                call.attempts,
+                call.lineage.verdicts.get(_ON_TIME) is _MET,
+                request.timeline.upstream is not None,
+            )
+        )
+        if call.on_end:
+            call.on_end(completed)
+
+    def _retries(self, call: Call, record: Record, retry_after: float | None) -> bool:
+        row = call.row
+        is_timeout = row.retries_on_timeout or not row.patience_s
+        gave_up = record.outcome is Outcome.ABANDONED and not is_timeout
+        if gave_up or call.attempts > self._scenario.client_retries:
+            return False
+        backoff = min(_FIRST_BACKOFF * 2 ** (call.attempts - 1), _LONGEST_BACKOFF)
+        next_at = self._events.now + (retry_after or backoff * self._random.uniform(0.75, 1))
+        if call.leaves_at is not None:
+            if is_timeout:
+                call.leaves_at = next_at + (row.patience_s or self._scenario.patience_s or 0)
+            elif next_at >= call.leaves_at:
+                return False
+        self._events.at(next_at, self._send, call)
+        return True

@@ -1,0 +1,170 @@
+"""What clients ask for: the same calls that `replay` would send, as columns."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from sidecar.config import Config
+from sidecar.planning.replay import from_trace
+from sidecar.planning.replay.schedule import MAX_CALLS, ReplayError
+from sidecar.planning.simulate.scenario import PlanError
+from sidecar.planning.traces import Trace, spread_grid
+
+CALLS = {
+    # When its job begins. A job is a task, or a call that is in none.
+    "at": pl.Float64(),
+    # How many of the rows that follow are calls of the same job.
+    "more": pl.Int64(),
+    # When it was made and when it ended in the trace, from the start of its job.
+    "made_s": pl.Float64(),
+    "ended_s": pl.Float64(),
+    "class": pl.String(),
+    "tenant": pl.String(),
+    "input_tokens": pl.Int64(),
+    "output_tokens": pl.Int64(),
+    # As reported, or null; and how much of the prompt an earlier one began with.
+    "cached_tokens": pl.Int64(),
+    "shared_tokens": pl.Int64(),
+    "stream": pl.Boolean(),
+    "deadline_s": pl.Float64(),
+    "patience_s": pl.Float64(),
+    "retries_on_timeout": pl.Boolean(),
+}
+_DEFAULTS = {
+    **dict.fromkeys(("more", "made_s", "ended_s", "shared_tokens"), 0),
+    "class": "interactive",
+    "input_tokens": 1,
+    "output_tokens": 1,
+    "stream": True,
+    "retries_on_timeout": False,
+}
+MADE_AT = pl.col("at") + pl.col("made_s")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Demand:
+    # `CALLS`, in order of `at`, with a job's calls together and in their order.
+    calls: pl.DataFrame
+    # Of `at` 0, in seconds since the epoch.
+    start: float | None = None
+    has_lengths: bool = True
+    assumed: bool = False
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of_columns(cls, **columns: object) -> Self:
+        """Only `at` is needed."""
+        return cls(calls=_conform(pl.DataFrame(columns)))
+
+    def __len__(self) -> int:
+        return self.calls.height
+
+    @property
+    def duration(self) -> float:
+        return float(self.calls.select(MADE_AT.max()).item())
+
+    @property
+    def classes(self) -> list[str]:
+        return sorted(self.calls["class"].unique())
+
+    def job_rows(self) -> NDArray[np.int64]:
+        """The row at which each job begins."""
+        return np.flatnonzero(self.calls["more"].shift(1, fill_value=0).to_numpy() == 0)
+
+    def with_jobs(self, jobs: NDArray[np.int64], at: NDArray[np.float64]) -> Self:
+        """These jobs, by number, at these times. One may come more than once."""
+        order = np.argsort(at, kind="stable")
+        firsts = self.job_rows()[jobs[order]]
+        sizes = self.calls["more"].to_numpy()[firsts] + 1
+        rows = np.repeat(firsts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
+        calls = self.calls[rows].with_columns(at=pl.Series(np.repeat(at[order], sizes)))
+        return dataclasses.replace(self, calls=calls)
+
+    def between(self, since: float, until: float) -> Self:
+        """The jobs that begin from `since` to just before `until`, timed from `since`."""
+        calls = self.calls.filter(pl.col("at").is_between(since, until, closed="left"))
+        start = None if self.start is None else self.start + since
+        return dataclasses.replace(
+            self, calls=calls.with_columns(pl.col("at") - since), start=start
+        )
+
+
+def demand_of(trace: Trace, config: Config) -> Demand:
+    """Roots only: the simulation makes its own retries."""
+    trace = spread_grid(trace)
+    notes = list(trace.notes)
+    has_lengths = trace.has("output_tokens") and (
+        trace.has("input_tokens") or trace.has("input_estimate")
+    )
+    try:
+        roots = from_trace._sendable(_roots(trace), notes)
+        roots = from_trace._with_classes(roots, config, notes)
+        if has_lengths:
+            roots = from_trace._with_lengths(roots, notes)
+    except ReplayError as error:
+        raise PlanError(str(error)) from None
+    roots = roots.sort("submitted", maintain_order=True)
+    origin = float(roots["submitted"][0])
+    roots = roots.with_columns(shared_tokens=_shared_tokens(roots, trace)).drop("prefix_ids")
+    calls = _in_jobs(roots, origin).rename({"class_name": "class", "retried": "retries_on_timeout"})
+    return Demand(
+        calls=_conform(calls),
+        start=None if trace.start is None else trace.start + origin,
+        has_lengths=has_lengths,
+        assumed=trace.assumed,
+        notes=tuple(notes),
+    )
+
+
+def _roots(trace: Trace) -> pl.DataFrame:
+    # Replay takes only so many at once. A retry that a cut parts from its root is not merged.
+    parts = (
+        from_trace._lineages(dataclasses.replace(trace, requests=requests))
+        for requests in trace.requests.iter_slices(MAX_CALLS)
+    )
+    cached = trace.requests.select("root", "cached_tokens").filter("root")["cached_tokens"]
+    return pl.concat(parts).with_columns(cached)
+
+
+def _shared_tokens(roots: pl.DataFrame, trace: Trace) -> pl.Series:
+    lengths = roots["prefix_ids"].list.len().fill_null(0).to_numpy().astype(np.int64)
+    if not lengths.any():
+        return pl.Series(lengths)
+    ids = roots["prefix_ids"].filter(lengths > 0).explode()
+    seen = ~ids.is_first_distinct().to_numpy()
+    blocks = np.bincount(np.repeat(np.arange(len(lengths)), lengths)[seen], minlength=len(lengths))
+    return pl.Series(np.array([0, *trace.block_ends(int(lengths.max()))])[blocks])
+
+
+def _in_jobs(roots: pl.DataFrame, origin: float) -> pl.DataFrame:
+    submitted, row = pl.col("submitted"), pl.col("row")
+    if roots["task"].null_count() == roots.height:
+        return roots.with_columns(at=submitted - origin)
+    job = pl.when(pl.col("task").is_null()).then(row).otherwise(row.min().over("tenant", "task"))
+    began = submitted.min().over("job")
+    return (
+        roots.with_row_index("row")
+        .with_columns(job=job)
+        .sort("job", "row")
+        .with_columns(
+            at=began - origin,
+            more=pl.len().over("job") - 1 - pl.int_range(pl.len()).over("job"),
+            made_s=submitted - began,
+            ended_s=pl.col("ended") - began,
+        )
+    )
+
+
+def _conform(frame: pl.DataFrame) -> pl.DataFrame:
+    def column(name: str, kind: pl.DataType) -> pl.Expr:
+        values = (pl.col(name) if name in frame.columns else pl.lit(None)).cast(kind)
+        return (values.fill_null(_DEFAULTS[name]) if name in _DEFAULTS else values).alias(name)
+
+    inputs = pl.col("input_tokens")
+    return frame.select(column(name, kind) for name, kind in CALLS.items()).with_columns(
+        pl.col("cached_tokens", "shared_tokens").clip(0, inputs)
+    )

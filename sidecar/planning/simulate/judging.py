@@ -1,0 +1,146 @@
+"""Tells the sidecar's own judge what happens to simulated requests.
+
+When a verdict is counted never changes what it is. So the judge hears of a request only at its
+end, unless a stopping rule needs the misses as they happen.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+
+from sidecar.config import Config
+from sidecar.observers import Observer
+from sidecar.planning.simulate.events import Events
+from sidecar.planning.simulate.request import Call, Request, Row
+from sidecar.record import Objective, Outcome, Record, Verdict
+from sidecar.scheduling.stopping_rule import Guard
+from sidecar.stream.ask import Ask
+from sidecar.stream.dialects import DIALECTS
+from sidecar.stream.reply import Reply
+from sidecar.stream.routes import Route
+from sidecar.tracking.engine_traffic import Visit
+from sidecar.tracking.hints import read_hints
+from sidecar.tracking.lineage import Lineage
+from sidecar.tracking.retry_signals import RetrySignals
+from sidecar.tracking.timeline import Timeline
+from sidecar.tracking.verdicts import Judge
+
+_ROUTE = Route("/v1/chat/completions", DIALECTS["openai_chat"], None)
+_SIGNALS = RetrySignals(None, None, "", (0, 0))
+_COMPLETED = Outcome.COMPLETED
+
+
+class Judging(Observer):
+    def __init__(self, config: Config, events: Events, guards: Mapping[str, Guard]) -> None:
+        self.counts = Counter[tuple[str, Objective, Verdict]]()
+        self._events, self._guards = events, guards
+        self._judge = Judge(config, self)
+        self._hints = read_hints({}, config.tasks, trusted=True, wall=0)
+        # Shared by all that have had no output, and so never written to.
+        self._no_reply = {stream: Reply(Ask(stream=stream)) for stream in (True, False)}
+
+    def verdict(self, class_name: str, objective: Objective, verdict: Verdict) -> None:
+        self.counts[class_name, objective, verdict] += 1
+        if self._guards and objective is Objective.ON_TIME and class_name in self._guards:
+            if verdict is Verdict.MISSED:
+                self._guards[class_name].missed(self._events.now)
+            else:
+                self._guards[class_name].met()
+
+    def begin(self, row: Row, now: float) -> Lineage:
+        lineage = Lineage(
+            root_id="",
+            caller="",
+            class_name=row.class_name,
+            submitted_at=now,
+            deadline_at=None if row.deadline_s is None else now + row.deadline_s,
+            deadline_is_trusted=True,
+            unmatched=False,
+            signals=_SIGNALS,
+        )
+        self._judge.begin(lineage)
+        return lineage
+
+    def arrived(self, call: Call, now: float) -> Timeline:
+        timeline = Timeline(
+            id="",
+            route=_ROUTE,
+            class_name=call.row.class_name,
+            hints=self._hints,
+            reply=self._no_reply[call.row.stream],
+            arrived_wall=now,
+            submitted_at=call.submitted_at,
+            arrived_at=now,
+            uploaded_at=now,
+            prefix_hashes=[],
+            repeats_prefix=False,
+            trace=None,
+        )
+        call.lineage.withdrawn = False
+        call.lineage.in_flight.append(timeline)
+        if self._guards:
+            self._judge.arrived(call.lineage, now)
+        return timeline
+
+    def advance(self, now: float) -> None:
+        self._judge.advance(now)
+
+    def note_prefill(self, request: Request, now: float) -> None:
+        """A live wait leaves out the prefill, which the sidecar is taken to have learned."""
+        if (sent_at := request.timeline.dispatched_at) is not None:
+            began_at = request.work_began_at
+            prefill = None if began_at is None else max(request.prefill_s, now - began_at)
+            request.timeline.visit = Visit(
+                sent_at, 0, 0, 0, False, False, predicted_prefill=prefill
+            )
+
+    def first_token(self, request: Request, now: float) -> None:
+        """Only while there are guards."""
+        timeline = request.timeline
+        self.note_prefill(request, now)
+        timeline.reply = reply = Reply(timeline.reply.ask)
+        reply.now = now
+        reply.text(0, "token")
+        reply.pace.output(now)
+        # Its tokens have no events, so its silence is judged at its end.
+        reply.pace.quiet_since = math.inf
+        self._judge.review(request.call.lineage, now, timeline)
+
+    def ended(self, request: Request, outcome: Outcome, now: float) -> Record:
+        call, timeline = request.call, request.timeline
+        row, lineage, since = call.row, call.lineage, call.submitted_at
+        sent_at = now if timeline.dispatched_at is None else timeline.dispatched_at
+        began_at, output_at = request.work_began_at, request.output_began_at
+        engine_wait = (now if began_at is None else began_at) - sent_at
+        record = Record(
+            id="",
+            root_id="",
+            received_at="",
+            class_name=row.class_name,
+            route="",
+            dialect="",
+            stream=row.stream,
+            queue_s=sent_at - request.queued_at,
+            engine_wait_s=engine_wait,
+            wait_s=sent_at - since + engine_wait,
+            ended_s=now - since,
+            outcome=outcome,
+        )
+        if outcome is not _COMPLETED:
+            self.note_prefill(request, now)
+        elif output_at is not None:
+            record.final_s = record.first_usable_s = now - since
+            if row.stream:
+                record.first_token_s = record.first_usable_s = output_at - since
+                record.silence_s = request.longest_gap
+                if row.output_tokens > 1:
+                    record.tpot_s = (now - output_at) / (row.output_tokens - 1)
+        self._judge.ended(lineage, timeline, record, now)
+        lineage.in_flight.clear()
+        if outcome is not _COMPLETED:
+            lineage.last_record = record
+        return record
+
+    def close(self, call: Call) -> None:
+        """Its client will not try again."""
+        self._judge.close(call.lineage)

@@ -1,0 +1,57 @@
+"""A call on its way through the simulation."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+
+from sidecar.scheduling.ticket import Ticket
+from sidecar.tracking.lineage import Lineage
+from sidecar.tracking.timeline import Timeline
+
+
+class Row(NamedTuple):
+    """Of `demand.CALLS`."""
+
+    at: float
+    more: int
+    made_s: float
+    ended_s: float
+    class_name: str
+    tenant: str | None
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int | None
+    shared_tokens: int
+    stream: bool
+    deadline_s: float | None
+    patience_s: float | None
+    retries_on_timeout: bool
+
+
+class Call(msgspec.Struct, eq=False):
+    """What a client wants, over all its attempts."""
+
+    row: Row
+    submitted_at: float
+    lineage: Lineage
+    # Told whether it completed.
+    on_end: Callable[[bool], None] | None = None
+    attempts: int = 0
+    leaves_at: float | None = None
+
+
+class Request(Ticket, eq=False, kw_only=True, gc=False):
+    """One attempt. Nothing refers back to it from its call, so it is in no cycle."""
+
+    call: Call
+    timeline: Timeline
+    ended: bool = False
+
+    # The rest is the engine's.
+    work_began_at: float | None = None
+    output_began_at: float | None = None
+    prefill_s: float = 0.0
+    uncached_tokens: float = 0.0
+    decoding_since: int | None = None
+    longest_gap: float = 0.0

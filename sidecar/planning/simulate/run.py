@@ -1,0 +1,125 @@
+"""What happened in one run."""
+
+import math
+from array import array
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from sidecar.config import Config
+from sidecar.planning.simulate.demand import Demand
+from sidecar.record import Objective, Verdict
+
+# A row for each call that was made. Times are of its last attempt, and null where it did not get
+# that far. `at` is its submission, from the first arrival, and the others count from there.
+LOG = {
+    "class": pl.Int64(),
+    "at": pl.Float64(),
+    "wait_s": pl.Float64(),
+    "first_token_s": pl.Float64(),
+    "final_s": pl.Float64(),
+    "ended_s": pl.Float64(),
+    # At work in a replica or at the overflow.
+    "work_s": pl.Float64(),
+    "input_tokens": pl.Int64(),
+    "output_tokens": pl.Int64(),
+    "attempts": pl.Int64(),
+    "on_time": pl.Boolean(),
+    "overflowed": pl.Boolean(),
+}
+
+
+class ClassRun(msgspec.Struct, kw_only=True):
+    goal: float
+    # Calls. One that was never made, because its task had failed, is missed.
+    met: int = 0
+    missed: int = 0
+    missed_by_objective: dict[str, int] = {}
+
+    @property
+    def share(self) -> float | None:
+        return self.met / (self.met + self.missed) if self.met + self.missed else None
+
+    @property
+    def meets_goal(self) -> bool:
+        return self.share is None or self.share >= self.goal
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Run:
+    # After the scenario's changes.
+    demand: Demand
+    # `LOG`, with the class by name.
+    calls: pl.DataFrame
+    classes: dict[str, ClassRun]
+    # Requests, retries included, by outcome.
+    outcomes: dict[str, int]
+    never_made: int
+    # The most requests in the system at once.
+    peak_backlog: int
+    # From the last arrival until it was empty, and from the first.
+    drain_seconds: float
+    duration_s: float
+    # Slot time of every attempt in the replicas, whatever came of it.
+    busy_slot_s: float
+    # From each moment: how many were paid for, and how many of those took requests.
+    replica_history: list[tuple[float, int, int]]
+
+    @property
+    def meets_targets(self) -> bool:
+        return all(found.meets_goal for found in self.classes.values())
+
+    @property
+    def on_time(self) -> int:
+        return sum(found.met for found in self.classes.values())
+
+    @property
+    def on_time_share(self) -> float | None:
+        judged = sum(found.met + found.missed for found in self.classes.values())
+        return self.on_time / judged if judged else None
+
+    @property
+    def replica_hours(self) -> float:
+        """Until it was empty, with cold starts, draining and replicas that were down."""
+        moments, paid, _ = np.array(self.replica_history).T
+        spans = np.diff(np.minimum(moments, self.duration_s), append=self.duration_s)
+        return float(spans @ paid) / 3600
+
+    def mean(self, column: str) -> float | None:
+        """Of those that got that far."""
+        value = self.calls[column].mean()
+        return value if isinstance(value, float) else None
+
+    def quantile(self, column: str, share: float) -> float | None:
+        """Of those that got that far."""
+        return self.calls[column].quantile(share, "higher")
+
+
+def calls_frame(log: "array[float]", classes: list[str]) -> pl.DataFrame:
+    values = np.frombuffer(log).reshape(-1, len(LOG))
+    frame = pl.DataFrame(
+        pl.Series(name, values[:, place]).fill_nan(None).cast(kind)
+        for place, (name, kind) in enumerate(LOG.items())
+    )
+    return frame.with_columns(pl.Series("class", classes).gather(frame["class"]))
+
+
+def class_runs(
+    verdicts: Mapping[tuple[str, Objective, Verdict], int], config: Config
+) -> dict[str, ClassRun]:
+    classes: dict[str, ClassRun] = {}
+    for (name, objective, verdict), count in sorted(verdicts.items()):
+        found = classes.setdefault(name, ClassRun(goal=config.classes[name].goal))
+        if objective is Objective.ON_TIME and verdict is Verdict.MET:
+            found.met = count
+        elif objective is Objective.ON_TIME:
+            found.missed = count
+        elif verdict is Verdict.MISSED:
+            found.missed_by_objective[objective.value] = count
+    return classes
+
+
+NOT_REACHED = math.nan
