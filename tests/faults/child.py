@@ -75,7 +75,9 @@ class Child:
                 raise
 
     async def scrape(self):
-        scrape = Scrape((await self.get("/metrics")).decode())
+        text = (await self.get("/metrics")).decode()
+        assert self._admin.status == 200, f"/metrics answered {self._admin.status}"
+        scrape = Scrape(text)
         self.balances.append(scrape.unaccounted)
         return scrape
 

@@ -6,6 +6,7 @@ import itertools
 import random
 import struct
 import subprocess
+import sys
 import traceback
 from collections import Counter
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from tests.programs import require
 from tests.telemetry.otel.collector import Collector
 from tests.wire import ScriptedUpstream
 
+NEEDS_LINUX = pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc and LD_PRELOAD")
 MAX_PARSE_BYTES = 2**20
 # One request of this class runs at a time, so the next is sure to queue.
 NARROW = {"X-Sidecar-Class": "narrow"}

@@ -1,21 +1,19 @@
 """Each check can fail. The violation is real wherever a working sidecar can be made to show it."""
 
 import contextlib
-import sys
 from dataclasses import replace
 
 import msgspec
-import pytest
 
 from tests.faults import checks, healthy
 from tests.faults.child import Scrape
 from tests.faults.run import come_to_rest, remains_of, warm_up
-from tests.faults.stage import Setup, Stage
+from tests.faults.stage import NEEDS_LINUX, Setup, Stage
 from tests.faults.visit import TOKEN
 from tests.journal.feed import sql
 from tests.wire import DONE, delta
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc and LD_PRELOAD")
+pytestmark = NEEDS_LINUX
 
 
 async def test_every_check_catches_what_is_planted(tmp_path):

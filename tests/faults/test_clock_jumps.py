@@ -1,10 +1,12 @@
-"""Retention under a wall clock that jumps, further and for longer than a real run can show."""
+"""Jumps of the wall clock that are further, or more exactly timed, than in a seeded run."""
 
 import pytest
 
+from tests.faults import healthy
+from tests.faults.conditions import DAY
+from tests.faults.stage import NEEDS_LINUX, Setup, Stage
 from tests.journal.feed import Stepped, ids, ids_in
-
-DAY = 86400
+from tests.telemetry.otel.collector import PROTOCOLS
 
 
 @pytest.fixture
@@ -48,3 +50,19 @@ def test_a_leap_after_a_long_run_is_doubted_too(sidecar):
     sidecar.serve([100 * DAY])
     jump(sidecar, 400)
     assert kept_after(sidecar, 1) == ids([100 * DAY])
+
+
+@NEEDS_LINUX
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+async def test_a_jump_back_does_not_prolong_an_export_that_gets_no_answer(tmp_path, protocol):
+    async with Stage(tmp_path, Setup(seed=0, otlp=protocol)).opened() as stage:
+        accepts = stage.collector._accepts
+
+        def jumps_first(export):
+            if export.signal == "traces":
+                stage.shift_clock(-3 * DAY)
+            return accepts(export)
+
+        stage.collector.mode, stage.collector._accepts = "silent", jumps_first
+        await healthy.one(stage)
+        await stage.child.reaches(0, "exporter_up", exporter="otlp_traces")

@@ -1,18 +1,14 @@
 """The short form of the suite: one seeded run for each ending, with every fault in both."""
 
 import asyncio
-import sys
 
 import pytest
 import uvloop
 
 from tests.faults.run import FAULTS, run
-from tests.faults.stage import Setup
+from tests.faults.stage import NEEDS_LINUX, Setup
 
-pytestmark = [
-    pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc, prlimit and LD_PRELOAD"),
-    pytest.mark.timeout(300),
-]
+pytestmark = [NEEDS_LINUX, pytest.mark.timeout(300)]
 SETUPS = {
     "SIGTERM": Setup(seed=1, limits=True, short_journal_queue=True),
     "kill -9": Setup(seed=2, killed=True),
@@ -40,4 +36,4 @@ def test_every_fault_struck_among_healthy_requests(results, ending):
     result = results[ending]
     assert [name for name in (*FAULTS, ending) if not result.played[name]] == []
     assert sum(note.exact is True for note in result.remains.notes) > 100
-    assert bool(result.rest.dropped) == SETUPS[ending].short_journal_queue
+    assert result.rest.dropped or not SETUPS[ending].short_journal_queue

@@ -1,7 +1,10 @@
 """Builds the SDK's resource and exporters, which read headers, TLS and timeouts for themselves."""
 
 import logging
+import sys
+import time
 from importlib import import_module
+from types import SimpleNamespace
 from typing import Any
 
 from opentelemetry.sdk.resources import Resource
@@ -51,4 +54,25 @@ def _exporter(destination: Destination, module: str, name: str) -> Any:
     exporter = getattr(import_module(f"{package}.{module}"), name)
     # Its filter of repeated lines would hide why an export failed. Those lines are never printed.
     logging.getLogger(f"{package}.exporter").filters.clear()
+    _steady_deadlines()
     return exporter(destination.endpoint, compression=compression[destination.compression])
+
+
+def _steady_deadlines() -> None:
+    """Gives the exporters a wall clock that never jumps.
+
+    They take each retry's time limit from it. Were it set back a day during an export, they would
+    wait that day for a silent collector, and look healthy all the while.
+    """
+    offset = time.time() - time.monotonic()
+
+    def steady() -> float:
+        return time.monotonic() + offset
+
+    for name, module in list(sys.modules.items()):
+        if name.startswith("opentelemetry.exporter.otlp."):
+            imported = vars(module).get("time")
+            if imported is time.time:
+                vars(module)["time"] = steady
+            elif imported is time:
+                vars(module)["time"] = SimpleNamespace(**vars(time) | {"time": steady})
