@@ -62,7 +62,7 @@ def replay(
     from sidecar.planning.replay.document import replay_document
     from sidecar.planning.replay.measuring import new_journal
     from sidecar.planning.replay.summary import summarise_replay
-    from sidecar.planning.traces import peak_window
+    from sidecar.planning.traces import peak_window, spread_grid
 
     if not 0 < speed < math.inf:
         fail("--speed must be a number above zero")
@@ -76,6 +76,7 @@ def replay(
         async with replaying.open_session(
             config, journal=file, model=model, schedule=schedule, interrupted=interrupted
         ) as session:
+            show.say(schedule.describe())
             monitor = replaying.show_progress(show, sum(len(job.calls) for job in schedule.jobs))
             return session, await session.run(schedule, monitors=[monitor], max_lag=lag_limit)
 
@@ -89,10 +90,9 @@ def replay(
             since=since,
             until=until,
         )
-        trace = peak_window(trace, span) if span else trace
+        trace = peak_window(spread_grid(trace), span) if span else trace
         config = judged_as_recorded(trace, config, config_file)
         schedule = replaying.schedule_of(trace, config, speed)
-        show.say(schedule.describe())
         session, result = replaying.run_until_signalled(send)
         summary = summarise_replay(result, session, schedule, speed, file)
     present(summary, replay_document(summary, result, trace.sources), as_json, html)

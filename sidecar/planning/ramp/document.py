@@ -118,7 +118,7 @@ def _figures(summary: RampSummary) -> Iterator[Figure]:
             f"{words.number(offline.calls_per_s)} calls/s",
             f"{words.number(offline.output_tokens_per_s)} output and "
             f"{words.number(offline.input_tokens_per_s)} input tokens/s, "
-            f"{offline.concurrency} at once",
+            f"{offline.concurrency} at once{'' if offline.levelled_off else '; still rising'}",
         )
     if summary.max_concurrency:
         yield Figure("max_concurrency", str(summary.max_concurrency), "for each upstream")

@@ -125,8 +125,8 @@ class Ramp:
             return Search(self.stages, plan.by, start, plan.max_in_flight)
         offline = ladder.best.throughput.calls_per_s if ladder.best else 0.0
         # At utilisation u, a queue takes some 1 / (1 - u)² arrivals to reach its usual length.
-        # A stage with under twice that would pass a load that fails in an hour.
-        utilisation = max(0.5, 1 - math.sqrt(2 / self._count_at(offline)))
+        # A stage without several times that would pass a load that fails in an hour.
+        utilisation = max(0.5, 1 - math.sqrt(3 / self._count_at(offline)))
         # Arrivals beyond the most that it can finish must pile up.
         ceiling = offline if ladder.levelled_off else math.inf
         return Search(self.stages, plan.by, offline / 2, offline * utilisation, ceiling)

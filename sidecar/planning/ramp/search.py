@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from sidecar.planning import confidence
 from sidecar.planning.ramp.stage import By, OnTime, Stage, finding_of, on_time
 
 PRECISION = 0.05
@@ -37,7 +38,7 @@ class Search:
         self._most = most
         self._ceiling = ceiling
         # Luck can pass a load that is too high, so the lowest that looked bad bounds the rest.
-        self._high = min([self._ceiling, *(s.load for s in self._stages if not s.promising)])
+        self._high = min([self._ceiling, *(s.load for s in self._stages if self._too_high(s))])
         self._good = sorted({s.load for s in self._stages if s.load < self._high}, reverse=True)
 
     def next_load(self) -> float | None:
@@ -66,6 +67,15 @@ class Search:
             confirmed=len(self._at(load)) > 1,
             calls_per_s=sum(rates) / len(rates) if rates else None,
             on_time=self._pooled(load or estimate),
+        )
+
+    def _too_high(self, stage: Stage) -> bool:
+        """Or too near to tell: two stages would have shown it, but for their misses."""
+        if not stage.promising:
+            return True
+        return len(self._at(stage.load)) > 1 and any(
+            each.lower_bound < each.goal <= confidence.lower_bound(each.samples, each.samples)
+            for each in self._pooled(stage.load).values()
         )
 
     def _at(self, load: float | None) -> list[Stage]:

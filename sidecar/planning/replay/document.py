@@ -21,8 +21,8 @@ def replay_document(summary: ReplaySummary, result: RunResult, sources: Sequence
     if summary.service:
         sections.append(Section("Over the run", _charts(result, summary.service), page_only=True))
         sections.append(Section("Service", service_blocks(summary.service)))
-    sharing = "where the trace does" if summary.shares_prefixes else "nowhere"
-    notes = [*summary.notes, f"Prompts were new for this run, and share a prefix {sharing}."]
+    sharing = "the trace's prefixes" if summary.shares_prefixes else "no prefix"
+    notes = [*summary.notes, f"Prompts were new for this run, and share {sharing}."]
     return Document(
         title="Replay",
         headline=headline,

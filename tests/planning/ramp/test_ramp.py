@@ -10,6 +10,7 @@ from sidecar.planning.ramp.procedure import Plan, Ramp
 from sidecar.planning.ramp.stage import judge
 from sidecar.planning.replay import Call, SendLag
 from sidecar.planning.replay.harm import BACKLOG
+from sidecar.record import Verdict
 from tests.planning.ramp.simulated import SimulatedBench, engine
 
 GOALS = {"chat": 0.99, "batch": 0.9}
@@ -112,6 +113,18 @@ async def test_a_load_that_fails_its_second_stage_is_not_the_answer():
     capacity = (await ramp(bench)).capacity
     assert capacity.confirmed
     assert capacity.load < capacity.interval[1] == lucky[-1].load
+
+
+async def test_it_narrows_in_on_what_can_be_shown_and_not_on_what_only_looks_good():
+    bench = SimulatedBench(engine(8), 60)
+
+    def miss_a_few_above_seven_a_second(result):
+        if len(result.calls) > 7 * result.calls[-1].due_s:
+            for missed in result.calls[199::200]:
+                missed.record.verdicts["on_time"] = Verdict.MISSED
+
+    bench.tamper = miss_a_few_above_seven_a_second
+    assert 6.6 < (await ramp(bench, stage_s=60)).capacity.load < 7
 
 
 @pytest.mark.parametrize("invalid", [False, True])
