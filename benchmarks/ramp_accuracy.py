@@ -80,7 +80,7 @@ def on_llama(folder: str, stage: str | None, replay_s: float) -> bool:
 
     with llama_server(2) as url:
         common = ("--target", url, "--config", config)
-        limits = ("--stage", stage or "30s", "--max-time", "300s")
+        limits = ("--stage", stage or "40s", "--max-time", "310s")
         ramp = answer_of(folder, "ramp", workload(1), *common, *limits)
         if (rate := ramp["capacity"]["load"]) is None:
             print(f"llama-server: no capacity; stopped: {ramp['stopped_because']}  MISSED")
