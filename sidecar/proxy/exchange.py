@@ -23,7 +23,7 @@ from sidecar.proxy.services import Services
 from sidecar.proxy.watchdog import Waiting, Watchdog
 from sidecar.record import Cause
 from sidecar.stream.dialects.base import Dialect
-from sidecar.stream.request_json import Steps, T, at_once
+from sidecar.stream.request_json import STEP_BYTES, Steps, T, at_once
 from sidecar.stream.routes import Inference
 from sidecar.stream.usage_request import with_usage_requested
 from sidecar.tracking.tracker import Arrival
@@ -124,7 +124,7 @@ class Exchange:
         uploaded_at = max(client.last_read_at, self._arrived_at)
         inference = None
         with services.observers.faults.contained("measuring"):
-            inference = await _in_turns(self._recognise(body))
+            inference = await self._recognise_in_turns(body)
             self._start_measuring(inference, body, uploaded_at)
         self._uploading = False
         if inference and inference.too_deep:
@@ -143,6 +143,13 @@ class Exchange:
         pool = services.pools[services.admission.any_upstream()]
         self._passthrough = Forwarder(services, self._caller, pool)
         await self._passthrough.forward(body)
+
+    async def _recognise_in_turns(self, body: bytes) -> Inference | None:
+        may_inflate = len(body) > STEP_BYTES // 8 and "content-encoding" in self._request.headers
+        if len(body) <= STEP_BYTES and not may_inflate:
+            return await _in_turns(self._recognise(body))
+        async with self._services.decoding:
+            return await _in_turns(self._recognise(body))
 
     def _recognise(self, body: bytes | None) -> Steps[Inference | None]:
         request = self._request

@@ -30,6 +30,8 @@ _UNPARSED = stops.bad_request(
     "or its head is over limits.max_header_bytes or limits.max_headers"
 )
 _UNREAD_BODY = stops.bad_request("the request was answered before its body had arrived")
+# Where asyncio pauses a writer.
+_PAUSE_BYTES = 2**16
 # Back-pressure stops a response well short of this, so only pipelined ones can add up to it.
 _MAX_UNSENT_BYTES = 2**20
 # How long a refused client may go on sending. To close sooner would cost it the answer.
@@ -104,7 +106,7 @@ class Intake(RequestHandler):
             self._received = self._head_bytes
         if not self._messages or self.refusal:
             self._port.idle[self] = self._now()
-        if unsent := self.socket_transport.get_write_buffer_size():
+        if (unsent := self.socket_transport.get_write_buffer_size()) > _PAUSE_BYTES:
             self.account.hold("unsent", unsent, may_use_reserve=True)
             if unsent > _MAX_UNSENT_BYTES:
                 self.close()
@@ -279,6 +281,8 @@ class Intake(RequestHandler):
             # Otherwise it is a later request that is refused, by closing after this one.
             if not self._serving.content.is_eof():
                 self.stop_request(stop)
+                # Now, or every other upload that is read in this turn would be refused as well.
+                self.account.clear()
         elif self._begun == self._request_count:
             self._port.on_unparsed(stop.status or 400)
             self._answer(stop)

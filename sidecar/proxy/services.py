@@ -1,5 +1,6 @@
 """What every exchange shares."""
 
+import asyncio
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -37,5 +38,7 @@ class Services:
     # By the id of each one's current request.
     attempts: dict[str, "Attempts"] = field(default_factory=dict)
     draining: bool = False
+    # Large bodies are decoded one at a time, because the decoded copy is outside the budget.
+    decoding: asyncio.Lock = field(default_factory=asyncio.Lock)
     # Routes on which the engine refused a request only because of our `include_usage`.
     routes_refusing_usage: set[str] = field(default_factory=set)

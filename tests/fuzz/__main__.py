@@ -10,8 +10,8 @@ from pathlib import Path
 
 FINDINGS = Path(__file__).parent / "findings"
 TARGETS = ("framing", "encoding", "reply", "request")
-# Eight times the input. Linear work takes 8 times as long, and quadratic work 64 times.
-SMALL, LARGE, MOST_RATIO = 500, 4000, 20
+# Linear work takes 16 times as long, and quadratic work 256. Caches and page faults add some.
+SMALL, LARGE, MOST_RATIO = 250, 4000, 64
 
 
 def fuzz(target, flags):
@@ -49,7 +49,10 @@ def fuzz_apart(target, options):
     if result.returncode:
         print(f"{target}: FAILED", result.stdout, *(line[:200] for line in lines[-20:]), sep="\n")
     else:
-        print(f"{target}: {next(line for line in reversed(lines) if 'DONE' in line)}", flush=True)
+        print(
+            f"{target}: {next(line for line in reversed(lines) if 'DONE  ' in line)}",
+            flush=True,
+        )
     return result.returncode == 0
 
 

@@ -1,9 +1,10 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from tests.fuzz import targets
+from tests.fuzz import seeds, targets
 from tests.fuzz.__main__ import FINDINGS
 from tests.programs import ROOT
 
@@ -17,8 +18,22 @@ def test_a_short_seeded_run_finds_nothing(target):
     assert f"{target}: #600" in result.stdout
 
 
-def test_what_the_fuzzer_once_found_stays_fixed():
-    findings = sorted(FINDINGS.iterdir())
-    assert findings
-    for finding in findings:
-        targets.run(finding.name.partition("-")[0], finding.read_bytes())
+@pytest.mark.parametrize("target", targets.TARGETS)
+def test_the_seeds_and_whatever_the_fuzzer_has_found_pass(target):
+    for data in [*seeds.seeds(target), *map(Path.read_bytes, FINDINGS.glob(f"{target}-*"))]:
+        targets.run(target, data)
+
+
+@pytest.mark.parametrize(
+    ("target", "dialect", "template"),
+    [
+        ("reply", "openai_chat", b'data: {"error":{"message":%b}}\n\n'),
+        ("reply", "openai_chat", b"event: error\ndata: %b\n\n"),
+        ("reply", "anthropic", b'data: {"content_block":{"type":"tool_use","input":%b}}\n\n'),
+        ("request", "openai_chat", b'{"stream":true,"stream_options":{"a":%b}}'),
+    ],
+)
+def test_nesting_that_only_just_decodes_does_not_raise_later(target, dialect, template):
+    options = bytes([targets.NAMES.index(dialect), 0, 0])
+    for depth in range(sys.getrecursionlimit() - 150, sys.getrecursionlimit()):
+        targets.run(target, options + template % (b"[" * depth + b"]" * depth))

@@ -1,7 +1,9 @@
 """Input past a limit of size, number, nesting or pace. The rig checks that all bytes are let go."""
 
 import asyncio
+import gc
 import json
+import tracemalloc
 
 import brotli
 import pytest
@@ -114,6 +116,42 @@ async def test_many_uploads_at_once_never_hold_more_than_the_budget(rig):
         return len(rig.sidecar.tracker.newest(20, outcome="rejected")) >= 19
 
     await until(all_but_one_are_refused)
+
+
+async def test_one_refusal_makes_room_for_the_next_upload_in_the_same_turn(rig):
+    await rig.start(limits=TIGHT)
+    for _ in range(2):
+        await upload(rig, MIB, 900_000)
+    first, second = rig.sidecar._proxy._clients()
+    for connection in (first, second):
+        connection.data_received(b" " * 100_000)
+    assert (bool(first.refusal), bool(second.refusal)) == (True, False)
+
+
+@pytest.mark.parametrize("how", ["refused", "left"])
+async def test_an_unfinished_body_is_freed_without_the_collector(rig, how):
+    await rig.start(limits={"max_request_bytes": "8MiB", "max_buffered_bytes": "16MiB"})
+    gc.disable()
+    tracemalloc.start()
+    try:
+        client = await upload(rig, 8 * MIB, 6 * MIB)
+        assert tracemalloc.get_traced_memory()[0] > 6 * MIB
+        port(rig).budget.limit = 0
+        client.write(b" ") if how == "refused" else client.close()
+        await until(lambda: tracemalloc.get_traced_memory()[0] < 2 * MIB)
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+
+
+async def test_large_bodies_are_decoded_one_at_a_time_and_small_ones_do_not_wait(rig):
+    await rig.start()
+    async with rig.sidecar._proxy._services.decoding:
+        await rig.send("POST", CHAT, chat_body(padding="x" * MIB))
+        await until(lambda: used(rig) > MIB)
+        has(await rig.call(), outcome="completed")
+        assert not rig.sidecar.tracker.in_flight
+    assert len((await rig.upstream.next()).body) > MIB
 
 
 @pytest.mark.parametrize("head", [10, 30_000])
