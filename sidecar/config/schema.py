@@ -338,6 +338,17 @@ class Fleet(Section, frozen=True, kw_only=True):
     timeout: Duration = Duration(1)
 
 
+class Autoscaling(Section, frozen=True, kw_only=True):
+    """Only exported: Prometheus works out the replicas."""
+
+    # Requests that one replica serves at once. None: its limit, or as many as it ran when full.
+    slots: Count | None = None
+    headroom: Annotated[float, Meta(ge=0, le=10)] = 0.25
+    min_replicas: Count = 1
+    # None: as measured.
+    cold_start: Delay | None = None
+
+
 class Log(Section, frozen=True, kw_only=True):
     level: Literal["debug", "info", "warning", "error"] = "info"
     format: Literal["auto", "json", "text"] = "auto"
@@ -359,6 +370,7 @@ class Config(Section, frozen=True, kw_only=True):
     models: dict[str, Model] = {}
     request_usage: bool = False
     admission: Admission = Admission()
+    autoscaling: Autoscaling = Autoscaling()
     retries: Retries = Retries()
     overflow: Overflow | None = None
     retry_window: Duration = Duration(60)

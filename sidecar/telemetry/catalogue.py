@@ -94,6 +94,19 @@ SLO_GOAL = _add("gauge", "slo_goal_ratio", "class",
 
 CONCURRENCY_LIMIT = _add("gauge", "concurrency_limit_requests", "upstream",
     "The most requests that may run there now. Absent when there is no limit.")
+SATURATION = _add("gauge", "saturation_requests", "state",
+    "Demand in requests at once: `running`, `engine_queued`, `queued`, `shed` and `overflow`. "
+    "The states do not overlap, and `shed` is an estimate.")
+REPLICA_SLOTS = _add("gauge", "replica_slots", "upstream",
+    "Requests that the engine serves at once when it is full. Absent until that is known.")
+SERVICE_TIME = _add("gauge", "service_time_seconds", "",
+    "The engine's recent mean time on a request, less any known wait. 0 before the first.")
+HEADROOM = _add("gauge", "autoscaling_headroom_ratio", "",
+    "`autoscaling.headroom`.")
+MIN_REPLICAS = _add("gauge", "autoscaling_min_replicas", "",
+    "`autoscaling.min_replicas`.")
+LEAD = _add("gauge", "autoscaling_lead_seconds", "",
+    "`autoscaling.cold_start`, or else the mean that was measured. 0 with neither.")
 QUEUE_LIMIT = _add("gauge", "queue_limit_requests", "",
     "`admission.max_queue`.")
 QUEUE_BYTES = _add("gauge", "queue_bytes", "",
@@ -136,7 +149,8 @@ _add("counter", "on_demand_loads_total", "upstream",
 _add("counter", "on_demand_load_seconds_total", "upstream",
     "The time from such a request until its model answered, counted while it passes.")
 
-_add("gauge", "engine_waiting_requests", "upstream", "Requests in the engine's own queue.")
+ENGINE_WAITING = _add("gauge", "engine_waiting_requests", "upstream",
+    "Requests in the engine's own queue.")
 _add("gauge", "engine_running_requests", "upstream", "Requests that the engine is working on.")
 _add("gauge", "engine_kv_cache_usage_ratio", "upstream", "Share of the KV cache in use.")
 _add("counter", "engine_preemptions_total", "upstream", "Requests that the engine put back.")

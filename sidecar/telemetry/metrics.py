@@ -15,6 +15,7 @@ from sidecar.telemetry.on_demand_loads import OnDemandLoads
 from sidecar.telemetry.queue_metrics import QueueMetrics
 from sidecar.telemetry.readings import Readings
 from sidecar.telemetry.request_metrics import RequestMetrics
+from sidecar.telemetry.saturation import Saturation
 from sidecar.telemetry.series import Series
 from sidecar.telemetry.verdict_metrics import VerdictMetrics
 from sidecar.tracking.tracker import Tracker
@@ -51,6 +52,8 @@ class Metrics(Observer):
         for observer in (self, requests, QueueMetrics(scheduler, series, clock), *parts):
             observers.add(observer)
         observers.add(OnDemandLoads(config, clock, tracker, upstreams))
+        self._saturation = Saturation(clock, tracker, scheduler)
+        observers.add(self._saturation)
 
     def reconfigured(self, config: Config) -> None:
         self._config = config
@@ -95,6 +98,8 @@ class Metrics(Observer):
         for name, labels, value in self._observers.samples():
             metric = _BY_NAME[name]
             series.set(metric, tuple(labels[label] for label in metric.labels), value)
+        with self._observers.faults.contained(self.name):
+            self._saturation.add_to(series, now)
         for component, count in self._observers.faults.counts.items():
             series.add(m.FAULTS, (component,), count)
         return series
