@@ -22,9 +22,21 @@ def tracker_type_for(config: Config, shared: Hasher | None) -> type[Tracker]:
 
 def linking_rules(config: Config) -> dict[str, Any]:
     """For the journal, so that its reader can link as the sidecars would have."""
-    classes = config.classes.items()
+    classes = {
+        name: {
+            "targets": settings.targets.by_objective(),
+            "task_completion": _seconds(settings.task_completion),
+            "tasks_end_by_api": settings.tasks_end_by_api,
+            "excuse_abandonment_within": _seconds(settings.excuse_abandonment_within),
+        }
+        for name, settings in config.classes.items()
+    }
     return {
         "retry_window": float(config.retry_window),
         "task_idle": float(config.tasks.idle),
-        "tasks_end_by_api": [name for name, settings in classes if settings.tasks_end_by_api],
+        "classes": classes,
     }
+
+
+def _seconds(duration: float | None) -> float | None:
+    return None if duration is None else float(duration)

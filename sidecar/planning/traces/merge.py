@@ -9,6 +9,7 @@ import polars as pl
 
 from sidecar.journal.layout import Environment
 from sidecar.journal.thinning import WINDOW_SECONDS
+from sidecar.planning.linking import link_replicas
 from sidecar.planning.traces import columns
 from sidecar.planning.traces.options import TraceError
 from sidecar.planning.traces.part import Part, in_order
@@ -33,9 +34,13 @@ def merge(parts: list[Part]) -> Trace:
     origin = requests["at"][0]
     if "root" in requests.columns:
         requests = requests.with_columns(pl.col("root").fill_null(True))
+    tasks = _stacked((part.tasks for part in parts), ["id"], columns.TASKS)
+    environments = _distinct(part.environments for part in parts)
+    if any(part.has("link_keys") for part in filled):
+        requests = columns.conform(requests, {**columns.REQUESTS, "at": pl.Int64()})
+        requests, tasks = link_replicas(requests, tasks, environments, notes)
     if "root_id" in requests.columns and "id" in requests.columns:
         requests = requests.with_columns(root=(pl.col("id") == pl.col("root_id")).fill_null(True))
-    tasks = _stacked((part.tasks for part in parts), ["id"], columns.TASKS)
     readings = _stacked(
         (part.readings for part in parts), ["probe", "name", "labels"], columns.READINGS
     )
@@ -50,7 +55,7 @@ def merge(parts: list[Part]) -> Trace:
         tasks=from_origin(tasks, origin, columns.TASKS),
         readings=from_origin(readings, origin, columns.READINGS),
         events=_distinct(part.events for part in parts),
-        environments=_distinct(part.environments for part in parts),
+        environments=environments,
         targets=parts[0].targets,
         gaps=tuple(_gaps(parts, origin / 1e6)),
         notes=tuple(notes),
