@@ -2,7 +2,9 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -10,13 +12,8 @@ from sidecar.config import RequestClass
 from sidecar.scheduling.ranked import Ranked
 from sidecar.scheduling.ticket import Ticket
 
-
-def by_rank(ticket: Ticket) -> tuple[float, int]:
-    return ticket.rank, ticket.serial
-
-
-def by_age(ticket: Ticket) -> tuple[float, int]:
-    return ticket.queued_at, ticket.serial
+by_rank: Callable[[Ticket], tuple[float, int]] = attrgetter("rank", "serial")
+by_age: Callable[[Ticket], tuple[float, int]] = attrgetter("queued_at", "serial")
 
 
 @dataclass(slots=True, eq=False)
@@ -42,7 +39,7 @@ class ClassQueue:
         self._shares: dict[str | None, _Share] = {}
         self._even_share = 0.0
         self._serials = itertools.count()
-        self._by_turn: Ranked[_Share] = Ranked(lambda s: (s.running, s.used, s.serial))
+        self._by_turn: Ranked[_Share] = Ranked(attrgetter("running", "used", "serial"))
         self._by_length: Ranked[_Share] = Ranked(lambda s: (len(s.waiting), s.serial))
 
     @property

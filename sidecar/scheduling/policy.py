@@ -30,8 +30,10 @@ class Policy:
         self._turns_since_promotion += 1
 
     def choose(self, eligible: list[ClassQueue], now: float) -> ClassQueue:
-        best = min(eligible, key=lambda queue: (self._tier(queue), by_rank(queue.first)))
         self.count_turn()
+        if len(eligible) == 1:
+            return eligible[0]
+        best = min(eligible, key=lambda queue: (self._tier(queue), by_rank(queue.first)))
         ageing = self._settings.ageing
         if self._by_priority and ageing and self._turns_since_promotion >= TURNS_PER_PROMOTION:
             lower = (q for q in eligible if q is not best and not q.settings.spare_only)

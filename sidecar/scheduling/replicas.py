@@ -2,12 +2,15 @@
 
 import itertools
 import math
+import operator
 from dataclasses import dataclass
 
 from sidecar.config import Config
 from sidecar.config.schema import Concurrency
 from sidecar.scheduling.auto_limit import AutoLimit
 from sidecar.scheduling.ticket import Ticket
+
+_SETTING = operator.attrgetter("setting")
 
 
 @dataclass(slots=True, eq=False)
@@ -54,8 +57,12 @@ class Replicas:
     def capacity(self) -> float:
         return sum(replica.limit for replica in self.usable())
 
-    def free(self) -> float:
-        return sum(max(0, replica.limit - replica.running) for replica in self.usable())
+    def has_free(self, more_than: int = 0) -> bool:
+        free = 0.0
+        for replica in self.usable():
+            if (room := replica.limit - replica.running) > 0 and (free := free + room) > more_than:
+                return True
+        return False
 
     def take(self, ticket: Ticket) -> None:
         """A slot must be free."""
@@ -90,7 +97,7 @@ class Replicas:
 
 
 def _least_loaded(replicas: list[Replica], avoid: str | None) -> Replica:
-    sized = all(replica.limit < math.inf for replica in replicas)
+    sized = all(map(_SETTING, replicas))
     return min(
         replicas, key=lambda r: (r.name == avoid, r.work / (r.limit if sized else 1), r.last_turn)
     )

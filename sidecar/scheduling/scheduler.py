@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterator
 
 from sidecar.config import Config
+from sidecar.config.schema import Overflow
 from sidecar.record import Cause
 from sidecar.scheduling.class_queue import ClassQueue, by_age
 from sidecar.scheduling.hold_times import HoldTimes
@@ -54,6 +55,7 @@ class Scheduler:
             if rule := settings.stopping_rule:
                 guard = self.guards[name] = guards.get(name) or Guard(rule, settings.goal)
                 guard.rule, guard.goal = rule, settings.goal
+        self._reserving = [q for q in self.queues.values() if q.settings.reserved_slots]
         for ticket in waiting:
             self._enqueue(ticket)
 
@@ -90,15 +92,20 @@ class Scheduler:
         ticket.upstream, ticket.overflowed = None, False
 
     def decide(self, now: float) -> list[Decision]:
-        self._watch_service_levels(now)
+        if self.guards:
+            self._watch_service_levels(now)
         newcomers, self._newcomers = self._newcomers, []
         if not self.queued:
             return []
-        decisions = [*self._refuse_hopeless(now), *self._start(now)]
+        admission, overflow = self.config.admission, self.config.overflow
+        decisions = list(self._refuse_hopeless(now)) if admission.refuse_late or self.guards else []
+        decisions += self._start(now)
         if self.queued:
-            decisions += self._overflow(newcomers, now)
+            if overflow:
+                decisions += self._overflow(overflow, newcomers, now)
             decisions += self._refuse_waiting(newcomers, now)
-            decisions += self._shed(newcomers, now)
+            if self.queued > admission.max_queue or self.queued_bytes > admission.max_queue_bytes:
+                decisions += self._shed(newcomers, now)
         return decisions
 
     def moments_that_matter(self, ticket: Ticket) -> Iterator[float]:
@@ -200,13 +207,13 @@ class Scheduler:
     def _has_room(self, queue: ClassQueue) -> bool:
         if queue.running >= (queue.settings.max_slots or math.inf):
             return False
-        if (free := self.replicas.free()) == math.inf or queue.unused_reserve:
-            return free > 0
-        return free > sum(other.unused_reserve for other in self.queues.values())
+        if not self._reserving or queue.unused_reserve:
+            return self.replicas.has_free()
+        return self.replicas.has_free(sum(other.unused_reserve for other in self._reserving))
 
-    def _overflow(self, newcomers: list[Ticket], now: float) -> Iterator[Decision]:
-        if (overflow := self.config.overflow) is None:
-            return
+    def _overflow(
+        self, overflow: Overflow, newcomers: list[Ticket], now: float
+    ) -> Iterator[Decision]:
         limit = overflow.when_wait_exceeds
         unheld = (queue.may_overflow for queue in self.queues.values() if not self.is_held(queue))
         oldest_first = heapq.merge(*unheld, key=by_age)
@@ -236,15 +243,17 @@ class Scheduler:
                 yield self._refuse(queue.last, Cause.CLASS_STOPPED, now)
 
     def _refuse_waiting(self, newcomers: list[Ticket], now: float) -> Iterator[Decision]:
-        admission, unready = self.config.admission, not self.replicas.usable()
+        admission = self.config.admission
         for queue in self.queues.values():
+            if not queue.waiting:
+                continue
             limit = queue.settings.max_wait or admission.max_wait
             while queue.waiting and now - queue.waiting[0].queued_at >= limit:
                 yield self._refuse(queue.waiting[0], Cause.QUEUE_TIMEOUT, now)
             # Another sidecar may serve them. This one would only keep them until it exits.
             while queue.waiting and self.draining and self._is_stuck(queue):
                 yield self._refuse(queue.last, Cause.DRAINING, now)
-        for ticket in newcomers if admission.refuse_late and not unready else ():
+        for ticket in newcomers if admission.refuse_late and self.replicas.usable() else ():
             if ticket.queued and ticket.deadline_at is not None:
                 takes = self.predicted_wait(ticket, now) + self._holds.of_class(ticket.class_name)
                 if now + takes > ticket.deadline_at:
