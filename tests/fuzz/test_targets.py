@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +16,7 @@ def test_a_short_seeded_run_finds_nothing(target):
     command = [sys.executable, "-m", "tests.fuzz", "--only", target, "--runs=600", "--seed=1"]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert f"{target}: #600" in result.stdout
+    assert int(re.match(rf"{target}: #(\d+)", result.stdout)[1]) >= 600
 
 
 @pytest.mark.parametrize("target", targets.TARGETS)
