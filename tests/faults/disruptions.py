@@ -105,27 +105,15 @@ async def out_of_descriptors(stage):
             async with no_descriptors(stage):
                 # Otherwise the next socket to close would end the shortage.
                 with stage.child.limited(resource.RLIMIT_NOFILE, 3):
+                    starved.expect("upstream_error/connect_failed")
                     await starved.ask()
+                    await starved.is_told(502)
+                    assert b"Too many open files" in starved.client.body
                     await stage.child.reaches(0, "probe_up", probe="host")
                     # So that a health check runs short as well.
                     await asyncio.sleep(READY_INTERVAL * 1.1)
-            await _served_or_refused(starved)
-    await stage.child.reaches(1, "upstream_up")
+                    assert await stage.child.total("upstream_up") == 1, "the upstream is blamed"
     await stage.child.reaches(1, "probe_up", probe="host")
-
-
-async def _served_or_refused(visit):
-    """It may have been held until descriptors were free again."""
-    called, answered = asyncio.create_task(visit.called()), asyncio.create_task(visit.client.head())
-    await asyncio.wait((called, answered), return_when=asyncio.FIRST_COMPLETED)
-    called.cancel()
-    answered.cancel()
-    call, _ = await asyncio.gather(called, answered, return_exceptions=True)
-    if isinstance(call, BaseException):
-        visit.expect("upstream_error/connect_failed")
-        await visit.is_told(502)
-    else:
-        await healthy.is_served(visit, call)
 
 
 DISRUPTIONS = {

@@ -20,7 +20,7 @@ _QUEUED = "client leaves queued"
 FAULTS = (*_FAULTY, _QUEUED, *LONG_SCRIPTS, *CONDITIONS, *DISRUPTIONS)
 _HEALTHY_PER_SCRIPT = 8
 # Few enough for their rows to fit in the journal's usual queue while the disk is full.
-_MIXES_PER_ROUND = 25
+_MIXES_PER_ROUND = 15
 
 
 @dataclass
