@@ -1,0 +1,82 @@
+"""How far the model is from the journal: from one request to the next, and as a whole."""
+
+import numpy as np
+import polars as pl
+from msgspec.structs import replace
+from scipy.stats import t as student
+
+from sidecar.config import Config, RequestClass
+from sidecar.planning.calibrate.explanation import Explanation, Spans
+from sidecar.planning.calibrate.visits import Floats, Visits
+from sidecar.planning.simulate import Demand, EngineModel, Scenario, simulate
+
+FIGURES = ("completion_mean", "completion_p95", "first_token_mean", "first_token_p95")
+_BLOCKS = 8
+_MAX_NOISE, _MAX_SPEED_ERROR = 1.0, 0.9
+# No limit and no queue in the sidecar: the engine gets each request when it got it in the journal.
+_ENGINE_ALONE = Scenario(config=Config(classes={"interactive": RequestClass()}), client_retries=0)
+
+
+def noise(spans: Spans) -> float:
+    """Standard deviation over mean. Long spans weigh more, as they do in a queue."""
+    usable = spans.modelled > 0
+    if not usable.any():
+        return 0.0
+    ratios = np.minimum(spans.measured[usable] / spans.modelled[usable], 1 + 2 * _MAX_NOISE)
+    spread = np.sqrt(np.average((ratios - 1) ** 2, weights=spans.modelled[usable]))
+    return round(min(float(spread), _MAX_NOISE), 3)
+
+
+def speed_error(explanation: Explanation) -> float:
+    """Half of a 95% interval for the engine's speed in another stretch like the journal.
+
+    Slow spells come in runs, so the journal is cut into blocks of time, and those are the samples.
+    """
+    at, measured, modelled = np.concatenate([explanation.prefill, explanation.decode], axis=1)
+    blocks = np.array_split(np.argsort(at), min(_BLOCKS, len(at)))
+    ratios = np.array([measured[b].sum() / max(modelled[b].sum(), 1e-9) for b in blocks])
+    if len(ratios) < 2:
+        return _MAX_SPEED_ERROR
+    # Both the journal and what is predicted are samples, hence the 2.
+    spread = student.ppf(0.975, len(ratios) - 1) * ratios.std(ddof=1) * np.sqrt(2 / len(ratios))
+    return round(min(float(abs(ratios.mean() - 1) + spread), _MAX_SPEED_ERROR), 4)
+
+
+def held_out_error(model: EngineModel, visits: Visits) -> dict[str, float | None]:
+    """Each lane is simulated from its start, so that the held-out part begins with a backlog."""
+    model = replace(model, prefill_noise=0.0, decode_noise=0.0)
+    lanes = [_simulated(model, visits.where(visits.lane == n)) for n in np.unique(visits.lane)]
+    first, ended = np.concatenate(lanes, axis=1)
+    judged = visits.held_out & visits.timed
+    streams = judged & visits.stream & ~np.isnan(visits.first)
+    errors = (
+        *_errors(ended[judged], (visits.ended - visits.sent)[judged]),
+        *_errors(first[streams], (visits.first - visits.sent)[streams]),
+    )
+    return dict(zip(FIGURES, errors, strict=True))
+
+
+def _simulated(model: EngineModel, lane: Visits) -> Floats:
+    """Each visit's seconds until its first token and until its end."""
+    # Its time of sending is how each is found again, so no two may be the same.
+    at = lane.sent - lane.sent[0] + np.arange(len(lane)) * 1e-6
+    stayed = lane.ended - lane.sent
+    demand = Demand.of_columns(
+        at=at,
+        input_tokens=lane.input_tokens,
+        cached_tokens=lane.cached_tokens,
+        # One that gave up works on until it leaves, at the same time as in the journal.
+        output_tokens=np.where(lane.gave_up, 10**6, lane.output_tokens),
+        stream=~lane.gave_up,
+        patience_s=pl.Series(np.where(lane.gave_up, stayed, np.nan), nan_to_null=True),
+    )
+    calls = simulate(demand, _ENGINE_ALONE, model).calls.sort("at")
+    return np.asarray(calls.select("first_token_s", "ended_s").to_numpy().T)
+
+
+def _errors(predicted: Floats, measured: Floats) -> tuple[float | None, float | None]:
+    if not len(measured) or not measured.all():
+        return None, None
+    mean = predicted.mean() / measured.mean()
+    p95 = np.quantile(predicted, 0.95) / np.quantile(measured, 0.95)
+    return round(abs(float(mean) - 1), 4), round(abs(float(p95) - 1), 4)

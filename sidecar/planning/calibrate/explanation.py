@@ -1,0 +1,148 @@
+"""How well a model explains each visit's times, given who else was in the engine.
+
+Nothing is simulated: the journal says who was decoding and whose prompt was being read at each
+moment. So an error in one visit does not spread to the next, and the fit has a smooth slope.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sidecar.planning.calibrate.visits import Floats, Visits, in_flight
+from sidecar.planning.simulate import EngineModel
+
+# First tokens that come this close together were made in one step.
+_SAME_STEP_S = 0.008
+_NO_TIME = 1e-9
+
+
+class Spans(NamedTuple):
+    """Stretches of work, in seconds."""
+
+    at: Floats
+    measured: Floats
+    modelled: Floats
+
+
+class Explanation(NamedTuple):
+    prefill: Spans
+    # From the first token to the end, or all of the work where the first token was not seen.
+    decode: Spans
+    largest_batch: int
+
+
+def explain(model: EngineModel, visits: Visits, began: Floats) -> Explanation:
+    """`began` is when each took its slot. Which spans there are does not depend on the speeds."""
+    uncached = visits.uncached_tokens
+    pairs = uncached * (visits.cached_tokens + uncached / 2)
+    work = (
+        model.prefill_base_s
+        + uncached * model.prefill_per_token_s
+        + pairs * model.prefill_per_pair_s
+    )
+    seen = ~np.isnan(visits.first)
+    shared = model.prefill_batch_tokens is not None
+    due = _in_turn(began, work) if shared else began + work
+    first = np.where(seen, visits.first, np.minimum(due, visits.ended))
+
+    edges = np.unique(np.concatenate([began, first, visits.ended]))
+    batch = in_flight(first, visits.ended, edges[:-1])
+    step_s = _step_times(model, batch, _total(visits.context_tokens, first, visits.ended, edges))
+    pace = 1 / step_s
+    if model.prefill_batch_tokens is None:
+        known = seen & visits.timed
+        prefill = Spans(first[known], (first - began)[known], work[known])
+    else:
+        passes = _Passes(visits, began, first, model.prefill_batch_tokens)
+        pace = passes.pace(edges, pace)
+        shared_s = passes.with_steps(work, edges, np.where(batch > 0, step_s, 0))
+        prefill = _runs(visits, began, shared_s)
+
+    # The steps that each lacks or has over are turned into seconds at the engine's own pace.
+    start, end = np.searchsorted(edges, [first, visits.ended])
+    steps = np.concatenate([[0], np.cumsum(pace * np.diff(edges))])
+    given = steps[end] - steps[start]
+    typical = np.concatenate([[0], np.cumsum(pace * step_s * np.diff(edges))])
+    alone = model.step_time(1)
+    each_s = (typical[end] - typical[start] + alone * _NO_TIME) / (given + _NO_TIME)
+    lacking = (visits.output_tokens - 1 - given) * each_s + np.where(seen, 0, due - first)
+    measured = visits.ended - np.where(seen, first, began)
+    known = visits.timed & (~seen | (visits.output_tokens > 1))
+    decode = Spans(visits.ended[known], measured[known], (measured + lacking)[known])
+    lasting = np.diff(edges) > _SAME_STEP_S
+    return Explanation(prefill, decode, int(batch[lasting].max(initial=1)))
+
+
+def _in_turn(began: Floats, work: Floats) -> Floats:
+    """When each prompt is done, if they are read one at a time."""
+    order = np.argsort(began, kind="stable")
+    total = np.cumsum(work[order])
+    done = np.empty_like(work)
+    done[order] = total + np.maximum.accumulate(began[order] - total + work[order])
+    return done
+
+
+def _total(values: Floats, starts: Floats, ends: Floats, edges: Floats) -> Floats:
+    """Between each two edges, over those that have started and not ended."""
+    added, taken = (
+        np.bincount(np.searchsorted(edges, moments), values, len(edges))
+        for moments in (starts, ends)
+    )
+    return np.cumsum(added - taken, dtype=np.float64)[:-1]
+
+
+def _step_times(model: EngineModel, batch: NDArray[np.int64], context: Floats) -> Floats:
+    table = np.array(model.step_s)
+    beyond = np.maximum(batch - len(table), 0) * model.step_per_request_s
+    base = table[np.clip(batch, 1, len(table)) - 1] + beyond
+    return np.asarray(np.maximum(base + context * model.step_per_context_token_s, _NO_TIME))
+
+
+class _Passes:
+    """Each ends with the first tokens of its prompts, and gives the batch one token a chunk."""
+
+    def __init__(self, visits: Visits, began: Floats, first: Floats, chunk_tokens: int) -> None:
+        read = np.flatnonzero((first > began) | ~visits.gave_up)
+        self._order = order = read[np.argsort(first[read], kind="stable")]
+        self._heads = heads = np.flatnonzero(np.diff(first[order], prepend=-np.inf) > _SAME_STEP_S)
+        self._ends = np.maximum.reduceat(first[order], heads)
+        # A prompt that ends later may have been begun earlier.
+        earliest = np.minimum.reduceat(began[order], heads)
+        earliest = np.minimum.accumulate(earliest[::-1])[::-1]
+        before = np.concatenate([[-np.inf], self._ends[:-1]])
+        self._starts = np.maximum(earliest, before)
+        tokens = np.add.reduceat(visits.uncached_tokens[order], heads)
+        self._steps = np.maximum(np.ceil(tokens / chunk_tokens), 1)
+
+    def pace(self, edges: Floats, otherwise: Floats) -> Floats:
+        """Steps a second, between each two edges."""
+        which = np.searchsorted(self._starts, edges[:-1], side="right") - 1
+        inside = (which >= 0) & (edges[:-1] < self._ends[which])
+        paces = self._steps / np.maximum(self._ends - self._starts, _NO_TIME)
+        return np.where(inside, paces[which], otherwise)
+
+    def with_steps(self, work: Floats, edges: Floats, step_s: Floats) -> Floats:
+        """Each prompt's work, with its part of the steps that the batch takes in its pass."""
+        middles = np.searchsorted(edges, (self._starts + self._ends) / 2, side="right") - 1
+        steps_s = self._steps * step_s[np.minimum(middles, len(step_s) - 1)]
+        sizes = np.diff(self._heads, append=len(self._order))
+        total = work.copy()
+        total[self._order] += np.repeat(steps_s / sizes, sizes)
+        return total
+
+
+def _runs(visits: Visits, began: Floats, work: Floats) -> Spans:
+    """Prompts whose reading overlapped are one span: how they divided the time is not known."""
+    # One that left before it had a slot was never read.
+    read = np.flatnonzero(~visits.gave_up | (visits.ended > began))
+    order = read[np.argsort(began[read], kind="stable")]
+    # A first token that was not seen came by the end, at the latest.
+    until = np.maximum.accumulate(np.fmin(visits.first, visits.ended)[order])
+    apart = began[order][1:] > until[:-1] - _SAME_STEP_S
+    together = np.abs(np.diff(visits.first[order])) <= _SAME_STEP_S
+    heads = np.flatnonzero(np.concatenate([[True], apart & ~together]))
+    whole = np.logical_and.reduceat((visits.timed & ~np.isnan(visits.first))[order], heads)
+    starts = began[order][heads]
+    measured = np.maximum.reduceat(until, heads) - starts
+    return Spans(starts[whole], measured[whole], np.add.reduceat(work[order], heads)[whole])

@@ -1,0 +1,140 @@
+"""From a journal to a model, with its error and with what it had to assume."""
+
+import numpy as np
+import polars as pl
+from msgspec.structs import replace
+
+from sidecar.config import Config, RequestClass
+from sidecar.planning.calibrate import errors, resources
+from sidecar.planning.calibrate.selection import MIN_REQUESTS, engine_name, engine_requests
+from sidecar.planning.calibrate.structure import Structure, fit_structure
+from sidecar.planning.calibrate.visits import Visits, sample_of
+from sidecar.planning.pages import words
+from sidecar.planning.simulate import Calibration, Demand, PlanError, load_level
+from sidecar.planning.traces import Trace
+
+_MIN_HELD_OUT = 8
+_POOR_ERROR = 0.25
+_QUEUED_S = 0.1
+_ASSUMPTIONS = {
+    "prefill_base_s": "the prompts were alike in length, so prefill is taken to be in proportion",
+    "prefill_per_pair_s": "a long prompt is taken to cost no more for each token than a short one",
+    "step_per_context_token_s": "contexts were alike, so they are taken not to slow decoding",
+    "prefill_per_token_s": "no first token was seen and the lengths were alike, so the split "
+    "between prefill and decoding is a guess",
+    "step_per_request_s": "no two requests decoded at once, so a batch is taken to gain nothing",
+    "prefill_batch_tokens": "the prompt tokens that share a step are the engine's usual number",
+    "cached_base_tokens": "no part of a new prompt is taken to be cached",
+    "prefix_hit_ratio": "no prefix was seen reused, so a shared one is taken to save nothing",
+}
+
+
+def calibrate(trace: Trace, config: Config | None = None, slots: int | None = None) -> Calibration:
+    """`slots` is the user's own figure, and beats the journal's."""
+    config = config or Config(classes={"interactive": RequestClass()})
+    notes: list[str] = []
+    requests = engine_requests(trace, notes)
+    visits, engine = sample_of(requests), engine_name(trace)
+    if visits.timed.sum() < MIN_REQUESTS:
+        raise PlanError(
+            "too little to calibrate on: in the stretches that were sampled, fewer than "
+            f"{MIN_REQUESTS} requests were served to the end. Give a period in which more were"
+        )
+    structure = fit_structure(visits, engine, slots)
+    speeds = structure.speeds
+    base, hit_ratio = resources.prefix_cache(trace, config)
+    model = replace(
+        speeds.model,
+        slots=slots or speeds.model.slots,
+        kv_tokens=resources.kv_tokens(trace, requests, speeds.model.slots),
+        cold_start_s=resources.cold_start_s(trace, notes),
+        cached_base_tokens=base or 0.0,
+        prefix_hit_ratio=hit_ratio or 0.0,
+        prefill_noise=errors.noise(speeds.explanation.prefill),
+        decode_noise=errors.noise(speeds.explanation.decode),
+        speed_error=errors.speed_error(speeds.explanation),
+    )
+    untold = {
+        "prefill_per_token_s": np.isnan(visits.first[visits.timed]).all()
+        and "prefill_base_s" in speeds.assumed,
+        "step_per_request_s": len(model.step_s) == 1 and model.slots > 1,
+        "prefill_batch_tokens": model.prefill_batch_tokens is not None,
+        "cached_base_tokens": base is None,
+        "prefix_hit_ratio": hit_ratio is None,
+    }
+    assumed = [name for name in _ASSUMPTIONS if untold.get(name) or name in speeds.assumed]
+    if assumed:
+        notes.append(f"Assumed: {'; '.join(_ASSUMPTIONS[name] for name in assumed)}.")
+    if slots is not None or not structure.seen_full:
+        assumed.append("slots")
+    held_out, error = _tested(visits, engine, slots, model.kv_tokens, notes)
+    replicas = requests["upstream"].n_unique()
+    notes += _doubts(trace, requests, structure, slots)
+    if model.kv_tokens is None:
+        notes.append("The journal does not tell the KV capacity, so only slots limit a replica.")
+    return Calibration(
+        model=model,
+        sources=trace.sources,
+        requests=int(visits.timed.sum()),
+        held_out_requests=held_out,
+        calibrated_up_to=load_level(_served(requests), replicas),
+        replicas_seen=(replicas,),
+        largest_batch=len(model.step_s),
+        slots_seen_full=structure.seen_full,
+        assumed=tuple(assumed),
+        held_out_error=error,
+        notes=tuple(notes),
+    )
+
+
+def _tested(
+    visits: Visits, engine: str | None, slots: int | None, kv_tokens: int | None, notes: list[str]
+) -> tuple[int, dict[str, float | None]]:
+    """A second model is fitted for this, which sees nothing of the held-out visits' times."""
+    earlier, count = visits.before_held_out(), int((visits.held_out & visits.timed).sum())
+    if count < _MIN_HELD_OUT or earlier.timed.sum() < MIN_REQUESTS:
+        notes.append("Too few requests to hold some out, so the model's error is not known.")
+        return 0, dict.fromkeys(errors.FIGURES)
+    model = fit_structure(earlier, engine, slots).speeds.model
+    model = replace(model, slots=slots or model.slots, kv_tokens=kv_tokens)
+    error = errors.held_out_error(model, visits)
+    if (mean := error["completion_mean"] or 0) > _POOR_ERROR:
+        notes.append(
+            f"The model was {words.percent(mean)} off on the held-out mean completion time. The "
+            "engine's speed may have changed, or it had other work. Check any result by a replay."
+        )
+    return count, error
+
+
+def _served(requests: pl.DataFrame) -> Demand:
+    return Demand.of_columns(
+        at=requests["sent"] - requests["sent"][0],
+        input_tokens=requests["input_tokens"],
+        output_tokens=requests["output_tokens"],
+    )
+
+
+def _doubts(
+    trace: Trace, requests: pl.DataFrame, structure: Structure, slots: int | None
+) -> list[str]:
+    seen, doubts = structure.speeds.model.slots, []
+    if slots is None and not structure.seen_full:
+        doubts.append(
+            f"No request was seen to wait for a slot. The model has {words.counted(seen, 'slot')}, "
+            "the most that were in use; the engine may have more."
+        )
+    elif slots not in (None, seen) and (structure.seen_full or (slots or 0) < seen):
+        doubts.append(f"The journal shows {words.counted(seen, 'slot')}, and not {slots}.")
+    if stalls := structure.speeds.stalls:
+        doubts.append(f"Left out of the speeds: {words.counted(stalls, 'stall')}.")
+    if (requests["queue_s"] > _QUEUED_S).sum() > requests.height / 10:
+        doubts.append(
+            "Requests queued in the sidecar. The held-out error is of the time in the engine, "
+            "and a queue in front of it can make the error larger."
+        )
+    if len(trace.sources) > requests["upstream"].n_unique():
+        doubts.append(
+            "Journals with the same upstream name were taken for one replica. "
+            "If they are of replicas that ran side by side, calibrate on one of them."
+        )
+    return doubts

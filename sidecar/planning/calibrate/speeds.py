@@ -1,0 +1,128 @@
+"""The speeds that best explain the visits, for one number of slots and one kind of prefill."""
+
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+from scipy.optimize import least_squares
+
+from sidecar.planning.calibrate.explanation import Explanation, explain
+from sidecar.planning.calibrate.visits import Floats, Visits
+from sidecar.planning.simulate import EngineModel
+
+# A span this many times longer than its model is a stall or a model load, and not the usual work.
+_STALL = 4.0
+# Weak pulls, beside the evidence: to a straight line of step times, and to no extra terms.
+_SMOOTHING, _SHRINKING = 0.1, 0.01
+_JITTER_S = 0.005
+_MAX_TRIALS = 30
+
+
+class Speeds(NamedTuple):
+    model: EngineModel
+    explanation: Explanation
+    # The mean distance from measured times to modelled ones, for each visit, in seconds.
+    miss_s: float
+    # The fields that the visits could not tell.
+    assumed: tuple[str, ...]
+    stalls: int
+
+
+class _Terms:
+    """Turns a vector of numbers near 1 into a model. Terms that nothing could tell apart stay 0."""
+
+    def __init__(self, shape: EngineModel, visits: Visits, began: Floats, curved: bool) -> None:
+        timed = visits.where(visits.timed)
+        spent = (visits.ended - began)[visits.timed]
+        reading = np.where(np.isnan(timed.first), spent / 2, timed.first - began[visits.timed])
+        prefill_s = max(float(np.median(reading)), _JITTER_S)
+        steps = np.maximum(timed.output_tokens - 1, 1)
+        self._step_s = max(float(np.median((spent - reading) / steps)), 1e-5)
+        tokens = max(float(np.median(timed.uncached_tokens)), 1)
+        whole = float(np.median(timed.input_tokens))
+        self._shape = shape
+        self._units = {
+            "prefill_per_token_s": prefill_s / tokens,
+            "prefill_base_s": prefill_s,
+            "prefill_per_pair_s": prefill_s / tokens / whole,
+            "step_per_context_token_s": self._step_s / float(np.median(timed.context_tokens)),
+        }
+        told = {
+            "prefill_base_s": _spread(timed.uncached_tokens) > 1.3,
+            "prefill_per_pair_s": _spread(timed.input_tokens) > 2,
+            "step_per_context_token_s": _spread(timed.context_tokens) > 1.5,
+        }
+        self.assumed = [name for name, known in told.items() if not known]
+        for name in self.assumed:
+            del self._units[name]
+        guess = replace(shape, prefill_per_token_s=prefill_s / tokens / 2, step_s=(self._step_s,))
+        largest = min(explain(guess, visits, began).largest_batch, shape.slots)
+        bends = (2, 3, 4, 8, 16, 32, 64, 128, 256) if curved else ()
+        self._knots = np.array(sorted({1, largest, *(b for b in bends if b < largest)}))
+        self.start = np.full(len(self._units) + len(self._knots), 0.05)
+        self.start[0] = self.start[len(self._units)] = 0.5
+
+    def model(self, vector: Floats) -> EngineModel:
+        """After the named terms come a step alone, and the rise from each knot to the next."""
+        count, knots = len(self._units), self._knots
+        named = zip(self._units.items(), vector[:count].tolist(), strict=True)
+        rises = vector[count:] * np.concatenate([[1], np.diff(knots) / knots[-1]])
+        table = np.interp(np.arange(1, knots[-1] + 1), knots, np.cumsum(rises) * self._step_s)
+        # Past the largest batch, the slope of its upper half. With no batch seen, no gain from one.
+        half = max(len(table) // 2, 1)
+        slope = (table[-1] - table[half - 1]) / (len(table) - half) if len(table) > 1 else table[0]
+        return replace(
+            self._shape,
+            step_s=tuple(table.tolist()),
+            step_per_request_s=float(slope),
+            **{name: unit * value for (name, unit), value in named},
+        )
+
+    def pulls(self, vector: Floats) -> Floats:
+        count = len(self._units)
+        bends = np.diff(vector[count + 1 :])
+        return np.concatenate([_SHRINKING * vector[1:count], _SMOOTHING * bends])
+
+
+def fit_speeds(shape: EngineModel, visits: Visits, began: Floats, *, curved: bool) -> Speeds:
+    """`curved` lets the step time bend with the batch, which takes longer to fit."""
+    terms = _Terms(shape, visits, began, curved)
+
+    def times(vector: Floats) -> tuple[Floats, Floats]:
+        prefill, decode, _ = explain(terms.model(vector), visits, began)
+        return (
+            np.concatenate([prefill.measured, decode.measured]),
+            np.concatenate([prefill.modelled, decode.modelled]),
+        )
+
+    def solve(start: Floats, weights: Floats, loss: str) -> Floats:
+        def misses(vector: Floats) -> Floats:
+            measured, modelled = times(vector)
+            return np.concatenate([(modelled - measured) * weights, terms.pulls(vector)])
+
+        options = {"max_nfev": _MAX_TRIALS, "ftol": 1e-4, "diff_step": 1e-4, "f_scale": 0.1}
+        return np.asarray(least_squares(misses, start, bounds=(0, np.inf), loss=loss, **options).x)
+
+    # First a fit that stalls cannot drag. But it follows the median, and a queue feels the mean,
+    # so plain least squares follows, on all but the stalls. Its weights come from the model:
+    # weights from the measured times would favour the quick ones.
+    measured, _ = times(terms.start)
+    usual = max(float(np.median(measured)), _JITTER_S)
+    vector = solve(terms.start, 1 / np.sqrt((measured + _JITTER_S) * usual), "soft_l1")
+    measured, modelled = times(vector)
+    modelled = np.maximum(modelled, 0) + _JITTER_S
+    stalled = measured > _STALL * modelled + usual
+    if curved:
+        vector = solve(vector, ~stalled / np.sqrt((modelled + usual / 4) * usual), "linear")
+        measured, modelled = times(vector)
+    else:
+        modelled -= _JITTER_S
+    model = terms.model(vector)
+    miss_s = float(np.abs(modelled - measured).sum() / visits.timed.sum())
+    explanation = explain(model, visits, began)
+    return Speeds(model, explanation, miss_s, tuple(terms.assumed), int(stalled.sum()))
+
+
+def _spread(values: Floats) -> float:
+    low, high = np.quantile(values, [0.05, 0.95])
+    return float(high / max(low, 1))
