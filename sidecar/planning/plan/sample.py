@@ -3,13 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
-from sidecar.planning.simulate import Demand, EngineModel, Scenario
-
-# About half a second for each run.
-SAMPLE_CALLS = 6000
-_FEWEST_CALLS = 300
+from sidecar.planning.simulate import Demand, EngineModel
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -24,13 +21,12 @@ class Sample:
     replicas_of_work: float
 
 
-def busiest_stretch(demand: Demand, scenario: Scenario, model: EngineModel) -> Sample:
-    """The consecutive jobs that bring work fastest, as many as make `SAMPLE_CALLS` calls."""
+def busiest_stretch(demand: Demand, model: EngineModel, calls: int) -> Sample:
+    """The consecutive jobs that bring work fastest, with about this many calls in all."""
     rows = demand.job_rows()
     at = demand.calls["at"].to_numpy()[rows]
     work = np.cumsum(np.append(0, np.add.reduceat(replica_seconds(demand, model), rows)))
     overall = float(work[-1] / max(demand.duration, 1))
-    calls = max(_FEWEST_CALLS, SAMPLE_CALLS / max(1, scenario.demand))
     if len(demand) <= calls:
         return Sample(demand=demand, whole=True, replicas_of_work=overall)
     jobs = max(1, int(calls * len(rows) / len(demand)))
@@ -53,7 +49,11 @@ def replica_seconds(demand: Demand, model: EngineModel) -> NDArray[np.float64]:
     if model.service_s is not None:
         return np.full(len(demand), model.service_s / model.slots)
     inputs, outputs = (demand.calls[name].to_numpy() for name in ("input_tokens", "output_tokens"))
-    prefill = model.prefill_base_s + inputs * model.prefill_per_token_s
+    likely = demand.calls["shared_tokens"] * model.prefix_hit_ratio
+    cached = demand.calls["cached_tokens"].cast(pl.Float64).fill_null(likely).to_numpy()
+    prefill = model.prefill_base_s + (inputs - cached) * (
+        model.prefill_per_token_s + (inputs + cached) / 2 * model.prefill_per_pair_s
+    )
     step_s = model.step_time(model.slots) / model.slots + inputs * model.step_per_context_token_s
     sharing = model.slots if model.prefill_batch_tokens is None else 1
     return np.asarray(prefill / sharing + outputs * step_s, dtype=np.float64)

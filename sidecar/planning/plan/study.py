@@ -9,9 +9,12 @@ import numpy as np
 
 from sidecar.planning.plan.sample import Sample, busiest_stretch
 from sidecar.planning.simulate import Demand, EngineModel, Run, Scenario, simulate
+from sidecar.planning.simulate.changes import moved_off_peak
 from sidecar.planning.traces import Trace
 
 MOST_REPLICAS = 1024
+# Under half a second for each run.
+SAMPLE_CALLS, _FEWEST_CALLS = 5000, 300
 # A short trace is run with several seeds, lest chance decide an answer.
 _CALLS_FOR_A_VERDICT, _MOST_SEEDS = 2000, 5
 # Of a stretch's calls. With more still waiting at its end, a longer one would not be served.
@@ -28,18 +31,34 @@ class Study:
     scenario: Scenario
     show: Callable[[str], None] = field(default=lambda _: None)
 
-    @functools.cached_property
+    _samples: dict[tuple[tuple[str, ...], int], Sample] = field(default_factory=dict)
+    _runs: dict[tuple[str, int, float], Run] = field(default_factory=dict)
+
+    @property
     def sample(self) -> Sample:
         """What searches and comparisons run on. It is the whole demand, unless that is large."""
-        return busiest_stretch(self.demand, self.scenario, self.model)
+        return self.sample_for(self.scenario)
+
+    def sample_for(self, scenario: Scenario) -> Sample:
+        """Shorter for a far heavier demand, so that no run takes much longer than another."""
+        halvings = max(0, math.ceil(math.log2(scenario.demand)) - 1)
+        calls = max(_FEWEST_CALLS, SAMPLE_CALLS >> halvings)
+        if (key := (scenario.off_peak, calls)) not in self._samples:
+            demand = moved_off_peak(self.demand, scenario.off_peak)
+            self._samples[key] = busiest_stretch(demand, self.model, calls)
+        return self._samples[key]
 
     def run(self, scenario: Scenario, seed: int = 0, slowdown: float = 1.0) -> Run:
         """On the sample."""
-        return simulate(self.sample.demand, scenario, self.model.slowed(slowdown), seed)
+        key = repr(scenario), seed, slowdown
+        if scenario.controller or key not in self._runs:
+            demand, model = self.sample_for(scenario).demand, self.model.slowed(slowdown)
+            self._runs[key] = simulate(demand, scenario.but(off_peak=()), model, seed)
+        return self._runs[key]
 
     def runs(self, scenario: Scenario, slowdown: float = 1.0) -> list[Run]:
         """On the sample, as often as it takes to even out chance."""
-        model, calls = self.model, len(self.sample.demand) * scenario.demand
+        model, calls = self.model, len(self.sample_for(scenario).demand) * scenario.demand
         by_chance = model.prefill_noise or model.decode_noise or scenario.demand != 1
         seeds = min(_MOST_SEEDS, math.ceil(_CALLS_FOR_A_VERDICT / calls)) if by_chance else 1
         return [self.run(scenario, seed, slowdown) for seed in range(seeds)]
@@ -52,27 +71,34 @@ class Study:
                 return False
         return not self.sample.sustained or all(map(_keeps_up, runs))
 
-    def fewest_replicas(self, scenario: Scenario, slowdown: float = 1.0) -> int | None:
+    def fewest_replicas(
+        self, scenario: Scenario, slowdown: float = 1.0, near: int | None = None
+    ) -> int | None:
         """That meet the targets, counting those that are down. None if no number would."""
 
         @functools.cache
         def meets(working: int) -> bool:
             self.show(f"trying {working} replicas")
-            tried = scenario.but(replicas=working + scenario.down)
+            tried = scenario.but(replicas=working, down=0)
             return self.meets_targets(self.runs(tried, slowdown))
 
+        def has_one_to_spare(working: int) -> bool:
+            runs = self.runs(scenario.but(replicas=working, down=0), slowdown)
+            return all(run.peak_backlog <= working for run in runs)
+
         # It starts near the answer, because a hopeless run and a huge one are both slow.
-        most = min(MOST_REPLICAS, math.ceil(len(self.sample.demand) * scenario.demand))
-        guess = self.sample.replicas_of_work * scenario.demand * slowdown
+        sample = self.sample_for(scenario)
+        most = min(MOST_REPLICAS, math.ceil(len(sample.demand) * scenario.demand))
+        guess = near or sample.replicas_of_work * scenario.demand * slowdown
         too_few, enough, step = 0, int(np.clip(math.ceil(guess), 1, most)), 1
         if meets(enough):
             while enough > step and meets(enough - step):
                 enough, step = enough - step, step * 2
             too_few = max(0, enough - step)
         else:
-            step = math.ceil(enough / 4)
+            step = math.ceil(enough / (10 if near else 4))
             while not meets(enough):
-                if enough == most:
+                if enough == most or has_one_to_spare(enough):
                     return None
                 too_few, enough, step = enough, min(most, enough + step), step * 3
         while enough - too_few > 1:

@@ -28,6 +28,12 @@ class Calibration(msgspec.Struct, frozen=True, kw_only=True):
     # The most that the journal shows.
     calibrated_up_to: LoadLevel
     replicas_seen: tuple[int, ...] = (1,)
+    # The most seen decoding at once.
+    largest_batch: int | None = None
+    # If not, `model.slots` is only the most seen at once, and there may be more.
+    slots_seen_full: bool = True
+    # The model's fields that the journal could not tell.
+    assumed: tuple[str, ...] = ()
     # |predicted - measured| / measured, by figure, such as `completion_mean`. None if not known.
     held_out_error: dict[str, float | None] = {}
     notes: tuple[str, ...] = ()

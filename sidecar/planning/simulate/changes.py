@@ -17,8 +17,7 @@ _QUIET_BINS = 96
 def changed(demand: Demand, scenario: Scenario, random: np.random.Generator) -> Demand:
     if scenario.demand != 1:
         demand = multiplied(demand, scenario.demand, random)
-    if scenario.off_peak:
-        demand = moved_off_peak(demand, scenario.off_peak)
+    demand = moved_off_peak(demand, scenario.off_peak)
     if scenario.input_scale != 1:
         prompt = pl.col("input_tokens", "cached_tokens", "shared_tokens")
         calls = demand.calls.with_columns((prompt * scenario.input_scale).ceil().cast(pl.Int64))
@@ -40,6 +39,8 @@ def multiplied(demand: Demand, factor: float, random: np.random.Generator) -> De
 
 def moved_off_peak(demand: Demand, classes: tuple[str, ...]) -> Demand:
     """They fill the valleys that the other classes leave, in their old order."""
+    if not classes:
+        return demand
     calls, rows = demand.calls, demand.job_rows()
     at = calls["at"].to_numpy()[rows]
     work = np.add.reduceat((calls["input_tokens"] + calls["output_tokens"]).to_numpy(), rows)

@@ -82,7 +82,8 @@ class Engine:
             return
         cached: float | None = row.cached_tokens
         if cached is None:
-            cached = row.shared_tokens * model.prefix_hit_ratio
+            likely = max(model.cached_base_tokens, row.shared_tokens * model.prefix_hit_ratio)
+            cached = min(likely, row.input_tokens - 1)
         request.uncached_tokens = row.input_tokens - cached
         request.prefill_s = model.prefill_time(row.input_tokens, cached)
         if model.prefill_noise:

@@ -28,7 +28,9 @@ class EngineModel(msgspec.Struct, frozen=True, kw_only=True):
     # tokens to a step, and the batch gets only one token with each of those steps.
     # None: each prefill runs beside the others, and slows nothing.
     prefill_batch_tokens: int | None = None
-    # Of a prefix that came before, where the demand does not say how much was cached.
+    # Where the demand does not say how much was cached: the tokens that always are, as a chat
+    # template's, and the share of a prefix that came before.
+    cached_base_tokens: float = 0.0
     prefix_hit_ratio: float = 0.0
 
     # A step's time with a batch of 1, 2 and so on. Each request beyond those adds the same.

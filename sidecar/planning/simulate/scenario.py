@@ -30,6 +30,7 @@ class Load(msgspec.Struct, frozen=True, kw_only=True):
     engine_queued: int
     # Requests since its last look, retries included.
     arrived: int
+    retries: int = 0
     shed: int
     served: int
     # Seconds that those served spent at work in an engine, in all.

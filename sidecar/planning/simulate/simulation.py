@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections import Counter
 from collections.abc import Callable
 from random import Random
@@ -61,10 +62,10 @@ class _Simulation:
         self._clients = Clients(scenario, events, random, self._judging, self._arrive)
         self._overflows = config.overflow.data_boundary.classes if config.overflow else []
         self._outcomes = Counter[Outcome]()
-        self._arrived = self._in_system = self._peak = 0
+        self._arrived = self._retries = self._in_system = self._peak = 0
         self._last_arrival = self._last_end = ORIGIN
         self._busy_s = self._served_work_s = 0.0
-        self._last_look = (0, 0, 0)
+        self._last_look = (0, 0, 0, 0)
         self._watching = False
 
     def run(self, progress: Callable[[float], None] | None) -> Run:
@@ -99,6 +100,7 @@ class _Simulation:
         now, row, scheduler = self._events.now, call.row, self._scheduler
         call.attempts += 1
         self._arrived += 1
+        self._retries += call.attempts > 1
         self._in_system += 1
         self._last_arrival = now
         request = Request(
@@ -201,8 +203,9 @@ class _Simulation:
         if self._clients.settled == len(self._demand):
             return
         replicas, now = self._replicas, self._events.now
-        totals = self._arrived, self._outcomes[Outcome.REJECTED], self._outcomes[_COMPLETED]
-        arrived, shed, served = (a - b for a, b in zip(totals, self._last_look, strict=True))
+        ended = self._outcomes
+        totals = self._arrived, self._retries, ended[Outcome.REJECTED], ended[_COMPLETED]
+        arrived, retries, shed, served = map(operator.sub, totals, self._last_look)
         load = Load(
             at=now - ORIGIN,
             ready=len(replicas.ready),
@@ -212,6 +215,7 @@ class _Simulation:
             queued=self._scheduler.queued,
             engine_queued=sum(len(engine.waiting) for engine in replicas.engines.values()),
             arrived=arrived,
+            retries=retries,
             shed=shed,
             served=served,
             served_work_s=self._served_work_s,

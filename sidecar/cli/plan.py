@@ -1,0 +1,144 @@
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sidecar.cli import model_options
+from sidecar.cli import plan_options as options
+from sidecar.cli.common import ConfigOption, JsonOption, fail, inert
+from sidecar.cli.load_options import judged_as_recorded
+from sidecar.cli.presenting import HtmlOption, check_html, present, progress
+from sidecar.cli.trace_options import (
+    ColumnOption,
+    DateFormatOption,
+    SinceOption,
+    TimeUnitOption,
+    TimezoneOption,
+    TraceFiles,
+    UntilOption,
+    read_trace,
+    require_plan_extra,
+)
+from sidecar.config import Config, ConfigError, load_config
+
+if TYPE_CHECKING:
+    from sidecar.planning.pages import Section
+    from sidecar.planning.plan.result import Plan
+    from sidecar.planning.plan.study import Study
+
+_NO_MODEL = (
+    "the trace does not say how fast the engine is; "
+    "pass --calibrate JOURNAL, or a --service-rate such as 8/min"
+)
+
+
+def plan(
+    files: TraceFiles,
+    calibrate: model_options.Calibrate = None,
+    service_rate: model_options.ServiceRate = None,
+    slots: model_options.Slots = None,
+    service_variation: model_options.ServiceVariation = None,
+    cold_start: model_options.ColdStart = None,
+    replicas: options.Replicas = None,
+    one_down: options.OneDown = False,
+    demand: options.Demand = 1.0,
+    policy: options.Policy = None,
+    max_concurrency: options.MaxConcurrency = None,
+    off_peak: options.OffPeak = None,
+    input_scale: options.InputScale = 1.0,
+    overflow_after: options.OverflowAfter = None,
+    patience: options.Patience = None,
+    scaling: options.Scaling = False,
+    config_file: ConfigOption = None,
+    as_json: JsonOption = False,
+    html: HtmlOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    column: ColumnOption = None,
+    time_unit: TimeUnitOption = None,
+    date_format: DateFormatOption = None,
+    timezone: TimezoneOption = None,
+) -> None:
+    """Predict how a trace would be served, how many replicas it needs, and what would help."""
+    require_plan_extra()
+    engine = model_options.ModelFlags(
+        calibrate=calibrate,
+        service_rate=service_rate,
+        slots=slots,
+        service_variation=service_variation,
+        cold_start=cold_start,
+    )
+    if service_rate and input_scale != 1:
+        fail("--input-scale needs a calibrated model: a stated rate takes no account of size")
+    check_html(html, [*files, *(calibrate or ()), config_file])
+    with progress("starting") as show:
+        from sidecar.planning.plan import plots, result
+        from sidecar.planning.plan.document import document
+        from sidecar.planning.plan.question import Question, with_one_limit
+        from sidecar.planning.plan.replay_command import Inputs
+        from sidecar.planning.plan.study import Study
+        from sidecar.planning.simulate import PlanError, demand_of
+
+        question = Question(
+            replicas=replicas,
+            one_down=one_down,
+            demand=options.factor("--demand", demand),
+            input_scale=options.factor("--input-scale", input_scale),
+            off_peak=tuple(off_peak or ()),
+            overflow_after_s=model_options.time("--overflow-after", overflow_after),
+            patience_s=model_options.time("--patience", patience, may_be_zero=False),
+        )
+        config = with_one_limit(_config(config_file, policy, max_concurrency))
+        if policy and not config.admission.max_concurrency:
+            fail("--policy orders the sidecar's queue, which needs --max-concurrency")
+        reading = {
+            "time_unit": time_unit,
+            "date_format": date_format,
+            "timezone": timezone,
+            "since": since,
+            "until": until,
+        }
+        trace = read_trace(
+            files, column=column, progress=lambda share: show(f"reading: {share:.0%}"), **reading
+        )
+        try:
+            config = judged_as_recorded(trace, config, config_file)
+            show("modelling the engine")
+            model, calibration = engine.model(trace, config) or fail(_NO_MODEL)
+            calls = demand_of(trace, config)
+            scenario = question.scenario(trace, calls, config, model)
+            study = Study(trace=trace, demand=calls, model=model, scenario=scenario, show=show)
+            inputs = Inputs(files, _as_flags(column, reading), config_file)
+            found, run = result.build(study, calibration, inputs)
+            sections = [_add_scaling(found, study)] if scaling else []
+        except PlanError as error:
+            fail(inert(str(error)))
+        show("drawing")
+        shown = document(found, plots.charts(run) if html else (), sections)
+    present(found, shown, as_json, html)
+
+
+def _add_scaling(found: "Plan", study: "Study") -> "Section":
+    from sidecar.planning.scaling import compare_scaling, scaling_section
+
+    found.scaling = compared = compare_scaling(study)
+    return scaling_section(compared)
+
+
+def _config(file: Path | None, policy: str | None, limit: str | None) -> Config:
+    from msgspec.structs import replace
+
+    flags = {"admission.policy": policy, "max_concurrency": limit}
+    try:
+        config = load_config(file, os.environ, flags)
+    except ConfigError as error:
+        fail(str(error))
+    # A variable left over from `serve` must not put a server in production in a replay command.
+    upstreams = config.upstreams if file else []
+    return replace(
+        config, upstreams=[replace(u, max_concurrency=None) if limit else u for u in upstreams]
+    )
+
+
+def _as_flags(columns: list[str] | None, reading: dict[str, str | None]) -> list[str]:
+    given = [*(("column", pair) for pair in columns or ()), *reading.items()]
+    return [f"--{name.replace('_', '-')}={value}" for name, value in given if value is not None]

@@ -1,0 +1,51 @@
+"""The charts of one run."""
+
+import numpy as np
+import polars as pl
+
+from sidecar.planning.pages import Chart, Mark, Series
+from sidecar.planning.simulate import Run
+
+_POINTS, _BINS = 600, 40
+_UNITS = ((180, 1, "seconds"), (3 * 3600, 60, "minutes"), (np.inf, 3600, "hours"))
+
+
+def charts(run: Run) -> list[Chart]:
+    span = run.duration_s or 1.0
+    per_unit, unit = next((per, unit) for below, per, unit in _UNITS if span < below)
+    axis = f"{unit} from the first arrival"
+    moments = np.linspace(0, span, _POINTS)
+    at, waited, ended = (run.calls[name].to_numpy() for name in ("at", "wait_s", "ended_s"))
+    x = (moments / per_unit).tolist()
+    backlog = Chart(
+        "Backlog",
+        [
+            Series("in the system", x, _most_open(at, at + ended, moments), "steps"),
+            Series("waiting", x, _most_open(at, at + waited, moments), "steps", tone="warn"),
+        ],
+        x_label=axis,
+        y_label="calls",
+        marks=[Mark("last arrival", x=(span - run.drain_seconds) / per_unit)],
+    )
+    width = max(float(at.max()), 1.0) / min(_BINS, max(1, len(at) // 10))
+    middle = ((pl.col("at") / width - 1e-9).floor().clip(0) + 0.5) * width / per_unit
+    shares = run.calls.group_by("class", x=middle).agg(y=pl.col("on_time").mean() * 100).sort("x")
+    series = [
+        Series(name, rows["x"].to_list(), rows["y"].to_list(), "line+points")
+        for name in run.classes
+        for rows in [shares.filter(pl.col("class") == name)]
+    ]
+    on_time = Chart("On time, by arrival", series, x_label=axis, y_label="%", y_range=(-3, 103))
+    return [backlog, on_time]
+
+
+def _most_open(begins: np.ndarray, ends: np.ndarray, moments: np.ndarray) -> list[float]:
+    """From each moment to the next, so that no peak falls between two points."""
+    begins, ends = np.sort(begins), np.sort(ends)
+
+    def open_at(times: np.ndarray) -> np.ndarray:
+        return np.searchsorted(begins, times, "right") - np.searchsorted(ends, times, "right")
+
+    most = open_at(moments)
+    np.maximum.at(most, np.searchsorted(moments, begins, "right") - 1, open_at(begins))
+    return [float(count) for count in most]

@@ -1,0 +1,161 @@
+"""What would happen in the scenario, and how sure that is."""
+
+import math
+import statistics
+from collections import Counter
+from collections.abc import Callable
+
+import msgspec
+
+from sidecar.planning import confidence
+from sidecar.planning.plan.sample import Sample, busiest_stretch
+from sidecar.planning.plan.study import Study
+from sidecar.planning.simulate import Run, simulate
+from sidecar.planning.simulate.changes import moved_off_peak
+
+# Beyond this, minutes and gigabytes would buy little.
+MOST_CALLS = 2_000_000
+Measure = Callable[[Run], float | None]
+
+
+class Estimate(msgspec.Struct):
+    value: float | None
+    low: float | None
+    high: float | None
+
+
+class Timings(msgspec.Struct, kw_only=True):
+    """In seconds, of the calls that got that far."""
+
+    wait_mean: Estimate
+    wait_p95: Estimate
+    first_token_p95: Estimate
+    completion_mean: Estimate
+    completion_p95: Estimate
+
+
+class ClassPrediction(msgspec.Struct, kw_only=True):
+    calls: int
+    goal: float
+    on_time: Estimate
+    meets_goal: bool
+    missed_by_objective: dict[str, int]
+
+
+class Prediction(msgspec.Struct, kw_only=True):
+    calls: int
+    runs: int
+    meets_targets: bool
+    on_time: Estimate
+    classes: dict[str, ClassPrediction]
+    timings: Timings
+    peak_backlog: Estimate
+    drain_seconds: Estimate
+    replica_hours: float
+    # The share of the working replicas' slot time that was used.
+    utilization: float | None
+    # Requests, retries included.
+    outcomes: dict[str, int]
+    overflowed: int
+    # Calls whose task had already failed. They count as missed.
+    never_made: int
+
+
+class Predictor:
+    """Intervals span the seeds, and an engine as much faster and slower as the model allows."""
+
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        scenario, error = study.scenario, study.model.speed_error
+        self.covers: Sample = study.sample
+        self.runs = study.runs(scenario) if self.covers.whole else [self._run_all()]
+        self._middle = study.runs(scenario)
+        study.show("finding the intervals")
+        edges = (study.runs(scenario, 1 + e) for e in ((-error, error) if error else ()))
+        self._spread = [run for runs in (self._middle, *edges) for run in runs]
+
+    def prediction(self) -> Prediction:
+        runs, estimate = self.runs, self._estimate
+        names = sorted({name for run in runs for name in run.classes})
+        classes = {name: self._of_class(name) for name in names}
+        calls = self._count(lambda run: len(run.demand))
+        working = self._study.scenario.replicas - self._study.scenario.down
+        slot_s = sum(run.duration_s for run in runs) * working * self._study.model.slots
+        outcomes = sum((Counter(run.outcomes) for run in runs), Counter[str]())
+        return Prediction(
+            calls=calls,
+            runs=len(runs),
+            meets_targets=all(found.meets_goal for found in classes.values()),
+            on_time=self._share(lambda run: run.on_time_share, calls),
+            classes=classes,
+            timings=Timings(
+                wait_mean=estimate(lambda run: run.mean("wait_s")),
+                wait_p95=estimate(lambda run: run.quantile("wait_s", 0.95)),
+                first_token_p95=estimate(lambda run: run.quantile("first_token_s", 0.95)),
+                completion_mean=estimate(lambda run: run.mean("final_s")),
+                completion_p95=estimate(lambda run: run.quantile("final_s", 0.95)),
+            ),
+            peak_backlog=estimate(lambda run: run.peak_backlog),
+            drain_seconds=estimate(lambda run: run.drain_seconds),
+            replica_hours=statistics.fmean(run.replica_hours for run in runs),
+            utilization=sum(run.busy_slot_s for run in runs) / slot_s if slot_s else None,
+            outcomes=self._per_run(outcomes),
+            overflowed=self._count(lambda run: int(run.calls["overflowed"].sum())),
+            never_made=self._count(lambda run: run.never_made),
+        )
+
+    def _run_all(self) -> Run:
+        study, scenario = self._study, self._study.scenario
+        demand = moved_off_peak(study.demand, scenario.off_peak)
+        self.covers = busiest_stretch(demand, study.model, int(MOST_CALLS / scenario.demand))
+        return simulate(
+            self.covers.demand,
+            scenario.but(off_peak=()),
+            study.model,
+            progress=lambda share: study.show(f"simulating: {share:.0%}"),
+        )
+
+    def _of_class(self, name: str) -> ClassPrediction:
+        found = [run.classes[name] for run in self.runs if name in run.classes]
+        met, judged = sum(c.met for c in found), sum(c.met + c.missed for c in found)
+        calls = math.ceil(judged / len(self.runs))
+        misses = sum((Counter(c.missed_by_objective) for c in found), Counter[str]())
+        share = self._share(lambda r: r.classes[name].share if name in r.classes else None, calls)
+        share.value = met / judged if judged else None
+        return ClassPrediction(
+            calls=calls,
+            goal=found[0].goal,
+            on_time=share,
+            meets_goal=share.value is None or share.value >= found[0].goal,
+            missed_by_objective=self._per_run(misses),
+        )
+
+    def _count(self, measure: Callable[[Run], int]) -> int:
+        return round(statistics.fmean(map(measure, self.runs)))
+
+    def _per_run(self, totals: Counter[str]) -> dict[str, int]:
+        return {name: math.ceil(total / len(self.runs)) for name, total in totals.items()}
+
+    def _estimate(self, measure: Measure, *, by_ratio: bool = True) -> Estimate:
+        """The sample's spread, carried over to the whole where the two differ."""
+        values, middles, spread = (
+            [value for value in map(measure, runs) if value is not None]
+            for runs in (self.runs, self._middle, self._spread)
+        )
+        value = statistics.fmean(values) if values else None
+        if value is None or not middles:
+            return Estimate(value, None, None)
+        middle = statistics.fmean(middles)
+        scale = value / middle if by_ratio and middle > value else 1.0
+        low, high = (value + (end(spread) - middle) * scale for end in (min, max))
+        return Estimate(value, max(0.0, min(low, value)), max(high, value))
+
+    def _share(self, measure: Measure, calls: int) -> Estimate:
+        """No narrower than that many calls could show."""
+        found = self._estimate(measure, by_ratio=False)
+        if found.value is None or not calls:
+            return found
+        low, high = confidence.interval(round(found.value * calls), calls)
+        if found.low is not None and found.high is not None:
+            low, high = min(low, found.low), max(high, found.high)
+        return Estimate(found.value, low, min(1.0, high))

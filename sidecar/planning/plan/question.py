@@ -1,0 +1,66 @@
+"""Turns what the user said into a scenario."""
+
+from dataclasses import dataclass
+
+import polars as pl
+from msgspec.structs import replace
+
+from sidecar.config import Config
+from sidecar.planning.pages import words
+from sidecar.planning.simulate import Demand, EngineModel, PlanError, Scenario
+from sidecar.planning.traces import Trace
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    """None leaves a thing to the trace or the config."""
+
+    replicas: int | None = None
+    one_down: bool = False
+    demand: float = 1.0
+    input_scale: float = 1.0
+    off_peak: tuple[str, ...] = ()
+    overflow_after_s: float | None = None
+    patience_s: float | None = None
+
+    def scenario(
+        self, trace: Trace, demand: Demand, config: Config, model: EngineModel
+    ) -> Scenario:
+        if model.service_s is None and not demand.has_lengths:
+            raise PlanError(
+                "a calibrated model needs input_tokens and output_tokens, which the trace lacks; "
+                "name their columns with --column, or state a --service-rate"
+            )
+        replicas = self.replicas or len(config.upstreams) or _replicas_in(trace)
+        if self.one_down and replicas < 2:
+            raise PlanError("--one-down leaves no replica; add --replicas 2")
+        if absent := sorted(set(self.off_peak) - set(demand.classes)):
+            raise PlanError(
+                f"--off-peak: the trace has no class {words.listed(absent)}; "
+                f"it has {words.listed(demand.classes)}"
+            )
+        scenario = Scenario(
+            config=config,
+            replicas=replicas,
+            down=int(self.one_down),
+            demand=self.demand,
+            input_scale=self.input_scale,
+            off_peak=self.off_peak,
+            patience_s=self.patience_s,
+        )
+        if self.overflow_after_s is not None:
+            return scenario.with_overflow(self.overflow_after_s, model.slots)
+        return scenario
+
+
+def with_one_limit(config: Config) -> Config:
+    """Simulated replicas are alike, so each gets the first upstream's limit."""
+    limit = config.concurrency_of(config.upstreams[0]) if config.upstreams else None
+    admission = replace(config.admission, max_concurrency=limit or config.admission.max_concurrency)
+    return replace(config, admission=admission)
+
+
+def _replicas_in(trace: Trace) -> int:
+    served = trace.requests.select("upstream", "served_by")
+    local = served.filter(pl.col("served_by").cast(pl.String) == "local")
+    return max(1, local["upstream"].drop_nulls().n_unique())

@@ -1,0 +1,170 @@
+"""A plan, as `--json` prints it."""
+
+from typing import Literal
+
+import msgspec
+
+from sidecar.planning.pages import words
+from sidecar.planning.plan import answers, what_ifs
+from sidecar.planning.plan.prediction import Prediction, Predictor
+from sidecar.planning.plan.replay_command import Inputs
+from sidecar.planning.plan.sample import Sample
+from sidecar.planning.plan.study import Study
+from sidecar.planning.plan.validation import Validation, Validator
+from sidecar.planning.simulate import Calibration, EngineModel, Run, Scenario
+
+
+class Asked(msgspec.Struct, kw_only=True):
+    replicas: int
+    replicas_down: int
+    demand: float
+    policy: str
+    max_concurrency: int | str | None
+    off_peak: tuple[str, ...]
+    input_scale: float
+    overflow_after_s: float | None
+    patience_s: float | None
+
+
+class Stretch(msgspec.Struct, kw_only=True):
+    """Of the trace, before any change to the demand."""
+
+    whole: bool
+    calls: int
+    since_s: float
+    duration_s: float
+
+
+class Answers(msgspec.Struct, kw_only=True):
+    fewest_replicas: answers.Replicas
+    fewest_replicas_with_one_down: answers.Replicas
+    growth: answers.Growth
+    # Empty while the scenario meets the targets.
+    remedies: list[what_ifs.Remedy]
+    cheapest_remedy: str | None
+    ranked_by: Literal["cost", "replica_hours"]
+    currency: str | None = None
+
+
+class Plan(msgspec.Struct, kw_only=True):
+    sources: tuple[str, ...]
+    peak_backlog: int
+    drain_seconds: float
+    meets_targets: bool
+    # The engine's speed, or the traffic, was stated and not measured.
+    assumed: bool
+    scenario: Asked
+    model_source: Literal["calibrated", "assumed"]
+    model: EngineModel
+    calibration: Calibration | None
+    prediction: Prediction
+    answers: Answers
+    what_ifs: list[what_ifs.WhatIf]
+    # For `prediction`, and for those of `fewest_replicas`, `growth` and `cheapest_remedy` found.
+    validation: dict[str, Validation]
+    # What the prediction ran on, and what the answers and what-ifs did.
+    simulated: Stretch
+    searched: Stretch
+    scaling: msgspec.Struct | None = None
+    cost: msgspec.Struct | None = None
+    notes: list[str]
+
+
+def build(
+    study: Study,
+    calibration: Calibration | None,
+    inputs: Inputs,
+    pricing: what_ifs.Pricing | None = None,
+) -> tuple[Plan, Run]:
+    """With one of the prediction's runs, for the charts."""
+    scenario, predictor = study.scenario, Predictor(study)
+    prediction = predictor.prediction()
+    found = _answers(study, prediction, pricing)
+    validator = Validator(study, calibration, inputs)
+    plan = Plan(
+        sources=study.trace.sources,
+        peak_backlog=round(prediction.peak_backlog.value or 0),
+        drain_seconds=prediction.drain_seconds.value or 0.0,
+        meets_targets=prediction.meets_targets,
+        assumed=calibration is None or study.demand.assumed,
+        scenario=_asked(scenario),
+        model_source="calibrated" if calibration else "assumed",
+        model=study.model,
+        calibration=calibration,
+        prediction=prediction,
+        answers=found,
+        what_ifs=what_ifs.what_ifs(study),
+        validation={name: validator.of(s) for name, s in _relied_on(study, found).items()},
+        simulated=_stretch(predictor.covers),
+        searched=_stretch(study.sample),
+        notes=[*study.demand.notes, *_sampling_notes(study, predictor.covers, found)],
+    )
+    return plan, predictor.runs[0]
+
+
+def _answers(study: Study, prediction: Prediction, pricing: what_ifs.Pricing | None) -> Answers:
+    fewest = answers.fewest_replicas(study)
+    remedies = [] if prediction.meets_targets else what_ifs.remedies(study, fewest.value, pricing)
+    return Answers(
+        fewest_replicas=fewest,
+        fewest_replicas_with_one_down=fewest.with_one_more(),
+        growth=answers.growth_left(study),
+        remedies=remedies,
+        cheapest_remedy=remedies[0].name if remedies else None,
+        ranked_by="cost" if pricing else "replica_hours",
+    )
+
+
+def _relied_on(study: Study, found: Answers) -> dict[str, Scenario]:
+    scenario = study.scenario
+    scenarios = {"prediction": scenario}
+    if fewest := found.fewest_replicas.value:
+        scenarios["fewest_replicas"] = scenario.but(replicas=fewest, down=0)
+    if factor := found.growth.factor:
+        scenarios["growth"] = scenario.but(demand=scenario.demand * factor)
+    if found.remedies:
+        changes = {change.name: change.scenario for change in what_ifs.levers(study)}
+        best = found.remedies[0]
+        scenarios["cheapest_remedy"] = changes.get(best.name, scenario).but(replicas=best.replicas)
+    return scenarios
+
+
+def _asked(scenario: Scenario) -> Asked:
+    admission, overflow = scenario.config.admission, scenario.config.overflow
+    return Asked(
+        replicas=scenario.replicas,
+        replicas_down=scenario.down,
+        demand=scenario.demand,
+        policy=admission.policy,
+        max_concurrency=admission.max_concurrency,
+        off_peak=scenario.off_peak,
+        input_scale=scenario.input_scale,
+        overflow_after_s=float(overflow.when_wait_exceeds) if overflow else None,
+        patience_s=scenario.patience_s,
+    )
+
+
+def _stretch(sample: Sample) -> Stretch:
+    demand = sample.demand
+    return Stretch(
+        whole=sample.whole, calls=len(demand), since_s=sample.since_s, duration_s=demand.duration
+    )
+
+
+def _sampling_notes(study: Study, simulated: Sample, found: Answers) -> list[str]:
+    def described(sample: Sample) -> str:
+        calls, span = len(sample.demand), words.duration(sample.demand.duration)
+        return f"the busiest {calls:,} of {len(study.demand):,} calls, which span {span}"
+
+    notes = []
+    if not simulated.whole:
+        notes.append(f"The prediction is for {described(simulated)}.")
+    if not study.sample.whole:
+        notes.append(
+            f"The answers, the what-ifs and the width of the intervals come from "
+            f"{described(study.sample)}. Targets are usually harder to meet there than overall, "
+            "but a backlog that takes longer to build does not show in full."
+        )
+    elif not found.growth.on_whole_demand:
+        notes.append("The growth left was searched on the busiest part of the trace.")
+    return notes

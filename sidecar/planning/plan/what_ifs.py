@@ -1,0 +1,161 @@
+"""Changes to the scenario: what each does by itself, and what each costs as a remedy."""
+
+import statistics
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from sidecar.planning.pages import words
+from sidecar.planning.plan.study import MOST_REPLICAS, Study
+from sidecar.planning.simulate import Run, Scenario
+
+# None where the prices do not cover what the run used.
+Pricing = Callable[[Run], float | None]
+# A remedy that saves less than this is not worth preferring to a simpler one.
+_SAME_COST = 0.02
+
+
+class Change(NamedTuple):
+    name: str
+    description: str
+    scenario: Scenario
+
+
+class WhatIf(msgspec.Struct, kw_only=True):
+    name: str
+    description: str
+    meets_targets: bool
+    on_time: float | None
+    on_time_by_class: dict[str, float | None]
+    first_token_p95: float | None
+    completion_mean: float | None
+    peak_backlog: int
+    drain_seconds: float
+
+
+class Remedy(msgspec.Struct, kw_only=True):
+    name: str
+    description: str
+    # The fewest that meet the targets with it, and never fewer than the scenario has.
+    replicas: int
+    # Over the whole period. They leave out the overflow.
+    replica_hours: float
+    overflowed_share: float
+    cost: float | None
+
+
+def levers(study: Study) -> Iterator[Change]:
+    """What could help besides more replicas, from the least disruptive."""
+    scenario, model, present = study.scenario, study.model, study.demand.classes
+    config, admission = scenario.config, scenario.config.admission
+    limit = admission.max_concurrency or model.slots
+    policies = ["priority", "deadline"] if len(present) > 1 else [admission.policy]
+    if study.demand.calls["deadline_s"].is_not_null().any():
+        policies.append("deadline")
+    for policy in dict.fromkeys(policies):
+        if (policy, limit) != (admission.policy, admission.max_concurrency):
+            changed = scenario.with_admission(policy=policy, max_concurrency=limit)
+            order = f"policy {policy}" if len(policies) > 1 else "one queue in the sidecar"
+            yield Change(f"policy_{policy}", f"{order}, limit {limit}", changed)
+    if admission.max_concurrency not in (None, "auto", model.slots):
+        changed = scenario.with_admission(max_concurrency=model.slots)
+        yield Change("limit", f"limit {model.slots}, the engine's slots", changed)
+    if "batch" in present and len(present) > 1 and "batch" not in scenario.off_peak:
+        changed = scenario.but(off_peak=(*scenario.off_peak, "batch"))
+        yield Change("batch_off_peak", "batch moved off the peak", changed)
+    if model.service_s is None:
+        changed = scenario.but(input_scale=scenario.input_scale / 2)
+        yield Change("shorter_inputs", "inputs half as long", changed)
+    if config.overflow is None:
+        targets = [config.classes[name].targets for name in present]
+        times = [s for t in targets for s in (t.wait, t.first_token, t.completion) if s]
+        after_s = min(times, default=0) / 2
+        changed = scenario.with_overflow(after_s, model.slots)
+        yield Change("overflow", f"overflow after {words.duration(after_s)} of waiting", changed)
+
+
+def what_ifs(study: Study) -> list[WhatIf]:
+    scenario = study.scenario
+    changes = [
+        Change("unchanged", "no change", scenario),
+        Change("demand_doubled", "twice the demand", scenario.but(demand=scenario.demand * 2)),
+    ]
+    if scenario.replicas < MOST_REPLICAS:
+        more = scenario.but(replicas=scenario.replicas + 1)
+        changes.append(Change("one_more_replica", "one more replica", more))
+    if scenario.replicas > 1 and not scenario.down:
+        changes.append(Change("one_replica_down", "one replica down", scenario.but(down=1)))
+    return [_tried(study, change) for change in (*changes, *levers(study))]
+
+
+def remedies(study: Study, fewest: int | None, pricing: Pricing | None) -> list[Remedy]:
+    """Cheapest first: by cost where there are prices, and else by replica-hours."""
+    found: list[Remedy] = []
+    for change in (Change("more_replicas", "more replicas", study.scenario), *levers(study)):
+        study.show(f"pricing: {change.description}")
+        scenario = change.scenario
+        if not study.meets_targets(study.runs(scenario)):
+            needed = study.fewest_replicas(scenario, near=fewest)
+            if needed is None:
+                continue
+            scenario = scenario.but(replicas=max(needed, scenario.replicas + 1))
+        # One that needs as many replicas as no change does is no remedy.
+        if not found or found[0].name != "more_replicas" or scenario.replicas < found[0].replicas:
+            found.append(_priced(study, change._replace(scenario=scenario), pricing))
+    priced = [remedy for remedy in found if remedy.cost is not None]
+    unpriced = [remedy for remedy in found if remedy.cost is None]
+    # An overflow with no price is not free, so it cannot be called the cheapest.
+    unknown = [remedy for remedy in unpriced if remedy.name == "overflow"]
+    by_hours = _ranked([r for r in unpriced if r not in unknown], lambda r: r.replica_hours)
+    return [*_ranked(priced, lambda r: r.cost or 0), *by_hours, *unknown]
+
+
+def _ranked(left: list[Remedy], cost: Callable[[Remedy], float]) -> Iterator[Remedy]:
+    while left:
+        least = min(map(cost, left))
+        left.remove(best := next(r for r in left if cost(r) <= least * (1 + _SAME_COST)))
+        yield best
+
+
+def _tried(study: Study, change: Change) -> WhatIf:
+    study.show(f"trying: {change.description}")
+    runs = study.runs(change.scenario)
+
+    def mean(measure: Callable[[Run], float | None]) -> float | None:
+        values = [value for value in map(measure, runs) if value is not None]
+        return statistics.fmean(values) if values else None
+
+    def share(name: str) -> float | None:
+        return mean(lambda run: run.classes[name].share if name in run.classes else None)
+
+    return WhatIf(
+        name=change.name,
+        description=change.description,
+        meets_targets=study.meets_targets(runs),
+        on_time=mean(lambda run: run.on_time_share),
+        on_time_by_class={name: share(name) for name in study.demand.classes},
+        first_token_p95=mean(lambda run: run.quantile("first_token_s", 0.95)),
+        completion_mean=mean(lambda run: run.mean("final_s")),
+        peak_backlog=round(statistics.fmean(run.peak_backlog for run in runs)),
+        drain_seconds=statistics.fmean(run.drain_seconds for run in runs),
+    )
+
+
+def _priced(study: Study, change: Change, pricing: Pricing | None) -> Remedy:
+    hours, costs, overflowed = [], [], []
+    for run in study.runs(change.scenario):
+        whole = study.sample_for(change.scenario).whole
+        stretch = 1.0 if whole else max(1.0, study.demand.duration / (run.duration_s or 1))
+        hours.append(run.replica_hours * stretch)
+        overflowed.append(int(run.calls["overflowed"].sum()) / len(run.demand))
+        if pricing and (cost := pricing(run)) is not None:
+            costs.append(cost * stretch)
+    return Remedy(
+        name=change.name,
+        description=change.description,
+        replicas=change.scenario.replicas,
+        replica_hours=statistics.fmean(hours),
+        overflowed_share=statistics.fmean(overflowed),
+        cost=statistics.fmean(costs) if len(costs) == len(hours) else None,
+    )
