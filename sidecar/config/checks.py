@@ -18,6 +18,7 @@ def check(config: Config) -> None:
     _check_upstreams(config)
     _check_slots(config)
     _check_overflow(config)
+    _check_prices(config)
     if config.buffer_budget < 2 * (largest := config.limits.max_request_bytes):
         raise SettingError(
             ("limits", "max_buffered_bytes"),
@@ -111,6 +112,25 @@ def _check_overflow(config: Config) -> None:
             raise SettingError(("overflow", "routes", i), f"{route!r} is not a plain path")
         if overflow.url.base_path.endswith("/v1") and route.startswith("/v1/"):
             raise SettingError(("overflow", "url"), f"leave /v1 off, because {route} is added")
+
+
+def _check_prices(config: Config) -> None:
+    prices = config.prices
+    if prices is None:
+        return
+    if not re.fullmatch(r"[^\s\d.,]{1,16}", prices.currency) or not prices.currency.isprintable():
+        raise SettingError(("prices", "currency"), "write a short name or a sign, such as USD")
+    if prices.gpu_hour is not None and prices.purchase:
+        raise SettingError(("prices", "purchase"), "cannot go with gpu_hour; give one of them")
+    given = prices.gpu_hour, prices.purchase, prices.energy, prices.upkeep_per_month
+    if all(price is None for price in given):
+        raise SettingError(("prices",), "needs gpu_hour, purchase, energy or upkeep_per_month")
+    if config.overflow and (other := config.overflow.price.currency) != prices.currency:
+        raise SettingError(
+            ("prices", "currency"),
+            f"is {prices.currency!r}, but overflow.price.currency is {other!r};"
+            " nothing is converted, so give both in one currency",
+        )
 
 
 def _check_paths(config: Config) -> None:

@@ -29,6 +29,9 @@ WebhookFormat = Literal["auto", "alertmanager", "alertmanager_api", "slack"]
 Count = Annotated[int, Meta(ge=1)]
 CountOrZero = Annotated[int, Meta(ge=0)]
 Amount = Annotated[float, Meta(ge=0)]
+# Bounded, so that no sum of them overflows.
+Money = Annotated[float, Meta(ge=0, le=10**15)]
+Watts = Annotated[float, Meta(ge=0, le=10**7)]
 Concurrency = Count | Literal["auto"] | None
 
 
@@ -349,6 +352,32 @@ class Autoscaling(Section, frozen=True, kw_only=True):
     cold_start: Delay | None = None
 
 
+class Purchase(Section, frozen=True, kw_only=True):
+    price: Money
+    life_years: Annotated[float, Meta(ge=0.01, le=100)]
+
+
+class Energy(Section, frozen=True, kw_only=True):
+    per_kwh: Money
+    # Of each GPU, for whenever its power is not measured.
+    gpu_watts: Watts
+    # Of the rest of a replica, which nothing measures.
+    other_watts: Watts = 0
+
+
+class Prices(Section, frozen=True, kw_only=True):
+    """Of one replica. What is left out is not priced."""
+
+    currency: Name
+    as_of: date
+    # A part of a shared GPU may be given.
+    gpus: Annotated[float, Meta(ge=0.001, le=10_000)] = 1
+    gpu_hour: Money | None = None
+    purchase: Purchase | None = None
+    energy: Energy | None = None
+    upkeep_per_month: Money | None = None
+
+
 class Log(Section, frozen=True, kw_only=True):
     level: Literal["debug", "info", "warning", "error"] = "info"
     format: Literal["auto", "json", "text"] = "auto"
@@ -373,6 +402,7 @@ class Config(Section, frozen=True, kw_only=True):
     autoscaling: Autoscaling = Autoscaling()
     retries: Retries = Retries()
     overflow: Overflow | None = None
+    prices: Prices | None = None
     retry_window: Duration = Duration(60)
     tasks: Tasks = Tasks()
     fleet: Fleet = Fleet()

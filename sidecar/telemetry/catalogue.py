@@ -125,6 +125,13 @@ OVERFLOW_CHARGE = _add("counter", "overflow_charge_total", "class currency",
     "What they cost, at the configured price.")
 OVERFLOW_PRICE_DATE = _add("gauge", "overflow_price_timestamp_seconds", "",
     "The date of that price.")
+PRICE = _add("gauge", "price_per_second", "part currency",
+    "What the upstreams cost now: `hardware`, `upkeep`, `energy_measured` and `energy_assumed`. "
+    "Absent without `prices`.")
+PRICE_DATE = _add("gauge", "price_timestamp_seconds", "",
+    "`prices.as_of`.")
+COST = _add("counter", "cost_total", "state currency",
+    "What they have cost, `busy` or `idle` as they were at each scrape, without the overflow.")
 RELOAD_OK = _add("gauge", "config_reload_ok", "",
     "0 if the last reload was refused, so that the file is not what is in force.")
 
@@ -172,7 +179,7 @@ _add("gauge", "gpu_memory_used_bytes", "gpu uuid", "GPU memory in use.")
 _add("gauge", "gpu_memory_total_bytes", "gpu uuid", "GPU memory in all.")
 _add("gauge", "gpu_process_memory_bytes", "gpu uuid pid", "GPU memory of the largest processes.")
 _add("gauge", "gpu_utilization_ratio", "gpu uuid", "Share of time that any kernel was running.")
-_add("gauge", "gpu_power_watts", "gpu uuid", "Power drawn.")
+GPU_POWER = _add("gauge", "gpu_power_watts", "gpu uuid", "Power drawn.")
 _add("gauge", "gpu_power_limit_watts", "gpu uuid", "The power limit in force.")
 _add("counter", "gpu_energy_joules_total", "gpu uuid", "Energy used since the driver loaded.")
 _add("gauge", "gpu_temperature_celsius", "gpu uuid", "Core temperature.")

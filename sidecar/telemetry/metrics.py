@@ -12,6 +12,7 @@ from sidecar.telemetry import catalogue as m
 from sidecar.telemetry.amplification import Amplification
 from sidecar.telemetry.buckets import COLD_START_EDGES
 from sidecar.telemetry.on_demand_loads import OnDemandLoads
+from sidecar.telemetry.prices import Spending
 from sidecar.telemetry.queue_metrics import QueueMetrics
 from sidecar.telemetry.readings import Readings
 from sidecar.telemetry.request_metrics import RequestMetrics
@@ -54,6 +55,7 @@ class Metrics(Observer):
         observers.add(OnDemandLoads(config, clock, tracker, upstreams))
         self._saturation = Saturation(clock, tracker, scheduler)
         observers.add(self._saturation)
+        self._spending = Spending(clock.now())
 
     def reconfigured(self, config: Config) -> None:
         self._config = config
@@ -100,6 +102,7 @@ class Metrics(Observer):
             series.set(metric, tuple(labels[label] for label in metric.labels), value)
         with self._observers.faults.contained(self.name):
             self._saturation.add_to(series, now)
+            self._spending.add_to(series, self._config.prices, now)
         for component, count in self._observers.faults.counts.items():
             series.add(m.FAULTS, (component,), count)
         return series
