@@ -33,15 +33,8 @@ CALLS_PER_TASK = 5
 # For the working.
 FLEET, RATE, DEFAULT_WINDOW, RETRIED_SHARE, RETRIED_KEPT = 1000, 2, 60, 0.01, 3660
 _ENGINE = (
-    "--any-model",
-    "--slots",
-    256,
-    "--answer-tokens",
-    4,
-    "--step",
-    "5ms",
-    "--error-status",
-    503,
+    *("--any-model", "--slots", 256, "--answer-tokens", 4, "--error-status", 503),
+    *("--prefill-base", "5ms", "--prefill-rate", 1_000_000, "--step", "5ms"),
 )
 
 
@@ -193,7 +186,7 @@ def usage(store: Store) -> Cost:
         info["cmdstat_evalsha"]["calls"],
         info["total_commands_processed"],
         info["total_net_input_bytes"] + info["total_net_output_bytes"],
-        info["cmdstat_evalsha"]["usec"],
+        (info["used_cpu_user"] + info["used_cpu_sys"]) * 1e6,
         # Not used_memory, which moves with the script engine's garbage.
         sum(store.client.memory_usage(key) or 0 for key in store.client.scan_iter(count=1000)),
     )
@@ -211,12 +204,12 @@ def costs(engine: str, folder: Path, lineages: int) -> None:
     with valkey(folder) as store, fleet(engine, store, journals) as sidecars:
         for name, load in loads.items():
             store.client.flushall()
-            store.client.config_resetstat()
+            before = usage(store)
             # One at a time, as at a few requests a second, so that batching flatters nothing.
             sending = send(engine, sidecars, lineages // 4, clients=1, **load)
             count = sum(map(len, asyncio.run(sending)))
             time.sleep(0.3)
-            each[name] = Cost(*(value / count for value in usage(store)))
+            each[name] = Cost(*((b - a) / count for a, b in zip(before, usage(store), strict=True)))
             requests += count
         most_series = max(len(series(sidecar)) for sidecar in sidecars)
     journal = sum(file.stat().st_size for file in journals) / requests
@@ -238,9 +231,10 @@ def working(most_series: int, journal: float, plain: Cost, failed: Cost) -> None
         "Series": f"{most_series:,} x {FLEET:,} = {most_series * FLEET / 1e6:.2f} million",
         "Journal": f"{journal:,.0f} B x {RATE} x 86,400 = {daily / 1e6:,.0f} MB a day each,"
         f" {daily * FLEET / 1e9:,.0f} GB in all",
-        "Store scripts": f"{plain.scripts:.1f} x {rate:,} + {FLEET:,} heartbeats = {scripts:,.0f}/s",
+        "Store scripts": f"{plain.scripts:.1f} x {rate:,} + {FLEET:,} heartbeats"
+        f" = {scripts:,.0f}/s",
         "Store network": f"{network:,.0f} B x {rate:,} = {network * rate / 1e6:.1f} MB/s",
-        "Store CPU": f"{cpu:.0f} µs x {rate:,} = {cpu * rate / 1e6:.2f} cores in scripts",
+        "Store CPU": f"{cpu:.0f} µs x {rate:,} = {cpu * rate / 1e6:.2f} cores",
         "Store memory": f"{plain.memory_bytes:,.0f} B x {rate:,} x {DEFAULT_WINDOW} s"
         f" = {kept / 1e6:,.0f} MB",
         f"If {RETRIED_SHARE:.0%} are retried twice": f"3 x {failed.memory_bytes:,.0f} B"
@@ -253,7 +247,7 @@ def working(most_series: int, journal: float, plain: Cost, failed: Cost) -> None
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--lineages", type=int, default=1000, help="for each row")
+    parser.add_argument("--lineages", type=int, default=600, help="for each row")
     lineages = parser.parse_args().lineages
     print(harness.hardware(), end="\n\n")
     with tempfile.TemporaryDirectory() as folder, harness.fake_engine(*_ENGINE) as engine:

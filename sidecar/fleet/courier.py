@@ -22,6 +22,8 @@ _HEARTBEAT = 1.0
 # Small enough that neither the store nor this event loop is held up by one.
 _BATCH = 100
 _MARK = "llm-slo:fleet"
+# The store takes a replica for dead after 30 s without one.
+_MARK_EVERY = 5.0
 
 
 class Courier(Observer):
@@ -44,12 +46,11 @@ class Courier(Observer):
         self._heading = {
             # Fleets with different keys never touch each other's entries.
             "prefix": f"llm-slo:{hasher.digest('fleet')[:8]}:",
-            "mark": _MARK,
             "replica": secrets.token_hex(8),
             "retry_window": float(config.retry_window),
             "task_idle": float(config.tasks.idle),
         }
-        self._offset = 0.0
+        self._offset = self._marked_at = 0.0
         self._problem: str | None = None
         self._same_key = True
         self._written = self._junk = 0
@@ -117,6 +118,8 @@ class Courier(Observer):
         try:
             questions = [errand.question(offset) for errand in errands]
             batch = {**self._heading, "now": sent_at + offset, "questions": questions}
+            if not self._outbox.open or sent_at - self._marked_at >= _MARK_EVERY:
+                batch["mark"], self._marked_at = _MARK, sent_at
             reply = await self._store.exchange(batch)
         except StoreError as error:
             if self._problem != str(error):
@@ -130,7 +133,8 @@ class Courier(Observer):
         # The store read its clock between these two readings of ours. The offset moves only as far
         # as that demands, so the quickest round trips set it, and it follows drift and jumps.
         self._offset = min(max(offset, reply.time - now), reply.time - sent_at)
-        self._note_key(reply.same_key)
+        if reply.same_key is not None:
+            self._note_key(reply.same_key)
         for notice in reply.notices:
             with self._faults.contained(self.name):
                 try:

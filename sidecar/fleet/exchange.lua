@@ -5,7 +5,6 @@ local batch = cjson.decode(ARGV[1])
 local me, window, idle = batch.replica, batch.retry_window, batch.task_idle
 local call = redis.call
 local time = call('TIME')
-local now = time[1] + time[2] / 1e6
 
 -- How long a request in flight can go without news, and the leeway on every other limit.
 local IN_FLIGHT, LEEWAY = 3600, 30
@@ -89,25 +88,38 @@ function answer.lookup(q)
 end
 
 -- Only the owner can tell that a target has passed. A miss of on_time needs a miss that stands.
-local function grant(lineage, q, owner)
-  local granted, refused, stands = {}, false, false
+local function judge(q, found, owner, changes)
+  local verdicts, granted, refused, stands = {}, {}, false, false
   for _, objective in ipairs(OBJECTIVES) do
-    local verdict = q.claims[objective]
-    local missed = verdict == 'missed'
-    local allowed = verdict and (owner or not missed)
-    if objective == 'on_time' and missed and refused and not stands then allowed = false end
-    if allowed and call('HSETNX', lineage, objective, verdict) == 1 then
-      granted[objective], stands = true, stands or missed
+    local verdict, claim = found[objective] or q.counted[objective], q.claims[objective]
+    local missed = claim == 'missed'
+    local unfounded = objective == 'on_time' and refused and not stands
+    if claim and not verdict and not (missed and (unfounded or not owner)) then
+      verdict, granted[objective], stands = claim, true, stands or missed
     elseif missed then
       refused = true
     end
+    verdicts[objective] = verdict
+    if not found[objective] then changes[objective] = verdict end
   end
-  return granted
+  return {owner = owner, granted = granted, verdicts = verdicts}
+end
+
+local function index(q, seconds)
+  local same = key('same', q.fingerprint)
+  if call('ZADD', same, 'NX', batch.now, q.key) == 1 then
+    call('ZREMRANGEBYRANK', same, 0, -CANDIDATES - 1)
+  end
+  keep(same, IN_FLIGHT + window)
+  for _, request in ipairs(q.requests) do
+    if request ~= q.key then point(key('request', request), q.key, seconds) end
+  end
+  if q.idempotency then point(key('idempotency', q.idempotency), q.key, seconds) end
 end
 
 function answer.lineage(q)
   local lineage = key('lineage', q.key)
-  local found = read(lineage, {'owner', 'attempts', 'completed'})
+  local found = read(lineage, {'owner', 'attempts', 'completed', 'told', unpack(OBJECTIVES)})
   local attempts = tonumber(found.attempts or 0)
   local owner = found.owner == me or (q.attempts > attempts and not q.taken_over)
   local completed = q.completed or found.completed
@@ -118,34 +130,31 @@ function answer.lineage(q)
   elseif completed then
     seconds = window
   end
-  -- An answer that says this replica has a later attempt may be on its way to it.
-  if owner and q.attempts >= attempts and not completed then
-    call('HSET', lineage, 'root', q.root, 'latest', q.latest, 'attempts', q.attempts,
-      'position', q.position, 'owner', me)
-    if q.ended then call('HSET', lineage, 'ended', q.ended) else call('HDEL', lineage, 'ended') end
-    local same = key('same', q.fingerprint)
-    call('ZADD', same, 'NX', now, q.key)
-    call('ZREMRANGEBYRANK', same, 0, -CANDIDATES - 1)
-    keep(same, IN_FLIGHT + window)
-    for _, request in ipairs(q.requests) do
-      if request ~= q.key then point(key('request', request), q.key, seconds) end
-    end
-    if q.idempotency then
-      call('HSET', lineage, 'idempotency', q.idempotency)
-      point(key('idempotency', q.idempotency), q.key, seconds)
-    end
-  elseif q.completed then
-    call('HSET', lineage, 'completed', 1, 'position', q.position)
-    call('HDEL', lineage, 'root', 'latest', 'idempotency')
+  local changes, state = {}, q.attempts .. (q.ended and ' ended' or '')
+  if q.completed then
+    changes = {completed = 1, position = q.position}
+    call('HDEL', lineage, 'root', 'latest', 'idempotency', 'told')
     call('ZREM', key('same', q.fingerprint), q.key)
     if q.idempotency and call('GET', key('idempotency', q.idempotency)) == q.key then
       call('DEL', key('idempotency', q.idempotency))
     end
+  -- With fewer attempts, the answer that gives this replica a later one is on its way to it.
+  elseif owner and q.attempts >= attempts and not completed and found.told ~= state then
+    changes = {
+      root = q.root, latest = q.latest, attempts = q.attempts, position = q.position, owner = me,
+      told = state, ended = q.ended or nil, idempotency = q.idempotency or nil,
+    }
+    if found.told and not q.ended then call('HDEL', lineage, 'ended') end
+    index(q, seconds)
   end
-  for objective, verdict in pairs(q.counted) do call('HSETNX', lineage, objective, verdict) end
-  local granted = grant(lineage, q, owner)
+  local result, flat = judge(q, found, owner, changes), {}
+  for field, value in pairs(changes) do
+    table.insert(flat, field)
+    table.insert(flat, value)
+  end
+  if #flat > 0 then call('HSET', lineage, unpack(flat)) end
   keep(lineage, seconds)
-  return {owner = owner, granted = granted, verdicts = read(lineage, OBJECTIVES)}
+  return result
 end
 
 local function later(task, field, at)
@@ -235,7 +244,7 @@ function answer.task(q)
   return whole
 end
 
--- The first fleet to use a store puts its mark there, so that another key shows.
+-- Now and then. The first fleet to use a store puts its mark there, so that another key shows.
 local function mark()
   point(key('alive', me), 1, LEEWAY)
   local theirs = redis.pcall('GET', batch.mark)
@@ -249,7 +258,7 @@ end
 local inbox = key('inbox', me)
 local read_inbox, notices = pcall(call, 'LRANGE', inbox, 0, -1)
 if not read_inbox or #notices > 0 then call('DEL', inbox) end
-local same_key, answers = mark(), {}
+local same_key, answers = batch.mark and mark() or -1, {}
 for i, q in ipairs(batch.questions) do
   local ok, result = pcall(answer[q['do']], q)
   answers[i] = ok and cjson.encode(result) or ''

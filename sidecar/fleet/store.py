@@ -22,7 +22,8 @@ class StoreError(Exception):
 
 class Reply(NamedTuple):
     time: float
-    same_key: bool
+    # None if the batch did not ask.
+    same_key: bool | None
     notices: list[bytes]
     answers: list[bytes]
 
@@ -53,7 +54,8 @@ class Store:
             raise StoreError(_reason(error)) from None
         if len(answers) != len(batch["questions"]):
             raise StoreError("its answer is not that of Valkey or Redis")
-        return Reply(seconds + microseconds / 1e6, bool(same_key), notices, answers)
+        same = None if same_key < 0 else bool(same_key)
+        return Reply(seconds + microseconds / 1e6, same, notices, answers)
 
     async def close(self) -> None:
         with contextlib.suppress(Exception):

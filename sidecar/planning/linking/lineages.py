@@ -1,7 +1,7 @@
 """Joins the retries and tasks that several sidecars' records hold apart.
 
-Sidecars that share a key but no store each see a piece of a lineage, and judge it. Only such pieces
-are read row by row, so the cost follows the retries, and the rest is left exactly as it was.
+Sidecars that share a key but no store each see a piece of a lineage, and judge it. Only what could
+be such a piece is read row by row, and the rest is left exactly as it was.
 Every `at` is in microseconds since the epoch.
 """
 
@@ -67,20 +67,23 @@ def link_replicas(
 
 
 def _in_question(requests: pl.DataFrame) -> pl.Series:
-    """Every row of a lineage that has, or could be given, a retry."""
-    is_root = pl.col("id") == pl.col("root_id")
+    """Every row of a lineage that could be joined to another, or that was judged twice."""
+    rows, root_id = requests.lazy(), pl.col("root_id")
+    is_root = pl.col("id") == root_id
     orphan = is_root & pl.col("link").eq_missing(Link.UNMATCHED.value)
-    keyed = key_column("idempotency")
-    orphans = requests.lazy().filter(orphan).select(*map(key_column, ("fingerprint", "retry_of")))
+    orphans = rows.filter(orphan).select(*map(key_column, ("fingerprint", "retry_of")))
     fingerprints, named = orphans.collect().get_columns()
-    wanted = (
-        ~is_root
-        | orphan
-        | (keyed.ne("") & keyed.is_duplicated())
-        | key_column("fingerprint").is_in(fingerprints.implode())
-        | key_column("request").is_in(named.implode())
+    wanted = key_column("fingerprint").is_in(fingerprints.implode())
+    wanted |= key_column("request").is_in(named.implode())
+    keyed = rows.select(root_id, key_column("idempotency")).filter(pl.col("idempotency") != "")
+    retried = rows.filter(~is_root).select(root_id).collect().to_series()
+    counts = rows.filter(root_id.is_in(retried.implode())).group_by(root_id)
+    kinds = (
+        rows.filter(wanted),
+        keyed.unique().filter(pl.col("idempotency").is_duplicated()),
+        counts.agg(pl.col(_VERDICTS).count()).filter(pl.max_horizontal(_VERDICTS) > 1),
     )
-    roots = requests.lazy().filter(wanted).select("root_id").collect().to_series()
+    roots = pl.concat([each.select(root_id) for each in kinds]).collect().to_series()
     whole = pl.col("root_id").is_in(roots.implode()) & pl.col("link_keys").is_not_null()
     return requests.select(whole.fill_null(False)).to_series()
 
