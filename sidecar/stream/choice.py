@@ -69,6 +69,12 @@ class Choice:
             return result_at if answer_at is None else answer_at
         return min(answer_at, result_at)
 
+    def only_counts(self, *, reasoning: bool) -> Text | None:
+        """Where more of the same text is counted, if counting is all that adding it would do."""
+        text = self.reasoning if reasoning else self.answer
+        settled = self._answer_at is not None and not self._json and self._tags.is_plainly_answering
+        return text if text.parts is None and (reasoning or settled) else None
+
     def add_text(self, text: str, now: float) -> None:
         if self._first_text_at is None and not text.isspace():
             self._first_text_at = now

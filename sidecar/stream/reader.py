@@ -72,8 +72,8 @@ class ResponseReader:
             return
         reply = self._reply
         reply.now = self._last_byte_at = now
-        if self._repeat and self._repeat.read(chunk):
-            reply.pace.output(now)
+        repeat = self._repeat
+        if repeat and (repeat.read(chunk) or not (chunk := repeat.read_several(chunk))):
             return
         self._repeat = None
         if self._inflater and not reply.unreadable:
@@ -131,7 +131,7 @@ class ResponseReader:
             self._read(event)
         whole = len(events) == 1 and began_at_rest and framing.at_rest
         if dialect.sole_text and whole and not self._inflater and self._max_bytes >= MAX_BYTES:
-            self._repeat = Repeat.of(chunk, dialect.sole_text)
+            self._repeat = Repeat.of(chunk, dialect.sole_text, self._reply)
 
     def _read(self, event: Event) -> None:
         reply = self._reply

@@ -23,6 +23,8 @@ _ANY_TAG = re.compile(f"(?P<opening>{_OPENING.pattern})|{_CLOSING.pattern}")
 _STARTS_OF_OPENING = frozenset(tag[:end] for tag in _TAGS for end in range(1, len(tag)))
 _OVERLAP = max(len(tag) for pair in _TAGS.items() for tag in pair) - 1
 _LAST_CHARACTERS = frozenset(tag[-1] for pair in _TAGS.items() for tag in pair)
+_FIRST_CHARACTERS = frozenset(tag[0] for pair in _TAGS.items() for tag in pair)
+TAG_CHARACTERS = _FIRST_CHARACTERS | _LAST_CHARACTERS
 
 
 class Thinking(Enum):
@@ -58,6 +60,13 @@ class ThinkTags:
     def only_presumed_reasoning(self) -> bool:
         """No tag has been seen: the text counts as reasoning on the model's reputation alone."""
         return self._presumed and self._state is _State.REASONING
+
+    @property
+    def is_plainly_answering(self) -> bool:
+        """Text with none of `TAG_CHARACTERS` is answer, and need not be fed."""
+        if self._state is _State.ANSWER_UNLESS_CLOSED:
+            return _FIRST_CHARACTERS.isdisjoint(self._tail)
+        return self._state is _State.ANSWER
 
     def feed(self, text: str) -> tuple[str, str]:
         """Returns the reasoning and the answer in `text`.

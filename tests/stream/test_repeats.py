@@ -7,12 +7,14 @@ import msgspec
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sidecar.stream.dialects.openai_chat import OpenAIChat
 from sidecar.stream.repeats import Repeat
 from tests.stream.drive import DONE, Driver
 from tests.wire import CHAT, chat_body, delta
 
 TEXTS = st.sampled_from(
     ["a", " ", "", "é", '"', "\n", ":", ",", "content", "m", "<think>", "</", "think>", "{", "}"]
+    + ["think", ">", "<", "/think", "plain words"] * 2
 )
 
 
@@ -37,12 +39,14 @@ def events(draw):
 def play(chunks, **request):
     driver = Driver()
     record = driver.play(CHAT, chat_body(stream=True, **request), [*chunks, DONE])
-    return msgspec.structs.replace(record, id="", root_id=""), driver.reply.pace.gap_counts
+    sizes = [(c.answer.characters, c.reasoning.characters) for c in driver.reply.choices.values()]
+    return msgspec.structs.replace(record, id="", root_id=""), (driver.reply.pace.gap_counts, sizes)
 
 
-@given(st.lists(events(), min_size=8, max_size=20), st.booleans())
-def test_the_record_is_the_same_without_it(parts, wants_json):
-    chunks = [chunk for part in parts for chunk in part]
+@given(st.lists(events(), min_size=8, max_size=20), st.booleans(), st.integers(3, 20))
+def test_the_record_is_the_same_without_it(parts, wants_json, joined_from):
+    chunks = [chunk for part in parts[:joined_from] for chunk in part]
+    chunks.append(b"".join(chunk for part in parts[joined_from:] for chunk in part))
     request = {"response_format": {"type": "json_object"}} if wants_json else {}
     with mock.patch.object(Repeat, "of", return_value=None):
         decoded = play(chunks, **request)
@@ -53,3 +57,18 @@ def test_an_ordinary_stream_is_decoded_only_at_its_start():
     with mock.patch.object(Repeat, "of", wraps=Repeat.of) as learned:
         record, _ = play([delta(content=f" word{n}" + "\né" * (n % 3 // 2)) for n in range(50)])
     assert (learned.call_count, record.final_s) == (1, 50)
+
+
+def test_events_that_arrive_together_are_repeats_too():
+    events = [delta(content=f" word{n}") for n in range(50)]
+    with mock.patch.object(
+        OpenAIChat, "read_choice", autospec=True, side_effect=OpenAIChat.read_choice
+    ) as decoded:
+        _, (_, sizes) = play([*events[:2], b"".join(events[2:])])
+    assert (decoded.call_count, sizes) == (2, [(340, 0)])
+
+
+def test_a_closing_tag_is_seen_across_plain_repeats():
+    texts = ["one", " two", " three", "<", "/think", ">", "Answer"]
+    record, (_, sizes) = play([delta(content=text) for text in texts])
+    assert (record.first_usable_s, sizes) == (7, [(6, 21)])

@@ -70,9 +70,9 @@ class OpenAIChat(ChoicesDialect[ChatChoice]):
             return None
         reasoning, content = message.reasoning or message.reasoning_content, message.content
         if reasoning and not (content or message.refusal):
-            return SoleText(self.reply.reasoning, index, reasoning)
+            return SoleText(index, reasoning, is_reasoning=True)
         if content and isinstance(content, str) and not reasoning:
-            return SoleText(self.reply.text, index, content)
+            return SoleText(index, content)
         return None
 
     def _read_parts(self, index: int, parts: list[Any]) -> None:

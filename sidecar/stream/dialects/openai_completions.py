@@ -28,4 +28,4 @@ class OpenAICompletions(ChoicesDialect[TextChoice]):
             self.reply.text(index, choice.text)
 
     def sole_text_of(self, index: int, choice: TextChoice) -> SoleText | None:
-        return SoleText(self.reply.text, index, choice.text) if choice.text else None
+        return SoleText(index, choice.text) if choice.text else None
