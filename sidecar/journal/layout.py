@@ -72,8 +72,8 @@ _TABLES = "".join(
 )
 SCHEMA = f"""
     PRAGMA page_size = {PAGE_BYTES};
-    PRAGMA auto_vacuum = INCREMENTAL;
     BEGIN;
+    PRAGMA auto_vacuum = INCREMENTAL;
     PRAGMA application_id = {APPLICATION_ID};
     PRAGMA user_version = {FORMAT_VERSION};
     {_TABLES}
