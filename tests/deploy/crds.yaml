@@ -80,3 +80,48 @@ spec:
                             keep_firing_for: *text
                             labels: &texts {type: object, additionalProperties: *text}
                             annotations: *texts
+---
+# The same for KEDA's. Its real one is in config/crd/bases of its source.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: scaledobjects.keda.sh}
+spec:
+  group: keda.sh
+  names: {kind: ScaledObject, plural: scaledobjects}
+  scope: Namespaced
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            spec:
+              type: object
+              required: [scaleTargetRef, triggers]
+              properties:
+                scaleTargetRef: {type: object, properties: {name: {type: string}}}
+                minReplicaCount: {type: integer}
+                maxReplicaCount: {type: integer}
+                advanced:
+                  type: object
+                  properties:
+                    horizontalPodAutoscalerConfig:
+                      type: object
+                      properties:
+                        behavior:
+                          type: object
+                          properties:
+                            scaleDown:
+                              type: object
+                              properties: {stabilizationWindowSeconds: {type: integer}}
+                triggers:
+                  type: array
+                  items:
+                    type: object
+                    required: [type, metadata]
+                    properties:
+                      type: {type: string}
+                      metricType: {type: string}
+                      metadata: {type: object, additionalProperties: {type: string}}

@@ -373,6 +373,41 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
+  name: llm-slo-sidecar-scaling
+  labels:
+    app.kubernetes.io/name: llm-slo-sidecar
+    release: kube-prometheus-stack
+spec:
+  groups:
+  - name: llm-sidecar-scaling
+    interval: 15s
+    rules:
+    - record: llm_sidecar:saturation:ratio
+      expr: "sum by (job, namespace) (llm_sidecar_saturation_requests)\n/ (\n  avg by (job, namespace) (llm_sidecar_replica_slots)\n  * count by (job, namespace) (llm_sidecar_upstream_up)\n)\n"
+    - record: llm_sidecar:lead:seconds
+      expr: max by (job, namespace) (llm_sidecar_autoscaling_lead_seconds)
+    - record: llm_sidecar:load:slots
+      expr: "sum by (job, namespace) (llm_sidecar_saturation_requests{state!~\"queued|engine_queued\"})\n+ sum by (job, namespace) (llm_sidecar_saturation_requests{state=~\"queued|engine_queued\"})\n* clamp_max(\n  (\n    avg by (job, namespace) (llm_sidecar_service_time_seconds > 0)\n    or 0 * llm_sidecar:lead:seconds\n  )\n  / clamp_min(llm_sidecar:lead:seconds, 60),\n  1\n)\n"
+    - record: llm_sidecar:load:slots_avg1m
+      expr: avg_over_time(llm_sidecar:load:slots[55s])
+    - record: llm_sidecar:load:slots_ahead
+      expr: 'llm_sidecar:load:slots_avg1m
+
+        + clamp_min(llm_sidecar:load:slots_avg1m - llm_sidecar:load:slots_avg1m offset 5m, 0)
+
+        * llm_sidecar:lead:seconds / 300
+
+        or llm_sidecar:load:slots_avg1m
+
+        '
+    - record: llm_sidecar:needed_replicas
+      expr: "ceil(\n  llm_sidecar:load:slots_ahead\n  * (1 + max by (job, namespace) (llm_sidecar_autoscaling_headroom_ratio))\n  / avg by (job, namespace) (llm_sidecar_replica_slots)\n  - 1e-9\n)\nor count by (job, namespace) (llm_sidecar_upstream_up) * (llm_sidecar:load:slots_ahead > bool 0)\n"
+    - record: llm_sidecar:desired_replicas
+      expr: "label_replace(\n  llm_sidecar:needed_replicas > max by (job, namespace) (llm_sidecar_autoscaling_min_replicas)\n  or max by (job, namespace) (llm_sidecar_autoscaling_min_replicas),\n  \"workload\", \"$1\", \"job\", \"(?:.*/)?(.*)\"\n)\n"
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
   name: llm-slo-sidecar-scheduling
   labels:
     app.kubernetes.io/name: llm-slo-sidecar

@@ -1,0 +1,193 @@
+import dataclasses
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sidecar.cli import model_options, plan_options
+from sidecar.cli.common import FAILED, ConfigOption, JsonOption, fail, inert
+from sidecar.cli.presenting import HtmlOption, check_html, present, progress
+from sidecar.cli.trace_options import (
+    ColumnOption,
+    DateFormatOption,
+    SinceOption,
+    TimeUnitOption,
+    TimezoneOption,
+    TraceFiles,
+    UntilOption,
+    read_trace,
+    require_plan_extra,
+)
+from sidecar.config import Config, ConfigError, load_config
+from sidecar.config.values import Duration
+
+if TYPE_CHECKING:
+    from sidecar.planning.forecast.result import Forecast
+    from sidecar.planning.simulate import Calibration, EngineModel
+    from sidecar.planning.traces import Trace
+
+_SHORTEST_HORIZON_S, _LONGEST_HORIZON_S = 3600, 182 * 86_400
+_KEDA_MARK = "# Made by `sidecar forecast`"
+
+
+def forecast(
+    files: TraceFiles,
+    events: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Holidays, launches and outages, in YAML.")
+    ] = None,
+    horizon: Annotated[
+        str, typer.Option(metavar="TIME", help="How far ahead to give each hour.")
+    ] = "7d",
+    keda: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write KEDA cron triggers.")
+    ] = None,
+    start: Annotated[
+        str | None, typer.Option(metavar="TIME", help="When a trace with no dates began.")
+    ] = None,
+    calibrate: model_options.Calibrate = None,
+    service_rate: model_options.ServiceRate = None,
+    slots: model_options.Slots = None,
+    cold_start: model_options.ColdStart = None,
+    replicas: plan_options.Replicas = None,
+    config_file: ConfigOption = None,
+    as_json: JsonOption = False,
+    html: HtmlOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    column: ColumnOption = None,
+    time_unit: TimeUnitOption = None,
+    date_format: DateFormatOption = None,
+    timezone: TimezoneOption = None,
+) -> None:
+    """Predict each hour's peak demand, the replicas that it needs, and when capacity runs out."""
+    require_plan_extra()
+    engine = model_options.ModelFlags(
+        calibrate=calibrate, service_rate=service_rate, slots=slots, cold_start=cold_start
+    )
+    check_html(html, [*files, *(calibrate or ()), config_file, events, keda])
+    _check_keda(keda)
+    horizon_s, config = _horizon(horizon), _config(config_file)
+    with progress("starting") as show:
+        from sidecar.planning.forecast import build
+        from sidecar.planning.forecast.document import document
+        from sidecar.planning.forecast.events import read_events
+        from sidecar.planning.forecast.hours import ForecastError
+        from sidecar.planning.forecast.sizing import Sizing
+        from sidecar.planning.simulate import PlanError
+
+        trace = read_trace(
+            files,
+            column=column,
+            time_unit=time_unit,
+            date_format=date_format,
+            timezone=timezone,
+            since=since,
+            until=until,
+            progress=lambda share: show(f"reading: {share:.0%}"),
+        )
+        try:
+            trace = _dated(trace, start)
+            known = read_events(events, trace.timezone) if events else ()
+            show("modelling the engine")
+            trace, modelled = _model(engine, trace, config)
+            sizing = modelled and Sizing.asked(*modelled, replicas, trace, config)
+            sized = {"keda": keda, "slots": slots, "cold-start": cold_start, "replicas": replicas}
+            for flag, value in sized.items():
+                if value is not None and sizing is None:
+                    fail(f"--{flag} needs --calibrate JOURNAL, or a --service-rate such as 8/min")
+            question = build.Question(horizon_s=horizon_s, events=known, sizing=sizing)
+            found, history = build.build(trace, question, show)
+        except (ForecastError, PlanError) as error:
+            fail(inert(str(error)))
+        show("drawing")
+        shown = document(found, history)
+    present(found, shown, as_json, html)
+    if keda:
+        _write_keda(keda, found)
+
+
+def _horizon(text: str) -> float:
+    try:
+        seconds = Duration.parse(text)
+    except ValueError as error:
+        fail(inert(f"--horizon: {error}"))
+    if not _SHORTEST_HORIZON_S <= seconds <= _LONGEST_HORIZON_S:
+        fail(f"--horizon must be from 1h to {Duration(_LONGEST_HORIZON_S)}")
+    return seconds
+
+
+def _config(file: Path | None) -> Config:
+    try:
+        return load_config(file, os.environ, {})
+    except ConfigError as error:
+        fail(str(error))
+
+
+def _dated(trace: "Trace", start: str | None) -> "Trace":
+    from zoneinfo import ZoneInfo
+
+    from sidecar.planning.forecast.events import Moment
+
+    if start is None:
+        return trace
+    if trace.start is not None:
+        fail("--start is for a trace with no dates, and this one has them; did you mean --since?")
+    try:
+        return dataclasses.replace(trace, start=Moment.parse(start).first(ZoneInfo(trace.timezone)))
+    except ValueError as error:
+        fail(inert(f"--start: {error}"))
+
+
+def _model(
+    engine: model_options.ModelFlags, trace: "Trace", config: Config
+) -> "tuple[Trace, tuple[EngineModel, Calibration | None] | None]":
+    """A journal that cannot calibrate a model still has a demand."""
+    from sidecar.planning.simulate import PlanError
+
+    try:
+        return trace, engine.model(trace, config)
+    except PlanError as error:
+        if engine.calibrate:
+            raise
+        note = f"The engine could not be modelled from this journal: {error}"
+        return dataclasses.replace(trace, notes=(*trace.notes, note)), None
+
+
+def _check_keda(file: Path | None) -> None:
+    """Before the work. Only its own earlier output is replaced, so no manifest or input is lost."""
+    if file is None:
+        return
+    name = inert(str(file))
+    try:
+        if file.is_dir():
+            fail(f"--keda {name} is a folder; name a file")
+        if not file.parent.is_dir():
+            fail(f"--keda {name}: there is no folder {inert(str(file.parent))}")
+        if file.is_file():
+            with file.open("rb") as content:
+                if content.read(len(_KEDA_MARK)) not in (b"", _KEDA_MARK.encode()):
+                    fail(f"--keda {name} exists and is not from `forecast`; choose another file")
+    except OSError as error:
+        fail(f"--keda {name}: {error.strerror}")
+
+
+def _write_keda(file: Path, found: "Forecast") -> None:
+    import yaml
+
+    from sidecar.journal.destination import replacing
+
+    name = inert(str(file))
+    if not found.keda_triggers:
+        fail(f"{name} was not written, because there is no forecast", FAILED)
+    text = (
+        f"{_KEDA_MARK}, for the {len(found.hours)} hours from {found.hours[0].start}.\n"
+        "# Add them to a ScaledObject's own. Renew them: cron repeats weekdays, and dates too.\n"
+    ) + yaml.safe_dump({"triggers": found.keda_triggers}, sort_keys=False)
+    try:
+        with replacing(file) as output:
+            output.write(text.encode())
+    except OSError as error:
+        fail(f"cannot write {name}: {error.strerror or error}", FAILED)
+    print(f"wrote {name}", file=sys.stderr)

@@ -1,0 +1,120 @@
+"""Known events: what the history should not learn from, and what the future holds."""
+
+import math
+import re
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Annotated, Self
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from msgspec import Meta
+
+from sidecar.config.convert import SettingError, convert
+from sidecar.config.schema import Section
+from sidecar.config.yaml_file import KeyPath, YamlError, read_yaml
+from sidecar.planning.forecast.hours import Floats, ForecastError, Hours
+
+# Year first only: 01/02/2026 is two different days.
+_MOMENT = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[T ]\s*(\d\d?)(:\d\d.*))?")
+_YEARS = range(1971, 3000)
+
+
+@dataclass(frozen=True)
+class Event:
+    name: str
+    start: float
+    end: float
+    factor: float | None
+    # The file and line, for messages.
+    place: str = ""
+
+
+class Moment:
+    def __init__(self, written: datetime, whole_day: bool) -> None:
+        self._written = written
+        self.whole_day = whole_day
+
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        text = str(value).strip()
+        hint = "write it like 2026-03-01 or 2026-03-01 14:00"
+        if not (match := _MOMENT.fullmatch(text.upper())) or int(match[1]) not in _YEARS:
+            raise ValueError(f"{text!r} is not a date; {hint}")
+        year, month, day, hour, rest = match.groups()
+        clock = re.sub(r"\s*(UTC|Z)$", "Z", f"{hour or 0:0>2}{rest or ':00'}").replace(" ", "")
+        try:
+            written = datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{clock}")
+        except ValueError:
+            raise ValueError(f"{text!r} is not a day and time that exists; {hint}") from None
+        return cls(written, whole_day=hour is None)
+
+    def first(self, zone: ZoneInfo) -> float:
+        return self._written.replace(tzinfo=self._written.tzinfo or zone).timestamp()
+
+    def last(self, zone: ZoneInfo) -> float:
+        """A date alone lasts to its end, which is not always 24 hours on."""
+        return Moment(self._written + timedelta(days=self.whole_day), False).first(zone)
+
+
+class _Entry(Section, frozen=True, kw_only=True):
+    name: str
+    start: Moment
+    end: Moment | None = None
+    factor: Annotated[float, Meta(ge=0, le=1000)] | None = None
+
+
+class _File(Section, frozen=True, kw_only=True):
+    events: list[_Entry]
+
+
+def read_events(file: Path, zone: str) -> list[Event]:
+    def place(at: KeyPath) -> str:
+        line = next((f":{lines[at[:n]]}" for n in range(len(at), 0, -1) if at[:n] in lines), "")
+        return f"{file}{line}"
+
+    try:
+        document, lines = read_yaml(file)
+    except YamlError as error:
+        hint = ", beginning with `events:`" if "top level" in str(error) else ""
+        raise ForecastError(f"{error}{hint}") from None
+    try:
+        return [
+            _event(entry, ZoneInfo(zone), ("events", at), place(("events", at)))
+            for at, entry in enumerate(convert(document, _File).events)
+        ]
+    except SettingError as error:
+        key = "".join(f"[{k}]" if isinstance(k, int) else f".{k}" for k in error.at)
+        parts = place(error.at), key.removeprefix("."), str(error)
+        raise ForecastError(": ".join(filter(None, parts))) from None
+
+
+def _event(entry: _Entry, zone: ZoneInfo, at: KeyPath, place: str) -> Event:
+    if entry.end is None and not entry.start.whole_day:
+        raise SettingError(at, "needs the key 'end', because its start has a time of day")
+    start, end = entry.start.first(zone), (entry.end or entry.start).last(zone)
+    if end <= start:
+        raise SettingError((*at, "end"), "must be after the start")
+    return Event(entry.name, start, end, entry.factor, place)
+
+
+def touched(event: Event, hours: Hours, *, wholly: bool = False) -> slice:
+    first, last = hours.at(event.start), hours.at(event.end)
+    ends = (math.ceil(first), math.floor(last)) if wholly else (math.floor(first), math.ceil(last))
+    return slice(max(ends[0], 0), max(ends[1], 0))
+
+
+def factors(events: list[Event], hours: Hours, now: int, until: int) -> Floats:
+    """What each coming hour's peak is multiplied by. A lull lowers it only if it fills the hour."""
+    product = np.ones(until)
+    for event in events:
+        if event.factor is not None:
+            product[touched(event, hours, wholly=event.factor < 1)] *= event.factor
+        elif hours.at(event.end) > now + 1:
+            raise ForecastError(
+                f"{event.place}: {event.name!r} goes on after the history ends, on"
+                f" {hours.local(now):%Y-%m-%d}, so it needs a factor, such as 2 for"
+                " twice the usual demand"
+            )
+    return product[now:]

@@ -1,0 +1,80 @@
+"""A trace as the peak of each hour."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from sidecar.planning.forecast.hours import HOUR_S, Floats, ForecastError, Hours
+from sidecar.planning.traces import Trace
+from sidecar.planning.traces.trace import Gap
+
+# A shorter burst is the queue's to absorb: it is over before a replica could start.
+PEAK_S = 300
+TOKENS = ("input_tokens", "output_tokens")
+_STEPS = HOUR_S // PEAK_S
+# With fewer of its steps observed, an hour's peak may well have been missed.
+_ENOUGH_STEPS = 9
+_MOST_HOURS = 10 * 8766
+
+
+@dataclass(frozen=True)
+class History:
+    hours: Hours
+    # Per minute, by measure.
+    peaks: dict[str, Floats]
+    # The highest of all, from hours that were only partly observed too.
+    highest: dict[str, float]
+
+    @property
+    def length(self) -> int:
+        return len(next(iter(self.peaks.values())))
+
+
+def lengths_of(trace: Trace) -> tuple[pl.DataFrame, int]:
+    """The roots, and how many were given the mean length because theirs is unknown or cut short."""
+    roots = trace.roots().select("at", "outcome", "cached_tokens", *TOKENS)
+    whole = (pl.col("outcome") == "completed").fill_null(value=True)
+    roots = roots.with_columns(output_tokens=pl.when(whole).then("output_tokens"))
+    known = [name for name in TOKENS if roots[name].null_count() < roots.height]
+    filled = int(roots.select(pl.any_horizontal(False, pl.col(known).is_null()).sum()).item())
+    lengths = [pl.col(name).cast(pl.Float64).fill_null(strategy="mean") for name in known]
+    return roots.select("at", "cached_tokens", *lengths), filled
+
+
+def history_of(
+    hours: Hours,
+    start: float,
+    at: Floats,
+    amounts: dict[str, Floats],
+    duration: float,
+    gaps: Sequence[Gap],
+) -> History:
+    """`amounts` says what each arrival adds to each measure. Times count from `start`."""
+    offset = start - hours.origin
+    count = int((offset + duration) // HOUR_S) + 1
+    if count > _MOST_HOURS:
+        raise ForecastError(
+            f"the trace spans {duration / HOUR_S / 8766:,.0f} years; check --time-unit, or"
+            " choose a period with --since"
+        )
+    step_of = ((at + offset) // PEAK_S).astype(np.int64)
+    observed = np.zeros(count * _STEPS, bool)
+    observed[int(offset // PEAK_S) : int((offset + duration) // PEAK_S) + 1] = True
+    for gap in gaps:
+        first, last = (gap.start + offset) / PEAK_S, (gap.end + offset) / PEAK_S
+        observed[max(math.floor(first), 0) : max(math.ceil(last), 0)] = False
+    enough = observed.reshape(count, _STEPS).sum(axis=1) >= _ENOUGH_STEPS
+    # The forecast begins with a last hour that has barely begun.
+    length = count if enough[-1] else count - 1
+    peaks, highest = {}, {}
+    for measure, amount in amounts.items():
+        steps = np.bincount(step_of, amount, count * _STEPS) * 60 / PEAK_S
+        peaks[measure] = np.where(enough, steps.reshape(count, _STEPS).max(axis=1), np.nan)[:length]
+        # Over any five minutes, so that a short trace is not cut in two.
+        totals = np.append(0, np.cumsum(amount))
+        within = totals[np.searchsorted(at, at + PEAK_S)] - totals[:-1]
+        highest[measure] = float(within.max(initial=0)) * 60 / min(PEAK_S, max(duration, 60))
+    return History(hours, peaks, highest)

@@ -1,0 +1,103 @@
+"""The whole trace, once under each way of scaling."""
+
+from collections.abc import Callable
+
+import msgspec
+import numpy as np
+
+from sidecar.planning.forecast.hours import ForecastError
+from sidecar.planning.forecast.sizing import Sizing, within_limit
+from sidecar.planning.plan.study import Study
+from sidecar.planning.scaling.controller import Autoscaler
+from sidecar.planning.scaling.rule import Rule
+from sidecar.planning.scaling.schedule import schedule_from_the_past
+from sidecar.planning.simulate import PlanError, Run, Scenario, simulate
+
+_MOST_POINTS = 1000
+
+
+class Strategy(msgspec.Struct, kw_only=True):
+    # The share of calls that were on time.
+    attainment: float | None
+    attainment_by_class: dict[str, float | None]
+    meets_targets: bool
+    # At one GPU for each replica, with the time spent starting and draining.
+    gpu_hours: float
+    peak_replicas: int
+    # Pairs of seconds from the first arrival, and replicas paid for from then.
+    replicas: list[tuple[float, int]]
+
+
+class Scaling(msgspec.Struct, kw_only=True):
+    fixed: Strategy
+    reactive: Strategy
+    # Null if the trace is too short to forecast any of it.
+    forecast_led: Strategy | None
+    cold_start_s: float | None
+    headroom: float
+    min_replicas: int
+    max_replicas: int
+    # Before this many seconds there was no forecast, and it only reacted.
+    forecast_from_s: float | None
+
+
+def compare_scaling(study: Study) -> Scaling:
+    asked, settings = study.scenario, study.scenario.config.autoscaling
+    lead_s = settings.cold_start if study.model.cold_start_s is None else study.model.cold_start_s
+    model = msgspec.structs.replace(study.model, cold_start_s=lead_s)
+    # Each begins with these, so that none is judged on its first cold start.
+    enough = asked.but(replicas=study.fewest_replicas(asked) or asked.replicas)
+    most = max(2 * enough.replicas, settings.min_replicas)
+    sizing = Sizing(model=within_limit(model, asked.config), settings=settings)
+
+    def run(name: str, scenario: Scenario) -> Run:
+        def progress(share: float) -> None:
+            study.show(f"{name} scaling: {share:.0%}")
+
+        return simulate(study.demand, scenario, model, progress=progress)
+
+    def scaled(scheduled: Callable[[float], int]) -> Scenario:
+        def controller() -> Autoscaler:
+            rule = Rule(
+                slots=settings.slots or sizing.model.slots,
+                headroom=settings.headroom,
+                min_replicas=settings.min_replicas,
+                lead_s=lead_s or 0.0,
+            )
+            return Autoscaler(rule, most, scheduled)
+
+        return enough.but(controller=controller)
+
+    fixed = run("fixed", enough)
+    try:
+        schedule = schedule_from_the_past(fixed.demand, study.trace, sizing)
+    except ForecastError as error:
+        raise PlanError(str(error)) from None
+    led_from = next((h * 3600 - schedule.offset_s for h in np.flatnonzero(schedule.replicas)), None)
+    if led_from is not None and led_from > fixed.demand.duration:
+        led_from = None
+    return Scaling(
+        fixed=_strategy(fixed),
+        reactive=_strategy(run("reactive", scaled(lambda _: 0))),
+        forecast_led=_strategy(run("forecast-led", scaled(schedule.at))) if led_from else None,
+        cold_start_s=None if lead_s is None else float(lead_s),
+        headroom=settings.headroom,
+        min_replicas=settings.min_replicas,
+        max_replicas=most,
+        forecast_from_s=float(led_from) if led_from else None,
+    )
+
+
+def _strategy(run: Run) -> Strategy:
+    steps = [(round(at, 3), paid) for at, paid, _ in run.replica_history if at <= run.duration_s]
+    stride = -(-len(steps) // _MOST_POINTS)
+    parts = (steps[at : at + stride] for at in range(0, len(steps), stride))
+    shown = [(part[0][0], max(paid for _, paid in part)) for part in parts]
+    return Strategy(
+        attainment=run.on_time_share,
+        attainment_by_class={name: found.share for name, found in run.classes.items()},
+        meets_targets=run.meets_targets,
+        gpu_hours=run.replica_hours,
+        peak_replicas=max(paid for _, paid in steps),
+        replicas=[*shown, (round(run.duration_s, 3), steps[-1][1])],
+    )
