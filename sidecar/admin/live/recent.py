@@ -39,6 +39,9 @@ class Recent(Observer):
         attempts[record.id] = Attempt(record, None)
         self._keep(record.root_id, attempts)
 
+    def request_linked(self, record: Record) -> None:
+        self.request_arrived(record)
+
     def request_ended(self, record: Record, detail: Detail) -> None:
         attempt = Attempt(record, detail)
         failed = record.outcome is not Outcome.COMPLETED
