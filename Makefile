@@ -8,7 +8,9 @@ INSTALL := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt \
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check
 UV ?= .tools/uv/bin/uv
 
-.PHONY: help demo test lint generate bench-timing bench-wait bench-priority bench-auto bench-memory \
+.PHONY: help demo test lint generate soak fuzz bench bench-aiperf bench-wait \
+	bench-priority bench-auto bench-report bench-replay bench-ramp \
+	bench-plan bench-plan-speed bench-fleet valkey peers \
 	real-servers monitoring-tools kubernetes-tools image-check lock
 
 help: ## list the targets
@@ -32,8 +34,17 @@ generate: $(VENV)/.dev ## rewrite the files that are made from the code
 	$(BIN)/python -m tests.alerts.day
 	$(BIN)/python scripts/update-kustomize-monitoring
 
-bench-timing: $(VENV)/.runtime ## measure the sidecar's timing error
-	$(BIN)/python -m benchmarks.timing_error $(ARGS)
+soak: $(VENV)/.dev ## run the fault suite at length; ARGS="--seed 7"
+	$(BIN)/python -m tests.faults $(ARGS)
+
+fuzz: $(VENV)/.dev ## fuzz the framing and dialect parsers with atheris
+	$(BIN)/python -m tests.fuzz $(ARGS)
+
+bench: peers ## compare the sidecar's cost with nginx, HAProxy, vllm-router and LiteLLM
+	$(BIN)/python -m benchmarks.cost $(ARGS)
+
+bench-aiperf: peers real-servers ## compare each request's times with AIPerf's, on llama-server
+	$(BIN)/python -m benchmarks.aiperf $(ARGS)
 
 bench-wait: real-servers ## measure the error of the estimated wait inside an engine
 	$(BIN)/python -m benchmarks.wait_estimate $(ARGS)
@@ -44,8 +55,29 @@ bench-priority: real-servers ## measure what admission does for interactive requ
 bench-auto: $(VENV)/.runtime ## compare max_concurrency: auto with fixed limits
 	$(BIN)/python -m benchmarks.auto_limit $(ARGS)
 
-bench-memory: $(VENV)/.runtime ## check that memory levels off
-	$(BIN)/python -m benchmarks.memory $(ARGS)
+bench-report: $(VENV)/.dev ## measure report's time and memory, up to 10 million rows
+	$(BIN)/python -m benchmarks.report_scale $(ARGS)
+
+bench-replay: $(VENV)/.dev ## measure how late replay sends
+	$(BIN)/python -m benchmarks.replay_lag $(ARGS)
+
+bench-ramp: real-servers ## check ramp's result against a known capacity, and by a replay
+	$(BIN)/python -m benchmarks.ramp_accuracy $(ARGS)
+
+bench-plan: real-servers ## compare plan's predictions with replays on llama-server
+	$(BIN)/python -m benchmarks.plan_accuracy $(ARGS)
+
+bench-plan-speed: $(VENV)/.dev ## time a simulation of a million requests
+	$(BIN)/python -m benchmarks.plan_speed $(ARGS)
+
+bench-fleet: $(VENV)/.dev valkey ## measure double verdicts, series, journal size and store load
+	$(BIN)/python -m benchmarks.fleet $(ARGS)
+
+valkey: ## install Valkey for the fleet's tests
+	scripts/install-valkey
+
+peers: $(VENV)/.dev $(UV) ## install the other proxies, and AIPerf, for the benchmarks
+	UV="$(UV)" scripts/install-peers
 
 real-servers: $(VENV)/.dev ## install llama-server, Ollama and a small model for tests/e2e
 	HF="$(abspath $(BIN))/hf" scripts/install-real-servers

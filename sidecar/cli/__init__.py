@@ -3,6 +3,8 @@
 Subcommands import their machinery when they run, so that none pays for another's imports.
 """
 
+import io
+import sys
 from typing import Annotated
 
 import typer
@@ -11,9 +13,15 @@ from sidecar import __version__
 from sidecar.cli.check import check
 from sidecar.cli.demo import demo
 from sidecar.cli.doctor import doctor
+from sidecar.cli.evidence import evidence
 from sidecar.cli.export import export
 from sidecar.cli.fake_engine import fake_engine
+from sidecar.cli.forecast import forecast
+from sidecar.cli.plan import plan
 from sidecar.cli.queue import queue
+from sidecar.cli.ramp import ramp
+from sidecar.cli.replay import replay
+from sidecar.cli.report import report
 from sidecar.cli.serve import serve
 
 app = typer.Typer(
@@ -23,7 +31,9 @@ app = typer.Typer(
     # A rich traceback prints local variables, and those can hold prompts and credentials.
     pretty_exceptions_enable=False,
 )
-for command in (serve, demo, doctor, check, export, fake_engine):
+_RUNNING = (serve, demo, doctor, check, export, fake_engine)
+_PLANNING = (report, replay, ramp, evidence, plan, forecast)
+for command in (*_RUNNING, *_PLANNING):
     app.command()(command)
 app.add_typer(queue)
 
@@ -47,4 +57,7 @@ def _options(
 
 
 def main() -> None:
+    # A name from a file must not fail a finished run because the terminal cannot show it.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="sidecar")
