@@ -29,15 +29,17 @@ groups:
             1
           )
 
-      # Four samples in both Prometheus 2 and 3, which differ on one at the very edge of a window.
+      # Just short of whole minutes, because Prometheus 2 and 3 differ on a sample at a window's edge.
       - record: llm_sidecar:load:slots_avg1m
         expr: avg_over_time(llm_sidecar:load:slots[55s])
+      - record: llm_sidecar:load:slots_avg5m
+        expr: avg_over_time(llm_sidecar:load:slots[295s])
 
-      # The load one cold start from now, if it goes on rising as in the last five minutes.
+      # The load one cold start from now, if it goes on rising as between the last two five-minute means.
       - record: llm_sidecar:load:slots_ahead
         expr: |
           llm_sidecar:load:slots_avg1m
-          + clamp_min(llm_sidecar:load:slots_avg1m - llm_sidecar:load:slots_avg1m offset 5m, 0)
+          + clamp_min(llm_sidecar:load:slots_avg5m - llm_sidecar:load:slots_avg5m offset 5m, 0)
           * llm_sidecar:lead:seconds / 300
           or llm_sidecar:load:slots_avg1m
 

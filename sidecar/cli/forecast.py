@@ -63,12 +63,16 @@ def forecast(
 ) -> None:
     """Predict each hour's peak demand, the replicas that it needs, and when capacity runs out."""
     require_plan_extra()
+    horizon_s, config = _horizon(horizon), _config(config_file)
+    lead = config.autoscaling.cold_start if cold_start is None else cold_start
     engine = model_options.ModelFlags(
-        calibrate=calibrate, service_rate=service_rate, slots=slots, cold_start=cold_start
+        calibrate=calibrate,
+        service_rate=service_rate,
+        slots=slots,
+        cold_start=None if lead is None else str(lead),
     )
     check_html(html, [*files, *(calibrate or ()), config_file, events, keda])
     _check_keda(keda)
-    horizon_s, config = _horizon(horizon), _config(config_file)
     with progress("starting") as show:
         from sidecar.planning.forecast import build
         from sidecar.planning.forecast.document import document

@@ -390,10 +390,12 @@ spec:
       expr: "sum by (job, namespace) (llm_sidecar_saturation_requests{state!~\"queued|engine_queued\"})\n+ sum by (job, namespace) (llm_sidecar_saturation_requests{state=~\"queued|engine_queued\"})\n* clamp_max(\n  (\n    avg by (job, namespace) (llm_sidecar_service_time_seconds > 0)\n    or 0 * llm_sidecar:lead:seconds\n  )\n  / clamp_min(llm_sidecar:lead:seconds, 60),\n  1\n)\n"
     - record: llm_sidecar:load:slots_avg1m
       expr: avg_over_time(llm_sidecar:load:slots[55s])
+    - record: llm_sidecar:load:slots_avg5m
+      expr: avg_over_time(llm_sidecar:load:slots[295s])
     - record: llm_sidecar:load:slots_ahead
       expr: 'llm_sidecar:load:slots_avg1m
 
-        + clamp_min(llm_sidecar:load:slots_avg1m - llm_sidecar:load:slots_avg1m offset 5m, 0)
+        + clamp_min(llm_sidecar:load:slots_avg5m - llm_sidecar:load:slots_avg5m offset 5m, 0)
 
         * llm_sidecar:lead:seconds / 300
 

@@ -12,7 +12,7 @@ from sidecar.planning.forecast.methods import METHODS, Method
 
 INTERVAL = 0.9
 _NORMAL_EDGE = 1.645
-_MOST_WEEKS = 6
+_MOST_TRIALS = 6
 # In observed hours. Each leaves room for a history that begins or ends in the middle of a day.
 LEAST_HISTORY = 2 * DAY - 2
 _A_WEEK = WEEK - DAY // 2
@@ -48,7 +48,7 @@ def outlook(past: Floats, slots: Ints) -> Outlook | None:
     observed = _observed(past)
     if observed < LEAST_HISTORY:
         return None
-    method: Method = "same_as_last_week" if observed >= _A_WEEK else "same_as_yesterday"
+    method: Method = "same_as_last_week" if observed >= _A_WEEK else "busiest_day"
     backtest = growth = None
     if fitted := _trials("seasonal", past, slots, WEEK, _TO_FIT):
         repeated = _trials("same_as_last_week", past, slots, WEEK, _TO_FIT)
@@ -64,7 +64,11 @@ def outlook(past: Floats, slots: Ints) -> Outlook | None:
         )
     else:
         trials = _trials(method, past, slots, WEEK, _A_WEEK)
-        trials = trials or _trials("same_as_yesterday", past, slots, DAY, DAY - 2)
+        if not trials:
+            trials = _trials("busiest_day", past, slots, DAY, DAY - 2)
+            if method == "same_as_last_week":
+                # That knows the weekend, which is these days' two largest misses.
+                trials = sorted(trials, key=lambda trial: _miss([trial]))[:-2] or trials
     if not trials:
         return None
     prediction = METHODS[method](past, slots)
@@ -89,7 +93,7 @@ def _trials(method: Method, past: Floats, slots: Ints, span: int, needs: int) ->
     """Each of the last spans, predicted from what came before it. The oldest is first."""
     trials: list[_Trial] = []
     for cut in range(len(past) - span, 0, -span):
-        if len(trials) == _MOST_WEEKS or _observed(past[:cut]) < needs:
+        if len(trials) == _MOST_TRIALS or _observed(past[:cut]) < needs:
             break
         actual = past[cut : cut + span]
         if _observed(actual) >= span // 2:

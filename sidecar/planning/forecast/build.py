@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sidecar.planning.forecast import caveats, cron
 from sidecar.planning.forecast.backtest import Outlook, outlook
@@ -49,7 +50,7 @@ def build(
         timezone=trace.timezone,
         observed_hours=int(np.count_nonzero(~np.isnan(history.peaks["requests"]))),
         observed_peak=history.highest,
-        capacity=question.sizing and _capacity(question.sizing, history),
+        capacity=_capacity(question.sizing, history) if question.sizing else None,
         notes=[*trace.notes, *notes],
     )
     if trace.start is not None:
@@ -127,14 +128,17 @@ def _look_ahead(
         # With no trend, nothing is known of the weeks after those asked about.
         reach = max(horizon, WEEK) if found.history_too_short else len(needed)
         capacity.checked_until = hours.text(now + reach)
-        capacity.may_run_out_at, capacity.runs_out_at = (
-            next((hours.text(now + at) for at in np.flatnonzero(n[:reach] > sizing.replicas)), None)
-            for n in (needed, sizing.needed(coming[BUSY].expected))
-        )
+        usually = sizing.needed(coming[BUSY].expected)
+        capacity.runs_out_at = _first(usually[:reach] > sizing.replicas, hours, now)
+        capacity.may_run_out_at = _first(needed[:reach] > sizing.replicas, hours, now)
         weekly = _weekly(sizing.needed(usual[BUSY].high), slots[now:], horizon)
         extra = np.where(needed > weekly[slots[now:]], needed, 0) * (factor > 1)
         found.keda_triggers = cron.weekly_triggers(weekly, lead_s, hours, now)
         found.keda_triggers += cron.dated_triggers(extra[:horizon], lead_s, hours, now)
+
+
+def _first(coming: NDArray[np.bool_], hours: Hours, now: int) -> str | None:
+    return hours.text(now + int(coming.argmax())) if coming.any() else None
 
 
 def _weekly(needed: Ints, slots: Ints, horizon: int) -> Ints:

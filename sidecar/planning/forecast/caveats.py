@@ -28,7 +28,7 @@ def warnings(found: Forecast, trace: Trace, history: History) -> list[str]:
         )
     elif found.history_too_short:
         fit = found.fits["requests"]
-        daily = ", and every day is taken to be alike" if fit.method == "same_as_yesterday" else ""
+        daily = ", and every day is taken to be alike" if fit.method == "busiest_day" else ""
         said.append(
             "The history is too short for a backtest or a trend, which take three weeks."
             f" The intervals are unchecked{daily}."

@@ -177,7 +177,9 @@ def _quiet(found: Forecast) -> Table | Note:
 
 def _method(found: Forecast) -> list[Table | Note]:
     if (backtest := found.fits["requests"].backtest) is None:
-        return [Note(f"{found.fits['requests'].method.replace('_', ' ').capitalize()}.")]
+        weekly = found.fits["requests"].method == "same_as_last_week"
+        basis = "in the last week" if weekly else "on the day when it was busiest"
+        return [Note(f"Each hour is taken to be as it was {basis}.")]
     rows = [
         [
             *(_MEASURES[measure], fit.method.replace("_", " "), _trend(fit)),

@@ -8,7 +8,7 @@ import numpy as np
 
 from sidecar.planning.forecast.hours import DAY, WEEK, Floats, Ints
 
-Method = Literal["seasonal", "same_as_last_week", "same_as_yesterday"]
+Method = Literal["seasonal", "same_as_last_week", "busiest_day"]
 # Older habits say little about next week's.
 MEMORY = 8 * WEEK
 # A slope within this many standard errors of none is taken for noise. More than the usual two,
@@ -26,11 +26,12 @@ class Prediction:
 
 
 def same_as_last_week(past: Floats, slots: Ints) -> Prediction:
-    return _repeat(past, slots, WEEK)
+    return _repeat(past, slots, WEEK, lambda values: values[-1])
 
 
-def same_as_yesterday(past: Floats, slots: Ints) -> Prediction:
-    return _repeat(past, slots, DAY)
+def busiest_day(past: Floats, slots: Ints) -> Prediction:
+    """Until a week is known: yesterday might be a Sunday."""
+    return _repeat(past, slots, DAY, np.max)
 
 
 def seasonal(past: Floats, slots: Ints) -> Prediction:
@@ -54,25 +55,28 @@ def seasonal(past: Floats, slots: Ints) -> Prediction:
 METHODS: dict[Method, Callable[[Floats, Ints], Prediction]] = {
     "seasonal": seasonal,
     "same_as_last_week": same_as_last_week,
-    "same_as_yesterday": same_as_yesterday,
+    "busiest_day": busiest_day,
 }
 
 
-def _repeat(past: Floats, slots: Ints, period: int) -> Prediction:
+def _repeat(
+    past: Floats, slots: Ints, period: int, choose: Callable[[Floats], float]
+) -> Prediction:
     seen = np.flatnonzero(~np.isnan(past))
-    latest = _by_slot(past[seen], slots[seen] % period, lambda values: values[-1])
-    expected = latest[slots[len(past) :] % period]
+    chosen = _by_slot(past[seen], slots[seen] % period, choose)
+    expected = chosen[slots[len(past) :] % period]
     return Prediction(expected, np.zeros_like(expected))
 
 
 def _by_slot(values: Floats, slots: Ints, summary: Callable[[Floats], float]) -> Floats:
-    """A slot that was never observed takes the busiest of the other days at that hour."""
+    """A slot that was never observed takes the busiest other day's hour, or else its neighbours'."""
     shape = np.full(WEEK, np.nan)
     for slot in np.unique(slots):
         shape[slot] = summary(values[slots == slot])
     same_hour = np.tile(np.fmax.reduce(shape.reshape(7, DAY)), 7)
     shape = np.where(np.isnan(shape), same_hour, shape)
-    return np.where(np.isnan(shape), np.nanmax(shape), shape)
+    known = np.flatnonzero(~np.isnan(shape))
+    return np.asarray(np.interp(np.arange(WEEK), known, shape[known], period=WEEK))
 
 
 def _trimmed_mean(values: Floats) -> float:

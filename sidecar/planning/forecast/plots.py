@@ -8,7 +8,7 @@ from sidecar.planning.forecast.hours import WEEK
 from sidecar.planning.forecast.result import Forecast
 from sidecar.planning.pages import Chart, Mark, Series, words
 
-_PAST_SHOWN = 3 * WEEK
+_PAST_SHOWN = 2 * WEEK
 _TITLES = {
     "requests": "Requests a minute, at each hour's peak",
     "input_tokens": "Input tokens a minute",
@@ -53,5 +53,9 @@ def charts(found: Forecast, history: History) -> list[Chart]:
             ),
         ]
         have = Mark("available", y=found.capacity.replicas, tone="bad")
-        made.insert(1, Chart("Replicas", series, found.timezone, marks=[have, *events], wide=True))
+        top = 1.2 * max(found.capacity.replicas, *(hour.replicas or 0 for hour in found.hours))
+        marks = [have, *events]
+        made.insert(
+            1, Chart("Replicas", series, found.timezone, marks=marks, y_range=(0, top), wide=True)
+        )
     return made

@@ -8,7 +8,7 @@ import numpy as np
 from sidecar.planning.forecast.backtest import outlook
 from sidecar.planning.forecast.history import history_of
 from sidecar.planning.forecast.hours import DAY, HOUR_S, SOME_MONDAY, Hours, Ints
-from sidecar.planning.forecast.methods import same_as_yesterday
+from sidecar.planning.forecast.methods import busiest_day
 from sidecar.planning.forecast.sizing import BUSY, Sizing
 from sidecar.planning.simulate import Demand
 from sidecar.planning.simulate.demand import MADE_AT
@@ -44,7 +44,7 @@ def schedule_from_the_past(demand: Demand, trace: Trace, sizing: Sizing) -> Sche
         if ahead := outlook(past, slots[: day + DAY]):
             busy = ahead.high
         elif np.count_nonzero(~np.isnan(past)) >= DAY // 2:
-            busy = same_as_yesterday(past, slots[: day + DAY]).expected
+            busy = busiest_day(past, slots[: day + DAY]).expected
         else:
             continue
         span[:] = sizing.needed(busy[day - known :][: len(span)])

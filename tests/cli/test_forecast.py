@@ -1,0 +1,101 @@
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from sidecar.cli import app
+from tests.journal.feed import record, written
+from tests.planning.forecast.generated import ZONE
+from tests.planning.forecast.traces import office_rates, write_arrivals
+
+SIZED = ("--timezone", ZONE, "--service-rate", "1/min", "--cold-start", "5m")
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_arrivals("t.csv", office_rates(8))
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, ["forecast", *arguments], catch_exceptions=False)
+
+
+def as_json(*arguments):
+    result = run(*arguments, "--json")
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)
+
+
+def test_it_answers_and_writes_the_page_and_the_triggers():
+    Path("e.yaml").write_text("events: [{name: <b>\\e, start: 2026-02-26, factor: 2}]")
+    flags = (*SIZED, "--replicas", "5", "--events", "e.yaml", "--keda", "k.yaml")
+    result = run("t.csv", *flags, "--html", "f.html")
+    assert "With 5 replicas, capacity runs out on 2026-02-26." in result.stdout
+    assert "<b>\\e" not in Path("f.html").read_text()
+    triggers = yaml.safe_load(Path("k.yaml").read_text())["triggers"]
+    assert triggers == as_json("t.csv", *flags)["keda_triggers"]
+    office = {"start": "55 8 * * 1,2,3,4,5", "end": "0 17 * * 1,2,3,4,5", "desiredReplicas": "5"}
+    assert {"type": "cron", "metadata": office | {"timezone": ZONE}} in triggers
+
+
+def test_the_config_gives_headroom_the_minimum_and_the_lead():
+    Path("c.yaml").write_text("autoscaling: {headroom: 1, min_replicas: 3, cold_start: 9m}")
+    found = as_json("t.csv", "--service-rate", "1/min", "--config", "c.yaml")
+    assert {hour["replicas"] for hour in found["hours"]} == {3, 8}
+    assert found["capacity"]["cold_start_s"] == 540
+
+
+def test_with_no_capacity_it_forecasts_demand_and_says_what_is_missing():
+    found = as_json("t.csv", "--horizon", "2d")
+    assert (len(found["hours"]), found["capacity"], found["hours"][0]["replicas"]) == (
+        48,
+        None,
+        None,
+    )
+    assert "--service-rate" in run("t.csv").stdout
+
+
+def test_an_hour_is_too_short_and_writes_no_triggers():
+    write_arrivals("hour.csv", [6])
+    found = as_json("hour.csv", *SIZED)
+    assert (found["hours"], found["history_too_short"]) == ([], True)
+    assert found["capacity"]["replicas_for_observed_peak"] == 8
+    result = run("hour.csv", *SIZED, "--keda", "k.yaml", "--html", "f.html")
+    assert "history is too short" in result.stdout
+    assert (result.exit_code, Path("k.yaml").exists()) == (1, False)
+
+
+def test_a_journal_that_calibrates_nothing_still_has_a_demand(tmp_path):
+    file = written(tmp_path / "journal.db", [record(0)])
+    assert as_json(str(file))["observed_peak"]["requests"] == 1
+
+
+def test_a_trace_with_no_dates_needs_a_start():
+    write_arrivals("bare.csv", office_rates(3), start=0)
+    bare = ("bare.csv", "--time-unit", "s")
+    assert "--start" in run(*bare).stdout
+    assert as_json(*bare, "--start", "2026-05-04")["hours"][0]["start"].startswith("2026-05-07")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--keda", "k.yaml"], "--keda needs --calibrate"),
+        ([*SIZED, "--keda", "t.csv"], "is not from `forecast`"),
+        ([*SIZED, "--keda", "no/k.yaml"], "there is no folder"),
+        ([*SIZED, "--keda", "x", "--html", "x"], "choose another file"),
+        (["--horizon", "7"], "must be from 1h"),
+        (["--horizon", "soon"], "is not a duration"),
+        (["--events", "none.yaml"], "none.yaml: No such file"),
+        (["--events", "t.csv"], "beginning with `events:`"),
+        (["--start", "2026-01-01"], "this one has them"),
+    ],
+)
+def test_bad_input_is_named_and_nothing_is_overwritten(flags, message):
+    before = Path("t.csv").read_bytes()
+    result = run("t.csv", *flags)
+    assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
+    assert Path("t.csv").read_bytes() == before

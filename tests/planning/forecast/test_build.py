@@ -1,0 +1,106 @@
+import dataclasses
+
+import numpy as np
+import polars as pl
+import pytest
+
+from sidecar.config.schema import Autoscaling
+from sidecar.planning.forecast.build import Question, build
+from sidecar.planning.forecast.events import Event
+from sidecar.planning.forecast.sizing import Sizing
+from sidecar.planning.simulate import EngineModel
+from sidecar.planning.traces import ReadOptions, load_trace
+from sidecar.planning.traces.trace import Gap
+from tests.planning.forecast.generated import START, ZONE
+from tests.planning.forecast.traces import office_rates, write_arrivals
+
+DAY_S = 86_400
+# One a minute, so that with no headroom the replicas are the rate.
+SIZING = Sizing(
+    model=EngineModel(service_s=60, cold_start_s=300), settings=Autoscaling(headroom=0), replicas=4
+)
+
+
+@pytest.fixture
+def forecast(tmp_path):
+    def forecast(rates, *, gaps=(), change=lambda requests: requests, **asked):
+        file = write_arrivals(tmp_path / "trace.csv", rates)
+        trace = load_trace([file], ReadOptions(timezone=ZONE))
+        trace = dataclasses.replace(trace, gaps=gaps, requests=change(trace.requests))
+        return build(trace, Question(**{"sizing": SIZING} | asked))[0]
+
+    return forecast
+
+
+def by_start(found):
+    return {hour.start: hour for hour in found.hours}
+
+
+def test_working_hours_stay_on_the_local_clock_when_it_changes(forecast):
+    found = forecast(office_rates(38))
+    hours = by_start(found)
+    for day in ("2026-03-27T{}:00:00+01:00", "2026-03-30T{}:00:00+02:00"):
+        assert [hours[day.format(h)].replicas for h in ("08", "09", "16", "17")] == [1, 4, 4, 1]
+    nine = hours["2026-03-30T09:00:00+02:00"]
+    assert nine.scale_up_at == "2026-03-30T08:55:00+02:00"
+    assert nine.input_tokens_per_minute.expected == 400
+    assert nine.output_tokens_per_minute.expected == 40
+    weekend = max(found.quiet_windows, key=lambda window: window.hours)
+    assert (weekend.start[:16], weekend.end[:16]) == ("2026-03-27T17:00", "2026-03-30T09:00")
+    assert weekend.hours == 63
+    assert (found.capacity.runs_out_at, found.history_too_short) == (None, False)
+    assert found.capacity.checked_until.startswith("2026-09")
+
+
+def test_growth_gives_the_date_when_capacity_runs_out(forecast):
+    # 10 a minute at first and one more each week, so 20 after ten weeks: on 27 April.
+    sizing = dataclasses.replace(SIZING, replicas=20)
+    found = forecast(office_rates(28, busy=10, weekly_rise=0.1), sizing=sizing)
+    assert found.fits["requests"].method == "seasonal"
+    assert "2026-04-22" < found.capacity.runs_out_at < "2026-05-02"
+    assert found.capacity.may_run_out_at <= found.capacity.runs_out_at
+
+
+def test_a_gap_is_not_zero_demand(forecast):
+    rates = office_rates(14)
+    rates[8 * 24 : 10 * 24] = 0
+    tuesday = "2026-03-03T10:00:00+01:00"
+    found = forecast(rates, gaps=(Gap(8 * DAY_S, 10 * DAY_S, "journal"),))
+    assert (by_start(found)[tuesday].replicas, found.observed_hours) == (4, 12 * 24)
+    unmarked = forecast(rates)
+    assert by_start(unmarked)[tuesday].requests_per_minute.expected == 0
+    assert any("Nothing arrived for 2 days" in text for text in unmarked.warnings)
+
+
+def test_a_past_event_is_not_learned_and_a_coming_one_is_applied(forecast):
+    rates = office_rates(14)
+    rates[8 * 24 : 9 * 24] *= 5
+    events = [
+        Event("sale", START + 8 * DAY_S, START + 9 * DAY_S, None),
+        Event("launch", START + 16 * DAY_S, START + 17 * DAY_S, 3),
+    ]
+    found = forecast(rates, events=events)
+    tuesday, wednesday = (by_start(found)[f"2026-03-0{d}T10:00:00+01:00"] for d in (3, 4))
+    assert (tuesday.replicas, wednesday.replicas, wednesday.events) == (4, 12, ["launch"])
+    assert found.capacity.runs_out_at == "2026-03-04T09:00:00+01:00"
+    [highest] = (t["metadata"] for t in found.keda_triggers if "12" in t["metadata"].values())
+    assert (highest["start"], highest["end"]) == ("55 7 4 3 *", "0 16 4 3 *")
+
+
+def test_retries_are_not_demand_and_refused_requests_are(forecast):
+    def change(requests):
+        row = pl.int_range(pl.len())
+        return requests.with_columns(
+            root=row % 2 == 0,
+            outcome=pl.when(row % 4 == 0).then(pl.lit("rejected")).otherwise(pl.lit("completed")),
+            output_tokens=pl.when(row % 4 == 0).then(0).otherwise(10),
+        )
+
+    peak = forecast([4] * 3, change=change).observed_peak
+    assert (peak["requests"], peak["output_tokens"]) == (2, 20)
+
+
+def test_level_demand_has_no_quiet_window_and_short_history_promises_little(forecast):
+    found = forecast(np.full(3 * 24, 2))
+    assert (found.quiet_windows, found.history_too_short) == ([], True)
+    assert found.capacity.checked_until.startswith("2026-02-26")
