@@ -2,7 +2,6 @@
 
 import numpy as np
 import polars as pl
-from msgspec.structs import replace
 from scipy.stats import t as student
 
 from sidecar.config import Config, RequestClass
@@ -43,10 +42,8 @@ def speed_error(explanation: Explanation) -> float:
 
 
 def held_out_error(model: EngineModel, visits: Visits) -> dict[str, float | None]:
-    """Each lane is simulated from its start, so that the held-out part begins with a backlog."""
-    model = replace(model, prefill_noise=0.0, decode_noise=0.0)
-    lanes = [_simulated(model, visits.where(visits.lane == n)) for n in np.unique(visits.lane)]
-    first, ended = np.concatenate(lanes, axis=1)
+    """Each lane is simulated from its start, so that the held-out part begins with its backlog."""
+    first, ended = _simulated(model, visits)
     judged = visits.held_out & visits.timed
     streams = judged & visits.stream & ~np.isnan(visits.first)
     errors = (
@@ -56,8 +53,20 @@ def held_out_error(model: EngineModel, visits: Visits) -> dict[str, float | None
     return dict(zip(FIGURES, errors, strict=True))
 
 
-def _simulated(model: EngineModel, lane: Visits) -> Floats:
-    """Each visit's seconds until its first token and until its end."""
+def typical_miss(model: EngineModel, visits: Visits) -> float:
+    """Of each visit's simulated times, as a share of its stay. No visit counts for more than 1."""
+    measured = np.array([visits.first, visits.ended]) - visits.sent
+    misses = np.abs(_simulated(model, visits) - measured) / np.maximum(measured[1], 1e-9)
+    return float(np.nanmean(np.minimum(misses[:, visits.timed], 1)))
+
+
+def _simulated(model: EngineModel, visits: Visits) -> Floats:
+    """Each visit's seconds until its first token, and until its end."""
+    lanes = (visits.where(visits.lane == number) for number in np.unique(visits.lane))
+    return np.concatenate([_simulated_lane(model, lane) for lane in lanes], axis=1)
+
+
+def _simulated_lane(model: EngineModel, lane: Visits) -> Floats:
     # Its time of sending is how each is found again, so no two may be the same.
     at = lane.sent - lane.sent[0] + np.arange(len(lane)) * 1e-6
     stayed = lane.ended - lane.sent

@@ -42,8 +42,10 @@ def explain(model: EngineModel, visits: Visits, began: Floats) -> Explanation:
         + pairs * model.prefill_per_pair_s
     )
     seen = ~np.isnan(visits.first)
-    shared = model.prefill_batch_tokens is not None
-    due = _in_turn(began, work) if shared else began + work
+    due = began + work
+    if model.prefill_batch_tokens is not None and not seen.all():
+        steps_s = _steps_beside(model, visits, began)
+        due = _in_turn(began, np.where(visits.ended > began, work + steps_s, 0))
     first = np.where(seen, visits.first, np.minimum(due, visits.ended))
 
     edges = np.unique(np.concatenate([began, first, visits.ended]))
@@ -72,6 +74,14 @@ def explain(model: EngineModel, visits: Visits, began: Floats) -> Explanation:
     decode = Spans(visits.ended[known], measured[known], (measured + lacking)[known])
     lasting = np.diff(edges) > _SAME_STEP_S
     return Explanation(prefill, decode, int(batch[lasting].max(initial=1)))
+
+
+def _steps_beside(model: EngineModel, visits: Visits, began: Floats) -> Floats:
+    """What the batch adds to each prefill, if all others with a slot are decoding."""
+    edges = np.unique(np.concatenate([began, visits.ended, [np.inf]]))
+    held = _total(visits.context_tokens, began, visits.ended, edges)[np.searchsorted(edges, began)]
+    others = in_flight(began, visits.ended, began) - 1
+    return np.where(others > 0, _step_times(model, others, held - visits.context_tokens), 0)
 
 
 def _in_turn(began: Floats, work: Floats) -> Floats:

@@ -125,6 +125,10 @@ def _doubts(
         )
     elif slots not in (None, seen) and (structure.seen_full or (slots or 0) < seen):
         doubts.append(f"The journal shows {words.counted(seen, 'slot')}, and not {slots}.")
+    if requests.filter("timed")["first"].is_null().all():
+        doubts.append(
+            "No first token was timed, so prefill was inferred from whole replies, and is rough."
+        )
     if stalls := structure.speeds.stalls:
         doubts.append(f"Left out of the speeds: {words.counted(stalls, 'stall')}.")
     if (requests["queue_s"] > _QUEUED_S).sum() > requests.height / 10:

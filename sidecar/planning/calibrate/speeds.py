@@ -12,8 +12,16 @@ from sidecar.planning.simulate import EngineModel
 
 # A span this many times longer than its model is a stall or a model load, and not the usual work.
 _STALL = 4.0
-# Weak pulls, beside the evidence: to a straight line of step times, and to no extra terms.
-_SMOOTHING, _SHRINKING = 0.1, 0.01
+# Where the evidence is thin or noisy, the simple model should win: prefill in a straight line of
+# tokens, and steps in a straight line of the batch. So each further term is pulled to 0, as if it
+# were expected to be about this share of a usual prefill or step.
+_EXPECTED_SHARES = {
+    "prefill_base_s": 1.0,
+    "prefill_per_pair_s": 0.1,
+    "step_per_context_token_s": 0.1,
+}
+_EXPECTED_BEND = 0.3
+_LEAST_NOISE, _FIRST_NOISE = 0.003, 0.01
 _JITTER_S = 0.005
 _MAX_TRIALS = 30
 
@@ -78,10 +86,17 @@ class _Terms:
             **{name: unit * value for (name, unit), value in named},
         )
 
-    def pulls(self, vector: Floats) -> Floats:
+    def pulls(self, vector: Floats, usual: Floats) -> Floats:
+        """In standard deviations. `usual` is a vector that has the sizes about right."""
         count = len(self._units)
-        bends = np.diff(vector[count + 1 :])
-        return np.concatenate([_SHRINKING * vector[1:count], _SMOOTHING * bends])
+        of_prefill = np.array([name.startswith("prefill") for name in self._units])
+        prefill = usual[:count][of_prefill].sum()
+        step = usual[:count][~of_prefill].sum() + usual[count]
+        full_step = step + usual[count + 1 :] @ np.diff(self._knots) / self._knots[-1]
+        shares = np.array([_EXPECTED_SHARES.get(name, np.inf) for name in self._units])
+        expected = shares * np.maximum(np.where(of_prefill, prefill, step), 0.01)
+        bends = np.diff(vector[count + 1 :]) / (_EXPECTED_BEND * max(full_step, 0.01))
+        return np.concatenate([vector[:count] / expected, bends])
 
 
 def fit_speeds(shape: EngineModel, visits: Visits, began: Floats, *, curved: bool) -> Speeds:
@@ -95,10 +110,11 @@ def fit_speeds(shape: EngineModel, visits: Visits, began: Floats, *, curved: boo
             np.concatenate([prefill.modelled, decode.modelled]),
         )
 
-    def solve(start: Floats, weights: Floats, loss: str) -> Floats:
+    def solve(start: Floats, weights: Floats, noise: float, loss: str) -> Floats:
         def misses(vector: Floats) -> Floats:
             measured, modelled = times(vector)
-            return np.concatenate([(modelled - measured) * weights, terms.pulls(vector)])
+            pulls = noise * terms.pulls(vector, start)
+            return np.concatenate([(modelled - measured) * weights, pulls])
 
         options = {"max_nfev": _MAX_TRIALS, "ftol": 1e-4, "diff_step": 1e-4, "f_scale": 0.1}
         return np.asarray(least_squares(misses, start, bounds=(0, np.inf), loss=loss, **options).x)
@@ -108,17 +124,18 @@ def fit_speeds(shape: EngineModel, visits: Visits, began: Floats, *, curved: boo
     # weights from the measured times would favour the quick ones.
     measured, _ = times(terms.start)
     usual = max(float(np.median(measured)), _JITTER_S)
-    vector = solve(terms.start, 1 / np.sqrt((measured + _JITTER_S) * usual), "soft_l1")
+    weights = 1 / np.sqrt((measured + _JITTER_S) * usual)
+    vector = solve(terms.start, weights, _FIRST_NOISE, "soft_l1")
     measured, modelled = times(vector)
-    modelled = np.maximum(modelled, 0) + _JITTER_S
-    stalled = measured > _STALL * modelled + usual
+    stalled = measured > _STALL * np.maximum(modelled, 0) + usual
     if curved:
-        vector = solve(vector, ~stalled / np.sqrt((modelled + usual / 4) * usual), "linear")
+        weights = ~stalled / np.sqrt((np.maximum(modelled, 0) + usual / 4) * usual)
+        noise = float(np.sqrt(np.mean(((modelled - measured) * weights) ** 2)))
+        vector = solve(vector, weights, max(noise, _LEAST_NOISE), "linear")
         measured, modelled = times(vector)
-    else:
-        modelled -= _JITTER_S
     model = terms.model(vector)
-    miss_s = float(np.abs(modelled - measured).sum() / visits.timed.sum())
+    miss_s = float(np.minimum(np.abs(modelled - measured), _STALL * usual).sum())
+    miss_s /= int(visits.timed.sum())
     explanation = explain(model, visits, began)
     return Speeds(model, explanation, miss_s, tuple(terms.assumed), int(stalled.sum()))
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sidecar.planning.calibrate.errors import typical_miss
 from sidecar.planning.calibrate.speeds import Speeds, fit_speeds
 from sidecar.planning.calibrate.visits import Floats, Visits, in_flight
 from sidecar.planning.simulate import EngineModel
@@ -14,10 +15,13 @@ from sidecar.planning.simulate import EngineModel
 _CHUNK_TOKENS = {"ollama": 512}
 _USUAL_CHUNK_TOKENS = 2048
 # Real engines share their steps, so the other kind must explain clearly more.
-_CLEARLY = 0.8
+_CLEARLY = 0.5
 # An end that was read late overlaps the next start, but seldom and not for long.
 _READ_LATE_S, _SELDOM = 0.25, 0.05
 _MOSTLY = 0.9
+_SEARCHED_VISITS = 1000
+# How far it is from the visits, and its slots and kind of prefill.
+Trial = tuple[float, EngineModel]
 
 
 class Structure(NamedTuple):
@@ -27,26 +31,32 @@ class Structure(NamedTuple):
 
 
 def fit_structure(visits: Visits, engine: str | None, slots: int | None) -> Structure:
-    chunk = _CHUNK_TOKENS.get(engine or "", _USUAL_CHUNK_TOKENS)
+    """`slots` is the user's figure. It is used unless the visits show another for certain."""
     most_sent = _most_at_once(visits.sent, visits.ended)
-
-    def fit(count: int, chunk_tokens: int | None, *, curved: bool = False) -> Speeds:
-        shape = EngineModel(slots=count, prefill_batch_tokens=chunk_tokens)
-        return fit_speeds(shape, visits, _began(visits, count), curved=curved)
-
     least = _most_at_once(np.fmin(visits.began, visits.first), visits.ended)
-    waits_reported = np.isfinite(visits.began[visits.timed]).mean() >= _MOSTLY
-    most = least if waits_reported else most_sent
-    shared, apart = (
-        _best_slots(functools.partial(fit, chunk_tokens=kind), least, max(least, most))
-        for kind in (chunk, None)
+    if np.isfinite(visits.began[visits.timed]).mean() >= _MOSTLY:
+        most = least
+    elif slots is not None and slots >= least:
+        least = most = slots
+    else:
+        most = max(least, most_sent)
+    crowded = visits.most_crowded(_SEARCHED_VISITS)
+    (shared_miss, shared), (apart_miss, apart) = (
+        _best_slots(functools.partial(_trial, crowded, chunk), least, most)
+        for chunk in (_CHUNK_TOKENS.get(engine or "", _USUAL_CHUNK_TOKENS), None)
     )
-    best = (apart if apart.miss_s < _CLEARLY * shared.miss_s else shared).model
-    speeds = fit(best.slots, best.prefill_batch_tokens, curved=True)
-    if slots is not None and slots != best.slots and not waits_reported and slots >= least:
-        speeds = fit(slots, best.prefill_batch_tokens, curved=True)
-    waited = visits.admitted(speeds.model.slots) > visits.sent + _READ_LATE_S / 10
-    return Structure(speeds, most_sent > speeds.model.slots and bool(waited.any()))
+    shape = apart if apart_miss < _CLEARLY * shared_miss else shared
+    speeds = fit_speeds(shape, visits, _began(visits, shape.slots), curved=True)
+    return Structure(speeds, most_sent > shape.slots)
+
+
+def _trial(visits: Visits, chunk_tokens: int | None, slots: int) -> Trial:
+    shape = EngineModel(slots=slots, prefill_batch_tokens=chunk_tokens)
+    speeds = fit_speeds(shape, visits, _began(visits, slots), curved=False)
+    # Too few slots can pass for a quick prefill, and the two kinds of prefill cut time into
+    # different spans. A simulation shows both. The fit's own miss is the sharper near the truth.
+    stay_s = float((visits.ended - visits.sent)[visits.timed].mean())
+    return typical_miss(speeds.model, visits) + speeds.miss_s / max(stay_s, 1e-9), shape
 
 
 def _began(visits: Visits, slots: int) -> Floats:
@@ -69,15 +79,15 @@ def _most_at_once(starts: Floats, ends: Floats) -> int:
     return 1
 
 
-def _best_slots(fit: Callable[[int], Speeds], least: int, most: int) -> Speeds:
+def _best_slots(trial: Callable[[int], Trial], least: int, most: int) -> Trial:
     """Tries a ladder of counts, and then closes in on the best."""
-    tried: dict[int, Speeds] = {}
+    tried: dict[int, Trial] = {}
     ladder = np.geomspace(least, most, int(np.log2(most / least) * 1.5) + 2)
     counts = set(ladder.round().astype(int).tolist())
     while counts:
-        tried |= {count: fit(count) for count in counts}
+        tried |= {count: trial(count) for count in counts}
         known = sorted(tried)
-        best = min(known, key=lambda count: tried[count].miss_s)
+        best = min(known, key=lambda count: tried[count][0])
         place = known.index(best)
         beside = known[max(place - 1, 0) : place + 2]
         counts = {(best + other) // 2 for other in beside} - tried.keys()

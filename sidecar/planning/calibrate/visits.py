@@ -59,6 +59,13 @@ class Visits:
         timed = self.timed & (self.ended <= cuts[self.lane])
         return dataclasses.replace(self, timed=timed).where(~self.held_out)
 
+    def most_crowded(self, count: int) -> Self:
+        """Whole lanes, the most crowded first, until there are about that many visits."""
+        crowds = np.bincount(self.lane, in_flight(self.sent, self.ended, self.sent) * self.timed)
+        order = np.argsort(-crowds)
+        sizes = np.bincount(self.lane)[order]
+        return self.where(np.isin(self.lane, order[np.cumsum(sizes) - sizes < count / 2]))
+
     def admitted(self, slots: int) -> Floats:
         """When each would have had a slot, in order of sending."""
         moments, latest_ends = self.sent.copy(), list[float]()
