@@ -83,9 +83,9 @@ class ModelFlags:
             model = calibration.model
         else:
             return None
-        if self.cold_start is not None:
-            model = replace(model, cold_start_s=time("--cold-start", self.cold_start))
-        return model, calibration
+        given = time("--cold-start", self.cold_start), config.autoscaling.cold_start
+        cold_start_s = next((float(s) for s in given if s is not None), model.cold_start_s)
+        return replace(model, cold_start_s=cold_start_s), calibration
 
 
 def time(flag: str, text: str | None, *, may_be_zero: bool = True) -> float | None:

@@ -53,7 +53,3 @@ def factor(flag: str, value: float) -> float:
     if not _LEAST_FACTOR <= value <= _MOST_FACTOR:
         fail(f"{flag} must be from {_LEAST_FACTOR} to {_MOST_FACTOR}")
     return value
-
-
-from sidecar.cli.model_options import ColdStart, ServiceRate, Slots, time  # noqa: E402, F401
-from sidecar.cli.model_options import _rate as rate  # noqa: E402, F401

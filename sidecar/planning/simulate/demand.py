@@ -58,7 +58,7 @@ class Demand:
     @classmethod
     def of_columns(cls, **columns: object) -> Self:
         """Only `at` is needed."""
-        return cls(calls=_conform(pl.DataFrame(columns)))
+        return cls(calls=_conform(pl.DataFrame(columns, strict=False)))
 
     def __len__(self) -> int:
         return self.calls.height
