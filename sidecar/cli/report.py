@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
-from sidecar.cli.common import JsonOption, fail, inert
+from sidecar.cli.common import ConfigOption, JsonOption, fail, inert
 from sidecar.cli.presenting import HtmlOption, check_html, present, progress, write_html
 from sidecar.cli.trace_options import (
     ColumnOption,
@@ -20,6 +20,7 @@ from sidecar.cli.trace_options import (
     read_trace,
     require_plan_extra,
 )
+from sidecar.config import ConfigError, load_config
 
 if TYPE_CHECKING:
     from sidecar.planning.traces import Trace
@@ -46,6 +47,7 @@ def report(
     suggest_targets: Annotated[
         bool, typer.Option("--suggest-targets", help="Print a config from what was measured.")
     ] = False,
+    config_file: ConfigOption = None,
     as_json: JsonOption = False,
     html: HtmlOption = None,
     since: SinceOption = None,
@@ -55,14 +57,19 @@ def report(
     date_format: DateFormatOption = None,
     timezone: TimezoneOption = None,
 ) -> None:
-    """Show the demand in a journal or trace, how it was served, and where the time went."""
+    """Show the demand in a trace, how it was served, where the time went, and its cost."""
     require_plan_extra()
     baseline = _baseline(against, files) if against else None
-    check_html(html, [*files, *(baseline.files if baseline else ())])
+    check_html(html, [*files, *(baseline.files if baseline else ()), config_file])
+    try:
+        config = load_config(config_file, os.environ)
+    except ConfigError as error:
+        fail(str(error))
     read = functools.partial(
         read_trace, column=column, time_unit=time_unit, date_format=date_format, timezone=timezone
     )
     with progress("starting") as show:
+        from sidecar.planning.cost.prices import CostError
         from sidecar.planning.report import drift, result, suggestion
         from sidecar.planning.report.document import Charts, document
         from sidecar.planning.report.lineages import Population
@@ -81,6 +88,11 @@ def report(
                 " run `sidecar replay` on it, then report on that journal"
             )
         found = result.build(everyone, show)
+        show("pricing")
+        try:
+            result.add_cost(found, everyone, config)
+        except CostError as error:
+            fail(inert(str(error)))
         if baseline:
             show("comparing")
             found.drift = drift.compare(drift.profile(everyone), before)

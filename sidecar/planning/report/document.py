@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from sidecar.planning.cost.blocks import cost_blocks, resource_blocks
 from sidecar.planning.pages import (
     Block,
     Chart,
@@ -58,7 +59,11 @@ def document(report: Report, charts: Charts) -> Document:
             Section(f"Service{under}", service),
             Section(f"Diagnosis{under}", diagnosis_blocks(report.diagnosis)),
             Section("Operation", [_operation(report.operation), *charts.probes]),
+            Section(f"Cost{under}", list(cost_blocks(report.cost))),
         ]
+        if report.resources:
+            projected = list(resource_blocks(report.resources))
+            sections.append(Section(f"Storage and network{under}", projected))
     if report.drift:
         sections.insert(0, Section(f"Drift{label}", drift_blocks(report.drift)))
     if report.suggested_config:

@@ -4,6 +4,10 @@ from collections.abc import Callable
 
 import msgspec
 
+from sidecar.config import Config
+from sidecar.planning.cost.observed import Cost, observed_cost
+from sidecar.planning.cost.resources import Resources, project
+from sidecar.planning.cost.sidecars import sidecars_of
 from sidecar.planning.pages import words
 from sidecar.planning.report.arrivals import Arrivals, arrivals
 from sidecar.planning.report.demand import Demand, demand
@@ -23,10 +27,13 @@ class Report(msgspec.Struct, kw_only=True):
     notes: list[str]
     arrivals: Arrivals
     demand: Demand
-    # These three are null for a trace with no timings.
+    # These five are null for a trace with no timings.
     service: ServiceSummary | None = None
     diagnosis: Diagnosis | None = None
     operation: Operation | None = None
+    resources: Resources | None = None
+    # Null without prices too.
+    cost: Cost | None = None
     drift: Drift | None = None
     # YAML.
     suggested_config: str | None = None
@@ -49,6 +56,19 @@ def build(everyone: Population, show: Callable[[str], None] = lambda _: None) ->
         show("diagnosing")
         report.diagnosis = diagnose(everyone)
     return report
+
+
+def add_cost(report: Report, everyone: Population, config: Config) -> None:
+    """Raises CostError."""
+    trace, end = everyone.trace, everyone.end
+    if not trace.measured:
+        if config.prices:
+            report.notes.append("Cost needs timings too. `sidecar plan` prices this trace.")
+        return
+    sidecars = sidecars_of(trace, end)
+    report.resources = project(trace, sidecars, everyone.watched(end), config.retention)
+    if config.prices:
+        report.cost = observed_cost(trace, sidecars, end, config.prices)
 
 
 def _notes(everyone: Population) -> list[str]:

@@ -1,0 +1,42 @@
+"""Divides the replicas' time among the requests, so that no second is counted twice."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from sidecar.planning.cost.sidecars import AT_A_REPLICA, ENDED_AT, Sidecar
+from sidecar.planning.traces import Trace
+from sidecar.record import WaitSource
+
+# An upper bound includes the prefill, which is work.
+_KNOWN_WAIT = pl.when(pl.col("engine_wait_source").ne_missing(WaitSource.UPPER_BOUND.value)).then(
+    "engine_wait_s"
+)
+_BEGAN_AT = pl.sum_horizontal("at", "upload_s", "queue_s", _KNOWN_WAIT)
+
+
+def replica_seconds(trace: Trace, sidecars: Sequence[Sidecar]) -> NDArray[np.float64]:
+    """For each request. Each moment of a replica is shared equally by those at work in it."""
+    seconds = np.zeros(trace.requests.height)
+    times = trace.requests.select(
+        "upstream", began=_BEGAN_AT, ended=ENDED_AT, worked=AT_A_REPLICA & (ENDED_AT > _BEGAN_AT)
+    ).with_row_index()
+    for sidecar in sidecars:
+        own = times.filter(sidecar.rows & pl.col("worked"))
+        for at_one in own.partition_by("upstream"):
+            began, ended = at_one["began"].to_numpy(), at_one["ended"].to_numpy()
+            seconds[at_one["index"].to_numpy()] = equal_shares(began, ended)
+    return seconds
+
+
+def equal_shares(began: NDArray[np.float64], ended: NDArray[np.float64]) -> NDArray[np.float64]:
+    moments = np.concatenate([began, ended])
+    order = moments.argsort(kind="stable")
+    at_work = np.where(order < len(began), 1, -1).cumsum()[:-1]
+    each = np.where(at_work > 0, np.diff(moments[order]) / np.maximum(at_work, 1), 0)
+    # What one request would have been given by each moment, had it always been at work.
+    given = np.empty(len(moments))
+    given[order] = np.append(0, each.cumsum())
+    return given[len(began) :] - given[: len(began)]
