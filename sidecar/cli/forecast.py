@@ -64,12 +64,8 @@ def forecast(
     """Predict each hour's peak demand, the replicas that it needs, and when capacity runs out."""
     require_plan_extra()
     horizon_s, config = _horizon(horizon), _config(config_file)
-    lead = config.autoscaling.cold_start if cold_start is None else cold_start
     engine = model_options.ModelFlags(
-        calibrate=calibrate,
-        service_rate=service_rate,
-        slots=slots,
-        cold_start=None if lead is None else str(lead),
+        calibrate=calibrate, service_rate=service_rate, slots=slots, cold_start=cold_start
     )
     check_html(html, [*files, *(calibrate or ()), config_file, events, keda])
     _check_keda(keda)

@@ -45,7 +45,7 @@ def test_the_config_gives_headroom_the_minimum_and_the_lead():
     Path("c.yaml").write_text("autoscaling: {headroom: 1, min_replicas: 3, cold_start: 9m}")
     found = as_json("t.csv", "--service-rate", "1/min", "--config", "c.yaml")
     assert {hour["replicas"] for hour in found["hours"]} == {3, 8}
-    assert found["capacity"]["cold_start_s"] == 540
+    assert (found["capacity"]["cold_start_s"], found["capacity"]["replicas"]) == (540, 3)
 
 
 def test_with_no_capacity_it_forecasts_demand_and_says_what_is_missing():

@@ -12,7 +12,7 @@ from sidecar.planning.scaling.controller import STABILISATION_S
 from tests.alerts.rules import RULES
 from tests.deploy.tools import DEPLOY, ToolError, only
 
-# The `keda:"name=..."` tags of pkg/scalers/{prometheus,cron}_scaler.go in KEDA 2.20. The API
+# The `keda:"name=..."` tags of pkg/scalers/{prometheus,cron}_scaler.go after KEDA 2.20. The API
 # server takes any key in a trigger's metadata.
 REQUIRED = {
     "prometheus": {"serverAddress", "query", "threshold"},

@@ -2,6 +2,7 @@ import pytest
 
 from sidecar.observers import Reading, Sample
 from sidecar.record import Event, EventKind
+from tests.proxy.test_overflow import ACME, overloaded
 from tests.rig import WITH_TOKEN
 from tests.wire import CHAT, chat_body, delta
 
@@ -60,6 +61,13 @@ async def test_with_no_readings_those_beyond_the_slots_are_in_the_engines_queue(
     for _ in range(3):
         await rig.chat()
     assert await demand(rig) == {"running": 1, "engine_queued": 2}
+
+
+async def test_a_request_at_the_overflow_is_still_demand(rig):
+    remote = await overloaded(rig)
+    await rig.send("POST", CHAT, chat_body(), ACME)
+    await remote.next()
+    assert await demand(rig) == {"running": 1, "overflow": 1}
 
 
 async def test_a_paused_queue_asks_for_no_replicas(rig):

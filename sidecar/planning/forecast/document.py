@@ -19,7 +19,7 @@ _MEASURES = {
 
 def document(found: Forecast, history: History) -> Document:
     headline, tone = _headline(found)
-    hours = words.counted(found.observed_hours, "hour")
+    hours = words.counted(found.observed_hours, "hour") if found.observed_hours else "under an hour"
     return Document(
         title="Forecast",
         headline=headline,

@@ -69,7 +69,7 @@ def _repeat(
 
 
 def _by_slot(values: Floats, slots: Ints, summary: Callable[[Floats], float]) -> Floats:
-    """A slot that was never observed takes the busiest other day's hour, or else its neighbours'."""
+    """A slot never observed takes that hour on the busiest other day, or else its neighbours'."""
     shape = np.full(WEEK, np.nan)
     for slot in np.unique(slots):
         shape[slot] = summary(values[slots == slot])

@@ -40,10 +40,11 @@ class Sizing:
         lengths = trace.has("input_tokens") and trace.has("output_tokens")
         demand = dataclasses.replace(Demand.of_columns(at=[0.0]), has_lengths=lengths)
         config = with_one_limit(config)
+        had = Question(replicas=replicas).scenario(trace, demand, config, model).replicas
         return cls(
             model=within_limit(model, config),
             settings=config.autoscaling,
-            replicas=Question(replicas=replicas).scenario(trace, demand, config, model).replicas,
+            replicas=replicas or max(had, config.autoscaling.min_replicas),
             calibration=calibration,
         )
 

@@ -43,8 +43,7 @@ class Scaling(msgspec.Struct, kw_only=True):
 
 def compare_scaling(study: Study) -> Scaling:
     asked, settings = study.scenario, study.scenario.config.autoscaling
-    lead_s = settings.cold_start if study.model.cold_start_s is None else study.model.cold_start_s
-    model = msgspec.structs.replace(study.model, cold_start_s=lead_s)
+    model, lead_s = study.model, study.model.cold_start_s
     # Each begins with these, so that none is judged on its first cold start.
     enough = asked.but(replicas=study.fewest_replicas(asked) or asked.replicas)
     most = max(2 * enough.replicas, settings.min_replicas)

@@ -22,7 +22,7 @@ KINDS = {
     "light traffic": {"peak": 1},
     "days that vary by 25%": {"day_noise": 0.25},
     "doubled two weeks ago": {"doubles_in_week": 6},
-    "8 weeks, a fifth of them gaps": {"gaps": 0.2},
+    "a fifth of it gaps": {"gaps": 0.2},
     "4 weeks of history": {"weeks": 4},
 }
 

@@ -13,7 +13,7 @@ STEPS = 70
 def case(seed):
     random = np.random.default_rng(seed)
     rule = Rule(
-        slots=int(random.choice([1, 4, 32])),
+        slots=int(random.choice([1, 3, 8])),
         headroom=float(random.choice([0, 0.25, 1])),
         min_replicas=int(random.integers(1, 4)),
         lead_s=float(random.choice([0, 45, 300, 900])),
