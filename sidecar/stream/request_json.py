@@ -19,8 +19,9 @@ Steps = Generator[None, None, T]
 
 # About two milliseconds of the slowest kind of JSON.
 STEP_BYTES = 512 * 1024
-# Skipping text is fast. What is slow is building values, and nearly each has a comma after it.
+# Skipping text is fast. What is slow is building values, and each has a comma or a bracket.
 _MAX_VALUES = 20_000
+_NOT_MARKS = bytes(set(range(256)) - set(b",[{"))
 _MAX_FIELDS = 1000
 # Text outside ASCII is slow to build too. This allows 4 MB, more than any model's context.
 _WIDE_BYTES_PER_VALUE = 200
@@ -97,18 +98,25 @@ def _inflate(body: bytes, content_encoding: str, max_bytes: int) -> Steps[bytes]
 def _weight(text: bytes, *, is_string: bool = False) -> Steps[int]:
     """The work of decoding it, in values. Counted only until it is too much."""
     if len(text) <= STEP_BYTES:
-        return 0 if is_string else text.count(b",")
+        return 0 if is_string else _values(text)
     weight = 0
     for start in range(0, len(text), STEP_BYTES):
         yield
         part = text[start : start + STEP_BYTES]
         wide = 0 if part.isascii() else len(part.translate(None, _ASCII))
         wide += 6 * part.count(b"\\u") if b"\\" in part else 0
-        weight += (0 if is_string else part.count(b",")) + wide // _WIDE_BYTES_PER_VALUE
+        weight += (0 if is_string else _values(part)) + wide // _WIDE_BYTES_PER_VALUE
         if weight > _MAX_VALUES:
             break
     yield
     return weight
+
+
+def _values(text: bytes) -> int:
+    """Commas decide, unless arrays and objects far outnumber them, as when they nest."""
+    marks = text.translate(None, _NOT_MARKS)
+    commas = marks.count(b",")
+    return max(commas, (len(marks) - commas) // 2)
 
 
 def _decode_shallowly(body: bytes) -> Steps[dict[str, Any]]:
@@ -118,9 +126,10 @@ def _decode_shallowly(body: bytes) -> Steps[dict[str, Any]]:
         # Some engines are more lenient, and it would cost too much to find out.
         return {}
     document: dict[str, Any] = {}
-    budget = _MAX_VALUES
+    budget, in_this_step = _MAX_VALUES, 0
     for name, raw in fields.items():
-        if is_large := len(raw) > STEP_BYTES:
+        if (in_this_step := in_this_step + len(raw)) > STEP_BYTES:
+            in_this_step = len(raw)
             yield
         text = Bulky(raw)
         values = 1 + (yield from _weight(text, is_string=text.startswith(b'"')))
@@ -128,6 +137,7 @@ def _decode_shallowly(body: bytes) -> Steps[dict[str, Any]]:
             document[name] = text
         else:
             document[name], budget = ANY_JSON.decode(text), budget - values
-        if is_large:
+        if len(raw) > STEP_BYTES:
+            in_this_step = 0
             yield
     return document

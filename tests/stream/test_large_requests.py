@@ -55,3 +55,19 @@ def test_an_object_of_endless_fields_is_given_up_on():
     assert len(raw_fields(fields(1000))) == 1000
     with pytest.raises(ValueError, match="not a JSON object"):
         raw_fields(fields(1001))
+
+
+@pytest.mark.parametrize("opening", [b"[", b'{"":'], ids=["arrays", "objects"])
+@pytest.mark.parametrize(("fields", "chains"), [(1, 500), (1, 5000), (100, 50)])
+def test_values_that_nest_with_few_commas_are_not_all_built(opening, fields, chains):
+    chain = opening * 200 + b"1" + (b"]" if opening == b"[" else b"}") * 200
+    field = b"[%b]" % b",".join([chain] * chains)
+    body = b'{"model":"m",%b}' % b",".join(b'"%d":%b' % (n, field) for n in range(fields))
+    inference = at_once(steps(body))
+    built = sum(len(value) * 200 for value in inference.document.values() if type(value) is list)
+    assert (built <= 40_000, inference.ask.model) == (True, "m")
+
+
+def test_many_fields_of_middling_size_are_taken_in_steps_too():
+    body = json.dumps(dict.fromkeys(map(str, range(100)), [1] * 20_000)).encode()
+    assert len(list(steps(body))) >= len(body) // STEP_BYTES
