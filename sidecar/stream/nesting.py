@@ -11,9 +11,12 @@ _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
-def is_too_deep(body: bytes, document: dict[str, Any], limit: int) -> bool:
+def is_too_deep(
+    body: bytes, document: dict[str, Any], limit: int, *, is_compressed: bool = False
+) -> bool:
     """`document` is the decoded body, or empty if there is none."""
-    if len(body) <= _SEARCHED_BYTES and body.count(b"[") + body.count(b"{") <= limit:
+    is_short_text = len(body) <= _SEARCHED_BYTES and not is_compressed
+    if is_short_text and body.count(b"[") + body.count(b"{") <= limit:
         return False
     if not document:
         return body[:64].lstrip()[:1] in b"[{" and _depth_of_text(body) > limit

@@ -125,5 +125,9 @@ class Routes:
         if route.stream is not None:
             ask.stream = route.stream
         limit = None if route.dialect.opaque else self._max_depth
-        too_deep = bool(limit and body and is_too_deep(body, document, limit))
+        too_deep = bool(
+            limit
+            and body
+            and is_too_deep(body, document, limit, is_compressed=content_encoding != "")
+        )
         return Inference(route, ask, document, too_deep)

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import gzip
 import json
 import tracemalloc
 
@@ -382,3 +383,10 @@ async def test_the_budget_is_reloaded(rig):
     for _ in range(3):
         await rig.chat(padding="x" * 1_000_000)
     assert used(rig) > 3_000_000
+
+
+async def test_compression_does_not_hide_nesting(rig):
+    await rig.start()
+    body = gzip.compress(b'{"tools":%b%b}' % (b"[" * 256, b"]" * 256))
+    client = await rig.send("POST", CHAT, body, {"Content-Encoding": "gzip"})
+    assert "limits.max_json_depth" in (await client.whole()).json()["error"]["message"]
