@@ -30,7 +30,7 @@ _UNPARSED = stops.bad_request(
     "or its head is over limits.max_header_bytes or limits.max_headers"
 )
 _UNREAD_BODY = stops.bad_request("the request was answered before its body had arrived")
-# Where asyncio pauses a writer.
+# Where a writer is paused. Room that is taken past this is given back when it resumes.
 _PAUSE_BYTES = 2**16
 # Back-pressure stops a response well short of this, so only pipelined ones can add up to it.
 _MAX_UNSENT_BYTES = 2**20
@@ -132,6 +132,7 @@ class Intake(RequestHandler):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.socket_transport = transport  # type: ignore[assignment]
+        self.socket_transport.set_write_buffer_limits(_PAUSE_BYTES)  # TLS would allow 8 times it.
         super().connection_made(transport)
         self._counted = True
         self._no_room = self._port.enter(self)

@@ -10,6 +10,7 @@ import brotli
 import pytest
 
 from tests.proxy.test_clients import fill_every_buffer
+from tests.proxy.test_passthrough import pki  # noqa: F401
 from tests.rig import has
 from tests.wire import (
     ANSWER,
@@ -390,3 +391,18 @@ async def test_compression_does_not_hide_nesting(rig):
     body = gzip.compress(b'{"tools":%b%b}' % (b"[" * 256, b"]" * 256))
     client = await rig.send("POST", CHAT, body, {"Content-Encoding": "gzip"})
     assert "limits.max_json_depth" in (await client.whole()).json()["error"]["message"]
+
+
+async def test_a_tls_client_is_behind_at_the_same_point_and_gives_its_room_back(rig, pki, tmp_path):  # noqa: F811
+    await rig.start(tls=dict.fromkeys(["cert_file", "key_file"], tmp_path / "server.pem"))
+    client = (await rig.connect(pki[1])).request("POST", CHAT, chat_body(stream=True))
+    call = await rig.upstream.next()
+    call.start()
+    (connection,) = rig.sidecar._proxy._clients()
+    while connection.socket_transport.get_write_buffer_size() <= 2**16:
+        call.send(delta(content="x" * 30_000))
+        await asyncio.sleep(0.001)
+    assert used(rig) > 2**16
+    call.finish(DONE)
+    await client.whole()
+    await until(lambda: used(rig) == 0)
