@@ -1,11 +1,11 @@
 """The admin listener, and the three routes that need no token."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from typing import cast
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
 from sidecar.admin.access import Access
 from sidecar.clock import Clock
@@ -18,6 +18,8 @@ from sidecar.telemetry.series import Series
 # Its own, so that health checks and scrapes are answered while the proxy's is spent.
 _BUDGET_BYTES = 64 * 2**20
 _MAX_BODY_BYTES = 64 * 2**10
+
+_Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 
 class AdminServer:
@@ -37,7 +39,7 @@ class AdminServer:
         self._why_not_ready = why_not_ready
         self._port = Port(config, clock, "max_admin_connections", _BUDGET_BYTES)
         self._listener: asyncio.Server | None = None
-        app = web.Application(middlewares=[self._guard], client_max_size=_MAX_BODY_BYTES)
+        app = web.Application(client_max_size=_MAX_BODY_BYTES)
         app.router.add_get("/metrics", self._metrics)
         app.router.add_get("/healthz", self._healthz)
         app.router.add_get("/readyz", self._readyz)
@@ -47,6 +49,8 @@ class AdminServer:
     async def listen(self) -> Address:
         await self._runner.setup()
         server = cast(web.Server, self._runner.server)
+        # Not a middleware, which never sees a request that is refused for its `Expect`.
+        server.request_handler = partial(self._guard, server.request_handler)
         self._listener = await asyncio.get_running_loop().create_server(
             lambda: Intake(server, self._port), self._address.host, self._address.port
         )
@@ -57,8 +61,7 @@ class AdminServer:
             self._listener.close()
         await self._runner.cleanup()
 
-    @web.middleware
-    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def _guard(self, handler: _Handler, request: web.BaseRequest) -> web.StreamResponse:
         connection = cast(Intake, request.protocol)
         connection.begin(request)
         try:

@@ -406,3 +406,13 @@ async def test_a_tls_client_is_behind_at_the_same_point_and_gives_its_room_back(
     call.finish(DONE)
     await client.whole()
     await until(lambda: used(rig) == 0)
+
+
+async def test_an_admin_connection_is_still_limited_after_an_unknown_expectation(rig):
+    await rig.start()
+    client = await connect(rig, admin=True)
+    client.write(GET + b"Expect: x\r\n\r\n")
+    assert b" 417 " in await client.reader.readuntil(b"Expect: x")
+    await trickle(rig, client, GET, admin=True)
+    rig.clock.advance(61)
+    assert (await raw_answer(client))[0] == 408
