@@ -416,3 +416,31 @@ async def test_an_admin_connection_is_still_limited_after_an_unknown_expectation
     await trickle(rig, client, GET, admin=True)
     rig.clock.advance(61)
     assert (await raw_answer(client))[0] == 408
+
+
+@pytest.mark.parametrize("when", ["waiting its turn", "between steps"])
+async def test_a_client_that_leaves_while_its_body_is_decoded_is_counted_once(
+    rig, monkeypatch, when
+):
+    await rig.start()
+    decoding, reached = rig.sidecar._proxy._services.decoding, asyncio.Event()
+
+    def endless_steps(*_):
+        while True:
+            reached.set()
+            yield
+
+    with monkeypatch.context() as patch:
+        patch.setattr("sidecar.stream.request_json._weight", endless_steps)
+        if when == "waiting its turn":
+            await decoding.acquire()
+        client = await rig.send("POST", CHAT, chat_body(padding="x" * MIB))
+        await until(lambda: reached.is_set() or decoding._waiters)
+        client.close()
+        await until(lambda: rig.sidecar.tracker.newest(1))
+    has(await rig.record(), outcome="abandoned", cause="uploading", upstream=None)
+    assert used(rig) == 0
+    if when == "waiting its turn":
+        decoding.release()
+    has(await rig.call(padding="x" * MIB), outcome="completed")
+    assert (await rig.scrape())("arrivals_total") == 2
