@@ -20,7 +20,8 @@ def is_too_deep(
         return False
     if not document:
         return body[:64].lstrip()[:1] in b"[{" and _depth_of_text(body) > limit
-    if any(type(v) is Bulky and _depth_of_text(v) >= limit for v in document.values()):
+    bulky = [value for value in document.values() if type(value) is Bulky]
+    if any(_depth_of_text(text[: _SEARCHED_BYTES // len(bulky)]) >= limit for text in bulky):
         return True
     level: list[Any] = [document]
     for _ in range(limit):
