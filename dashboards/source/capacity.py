@@ -1,6 +1,6 @@
 """Is the engine keeping up?"""
 
-from dashboards.source import machine, scheduling
+from dashboards.source import cost, machine, scheduling
 from dashboards.source import promql as q
 from dashboards.source.board import Board, Row
 from dashboards.source.panels import (
@@ -277,6 +277,7 @@ BOARD = Board(
         _ENGINE,
         scheduling.QUEUE,
         scheduling.OVERFLOW,
+        cost.COST,
         machine.GPUS,
         machine.COLD_STARTS,
         machine.SIDECAR,

@@ -28,6 +28,13 @@ CONFIG = {
     "trusted_proxies": ["127.0.0.1"],
     "classes": {"interactive": {"goal": 0.9, "targets": TARGETS | {"silence": 200}}},
     "shutdown": {"drain": 0},
+    # A unit of money for each second, and one for each watt-hour.
+    "prices": {
+        "currency": "USD",
+        "as_of": "2025-01-01",
+        "gpu_hour": 3600,
+        "energy": {"per_kwh": 1000, "gpu_watts": 400},
+    },
 }
 
 

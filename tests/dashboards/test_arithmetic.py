@@ -97,3 +97,51 @@ def test_rates_are_in_their_units(expect):
     expect(inputs, "10m", "capacity", "Output, last 5 minutes", {"{}": 20})
     charge = [samples("overflow_charge_total", "0+0.5x10", currency="USD")]
     expect(charge, "10m", "capacity", "Overflow charge", {'{currency="USD"}': 30})
+
+
+USD = '{currency="USD"}'
+COSTS = {
+    "Cost in this range": 40,
+    "Cost of idle time": 10,
+    "Cost of wasted work": 5,
+    "Cost per request": 0.4,
+    "Cost per on-time result": 0.5,
+    "Cost per task": 1.6,
+    "Cost per million tokens": 200,
+}
+
+
+def traffic(**where):
+    """In ten minutes: 100 requests, 80 on time, 200,000 tokens, a quarter of the work wasted."""
+    return [
+        samples("arrivals_total", "0+10x10", **where),
+        samples("slo_verdicts_total", "0+8x10", objective="on_time", verdict="met", **where),
+        samples("slo_verdicts_total", "0+2x10", objective="on_time", verdict="missed", **where),
+        samples("input_length_tokens_sum", "0+15000x10", **where),
+        samples("output_length_tokens_sum", "0+5000x10", **where),
+        samples("task_calls_sum", "0+4x10", **where),
+        samples("task_calls_count", "0+1x10", **where),
+        samples("phase_seconds_total", "0+30x10", phase="generation", **where),
+        samples("phase_seconds_total", "0+10x10", phase="prefill", **where),
+        samples("phase_seconds_total", "0+99x10", phase="queue", **where),
+        samples("wasted_seconds_total", "0+10x10", **where),
+        samples("overflow_charge_total", "0+1x10", currency="USD", **where),
+    ]
+
+
+def spending(currency="USD", **where):
+    return [
+        samples("cost_total", values, state=state, currency=currency, **where)
+        for state, values in (("busy", "0+2x10"), ("idle", "0+1x10"))
+    ]
+
+
+@pytest.mark.parametrize(("title", "value"), COSTS.items())
+def test_a_cost_is_of_the_sidecars_that_have_prices_and_never_a_false_zero(expect, title, value):
+    expect(traffic() + spending() + traffic(instance="2"), "10m", "capacity", title, {USD: value})
+    expect(traffic(), "10m", "capacity", title, {})
+
+
+def test_currencies_are_never_added(expect):
+    fleet = traffic() + spending() + traffic(job="b")[:-1] + spending("EUR", job="b")
+    expect(fleet, "10m", "capacity", "Cost per request", {USD: 0.4, '{currency="EUR"}': 0.3})

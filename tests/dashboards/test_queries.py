@@ -178,6 +178,24 @@ def test_the_scheduling_figures(scenario, prometheus):
     assert read("Overflow share", instance="full") == {}
 
 
+def test_the_cost_figures(scenario, prometheus):
+    read = partial(prometheus.read, "capacity", at=scenario.overloaded, instance="full")
+    assert read("Cost an hour") == pytest.approx(
+        {"hardware, USD": 3600, "energy_measured, USD": 250.5}
+    )
+    assert read("Cost an hour", instance="bare")["energy_assumed, USD"] == pytest.approx(400)
+    total = read("Cost in this range")["USD"]
+    assert 0 < total < 1.2 * (scenario.overloaded - scenario.start)
+    assert total / read("Cost per request")["USD"] == pytest.approx(24, rel=0.3)
+    # Prometheus stretches a counter that began above zero a little more, but all counts alike.
+    per_request = read("Cost per request")["USD"]
+    assert read("Cost per on-time result")["USD"] == pytest.approx(per_request * 24 / 16)
+    assert read("Cost per task")["USD"] == pytest.approx(per_request * 2)
+    assert read("Cost of idle time")["USD"] + read("Cost of wasted work")["USD"] <= total * 1.001
+    assert read("Cost per request", **{"class": "batch"}) == {"USD": pytest.approx(per_request)}
+    assert read("Cost per request", at=scenario.idle) == {}
+
+
 def test_what_is_down_does_not_pass_for_quiet(scenario, prometheus):
     down = partial(prometheus.read, "service-level", "Down now")
     assert down(scenario.loading) == {"sidecars": 0, "engines": 2}

@@ -1,0 +1,108 @@
+"""A replica serves one call in 10 s and costs 6 an hour. Each call has 1,000 + 100 tokens."""
+
+import pytest
+
+from sidecar.config import parse_config
+from sidecar.planning.cost import planned
+from sidecar.planning.cost.plan_blocks import deployments_section
+from sidecar.planning.cost.planned import compare_deployments, pricing_of
+from sidecar.planning.plan import study as studies
+from sidecar.planning.plan.study import Study
+from sidecar.planning.simulate import Demand, EngineModel, Scenario
+from sidecar.planning.traces import trace_from_records
+from tests.planning.report.made import served
+
+PRICES = {"currency": "USD", "as_of": "2025-01-01", "gpu_hour": 3, "gpus": 2}
+# One at a time for an hour, with four more at once in the middle.
+ONE_BURST = sorted([*range(0, 3600, 10), *[1800.5] * 4])
+# Always two at once, and five in the middle.
+TWO_AND_A_BURST = sorted([*range(0, 3600, 10), *range(0, 3600, 10), *[1800.5] * 3])
+
+
+def overflow(per_call):
+    price = {"input_per_million": 500 * per_call, "output_per_million": 5000 * per_call}
+    return {
+        "url": "http://127.0.0.1:9",
+        "when_wait_exceeds": 1,
+        "data_boundary": {"classes": ["interactive"], "tenants": "any"},
+        "models": {"a": "b"},
+        "price": price | {"currency": "USD", "as_of": "2025-01-01"},
+        "reviewed_as_substitute": True,
+    }
+
+
+def study_of(times, **settings):
+    strict = {"interactive": {"goal": 0.999}}
+    config = parse_config({"prices": PRICES, "classes": strict} | settings)
+    each = {"class": "interactive", "input_tokens": 1000, "output_tokens": 100}
+    demand = Demand.of_columns(
+        at=[float(t) for t in times], **{k: [v] * len(times) for k, v in each.items()}
+    )
+    return Study(
+        trace=trace_from_records([served(0)]),
+        demand=demand,
+        model=EngineModel(service_s=9.999),
+        scenario=Scenario(config=config),
+    )
+
+
+def by_name(compared):
+    return {each.name: each for each in compared.deployments}
+
+
+def costs(each):
+    return each.replicas, each.serving_cost, each.spare_cost, each.overflow_cost, each.total
+
+
+def test_a_worked_example():
+    compared = compare_deployments(study_of(ONE_BURST, overflow=overflow(0.25)))
+    found = by_name(compared)
+    assert {name: costs(each) for name, each in found.items()} == {
+        "one_server": pytest.approx((1, 6, 0, 0, 6), rel=1e-4),
+        "fewest_servers": pytest.approx((5, 30, 0, 0, 30), rel=1e-4),
+        "redundant_servers": pytest.approx((6, 30, 6, 0, 36), rel=1e-4),
+        "hybrid_overflow": pytest.approx((1, 6, 0, 1, 7), rel=1e-4),
+    }
+    assert [each.meets_targets for each in found.values()] == [False, True, True, True]
+    assert [d.meets_targets_with_one_down for d in found.values()] == [False, False, True, True]
+    assert found["hybrid_overflow"].per_on_time_result == pytest.approx(7 / 364, rel=1e-4)
+    assert compared.cheapest == compared.cheapest_with_one_down == "hybrid_overflow"
+    assert "hybrid overflow" in deployments_section(compared).blocks[0].text
+
+
+def test_a_dear_overflow_loses():
+    compared = compare_deployments(study_of(ONE_BURST, overflow=overflow(100)))
+    assert (compared.cheapest, compared.cheapest_with_one_down) == (
+        "fewest_servers",
+        "redundant_servers",
+    )
+
+
+def test_the_hybrid_keeps_the_replicas_that_pay_for_themselves():
+    compared = compare_deployments(study_of(TWO_AND_A_BURST, overflow=overflow(0.25)))
+    hybrid = by_name(compared)["hybrid_overflow"]
+    assert costs(hybrid) == pytest.approx((2, 12, 0, 0.75, 12.75), rel=1e-4)
+
+
+def test_an_overflow_with_no_price_is_not_free():
+    study = study_of(ONE_BURST)
+    compared = compare_deployments(study)
+    assert by_name(compared)["hybrid_overflow"].total is None
+    assert compared.cheapest == "fewest_servers"
+    # It saves 24, on 4,400 tokens.
+    assert "It would be cheapest below 5,455 USD for a million tokens." in compared.notes
+    pricing, scenario = pricing_of(study.scenario.config), study.scenario
+    assert pricing(study.run(scenario.but(replicas=5))) == pytest.approx(30, rel=1e-4)
+    assert pricing(study.run(scenario.with_overflow(1, 1))) is None
+    assert pricing_of(parse_config({})) is None
+
+
+def test_a_large_demand_is_priced_over_its_whole_period(monkeypatch):
+    monkeypatch.setattr(studies, "SAMPLE_CALLS", 300)
+    whole = compare_deployments(study_of(TWO_AND_A_BURST, overflow=overflow(0.25)))
+    assert by_name(whole)["hybrid_overflow"].total == pytest.approx(12.75, rel=1e-4)
+    monkeypatch.setattr(planned, "_MOST_CALLS", 300)
+    sampled = compare_deployments(study_of(TWO_AND_A_BURST, overflow=overflow(0.25)))
+    assert by_name(sampled)["redundant_servers"].total == pytest.approx(36, rel=0.01)
+    assert by_name(sampled)["hybrid_overflow"].overflow_cost == pytest.approx(0.75 * 723 / 300)
+    assert "busiest stretch" in sampled.notes[-1]

@@ -1,0 +1,75 @@
+import json
+import re
+import statistics
+
+import pytest
+
+from sidecar.config import parse_config
+from sidecar.journal.layout import Series, Window
+from sidecar.journal.writer import Writer
+from sidecar.planning.cost.resources import EVENT_BYTES
+from sidecar.planning.report.lineages import Population
+from sidecar.planning.report.result import add_cost, build
+from sidecar.planning.traces import load_trace, trace_from_records
+from tests.journal.feed import at
+from tests.planning.report.made import served
+from tests.programs import ROOT
+
+CAPTURES = {
+    "openai_chat": "llama.cpp/chat_stream",
+    "openai_completions": "llama.cpp/completions_stream",
+    "openai_responses": "llama.cpp/responses_stream",
+    "anthropic": "llama.cpp/messages_stream",
+    "llamacpp": "llama.cpp/native_completion_stream",
+    "ollama": "ollama/api_chat_stream",
+}
+
+
+def resources(trace, **settings):
+    report = build(everyone := Population(trace))
+    add_cost(report, everyone, parse_config(settings))
+    return report.resources
+
+
+def traffic(file, seconds):
+    """A request every 20 s, and a reading every 10 s."""
+    with Writer(file, hasher=None) as writer:
+        for moment in range(0, seconds, 10):
+            series = [Series(labels={"gpu": str(n)}, values={"gpu_fault": 0}) for n in range(4)]
+            writer.window(Window(at=at(moment), probe="gpu", series=series))
+            if moment % 20 == 0:
+                writer.record(served(moment, 0, 0, 20))
+    return file
+
+
+def test_an_hour_foretells_the_size_of_a_days_journal(tmp_path):
+    trace = load_trace([traffic(tmp_path / "hour.db", 3600)])
+    day = traffic(tmp_path / "day.db", 86_400).stat().st_size
+    found = resources(trace)
+    assert found.requests_per_day == pytest.approx(4320)
+    assert found.journal.bytes_per_day == pytest.approx(day, rel=0.1)
+    assert 0 < found.journal.readings_bytes_per_day < day / 2
+    assert found.journal.days_kept == 30
+    capped = resources(trace, retention={"max_size": day * 2}).journal
+    assert (capped.days_kept, capped.bytes_kept) == pytest.approx((2, day * 2), rel=0.1)
+    unlimited = resources(trace, retention={"max_size": None, "max_age": None}).journal
+    assert unlimited.days_kept is unlimited.bytes_kept is None
+
+
+def test_the_network_is_estimated_from_tokens():
+    records = [served(0), served(10, dialect="ollama"), served(60, 0, 0, 26.4, stream=False)]
+    found = resources(trace_from_records(records))
+    assert found.journal is None
+    assert found.network.estimated
+    assert found.network.request_bytes_per_day == pytest.approx(1000 * 3 * 100 * 4)
+    assert found.network.response_bytes_per_day == pytest.approx(1000 * 10 * (236 + 128 + 4))
+    unknown = [served(0, input_tokens=None, output_tokens=None)]
+    assert resources(trace_from_records(unknown)).network.response_bytes_per_day is None
+
+
+@pytest.mark.parametrize("dialect", EVENT_BYTES)
+def test_the_size_of_an_event_is_that_of_real_ones(dialect):
+    capture = json.loads((ROOT / f"tests/captures/{CAPTURES[dialect]}.json").read_text())
+    body = "".join(text for _, text in capture["response"]["chunks"])
+    events = re.findall(".+?\n" if dialect == "ollama" else "(?s).+?\n\n", body)
+    assert statistics.median(map(len, events)) == pytest.approx(EVENT_BYTES[dialect], abs=1)
