@@ -1,6 +1,5 @@
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from sidecar.cli import model_options
 from sidecar.cli import plan_options as options
@@ -19,11 +18,6 @@ from sidecar.cli.trace_options import (
     require_plan_extra,
 )
 from sidecar.config import Config, ConfigError, load_config
-
-if TYPE_CHECKING:
-    from sidecar.planning.pages import Section
-    from sidecar.planning.plan.result import Plan
-    from sidecar.planning.plan.study import Study
 
 _NO_MODEL = (
     "the trace does not say how fast the engine is; "
@@ -72,6 +66,7 @@ def plan(
     check_html(html, [*files, *(calibrate or ()), config_file])
     with progress("starting") as show:
         from sidecar.planning.plan import plots, result
+        from sidecar.planning.plan.comparisons import add_comparisons
         from sidecar.planning.plan.document import document
         from sidecar.planning.plan.question import Question, with_one_limit
         from sidecar.planning.plan.replay_command import Inputs
@@ -109,19 +104,12 @@ def plan(
             study = Study(trace=trace, demand=calls, model=model, scenario=scenario, show=show)
             inputs = Inputs(files, _as_flags(column, reading), config_file)
             found, run = result.build(study, calibration, inputs)
-            sections = [_add_scaling(found, study)] if scaling else []
+            sections = add_comparisons(found, study, scaling=scaling)
         except PlanError as error:
             fail(inert(str(error)))
         show("drawing")
         shown = document(found, plots.charts(run) if html else (), sections)
     present(found, shown, as_json, html)
-
-
-def _add_scaling(found: "Plan", study: "Study") -> "Section":
-    from sidecar.planning.scaling import compare_scaling, scaling_section
-
-    found.scaling = compared = compare_scaling(study)
-    return scaling_section(compared)
 
 
 def _config(file: Path | None, policy: str | None, limit: str | None) -> Config:

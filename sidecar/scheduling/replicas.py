@@ -59,9 +59,11 @@ class Replicas:
 
     def has_free(self, more_than: int = 0) -> bool:
         free = 0.0
-        for replica in self.usable():
-            if (room := replica.limit - replica.running) > 0 and (free := free + room) > more_than:
-                return True
+        for replica in self.by_name.values() if self._holds else self.usable():
+            if (room := replica.limit - replica.running) > 0 and (replica.ready or not self._holds):
+                free += room
+                if free > more_than:
+                    return True
         return False
 
     def take(self, ticket: Ticket) -> None:

@@ -108,14 +108,20 @@ class Scheduler:
                 decisions += self._shed(newcomers, now)
         return decisions
 
-    def moments_that_matter(self, ticket: Ticket) -> Iterator[float]:
-        """After these, time alone may decide a waiting ticket. Stopping rules are not counted."""
-        config, settings = self.config, self.queues[ticket.class_name].settings
-        yield ticket.queued_at + (settings.max_wait or config.admission.max_wait)
-        if config.overflow and ticket.may_overflow:
-            yield ticket.queued_at + config.overflow.when_wait_exceeds
-        if config.admission.refuse_late and ticket.deadline_at is not None:
-            yield ticket.deadline_at
+    def next_moment(self, now: float) -> float:
+        """The next time after which waiting alone may decide a ticket, stopping rules apart."""
+        config, moment = self.config, math.inf
+        for queue in self.queues.values():
+            if queue.waiting:
+                limit = queue.settings.max_wait or config.admission.max_wait
+                moment = min(moment, queue.waiting[0].queued_at + limit)
+            if queue.may_overflow and config.overflow:
+                # One that is overdue already goes when there is room, which an ending makes.
+                due = queue.may_overflow[0].queued_at + config.overflow.when_wait_exceeds
+                moment = min(moment, due) if due >= now else moment
+        if config.admission.refuse_late and self._with_deadline:
+            moment = min(moment, self._with_deadline[0].deadline_at or 0)
+        return moment
 
     def waiting(self) -> Iterator[Ticket]:
         return itertools.chain.from_iterable(queue.waiting for queue in self.queues.values())
@@ -185,7 +191,7 @@ class Scheduler:
         return self.predicted_wait(newcomer, now)
 
     def _start(self, now: float) -> Iterator[Decision]:
-        while self.queued and (eligible := self._eligible()):
+        while self.queued and self.replicas.has_free() and (eligible := self._eligible()):
             queue = self._policy.choose(eligible, now)
             ticket = queue.first
             self._dequeue(ticket, starting_at=now)
@@ -201,14 +207,18 @@ class Scheduler:
         return [
             queue
             for queue in self.queues.values()
-            if queue.waiting and self._has_room(queue) and not self.is_held(queue)
+            if queue.waiting and self._may_take_a_slot(queue) and not self.is_held(queue)
         ]
 
     def _has_room(self, queue: ClassQueue) -> bool:
+        return self.replicas.has_free() and self._may_take_a_slot(queue)
+
+    def _may_take_a_slot(self, queue: ClassQueue) -> bool:
+        """Given that one is free."""
         if queue.running >= (queue.settings.max_slots or math.inf):
             return False
         if not self._reserving or queue.unused_reserve:
-            return self.replicas.has_free()
+            return True
         return self.replicas.has_free(sum(other.unused_reserve for other in self._reserving))
 
     def _overflow(

@@ -18,18 +18,23 @@ class Replicas(msgspec.Struct, kw_only=True):
     low: int | None
     high: int | None
 
+    def above(self, too_few: int) -> "Replicas":
+        if self.value is None or self.value > too_few:
+            return self
+        return Replicas(value=too_few + 1, low=self.low, high=None)
+
     def with_one_more(self) -> "Replicas":
         value, low, high = (n and n + 1 for n in (self.value, self.low, self.high))
         return Replicas(value=value, low=low, high=high)
 
 
 class Growth(msgspec.Struct, kw_only=True):
-    # The most that the scenario's demand can be multiplied by. None if even the least is too much.
+    # The most that the scenario's demand can be multiplied by. None if no factor was found to do.
     factor: float | None
     low: float | None
     high: float | None
     # The search ended with the targets still met.
-    at_least: bool
+    at_least: bool = False
     on_whole_demand: bool
 
 

@@ -17,6 +17,7 @@ from sidecar.planning.plan import answers
 from sidecar.planning.plan.model_blocks import model_note, model_section, validation_sections
 from sidecar.planning.plan.prediction import Estimate
 from sidecar.planning.plan.result import Asked, Plan
+from sidecar.planning.plan.validation import Validation
 
 Format = Callable[[float | None], str]
 _AWAITING = "awaiting validation"
@@ -82,6 +83,14 @@ def _times(factor: float | None) -> str:
 
 
 def _range(low: float | None, high: float | None, show: Format) -> str:
+    if low is None or high is None:
+        return (
+            ""
+            if low is high
+            else f"at least {show(low)}"
+            if high is None
+            else f"up to {show(high)}"
+        )
     return "" if show(low) == show(high) else f"{show(low)} to {show(high)}"
 
 
@@ -122,7 +131,8 @@ def _prediction(plan: Plan, charts: Sequence[Chart]) -> Section:
             f"{found.calls:,}",
             Cell(_with_range(found.on_time, words.percent), "good" if found.meets_goal else "bad"),
             words.percent(found.goal),
-            ", ".join(f"{objective} {n:,}" for objective, n in found.missed_by_objective.items()),
+            ", ".join(f"{objective} {n:,}" for objective, n in found.missed_by_objective.items())
+            or "none",
         )
         for name, found in prediction.classes.items()
     ]
@@ -153,7 +163,12 @@ def _remedies(plan: Plan) -> Section | None:
     priced = found.ranked_by == "cost"
     columns = ("Remedy", "Replicas", "Replica-hours", f"Cost, {found.currency}")
     rows = [
-        (r.description, f"{r.replicas:,}", words.number(r.replica_hours), words.number(r.cost))
+        (
+            _marked(r.description, r.validation),
+            f"{r.replicas:,}",
+            words.number(r.replica_hours),
+            words.number(r.cost),
+        )
         for r in found.remedies
     ]
     shown = 4 if priced else 3
@@ -170,7 +185,7 @@ def _remedies(plan: Plan) -> Section | None:
 def _what_ifs(plan: Plan) -> Section:
     rows = [
         (
-            tried.description,
+            _marked(tried.description, tried.validation),
             Cell("met", "good") if tried.meets_targets else Cell("missed", "bad"),
             words.percent(tried.on_time),
             words.duration(tried.first_token_p95),
@@ -181,4 +196,12 @@ def _what_ifs(plan: Plan) -> Section:
     ]
     columns = ("Change", "Targets", "On time", "First token p95", "Backlog", "Drain")
     title = "What if" if plan.searched.whole else "What if, in the busiest stretch"
-    return Section(title, [Table(columns, rows, text_columns=(0, 1))])
+    blocks: list[Block] = [Table(columns, rows, text_columns=(0, 1))]
+    checks = [w.validation for w in plan.what_ifs] + [r.validation for r in plan.answers.remedies]
+    if any(check.reasons for check in checks):
+        blocks.append(Note(f"* {_AWAITING}"))
+    return Section(title, blocks)
+
+
+def _marked(description: str, validation: Validation) -> str:
+    return f"{description} *" if validation.reasons else description

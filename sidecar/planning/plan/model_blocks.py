@@ -76,7 +76,7 @@ def model_section(model: EngineModel, calibration: Calibration) -> Section:
         ("Output tokens, p95", words.number(level.output_tokens_p95)),
     ]
     blocks = [Table(("Term", "Value"), rows), Table(("Calibrated up to", "Value"), seen)]
-    return Section("Engine model", [*blocks, *map(Note, calibration.notes)], page_only=True)
+    return Section("Engine model", blocks, page_only=True)
 
 
 def _terms(model: EngineModel, calibration: Calibration) -> Iterator[tuple[str, str, str]]:

@@ -17,6 +17,7 @@ def charts(run: Run) -> list[Chart]:
     moments = np.linspace(0, span, _POINTS)
     at, waited, ended = (run.calls[name].to_numpy() for name in ("at", "wait_s", "ended_s"))
     x = (moments / per_unit).tolist()
+    last_arrival = Mark("last arrival", x=(span - run.drain_seconds) / per_unit)
     backlog = Chart(
         "Backlog",
         [
@@ -25,7 +26,7 @@ def charts(run: Run) -> list[Chart]:
         ],
         x_label=axis,
         y_label="calls",
-        marks=[Mark("last arrival", x=(span - run.drain_seconds) / per_unit)],
+        marks=[last_arrival] if run.drain_seconds > span / 10 else [],
     )
     width = max(float(at.max()), 1.0) / min(_BINS, max(1, len(at) // 10))
     middle = ((pl.col("at") / width - 1e-9).floor().clip(0) + 0.5) * width / per_unit

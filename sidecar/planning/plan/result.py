@@ -4,6 +4,7 @@ from typing import Literal
 
 import msgspec
 
+from sidecar.planning.cost.planned import pricing_of
 from sidecar.planning.pages import words
 from sidecar.planning.plan import answers, what_ifs
 from sidecar.planning.plan.prediction import Prediction, Predictor
@@ -74,13 +75,12 @@ def build(
     study: Study,
     calibration: Calibration | None,
     inputs: Inputs,
-    pricing: what_ifs.Pricing | None = None,
 ) -> tuple[Plan, Run]:
     """With one of the prediction's runs, for the charts."""
     scenario, predictor = study.scenario, Predictor(study)
     prediction = predictor.prediction()
-    found = _answers(study, prediction, pricing)
     validator = Validator(study, calibration, inputs)
+    found = _answers(study, prediction, validator)
     plan = Plan(
         sources=study.trace.sources,
         peak_backlog=round(prediction.peak_backlog.value or 0),
@@ -93,40 +93,51 @@ def build(
         calibration=calibration,
         prediction=prediction,
         answers=found,
-        what_ifs=what_ifs.what_ifs(study),
-        validation={name: validator.of(s) for name, s in _relied_on(study, found).items()},
+        what_ifs=what_ifs.what_ifs(study, validator),
+        validation=_validation(study, found, validator),
         simulated=_stretch(predictor.covers),
         searched=_stretch(study.sample),
-        notes=[*study.demand.notes, *_sampling_notes(study, predictor.covers, found)],
+        notes=[
+            *study.demand.notes,
+            *(calibration.notes if calibration else ()),
+            *_sampling_notes(study, predictor.covers, found),
+        ],
     )
     return plan, predictor.runs[0]
 
 
-def _answers(study: Study, prediction: Prediction, pricing: what_ifs.Pricing | None) -> Answers:
+def _answers(study: Study, prediction: Prediction, validator: Validator) -> Answers:
+    config = study.scenario.config
+    pricing = pricing_of(config)
     fewest = answers.fewest_replicas(study)
-    remedies = [] if prediction.meets_targets else what_ifs.remedies(study, fewest.value, pricing)
+    growth, remedies = answers.growth_left(study), []
+    if not prediction.meets_targets:
+        # The whole demand has the last word, if the stretch that was searched is kinder.
+        fewest = fewest.above(study.scenario.replicas - study.scenario.down)
+        if growth.factor and growth.factor >= 1:
+            growth = answers.Growth(factor=None, low=None, high=1, on_whole_demand=False)
+        remedies = what_ifs.remedies(study, fewest.value, pricing, validator)
     return Answers(
         fewest_replicas=fewest,
         fewest_replicas_with_one_down=fewest.with_one_more(),
-        growth=answers.growth_left(study),
+        growth=growth,
         remedies=remedies,
         cheapest_remedy=remedies[0].name if remedies else None,
         ranked_by="cost" if pricing else "replica_hours",
+        currency=str(config.prices.currency) if config.prices else None,
     )
 
 
-def _relied_on(study: Study, found: Answers) -> dict[str, Scenario]:
+def _validation(study: Study, found: Answers, validator: Validator) -> dict[str, Validation]:
     scenario = study.scenario
-    scenarios = {"prediction": scenario}
+    results = {"prediction": validator.of(scenario)}
     if fewest := found.fewest_replicas.value:
-        scenarios["fewest_replicas"] = scenario.but(replicas=fewest, down=0)
+        results["fewest_replicas"] = validator.of(scenario.but(replicas=fewest, down=0))
     if factor := found.growth.factor:
-        scenarios["growth"] = scenario.but(demand=scenario.demand * factor)
+        results["growth"] = validator.of(scenario.but(demand=scenario.demand * factor))
     if found.remedies:
-        changes = {change.name: change.scenario for change in what_ifs.levers(study)}
-        best = found.remedies[0]
-        scenarios["cheapest_remedy"] = changes.get(best.name, scenario).but(replicas=best.replicas)
-    return scenarios
+        results["cheapest_remedy"] = found.remedies[0].validation
+    return results
 
 
 def _asked(scenario: Scenario) -> Asked:
@@ -165,6 +176,6 @@ def _sampling_notes(study: Study, simulated: Sample, found: Answers) -> list[str
             f"{described(study.sample)}. Targets are usually harder to meet there than overall, "
             "but a backlog that takes longer to build does not show in full."
         )
-    elif not found.growth.on_whole_demand:
+    elif not found.growth.on_whole_demand and found.growth.factor:
         notes.append("The growth left was searched on the busiest part of the trace.")
     return notes

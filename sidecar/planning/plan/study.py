@@ -15,6 +15,8 @@ from sidecar.planning.traces import Trace
 MOST_REPLICAS = 1024
 # Under half a second for each run.
 SAMPLE_CALLS, _FEWEST_CALLS = 5000, 300
+# After the demand is multiplied.
+_MOST_CALLS = 60_000
 # A short trace is run with several seeds, lest chance decide an answer.
 _CALLS_FOR_A_VERDICT, _MOST_SEEDS = 2000, 5
 # Of a stretch's calls. With more still waiting at its end, a longer one would not be served.
@@ -42,7 +44,7 @@ class Study:
     def sample_for(self, scenario: Scenario) -> Sample:
         """Shorter for a far heavier demand, so that no run takes much longer than another."""
         halvings = max(0, math.ceil(math.log2(scenario.demand)) - 1)
-        calls = max(_FEWEST_CALLS, SAMPLE_CALLS >> halvings)
+        calls = min(max(_FEWEST_CALLS, SAMPLE_CALLS >> halvings), _MOST_CALLS >> (halvings + 1))
         if (key := (scenario.off_peak, calls)) not in self._samples:
             demand = moved_off_peak(self.demand, scenario.off_peak)
             self._samples[key] = busiest_stretch(demand, self.model, calls)

@@ -8,6 +8,7 @@ import msgspec
 
 from sidecar.planning.pages import words
 from sidecar.planning.plan.study import MOST_REPLICAS, Study
+from sidecar.planning.plan.validation import Validation, Validator
 from sidecar.planning.simulate import Run, Scenario
 
 # None where the prices do not cover what the run used.
@@ -32,6 +33,7 @@ class WhatIf(msgspec.Struct, kw_only=True):
     completion_mean: float | None
     peak_backlog: int
     drain_seconds: float
+    validation: Validation
 
 
 class Remedy(msgspec.Struct, kw_only=True):
@@ -43,6 +45,7 @@ class Remedy(msgspec.Struct, kw_only=True):
     replica_hours: float
     overflowed_share: float
     cost: float | None
+    validation: Validation
 
 
 def levers(study: Study) -> Iterator[Change]:
@@ -75,7 +78,7 @@ def levers(study: Study) -> Iterator[Change]:
         yield Change("overflow", f"overflow after {words.duration(after_s)} of waiting", changed)
 
 
-def what_ifs(study: Study) -> list[WhatIf]:
+def what_ifs(study: Study, validator: Validator) -> list[WhatIf]:
     scenario = study.scenario
     changes = [
         Change("unchanged", "no change", scenario),
@@ -86,23 +89,25 @@ def what_ifs(study: Study) -> list[WhatIf]:
         changes.append(Change("one_more_replica", "one more replica", more))
     if scenario.replicas > 1 and not scenario.down:
         changes.append(Change("one_replica_down", "one replica down", scenario.but(down=1)))
-    return [_tried(study, change) for change in (*changes, *levers(study))]
+    return [_tried(study, change, validator) for change in (*changes, *levers(study))]
 
 
-def remedies(study: Study, fewest: int | None, pricing: Pricing | None) -> list[Remedy]:
+def remedies(
+    study: Study, fewest: int | None, pricing: Pricing | None, validator: Validator
+) -> list[Remedy]:
     """Cheapest first: by cost where there are prices, and else by replica-hours."""
     found: list[Remedy] = []
     for change in (Change("more_replicas", "more replicas", study.scenario), *levers(study)):
         study.show(f"pricing: {change.description}")
         scenario = change.scenario
-        if not study.meets_targets(study.runs(scenario)):
+        if change.name == "more_replicas" or not study.meets_targets(study.runs(scenario)):
             needed = study.fewest_replicas(scenario, near=fewest)
             if needed is None:
                 continue
             scenario = scenario.but(replicas=max(needed, scenario.replicas + 1))
         # One that needs as many replicas as no change does is no remedy.
         if not found or found[0].name != "more_replicas" or scenario.replicas < found[0].replicas:
-            found.append(_priced(study, change._replace(scenario=scenario), pricing))
+            found.append(_priced(study, change._replace(scenario=scenario), pricing, validator))
     priced = [remedy for remedy in found if remedy.cost is not None]
     unpriced = [remedy for remedy in found if remedy.cost is None]
     # An overflow with no price is not free, so it cannot be called the cheapest.
@@ -118,7 +123,7 @@ def _ranked(left: list[Remedy], cost: Callable[[Remedy], float]) -> Iterator[Rem
         yield best
 
 
-def _tried(study: Study, change: Change) -> WhatIf:
+def _tried(study: Study, change: Change, validator: Validator) -> WhatIf:
     study.show(f"trying: {change.description}")
     runs = study.runs(change.scenario)
 
@@ -139,10 +144,11 @@ def _tried(study: Study, change: Change) -> WhatIf:
         completion_mean=mean(lambda run: run.mean("final_s")),
         peak_backlog=round(statistics.fmean(run.peak_backlog for run in runs)),
         drain_seconds=statistics.fmean(run.drain_seconds for run in runs),
+        validation=validator.of(change.scenario),
     )
 
 
-def _priced(study: Study, change: Change, pricing: Pricing | None) -> Remedy:
+def _priced(study: Study, change: Change, pricing: Pricing | None, validator: Validator) -> Remedy:
     hours, costs, overflowed = [], [], []
     for run in study.runs(change.scenario):
         whole = study.sample_for(change.scenario).whole
@@ -158,4 +164,5 @@ def _priced(study: Study, change: Change, pricing: Pricing | None) -> Remedy:
         replica_hours=statistics.fmean(hours),
         overflowed_share=statistics.fmean(overflowed),
         cost=statistics.fmean(costs) if len(costs) == len(hours) else None,
+        validation=validator.of(change.scenario),
     )

@@ -101,10 +101,10 @@ def demand_of(trace: Trace, config: Config) -> Demand:
         trace.has("input_tokens") or trace.has("input_estimate")
     )
     try:
-        roots = from_trace._sendable(_roots(trace), notes)
-        roots = from_trace._with_classes(roots, config, notes)
+        roots = from_trace.sendable(_roots(trace), notes)
+        roots = from_trace.with_known_classes(roots, config, notes)
         if has_lengths:
-            roots = from_trace._with_lengths(roots, notes)
+            roots = from_trace.with_lengths(roots, notes)
     except ReplayError as error:
         raise PlanError(str(error)) from None
     roots = roots.sort("submitted", maintain_order=True)
@@ -123,7 +123,7 @@ def demand_of(trace: Trace, config: Config) -> Demand:
 def _roots(trace: Trace) -> pl.DataFrame:
     # Replay takes only so many at once. A retry that a cut parts from its root is not merged.
     parts = (
-        from_trace._lineages(dataclasses.replace(trace, requests=requests))
+        from_trace.lineages(dataclasses.replace(trace, requests=requests))
         for requests in trace.requests.iter_slices(MAX_CALLS)
     )
     cached = trace.requests.select("root", "cached_tokens").filter("root")["cached_tokens"]

@@ -11,10 +11,10 @@ from bisect import bisect_left
 from collections import OrderedDict
 from collections.abc import Callable
 from heapq import heappop, heappush
-from random import Random
 
 from sidecar.planning.simulate.events import Events
 from sidecar.planning.simulate.model import EngineModel
+from sidecar.planning.simulate.noise import Noise
 from sidecar.planning.simulate.request import Request
 
 Handler = Callable[[Request], None]
@@ -23,11 +23,11 @@ _NO_TIME = 1e-12
 
 class Engine:
     def __init__(
-        self, model: EngineModel, events: Events, random: Random, output: Handler, done: Handler
+        self, model: EngineModel, events: Events, noise: Noise, output: Handler, done: Handler
     ) -> None:
         self.waiting: OrderedDict[Request, None] = OrderedDict()
         self.running = 0
-        self._model, self._events, self._random = model, events, random
+        self._model, self._events, self._noise = model, events, noise
         self._on_output, self._on_done = output, done
         self._kv_free = model.kv_tokens or math.inf
         self._to_prefill: OrderedDict[Request, None] = OrderedDict()
@@ -85,9 +85,7 @@ class Engine:
             likely = max(model.cached_base_tokens, row.shared_tokens * model.prefix_hit_ratio)
             cached = min(likely, row.input_tokens - 1)
         request.uncached_tokens = row.input_tokens - cached
-        request.prefill_s = model.prefill_time(row.input_tokens, cached)
-        if model.prefill_noise:
-            request.prefill_s *= self._noise(model.prefill_noise)
+        request.prefill_s = model.prefill_time(row.input_tokens, cached) * next(self._noise.prefill)
         if model.prefill_batch_tokens is None:
             self._events.at(now + request.prefill_s, self._prefilled, [request])
             return
@@ -96,14 +94,11 @@ class Engine:
             # As an event, so that all that start at this moment share the pass.
             self._events.at(now, self._begin_pass, model.prefill_batch_tokens)
 
-    def _noise(self, spread: float) -> float:
-        return self._random.gammavariate(spread**-2, spread**2) if spread else 1.0
-
     def _serve_in_fixed_time(self, request: Request) -> None:
         if not request.ended:
             request.output_began_at = now = self._events.now
             self._on_output(request)
-            seconds = (self._model.service_s or 0) * self._noise(self._model.decode_noise)
+            seconds = (self._model.service_s or 0) * next(self._noise.decode)
             self._events.at(now + seconds, self._served_in_fixed_time, request)
 
     def _served_in_fixed_time(self, request: Request) -> None:
@@ -142,7 +137,7 @@ class Engine:
             request.output_began_at, request.decoding_since = self._events.now, self._pace + 1
             self._batch += 1
             self._context += row.input_tokens + row.output_tokens / 2
-            steps = (row.output_tokens - 1) * self._noise(self._model.decode_noise)
+            steps = (row.output_tokens - 1) * next(self._noise.decode)
             heappush(self._marks, (self._steps + steps, next(self._order), request))
         if self._to_prefill:
             self._begin_pass(self._model.prefill_batch_tokens or 1)

@@ -17,6 +17,7 @@ from sidecar.planning.simulate.engine import Engine, unloaded
 from sidecar.planning.simulate.events import ORIGIN, Events
 from sidecar.planning.simulate.judging import Judging
 from sidecar.planning.simulate.model import EngineModel
+from sidecar.planning.simulate.noise import Noise
 from sidecar.planning.simulate.replicas import ReplicaSet
 from sidecar.planning.simulate.request import Call, Request, Row
 from sidecar.planning.simulate.run import Run, calls_frame, class_runs
@@ -40,33 +41,32 @@ def simulate(
 ) -> Run:
     """The same arguments always give the same run."""
     demand = changed(demand, scenario, np.random.default_rng(seed))
-    return _Simulation(demand, scenario, model, Random(seed)).run(progress)
+    return _Simulation(demand, scenario, model, seed).run(progress)
 
 
 class _Simulation:
-    def __init__(
-        self, demand: Demand, scenario: Scenario, model: EngineModel, random: Random
-    ) -> None:
+    def __init__(self, demand: Demand, scenario: Scenario, model: EngineModel, seed: int) -> None:
         self._demand, self._scenario, self._model = demand, scenario, model
         self._events = events = Events()
+        noise = Noise.of(model, seed)
         self._replicas = ReplicaSet(
             scenario,
             events,
             model.cold_start_s or 0.0,
-            lambda: Engine(model, events, random, self._output_began, self._completed),
+            lambda: Engine(model, events, noise, self._output_began, self._completed),
             self._decide,
         )
         self._scheduler = self._replicas.scheduler
         config = scenario.config
         self._judging = Judging(config, events, self._scheduler.guards)
-        self._clients = Clients(scenario, events, random, self._judging, self._arrive)
+        self._clients = Clients(scenario, events, Random(seed), self._judging, self._arrive)
         self._overflows = config.overflow.data_boundary.classes if config.overflow else []
         self._outcomes = Counter[Outcome]()
         self._arrived = self._retries = self._in_system = self._peak = 0
         self._last_arrival = self._last_end = ORIGIN
         self._busy_s = self._served_work_s = 0.0
         self._last_look = (0, 0, 0, 0)
-        self._watching = False
+        self._watching, self._wake_at = False, math.inf
 
     def run(self, progress: Callable[[float], None] | None) -> Run:
         events, clients, demand = self._events, self._clients, self._demand
@@ -121,22 +121,24 @@ class _Simulation:
         else:
             scheduler.submit(request)
             self._decide()
-            if request.queued:
-                for moment in scheduler.moments_that_matter(request):
-                    self._events.at(max(moment, now) + _JUST_AFTER, self._decide_for, request)
         self._peak = max(self._peak, self._in_system)
         if scheduler.guards and not self._watching:
             self._watch(None)
 
     def _decide(self) -> None:
-        for ticket, refusal, retry_after in self._scheduler.decide(self._events.now):
+        now, scheduler = self._events.now, self._scheduler
+        for ticket, refusal, retry_after in scheduler.decide(now):
             if refusal:
                 self._end(cast("Request", ticket), Outcome.REJECTED, retry_after)
             else:
                 self._dispatch(cast("Request", ticket))
+        if scheduler.queued and (due := scheduler.next_moment(now)) < self._wake_at:
+            self._wake_at = due
+            self._events.at(max(due, now) + _JUST_AFTER, self._wake, due)
 
-    def _decide_for(self, request: Request) -> None:
-        if request.queued:
+    def _wake(self, due: float) -> None:
+        if due == self._wake_at:
+            self._wake_at = math.inf
             self._decide()
 
     def _watch(self, _: None) -> None:

@@ -1,0 +1,22 @@
+"""The comparisons that other packages make for a plan."""
+
+from sidecar.planning.cost.plan_blocks import deployments_section
+from sidecar.planning.cost.planned import compare_deployments
+from sidecar.planning.cost.prices import NO_PRICES
+from sidecar.planning.pages import Section
+from sidecar.planning.plan.result import Plan
+from sidecar.planning.plan.study import Study
+from sidecar.planning.scaling import compare_scaling, scaling_section
+
+
+def add_comparisons(plan: Plan, study: Study, *, scaling: bool) -> list[Section]:
+    sections = []
+    if study.scenario.config.prices:
+        plan.cost = deployments = compare_deployments(study)
+        sections.append(deployments_section(deployments))
+    else:
+        plan.notes.append(NO_PRICES)
+    if scaling:
+        plan.scaling = strategies = compare_scaling(study)
+        sections.append(scaling_section(strategies))
+    return sections
