@@ -133,4 +133,6 @@ def rows(samples: Samples) -> Iterator[Row]:
         times = sum(sample["times"] for sample in rounds)
         measure, stall = f"Longest event-loop stall: {CAUSES[cause]}", spread(rounds, "stall_ms")
         row = at_most(measure, stall, STALL_MS, " ms", times and f"{times} times", marks(rounds))
+        # The target is for the longest, so one bad round is a miss.
+        row = replace(row, met=bool(row.met and stall and stall.most <= STALL_MS))
         yield replace(row, target="", met=None) if cause == "control" else row
