@@ -28,9 +28,8 @@ def cost_blocks(cost: Cost | None) -> Iterator[Block]:
         return
 
     def figure(label: str, amount: float | None, detail: str, lacking: str = "") -> Figure:
-        if amount is None:
-            return Figure(label, words.UNKNOWN, lacking)
-        return Figure(label, f"{money(amount)} {cost.currency}", detail)
+        shown = lacking if amount is None else detail
+        return Figure(f"{label}, {cost.currency}", money(amount), shown)
 
     hours = f"{words.number(cost.replica_hours)} replica-hours at prices of {cost.as_of}"
     output = f"in and out; {money(cost.per_million_output_tokens)} for output alone"
@@ -38,7 +37,9 @@ def cost_blocks(cost: Cost | None) -> Iterator[Block]:
         [
             figure("In all", cost.total, hours),
             figure("Per request", cost.per_request, "retries and failures count"),
-            figure("Per on-time result", cost.per_on_time_result, "", "none was on time"),
+            figure(
+                "Per on-time result", cost.per_on_time_result, "the whole cost", "none was on time"
+            ),
             figure("Per task", cost.per_task, "with its share of idle time", "no tasks"),
             figure("Per million tokens", cost.per_million_tokens, output, "no tokens"),
         ]

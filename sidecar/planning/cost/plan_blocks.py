@@ -42,5 +42,6 @@ def deployments_section(compared: Deployments) -> Section:
         _TITLES.get(name or "", "none that is priced")
         for name in (compared.cheapest, compared.cheapest_with_one_down)
     )
-    answer = f"Cheapest that meets the targets: {best}. With one replica down too: {safest}."
+    which = "Cheapest" if all(each.total is not None for each in found) else "Cheapest with a price"
+    answer = f"{which} that meets the targets: {best}. With one replica down too: {safest}."
     return Section("Cost", [Note(answer), table, *map(Note, compared.notes)])

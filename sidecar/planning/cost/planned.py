@@ -32,7 +32,7 @@ class Deployment(msgspec.Struct, kw_only=True):
     on_time: float | None
     overflowed_share: float
     # Input and output.
-    overflowed_tokens: float
+    overflowed_tokens: float | None
     # Over the period. The first three add up to the total, which is None if the overflow is.
     serving_cost: float
     spare_cost: float
@@ -67,7 +67,7 @@ def _overflow_price(config: Config) -> Price | None:
 
 
 def _cost_of(prices: Prices, overflow: Price | None, run: Run) -> float | None:
-    charge = _charge(overflow, *_overflowed_tokens(run))
+    charge = _charge(overflow if run.demand.has_lengths else None, *_overflowed_tokens(run))
     return None if charge is None else run.replica_hours * hourly(prices).total + charge
 
 
@@ -130,7 +130,7 @@ def _cheapest_hybrid(study: Study, hybrid: Scenario, without: int | None) -> Sce
     """The fewest replicas can be the dearest, since the overflow takes whatever they cannot."""
     least = study.fewest_replicas(hybrid) or without or 1
     pricing = pricing_of(hybrid.config)
-    if not (pricing and without and _overflow_price(hybrid.config)):
+    if not (pricing and without and _overflow_price(hybrid.config) and study.demand.has_lengths):
         return hybrid.but(replicas=least)
 
     @functools.cache
@@ -173,7 +173,8 @@ def _deployment(
     read, written = (
         scale * statistics.fmean(side) for side in zip(*map(_overflowed_tokens, runs), strict=True)
     )
-    charge = _charge(_overflow_price(scenario.config), read, written)
+    known = study.demand.has_lengths
+    charge = _charge(_overflow_price(scenario.config) if known else None, read, written)
     total = None if charge is None else scenario.replicas * per_replica + charge
     shares = [run.on_time_share for run in runs if run.on_time_share is not None]
     # With no replica left, only an overflow could serve.
@@ -188,7 +189,7 @@ def _deployment(
         overflowed_share=statistics.fmean(
             r.calls["overflowed"].sum() / len(r.demand) for r in runs
         ),
-        overflowed_tokens=read + written,
+        overflowed_tokens=read + written if known else None,
         serving_cost=(scenario.replicas - spare) * per_replica,
         spare_cost=spare * per_replica,
         overflow_cost=charge,
@@ -221,7 +222,9 @@ def _notes(study: Study, prices: Prices, found: list[Deployment], on_all: bool) 
         yield "Assumed: the overflow is as fast as an idle replica, and is always up."
     if price := _overflow_price(study.scenario.config):
         yield from date_notes("the overflow's price", price.as_of)
-    if hybrid.total is None:
+    if hybrid.total is None and not hybrid.overflowed_tokens:
+        yield "The trace has no lengths to price the overflow by, so it is not ranked."
+    elif hybrid.total is None and hybrid.overflowed_tokens:
         yield "The overflow has no price, so it is not ranked: set `overflow.price` in the config."
         rivals = [each.total for each in found if each.meets_targets and each.total is not None]
         saved = min(rivals, default=0.0) - hybrid.serving_cost

@@ -1,5 +1,6 @@
 """Every expected figure here was worked out by hand, from the story beside it."""
 
+import asyncio
 import json
 import shutil
 from datetime import UTC, datetime, timedelta
@@ -16,8 +17,9 @@ from sidecar.planning.cost.observed import WASTED
 from sidecar.planning.cost.prices import money
 from sidecar.planning.cost.shares import equal_shares
 from sidecar.telemetry.request_metrics import _NOT_RECEIVED
-from tests.journal.feed import at
+from tests.journal.feed import at, spoil_page
 from tests.planning.report.made import served, unserved
+from tests.wire import DONE, delta, usage
 
 TODAY = datetime.now(UTC).date()
 # One for each second.
@@ -97,6 +99,33 @@ def test_a_worked_example():
     assert {name: cost[name] for name in wanted} == pytest.approx(wanted)
     assert says(cost, "leaves out energy and upkeep")
     assert not says(cost, "days ago")
+
+
+async def test_a_real_sidecars_journal_and_metrics_agree(rig):
+    await rig.start(journal="j.db", prices=PRICES)
+    for idle_s in (7, 0):
+        client, call = await rig.open_stream()
+        await rig.after(0, call, client, delta(content="Hi"))
+        rig.clock.advance(4)
+        await rig.scrape()
+        await rig.after(0, call, client, delta("stop", content="!") + usage(30, 2) + DONE)
+        call.finish()
+        await rig.record(await client.whole())
+        rig.clock.advance(idle_s)
+        scrape = await rig.scrape()
+    await rig.sidecar.stop()
+    rig.sidecar = None
+    used = (await asyncio.to_thread(cost_of, "j.db"))["by_use"]
+    counted = scrape("cost_total", state="busy"), scrape("cost_total", state="idle")
+    assert (used["on_time"], used["idle"]) == pytest.approx((8, 7))
+    assert counted == pytest.approx((8, 7))
+
+
+def test_a_damaged_journal_is_priced_as_far_as_it_can_be_read():
+    whole = journal("a.db", [working(0, 300)], (0, 300))
+    damaged = journal("b.db", [working(n, n + 1) for n in range(1, 300)], (0, 300))
+    spoil_page(Path(damaged), b'"id":"r200"')
+    assert 450 < cost_of(whole, damaged)["total"] <= 600
 
 
 def test_shares_agree_with_counting_second_by_second():

@@ -1,7 +1,12 @@
 """A replica serves one call in 10 s and costs 6 an hour. Each call has 1,000 + 100 tokens."""
 
-import pytest
+import dataclasses
+import json
 
+import pytest
+from typer.testing import CliRunner
+
+from sidecar.cli import app
 from sidecar.config import parse_config
 from sidecar.planning.cost import planned
 from sidecar.planning.cost.plan_blocks import deployments_section
@@ -97,6 +102,15 @@ def test_an_overflow_with_no_price_is_not_free():
     assert pricing_of(parse_config({})) is None
 
 
+def test_an_overflow_cannot_be_priced_without_lengths():
+    study = study_of(ONE_BURST, overflow=overflow(0.25))
+    study = dataclasses.replace(study, demand=dataclasses.replace(study.demand, has_lengths=False))
+    compared = compare_deployments(study)
+    assert by_name(compared)["hybrid_overflow"].total is None
+    assert "no lengths" in compared.notes[-1]
+    assert pricing_of(study.scenario.config)(study.run(study.scenario.with_overflow(1, 1))) is None
+
+
 def test_a_large_demand_is_priced_over_its_whole_period(monkeypatch):
     monkeypatch.setattr(studies, "SAMPLE_CALLS", 300)
     whole = compare_deployments(study_of(TWO_AND_A_BURST, overflow=overflow(0.25)))
@@ -106,3 +120,17 @@ def test_a_large_demand_is_priced_over_its_whole_period(monkeypatch):
     assert by_name(sampled)["redundant_servers"].total == pytest.approx(36, rel=0.01)
     assert by_name(sampled)["hybrid_overflow"].overflow_cost == pytest.approx(0.75 * 723 / 300)
     assert "busiest stretch" in sampled.notes[-1]
+
+
+def test_the_command_prices_remedies_and_deployments(tmp_path):
+    trace, config = tmp_path / "trace.csv", tmp_path / "config.yaml"
+    trace.write_text("arrival_s,input_tokens,output_tokens\n" + "0,9,9\n" * 3 + "3590,9,9\n")
+    config.write_text(json.dumps({"prices": PRICES}))
+    command = ["plan", str(trace), "--service-rate", "6/min", "--json"]
+    result = CliRunner().invoke(app, [*command, "--config", str(config)])
+    assert result.exit_code == 0, result.output
+    plan = json.loads(result.stdout)
+    remedy = plan["answers"]["remedies"][0]
+    assert (remedy["replicas"], remedy["cost"]) == pytest.approx((3, 18))
+    assert [each["total"] for each in plan["cost"]["deployments"][:3]] == pytest.approx([6, 18, 24])
+    assert json.loads(CliRunner().invoke(app, command).stdout)["cost"] is None
