@@ -1,4 +1,4 @@
-"""Every expected figure here was worked out by hand, from the story beside it."""
+"""Every expected figure here follows from the story beside it, and not from the code."""
 
 import asyncio
 import json
