@@ -35,7 +35,7 @@ def document(plan: Plan, charts: Sequence[Chart] = (), more: Sequence[Section] =
     calls = words.counted(plan.prediction.calls, "call")
     return Document(
         title="Plan",
-        headline=_headline(plan),
+        headline=_headline(plan) + _caveat(plan),
         tone="good" if plan.meets_targets else "bad",
         subject=f"{words.listed(plan.sources)}: {calls}; {_described(plan.scenario)}",
         figures=_figures(plan),
@@ -78,8 +78,14 @@ def _headline(plan: Plan) -> str:
     return f"{missed} The cheapest remedy is {remedy}."
 
 
+def _caveat(plan: Plan) -> str:
+    if plan.calibration is None:
+        return " The service rate is assumed."
+    return f" This is {_AWAITING}." if any(v.reasons for v in plan.validation.values()) else ""
+
+
 def _times(factor: float | None) -> str:
-    return f"{words.number(factor)} times" if factor else "none"
+    return f"{words.number(factor)}\N{MULTIPLICATION SIGN}" if factor else "none"
 
 
 def _range(low: float | None, high: float | None, show: Format) -> str:

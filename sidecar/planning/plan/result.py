@@ -14,6 +14,8 @@ from sidecar.planning.plan.study import Study
 from sidecar.planning.plan.validation import Validation, Validator
 from sidecar.planning.simulate import Calibration, EngineModel, Run, Scenario
 
+_SHORT_TRACE_S = 300
+
 
 class Asked(msgspec.Struct, kw_only=True):
     replicas: int
@@ -168,6 +170,11 @@ def _sampling_notes(study: Study, simulated: Sample, found: Answers) -> list[str
         return f"the busiest {calls:,} of {len(study.demand):,} calls, which span {span}"
 
     notes = []
+    if study.demand.duration < _SHORT_TRACE_S:
+        notes.append(
+            f"The trace lasts only {words.duration(study.demand.duration)}, so a load that could "
+            "not be kept up may still meet the targets in it."
+        )
     if not simulated.whole:
         notes.append(f"The prediction is for {described(simulated)}.")
     if not study.sample.whole:
