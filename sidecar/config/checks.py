@@ -31,9 +31,13 @@ def check(config: Config) -> None:
         raise SettingError(("admin_listen",), "must differ from listen")
 
 
+def is_class_name(name: str) -> bool:
+    return re.fullmatch(r"[a-z][a-z0-9_-]{0,62}", name) is not None
+
+
 def _check_classes(config: Config) -> None:
     for name in config.classes:
-        if not re.fullmatch(r"[a-z][a-z0-9_-]{0,62}", name):
+        if not is_class_name(name):
             raise SettingError(("classes", name), "name a class with a-z, 0-9, _ and -")
     uses: dict[KeyPath, str] = {("default_class",): config.default_class}
     for i, rule in enumerate(config.class_rules):

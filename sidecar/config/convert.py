@@ -21,6 +21,11 @@ class SettingError(Exception):
         super().__init__(problem)
         self.at = at
 
+    def located(self, source: str | None = None) -> str:
+        """As in `sidecar.yaml:3: upstreams[0].url: the problem`."""
+        key = "".join(f"[{k}]" if isinstance(k, int) else f".{k}" for k in self.at)
+        return ": ".join(filter(None, (source, key.removeprefix("."), str(self))))
+
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     choices = sorted(known)

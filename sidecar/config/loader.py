@@ -54,8 +54,7 @@ def _build(document: dict[str, Any], sources: Mapping[KeyPath, str]) -> Config:
     except SettingError as error:
         at = error.at
         source = next((sources[at[:n]] for n in range(len(at), -1, -1) if at[:n] in sources), None)
-        key = "".join(f"[{k}]" if isinstance(k, int) else f".{k}" for k in at).removeprefix(".")
-        raise ConfigError(": ".join(filter(None, (source, key, str(error))))) from None
+        raise ConfigError(error.located(source)) from None
     return config
 
 

@@ -39,6 +39,12 @@ def read_yaml(path: Path) -> tuple[dict[str, Any], dict[KeyPath, int]]:
     return document or {}, lines
 
 
+def place_of(at: KeyPath, file: Path, lines: dict[KeyPath, int]) -> str:
+    """The file, with the line of the key or else of the nearest one above it."""
+    line = next((f":{lines[at[:n]]}" for n in range(len(at), 0, -1) if at[:n] in lines), "")
+    return f"{file}{line}"
+
+
 def _hint(problem: str, content: bytes) -> str:
     hints = [hint for sign, hint in _HINTS.items() if sign in problem]
     # Text copied from a web page has these, and no editor shows them.

@@ -7,8 +7,9 @@ from pathlib import Path
 import msgspec
 
 from sidecar.config import Upstream
+from sidecar.config.checks import is_class_name
 from sidecar.config.convert import SettingError, convert
-from sidecar.config.yaml_file import KeyPath, YamlError, read_yaml
+from sidecar.config.yaml_file import KeyPath, YamlError, place_of, read_yaml
 from sidecar.planning.evidence import layout
 from sidecar.planning.evidence.commands import files_named, is_runnable
 from sidecar.planning.evidence.credentials import credential_in
@@ -30,10 +31,7 @@ def read_plan(file: Path) -> Plan:
         plan = convert(document, Plan)
         _check(plan, file.parent)
     except SettingError as error:
-        at = error.at
-        line = next((f":{lines[at[:n]]}" for n in range(len(at), 0, -1) if at[:n] in lines), "")
-        key = "".join(f"[{k}]" if isinstance(k, int) else f".{k}" for k in at).lstrip(".")
-        raise EvidenceError(": ".join(filter(None, (f"{file}{line}", key, str(error))))) from None
+        raise EvidenceError(error.located(place_of(error.at, file, lines))) from None
     return plan
 
 
@@ -41,10 +39,6 @@ def upstream_of(plan: Plan, home: Path) -> Upstream:
     target = plan.target
     ca_file = target.ca_file and home / target.ca_file
     return Upstream(url=target.url, api_key_env=target.api_key_env, ca_file=ca_file)
-
-
-def is_class_name(name: str) -> bool:
-    return re.fullmatch(r"[a-z][a-z0-9_-]{0,62}", name) is not None
 
 
 def files_to_copy(plan: Plan, home: Path) -> dict[Path, KeyPath]:

@@ -13,7 +13,7 @@ from msgspec import Meta
 
 from sidecar.config.convert import SettingError, convert
 from sidecar.config.schema import Section
-from sidecar.config.yaml_file import KeyPath, YamlError, read_yaml
+from sidecar.config.yaml_file import KeyPath, YamlError, place_of, read_yaml
 from sidecar.planning.forecast.hours import Floats, ForecastError, Hours
 
 # Year first only: 01/02/2026 is two different days.
@@ -70,10 +70,6 @@ class _File(Section, frozen=True, kw_only=True):
 
 
 def read_events(file: Path, zone: str) -> list[Event]:
-    def place(at: KeyPath) -> str:
-        line = next((f":{lines[at[:n]]}" for n in range(len(at), 0, -1) if at[:n] in lines), "")
-        return f"{file}{line}"
-
     try:
         document, lines = read_yaml(file)
     except YamlError as error:
@@ -81,13 +77,11 @@ def read_events(file: Path, zone: str) -> list[Event]:
         raise ForecastError(f"{error}{hint}") from None
     try:
         return [
-            _event(entry, ZoneInfo(zone), ("events", at), place(("events", at)))
+            _event(entry, ZoneInfo(zone), ("events", at), place_of(("events", at), file, lines))
             for at, entry in enumerate(convert(document, _File).events)
         ]
     except SettingError as error:
-        key = "".join(f"[{k}]" if isinstance(k, int) else f".{k}" for k in error.at)
-        parts = place(error.at), key.removeprefix("."), str(error)
-        raise ForecastError(": ".join(filter(None, parts))) from None
+        raise ForecastError(error.located(place_of(error.at, file, lines))) from None
 
 
 def _event(entry: _Entry, zone: ZoneInfo, at: KeyPath, place: str) -> Event:

@@ -1,7 +1,6 @@
 """Turns a trace into a schedule: its roots, with the lengths that they asked for."""
 
 import heapq
-import re
 from collections import defaultdict
 from typing import Any
 
@@ -9,6 +8,7 @@ import msgspec
 import polars as pl
 
 from sidecar.config import Config, Duration, RequestClass
+from sidecar.config.checks import is_class_name
 from sidecar.config.schema import Targets
 from sidecar.planning.pages import words
 from sidecar.planning.replay.schedule import MAX_CALLS, Call, Job, ReplayError, Schedule
@@ -16,7 +16,6 @@ from sidecar.planning.traces import Trace, spread_grid
 from sidecar.record import NO_GENERATION, SERVED, Outcome
 
 _MAX_TOKENS = 10_000_000
-_CLASS_NAME = re.compile(r"[a-z][a-z0-9_-]{0,62}")
 _CLASS = pl.col("class").cast(pl.String).str.to_lowercase()
 _SUBMITTED = pl.col("at") - pl.col("before_s").fill_null(0)
 Row = dict[str, Any]
@@ -26,7 +25,7 @@ def with_classes_of(trace: Trace, config: Config, *, replace: bool) -> Config:
     """With the goals and targets that the trace recorded. `replace` lets them beat the config's."""
     classes = dict(config.classes)
     for name, recorded in trace.targets.items():
-        if _CLASS_NAME.fullmatch(name) and (replace or name not in classes):
+        if is_class_name(name) and (replace or name not in classes):
             known = classes.get(name, RequestClass())
             targets = {
                 objective: Duration(seconds)
@@ -47,8 +46,8 @@ def schedule_of(trace: Trace, config: Config, speed: float = 1.0) -> Schedule:
     """`speed` brings jobs closer together. It leaves gaps within a task, and time limits, alone."""
     trace = spread_grid(trace)
     notes = list(trace.notes)
-    roots = _with_classes(_sendable(_lineages(trace), notes), config, notes)
-    roots = _with_lengths(roots, notes)
+    roots = with_known_classes(sendable(lineages(trace), notes), config, notes)
+    roots = with_lengths(roots, notes)
     longest = roots["prefix_ids"].list.len().max()
     block_ends = trace.block_ends(longest if isinstance(longest, int) else 0)
     task_deadlines = _task_deadlines(trace)
@@ -82,7 +81,7 @@ def schedule_of(trace: Trace, config: Config, speed: float = 1.0) -> Schedule:
     )
 
 
-def _lineages(trace: Trace) -> pl.DataFrame:
+def lineages(trace: Trace) -> pl.DataFrame:
     """A row for each root, with what its retries found out."""
     if (count := int(trace.requests["root"].sum())) > MAX_CALLS:
         raise ReplayError(
@@ -119,7 +118,7 @@ def _lineages(trace: Trace) -> pl.DataFrame:
     return attempts.filter("root")
 
 
-def _sendable(roots: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
+def sendable(roots: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
     left_out = {
         "were the caller's mistakes": pl.col("outcome") == Outcome.CLIENT_ERROR.value,
         "generate no text": pl.col("cause").is_in(list(NO_GENERATION))
@@ -135,7 +134,7 @@ def _sendable(roots: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
     return roots
 
 
-def _with_classes(roots: pl.DataFrame, config: Config, notes: list[str]) -> pl.DataFrame:
+def with_known_classes(roots: pl.DataFrame, config: Config, notes: list[str]) -> pl.DataFrame:
     if unknown := sorted(set(roots["class_name"].drop_nulls().unique()) - set(config.classes)):
         notes.append(
             f"The config has no class {words.listed(unknown)}, "
@@ -146,7 +145,7 @@ def _with_classes(roots: pl.DataFrame, config: Config, notes: list[str]) -> pl.D
     return roots.with_columns(class_name=known.otherwise(pl.lit(config.default_class)))
 
 
-def _with_lengths(roots: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
+def with_lengths(roots: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
     inputs, outputs = pl.col("input_tokens"), pl.col("output_tokens")
     estimated = (pl.col("token_source") == "estimated").fill_null(False)
     roots = roots.with_columns(

@@ -60,7 +60,7 @@ def measuring_config(config: Config, journal: Path | None) -> Config:
     try:
         check(measuring)
     except SettingError as error:
-        raise ReplayError(f"{'.'.join(map(str, error.at))}: {error}") from None
+        raise ReplayError(error.located()) from None
     return measuring
 
 

@@ -11,7 +11,7 @@ from msgspec import Meta
 from sidecar.config.convert import SettingError, convert
 from sidecar.config.schema import CountOrZero, Section
 from sidecar.config.values import Delay, Duration
-from sidecar.config.yaml_file import KeyPath, YamlError, read_yaml
+from sidecar.config.yaml_file import KeyPath, YamlError, place_of, read_yaml
 from sidecar.planning.traces.options import TraceError
 
 MAX_TOKENS = 10**7
@@ -83,10 +83,7 @@ def read_workload(file: Path) -> Workload:
         workload = convert(_with_medians(document), Workload)
         _check(workload)
     except SettingError as error:
-        at = error.at
-        line = next((f":{lines[at[:n]]}" for n in range(len(at), 0, -1) if at[:n] in lines), "")
-        key = "".join(f"[{k}]" if isinstance(k, int) else f".{k}" for k in at).removeprefix(".")
-        raise TraceError(": ".join(filter(None, (f"{file}{line}", key, str(error))))) from None
+        raise TraceError(error.located(place_of(error.at, file, lines))) from None
     return workload
 
 
