@@ -54,7 +54,7 @@ def on_simulated(folder: str, stage: str | None) -> bool:
             folder,
             *("ramp", "--target", url, "--config", written(folder, "config.yaml", config)),
             *("--input-tokens", 64, "--output-tokens", _OUTPUT_TOKENS),
-            *("--stage", stage or "14s", "--max-time", "170s"),
+            *("--stage", stage or "14s", "--max-time", "5m"),
         )
     capacity, offline = answer["capacity"], answer["offline"] or {}
     rows = {
@@ -71,19 +71,22 @@ def on_simulated(folder: str, stage: str | None) -> bool:
     return all(results)
 
 
-def on_llama(folder: str, stage: str | None, replay_s: float) -> bool:
+def on_llama(folder: str, stage: str | None, replay_calls: int) -> bool:
     config = written(folder, "config.yaml", {"classes": {"interactive": _LLAMA_CLASS}})
 
     def workload(rate: float) -> Path:
         traffic = [{"rate": f"{rate:.4f}/s", **_LLAMA_LENGTHS}]
-        return written(folder, "load.yaml", {"duration": replay_s, "seed": 1, "traffic": traffic})
+        duration = math.ceil(replay_calls / rate)
+        return written(folder, "load.yaml", {"duration": duration, "seed": 1, "traffic": traffic})
 
     with llama_server(2) as url:
         common = ("--target", url, "--config", config)
-        limits = ("--stage", stage or "40s", "--max-time", "310s")
+        # Without --stage, each lasts until it has the samples that the goal needs.
+        limits = ("--max-time", "16m", *(("--stage", stage) if stage else ()))
         ramp = answer_of(folder, "ramp", workload(1), *common, *limits)
-        if (rate := ramp["capacity"]["load"]) is None:
-            print(f"llama-server: no capacity; stopped: {ramp['stopped_because']}  MISSED")
+        if (rate := ramp["capacity"]["load"]) is None or not ramp["valid"]:
+            why = ramp["stopped_because"] or "no load met the goal on enough samples"
+            print(f"llama-server: no capacity, because {why}  {verdict(False)}")
             return False
         replay = answer_of(folder, "replay", workload(rate), *common)
     calls = replay["calls"]
@@ -93,6 +96,9 @@ def on_llama(folder: str, stage: str | None, replay_s: float) -> bool:
         f"llama-server: capacity {rate:.2f} calls/s, offline {ramp['offline']['calls_per_s']:.2f}, "
         f"max_concurrency {ramp['max_concurrency']}"
     )
+    print(f"interval {ramp['capacity']['interval']}, stopped: {ramp['stopped_because']}")
+    if not replay["valid"]:
+        print(f"the replay is invalid, because {replay['invalid_because']}")
     print(f"replay at that rate: {share:.1%} of {calls['scheduled']} on time  {verdict(held)}")
     return held
 
@@ -101,7 +107,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--engine", choices=("simulated", "llama", "both"), default="both")
     parser.add_argument("--stage", help="instead of each ramp's own")
-    parser.add_argument("--replay-seconds", type=float, default=90)
+    parser.add_argument("--replay-calls", type=int, default=150, help="about this many")
     options = parser.parse_args()
     print(machine())
     results = []
@@ -109,7 +115,7 @@ def main() -> int:
         if options.engine != "llama":
             results.append(on_simulated(folder, options.stage))
         if options.engine != "simulated":
-            results.append(on_llama(folder, options.stage, options.replay_seconds))
+            results.append(on_llama(folder, options.stage, options.replay_calls))
     return 0 if all(results) else 1
 
 
