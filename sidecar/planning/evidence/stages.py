@@ -10,11 +10,9 @@ from sidecar.planning.evidence.results import Stage, Task, TypeInStage
 from sidecar.planning.evidence.tally import tally
 from sidecar.planning.ramp.stage import backlog_grew
 from sidecar.planning.replay import CallResult, Job, RunResult, Schedule
-from sidecar.planning.replay.result import LENGTH_TOLERANCE
+from sidecar.planning.replay.result import LENGTH_TOLERANCE, UNSENT
 from sidecar.planning.report.service import rate
 from sidecar.record import Objective, Outcome, Verdict
-
-UNSENT = "unsent"
 
 
 def tasks_of(run: RunResult, schedule: Schedule, config: Config) -> list[Task]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from sidecar.planning import confidence
 from sidecar.planning.replay.harm import BACKLOG
-from sidecar.planning.replay.result import CallResult, Peaks, RunResult
+from sidecar.planning.replay.result import UNSENT, CallResult, Peaks, RunResult
 from sidecar.planning.replay.schedule import Call
 from sidecar.record import Objective, Outcome, Verdict
 
@@ -96,7 +96,8 @@ def judge(
     goals: Mapping[str, float],
     weight: Callable[[Call], float] = lambda call: 1.0,
 ) -> Stage:
-    calls = [call for call in result.calls if call.sent]
+    # One that was due and left no record, as when sockets run out, is still a miss.
+    calls = [call for call in result.calls if call.due_s is not None]
     classes = {
         name: [call for call in calls if call.call.class_name == name and not _excused(call)]
         for name in goals
@@ -107,7 +108,7 @@ def judge(
     }
     grew = result.stopped == BACKLOG or (by == "rate" and backlog_grew(result))
     run_up = int(load) if by == "concurrency" else len(calls) // 10
-    outcomes = [str(call.outcome) for call in calls]
+    outcomes = [str(call.outcome or UNSENT) for call in calls]
     records = [record for call in calls if (record := call.record)]
     return Stage(
         purpose=purpose,

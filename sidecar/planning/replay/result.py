@@ -14,6 +14,8 @@ from sidecar.record import Event, Objective, Outcome, Record, TaskRecord, TokenS
 # A twentieth of the default wait target, and about what a burst of 200 calls takes to read.
 MAX_LAG = 0.25
 LENGTH_TOLERANCE = 0.1
+# In place of the outcome of a call that has no record.
+UNSENT = "unsent"
 _COUNTED = (TokenSource.REPORTED, TokenSource.TOKENIZER)
 
 

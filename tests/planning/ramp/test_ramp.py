@@ -82,6 +82,13 @@ async def test_a_goal_of_99_needs_299_without_a_miss(calls, finding):
     assert (stage.finding, stage.on_time["chat"].samples_needed) == (finding, 299)
 
 
+async def test_a_call_that_left_no_record_is_a_miss():
+    result = await SimulatedBench(engine(8), 5).at_rate(Mix([call()]).arrivals(300, 2), "")
+    result.calls[100].records = ()
+    stage = judge(result, "search", "rate", 2, {"chat": 0.99})
+    assert (stage.finding, stage.outcomes) == ("inconclusive", {"completed": 299, "unsent": 1})
+
+
 @pytest.mark.parametrize(("rate", "finding"), [(7, "met"), (10, "failed")])
 async def test_a_growing_backlog_fails_a_stage_in_which_all_were_on_time(rate, finding):
     result = await SimulatedBench(engine(8), 3600).at_rate(Mix([call()]).arrivals(400, rate), "")
