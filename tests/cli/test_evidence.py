@@ -214,3 +214,11 @@ def test_a_target_that_cannot_be_used_leaves_no_folder(tmp_path, key_env, status
     errors = process.communicate()[1]
     assert (message in errors, "sk-pasted" in errors) == (True, False)
     assert (process.returncode, (home / "package").exists()) == (status, False)
+
+
+def test_a_model_that_the_target_refuses_leaves_no_folder(engine, tmp_path):
+    (home := tmp_path / "home").mkdir()
+    write_plan(home, target={"url": engine, "model": "mistyped"})
+    process = start(home, "--out", "package")
+    assert "check target.model" in process.communicate()[1]
+    assert (process.returncode, (home / "package").exists()) == (1, False)

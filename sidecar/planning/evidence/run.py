@@ -37,7 +37,7 @@ from sidecar.planning.replay.harm import harm_rule
 from sidecar.planning.replay.result import MAX_LAG
 from sidecar.planning.replay.session import INTERRUPTED
 from sidecar.planning.replay.summary import caveats, service_of
-from sidecar.planning.replay.target import find_target
+from sidecar.planning.replay.target import calibrate, find_target
 
 _POLL_S = 0.5
 # The most that a sidecar queues by default.
@@ -70,6 +70,8 @@ async def run_plan(
         drill = Drill(failure, prepared.home, plan.command_timeout, show.say)
         if not await asyncio.to_thread(drill.is_ready):
             raise TargetError(f"the ready command of {failure.name} fails before any stop")
+    # A target that refuses the model or the key would leave a package with nothing in it.
+    await calibrate(prepared.config, os.environ, target)
     package = Package(folder, prepared, target.model, store_samples)
     test = _Test(
         prepared, package, blank_result(prepared, target, store_samples), show, interrupted
