@@ -112,6 +112,7 @@ def test_a_ramp_runs_to_its_answer(engine, folder):
         ("replay trace.csv --target URL --journal trace.csv/run.db", "cannot write the journal"),
         ("replay trace.csv --target URL --html trace.csv", "also an input"),
         ("replay trace.csv --target URL --target URL", "two upstreams"),
+        ("replay trace.csv --target URL/v1/chat/completions", "the server's base"),
         ("replay absent.csv --target URL", "absent.csv"),
         ("ramp trace.csv --target URL --input-tokens 9", "come from FILE"),
         ("ramp --target URL --stage 2h", "--max-time"),

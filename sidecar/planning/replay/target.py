@@ -72,8 +72,13 @@ async def find_target(
     engine, version, listed = found[0]
     model = model or next((name for name in likely if name in listed), None)
     if model is None and len(listed) != 1:
-        offers = f"offers {words.listed(listed, 8)}" if listed else "lists no model"
-        raise ReplayError(f"the target {offers}; choose one with --model")
+        if listed:
+            offers = words.listed(listed, 8)
+            raise ReplayError(f"the target offers {offers}; choose one with --model")
+        raise ReplayError(
+            "the target lists no model; check that the URL is the server's base, with no "
+            "endpoint such as /chat/completions, or name a model with --model"
+        )
     return Target(
         urls=[str(upstream.url) for upstream in config.upstreams],
         engine=engine,
