@@ -22,6 +22,7 @@ from tests.programs import ROOT
 SHORT_RUNS = [
     "wait_estimate --engine simulated --bursts 1",
     "auto_limit --seconds 0.5 --scenario=2",
+    "replay_lag --rate 20 --seconds 0.5",
 ]
 # With the number of targets that each judges.
 COST_PARTS = {"events,requests,first-token": 2, "stalls": 4, "memory,leak,start": 4}
