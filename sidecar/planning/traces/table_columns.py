@@ -15,6 +15,8 @@ from sidecar.planning.traces.ways import Ways
 
 _ORDER_WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 _COUNTS = ("input_tokens", "output_tokens")
+# How a spreadsheet saves a long number, such as 1.77365E+12. A Unix time needs ten digits.
+_ROUNDED = r"^\s*\d[.,]\d{1,6}[eE]\+?(?:09|9|1\d)\s*$"
 
 
 class TableColumns:
@@ -77,6 +79,8 @@ class TableColumns:
             read = self._ways["time"].add(batch, cells, functools.partial(self._dates, cells))
         else:
             read = self._add_numbers(batch, "time", cells)
+            if not self.rows:
+                _refuse_rounded(cells)
         if (index := first_true(read.is_null())) is not None:
             raise CellError(index, "there is no time")
 
@@ -145,3 +149,14 @@ class TableColumns:
                 " decimals"
             )
         return marks[0]
+
+
+def _refuse_rounded(times: pl.Series) -> None:
+    """All of them, because one exact time may happen to end in zeros."""
+    first = times.head(100).drop_nulls()
+    if first.len() and first.str.contains(_ROUNDED).all():
+        raise CellError(
+            0,
+            f"{shown(first[0])} has lost its last digits, as when a spreadsheet saves a Unix time;"
+            " use the original file, or format the column as a number and save it again",
+        )

@@ -155,3 +155,10 @@ def test_a_duration_is_not_taken_for_the_time(load, refusal):
     assert (trace.start, trace.requests["input_tokens"][0]) == (MOMENT, 7)
     assert "choose with --column time=NAME" in refusal("date,time,isl,osl\n" + row)
     assert load("date,time,isl,osl\n" + row, columns={"time": "date"}).start == MOMENT
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_unix_times_that_a_spreadsheet_rounded_are_refused(load, refusal, mark):
+    rounded = table(f"1{mark}77365E+12", f"1{mark}77366E+12")
+    assert f"row 2, column 'time': '1{mark}77365E+12' has lost its last digits" in refusal(rounded)
+    assert load(table(f"1{mark}77365E+12", f"1{mark}773650002E+12")).duration == 2
