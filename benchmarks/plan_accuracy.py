@@ -25,7 +25,7 @@ from sidecar.planning.traces import ReadOptions, load_trace
 
 _SLOTS = 4
 _TARGETS = {"completion_mean": 0.10, "first_token_p95": 0.25}
-_CALIBRATION_S, _RUN_S = 135.0, 50.0
+_CALIBRATION_S, _RUN_S = 135.0, 54.0
 
 
 class Mix(NamedTuple):

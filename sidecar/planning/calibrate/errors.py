@@ -74,8 +74,8 @@ def _simulated_lane(model: EngineModel, lane: Visits) -> Floats:
         at=at,
         input_tokens=lane.input_tokens,
         cached_tokens=lane.cached_tokens,
-        # One that gave up works on until it leaves, at the same time as in the journal.
-        output_tokens=np.where(lane.gave_up, 10**6, lane.output_tokens),
+        # One that gave up is taken to have been long, and leaves when it did in the journal.
+        output_tokens=np.where(lane.gave_up, lane.output_tokens.max(), lane.output_tokens),
         stream=~lane.gave_up,
         patience_s=pl.Series(np.where(lane.gave_up, stayed, np.nan), nan_to_null=True),
     )

@@ -15,6 +15,7 @@ from sidecar.planning.simulate import EngineModel
 # First tokens that come this close together were made in one step.
 _SAME_STEP_S = 0.008
 _NO_TIME = 1e-9
+_LEAST_PACE = 0.25
 
 
 class Spans(NamedTuple):
@@ -68,6 +69,9 @@ def explain(model: EngineModel, visits: Visits, began: Floats) -> Explanation:
     typical = np.concatenate([[0], np.cumsum(pace * step_s * np.diff(edges))])
     alone = model.step_time(1)
     each_s = (typical[end] - typical[start] + alone * _NO_TIME) / (given + _NO_TIME)
+    # Without a floor, steps of no length would make any lack of them cost nothing.
+    usual_s = np.median(((visits.ended - began) / visits.output_tokens)[visits.timed])
+    each_s = np.maximum(each_s, np.where(seen, 0, _LEAST_PACE * usual_s))
     lacking = (visits.output_tokens - 1 - given) * each_s + np.where(seen, 0, due - first)
     measured = visits.ended - np.where(seen, first, began)
     known = visits.timed & (~seen | (visits.output_tokens > 1))
@@ -115,7 +119,9 @@ class _Passes:
     def __init__(self, visits: Visits, began: Floats, first: Floats, chunk_tokens: int) -> None:
         read = np.flatnonzero((first > began) | ~visits.gave_up)
         self._order = order = read[np.argsort(first[read], kind="stable")]
-        self._heads = heads = np.flatnonzero(np.diff(first[order], prepend=-np.inf) > _SAME_STEP_S)
+        # A first token that was inferred has a pass of its own, or the fit's slope would jump.
+        together = np.diff(visits.first[order], prepend=-np.inf) <= _SAME_STEP_S
+        self._heads = heads = np.flatnonzero(~together)
         self._ends = np.maximum.reduceat(first[order], heads)
         # A prompt that ends later may have been begun earlier.
         earliest = np.minimum.reduceat(began[order], heads)

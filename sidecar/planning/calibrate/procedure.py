@@ -22,6 +22,7 @@ _ASSUMPTIONS = {
     "step_per_context_token_s": "contexts were alike, so they are taken not to slow decoding",
     "prefill_per_token_s": "no first token was seen and the lengths were alike, so the split "
     "between prefill and decoding is a guess",
+    "step_s": "every reply was one token, so a step is taken to be a prefill of one token",
     "step_per_request_s": "no two requests decoded at once, so a batch is taken to gain nothing",
     "prefill_batch_tokens": "the prompt tokens that share a step are the engine's usual number",
     "cached_base_tokens": "no part of a new prompt is taken to be cached",
@@ -54,7 +55,13 @@ def calibrate(trace: Trace, config: Config | None = None, slots: int | None = No
         decode_noise=errors.noise(speeds.explanation.decode),
         speed_error=errors.speed_error(speeds.explanation),
     )
+    if never_decoded := (visits.output_tokens[visits.timed] == 1).all():
+        step_s = model.prefill_time(1)
+        model = replace(
+            model, step_s=(step_s,), step_per_request_s=step_s, step_per_context_token_s=0.0
+        )
     untold = {
+        "step_s": never_decoded,
         "prefill_per_token_s": np.isnan(visits.first[visits.timed]).all()
         and "prefill_base_s" in speeds.assumed,
         "step_per_request_s": len(model.step_s) == 1 and model.slots > 1,

@@ -14,6 +14,7 @@ MIN_REQUESTS = 20
 # Below this, Ollama's load time is its usual overhead.
 LOAD_S = 0.5
 _SLOW_CLIENT_S = 0.05
+_TICK_S = 1e-6
 _HELD_THE_ENGINE = SERVED | {Outcome.ABANDONED, Outcome.TIMEOUT, Outcome.OPERATOR_CANCELLED}
 
 
@@ -71,7 +72,7 @@ def _share(flags: pl.Series) -> float:
 def _columns() -> dict[str, pl.Expr]:
     submitted = pl.col("at") - pl.col("before_s").fill_null(0)
     sent = pl.col("at") + pl.col("upload_s").fill_null(0) + pl.col("queue_s").fill_null(0)
-    ended = pl.max_horizontal(submitted + pl.col("ended_s"), sent)
+    ended = pl.max_horizontal(submitted + pl.col("ended_s"), sent + _TICK_S)
     # An estimated wait comes from a model of prefill, so it cannot be evidence for one.
     reported = pl.col("engine_wait_source") == WaitSource.REPORTED.value
     began = pl.when(reported).then(sent + pl.col("engine_wait_s"))

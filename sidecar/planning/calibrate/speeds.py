@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from scipy.optimize import least_squares
 
 from sidecar.planning.calibrate.explanation import Explanation, explain
-from sidecar.planning.calibrate.visits import Floats, Visits
+from sidecar.planning.calibrate.visits import Floats, Visits, in_flight
 from sidecar.planning.simulate import EngineModel
 
 # A span this many times longer than its model is a stall or a model load, and not the usual work.
@@ -42,18 +42,24 @@ class _Terms:
     def __init__(self, shape: EngineModel, visits: Visits, began: Floats, curved: bool) -> None:
         timed = visits.where(visits.timed)
         spent = (visits.ended - began)[visits.timed]
-        reading = np.where(np.isnan(timed.first), spent / 2, timed.first - began[visits.timed])
+        company = np.maximum(in_flight(began, visits.ended, began[visits.timed]), 1)
+        guess = spent / 4
+        if shape.prefill_batch_tokens is not None:
+            # Prompts are read in turn. A first guess that fills all the time leaves no way back.
+            guess /= company
+        reading = np.where(np.isnan(timed.first), guess, timed.first - began[visits.timed])
         prefill_s = max(float(np.median(reading)), _JITTER_S)
         steps = np.maximum(timed.output_tokens - 1, 1)
         self._step_s = max(float(np.median((spent - reading) / steps)), 1e-5)
         tokens = max(float(np.median(timed.uncached_tokens)), 1)
         whole = float(np.median(timed.input_tokens))
+        context = float(np.median(timed.context_tokens * company))
         self._shape = shape
         self._units = {
             "prefill_per_token_s": prefill_s / tokens,
             "prefill_base_s": prefill_s,
             "prefill_per_pair_s": prefill_s / tokens / whole,
-            "step_per_context_token_s": self._step_s / float(np.median(timed.context_tokens)),
+            "step_per_context_token_s": self._step_s / context,
         }
         told = {
             "prefill_base_s": _spread(timed.uncached_tokens) > 1.3,
@@ -63,8 +69,8 @@ class _Terms:
         self.assumed = [name for name, known in told.items() if not known]
         for name in self.assumed:
             del self._units[name]
-        guess = replace(shape, prefill_per_token_s=prefill_s / tokens / 2, step_s=(self._step_s,))
-        largest = min(explain(guess, visits, began).largest_batch, shape.slots)
+        rough = replace(shape, prefill_per_token_s=prefill_s / tokens / 2, step_s=(self._step_s,))
+        largest = min(explain(rough, visits, began).largest_batch, shape.slots)
         bends = (2, 3, 4, 8, 16, 32, 64, 128, 256) if curved else ()
         self._knots = np.array(sorted({1, largest, *(b for b in bends if b < largest)}))
         self.start = np.full(len(self._units) + len(self._knots), 0.05)

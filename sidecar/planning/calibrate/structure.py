@@ -14,8 +14,9 @@ from sidecar.planning.simulate import EngineModel
 # No journal tells how many prompt tokens share a step. These are the engines' usual settings.
 _CHUNK_TOKENS = {"ollama": 512}
 _USUAL_CHUNK_TOKENS = 2048
-# Real engines share their steps, so the other kind must explain clearly more.
+# Most engines share their steps, so the other kind must explain clearly more.
 _CLEARLY = 0.5
+_ALWAYS_SHARE_STEPS = ("llamacpp", "ollama")
 # An end that was read late overlaps the next start, but seldom and not for long.
 _READ_LATE_S, _SELDOM = 0.25, 0.05
 _MOSTLY = 0.9
@@ -41,11 +42,11 @@ def fit_structure(visits: Visits, engine: str | None, slots: int | None) -> Stru
     else:
         most = max(least, most_sent)
     crowded = visits.most_crowded(_SEARCHED_VISITS)
-    (shared_miss, shared), (apart_miss, apart) = (
-        _best_slots(functools.partial(_trial, crowded, chunk), least, most)
-        for chunk in (_CHUNK_TOKENS.get(engine or "", _USUAL_CHUNK_TOKENS), None)
-    )
-    shape = apart if apart_miss < _CLEARLY * shared_miss else shared
+    chunk = _CHUNK_TOKENS.get(engine or "", _USUAL_CHUNK_TOKENS)
+    miss, shape = _best_slots(functools.partial(_trial, crowded, chunk), least, most)
+    if engine not in _ALWAYS_SHARE_STEPS:
+        miss_apart, apart = _best_slots(functools.partial(_trial, crowded, None), least, most)
+        shape = apart if miss_apart < _CLEARLY * miss else shape
     speeds = fit_speeds(shape, visits, _began(visits, shape.slots), curved=True)
     return Structure(speeds, most_sent > shape.slots)
 

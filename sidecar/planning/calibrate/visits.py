@@ -14,8 +14,8 @@ Flags = NDArray[np.bool_]
 
 _LANE_REQUESTS = 1000
 _LANES = 4
-# Those still in the engine when a lane begins, which must be known to explain the rest.
-_MAX_EARLIER = 2000
+# At each end of a lane: others that were in the engine with its own, and so explain their times.
+_MAX_COMPANY = 2000
 _HELD_OUT_SHARE = 0.25
 
 
@@ -115,14 +115,18 @@ def _stretches(replicas: list[pl.DataFrame]) -> list[tuple[int, int]]:
 
 def _lane(replica: pl.DataFrame, start: int, count: int) -> pl.DataFrame:
     own = replica[start : start + count]
-    earlier = replica[:start].filter(pl.col("ended") > own["sent"][0]).tail(_MAX_EARLIER)
-    until = replica["sent"][start + count] if start + count < replica.height else np.inf
+    earlier = replica[:start].filter(pl.col("ended") > own["sent"][0])
+    later = replica[start + count :].filter(pl.col("sent") < own["ended"].max())
+    # Where company has to be left out, so are the times that it may have touched.
+    since = earlier[:-_MAX_COMPANY]["ended"].to_numpy().max(initial=-np.inf)
+    until = later[_MAX_COMPANY:]["sent"].to_numpy().min(initial=np.inf)
     return pl.concat(
         [
-            earlier.with_columns(timed=False, held_out=False),
+            earlier.tail(_MAX_COMPANY).with_columns(timed=False, held_out=False),
             own.with_columns(
-                timed=pl.col("timed") & (pl.col("ended") <= until),
+                timed=pl.col("timed") & (pl.col("sent") >= since) & (pl.col("ended") <= until),
                 held_out=pl.int_range(pl.len()) >= own.height * (1 - _HELD_OUT_SHARE),
             ),
+            later.head(_MAX_COMPANY).with_columns(timed=False, held_out=True),
         ]
     )

@@ -1,6 +1,7 @@
 """What a journal cannot tell is null or assumed, and the error is of unseen requests."""
 
 import dataclasses
+import math
 
 import pytest
 
@@ -174,3 +175,29 @@ def test_the_cold_start_prefers_a_load_to_an_outage():
     found = calibrate(journal_of(usual(22), events=[outage]))
     assert found.model.cold_start_s == 900
     assert says(found, "when the engine went down")
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda n: Served(n, 100 + n, 1, n, n + 0.2, n + 0.2),
+        lambda n: Served(n, 100, 5, n, n, n),
+        lambda n: Served(0, 1, 5, 0, 0, 0),
+        lambda n: Served(0, 10**9, 10**6, 0, 1, 2),
+    ],
+    ids=["one token", "no time", "one moment", "huge"],
+)
+def test_odd_journals_give_finite_speeds(call, stream):
+    found = calibrate(journal_of([call(n) for n in range(40)], stream=stream))
+    model = found.model
+    numbers = [model.prefill_time(100), model.step_time(3, 100), model.speed_error]
+    numbers += [model.prefill_noise, model.decode_noise, *found.held_out_error.values()]
+    assert all(0 <= number < math.inf for number in numbers if number is not None)
+
+
+def test_replies_of_one_token_say_nothing_of_decoding():
+    calls = [Served(n, 100 + n, 1, n, n + 0.2, n + 0.2) for n in range(40)]
+    found = calibrate(journal_of(calls))
+    assert "step_s" in found.assumed
+    assert found.model.step_time(1) == pytest.approx(found.model.prefill_time(1))

@@ -109,3 +109,15 @@ def test_kv_capacity_comes_from_the_engine_s_gauge():
     found = calibrate(dataclasses.replace(trace, readings=readings))
     assert found.model.kv_tokens == pytest.approx(40_000, rel=0.05)
     assert calibrate(dataclasses.replace(trace, readings=readings[:5])).model.kv_tokens is None
+
+
+def test_a_large_batch_of_quick_steps_is_recovered_from_whole_replies():
+    def step(batch, context):
+        return 0.008 + batch * 1e-4 + context * 4e-8
+
+    calls = arrivals(400, rate=12, outputs=(30, 200))
+    calls = on_batching_engine(calls, 24, lambda tokens: 0.002 + tokens * 2e-5, step)
+    model = calibrate(journal_of(calls, stream=False)).model
+    assert model.slots == 24
+    assert model.prefill_time(1000) == pytest.approx(0.022, rel=0.1)
+    assert model.step_time(20, 20_000) == pytest.approx(step(20, 20_000), rel=0.05)
