@@ -18,6 +18,8 @@ class Batch(NamedTuple):
 
 class Table(Protocol):
     names: list[str]
+    # The text in an early row, by column.
+    example: dict[str, str]
 
     def batches(self, names: Collection[str]) -> Iterator[Batch]: ...
 

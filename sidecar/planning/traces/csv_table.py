@@ -32,6 +32,8 @@ class CsvTable:
         )
         _, _, before, _, self.separator, cells, line = max(choices, key=lambda choice: choice[:4])
         self.names = [" ".join(cell.split()) for cell in cells]
+        below = (row for row, _ in _records(head[line:], self.separator) if any(row))
+        self.example = dict(zip(self.names, next(below, []), strict=False))
         self._header = cells
         self._rows_read = -before
         self._pieces = itertools.chain([b"\n".join(lines[line:])], pieces)

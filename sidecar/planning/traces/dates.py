@@ -52,6 +52,11 @@ def is_compact_date(text: str) -> bool:
     return bool(_COMPACT.fullmatch(text))
 
 
+def is_date_and_time(text: str) -> bool:
+    """By its spelling alone."""
+    return _spelling(text.strip().upper(), "dmy", "UTC") is not None
+
+
 def is_pattern(way: str) -> bool:
     try:
         _parsed(pl.Series(["x"]), way.replace(".%f", "%.f"))

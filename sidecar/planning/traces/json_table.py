@@ -33,6 +33,7 @@ class JsonTable:
         self._pieces = itertools.chain([first], pieces)
         self._paths: dict[str, tuple[str, ...]] = {}
         self._lists: set[str] = set()
+        self.example: dict[str, str] = {}
         # Polars gives 1.0 as "1", and the difference can tell seconds from milliseconds.
         self.written_with_point: set[str] = set()
         lines = first.split(b"\n")
@@ -77,6 +78,8 @@ class JsonTable:
                 self._lists.add(name)
             elif isinstance(value, float):
                 self.written_with_point.add(name)
+            elif isinstance(value, str):
+                self.example.setdefault(name, value)
 
     def _array_as_lines(self, text: bytes) -> bytes:
         try:

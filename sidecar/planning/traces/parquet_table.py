@@ -23,7 +23,13 @@ class ParquetTable:
             self._rows = pl.scan_parquet(file.absolute(), glob=False)
             self.names = self._rows.collect_schema().names()
             self._count: int = self._rows.select(pl.len()).collect().item()
-        except pl.exceptions.PolarsError:
+            rows = self._rows.head(1).collect()
+            self.example = {
+                column.name: str(column.cast(pl.String).first())
+                for column in rows
+                if column.dtype in (pl.String, pl.Datetime)
+            }
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
             raise self._damaged() from None
 
     def batches(self, names: Collection[str]) -> Iterator[Batch]:

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 import polars as pl
 
-from sidecar.planning.traces import fields, parquet_table, text, units
+from sidecar.planning.traces import dates, fields, parquet_table, text, units
 from sidecar.planning.traces.cells import Table, shown
 from sidecar.planning.traces.csv_table import CsvTable
 from sidecar.planning.traces.json_table import JsonTable
@@ -114,12 +114,8 @@ def _read(
         )
         where = f"{file}, column {shown(name)}"
         times = units.numeric_times(where, frame["time"], hints, options.timezone)
-    if not times.dated and len(found["time"]) > 1 and "time" not in options.columns:
-        # Beside a date, a small number named `time` may well be a duration.
-        both = " and ".join(map(shown, found["time"]))
-        raise TraceError(
-            f"{file}: the columns {both} could each be the time; choose with --column time=NAME"
-        )
+    if not times.dated and not ours and "time" not in options.columns:
+        _refuse_beside_a_date(file, table, found["time"])
     frame = in_order(frame.drop("time").with_columns(at=times.microseconds))
     part = Part(file=file, requests=frame, dated=times.dated, own_prefix_ids=not export)
     part.notes += filter(None, [times.note])
@@ -132,6 +128,16 @@ def _read(
     if burstgpt and part.has("output_tokens") and not part.has("outcome"):
         _mark_failures(part)
     return part
+
+
+def _refuse_beside_a_date(file: Path, table: Table, chosen: tuple[str, ...]) -> None:
+    """There, a small number named `time` may well be a duration."""
+    dated = (name for name, cell in table.example.items() if dates.is_date_and_time(cell))
+    if len(both := [*chosen, *dated][:2]) > 1:
+        raise TraceError(
+            f"{file}: the columns {' and '.join(map(shown, both))} could each be the time;"
+            " choose with --column time=NAME"
+        )
 
 
 def _apply_heading(part: Part, heading: Heading) -> None:

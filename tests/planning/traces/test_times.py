@@ -1,6 +1,8 @@
+import io
 import json
 from datetime import UTC, datetime
 
+import polars as pl
 import pytest
 
 from sidecar.planning.traces import text
@@ -162,3 +164,16 @@ def test_unix_times_that_a_spreadsheet_rounded_are_refused(load, refusal, mark):
     rounded = table(f"1{mark}77365E+12", f"1{mark}77366E+12")
     assert f"row 2, column 'time': '1{mark}77365E+12' has lost its last digits" in refusal(rounded)
     assert load(table(f"1{mark}77365E+12", f"1{mark}773650002E+12")).duration == 2
+
+
+@pytest.mark.parametrize("write", ["write_csv", "write_ndjson", "write_parquet"])
+def test_a_duration_is_not_taken_for_the_time_beside_dates_under_an_unusual_name(
+    load, refusal, write
+):
+    logged = [datetime.fromtimestamp(MOMENT + 60 * n, UTC) for n in range(2)]
+    saved = io.BytesIO()
+    getattr(pl.DataFrame({"logged": logged, "time": [2.5, 0.5], "isl": 1}), write)(saved)
+    content = saved.getvalue()
+    assert "'time' and 'logged' could each be the time" in refusal(content)
+    assert load(content, columns={"time": "logged"}).duration == 60
+    assert load(content, columns={"time": "time"}).duration == 2
