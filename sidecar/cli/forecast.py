@@ -1,14 +1,13 @@
 import dataclasses
 import os
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from sidecar.cli import model_options, plan_options
-from sidecar.cli.common import FAILED, ConfigOption, JsonOption, fail, inert
-from sidecar.cli.presenting import HtmlOption, check_html, present, progress
+from sidecar.cli.common import ConfigOption, JsonOption, fail, inert
+from sidecar.cli.presenting import HtmlOption, Written, check_html, present, progress, write_file
 from sidecar.cli.trace_options import (
     ColumnOption,
     DateFormatOption,
@@ -103,9 +102,8 @@ def forecast(
             fail(inert(str(error)))
         show("drawing")
         shown = document(found, history)
-    present(found, shown, as_json, html)
-    if keda:
-        _write_keda(keda, found)
+    triggers = [_write_keda(keda, found)] if keda else []
+    present(found, shown, as_json, html, *triggers)
 
 
 def _horizon(text: str) -> float:
@@ -173,21 +171,14 @@ def _check_keda(file: Path | None) -> None:
         fail(f"--keda {name}: {error.strerror}")
 
 
-def _write_keda(file: Path, found: "Forecast") -> None:
+def _write_keda(file: Path, found: "Forecast") -> Written:
     import yaml
 
-    from sidecar.journal.destination import replacing
-
-    name = inert(str(file))
     if not found.keda_triggers:
-        fail(f"{name} was not written, because there is no forecast", FAILED)
+        name = inert(str(file))
+        return Written(f"{name} was not written, because there is no forecast", failed=True)
     text = (
         f"{_KEDA_MARK}, for the {len(found.hours)} hours from {found.hours[0].start}.\n"
         "# Add them to a ScaledObject's own. Renew them: cron repeats weekdays, and dates too.\n"
     ) + yaml.safe_dump({"triggers": found.keda_triggers}, sort_keys=False)
-    try:
-        with replacing(file) as output:
-            output.write(text.encode())
-    except OSError as error:
-        fail(f"cannot write {name}: {error.strerror or error}", FAILED)
-    print(f"wrote {name}", file=sys.stderr)
+    return write_file(file, text.encode())

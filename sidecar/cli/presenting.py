@@ -5,9 +5,10 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
@@ -59,27 +60,48 @@ def _is_a_page(file: Path) -> bool:
     return file.suffix.lower() in (".html", ".htm") or not start or start.startswith(b"<!doctype")
 
 
-def present(result: object, document: Document, as_json: bool, page: Path | None) -> None:
-    """The answer comes first, so that a full disk cannot lose it."""
-    if as_json:
-        print_json(result)
-    else:
-        print_document(document)
-    write_html(document, page)
+class Written(NamedTuple):
+    """What to say of a file, once the answer has been printed."""
+
+    message: str
+    failed: bool = False
 
 
-def write_html(document: Document, page: Path | None) -> None:
-    if page is None:
-        return
-    from sidecar.journal.destination import replacing
-    from sidecar.planning.pages.page import render
+def present(
+    result: object, document: Document, as_json: bool, page: Path | None, *others: Written
+) -> None:
+    show = partial(print_json, result) if as_json else partial(print_document, document)
+    write_then_show(document, page, show, *others)
 
+
+def write_then_show(
+    document: Document, page: Path | None, show: Callable[[], None], *others: Written
+) -> None:
+    """So a closed pipe cannot lose a file, nor a full disk the answer."""
+    files = list(others)
     try:
-        with replacing(page) as file:
-            file.write(render(document))
+        if page is not None:
+            from sidecar.planning.pages.page import render
+
+            files.append(write_file(page, render(document)))
+    finally:
+        show()
+    for message, failed in files:
+        print(f"error: {message}" if failed else message, file=sys.stderr)
+    if any(file.failed for file in files):
+        raise typer.Exit(FAILED)
+
+
+def write_file(path: Path, content: bytes) -> Written:
+    from sidecar.journal.destination import replacing
+
+    name = inert(str(path))
+    try:
+        with replacing(path) as file:
+            file.write(content)
     except OSError as error:
-        fail(f"cannot write {inert(str(page))}: {error.strerror or error}", FAILED)
-    print(f"wrote {inert(str(page))}", file=sys.stderr)
+        return Written(f"cannot write {name}: {error.strerror or error}", failed=True)
+    return Written(f"wrote {name}")
 
 
 def print_document(document: Document) -> None:

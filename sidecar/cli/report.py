@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 import typer
 
 from sidecar.cli.common import ConfigOption, JsonOption, fail, inert
-from sidecar.cli.presenting import HtmlOption, check_html, present, progress, write_html
+from sidecar.cli.presenting import HtmlOption, check_html, present, progress, write_then_show
 from sidecar.cli.trace_options import (
     ColumnOption,
     DateFormatOption,
@@ -103,13 +103,17 @@ def report(
         show("drawing")
         shown = document(found, Charts.of(everyone, found) if html else Charts())
     if found.suggested_config and not as_json:
-        # Only the config goes to standard output, so that it can be saved as it is.
-        for line in (shown.headline, *found.notes):
-            print(inert(line), file=sys.stderr)
-        print(found.suggested_config, end="")
-        write_html(shown, html)
+        said, suggested = (shown.headline, *found.notes), found.suggested_config
+        write_then_show(shown, html, lambda: _print_config(said, suggested))
     else:
         present(found, shown, as_json, html)
+
+
+def _print_config(said: tuple[str, ...], config: str) -> None:
+    """Only the config goes to standard output, so that it can be saved as it is."""
+    for line in said:
+        print(inert(line), file=sys.stderr)
+    print(config, end="")
 
 
 def _read(

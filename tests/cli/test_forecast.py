@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -39,6 +42,18 @@ def test_it_answers_and_writes_the_page_and_the_triggers():
     assert triggers == as_json("t.csv", *flags)["keda_triggers"]
     office = {"start": "55 8 * * 1,2,3,4,5", "end": "0 17 * * 1,2,3,4,5", "desiredReplicas": "5"}
     assert {"type": "cron", "metadata": office | {"timezone": ZONE}} in triggers
+
+
+def test_a_reader_that_has_gone_loses_no_file():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "sidecar", "forecast", "t.csv", *SIZED]
+    with os.fdopen(writer, "wb") as pipe:
+        files = ["--keda", "k.yaml", "--html", "f.html"]
+        done = subprocess.run([*command, *files], stdout=pipe, stderr=subprocess.PIPE, check=False)
+    assert b"Traceback" not in done.stderr
+    assert "Demand should peak" in Path("f.html").read_text()
+    assert yaml.safe_load(Path("k.yaml").read_text())["triggers"]
 
 
 def test_the_config_gives_headroom_the_minimum_and_the_lead():
