@@ -19,6 +19,10 @@ FULL_NAME = re.compile(r"[\w:]*llm_sidecar[_:][\w:]*(\*|\.[*+]|\([\w|]+\)\w*)?")
 # Prose leaves the prefix off. These endings mark such a word as a metric rather than a setting.
 SHORT_NAME = re.compile(r"`([a-z][a-z_]*_(?:total|seconds|ratio))[`{]")
 RECORDED = re.compile(r"""^[\s-]*record:\s*["']?([\w:]+)""", re.MULTILINE)
+# The name under which prometheus-adapter serves a series to an HPA.
+ADAPTED = re.compile(r"name: \{matches: .*, as: (\w+)\}")
+# Keys of `plan`'s JSON that end as a metric does.
+NOT_METRICS = {"drain_seconds", "prefix_hit_ratio"}
 
 
 def texts(root):
@@ -45,13 +49,15 @@ def unknown_names(root):
     files = texts(root)
     # A recording rule's name is good wherever it is used, and its expression is checked as text.
     known = NAMES | {name for text in files.values() for name in RECORDED.findall(text)}
+    adapted = {name for text in files.values() for name in ADAPTED.findall(text)}
     unknown = []
     for path, text in files.items():
         # In JSON, the n of an escaped newline would run into the name after it.
         full = FULL_NAME.finditer(text.replace("\\n", " "))
-        unknown += [f"{path}: {match[0]}" for match in full if not is_known(match, known)]
+        here = known | adapted if path.startswith("deploy/autoscaling/") else known
+        unknown += [f"{path}: {match[0]}" for match in full if not is_known(match, here)]
         if path.endswith(".md"):
-            short = [name for name in SHORT_NAME.findall(text) if not name.startswith(PREFIX)]
+            short = {n for n in SHORT_NAME.findall(text) if not n.startswith(PREFIX)} - NOT_METRICS
             unknown += [
                 f"{path}: {n}" for n in short if not any(k.endswith(f"_{n}") for k in known)
             ]
@@ -97,3 +103,10 @@ def test_right_names_patterns_and_recorded_names_pass(tmp_path):
         job:llm_sidecar_arrivals:rate5m."""
     write(tmp_path, "docs/a.md", text)
     assert unknown_names(tmp_path) == []
+
+
+def test_the_adapters_name_is_good_only_beside_the_hpa(tmp_path):
+    write(tmp_path, "deploy/autoscaling/a.yaml", 'name: {matches: "^a$", as: llm_sidecar_wanted}')
+    for path in ("deploy/autoscaling/hpa.yaml", "alerts/a.rules.yml"):
+        write(tmp_path, path, "llm_sidecar_wanted")
+    assert unknown_names(tmp_path) == ["alerts/a.rules.yml: llm_sidecar_wanted"]
