@@ -51,6 +51,7 @@ _USUAL_NAMES = {
     "patience_s": ["patiences"],
     "prefix_ids": ["hashids|prefixids"],
 }
+_REQUEST_COUNT = "(?:num|numberof|n|total)?(?:model|api)?requests|requests?count"
 _EXAMPLES = {"time": "times", "input_tokens": "input tokens", "output_tokens": "output tokens"}
 _OURS = [name for name in columns.REQUESTS if name not in ("at", "root")]
 _FIELDS = ["time", *_OURS]
@@ -80,6 +81,11 @@ def header_likeness(names: list[str], mapping: Mapping[str, str]) -> int:
 
 def has_names(names: list[str], *wanted: str) -> bool:
     return {letters(name) for name in wanted} <= {letters(name) for name in names}
+
+
+def request_counts(names: list[str]) -> str | None:
+    """The column by which a provider's usage table shows that its rows are sums."""
+    return next((name for name in names if re.fullmatch(_REQUEST_COUNT, letters(name))), None)
 
 
 def is_export(names: list[str]) -> bool:

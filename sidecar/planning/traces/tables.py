@@ -125,6 +125,12 @@ def _read(
         part.block_tokens = _MOONCAKE_BLOCK_TOKENS if part.has("prefix_ids") else None
         part.grid_s = units.grid_seconds(frame["at"], dated=part.dated, mooncake_keys=mooncake)
         part.notes += _unknown_counts(part, read.first_blank_row)
+        if counts := fields.request_counts(table.names):
+            part.notes.append(
+                f"{file}: each row was read as one request, but the column {shown(counts)} suggests"
+                " that it sums up several. If so, the rates and lengths here are wrong: use a log"
+                " with a row for each request, or write a workload."
+            )
     if burstgpt and part.has("output_tokens") and not part.has("outcome"):
         _mark_failures(part)
     return part

@@ -191,3 +191,11 @@ def test_the_public_traces():
     assert (mooncake.grid_s, mooncake.block_tokens) == (3, 512)
     azure = load_trace([SHARED / "AzureLLMInferenceTrace_code.csv"])
     assert (azure.requests.height, round(azure.duration), azure.grid_s) == (8819, 3436, None)
+
+
+@pytest.mark.parametrize("name", ["num_model_requests", "Requests", "request_count"])
+def test_a_table_of_sums_is_not_silently_read_as_requests(load, name):
+    content = "start_time,{},input_tokens,output_tokens\n1773651600,40,50000,6000\n"
+    (note,) = load(content.format(name)).notes
+    assert f"the column {name!r} suggests that it sums up several" in note
+    assert not load(content.format("request_id")).notes
