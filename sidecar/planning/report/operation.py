@@ -1,5 +1,6 @@
 """What the probes read, and what happened to the service, while the requests ran."""
 
+import json
 from collections import Counter
 from typing import Any
 
@@ -44,15 +45,25 @@ def operation(trace: Trace) -> Operation:
 
 
 def peaks(trace: Trace) -> Peaks:
-    # Every machine has a GPU 0, so only all the labels tell two apart.
-    totals = {labels: value for _, labels, value in _highest(trace, GPU_TOTAL, "gpu", "labels")}
+    totals, names = dict(_highest(trace, GPU_TOTAL, "labels")), gpu_names(trace)
     return Peaks(
         gpu_memory=[
-            GpuPeak(gpu=gpu, used_bytes=used, total_bytes=totals.get(labels))
-            for gpu, labels, used in _highest(trace, GPU_USED, "gpu", "labels")
+            GpuPeak(gpu=names[labels], used_bytes=used, total_bytes=totals.get(labels))
+            for _, labels, used in _highest(trace, GPU_USED, "gpu", "labels")
         ],
         kv_cache_ratio=dict(_highest(trace, KV_CACHE, "upstream")),
     )
+
+
+def gpu_names(trace: Trace) -> dict[str, str]:
+    """By all the labels. Every machine has a GPU 0, so a shared index is followed by the rest."""
+    gpus = _highest(trace, GPU_USED, "gpu", "labels")
+    sharing = Counter(index for index, _, _ in gpus)
+    names = {}
+    for index, labels, _ in gpus:
+        rest = (value for key, value in json.loads(labels).items() if key != "gpu")
+        names[labels] = index if sharing[index] == 1 else f"{index} ({', '.join(rest)})"
+    return names
 
 
 def _highest(trace: Trace, name: str, *keys: str) -> list[tuple[Any, ...]]:

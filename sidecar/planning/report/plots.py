@@ -14,15 +14,16 @@ from sidecar.planning.pages import Chart, Mark, Series, Tone, words
 from sidecar.planning.report.arrivals import MINUTE, arrival_times
 from sidecar.planning.report.demand import lengths
 from sidecar.planning.report.lineages import CLASS, Population, verdict
-from sidecar.planning.report.operation import GPU_USED, HIGHEST, KV_CACHE
+from sidecar.planning.report.operation import GPU_USED, HIGHEST, KV_CACHE, gpu_names, peaks
 from sidecar.planning.report.service import ServiceSummary
 from sidecar.planning.report.service_blocks import MEASURE_NAMES
 from sidecar.planning.report.timings import Sample
-from sidecar.planning.traces import verdict_column
+from sidecar.planning.traces import Trace, verdict_column
 from sidecar.record import Objective, Verdict
 
 _MOST_BARS, _MOST_SERIES, _CURVE_POINTS = 120, 7, 300
 _STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400)
+_GIB = 2**30
 _LENGTH_TITLES = {"input_tokens": "Input length", "output_tokens": "Output length"}
 
 
@@ -129,17 +130,29 @@ def _curves(everyone: Population, summary: ServiceSummary, measure: str) -> Char
 
 
 def probe_charts(everyone: Population) -> Iterator[Chart]:
-    time = _Timeline(everyone)
-    for name, key, title, unit, scale in (
-        (GPU_USED, "gpu", "GPU memory", "GiB", 2**-30),
-        (KV_CACHE, "upstream", "KV cache", "% used", 100),
-    ):
-        step = (pl.col("at") // time.step).cast(pl.Int64).clip(0, len(time.x) - 1)
-        readings = everyone.trace.readings.filter(pl.col("name") == name)
-        peaks = readings.group_by(key, step=step).agg(HIGHEST.max() * scale).sort("step")
-        series = [
-            Series(str(label), [time.x[s] for s in rows["step"]], rows["value"].to_list())
-            for (label,), rows in sorted(peaks.partition_by(key, as_dict=True).items(), key=str)
-        ]
-        if series:
-            yield Chart(f"{title}, highest in each step", series, time.label, unit)
+    """Each is drawn up to its capacity, so that the room left can be seen."""
+    trace, time = everyone.trace, _Timeline(everyone)
+    names = {labels: f"GPU {name}" for labels, name in gpu_names(trace).items()}
+    if series := _highest_by_step(trace, time, GPU_USED, "labels", names, 1 / _GIB):
+        totals = {gpu.total_bytes / _GIB for gpu in peaks(trace).gpu_memory if gpu.total_bytes}
+        marks = [Mark("Capacity", y=total) for total in sorted(totals)]
+        span = (0, 1.1 * max(totals)) if totals else None
+        title = "GPU memory, highest in each step"
+        yield Chart(title, series, time.label, "GiB", marks, y_range=span)
+    if series := _highest_by_step(trace, time, KV_CACHE, "upstream", {}, 100):
+        title = "KV cache, highest in each step"
+        yield Chart(title, series, time.label, "% used", y_range=(0, 102))
+
+
+def _highest_by_step(
+    trace: Trace, time: _Timeline, name: str, key: str, names: dict[str, str], scale: float
+) -> list[Series]:
+    step = (pl.col("at") // time.step).cast(pl.Int64).clip(0, len(time.x) - 1)
+    readings = trace.readings.filter(pl.col("name") == name)
+    highest = readings.group_by(key, step=step).agg(HIGHEST.max() * scale).sort("step")
+    return [
+        Series(
+            names.get(label, str(label)), [time.x[s] for s in rows["step"]], rows["value"].to_list()
+        )
+        for (label,), rows in sorted(highest.partition_by(key, as_dict=True).items(), key=str)
+    ]

@@ -1,6 +1,7 @@
 import polars as pl
 import pytest
 
+from sidecar.planning.report.plots import probe_charts
 from sidecar.planning.report.service import summarise
 from sidecar.planning.report.timings import Percentile
 from sidecar.planning.traces import Gap, columns
@@ -9,6 +10,7 @@ from tests.journal.feed import at, record, task
 from tests.planning.report.made import population, report_on, served, unserved
 
 NEVER = Percentile(None, "never")
+ONE, ANOTHER = '{"gpu":"0","uuid":"GPU-a"}', '{"gpu":"0","uuid":"GPU-b"}'
 KINDS = (EventKind.OPERATOR_ACTION, EventKind.OPERATOR_ACTION, EventKind.UPSTREAM_DOWN)
 
 
@@ -127,10 +129,10 @@ def test_the_share_of_estimates():
 
 def test_peaks_between_readings_and_operator_actions():
     rows = [
-        ("gpu_memory_used_bytes", "0", None, "a", 3.0, 7.0),
-        ("gpu_memory_used_bytes", "0", None, "a", 5.0, 5.0),
-        ("gpu_memory_total_bytes", "0", None, "a", 8.0, 8.0),
-        ("gpu_memory_used_bytes", "0", None, "b", 1.0, 1.0),
+        ("gpu_memory_used_bytes", "0", None, ONE, 3.0, 7.0),
+        ("gpu_memory_used_bytes", "0", None, ONE, 5.0, 5.0),
+        ("gpu_memory_total_bytes", "0", None, ONE, 8.0, 8.0),
+        ("gpu_memory_used_bytes", "0", None, ANOTHER, 1.0, 1.0),
         ("engine_kv_cache_usage_ratio", None, "engine", "c", 0.2, 0.9),
     ]
     frame = pl.DataFrame(rows, ["name", "gpu", "upstream", "labels", "value", "peak"], orient="row")
@@ -143,3 +145,21 @@ def test_peaks_between_readings_and_operator_actions():
     ]
     assert operation.peaks.kv_cache_ratio == {"engine": 0.9}
     assert (operation.operator_actions, operation.events) == ({"pause": 2}, {"upstream_down": 1})
+
+
+def test_the_probe_charts_show_the_room_left_and_keep_two_machines_apart():
+    rows = [
+        (0.0, "gpu_memory_used_bytes", "0", None, ONE, 3 * 2.0**30),
+        (2.0, "gpu_memory_used_bytes", "0", None, ONE, 5 * 2.0**30),
+        (0.0, "gpu_memory_total_bytes", "0", None, ONE, 80 * 2.0**30),
+        (0.0, "gpu_memory_used_bytes", "0", None, ANOTHER, 2.0**30),
+        (0.0, "engine_kv_cache_usage_ratio", None, "engine", "{}", 0.25),
+    ]
+    frame = pl.DataFrame(rows, ["at", "name", "gpu", "upstream", "labels", "value"], orient="row")
+    readings = columns.conform(frame, columns.READINGS)
+    memory, cache = probe_charts(population([served(0), served(3)], readings=readings))
+    assert {s.name: s.y for s in memory.series} == {"GPU 0 (GPU-a)": [3, 5], "GPU 0 (GPU-b)": [1]}
+    assert [mark.y for mark in memory.marks] == [80]
+    assert memory.y_range[1] > 80
+    assert [(s.name, s.y) for s in cache.series] == [("engine", [25])]
+    assert cache.y_range[1] >= 100
