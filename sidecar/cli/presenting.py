@@ -1,6 +1,7 @@
 """What the planning commands share: `--html`, progress, and printing a document."""
 
 import contextlib
+import itertools
 import os
 import sys
 import threading
@@ -8,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 import typer
 
@@ -26,6 +27,8 @@ HtmlOption = Annotated[
 
 _STYLES: dict[Tone, str] = {None: "", "good": "green", "warn": "yellow", "bad": "red"}
 _PIPED_WIDTH = 120
+# Between two columns.
+_GAP = 2
 
 
 def check_html(page: Path | None, inputs: Iterable[Path | None] = ()) -> None:
@@ -111,7 +114,7 @@ def print_document(document: Document) -> None:
 
     def show(blocks: list[Block]) -> None:
         for at, block in enumerate(blocks):
-            if (shown := _renderable(block)) is not None:
+            if (shown := _renderable(block, console.width)) is not None:
                 if at and (isinstance(block, Table) or not isinstance(blocks[at - 1], Note)):
                     console.print()
                 # The terminal wraps prose, so that a pipe gets each sentence on one line.
@@ -123,14 +126,14 @@ def print_document(document: Document) -> None:
     console.print()
     show([Figures(document.figures), *document.notes])
     for section in document.sections:
-        shown = [block for block in section.blocks if _renderable(block) is not None]
+        shown = [block for block in section.blocks if _renderable(block, console.width) is not None]
         if shown and not section.page_only:
             console.print()
             console.print(_text(section.title, style="bold underline"))
             show(shown)
 
 
-def _renderable(block: Block) -> "RenderableType | None":
+def _renderable(block: Block, width: int) -> "RenderableType | None":
     from rich.text import Text
 
     match block:
@@ -141,7 +144,7 @@ def _renderable(block: Block) -> "RenderableType | None":
         case Figures() if block.figures:
             return _figures(block.figures)
         case Table() if not block.page_only:
-            return _table(block)
+            return _table(block, width)
     return None
 
 
@@ -156,17 +159,43 @@ def _figures(figures: Iterable[Figure]) -> "RenderableType":
     return grid
 
 
-def _table(table: Table) -> "RenderableType":
+def _table(table: Table, width: int) -> "RenderableType":
     from rich.console import Group
     from rich.table import Table as Grid
 
-    grid = Grid(box=None, pad_edge=False, header_style="dim")
-    for at, name in enumerate(table.columns):
-        words = at in table.text_columns
-        grid.add_column(_text(name), justify="left" if words else "right", overflow="fold")
-    for row in table.cells():
-        grid.add_row(*(_text(cell.text, cell.tone) for cell in row))
-    return Group(_text(table.title), grid) if table.title else grid
+    rows = table.cells()
+    shown: list[RenderableType] = [_text(table.title)] if table.title else []
+    for number, columns in enumerate(_column_groups(table, width)):
+        grid = Grid(box=None, pad_edge=False, header_style="dim")
+        for at in columns:
+            side: Literal["left", "right"] = "left" if at in table.text_columns else "right"
+            grid.add_column(_text(table.columns[at]), justify=side, overflow="fold")
+        for row in rows:
+            grid.add_row(*(_text(row[at].text, row[at].tone) for at in columns if at < len(row)))
+        shown += ["", grid] if number else [grid]
+    return Group(*shown)
+
+
+def _column_groups(table: Table, width: int) -> list[list[int]]:
+    """What does not fit goes on below, with the rows' names again, so that no word is broken."""
+    from rich.cells import cell_len
+
+    every, rows = range(len(table.columns)), table.cells()
+    widths = [
+        max(map(cell_len, [table.columns[at], *(row[at].text for row in rows if at < len(row))]))
+        for at in every
+    ]
+    names = list(itertools.takewhile(table.text_columns.__contains__, every))
+    # Prose, and names that would leave little room, are better wrapped.
+    has_prose = any(widths[at] > width / 2 for at in every)
+    if has_prose or sum(widths[at] + _GAP for at in names) > width * 2 / 3:
+        return [list(every)]
+    groups = [names.copy()]
+    for at in every[len(names) :]:
+        if sum(widths[each] + _GAP for each in groups[-1]) + widths[at] > width:
+            groups.append(names.copy())
+        groups[-1].append(at)
+    return [group for group in groups if group != names] or groups
 
 
 def _text(text: str, tone: Tone = None, style: str = "") -> "Text":

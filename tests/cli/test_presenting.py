@@ -91,3 +91,16 @@ def test_on_a_terminal_a_line_that_stays_first_clears_the_progress(monkeypatch):
         show.say("stage done")
         show.say("next done")
     assert "working\r\x1b[2Knext done\n" in terminal.getvalue()
+
+
+def test_a_table_wider_than_the_terminal_goes_on_below_with_no_word_broken(capsys):
+    columns = [f"Unmeasured{n:02}" for n in range(14)]
+    table = Table(["Class", *columns], [["interactive", *map(str, range(14))]])
+    print_document(Document("", "", sections=[Section("Times", [table])]))
+    lines = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert [line for line in lines if len(line) > 1] == [
+        ["Class", *columns[:7]],
+        ["interactive", *map(str, range(7))],
+        ["Class", *columns[7:]],
+        ["interactive", *map(str, range(7, 14))],
+    ]
