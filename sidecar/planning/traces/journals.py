@@ -10,6 +10,7 @@ import polars as pl
 
 from sidecar.journal.layout import DamagedError, JournalError
 from sidecar.journal.reader import ProbeSample, Reader
+from sidecar.journal.thinning import WINDOW_SECONDS
 from sidecar.planning.traces import columns
 from sidecar.planning.traces.options import Progress, TraceError
 from sidecar.planning.traces.part import Part, in_order
@@ -32,7 +33,9 @@ def read_journal(file: Path, since: float | None, until: float | None, progress:
                 records = _up_to_damage(reader.records(since, until), damage)
                 requests = _requests(map(_encoder.encode, records), count, progress)
             ended = _batches(_up_to_damage(reader.tasks(since, until), damage))
-            samples = _up_to_damage(reader.samples(since, until), damage)
+            # A reading holds the peak of the seconds that follow it.
+            earlier = None if since is None else since - WINDOW_SECONDS
+            samples = _up_to_damage(reader.samples(earlier, until), damage)
             readings = _batches(each for each in samples if each.name.startswith(_READINGS))
             part = Part(
                 file=file,

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from sidecar.journal.thinning import WINDOW_SECONDS
 from sidecar.planning.traces.options import TraceError
 from sidecar.planning.traces.trace import Gap, Trace
 
@@ -43,6 +44,8 @@ def window(trace: Trace, since: float, until: float) -> Trace:
     requests = trace.requests[int(first) : int(last)]
     origin = float(requests["at"][0])
     inside, moved = pl.col("at").is_between(since, until, closed="left"), pl.col("at") - origin
+    # A reading holds the peak of the seconds that follow it.
+    read = pl.col("at").is_between(since - WINDOW_SECONDS, until, closed="none")
     before = [e for e in trace.environments if trace.offset(e.at) < since]
     during = [e for e in trace.environments if since <= trace.offset(e.at) < until]
     return dataclasses.replace(
@@ -50,7 +53,7 @@ def window(trace: Trace, since: float, until: float) -> Trace:
         requests=requests.with_columns(moved) if origin else requests,
         start=None if trace.start is None else trace.start + origin,
         tasks=trace.tasks.filter(inside).with_columns(moved),
-        readings=trace.readings.filter(inside).with_columns(moved),
+        readings=trace.readings.filter(read).with_columns(moved),
         events=tuple(e for e in trace.events if since <= trace.offset(e.at) < until),
         environments=(*before[-1:], *during),
         gaps=tuple(

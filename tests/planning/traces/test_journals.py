@@ -174,3 +174,9 @@ def test_a_sanitised_trace_keeps_the_demand_and_no_id(tmp_path):
     assert (tmp_path / "again.jsonl").read_bytes() == file.read_bytes()
     with pytest.raises(TraceError, match="belongs to a journal"):
         write_trace(trace, journal)
+
+
+@pytest.mark.parametrize("since", ["+2s", at(3)])
+def test_a_period_keeps_the_reading_that_covers_its_start(tmp_path, since):
+    trace = load_trace([whole_journal(tmp_path / "j.db")], ReadOptions(since=since))
+    assert trace.readings.select("at", "peak").rows() == [(-2, 9)]
