@@ -73,7 +73,7 @@ def _history(trace: Trace, sizing: Sizing | None) -> tuple[History, list[str]]:
     start = SOME_MONDAY if trace.start is None else trace.start
     hours = Hours.around(start, trace.timezone)
     history = history_of(hours, start, roots["at"].to_numpy(), amounts, trace.duration, trace.gaps)
-    note = f"Requests whose length is unknown or was cut short count as the mean: {filled:,}."
+    note = f"Requests whose length is unknown or was cut short have an estimated one: {filled:,}."
     fitted = sizing.calibration.notes if sizing and sizing.calibration else ()
     return history, [*([note] if filled else ()), *fitted]
 

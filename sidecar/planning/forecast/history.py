@@ -34,13 +34,27 @@ class History:
 
 
 def lengths_of(trace: Trace) -> tuple[pl.DataFrame, int]:
-    """The roots, and how many were given the mean length because theirs is unknown or cut short."""
-    roots = trace.roots().select("at", "outcome", "cached_tokens", *TOKENS)
+    """The roots, and how many have a guessed length because theirs is unknown or cut short."""
     whole = (pl.col("outcome") == "completed").fill_null(value=True)
-    roots = roots.with_columns(output_tokens=pl.when(whole).then("output_tokens"))
+    rows = trace.requests.select(
+        *("at", "root", "root_id", "class", "cached_tokens", "input_estimate", "input_tokens"),
+        output_tokens=pl.when(whole).then("output_tokens"),
+    )
+    if not rows["root"].all():
+        # A root that failed has the lengths of the retry that did not.
+        of_lineage = pl.when(pl.col("root_id").is_not_null()).then(
+            pl.col(TOKENS).max().over("root_id")
+        )
+        found = rows.select(of_lineage)
+        rows = rows.with_columns(rows[name].fill_null(found[name]) for name in TOKENS)
+    roots = rows.filter("root")
+    unknown = roots.select(pl.col(TOKENS).is_null())
+    roots = roots.with_columns(pl.col("input_tokens").fill_null(pl.col("input_estimate")))
     known = [name for name in TOKENS if roots[name].null_count() < roots.height]
-    filled = int(roots.select(pl.any_horizontal(False, pl.col(known).is_null()).sum()).item())
-    lengths = [pl.col(name).cast(pl.Float64).fill_null(strategy="mean") for name in known]
+    filled = int(unknown.select(pl.any_horizontal(False, pl.col(known)).sum()).item())
+    # By class, because the long batch jobs are the first to be refused.
+    columns = (pl.col(name).cast(pl.Float64) for name in known)
+    lengths = [pl.coalesce(each, each.mean().over("class"), each.mean()) for each in columns]
     return roots.select("at", "cached_tokens", *lengths), filled
 
 

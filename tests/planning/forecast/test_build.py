@@ -100,6 +100,41 @@ def test_retries_are_not_demand_and_refused_requests_are(forecast):
     assert (peak["requests"], peak["output_tokens"]) == (2, 20)
 
 
+def test_a_root_that_failed_has_the_lengths_of_its_retry(forecast):
+    def change(requests):
+        row = pl.int_range(pl.len())
+        retry = row % 2 == 1
+        return requests.with_columns(
+            root=~retry,
+            root_id=(row // 2).cast(pl.String),
+            outcome=pl.when(retry).then(pl.lit("completed")).otherwise(pl.lit("rejected")),
+            input_tokens=pl.when(retry).then(100),
+            output_tokens=pl.when(retry).then(10).otherwise(0),
+        )
+
+    found = forecast([4] * 3, change=change)
+    assert [found.observed_peak[name] for name in ("input_tokens", "output_tokens")] == [200, 20]
+    assert not any("estimated" in note for note in found.notes)
+
+
+def test_refused_batch_work_is_not_taken_for_short_chats(forecast):
+    def change(requests):
+        row = pl.int_range(pl.len())
+        batch, refused = row % 2 == 1, row % 4 == 3
+        return requests.with_columns(
+            pl.when(batch).then(pl.lit("batch")).otherwise(pl.lit("chat")).alias("class"),
+            outcome=pl.when(refused).then(pl.lit("rejected")).otherwise(pl.lit("completed")),
+            input_tokens=pl.when(~refused).then(1),
+            input_estimate=pl.when(refused).then(5000),
+            output_tokens=pl.when(refused).then(0).when(batch).then(1000).otherwise(10),
+        )
+
+    found = forecast([4] * 3, change=change)
+    peak = found.observed_peak
+    assert (peak["input_tokens"], peak["output_tokens"]) == (5003, 2020)
+    assert any(note.endswith("have an estimated one: 180.") for note in found.notes)
+
+
 def test_level_demand_has_no_quiet_window_and_short_history_promises_little(forecast):
     found = forecast(np.full(3 * 24, 2))
     assert (found.quiet_windows, found.history_too_short) == ([], True)
