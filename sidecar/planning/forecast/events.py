@@ -19,6 +19,7 @@ from sidecar.planning.forecast.hours import Floats, ForecastError, Hours
 # Year first only: 01/02/2026 is two different days.
 _MOMENT = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[T ]\s*(\d\d?)(:\d\d.*))?")
 _YEARS = range(1971, 3000)
+_MOST_FACTOR = 1000
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class _Entry(Section, frozen=True, kw_only=True):
     name: str
     start: Moment
     end: Moment | None = None
-    factor: Annotated[float, Meta(ge=0, le=1000)] | None = None
+    factor: Annotated[float, Meta(ge=0, le=_MOST_FACTOR)] | None = None
 
 
 class _File(Section, frozen=True, kw_only=True):
@@ -93,22 +94,30 @@ def _event(entry: _Entry, zone: ZoneInfo, at: KeyPath, place: str) -> Event:
     return Event(entry.name, start, end, entry.factor, place)
 
 
-def touched(event: Event, hours: Hours, *, wholly: bool = False) -> slice:
-    first, last = hours.at(event.start), hours.at(event.end)
-    ends = (math.ceil(first), math.floor(last)) if wholly else (math.floor(first), math.ceil(last))
-    return slice(max(ends[0], 0), max(ends[1], 0))
+def touched(event: Event, hours: Hours) -> slice:
+    first, last = math.floor(hours.at(event.start)), math.ceil(hours.at(event.end))
+    return slice(max(first, 0), max(last, 0))
 
 
 def factors(events: list[Event], hours: Hours, now: int, until: int) -> Floats:
-    """What each coming hour's peak is multiplied by. A lull lowers it only if it fills the hour."""
-    product = np.ones(until)
+    """What each coming hour's peak is multiplied by: the most that holds at any moment of it."""
+    whole = np.arange(now, until)
+    edges = [hours.at(moment) for event in events for moment in (event.start, event.end)]
+    moments = np.union1d(whole, [edge for edge in edges if now < edge < until])
+    product = np.ones(len(moments))
     for event in events:
         if event.factor is not None:
-            product[touched(event, hours, wholly=event.factor < 1)] *= event.factor
+            during = (hours.at(event.start) <= moments) & (moments < hours.at(event.end))
+            product[during] *= event.factor
+            if product.max() > _MOST_FACTOR**2:
+                raise ForecastError(
+                    f"{event.place}: {event.name!r} and the events that it overlaps multiply"
+                    f" demand by more than {_MOST_FACTOR**2:,}"
+                )
         elif hours.at(event.end) > now + 1:
             raise ForecastError(
                 f"{event.place}: {event.name!r} goes on after the history ends, on"
                 f" {hours.local(now):%Y-%m-%d}, so it needs a factor, such as 2 for"
                 " twice the usual demand"
             )
-    return product[now:]
+    return np.maximum.reduceat(product, np.searchsorted(moments, whole))

@@ -59,6 +59,19 @@ def test_a_surge_raises_any_hour_that_it_touches_and_a_lull_only_those_that_it_f
     assert list(factors(events, HOURS, 0, 4)) == [3, 1.5, 0.5, 1]
 
 
+def test_events_that_share_an_hour_but_no_moment_do_not_multiply(read):
+    events = read(
+        "start: 2026-02-16 00:00, end: 2026-02-16 01:30, factor: 2",
+        "start: 2026-02-16 01:30, end: 2026-02-16 03:00, factor: 3",
+    )
+    assert list(factors(events, HOURS, 0, 4)) == [2, 3, 3, 1]
+
+
+def test_factors_cannot_pile_up_past_what_can_be_counted(read):
+    with pytest.raises(ForecastError, match=r"events.yaml:4: .* more than 1,000,000"):
+        factors(read(*["start: 2026-02-16, factor: 1000"] * 8), HOURS, 0, 4)
+
+
 def test_only_a_coming_event_needs_a_factor(read):
     events = read("start: 2026-02-17")
     assert list(factors(events, HOURS, 48, 49)) == [1]
