@@ -143,6 +143,7 @@ def test_everything_from_a_workload_is_labelled_assumed():
     assert as_json("w.yaml")["assumed"]
     assert run("w.yaml", "--html", "page.html").stdout.startswith("Assumed: ")
     assert "<h2>Demand (assumed)</h2>" in page()
+    assert run("w.yaml").stdout.count("drawn from a workload") == 1
     assert as_json("t.csv", "--against", "w.yaml")["drift"]["baseline_assumed"]
 
 

@@ -30,8 +30,7 @@ from sidecar.planning.report.operation import Operation
 from sidecar.planning.report.result import Report
 from sidecar.planning.report.service import ServiceSummary
 from sidecar.planning.report.service_blocks import per_minute, service_blocks, standing
-
-_ASSUMED = "Assumed: this demand was drawn from a workload file, and not observed."
+from sidecar.planning.traces.load import ASSUMED_NOTE
 
 
 @dataclass(frozen=True)
@@ -69,14 +68,13 @@ def document(report: Report, charts: Charts) -> Document:
     if report.suggested_config:
         sections.append(Section("Suggested targets", [Code(report.suggested_config)]))
     since = f", from {report.start[:19].replace('T', ' ')} UTC" if report.start else ""
-    notes = [Note(_ASSUMED, "warn")] if report.assumed else []
     return Document(
         title=("Demand and service" if report.service else "Demand") + label,
         headline=" ".join(_headline(report)),
         tone=_tone(report),
         subject=words.listed(report.sources) + since,
         figures=list(_figures(report)),
-        notes=[*notes, *map(Note, report.notes)],
+        notes=[Note(text, "warn" if text == ASSUMED_NOTE else None) for text in report.notes],
         sections=sections,
     )
 

@@ -26,6 +26,7 @@ from sidecar.planning.traces.windows import window
 from sidecar.planning.traces.workload import read_workload
 from sidecar.record import Cause, rfc3339
 
+ASSUMED_NOTE = "The demand is assumed: it was drawn from a workload file, not observed."
 _WORKLOAD_SUFFIXES = (".yaml", ".yml")
 
 
@@ -135,7 +136,7 @@ def _targets(trace: Trace) -> dict[str, ClassTargets]:
 
 def _remarks(trace: Trace) -> Iterator[str]:
     if trace.assumed:
-        yield "The demand is assumed: it was drawn from a workload file, not observed."
+        yield ASSUMED_NOTE
     if trace.grid_s:
         yield (
             f"The times lie on a {trace.grid_s:g} s grid, so bursts shorter than that come from"
