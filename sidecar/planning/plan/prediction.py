@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 
 import msgspec
+import polars as pl
 
 from sidecar.planning import confidence
 from sidecar.planning.plan.sample import Sample, busiest_stretch
@@ -69,6 +70,8 @@ class Predictor:
         scenario, error = study.scenario, study.model.speed_error
         self.covers: Sample = study.sample
         self.runs = study.runs(scenario) if self.covers.whole else [self._run_all()]
+        if not self.runs[0].meets_targets and not study.sample.whole:
+            self._follow_the_misses(self.runs[0])
         self._middle = study.runs(scenario)
         study.show("finding the intervals")
         edges = (study.runs(scenario, 1 + e) for e in ((-error, error) if error else ()))
@@ -114,6 +117,14 @@ class Predictor:
             study.model,
             progress=lambda share: study.show(f"simulating: {share:.0%}"),
         )
+
+    def _follow_the_misses(self, run: Run) -> None:
+        """On a stretch that already meets the targets, any change would pass for a remedy."""
+        study = self._study
+        if study.meets_targets(study.runs(study.scenario)):
+            failing = [name for name, found in run.classes.items() if not found.meets_goal]
+            missed = run.calls.filter(pl.col("class").is_in(failing) & ~pl.col("on_time"))
+            study.look_at(missed["at"] + self.covers.since_s)
 
     def _of_class(self, name: str) -> ClassPrediction:
         found = [run.classes[name] for run in self.runs if name in run.classes]

@@ -165,9 +165,9 @@ def _stretch(sample: Sample) -> Stretch:
 
 
 def _sampling_notes(study: Study, simulated: Sample, found: Answers) -> list[str]:
-    def described(sample: Sample) -> str:
+    def described(sample: Sample, which: str = "busiest") -> str:
         calls, span = len(sample.demand), words.duration(sample.demand.duration)
-        return f"the busiest {calls:,} of {len(study.demand):,} calls, which span {span}"
+        return f"the {which} {calls:,} of {len(study.demand):,} calls, which span {span}"
 
     notes = []
     if study.demand.duration < _SHORT_TRACE_S:
@@ -178,9 +178,10 @@ def _sampling_notes(study: Study, simulated: Sample, found: Answers) -> list[str
     if not simulated.whole:
         notes.append(f"The prediction is for {described(simulated)}.")
     if not study.sample.whole:
+        searched = described(study.sample, "worst-served" if study.follows_misses else "busiest")
         notes.append(
             f"The answers, the what-ifs and the width of the intervals come from "
-            f"{described(study.sample)}. Targets are usually harder to meet there than overall, "
+            f"{searched}. Targets are usually harder to meet there than overall, "
             "but a backlog that takes longer to build does not show in full."
         )
     elif not found.growth.on_whole_demand and found.growth.factor:

@@ -1,5 +1,6 @@
 """The part of a large demand that searches run on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from sidecar.planning.simulate import Demand, EngineModel
+
+# A run's times have been through its clock, and are rounded.
+_SAME_MOMENT_S = 1e-3
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -21,8 +25,13 @@ class Sample:
     replicas_of_work: float
 
 
-def busiest_stretch(demand: Demand, model: EngineModel, calls: int) -> Sample:
-    """The consecutive jobs that bring work fastest, with about this many calls in all."""
+def busiest_stretch(
+    demand: Demand, model: EngineModel, calls: int, misses: Sequence[float] = ()
+) -> Sample:
+    """The consecutive jobs that bring work fastest, with about this many calls in all.
+
+    Given the times of `misses`, in order, it is one of the stretches that hold the most of them.
+    """
     rows = demand.job_rows()
     at = demand.calls["at"].to_numpy()[rows]
     work = np.cumsum(np.append(0, np.add.reduceat(replica_seconds(demand, model), rows)))
@@ -31,7 +40,10 @@ def busiest_stretch(demand: Demand, model: EngineModel, calls: int) -> Sample:
         return Sample(demand=demand, whole=True, replicas_of_work=overall)
     jobs = max(1, int(calls * len(rows) / len(demand)))
     rates = (work[jobs:] - work[:-jobs]) / np.maximum(at[jobs - 1 :] - at[: len(at) - jobs + 1], 1)
-    first = int(rates.argmax())
+    held = np.searchsorted(misses, at[jobs - 1 :] + _SAME_MOMENT_S) - np.searchsorted(
+        misses, at[: len(rates)] - _SAME_MOMENT_S
+    )
+    first = int(np.where(held == held.max(), rates, -1).argmax())
     chosen = np.arange(first, first + jobs)
     part = demand.with_jobs(chosen, at[chosen]).between(at[first], np.inf)
     rate = float((work[first + jobs] - work[first]) / max(part.duration, 1))

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -35,6 +35,7 @@ class Study:
 
     _samples: dict[tuple[tuple[str, ...], int], Sample] = field(default_factory=dict)
     _runs: dict[tuple[str, int, float], Run] = field(default_factory=dict)
+    _misses: list[float] = field(default_factory=list)
 
     @property
     def sample(self) -> Sample:
@@ -47,8 +48,18 @@ class Study:
         calls = min(max(_FEWEST_CALLS, SAMPLE_CALLS >> halvings), _MOST_CALLS >> (halvings + 1))
         if (key := (scenario.off_peak, calls)) not in self._samples:
             demand = moved_off_peak(self.demand, scenario.off_peak)
-            self._samples[key] = busiest_stretch(demand, self.model, calls)
+            self._samples[key] = busiest_stretch(demand, self.model, calls, self._misses)
         return self._samples[key]
+
+    def look_at(self, misses: Iterable[float]) -> None:
+        """Moves the sample to where most of these arrival times are."""
+        self._misses[:] = sorted(misses)
+        self._samples.clear()
+        self._runs.clear()
+
+    @property
+    def follows_misses(self) -> bool:
+        return bool(self._misses)
 
     def run(self, scenario: Scenario, seed: int = 0, slowdown: float = 1.0) -> Run:
         """On the sample."""

@@ -91,8 +91,12 @@ def test_a_kind_stretch_cannot_overrule_the_whole(monkeypatch):
     at = np.concatenate([np.arange(300) * 2.1, [5000] * 9])
     plan, _ = build(study_of(at, classes=["batch"] * 300 + ["interactive"] * 9), None, INPUTS)
     assert not plan.meets_targets
-    assert plan.answers.fewest_replicas.value > 1
+    # Each can start three of the nine within the target, and no order of the queue helps.
+    assert plan.answers.fewest_replicas.value == 3
     assert (plan.answers.growth.factor or 0) < 1
+    assert not plan.what_ifs[0].meets_targets
+    assert not [remedy for remedy in plan.answers.remedies if remedy.name.startswith("policy")]
+    assert "worst-served 300 of 309" in plan.notes[-1]
 
 
 def test_intervals_reach_a_faster_and_a_slower_engine():
