@@ -47,6 +47,14 @@ def test_the_textbook_case_needs_only_a_rate():
     assert plan["validation"]["prediction"]["status"] == "awaiting validation"
 
 
+def test_times_alone_will_do_for_every_command_that_sends_nothing():
+    Path("t.csv").write_text("time_s\n" + "".join(f"{n * 5}\n" for n in range(120)))
+    assert as_json("t.csv", *STATED[1:])["peak_backlog"] == 41
+    for command in (["report", "t.csv"], ["forecast", "t.csv", *STATED[1:]]):
+        result = CliRunner().invoke(app, command, catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+
+
 def test_the_short_answer_and_the_page():
     result = run(*STATED, "--html", "plan.html", "--scaling", "--cold-start", "1m")
     text = " ".join(result.stdout.split())

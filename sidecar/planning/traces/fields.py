@@ -115,11 +115,9 @@ def find_fields(file: Path, names: list[str], mapping: Mapping[str, str], *, our
             fix = "rename one" if same else f"choose with --column {field}=NAME"
             raise TraceError(f"{file}: the columns {both} could each be the {field}; {fix}")
     fields: Found = {field: (choices[0],) for field, choices in found.items() if choices}
-    if "time" not in fields or not (ours or {"input_tokens", "output_tokens"} & fields.keys()):
-        lacking = "time" if "time" not in fields else "input_tokens"
+    if "time" not in fields:
         raise TraceError(
-            f"{file}: found no column of {_EXAMPLES[lacking]}; name it with"
-            f" --column {lacking}=NAME; {_listed(names)}"
+            f"{file}: found no column of times; name it with --column time=NAME; {_listed(names)}"
         )
     if (dates := _named(names, "date")) and dates[0] not in fields["time"]:
         fields["time"] += (dates[0],)

@@ -98,7 +98,6 @@ def test_a_late_row_settles_the_decimal_mark(load, refusal, small_pieces):
         (HEADER, "there are no requests"),
         (" \n", "the file is empty"),
         ("a,b\n1,2\n", "--column time=NAME; the columns are 'a', 'b'"),
-        ("time,b\n1,2\n", "--column input_tokens=NAME"),
         ("time,input_tokens,prompt_tokens\n1,2,3\n", "choose with --column input_tokens=NAME"),
         (LINES + '\n{"time_s": 3, "input', "row 5 is not one whole JSON object"),
         ("\n" + LINES + '\n{"time_s": "soon"}', "row 6, column 'time_s': 'soon' is not a number"),
@@ -199,3 +198,10 @@ def test_a_table_of_sums_is_not_silently_read_as_requests(load, name):
     (note,) = load(content.format(name)).notes
     assert f"the column {name!r} suggests that it sums up several" in note
     assert not load(content.format("request_id")).notes
+
+
+@pytest.mark.parametrize("content", ["time_s\n0\n5\n", "time_s,size\n0,7\n5,7\n"])
+def test_times_alone_are_a_trace_that_says_what_it_lacks(load, content):
+    trace = load(content)
+    assert rows(trace) == [(0, None, None), (5, None, None)]
+    assert any("--column input_tokens=NAME" in note for note in trace.notes)
