@@ -194,3 +194,8 @@ def test_the_benchmark_reaches_its_verdicts():
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert len(re.findall(r"  (?:met|MISSED)$", result.stdout, re.MULTILINE)) == 6, result.stderr
     assert result.returncode == ("MISSED" in result.stdout)
+
+
+def test_a_mean_from_under_a_minute_says_that_it_is_scaled_up():
+    assert "scaled up from 20 s" in run("t.csv", "--until", "+25s").stdout
+    assert "scaled up" not in run("t.csv").stdout

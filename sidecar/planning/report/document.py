@@ -18,6 +18,7 @@ from sidecar.planning.pages import (
     words,
 )
 from sidecar.planning.report import plots
+from sidecar.planning.report.arrivals import MINUTE
 from sidecar.planning.report.demand import ClassDemand, Demand
 from sidecar.planning.report.finding_blocks import (
     PART_NAMES,
@@ -116,7 +117,10 @@ def _figures(report: Report) -> Iterator[Figure]:
     arrivals, bursts = report.arrivals, report.arrivals.burstiness
     retries = f"and {arrivals.retries:,} more as retries" if arrivals.retries else ""
     yield Figure("Arrivals", f"{arrivals.count:,}", retries)
-    yield Figure("Mean per minute", words.number(arrivals.mean_per_minute))
+    # Or a mean above the peak would look like a mistake.
+    brief = arrivals.mean_per_minute and arrivals.span_s < MINUTE
+    scaled = f"scaled up from {words.duration(arrivals.span_s)}" if brief else ""
+    yield Figure("Mean per minute", words.number(arrivals.mean_per_minute), scaled)
     over_mean = f"{words.number(bursts.peak_to_mean)} times the mean" if bursts.peak_to_mean else ""
     yield Figure("Peak per minute", f"{arrivals.peak_per_minute:,}", over_mean)
     if report.service and (overall := report.service.overall).on_time.share is not None:
