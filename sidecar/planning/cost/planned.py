@@ -4,7 +4,7 @@ import bisect
 import functools
 import math
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import date
 
 import msgspec
@@ -15,6 +15,7 @@ from sidecar.config.schema import Price, Prices
 from sidecar.planning.cost.prices import CostError, date_notes, money, per, price_notes
 from sidecar.planning.pages import words
 from sidecar.planning.plan.study import Study
+from sidecar.planning.plan.what_ifs import Pricing
 from sidecar.planning.simulate import Run, Scenario, simulate
 from sidecar.telemetry.prices import hourly
 
@@ -53,7 +54,7 @@ class Deployments(msgspec.Struct, kw_only=True):
     notes: list[str]
 
 
-def pricing_of(config: Config) -> Callable[[Run], float | None] | None:
+def pricing_of(config: Config) -> Pricing | None:
     """None without prices."""
     if config.prices is None:
         return None
@@ -66,9 +67,11 @@ def _overflow_price(config: Config) -> Price | None:
     return price if price and config.prices and price.currency == config.prices.currency else None
 
 
-def _cost_of(prices: Prices, overflow: Price | None, run: Run) -> float | None:
+def _cost_of(
+    prices: Prices, overflow: Price | None, hours: float, run: Run, times: float
+) -> float | None:
     charge = _charge(overflow if run.demand.has_lengths else None, *_overflowed_tokens(run))
-    return None if charge is None else run.replica_hours * hourly(prices).total + charge
+    return None if charge is None else hours * hourly(prices).total + charge * times
 
 
 def _overflowed_tokens(run: Run) -> tuple[float, float]:
@@ -136,7 +139,7 @@ def _cheapest_hybrid(study: Study, hybrid: Scenario, without: int | None) -> Sce
     @functools.cache
     def cost(replicas: int) -> float:
         runs = study.runs(hybrid.but(replicas=replicas))
-        costs = [pricing(run) or 0.0 for run in runs]
+        costs = [pricing(run.replica_hours, run, 1) or 0.0 for run in runs]
         return statistics.fmean(costs) if study.meets_targets(runs) else math.inf
 
     # Each further replica saves less of the overflow's charge than the one before.

@@ -11,8 +11,8 @@ from sidecar.planning.plan.study import MOST_REPLICAS, Study
 from sidecar.planning.plan.validation import Validation, Validator
 from sidecar.planning.simulate import Run, Scenario
 
-# None where the prices do not cover what the run used.
-Pricing = Callable[[Run], float | None]
+# Of these replica-hours, and of the run's overflow this many times. None if prices do not cover it.
+Pricing = Callable[[float, Run, float], float | None]
 # A remedy that saves less than this is not worth preferring to a simpler one.
 _SAME_COST = 0.02
 
@@ -150,13 +150,15 @@ def _tried(study: Study, change: Change, validator: Validator) -> WhatIf:
 
 def _priced(study: Study, change: Change, pricing: Pricing | None, validator: Validator) -> Remedy:
     hours, costs, overflowed = [], [], []
+    sample = study.sample_for(change.scenario)
+    # Replicas are paid for by the hour, but an overflow by the call.
+    more_calls = len(study.demand) / len(sample.demand)
     for run in study.runs(change.scenario):
-        whole = study.sample_for(change.scenario).whole
-        stretch = 1.0 if whole else max(1.0, study.demand.duration / (run.duration_s or 1))
-        hours.append(run.replica_hours * stretch)
+        longer = 1.0 if sample.whole else max(1.0, study.demand.duration / (run.duration_s or 1))
+        hours.append(run.replica_hours * longer)
         overflowed.append(int(run.calls["overflowed"].sum()) / len(run.demand))
-        if pricing and (cost := pricing(run)) is not None:
-            costs.append(cost * stretch)
+        if pricing and (cost := pricing(hours[-1], run, more_calls)) is not None:
+            costs.append(cost)
     return Remedy(
         name=change.name,
         description=change.description,

@@ -12,7 +12,10 @@ from sidecar.planning.cost import planned
 from sidecar.planning.cost.plan_blocks import deployments_section
 from sidecar.planning.cost.planned import compare_deployments, pricing_of
 from sidecar.planning.plan import study as studies
+from sidecar.planning.plan import what_ifs
+from sidecar.planning.plan.replay_command import Inputs
 from sidecar.planning.plan.study import Study
+from sidecar.planning.plan.validation import Validator
 from sidecar.planning.simulate import Demand, EngineModel, Scenario
 from sidecar.planning.traces import trace_from_records
 from tests.planning.report.made import served
@@ -97,8 +100,8 @@ def test_an_overflow_with_no_price_is_not_free():
     # It saves 24, on 4,400 tokens.
     assert "It would be cheapest below 5,455 USD for a million tokens." in compared.notes
     pricing, scenario = pricing_of(study.scenario.config), study.scenario
-    assert pricing(study.run(scenario.but(replicas=5))) == pytest.approx(30, rel=1e-4)
-    assert pricing(study.run(scenario.with_overflow(1, 1))) is None
+    assert pricing(5, study.run(scenario.but(replicas=5)), 1) == pytest.approx(30, rel=1e-4)
+    assert pricing(1, study.run(scenario.with_overflow(1, 1)), 1) is None
     assert pricing_of(parse_config({})) is None
 
 
@@ -108,7 +111,8 @@ def test_an_overflow_cannot_be_priced_without_lengths():
     compared = compare_deployments(study)
     assert by_name(compared)["hybrid_overflow"].total is None
     assert "no lengths" in compared.notes[-1]
-    assert pricing_of(study.scenario.config)(study.run(study.scenario.with_overflow(1, 1))) is None
+    run = study.run(study.scenario.with_overflow(1, 1))
+    assert pricing_of(study.scenario.config)(1, run, 1) is None
 
 
 def test_a_large_demand_is_priced_over_its_whole_period(monkeypatch):
@@ -120,6 +124,17 @@ def test_a_large_demand_is_priced_over_its_whole_period(monkeypatch):
     assert by_name(sampled)["redundant_servers"].total == pytest.approx(36, rel=0.01)
     assert by_name(sampled)["hybrid_overflow"].overflow_cost == pytest.approx(0.75 * 723 / 300)
     assert "busiest stretch" in sampled.notes[-1]
+
+
+def test_a_remedys_overflow_grows_with_the_calls_and_not_with_quiet_hours(monkeypatch):
+    monkeypatch.setattr(studies, "SAMPLE_CALLS", 300)
+    # Two at once for 1,500 s, of which one overflows, and then ten hours with a single call.
+    times = sorted([*range(0, 1500, 10), *range(0, 1500, 10), 36_000])
+    study = study_of(times, overflow=overflow(0.25), admission={"max_concurrency": 1})
+    validator = Validator(study, None, Inputs())
+    change = what_ifs.Change("overflow", "", study.scenario)
+    remedy = what_ifs._priced(study, change, pricing_of(study.scenario.config), validator)
+    assert remedy.cost == pytest.approx(10 * 6 + 150 * 0.25, rel=0.01)
 
 
 def test_the_command_prices_remedies_and_deployments(tmp_path):
