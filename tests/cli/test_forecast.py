@@ -9,7 +9,9 @@ import yaml
 from typer.testing import CliRunner
 
 from sidecar.cli import app
+from sidecar.demo.engine import EngineSettings
 from tests.journal.feed import record, written
+from tests.planning.calibrate.engines import arrivals, on_fake_engine, record_of
 from tests.planning.forecast.generated import ZONE
 from tests.planning.forecast.traces import office_rates, write_arrivals
 
@@ -86,6 +88,18 @@ def test_an_hour_is_too_short_and_writes_no_triggers():
 def test_a_journal_that_calibrates_nothing_still_has_a_demand(tmp_path):
     file = written(tmp_path / "journal.db", [record(0)])
     assert as_json(str(file))["observed_peak"]["requests"] == 1
+
+
+def test_a_fleets_journals_are_not_taken_for_one_large_replica(tmp_path):
+    files = []
+    for pod in range(3):
+        calls = on_fake_engine(EngineSettings(slots=2), arrivals(150, rate=1.5, seed=pod))
+        records = [record_of(call, f"{pod}-{n}", reports=True) for n, call in enumerate(calls)]
+        files.append(str(written(tmp_path / f"{pod}.db", records)))
+    fleet, on_one = as_json(*files), as_json(*files, "--calibrate", files[0])
+    busy = on_one["observed_peak"]["busy_replicas"]
+    assert fleet["observed_peak"]["busy_replicas"] == pytest.approx(busy, rel=0.1)
+    assert any("calibrated on" in note for note in fleet["notes"])
 
 
 def test_a_trace_with_no_dates_needs_a_start():
