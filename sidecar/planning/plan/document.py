@@ -65,16 +65,27 @@ def _headline(plan: Plan) -> str:
     replicas += ", one of them down," if plan.scenario.replicas_down else ""
     if plan.meets_targets:
         factor = found.growth.factor or 0
+        needed = found.fewest_replicas.value
+        if (
+            not plan.searched.whole
+            and needed
+            and needed > plan.scenario.replicas - plan.scenario.replicas_down
+        ):
+            return (
+                f"{replicas} would meet the targets overall, but not in the busiest stretch, "
+                f"which needs {needed:,} at work."
+            )
         if factor <= 1:
             return f"{replicas} would meet the targets, with no room to grow."
-        return f"{replicas} would meet the targets, up to {_times(factor)} this demand."
+        reach = "even at" if found.growth.at_least else "up to"
+        return f"{replicas} would meet the targets, {reach} {_times(factor)} this demand."
     share = words.percent(plan.prediction.on_time.value)
     missed = f"{replicas} would miss the targets, with {share} on time."
     if not found.remedies:
         return f"{missed} No number of replicas would meet them."
     best = found.remedies[0]
-    needed = words.counted(best.replicas, "replica")
-    remedy = needed if best.name == "more_replicas" else f"{best.description}, on {needed}"
+    count = words.counted(best.replicas, "replica")
+    remedy = count if best.name == "more_replicas" else f"{best.description}, on {count}"
     return f"{missed} The cheapest remedy is {remedy}."
 
 

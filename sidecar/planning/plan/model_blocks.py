@@ -24,7 +24,8 @@ def model_note(plan: Plan) -> Note:
         kind = "on average" if model.decode_noise else "fixed"
         return Note(
             f"Assumed: each replica has {words.counted(model.slots, 'slot')}, and a request takes "
-            f"{words.duration(model.service_s)} ({kind}) whatever its size.",
+            f"{words.duration(model.service_s)} ({kind}) whatever its size. Its output starts "
+            "at once, so a real first token would come later.",
             "warn",
         )
     errors = [

@@ -99,6 +99,19 @@ def test_a_kind_stretch_cannot_overrule_the_whole(monkeypatch):
     assert "worst-served 300 of 309" in plan.notes[-1]
 
 
+def test_the_headline_says_when_only_the_peak_needs_more(monkeypatch):
+    monkeypatch.setattr(study, "SAMPLE_CALLS", 300)
+    at = np.sort(np.append(np.arange(900) * 20, [9010] * 9))
+    plan, _ = build(study_of(at), None, INPUTS)
+    assert (plan.meets_targets, plan.answers.fewest_replicas.value) == (True, 2)
+    assert "but not in the busiest stretch, which needs 2" in document(plan).headline
+
+
+def test_the_end_of_the_search_is_not_called_a_limit():
+    plan, _ = build(study_of([0, 100_000]), None, INPUTS)
+    assert "even at 32" in document(plan).headline
+
+
 def test_intervals_reach_a_faster_and_a_slower_engine():
     found = Predictor(study_of([0, 10], replace(MODEL, speed_error=0.1))).prediction()
     mean = found.timings.completion_mean
