@@ -77,9 +77,10 @@ class ModelFlags:
             model = EngineModel(slots=slots, service_s=slots / per_s, decode_noise=noise)
         elif self.calibrate or trace.measured:
             from sidecar.planning.calibrate import calibrate
+            from sidecar.planning.plan.fleet import with_replicas_apart
 
             journal = read_trace(self.calibrate) if self.calibrate else trace
-            calibration = calibrate(journal, config, self.slots)
+            calibration = calibrate(with_replicas_apart(journal), config, self.slots)
             model = calibration.model
         else:
             return None

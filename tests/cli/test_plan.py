@@ -10,6 +10,8 @@ from typer.testing import CliRunner
 
 from sidecar.cli import app
 from sidecar.demo.engine import EngineSettings, FakeEngine
+from tests.planning.cost.test_observed import journal
+from tests.planning.report.made import served
 
 STATED = ("even.csv", "--service-rate", "8/min")
 
@@ -58,7 +60,7 @@ def test_times_alone_will_do_for_every_command_that_sends_nothing():
 def test_the_short_answer_and_the_page():
     result = run(*STATED, "--html", "plan.html", "--scaling", "--cold-start", "1m")
     text = " ".join(result.stdout.split())
-    for words in ("would miss the targets", "remedy is 2 replicas", "Assumed:", "5.08 min"):
+    for words in ("would miss the targets", "remedy is 2 replicas", "starts at once", "5.08 min"):
         assert words in text
     assert "Backlog" in Path("plan.html").read_text()
 
@@ -144,6 +146,17 @@ def test_prices_rank_the_remedies_and_compare_deployments():
     assert (plan["answers"]["ranked_by"], plan["answers"]["currency"]) == ("cost", "EUR")
     assert best["cost"] == pytest.approx(3 * best["replica_hours"])
     assert plan["cost"] is not None
+
+
+@pytest.mark.parametrize(("starts", "replicas"), [((0, 1, 2), 3), ((0, 500), 1), ((0, 1, 500), 2)])
+def test_sidecars_side_by_side_are_replicas_whatever_their_upstreams_name(starts, replicas):
+    files = [
+        journal(f"{start}.db", [served(start + n * 4, served_by="local") for n in range(40)])
+        for start in starts
+    ]
+    plan = as_json(*files)
+    assert plan["scenario"]["replicas"] == replicas
+    assert plan["calibration"]["replicas_seen"] == [replicas]
 
 
 @pytest.mark.parametrize("times", ["0.5", "0.5 0.5 0.5", "0.5 9000000.5"])

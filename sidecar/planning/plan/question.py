@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from sidecar.config import Config
 from sidecar.planning.pages import words
+from sidecar.planning.plan.fleet import with_replicas_apart
 from sidecar.planning.simulate import Demand, EngineModel, PlanError, Scenario
 from sidecar.planning.traces import Trace
 
@@ -61,6 +62,6 @@ def with_one_limit(config: Config) -> Config:
 
 
 def _replicas_in(trace: Trace) -> int:
-    served = trace.requests.select("upstream", "served_by")
+    served = with_replicas_apart(trace).requests.select("upstream", "served_by")
     local = served.filter(pl.col("served_by").cast(pl.String) == "local")
     return max(1, local["upstream"].drop_nulls().n_unique())
