@@ -6,6 +6,8 @@ BIN := $(VENV)/bin
 # The variables reach the environment that pip builds in; which one does depends on pip's version.
 INSTALL := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt \
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check
+# Test processes. Each may start a real engine, so more of them need more memory.
+WORKERS ?= 2
 UV ?= .tools/uv/bin/uv
 
 .PHONY: help demo test lint generate soak fuzz bench bench-aiperf bench-wait \
@@ -20,7 +22,7 @@ demo: $(VENV)/.runtime ## run a simulated engine, the sidecar and traffic; ARGS=
 	@$(BIN)/sidecar demo $(ARGS)
 
 test: $(VENV)/.dev ## run the tests; ARGS go to pytest
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev ## check style, formatting, types and import direction
 	$(BIN)/ruff check .
