@@ -39,7 +39,7 @@ def deployments_section(compared: Deployments) -> Section:
         f" {money(compared.replica_hour)} a replica-hour as of {compared.as_of}",
     )
     best, safest = (
-        _TITLES.get(name or "", "none that is priced")
+        _TITLES.get(name or "", "none")
         for name in (compared.cheapest, compared.cheapest_with_one_down)
     )
     which = "Cheapest" if all(each.total is not None for each in found) else "Cheapest with a price"

@@ -126,6 +126,12 @@ def test_a_large_demand_is_priced_over_its_whole_period(monkeypatch):
     assert "busiest stretch" in sampled.notes[-1]
 
 
+def test_targets_that_nothing_meets_are_not_blamed_on_prices():
+    hopeless = study_of([0, 20], classes={"interactive": {"targets": {"completion": "1s"}}})
+    answer = deployments_section(compare_deployments(hopeless)).blocks[0].text
+    assert answer.endswith("meets the targets: none. With one replica down too: none.")
+
+
 def test_a_remedys_overflow_grows_with_the_calls_and_not_with_quiet_hours(monkeypatch):
     monkeypatch.setattr(studies, "SAMPLE_CALLS", 300)
     # Two at once for 1,500 s, of which one overflows, and then ten hours with a single call.
