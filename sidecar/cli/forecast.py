@@ -90,7 +90,7 @@ def forecast(
             trace = _dated(trace, start)
             known = read_events(events, trace.timezone) if events else ()
             show("modelling the engine")
-            trace, modelled = _model(engine, trace, files, config)
+            trace, modelled = _model(engine, trace, config)
             sizing = modelled and Sizing.asked(*modelled, replicas, trace, config)
             sized = {"keda": keda, "slots": slots, "cold-start": cold_start, "replicas": replicas}
             for flag, value in sized.items():
@@ -139,30 +139,18 @@ def _dated(trace: "Trace", start: str | None) -> "Trace":
 
 
 def _model(
-    engine: model_options.ModelFlags, trace: "Trace", files: list[Path], config: Config
+    engine: model_options.ModelFlags, trace: "Trace", config: Config
 ) -> "tuple[Trace, tuple[EngineModel, Calibration | None] | None]":
     """A journal that cannot calibrate a model still has a demand."""
     from sidecar.planning.simulate import PlanError
 
-    flags = engine
-    if not engine.calibrate and engine.service_rate is None and _may_be_a_fleet(trace):
-        largest = max(files, key=lambda file: file.stat().st_size)
-        flags = dataclasses.replace(engine, calibrate=[largest])
-        note = f"One replica was calibrated on {largest} alone. Choose another with --calibrate."
-        trace = dataclasses.replace(trace, notes=(*trace.notes, note))
     try:
-        return trace, flags.model(trace, config)
+        return trace, engine.model(trace, config)
     except PlanError as error:
         if engine.calibrate:
             raise
         note = f"The engine could not be modelled from this journal: {error}"
         return dataclasses.replace(trace, notes=(*trace.notes, note)), None
-
-
-def _may_be_a_fleet(trace: "Trace") -> bool:
-    """Each pod calls its engine by the same name, so together they would pass for one large one."""
-    upstreams = trace.requests["upstream"].drop_nulls().n_unique()
-    return trace.measured and 0 < upstreams < len(trace.sources)
 
 
 def _check_keda(file: Path | None) -> None:

@@ -99,7 +99,6 @@ def test_a_fleets_journals_are_not_taken_for_one_large_replica(tmp_path):
     fleet, on_one = as_json(*files), as_json(*files, "--calibrate", files[0])
     busy = on_one["observed_peak"]["busy_replicas"]
     assert fleet["observed_peak"]["busy_replicas"] == pytest.approx(busy, rel=0.1)
-    assert any("calibrated on" in note for note in fleet["notes"])
 
 
 def test_a_trace_with_no_dates_needs_a_start():
