@@ -81,7 +81,7 @@ def test_a_mapping_wins_and_is_recorded_by_its_pattern():
     [
         (b"", True),
         (b'{"model": ', True),
-        (b"[" * 100_000, True),
+        (b"[" * 10_000, True),
         (b"[]", False),
         (b'\xef\xbb\xbf{"a": NaN, "b": "\\ud83d"}', False),
         (b'{"seed": %s}' % (b"9" * 30), False),
@@ -92,6 +92,10 @@ def test_a_mapping_wins_and_is_recorded_by_its_pattern():
 )
 def test_only_a_body_that_is_not_json_is_malformed(body, malformed):
     assert recognise(CHAT, body).ask.malformed is malformed
+
+
+def test_brackets_too_many_to_decode_are_still_seen_to_be_too_deep():
+    assert Routes([], "", 2**20, 256).recognise("POST", CHAT, b"[" * 100_000).too_deep
 
 
 def test_a_compressed_request_is_read_unless_it_is_a_bomb():
