@@ -55,6 +55,12 @@ _REQUEST_COUNT = "(?:num|numberof|n|total)?(?:model|api)?requests|requests?count
 _EXAMPLES = {"time": "times", "input_tokens": "input tokens", "output_tokens": "output tokens"}
 _OURS = [name for name in columns.REQUESTS if name not in ("at", "root")]
 _FIELDS = ["time", *_OURS]
+_OTHER_EXPORTS = {
+    "tasks": ("submitted_at", "between_calls_s"),
+    "samples": ("at", "probe", "name", "value"),
+    "events": ("at", "kind", "cold_start_s"),
+    "environment": ("at", "run", "sidecar_version"),
+}
 _EXPORTED = {"time": "received_at", "prefix_hashes": "prefix_hashes", "verdicts": "verdicts"}
 _SHOWN_NAMES = 12
 
@@ -94,8 +100,10 @@ def is_export(names: list[str]) -> bool:
 
 def find_fields(file: Path, names: list[str], mapping: Mapping[str, str], *, ours: bool) -> Found:
     """Only in a file of `ours` do names such as `status` and `stream` mean what a record's do."""
-    if has_names(names, "submitted_at", "between_calls_s"):
-        raise TraceError(f"{file}: this is an export of tasks; give the requests, or the journal")
+    for table, marks in _OTHER_EXPORTS.items():
+        if has_names(names, *marks):
+            advice = "give the requests, or the journal"
+            raise TraceError(f"{file}: this is an export of {table}; {advice}")
     if ours:
         exact = {field: field for field in (*_OURS, "root")} | {"time": "at"}
         exact |= _EXPORTED if is_export(names) else {}

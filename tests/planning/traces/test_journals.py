@@ -132,10 +132,11 @@ def test_an_export_reads_as_its_journal(tmp_path, suffix):
     assert trace.measured
 
 
-def test_an_export_of_tasks_is_not_taken_for_requests(tmp_path):
-    tasks = export(whole_journal(tmp_path / "j.db"), tmp_path / "t.csv", "--table", "tasks")
-    with pytest.raises(TraceError, match="an export of tasks"):
-        load_trace([tasks])
+@pytest.mark.parametrize("table", ["tasks", "samples", "events", "environment"])
+def test_an_export_of_another_table_is_not_taken_for_requests(tmp_path, table):
+    other = export(whole_journal(tmp_path / "j.db"), tmp_path / "t.csv", "--table", table)
+    with pytest.raises(TraceError, match=f"an export of {table}"):
+        load_trace([other])
 
 
 def test_files_without_ids(tmp_path):
