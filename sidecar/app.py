@@ -44,6 +44,7 @@ log = logging.getLogger(__name__)
 _TICK = 0.1
 # Ollama reports a load time for every call; a model that is in memory takes less than this.
 _REAL_LOAD = 0.5
+_COLLECT_AFTER_OBJECTS = 10_000
 
 
 class StartError(Exception):
@@ -262,6 +263,8 @@ async def serve(config: Config, read_config: Callable[[], Config]) -> None:
     await sidecar.start()
     # A full collection would otherwise walk every imported object, and stall all the streams.
     gc.freeze()
+    # Requests make no cycles, so there is nothing to find until the heap has really grown.
+    gc.set_threshold(_COLLECT_AFTER_OBJECTS)
     await signalled.wait()
     await sidecar.stop()
 
