@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import os
 import resource
@@ -23,6 +22,7 @@ from sidecar.config.changes import needing_restart
 from sidecar.fleet.courier import Courier
 from sidecar.fleet.membership import linking_rules, tracker_type_for
 from sidecar.fleet.tracker import FleetTracker
+from sidecar.garbage import collect_on_a_timer
 from sidecar.journal.journal import Journal
 from sidecar.logs import fields
 from sidecar.observers import Detail, Faults, Observer, Observers, Reading, UpstreamStatus
@@ -44,7 +44,6 @@ log = logging.getLogger(__name__)
 _TICK = 0.1
 # Ollama reports a load time for every call; a model that is in memory takes less than this.
 _REAL_LOAD = 0.5
-_COLLECT_AFTER_OBJECTS = 10_000
 
 
 class StartError(Exception):
@@ -261,12 +260,10 @@ async def serve(config: Config, read_config: Callable[[], Config]) -> None:
         )
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, sidecar.reload, read_config)
     await sidecar.start()
-    # A full collection would otherwise walk every imported object, and stall all the streams.
-    gc.freeze()
-    # Requests make no cycles, so there is nothing to find until the heap has really grown.
-    gc.set_threshold(_COLLECT_AFTER_OBJECTS)
+    collecting = asyncio.create_task(collect_on_a_timer(sidecar.clock), name="collector")
     await signalled.wait()
     await sidecar.stop()
+    collecting.cancel()
 
 
 def raise_open_file_limit() -> None:
