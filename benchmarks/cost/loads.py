@@ -77,6 +77,9 @@ async def streams(
         sample = window.per_event(count * 1000 / gap_ms)
         if sample["saturated"] == PROXY or (sample["saturated"] and not crowd.exact):
             await crowd.stop(_SATURATED_PATIENCE)
+        elif began_in_window:
+            # Stopping ends every open stream in one instant, which is not the load to be timed.
+            await crowd.until(lambda: crowd.open.isdisjoint(it.number for it in began_in_window))
     return sample
 
 
