@@ -143,6 +143,8 @@ class Intake(RequestHandler):
         all_ended = self._serving is None and self._begun == self._request_count
         if all_ended and not self._newest_body.is_eof():
             self._newest_body.feed_eof()  # Or aiohttp lingers for the rest, and keeps the request.
+        # It leads back here, and that cycle would wait for the collector.
+        self._newest_body = EMPTY_PAYLOAD
 
     def data_received(self, data: bytes) -> None:
         if self.refusal:

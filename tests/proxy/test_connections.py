@@ -184,4 +184,5 @@ async def test_a_request_is_freed_without_the_collector(rig, ending):
     finally:
         gc.set_debug(0)
         gc.garbage.clear()
-    assert kinds & {"Exchange", "Timeline", "Reply", "Relay", "_Response"} == set()
+    ours = {"Exchange", "Timeline", "Reply", "Relay", "_Response", "ClientConnection"}
+    assert kinds & ours == set()
