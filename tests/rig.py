@@ -1,5 +1,6 @@
 """A real sidecar on loopback, on a fake clock, in front of a scripted upstream."""
 
+import asyncio
 from collections import Counter
 
 import aiohttp
@@ -61,6 +62,9 @@ class Rig:
 
     async def ready(self):
         await until(lambda: all(upstream.ready for upstream in self.sidecar.upstreams))
+        # The probe sets its next timer a few turns later, and the clock must not move before.
+        for _ in range(5):
+            await asyncio.sleep(0)
 
     async def another_server(self):
         self._others.append(server := await ScriptedUpstream().start())
