@@ -21,6 +21,7 @@ import redis
 
 from benchmarks import harness
 from benchmarks.harness import SidecarUrls
+from benchmarks.ports import free_address
 from sidecar.journal.reader import Reader
 from sidecar.planning.traces import load_trace
 
@@ -57,7 +58,7 @@ def valkey(folder: Path) -> Iterator[Store]:
     program = harness.TOOLS / "valkey/bin/valkey-server"
     if not program.exists():
         raise SystemExit("Valkey is not installed; run: make valkey")
-    host, port = harness.free_address().split(":")
+    host, port = free_address().split(":")
     command = [str(program), "--bind", host, "--port", port, "--save", ""]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
         try:

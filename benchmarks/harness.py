@@ -7,7 +7,6 @@ import math
 import os
 import platform
 import re
-import socket
 import sys
 import tempfile
 import time
@@ -17,6 +16,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import psutil
+
+from benchmarks.ports import free_address
 
 T = TypeVar("T")
 TOOLS = Path(__file__).parent.parent / ".tools"
@@ -33,11 +34,6 @@ class SidecarUrls(NamedTuple):
     def records(self) -> dict[str, Any]:
         records = get_json(f"{self.admin}/api/requests?limit=100000")["requests"]
         return {record["id"]: record for record in records}
-
-
-def free_address() -> str:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return f"127.0.0.1:{listener.getsockname()[1]}"
 
 
 def get_json(url: str) -> Any:

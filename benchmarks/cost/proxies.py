@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks import harness
 from benchmarks.load import wire
+from benchmarks.ports import free_address
 
 DIRECT, NGINX, ROUTER, LITELLM = "direct", "nginx", "vllm-router", "litellm"
 SIDECAR, TRACED = "sidecar", "sidecar-traced"
@@ -106,7 +107,7 @@ def _router(listen: str, upstream: str, folder: Path) -> Launch:
     command = [program(ROUTER), "--host", host, "--port", port, "--log-level", "warning"]
     command += ["--worker-urls", f"http://{upstream}", "--policy", "round_robin"]
     command += ["--prometheus-host", host]
-    command += ["--prometheus-port", harness.free_address().split(":")[1]]
+    command += ["--prometheus-port", free_address().split(":")[1]]
     return Launch(command, f"http://{listen}/health")
 
 
@@ -137,7 +138,7 @@ PEERS: dict[str, Callable[[str, str, Path], Launch]] = {
 def sidecar(
     listen: str, upstream: str, folder: Path, python: Sequence[str], traced: bool, config: dict
 ) -> Launch:
-    admin, file = harness.free_address(), folder / "config.yaml"
+    admin, file = free_address(), folder / "config.yaml"
     file.write_text(json.dumps(config))
     command = [*python, "-m", "sidecar", "serve", "--upstream", f"http://{upstream}"]
     command += ["--listen", listen, "--admin-listen", admin, "--config", file]

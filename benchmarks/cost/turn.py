@@ -19,6 +19,7 @@ from benchmarks.cost.figures import Window
 from benchmarks.load.clients import Crowd
 from benchmarks.load.exchange import LoadError
 from benchmarks.load.upstream import Upstream
+from benchmarks.ports import free_address
 
 _SETTLE_LIMIT = 60.0
 _COUNT_TRIES = 20
@@ -48,7 +49,7 @@ class Bench:
         if name == proxies.DIRECT:
             yield Turn(self.upstream, name, self.upstream.port)
             return
-        listen, upstream = harness.free_address(), f"127.0.0.1:{self.upstream.port}"
+        listen, upstream = free_address(), f"127.0.0.1:{self.upstream.port}"
         async with contextlib.AsyncExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             if name in proxies.PEERS:

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -13,6 +12,7 @@ from dataclasses import dataclass
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
+from benchmarks.ports import free_address
 from tests.programs import ROOT, TOOLS, require
 
 MODELS = TOOLS / "models"
@@ -20,9 +20,7 @@ PATIENCE = 60
 
 
 def free_addresses(count=1):
-    with contextlib.ExitStack() as held:
-        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [f"127.0.0.1:{s.getsockname()[1]}" for s in sockets]
+    return [free_address() for _ in range(count)]
 
 
 def clean_environment(**extra):
