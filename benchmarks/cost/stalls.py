@@ -24,11 +24,12 @@ from sidecar.config.schema import DEFAULT_CLASSES, Limits
 
 STALL_MS = 20.0
 CAUSES = {
-    "control": "control, with none of the four causes",
+    "control": "control, with none of the causes",
     "scrape": "a scrape with labels at their cap",
     "journal": "a journal flush",
     "spans": "a span export",
     "request": "a 10 MB request",
+    "awkward": "a 10 MB request of the slowest JSON",
 }
 _SECONDS = 4
 # Every case has this traffic, which gives the journal and the exporter something to write.
@@ -93,13 +94,27 @@ async def _start(
         return lambda: len(changes)
     if cause == "spans":
         return lambda: turn.upstream.span_exports
-    if cause == "request":
-        size = bench.count(10_000_000)
-        prompts = itertools.cycle([wire.long_prompt(size, turns=it) for it in (False, True)])
+    if cause in ("request", "awkward"):
+        make = _usual_prompts if cause == "request" else _awkward_prompts
+        prompts = itertools.cycle(make(bench.count(10_000_000)))
         senders: Crowd = await stack.enter_async_context(turn.crowd())
         senders.add(_every(_CAUSE_INTERVAL, lambda client: client.ask(Exchange(), next(prompts))))
         return lambda: senders.completed
     return lambda: 0
+
+
+def _usual_prompts(size: int) -> list[bytes]:
+    return [wire.long_prompt(size, turns=it) for it in (False, True)]
+
+
+def _awkward_prompts(size: int) -> list[bytes]:
+    """Ends of bodies: one-digit numbers, very long ones, text and then NaN, and text cut off."""
+
+    def numbers(digits: int) -> bytes:
+        return b'"}],"numbers":[%b1]}' % ((b"9" * digits + b",") * (size // (digits + 1)))
+
+    lines = rb"a line\n" * (size // 8)
+    return [numbers(1), numbers(4000), lines + b'"}],"temperature":NaN}', lines]
 
 
 def _every(interval: float, act: Callable[[Client], Awaitable[object]]) -> Callable:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -16,9 +17,9 @@ class ShapeError(ValueError):
 class Decoder(Generic[T]):
     """Decodes to a type. Raises ValueError if the text is not JSON, or not of that shape."""
 
-    def __init__(self, shape: Any) -> None:
+    def __init__(self, shape: Any, float_hook: Callable[[str], float] | None = None) -> None:
         self._shape = shape
-        self._strict = msgspec.json.Decoder(shape).decode
+        self._strict = msgspec.json.Decoder(shape, float_hook=float_hook).decode
 
     def decode(self, data: bytes) -> T:
         value: T

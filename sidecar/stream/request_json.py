@@ -5,17 +5,15 @@ tokens between them.
 """
 
 import itertools
-from collections.abc import Generator
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from sidecar.stream.encoding import EncodingError, Inflater
-from sidecar.stream.json_text import ANY_JSON
-
-T = TypeVar("T")
-# Yields wherever others should have a turn, and returns its result.
-Steps = Generator[None, None, T]
+from sidecar.stream.json_pieces import Steps as Steps
+from sidecar.stream.json_pieces import T as T
+from sidecar.stream.json_pieces import decode_in_pieces
+from sidecar.stream.json_text import ANY_JSON, Decoder
 
 # About two milliseconds of the slowest kind of JSON.
 STEP_BYTES = 512 * 1024
@@ -29,6 +27,8 @@ _ASCII = bytes(range(128))
 # Text shrinks about fourfold. Far more than that is a bomb.
 _MAX_INFLATION = 20
 _ALWAYS_INFLATED = 256 * 1024
+# msgspec takes microseconds over a float that is hard to round, and Python does not.
+_MANY_FLOATS: Decoder[Any] = Decoder(Any, float_hook=float)
 
 
 class Bulky(bytes):
@@ -71,9 +71,12 @@ def decode_request(
     try:
         if content_encoding:
             body = yield from _inflate(body, content_encoding, max_bytes)
-        if len(body) > _MAX_VALUES and (yield from _weight(body)) > _MAX_VALUES:
+        if len(body) <= _MAX_VALUES:
+            document = ANY_JSON.decode(body)
+        elif (yield from _weight(body)) <= _MAX_VALUES:
+            document = yield from _build(body)
+        else:
             return (yield from _decode_shallowly(body))
-        document = ANY_JSON.decode(body)
     except EncodingError:
         return {}
     except ValueError:
@@ -81,6 +84,13 @@ def decode_request(
     if len(body) > STEP_BYTES:
         yield
     return document if isinstance(document, dict) else {}
+
+
+def _build(text: bytes) -> Steps[Any]:
+    """Few values can still be slow: escapes, long numbers, or a second, more lenient reading."""
+    if len(text) <= STEP_BYTES:
+        return _MANY_FLOATS.decode(text)
+    return (yield from decode_in_pieces(text))
 
 
 def _inflate(body: bytes, content_encoding: str, max_bytes: int) -> Steps[bytes]:
@@ -136,7 +146,7 @@ def _decode_shallowly(body: bytes) -> Steps[dict[str, Any]]:
         if values > budget:
             document[name] = text
         else:
-            document[name], budget = ANY_JSON.decode(text), budget - values
+            document[name], budget = (yield from _build(text)), budget - values
         if len(raw) > STEP_BYTES:
             in_this_step = 0
             yield

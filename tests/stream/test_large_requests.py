@@ -5,6 +5,8 @@ import json
 
 import pytest
 
+from sidecar.stream import json_pieces
+from sidecar.stream.json_text import Decoder
 from sidecar.stream.request_json import STEP_BYTES, Bulky, at_once, raw_fields
 from sidecar.stream.routes import Routes
 
@@ -71,3 +73,41 @@ def test_values_that_nest_with_few_commas_are_not_all_built(opening, fields, cha
 def test_many_fields_of_middling_size_are_taken_in_steps_too():
     body = json.dumps(dict.fromkeys(map(str, range(100)), [1] * 20_000)).encode()
     assert len(list(steps(body))) >= len(body) // STEP_BYTES
+
+
+LONG = chat("a line\n" * 200_000)
+NUMBERS = b'"numbers":[%b]' % b",".join([b"9" * 4000] * 400)
+
+
+@pytest.mark.parametrize(
+    ("body", "malformed"),
+    [
+        pytest.param(LONG, False, id="escapes"),
+        pytest.param(LONG[:-1] + b',"seed":NaN}', False, id="NaN"),
+        pytest.param(LONG.replace(b"a line", b"a lin\xe9"), False, id="not UTF-8"),
+        pytest.param(LONG[:-1] + b",%b}" % NUMBERS, False, id="long numbers"),
+        pytest.param(LONG[:-1] + b',"ids":[%b1]}' % (b"1," * 30_000), False, id="a bulky field"),
+        pytest.param(LONG[:-100], True, id="cut off"),
+        pytest.param(LONG[:-1] + b",}", True, id="a last comma"),
+    ],
+)
+def test_no_step_builds_values_from_a_whole_large_body(body, malformed, monkeypatch):
+    given = []
+
+    def counted(decode, text_at):
+        return lambda *args: given.append(len(args[text_at])) or decode(*args)
+
+    monkeypatch.setattr(Decoder, "decode", counted(Decoder.decode, 1))
+    monkeypatch.setattr(json_pieces, "_decode_at", counted(json_pieces._decode_at, 0))
+    ask = at_once(steps(body)).ask
+    assert max(given) <= STEP_BYTES
+    assert len(list(steps(body))) >= 2 * len(LONG) // STEP_BYTES
+    assert (ask.malformed, ask.stream) == (malformed, not malformed)
+    assert ask.model == (None if malformed else "m")
+
+
+def test_long_wide_text_is_read_whole_and_sized_in_bytes():
+    text = "a naïve 😀 line\n" * 50_001
+    inference = at_once(steps(chat(text, ensure_ascii=False)))
+    assert inference.document["messages"][0]["content"] == text
+    assert inference.ask.input_estimate == -(-len(f"user{text}".encode()) // 4)
