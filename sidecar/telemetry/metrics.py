@@ -1,6 +1,8 @@
 """Gathers every series for a scrape. Gauges are read from the requests in flight at that moment."""
 
+from collections import Counter
 from collections.abc import Sequence
+from operator import itemgetter
 
 from sidecar import __version__
 from sidecar.clock import Clock
@@ -19,6 +21,7 @@ from sidecar.telemetry.request_metrics import RequestMetrics
 from sidecar.telemetry.saturation import Saturation
 from sidecar.telemetry.series import Series
 from sidecar.telemetry.verdict_metrics import VerdictMetrics
+from sidecar.tracking.cohorts import Cohort, cohorts_of
 from sidecar.tracking.tracker import Tracker
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
@@ -53,7 +56,7 @@ class Metrics(Observer):
         for observer in (self, requests, QueueMetrics(scheduler, series, clock), *parts):
             observers.add(observer)
         observers.add(OnDemandLoads(config, clock, tracker, upstreams))
-        self._saturation = Saturation(clock, tracker, scheduler)
+        self._saturation = Saturation(clock, scheduler)
         observers.add(self._saturation)
         self._spending = Spending(clock.now())
 
@@ -94,32 +97,35 @@ class Metrics(Observer):
         self._tracker.advance(now)
         self.models.seat_listed()
         series = self._series.copy()
-        self._add_in_flight(series, now)
+        cohorts = cohorts_of(self._tracker.in_flight.values())
+        self._add_in_flight(series, cohorts, now)
         for upstream in self._upstreams:
             self._add_upstream(series, upstream)
         for name, labels, value in self._observers.samples():
             metric = _BY_NAME[name]
             series.set(metric, tuple(labels[label] for label in metric.labels), value)
         with self._observers.faults.contained(self.name):
-            self._saturation.add_to(series, now)
+            self._saturation.add_to(series, cohorts, now)
             self._spending.add_to(series, self._config.prices, now)
         for component, count in self._observers.faults.counts.items():
             series.add(m.FAULTS, (component,), count)
         return series
 
-    def _add_in_flight(self, series: Series, now: float) -> None:
+    def _add_in_flight(self, series: Series, cohorts: list[Cohort], now: float) -> None:
         oldest = series.numbers[m.OLDEST_WAIT]
-        for timeline in self._tracker.in_flight.values():
-            series.add(m.IN_FLIGHT, (timeline.class_name, timeline.phase))
-            if (wait := timeline.live_wait(now)) and wait > oldest[timeline.class_name,]:
-                oldest[timeline.class_name,] = wait
-            if timeline.upstream and not timeline.price:
-                series.add(m.UPSTREAM_IN_FLIGHT, (timeline.upstream,))
-                series.add(m.OUTPUT_EVENTS, (timeline.upstream,), timeline.reply.pace.events)
-        for labels in self._tracker.overdue(now):
-            series.add(m.OVERDUE, labels)
-        for task in self._tracker.tasks.open:
-            series.add(m.TASKS_OPEN, (task.class_name,))
+        for cohort in cohorts:
+            name, upstream, phase, timelines = cohort
+            series.add(m.IN_FLIGHT, (name, phase), len(timelines))
+            if waiting := cohort.waiting(now):
+                oldest[name,] = max(oldest[name,], max(map(itemgetter(0), waiting)))
+            if upstream and not cohort.at_overflow:
+                events = sum(timeline.reply.pace.events for timeline in timelines)
+                series.add(m.UPSTREAM_IN_FLIGHT, (upstream,), len(timelines))
+                series.add(m.OUTPUT_EVENTS, (upstream,), events)
+        for labels, count in self._tracker.overdue(now).items():
+            series.add(m.OVERDUE, labels, count)
+        for name, count in Counter(task.class_name for task in self._tracker.tasks.open).items():
+            series.add(m.TASKS_OPEN, (name,), count)
 
     def _add_upstream(self, series: Series, upstream: UpstreamStatus) -> None:
         name = upstream.name

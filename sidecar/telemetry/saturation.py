@@ -14,7 +14,7 @@ from sidecar.record import Outcome, Phase
 from sidecar.scheduling.scheduler import Scheduler
 from sidecar.telemetry import catalogue as m
 from sidecar.telemetry.series import Series
-from sidecar.tracking.tracker import Tracker
+from sidecar.tracking.cohorts import Cohort
 
 WINDOW_S = 60
 # However often it is scraped, a window holds few totals.
@@ -34,8 +34,7 @@ class _Totals(NamedTuple):
 class Saturation(Observer):
     name = "metrics"
 
-    def __init__(self, clock: Clock, tracker: Tracker, scheduler: Scheduler) -> None:
-        self._tracker = tracker
+    def __init__(self, clock: Clock, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._totals = deque([_Totals(clock.now())])
         self._service_s = 0.0
@@ -56,7 +55,7 @@ class Saturation(Observer):
             self._seen_full.add(name)
         self._had_queue[name] = has_queue
 
-    def add_to(self, series: Series, now: float) -> None:
+    def add_to(self, series: Series, cohorts: list[Cohort], now: float) -> None:
         """`series` already holds the counters and the engine's readings."""
         config = self._scheduler.config
         slots = {name: self._slots(name, config) for name in self._scheduler.replicas.by_name}
@@ -64,9 +63,9 @@ class Saturation(Observer):
             if count:
                 series.set(m.REPLICA_SLOTS, (name,), count)
         shed_per_s = self._advance(series, now)
-        for state, requests in self._in_flight(series, slots).items():
+        for state, requests in self._in_flight(series, cohorts, slots).items():
             series.set(m.SATURATION, (state,), requests)
-        service_s = self._service_s or self._oldest_running(now)
+        service_s = self._service_s or _oldest_running(cohorts, now)
         series.set(m.SATURATION, ("shed",), shed_per_s * service_s)
         series.set(m.SERVICE_TIME, (), service_s)
         settings = config.autoscaling
@@ -82,21 +81,26 @@ class Saturation(Observer):
         least = min(self._scheduler.replicas.by_name[upstream].limit, seen)
         return least if least < math.inf else None
 
-    def _in_flight(self, series: Series, slots: dict[str, float | None]) -> dict[str, float]:
+    def _in_flight(
+        self, series: Series, cohorts: list[Cohort], slots: dict[str, float | None]
+    ) -> dict[str, float]:
         """Each request is in one state: the engine's figure only divides those sent to it."""
         states = dict.fromkeys(("running", "engine_queued", "queued", "overflow"), 0.0)
         sent, silent = Counter[str](), Counter[str]()
         scheduler = self._scheduler
         # No number of replicas would start these.
         paused = {name for name, queue in scheduler.queues.items() if scheduler.is_paused(queue)}
-        for timeline in self._tracker.in_flight.values():
-            if timeline.phase is Phase.QUEUED:
-                states["queued"] += timeline.class_name not in paused
-            elif timeline.price:
-                states["overflow"] += 1
+        for cohort in cohorts:
+            size = len(cohort.timelines)
+            if cohort.phase is Phase.QUEUED:
+                states["queued"] += 0 if cohort.class_name in paused else size
+            elif cohort.at_overflow:
+                states["overflow"] += size
             else:
-                sent[timeline.upstream or ""] += 1
-                silent[timeline.upstream or ""] += timeline.phase is Phase.AWAITING_OUTPUT
+                sent[cohort.upstream or ""] += size
+                silent[cohort.upstream or ""] += (
+                    size if cohort.phase is Phase.AWAITING_OUTPUT else 0
+                )
         reported = series.numbers.get(m.ENGINE_WAITING, {})
         for name, count in sent.items():
             beyond_slots = max(count - (slots.get(name) or count), 0)
@@ -130,9 +134,10 @@ class Saturation(Observer):
         shed = (new.rejected - old.rejected) - (new.retries - old.retries)
         return max(shed, 0) / max(now - old.at, WINDOW_S)
 
-    def _oldest_running(self, now: float) -> float:
-        starts = (timeline.dispatched_at for timeline in self._tracker.in_flight.values())
-        return now - min((start for start in starts if start is not None), default=now)
+
+def _oldest_running(cohorts: list[Cohort], now: float) -> float:
+    starts = (each.dispatched_at for c in cohorts if c.upstream for each in c.timelines)
+    return now - min((start for start in starts if start is not None), default=now)
 
 
 def _mean_cold_start(series: Series) -> float:

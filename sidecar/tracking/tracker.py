@@ -3,8 +3,8 @@
 import heapq
 import math
 import secrets
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 
 import msgspec
@@ -190,10 +190,16 @@ class Tracker:
         if event.kind is EventKind.ENGINE_RESTARTED and event.upstream:
             self._engine_waits[event.upstream].forget_speeds()
 
-    def overdue(self, now: float) -> Iterator[tuple[str, Objective]]:
-        for timeline, (lineage, _) in self._groups.items():
-            for objective in self._judge.overdue(lineage, timeline, now):
-                yield lineage.class_name, objective
+    def overdue(self, now: float) -> Counter[tuple[str, Objective]]:
+        """Requests that are past a target now, by class and objective."""
+        return self._judge.overdue(
+            (
+                (lineage, timeline)
+                for timeline, (lineage, _) in self._groups.items()
+                if lineage.verdicts
+            ),
+            now,
+        )
 
     def find(self, request_id: str) -> Record | None:
         timeline = self.in_flight.get(request_id)

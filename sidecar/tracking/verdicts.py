@@ -6,7 +6,8 @@ a verdict is counted and never what it is.
 """
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
 
 import msgspec
 
@@ -28,6 +29,12 @@ class Progress(msgspec.Struct, gc=False):
     seconds: float
     # What the objective times has happened, so `seconds` is final.
     reached: bool = False
+
+
+class _Alike(msgspec.Struct, gc=False):
+    lineage: Lineage
+    timeline: Timeline
+    count: int = 1
 
 
 def progress(objective: Objective, timeline: Timeline, now: float) -> Progress | None:
@@ -125,7 +132,30 @@ class Judge:
             self._give(lineage, Objective.ON_TIME, Verdict.MISSED, None)
         lineage.withdrawn = True
 
-    def overdue(self, lineage: Lineage, timeline: Timeline, now: float) -> Iterator[Objective]:
+    def overdue(
+        self, in_flight: Iterable[tuple[Lineage, Timeline]], now: float
+    ) -> Counter[tuple[str, Objective]]:
+        # A queued request has reached nothing, so one can answer for all that are like it.
+        alike: dict[Hashable, _Alike] = {}
+        missed = Verdict.MISSED
+        for lineage, timeline in in_flight:
+            verdicts, ask = lineage.verdicts, timeline.reply.ask
+            if missed not in verdicts.values():
+                continue
+            kind: Hashable = timeline
+            if timeline.dispatched_at is None:
+                kind = lineage.class_name, ask.stream, ask.only_loads_model, *verdicts.items()
+            if group := alike.get(kind):
+                group.count += 1
+            else:
+                alike[kind] = _Alike(lineage, timeline)
+        counts = Counter[tuple[str, Objective]]()
+        for group in alike.values():
+            for objective in self._overdue_for(group.lineage, group.timeline, now):
+                counts[group.lineage.class_name, objective] += group.count
+        return counts
+
+    def _overdue_for(self, lineage: Lineage, timeline: Timeline, now: float) -> Iterator[Objective]:
         for objective, verdict in lineage.verdicts.items():
             if verdict is not Verdict.MISSED or objective is Objective.ON_TIME:
                 continue

@@ -27,6 +27,20 @@ async def test_a_frozen_engine_misses_as_each_target_passes_with_nothing_complet
     assert (await rig.scrape())("requests_total") == 0
 
 
+async def test_queued_requests_are_each_overdue_by_their_own_age_and_kind(rig):
+    await rig.start(admission={"max_concurrency": 1})
+    await rig.open_stream()
+    for streams, seconds in (((True, True, False), 6), ((True, False, False), 3), ((True,), 3)):
+        for stream in streams:
+            await rig.enqueue(stream=stream)
+        rig.clock.advance(seconds)
+    # They are 12, 6 and 3 s old, and the one at the engine is 12 s old too.
+    assert await overdue(rig) == {"wait": 7, "first_token": 3}
+    scrape = await rig.scrape()
+    assert scrape("in_flight_requests", phase="queued") == 7
+    assert scrape("oldest_wait_seconds") == 12
+
+
 async def test_first_objectives_are_met_at_their_output_and_the_rest_at_completion(rig):
     await rig.start()
     client, call = await rig.open_stream()

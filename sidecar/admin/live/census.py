@@ -2,6 +2,7 @@
 
 import asyncio
 import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from typing import TypeVar
 from sidecar.clock import Clock
 from sidecar.config import Config
 from sidecar.record import Phase
+from sidecar.tracking.cohorts import Cohort, cohorts_of
 from sidecar.tracking.task import Task
 from sidecar.tracking.timeline import Timeline
 from sidecar.tracking.tracker import Tracker
@@ -39,28 +41,28 @@ class Census:
     # Whether it is overdue, its wait, and the request. The overdue come first, then the longest.
     waiting: list[tuple[bool, float, Timeline]] = field(default_factory=list)
 
+    def add(self, cohort: Cohort, target: float, now: float) -> None:
+        counts, size = self.classes[cohort.class_name], len(cohort.timelines)
+        counts.phases[cohort.phase] += size
+        self.upstreams[cohort.upstream] += size
+        if cohort.phase is Phase.AWAITING_OUTPUT:
+            counts.unseen += sum(each.generates and not each.stream for each in cohort.timelines)
+        if waiting := cohort.waiting(now):
+            longest = heapq.nlargest(_LONGEST_WAITS, waiting, itemgetter(0))
+            counts.waiting += len(waiting)
+            counts.overdue += sum(wait > target for wait, _ in waiting)
+            counts.oldest_wait_s = max(counts.oldest_wait_s, longest[0][0])
+            self.waiting += ((wait > target, wait, each) for wait, each in longest)
+            self.waiting = heapq.nlargest(_LONGEST_WAITS, self.waiting, itemgetter(0, 1))
+
 
 async def take_census(tracker: Tracker, config: Config, clock: Clock) -> Census:
     census = Census(clock.now())
     targets = {name: settings.targets.wait for name, settings in config.classes.items()}
     async for timelines in _slices(tracker.in_flight.values()):
         now = clock.now()
-        for timeline in timelines:
-            if timeline.ended_at is not None:
-                continue
-            counts, phase = census.classes[timeline.class_name], timeline.phase
-            counts.phases[phase] += 1
-            census.upstreams[timeline.upstream] += 1
-            if (wait := timeline.live_wait(now)) is None:
-                counts.unseen += phase is Phase.AWAITING_OUTPUT and timeline.generates
-                continue
-            target = targets.get(timeline.class_name)
-            overdue = target is not None and wait > target
-            counts.waiting += 1
-            counts.overdue += overdue
-            counts.oldest_wait_s = max(counts.oldest_wait_s, wait)
-            census.waiting.append((overdue, wait, timeline))
-        census.waiting = heapq.nlargest(_LONGEST_WAITS, census.waiting, itemgetter(0, 1))
+        for cohort in cohorts_of(each for each in timelines if each.ended_at is None):
+            census.add(cohort, targets.get(cohort.class_name) or math.inf, now)
     return census
 
 
