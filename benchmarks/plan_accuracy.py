@@ -20,6 +20,9 @@ import msgspec
 from benchmarks.harness import TOOLS, hardware, llama_server, verdict
 from benchmarks.planning_commands import answer_of
 from sidecar.planning.calibrate import calibrate
+from sidecar.planning.calibrate.explanation import explain
+from sidecar.planning.calibrate.selection import engine_requests
+from sidecar.planning.calibrate.visits import sample_of
 from sidecar.planning.simulate import EngineModel, PlanError
 from sidecar.planning.traces import ReadOptions, load_trace
 
@@ -152,6 +155,17 @@ def measured(folder: Path, name: str) -> dict[str, float]:
     }
 
 
+def slowness(folder: Path, name: str, model: EngineModel) -> float:
+    """The time that a replay's work took, over the model's for the same work in the same company.
+
+    Replays of one mix differ in this only by the machine's speed.
+    """
+    visits = sample_of(engine_requests(load_trace([folder / f"{name}.db"], ReadOptions()), []))
+    prefill, decode, _ = explain(model, visits, visits.began)
+    took = prefill.measured.sum() + decode.measured.sum()
+    return float(took / (prefill.modelled.sum() + decode.modelled.sum()))
+
+
 def judge(folder: Path, plans: dict[str, Any]) -> bool:
     real = {name: measured(folder, name) for name in ("calibration", *_LOADS, "repeat")}
     calibration = plans[_REPEATED]["calibration"]
@@ -162,6 +176,8 @@ def judge(folder: Path, plans: dict[str, Any]) -> bool:
     )
     held_out = calibration["held_out_error"].items()
     print("held-out error:", ", ".join(f"{k} {v:.1%}" for k, v in held_out if v is not None))
+    took = (f"{name} {slowness(folder, name, model):.2f}" for name in real)
+    print("work took, over the model's time:", ", ".join(took))
     results = [found["sound"] for found in real.values()]
     for figure, target in _TARGETS.items():
         print(f"\n{figure:16}calls  per s  predicted       interval  measured    error")

@@ -26,6 +26,7 @@ STALL_MS = 20.0
 CAUSES = {
     "control": "control, with none of the causes",
     "scrape": "a scrape with labels at their cap",
+    "backlog": "a scrape with 10,000 queued past their targets",
     "journal": "a journal flush",
     "spans": "a span export",
     "request": "a 10 MB request",
@@ -37,11 +38,21 @@ _USERS, _REQUESTS_PER_SECOND = 4, 400
 # In a scaled run, enough to fill a batch of spans before its timer.
 _LEAST_PER_SECOND = 100
 _CAUSE_INTERVAL = 0.25
+_BACKLOG = 10_000
+# One batch stream holds its class's only slot, so the rest queue while other traffic flows.
+_WITH_BACKLOG = {
+    "admission": {"max_queue": 2 * _BACKLOG},
+    "classes": {
+        "interactive": DEFAULT_CLASSES["interactive"],
+        "batch": {"max_slots": 1, "targets": {"wait": "10ms", "first_token": "10ms"}},
+    },
+}
 
 
 async def measure(bench: Bench) -> AsyncIterator[tuple[str, Sample]]:
     for cause in interleaved(list(CAUSES), bench.rounds):
         config = {} if cause == "journal" else {"journal": "off"}
+        config |= _WITH_BACKLOG if cause == "backlog" else {}
         name = TRACED if cause == "spans" else SIDECAR
         async with bench.turn(name, scraped=False, **config) as turn:
             await loads.warm_up(turn)
@@ -54,6 +65,8 @@ async def _longest_gap(bench: Bench, turn: Turn, cause: str) -> Sample:
     reads: list[float] = []
     canary = Exchange(tokens=10**9, gap_ms=1, on_text=lambda: reads.append(time.monotonic()))
     async with contextlib.AsyncExitStack() as stack:
+        if cause == "backlog":
+            await stack.enter_async_context(_backlog(turn, bench.count(_BACKLOG)))
         crowd = await stack.enter_async_context(turn.crowd())
         crowd.add(lambda client: client.ask(canary))
         interval = _USERS / max(bench.count(_REQUESTS_PER_SECOND), _LEAST_PER_SECOND)
@@ -80,7 +93,7 @@ async def _start(
     cause: str, bench: Bench, turn: Turn, stack: contextlib.AsyncExitStack
 ) -> Callable[[], int]:
     """Returns a count of the times that the cause has been seen to happen."""
-    if cause == "scrape":
+    if cause in ("scrape", "backlog"):
         await stack.enter_async_context(turn.scraping(_CAUSE_INTERVAL))
         return lambda: turn.scrapes
     if cause == "journal":
@@ -101,6 +114,18 @@ async def _start(
         senders.add(_every(_CAUSE_INTERVAL, lambda client: client.ask(Exchange(), next(prompts))))
         return lambda: senders.completed
     return lambda: 0
+
+
+@contextlib.asynccontextmanager
+async def _backlog(turn: Turn, count: int) -> AsyncIterator[None]:
+    header = b"X-Sidecar-Class: batch\r\n"
+    async with turn.crowd() as crowd:
+        for index in range(count + 1):
+            held = Exchange(tokens=1, held=True)
+            crowd.add(lambda client, it=held: client.ask(it, headers=header), index / 1000)
+        await turn.until_queued(crowd, count)
+        yield
+        await crowd.stop(0)
 
 
 def _usual_prompts(size: int) -> list[bytes]:
