@@ -3,24 +3,19 @@
 import bisect
 import functools
 import math
-import statistics
 from collections.abc import Iterator
 from datetime import date
 
 import msgspec
-import polars as pl
 
-from sidecar.config import Config
 from sidecar.config.schema import Price, Prices
 from sidecar.planning.cost.prices import CostError, date_notes, money, per, price_notes
 from sidecar.planning.pages import words
 from sidecar.planning.plan.study import Study
+from sidecar.planning.plan.totals import ESTIMATED, Counts, Totals, totals_of
 from sidecar.planning.plan.what_ifs import Pricing
-from sidecar.planning.simulate import Run, Scenario, simulate
+from sidecar.planning.simulate import Scenario
 from sidecar.telemetry.prices import hourly
-
-# A second or two for each deployment. A larger demand is priced from its busiest stretch.
-_MOST_CALLS = 20_000
 
 
 class Deployment(msgspec.Struct, kw_only=True):
@@ -30,6 +25,7 @@ class Deployment(msgspec.Struct, kw_only=True):
     spare_replicas: int
     meets_targets: bool
     meets_targets_with_one_down: bool
+    # None also where an estimate would hide a backlog.
     on_time: float | None
     overflowed_share: float
     # Input and output.
@@ -54,54 +50,43 @@ class Deployments(msgspec.Struct, kw_only=True):
     notes: list[str]
 
 
-def pricing_of(config: Config) -> Pricing | None:
+def pricing_of(study: Study) -> Pricing | None:
     """None without prices."""
-    if config.prices is None:
+    if (prices := study.scenario.config.prices) is None:
         return None
-    return functools.partial(_cost_of, config.prices, _overflow_price(config))
+
+    def cost_of(hours: float, counts: Counts | None) -> float | None:
+        charge = _charge(study, counts) if counts else 0.0
+        return None if charge is None else hours * hourly(prices).total + charge
+
+    return cost_of
 
 
-def _overflow_price(config: Config) -> Price | None:
+def _overflow_price(study: Study) -> Price | None:
     """An overflow that a what-if made up has no real currency, and is not free."""
+    config = study.scenario.config
     price = config.overflow and config.overflow.price
     return price if price and config.prices and price.currency == config.prices.currency else None
 
 
-def _cost_of(
-    prices: Prices, overflow: Price | None, hours: float, run: Run, times: float
-) -> float | None:
-    charge = _charge(overflow if run.demand.has_lengths else None, *_overflowed_tokens(run))
-    return None if charge is None else hours * hourly(prices).total + charge * times
-
-
-def _overflowed_tokens(run: Run) -> tuple[float, float]:
-    """One that its client left is charged in full, and none is taken to be cached there."""
-    tokens = pl.col("input_tokens", "output_tokens").filter("overflowed").cast(pl.Float64).sum()
-    read, written = run.calls.select(tokens).row(0)
-    return read, written
-
-
-def _charge(price: Price | None, read: float, written: float) -> float | None:
-    if price is None:
-        return None if read + written else 0.0
+def _charge(study: Study, counts: Counts) -> float | None:
+    """None of the input is taken to be cached there."""
+    price = _overflow_price(study)
+    if price is None or not study.demand.has_lengths:
+        return None if counts.overflowed else 0.0
+    read, written = counts.overflowed_input_tokens, counts.overflowed_output_tokens
     return (read * price.input_per_million + written * price.output_per_million) / 1e6
 
 
 def compare_deployments(study: Study) -> Deployments:
-    config = study.scenario.config
-    if (prices := config.prices) is None:
+    if (prices := study.scenario.config.prices) is None:
         raise CostError("there are no prices")
-    tried = list(_candidates(study))
-    on_all = study.sample.whole or len(study.demand) * study.scenario.demand <= _MOST_CALLS
-    runs = {name: _runs(study, scenario, on_all) for name, scenario, _ in tried}
+    tried = [(name, each, spare, _totals(study, each)) for name, each, spare in _candidates(study)]
     # All are paid for equally long, so that one cannot gain by ending a moment sooner.
-    done = [run.duration_s for found in runs.values() for run in found if run.meets_targets]
-    period_s = max([study.demand.duration, *(done if on_all else ())])
+    done = (t.duration_s or 0.0 for _, each, _, t in tried if study.meets_targets(study.runs(each)))
+    period_s = max([study.demand.duration, *done])
     rate = hourly(prices).total
-    found = [
-        _deployment(study, name, scenario, spare, runs[name], rate * period_s / 3600, on_all)
-        for name, scenario, spare in tried
-    ]
+    found = [_deployment(study, *each, rate * period_s / 3600) for each in tried]
     return Deployments(
         currency=str(prices.currency),
         as_of=prices.as_of,
@@ -110,7 +95,7 @@ def compare_deployments(study: Study) -> Deployments:
         deployments=found,
         cheapest=_cheapest([d for d in found if d.meets_targets]),
         cheapest_with_one_down=_cheapest([d for d in found if d.meets_targets_with_one_down]),
-        notes=[*price_notes(prices), *_notes(study, prices, found, on_all)],
+        notes=[*price_notes(prices), *_notes(study, prices, found, [t for *_, t in tried])],
     )
 
 
@@ -132,15 +117,18 @@ def _candidates(study: Study) -> Iterator[tuple[str, Scenario, int]]:
 def _cheapest_hybrid(study: Study, hybrid: Scenario, without: int | None) -> Scenario:
     """The fewest replicas can be the dearest, since the overflow takes whatever they cannot."""
     least = study.fewest_replicas(hybrid) or without or 1
-    pricing = pricing_of(hybrid.config)
-    if not (pricing and without and _overflow_price(hybrid.config) and study.demand.has_lengths):
+    pricing = pricing_of(study)
+    if not (pricing and without and _overflow_price(study) and study.demand.has_lengths):
         return hybrid.but(replicas=least)
 
     @functools.cache
     def cost(replicas: int) -> float:
-        runs = study.runs(hybrid.but(replicas=replicas))
-        costs = [pricing(run.replica_hours, run, 1) or 0.0 for run in runs]
-        return statistics.fmean(costs) if study.meets_targets(runs) else math.inf
+        scenario = hybrid.but(replicas=replicas)
+        if not study.meets_targets(study.runs(scenario)):
+            return math.inf
+        totals = _totals(study, scenario)
+        hours = replicas * (totals.duration_s or study.demand.duration) / 3600
+        return pricing(hours, totals.counts) or 0.0
 
     # Each further replica saves less of the overflow's charge than the one before.
     counts = range(least, without - 1)
@@ -155,11 +143,9 @@ def _half_the_tightest_target(study: Study) -> float:
     return min(times, default=0) / 2
 
 
-def _runs(study: Study, scenario: Scenario, on_all: bool) -> list[Run]:
+def _totals(study: Study, scenario: Scenario) -> Totals:
     study.show(f"pricing {words.counted(scenario.replicas, 'replica')}")
-    if on_all and not study.sample_for(scenario).whole:
-        return [simulate(study.demand, scenario, study.model)]
-    return study.runs(scenario)
+    return totals_of(study, scenario)
 
 
 def _deployment(
@@ -167,19 +153,14 @@ def _deployment(
     name: str,
     scenario: Scenario,
     spare: int,
-    runs: list[Run],
+    totals: Totals,
     per_replica: float,
-    on_all: bool,
 ) -> Deployment:
-    # From the busiest stretch to the whole demand.
-    scale = 1.0 if on_all else len(study.demand) / len(study.sample_for(scenario).demand)
-    read, written = (
-        scale * statistics.fmean(side) for side in zip(*map(_overflowed_tokens, runs), strict=True)
-    )
-    known = study.demand.has_lengths
-    charge = _charge(_overflow_price(scenario.config) if known else None, read, written)
+    counts = totals.counts
+    charge = _charge(study, counts)
     total = None if charge is None else scenario.replicas * per_replica + charge
-    shares = [run.on_time_share for run in runs if run.on_time_share is not None]
+    tokens = counts.overflowed_input_tokens + counts.overflowed_output_tokens
+    on_time = None if totals.hides_backlog else counts.on_time
     # With no replica left, only an overflow could serve.
     may_survive = scenario.replicas > 1 or scenario.config.overflow is not None
     return Deployment(
@@ -188,16 +169,14 @@ def _deployment(
         spare_replicas=spare,
         meets_targets=study.meets_targets(study.runs(scenario)),
         meets_targets_with_one_down=may_survive and _survives(study, scenario),
-        on_time=statistics.fmean(shares) if shares else None,
-        overflowed_share=statistics.fmean(
-            r.calls["overflowed"].sum() / len(r.demand) for r in runs
-        ),
-        overflowed_tokens=read + written if known else None,
+        on_time=per(on_time, counts.judged),
+        overflowed_share=counts.overflowed / counts.calls,
+        overflowed_tokens=tokens if study.demand.has_lengths else None,
         serving_cost=(scenario.replicas - spare) * per_replica,
         spare_cost=spare * per_replica,
         overflow_cost=charge,
         total=total,
-        per_on_time_result=per(total, scale * statistics.fmean(run.on_time for run in runs)),
+        per_on_time_result=per(total, on_time or 0),
     )
 
 
@@ -214,7 +193,9 @@ def _cheapest(deployments: list[Deployment]) -> str | None:
     return min(priced, key=lambda each: each.total or 0.0).name if priced else None
 
 
-def _notes(study: Study, prices: Prices, found: list[Deployment], on_all: bool) -> Iterator[str]:
+def _notes(
+    study: Study, prices: Prices, found: list[Deployment], totals: list[Totals]
+) -> Iterator[str]:
     if energy := prices.energy:
         watts = prices.gpus * energy.gpu_watts + energy.other_watts
         yield f"Assumed: each replica draws {words.number(watts)} W all the time, spares too."
@@ -223,7 +204,7 @@ def _notes(study: Study, prices: Prices, found: list[Deployment], on_all: bool) 
     hybrid = found[-1]
     if hybrid.overflowed_share:
         yield "Assumed: the overflow is as fast as an idle replica, and is always up."
-    if price := _overflow_price(study.scenario.config):
+    if price := _overflow_price(study):
         yield from date_notes("the overflow's price", price.as_of)
     if hybrid.total is None and not hybrid.overflowed_tokens:
         yield "The trace has no lengths to price the overflow by, so it is not ranked."
@@ -234,8 +215,7 @@ def _notes(study: Study, prices: Prices, found: list[Deployment], on_all: bool) 
         if hybrid.meets_targets and saved > 0:
             even = money(saved / hybrid.overflowed_tokens * 1e6)
             yield f"It would be cheapest below {even} {prices.currency} for a million tokens."
-    if not on_all:
-        yield (
-            "On-time shares and the overflow's use are those of the busiest stretch, applied to"
-            " the whole demand, so they are likely to be worse than the truth."
-        )
+    if any(each.duration_s is None for each in totals):
+        yield f"On-time shares and the overflow's use are {ESTIMATED}."
+    if any(each.hides_backlog for each in totals):
+        yield "No on-time share is given where the backlog grows for longer than a stretch lasts."

@@ -193,9 +193,8 @@ def _remedies(plan: Plan) -> Section | None:
     for remedy in found.remedies:
         if remedy.name == "overflow" and remedy.cost is None:
             share = words.percent(remedy.overflowed_share)
-            calls = "calls" if plan.searched.whole else "the calls in the stretch that was searched"
             blocks.append(
-                Note(f"Overflow would take {share} of {calls}, and has no price to rank by.")
+                Note(f"Overflow would take {share} of calls, and has no price to rank by.")
             )
     return Section("Remedies, cheapest first", blocks) if rows else None
 

@@ -6,7 +6,7 @@ import msgspec
 
 from sidecar.planning.cost.planned import pricing_of
 from sidecar.planning.pages import words
-from sidecar.planning.plan import answers, what_ifs
+from sidecar.planning.plan import answers, totals, what_ifs
 from sidecar.planning.plan.prediction import Prediction, Predictor
 from sidecar.planning.plan.replay_command import Inputs
 from sidecar.planning.plan.sample import Sample
@@ -110,7 +110,7 @@ def build(
 
 def _answers(study: Study, prediction: Prediction, validator: Validator) -> Answers:
     config = study.scenario.config
-    pricing = pricing_of(config)
+    pricing = pricing_of(study)
     fewest = answers.fewest_replicas(study)
     growth, remedies = answers.growth_left(study), []
     if not prediction.meets_targets:
@@ -184,6 +184,11 @@ def _sampling_notes(study: Study, simulated: Sample, found: Answers) -> list[str
             f"{searched}. Targets are usually harder to meet there than overall, "
             "but a backlog that takes longer to build does not show in full."
         )
+        overflows = study.scenario.config.overflow or any(
+            r.name == "overflow" for r in found.remedies
+        )
+        if found.remedies and overflows and totals.is_large(study, study.scenario):
+            notes.append(f"In the remedies, the overflow's use is {totals.ESTIMATED}.")
     elif not found.growth.on_whole_demand and found.growth.factor:
         notes.append("The growth left was searched on the busiest part of the trace.")
     return notes

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sidecar.planning.simulate import Demand, EngineModel
 
 # A run's times have been through its clock, and are rounded.
-_SAME_MOMENT_S = 1e-3
+SAME_MOMENT_S = 1e-3
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -40,8 +40,8 @@ def busiest_stretch(
         return Sample(demand=demand, whole=True, replicas_of_work=overall)
     jobs = max(1, int(calls * len(rows) / len(demand)))
     rates = (work[jobs:] - work[:-jobs]) / np.maximum(at[jobs - 1 :] - at[: len(at) - jobs + 1], 1)
-    held = np.searchsorted(misses, at[jobs - 1 :] + _SAME_MOMENT_S) - np.searchsorted(
-        misses, at[: len(rates)] - _SAME_MOMENT_S
+    held = np.searchsorted(misses, at[jobs - 1 :] + SAME_MOMENT_S) - np.searchsorted(
+        misses, at[: len(rates)] - SAME_MOMENT_S
     )
     first = int(np.where(held == held.max(), rates, -1).argmax())
     chosen = np.arange(first, first + jobs)

@@ -8,11 +8,12 @@ import msgspec
 
 from sidecar.planning.pages import words
 from sidecar.planning.plan.study import MOST_REPLICAS, Study
+from sidecar.planning.plan.totals import Counts, totals_of
 from sidecar.planning.plan.validation import Validation, Validator
 from sidecar.planning.simulate import Run, Scenario
 
-# Of these replica-hours, and of the run's overflow this many times. None if prices do not cover it.
-Pricing = Callable[[float, Run, float], float | None]
+# Of these replica-hours, and of what overflowed, if anything could. None if prices do not cover it.
+Pricing = Callable[[float, Counts | None], float | None]
 # A remedy that saves less than this is not worth preferring to a simpler one.
 _SAME_COST = 0.02
 
@@ -41,7 +42,7 @@ class Remedy(msgspec.Struct, kw_only=True):
     description: str
     # The fewest that meet the targets with it, and never fewer than the scenario has.
     replicas: int
-    # Over the whole period. They leave out the overflow.
+    # These three are over the whole demand. The hours leave out the overflow.
     replica_hours: float
     overflowed_share: float
     cost: float | None
@@ -149,22 +150,19 @@ def _tried(study: Study, change: Change, validator: Validator) -> WhatIf:
 
 
 def _priced(study: Study, change: Change, pricing: Pricing | None, validator: Validator) -> Remedy:
-    hours, costs, overflowed = [], [], []
-    sample = study.sample_for(change.scenario)
-    # Replicas are paid for by the hour, but an overflow by the call.
-    more_calls = len(study.demand) / len(sample.demand)
-    for run in study.runs(change.scenario):
-        longer = 1.0 if sample.whole else max(1.0, study.demand.duration / (run.duration_s or 1))
-        hours.append(run.replica_hours * longer)
-        overflowed.append(int(run.calls["overflowed"].sum()) / len(run.demand))
-        if pricing and (cost := pricing(hours[-1], run, more_calls)) is not None:
-            costs.append(cost)
+    scenario = change.scenario
+    whole, period_s = study.sample_for(scenario).whole, study.demand.duration
+    hours = statistics.fmean(
+        run.replica_hours * (1.0 if whole else max(1.0, period_s / (run.duration_s or 1)))
+        for run in study.runs(scenario)
+    )
+    counts = totals_of(study, scenario).counts if scenario.config.overflow else None
     return Remedy(
         name=change.name,
         description=change.description,
-        replicas=change.scenario.replicas,
-        replica_hours=statistics.fmean(hours),
-        overflowed_share=statistics.fmean(overflowed),
-        cost=statistics.fmean(costs) if len(costs) == len(hours) else None,
-        validation=validator.of(change.scenario),
+        replicas=scenario.replicas,
+        replica_hours=hours,
+        overflowed_share=counts.overflowed / counts.calls if counts else 0.0,
+        cost=pricing(hours, counts) if pricing else None,
+        validation=validator.of(scenario),
     )

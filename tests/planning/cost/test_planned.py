@@ -3,20 +3,20 @@
 import dataclasses
 import json
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 from sidecar.cli import app
 from sidecar.config import parse_config
-from sidecar.planning.cost import planned
 from sidecar.planning.cost.plan_blocks import deployments_section
 from sidecar.planning.cost.planned import compare_deployments, pricing_of
 from sidecar.planning.plan import study as studies
-from sidecar.planning.plan import what_ifs
+from sidecar.planning.plan import totals, what_ifs
 from sidecar.planning.plan.replay_command import Inputs
 from sidecar.planning.plan.study import Study
 from sidecar.planning.plan.validation import Validator
-from sidecar.planning.simulate import Demand, EngineModel, Scenario
+from sidecar.planning.simulate import Demand, EngineModel, Scenario, simulate
 from sidecar.planning.traces import trace_from_records
 from tests.planning.report.made import served
 
@@ -99,10 +99,13 @@ def test_an_overflow_with_no_price_is_not_free():
     assert compared.cheapest == "fewest_servers"
     # It saves 24, on 4,400 tokens.
     assert "It would be cheapest below 5,455 USD for a million tokens." in compared.notes
-    pricing, scenario = pricing_of(study.scenario.config), study.scenario
-    assert pricing(5, study.run(scenario.but(replicas=5)), 1) == pytest.approx(30, rel=1e-4)
-    assert pricing(1, study.run(scenario.with_overflow(1, 1)), 1) is None
-    assert pricing_of(parse_config({})) is None
+    pricing, hybrid = pricing_of(study), study.scenario.with_overflow(1, 1)
+    assert pricing(5, None) == 30
+    assert pricing(5, totals.totals_of(study, hybrid.but(replicas=5)).counts) == 30
+    assert pricing(1, totals.totals_of(study, hybrid).counts) is None
+    assert (
+        pricing_of(dataclasses.replace(study, scenario=Scenario(config=parse_config({})))) is None
+    )
 
 
 def test_an_overflow_cannot_be_priced_without_lengths():
@@ -111,19 +114,19 @@ def test_an_overflow_cannot_be_priced_without_lengths():
     compared = compare_deployments(study)
     assert by_name(compared)["hybrid_overflow"].total is None
     assert "no lengths" in compared.notes[-1]
-    run = study.run(study.scenario.with_overflow(1, 1))
-    assert pricing_of(study.scenario.config)(1, run, 1) is None
+    counts = totals.totals_of(study, study.scenario.with_overflow(1, 1)).counts
+    assert pricing_of(study)(1, counts) is None
 
 
 def test_a_large_demand_is_priced_over_its_whole_period(monkeypatch):
     monkeypatch.setattr(studies, "SAMPLE_CALLS", 300)
     whole = compare_deployments(study_of(TWO_AND_A_BURST, overflow=overflow(0.25)))
     assert by_name(whole)["hybrid_overflow"].total == pytest.approx(12.75, rel=1e-4)
-    monkeypatch.setattr(planned, "_MOST_CALLS", 300)
+    monkeypatch.setattr(totals, "CALLS", 300)
     sampled = compare_deployments(study_of(TWO_AND_A_BURST, overflow=overflow(0.25)))
     assert by_name(sampled)["redundant_servers"].total == pytest.approx(36, rel=0.01)
-    assert by_name(sampled)["hybrid_overflow"].overflow_cost == pytest.approx(0.75 * 723 / 300)
-    assert "busiest stretch" in sampled.notes[-1]
+    assert by_name(sampled)["hybrid_overflow"].overflow_cost == pytest.approx(0.75)
+    assert "estimated" in "".join(sampled.notes)
 
 
 def test_targets_that_nothing_meets_are_not_blamed_on_prices():
@@ -137,9 +140,7 @@ def test_a_remedys_overflow_grows_with_the_calls_and_not_with_quiet_hours(monkey
     # Two at once for 1,500 s, of which one overflows, and then ten hours with a single call.
     times = sorted([*range(0, 1500, 10), *range(0, 1500, 10), 36_000])
     study = study_of(times, overflow=overflow(0.25), admission={"max_concurrency": 1})
-    validator = Validator(study, None, Inputs())
-    change = what_ifs.Change("overflow", "", study.scenario)
-    remedy = what_ifs._priced(study, change, pricing_of(study.scenario.config), validator)
+    remedy = remedy_of(study)
     assert remedy.cost == pytest.approx(10 * 6 + 150 * 0.25, rel=0.01)
 
 
@@ -155,3 +156,71 @@ def test_the_command_prices_remedies_and_deployments(tmp_path):
     assert (remedy["replicas"], remedy["cost"]) == pytest.approx((3, 18))
     assert [each["total"] for each in plan["cost"]["deployments"][:3]] == pytest.approx([6, 18, 24])
     assert json.loads(CliRunner().invoke(app, command).stdout)["cost"] is None
+
+
+def a_rush_among_quiet_hours(quiet):
+    """Two at once for 1,500 s, of which 150 overflow from one replica. The rest come alone."""
+    rush = [*range(0, 1500, 10)] * 2
+    return sorted([*range(0, quiet * 20, 20), *(quiet * 20 + at for at in rush)])
+
+
+def remedy_of(study):
+    change = what_ifs.Change("overflow", "", study.scenario)
+    validator = Validator(study, None, Inputs())
+    return what_ifs._priced(study, change, pricing_of(study), validator)
+
+
+@pytest.fixture(params=["simulated whole", "estimated"])
+def large(request, monkeypatch):
+    """Makes 3,000 calls too many to search, and then also too many to add up."""
+    monkeypatch.setattr(studies, "SAMPLE_CALLS", 300)
+    if request.param == "estimated":
+        monkeypatch.setattr(totals, "CALLS", 2000)
+
+
+def test_quiet_hours_are_not_charged_at_the_rate_of_the_rush(large):
+    limit = {"max_concurrency": 1}
+    study = study_of(a_rush_among_quiet_hours(2700), overflow=overflow(0.25), admission=limit)
+    remedy = remedy_of(study)
+    assert remedy.cost - remedy.replica_hours * 6 == pytest.approx(150 * 0.25, rel=0.1)
+    assert remedy.overflowed_share == pytest.approx(150 / 3000, rel=0.1)
+
+
+def test_deployments_are_chosen_and_priced_on_quiet_hours_too(large):
+    compared = compare_deployments(
+        study_of([*a_rush_among_quiet_hours(2700), 55_490], overflow=overflow(0.25))
+    )
+    hybrid, one = (by_name(compared)[name] for name in ("hybrid_overflow", "one_server"))
+    assert (hybrid.replicas, compared.cheapest) == (1, "hybrid_overflow")
+    assert hybrid.overflowed_tokens == pytest.approx(151 * 1100, rel=0.1)
+    assert hybrid.overflowed_share == pytest.approx(151 / 3001, rel=0.1)
+    assert hybrid.per_on_time_result == pytest.approx(hybrid.total / 3001, rel=0.01)
+    # An estimate cannot follow one server's backlog through the rush.
+    estimated = "estimated" in "".join(compared.notes)
+    assert one.on_time == (None if estimated else pytest.approx(0.9, abs=0.01))
+
+
+def test_the_hybrid_does_not_keep_replicas_that_pay_only_in_the_rush(large):
+    # A second replica costs 92, and would save 37.50 of the overflow's charge.
+    times = sorted([*a_rush_among_quiet_hours(2700), *[55_000.5] * 3])
+    compared = compare_deployments(study_of(times, overflow=overflow(0.25)))
+    assert by_name(compared)["hybrid_overflow"].replicas == 1
+
+
+def test_an_estimate_agrees_with_the_whole_demand_through_a_busy_day(monkeypatch):
+    monkeypatch.setattr(totals, "CALLS", 4000)
+    load = 0.75 + 0.6 * np.sin(np.arange(12_000) / 12_000 * 2 * np.pi)
+    study = study_of(np.random.default_rng(1).exponential(2.5 / load).cumsum())
+    hybrid = study.scenario.with_overflow(5, 1).but(replicas=4)
+    found, run = totals.totals_of(study, hybrid), simulate(study.demand, hybrid, study.model)
+    assert found.duration_s is None
+    assert found.counts.overflowed == pytest.approx(run.calls["overflowed"].sum(), rel=0.1)
+
+
+def test_an_overflow_that_begins_only_after_a_long_wait_is_not_missed(monkeypatch):
+    monkeypatch.setattr(studies, "SAMPLE_CALLS", 300)
+    monkeypatch.setattr(totals, "CALLS", 1000)
+    # A quarter more than it can serve. No stretch alone would build up 4 minutes of waiting.
+    study = study_of(range(0, 16_000, 8), classes={"interactive": {"targets": {"wait": "1h"}}})
+    found = totals.totals_of(study, study.scenario.with_overflow(240, 1))
+    assert found.counts.overflowed == pytest.approx(400 - 24, abs=5)

@@ -64,7 +64,7 @@ def test_remedies_go_by_replica_hours_or_by_cost():
     assert (by_hours[0].name, by_hours[0].replicas) == ("policy_priority", 1)
     assert [remedy.name for remedy in by_hours[-2:]] == ["more_replicas", "overflow"]
     by_cost = what_ifs.remedies(
-        mixed, None, lambda _, run, __: 1 if run.calls["overflowed"].any() else 2, validator
+        mixed, None, lambda _, counts: 1 if counts and counts.overflowed else 2, validator
     )
     assert (by_cost[0].name, by_cost[0].cost) == ("overflow", 1)
 
