@@ -6,7 +6,7 @@ from sidecar.planning.evidence.limits import Conditions, Measured, find_limits
 from sidecar.planning.evidence.plan import PEAK_LOAD, Plan
 from sidecar.planning.evidence.recovery import judge_drill
 from sidecar.planning.evidence.results import Decision, QualityResult, Stage, Status, Tally
-from sidecar.planning.evidence.tally import shortfall, tally
+from sidecar.planning.evidence.tally import GREW, on_time_in, shortfall
 
 
 def decide(
@@ -19,7 +19,7 @@ def decide(
 
     peak, tasks = next((pair for pair in calm if pair[0].load == PEAK_LOAD), (None, []))
     valid = peak is not None and not peak.problems
-    at_peak = tally((task.on_time for task in tasks), kind.goal, valid=valid)
+    at_peak = on_time_in(peak, tasks, kind.goal)
     # A void peak is a test to repeat, and no sign that the service needs limits.
     conditions, limits = (valid and find_limits(kind, calm, peak_s)) or (Conditions(), None)
 
@@ -71,4 +71,6 @@ def _peak_problem(at_peak: Tally, peak: Stage | None) -> str | None:
         return "it was not replayed"
     if peak.problems:
         return f"proves nothing: {'; '.join(peak.problems)}"
+    if peak.backlog_grew:
+        return f"{at_peak.passed:,} of {at_peak.count:,} tasks were on time, and {GREW}"
     return None if at_peak.finding == "met" else shortfall(at_peak, "tasks were on time")

@@ -7,6 +7,7 @@ from sidecar.planning.evidence import charts, wording
 from sidecar.planning.evidence.limits import Measured
 from sidecar.planning.evidence.plan import PEAK_LOAD, QUALITY_VERSIONS
 from sidecar.planning.evidence.results import Result
+from sidecar.planning.evidence.tally import GREW
 from sidecar.planning.pages import Block, Cell, Document, Note, Section, Table, words
 from sidecar.planning.report.service_blocks import MEASURE_NAMES, per_minute
 
@@ -163,6 +164,8 @@ def _workload(result: Result) -> Iterator[Block]:
         if stage.problems:
             why = "; ".join(stage.problems)
             yield Note(f"The {wording.stage_name(stage)} proves nothing: {why}.", "warn")
+        elif stage.backlog_grew:
+            yield Note(f"At {wording.stage_name(stage)}, {GREW}.", "warn")
     yield from charts.by_load({"": result})
 
 

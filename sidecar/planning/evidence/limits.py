@@ -54,7 +54,9 @@ def find_limits(
     kind: TaskType, stages: Sequence[Measured], peak_s: float
 ) -> tuple[Conditions, Limits] | None:
     """Those that keep the plan's targets come first, by the share of the peak that they keep."""
-    usable = [(s.load, tasks) for s, tasks in stages if tasks and not s.problems]
+    usable = [
+        (s.load, tasks) for s, tasks in stages if tasks and not (s.problems or s.backlog_grew)
+    ]
     usable.sort(key=lambda pair: -pair[0])
     by_load = {load: tasks for load, tasks in usable if load <= PEAK_LOAD}
     narrower = sorted(

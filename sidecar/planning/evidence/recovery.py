@@ -36,6 +36,8 @@ def judge_drill(name: str, kind: TaskType, stage: Stage | None, tasks: list[Task
         finding, reason = "unproven", "proves nothing: none of its tasks overlapped the outage"
     elif counted and counted.finding == "missed":
         finding, reason = "missed", shortfall(counted, f"exposed tasks {what}")
+    elif stage and stage.backlog_grew:
+        finding, reason = "missed", "the backlog kept growing after the outage"
     elif recovery is None and exposed[-1].at_s - stopped <= permitted:
         finding, reason = "unproven", "proves nothing: the trace ended before it could recover"
     elif recovery is None:

@@ -10,6 +10,7 @@ from sidecar.planning.report.service import ServiceSummary
 FORMAT = 1
 
 Status = Literal["committed", "constrained", "awaiting validation"]
+# `missed`: the share is below the goal, or the backlog grew.
 # `too_few`: the share meets the goal and its bound does not. `unproven`: no valid test was made.
 Finding = Literal["met", "missed", "too_few", "unproven"]
 
@@ -82,6 +83,8 @@ class Stage(Struct, kw_only=True):
     observed_s: float = 0.0
     # With any, the stage proves nothing.
     problems: list[str] = []
+    # If so it fails, however many tasks were on time. In a drill, it grew after the outage too.
+    backlog_grew: bool = False
     notes: list[str] = []
     task_types: dict[str, TypeInStage] = {}
     service: ServiceSummary | None = None

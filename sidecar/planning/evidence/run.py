@@ -196,7 +196,8 @@ class _Test:
         self._package.write_rows(f"{stage.records}.tasks.jsonl", tasks)
         on_time = sum(task.on_time for task in tasks)
         void = f", which proves nothing: {'; '.join(stage.problems)}" if stage.problems else ""
-        self._show.say(f"{label}: {on_time:,} of {len(tasks):,} tasks on time{void}")
+        grew = ", with a growing backlog" if stage.backlog_grew else ""
+        self._show.say(f"{label}: {on_time:,} of {len(tasks):,} tasks on time{grew}{void}")
         return tasks
 
     async def _drill(self, failure: Failure, records: str) -> None:

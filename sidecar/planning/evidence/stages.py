@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from sidecar.config import Config, RequestClass
 from sidecar.planning.evidence.plan import Plan
-from sidecar.planning.evidence.results import Stage, Task, TypeInStage
-from sidecar.planning.evidence.tally import tally
+from sidecar.planning.evidence.results import Outage, Stage, Task, TypeInStage
+from sidecar.planning.evidence.tally import on_time_in
 from sidecar.planning.ramp.stage import backlog_grew
 from sidecar.planning.replay import CallResult, Job, RunResult, Schedule
 from sidecar.planning.replay.result import LENGTH_TOLERANCE, UNSENT
@@ -25,10 +25,7 @@ def fill_in(stage: Stage, plan: Plan, run: RunResult, tasks: Sequence[Task]) -> 
     stage.observed_s = run.duration_s
     stage.notes += run.warnings
     stage.problems += filter(None, (run.stopped, run.why_invalid))
-    if stage.outage is None and backlog_grew(run):
-        stage.notes.append(
-            f"At {stage.load:g}x the peak the backlog kept growing, so a longer one would do worse."
-        )
+    stage.backlog_grew = backlog_grew(run) and _outlasts(stage.outage, run)
     fidelity = run.fidelity
     for kind, ratio in (("input", fidelity.input_ratio), ("output", fidelity.output_ratio)):
         # A heavier load than the trace's cannot flatter.
@@ -36,12 +33,17 @@ def fill_in(stage: Stage, plan: Plan, run: RunResult, tasks: Sequence[Task]) -> 
             stage.problems.append(f"its {kind} was {1 - ratio:.0%} shorter than the trace's")
     for name, settings in plan.task_types.items():
         own = [task for task in tasks if task.task_type == name]
-        on_time = tally((task.on_time for task in own), settings.goal, valid=not stage.problems)
+        on_time = on_time_in(stage, own, settings.goal)
         stage.task_types[name] = TypeInStage(
             on_time=on_time,
             effective_completion_rate_per_s=rate(on_time.passed, stage.observed_s),
             outcomes=dict(Counter(task.outcome for task in own).most_common()),
         )
+
+
+def _outlasts(outage: Outage | None, run: RunResult) -> bool:
+    """A backlog may grow while something is down: the task type's rule judges that."""
+    return outage is None or (outage.back_s is not None and backlog_grew(run, outage.back_s))
 
 
 def _task(job: Job, calls: list[CallResult], config: Config) -> Task:

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable
 
+from msgspec import structs
+
 from sidecar.planning.confidence import CONFIDENCE, lower_bound, samples_needed
-from sidecar.planning.evidence.results import Finding, Tally
+from sidecar.planning.evidence.results import Finding, Stage, Tally, Task
 from sidecar.planning.pages import words
 
+GREW = "the backlog kept growing, so this load cannot be kept up"
 _NEVER = "no practical number of samples would do"
 
 
@@ -32,6 +35,14 @@ def tally(
         lower_bound=bound,
         samples_needed=samples_needed(goal, count - passed, confidence) if short else None,
     )
+
+
+def on_time_in(stage: Stage | None, tasks: Iterable[Task], goal: float) -> Tally:
+    """Under a growing backlog, tasks were on time only because the stage ended."""
+    found = tally((task.on_time for task in tasks), goal, valid=bool(stage and not stage.problems))
+    if stage and stage.backlog_grew and not stage.problems:
+        return structs.replace(found, finding="missed", samples_needed=None)
+    return found
 
 
 def shortfall(result: Tally, what: str) -> str:

@@ -132,14 +132,16 @@ def judge(
     )
 
 
-def backlog_grew(result: RunResult) -> bool:
+def backlog_grew(result: RunResult, since_s: float = 0.0) -> bool:
     """Whether, late in the stage, it never came down to where it had been early on.
 
     A burst raises the backlog for a while. Only a load that cannot be served raises its floor.
     """
-    span = max((call.due_s or 0.0 for call in result.calls), default=0.0)
-    early = result.in_flight_at(np.linspace(0.1, 0.35, 500) * span).mean()
-    late = result.in_flight_at(np.linspace(0.75, 1, 500) * span).min()
+    span = max((call.due_s or 0.0 for call in result.calls), default=0.0) - since_s
+    if span <= 0:
+        return False
+    early = result.in_flight_at(since_s + np.linspace(0.1, 0.35, 500) * span).mean()
+    late = result.in_flight_at(since_s + np.linspace(0.75, 1, 500) * span).min()
     return bool(late - early > max(_LEAST_GROWTH, _GROWTH_SHARE * len(result.calls)))
 
 

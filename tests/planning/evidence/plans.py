@@ -31,10 +31,12 @@ def write_lines(file, rows):
     file.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
-def write_plan(folder, calls=12, gap=0.03, **changes):
+def write_plan(folder, **changes):
     call = {"class": "chat", "input_tokens": 40, "output_tokens": 2}
     start = 1_800_000_000
-    write_lines(folder / "trace.jsonl", [call | {"time": start + i * gap} for i in range(calls)])
+    # All but one come in the last quarter, so that no slow machine can show a growing backlog.
+    times = [0, *(0.25 + i * 0.008 for i in range(11))]
+    write_lines(folder / "trace.jsonl", [call | {"time": start + at} for at in times])
     write_lines(
         folder / "samples.jsonl", [{"prompt": f"Private words {i}", "regex": "."} for i in range(5)]
     )

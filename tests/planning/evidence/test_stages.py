@@ -2,9 +2,11 @@ import pytest
 
 from sidecar.config import parse_config
 from sidecar.config.convert import convert
+from sidecar.planning.evidence.decision import decide
 from sidecar.planning.evidence.plan import Plan
-from sidecar.planning.evidence.results import Stage
+from sidecar.planning.evidence.results import Outage, QualityResult, Stage
 from sidecar.planning.evidence.stages import fill_in, tasks_of
+from sidecar.planning.evidence.tally import tally
 from sidecar.planning.replay import Call, CallResult, Job, RunResult, Schedule, SendLag
 from sidecar.record import Objective, Outcome, Record, TokenSource, Verdict
 from tests.planning.evidence.plans import plan_document
@@ -63,3 +65,57 @@ def test_a_stage_that_could_flatter_proves_nothing(lag, output_tokens, finding):
     tasks = tasks_of(run, Schedule(jobs=[Job(at=0, calls=(CALL,))] * 5), CONFIG)
     fill_in(stage := Stage(load=1, records=""), convert(plan_document(), Plan), run, tasks)
     assert stage.task_types["chat"].on_time.finding == finding
+
+
+PLAN = convert(plan_document(), Plan)
+
+
+def measured(took, load=1, back_s=None):
+    """A call a second for 100 s, all on time. `took` gives its time from when it was due."""
+    run = ran([sent(due, due, took(due)) for due in range(100)])
+    tasks = tasks_of(run, Schedule(jobs=[Job(at=due, calls=(CALL,)) for due in range(100)]), CONFIG)
+    outage = back_s and Outage(name="db", watched=True, stopped_s=10, back_s=back_s)
+    fill_in(stage := Stage(load=load, records="", outage=outage), PLAN, run, tasks)
+    assert all(task.on_time for task in tasks)
+    return stage, tasks
+
+
+def decided(*stages):
+    quality = QualityResult(tally=tally([True] * 5, 0.5), sha256=None)
+    return decide(PLAN, "chat", quality, stages, peak_s=100)
+
+
+def steady(due):
+    return 1
+
+
+def falling_behind(due):
+    return 1 + due / 8
+
+
+def test_a_growing_backlog_supports_no_limits_though_every_task_was_on_time():
+    drill = measured(steady, back_s=40)
+    assert decided(measured(steady), drill).status == "committed"
+    peak = measured(falling_behind)
+    decision = decided(peak, drill)
+    assert (decision.status, decision.limits) == ("awaiting validation", None)
+    assert decision.at_peak.finding == peak[0].task_types["chat"].on_time.finding == "missed"
+    assert "backlog kept growing" in decision.reasons[0]
+
+
+def test_the_limit_is_the_highest_load_whose_backlog_did_not_grow():
+    loads = measured(steady, 0.25), measured(falling_behind, 0.5), measured(falling_behind)
+    decision = decided(*loads, measured(steady, back_s=40))
+    assert (decision.status, decision.limits.load) == ("constrained", 0.25)
+
+
+def test_growth_above_the_peak_takes_nothing_from_it():
+    stages = measured(steady), measured(falling_behind, 2), measured(steady, back_s=40)
+    assert decided(*stages).status == "committed"
+
+
+@pytest.mark.parametrize(("back_s", "excluded"), [(20, ["db"]), (95, []), (120, [])])
+def test_a_backlog_may_grow_in_an_outage_but_not_after_it(back_s, excluded):
+    decision = decided(measured(steady), measured(falling_behind, back_s=back_s))
+    assert decision.limits.except_during == excluded
+    assert decision.status == ("constrained" if excluded else "committed")
