@@ -50,6 +50,6 @@ def run_until_signalled(main: Callable[[asyncio.Event], Awaitable[T]]) -> T:
 
 
 def _collect() -> None:
-    """Only what is new, so that the pause does not grow with the records that are kept."""
+    """Only what is new. The full passes of `sidecar.garbage` would walk every record kept."""
     gc.collect(0)
     asyncio.get_running_loop().call_later(_COLLECT_EVERY, _collect)

@@ -11,6 +11,7 @@ from sidecar.journal.reader import Reader
 from sidecar.planning.replay import Job, Schedule
 from sidecar.planning.replay.harm import BACKLOG, harm_rule
 from sidecar.planning.replay.session import INTERRUPTED
+from sidecar.planning.replay.summary import service_of
 from sidecar.planning.traces import ReadOptions, load_trace
 from tests.planning.replay.scripted import ANY_LAG, at_once, call, until
 
@@ -170,3 +171,21 @@ async def test_a_fault_in_an_action_is_not_swallowed(scripted, session):
     opened = await session(scripted.url)
     with pytest.raises(RuntimeError, match="in the action"):
         await opened.run(at_once(call()), [broken])
+
+
+async def test_attempts_that_never_connected_were_not_accepted(scripted, session):
+    opened = await session(scripted.url)
+
+    async def accepted():
+        run = await opened.run(at_once(call()))
+        service = service_of(run, opened.config)
+        rates = (
+            each.throughput.accepted_per_s for each in (service.overall, *service.classes.values())
+        )
+        [count] = {round(rate * service.observed_s) for rate in rates}
+        return count, len(run.records)
+
+    scripted.statuses = [(429, SOON), (500, SOON)]
+    assert await accepted() == (2, 3)
+    await scripted.stop()
+    assert await accepted() == (0, 3)
