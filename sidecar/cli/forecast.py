@@ -1,5 +1,4 @@
 import dataclasses
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,19 +6,16 @@ import typer
 
 from sidecar.cli import model_options, plan_options
 from sidecar.cli.common import ConfigOption, JsonOption, fail, inert
+from sidecar.cli.load_options import seconds
 from sidecar.cli.presenting import HtmlOption, Written, check_html, present, progress, write_file
 from sidecar.cli.trace_options import (
-    ColumnOption,
-    DateFormatOption,
-    SinceOption,
-    TimeUnitOption,
-    TimezoneOption,
     TraceFiles,
-    UntilOption,
-    read_trace,
+    TraceFlags,
+    read_config,
     require_plan_extra,
+    with_trace_flags,
 )
-from sidecar.config import Config, ConfigError, load_config
+from sidecar.config import Config
 from sidecar.config.values import Duration
 
 if TYPE_CHECKING:
@@ -31,6 +27,7 @@ _SHORTEST_HORIZON_S, _LONGEST_HORIZON_S = 3600, 182 * 86_400
 _KEDA_MARK = "# Made by `sidecar forecast`"
 
 
+@with_trace_flags
 def forecast(
     files: TraceFiles,
     events: Annotated[
@@ -53,16 +50,12 @@ def forecast(
     config_file: ConfigOption = None,
     as_json: JsonOption = False,
     html: HtmlOption = None,
-    since: SinceOption = None,
-    until: UntilOption = None,
-    column: ColumnOption = None,
-    time_unit: TimeUnitOption = None,
-    date_format: DateFormatOption = None,
-    timezone: TimezoneOption = None,
+    *,
+    reading: TraceFlags,
 ) -> None:
     """Predict each hour's peak demand, the replicas that it needs, and when capacity runs out."""
     require_plan_extra()
-    horizon_s, config = _horizon(horizon), _config(config_file)
+    horizon_s, config = _horizon(horizon), read_config(config_file)
     engine = model_options.ModelFlags(
         calibrate=calibrate, service_rate=service_rate, slots=slots, cold_start=cold_start
     )
@@ -76,15 +69,9 @@ def forecast(
         from sidecar.planning.forecast.sizing import Sizing
         from sidecar.planning.simulate import PlanError
 
-        trace = read_trace(
+        trace = reading.read(
             files,
-            column=column,
-            time_unit=time_unit,
-            date_format=date_format,
-            timezone=timezone,
-            since=since,
-            until=until,
-            progress=lambda share: show(f"reading: {share:.0%}"),
+            lambda share: show(f"reading: {share:.0%}"),
         )
         try:
             trace = _dated(trace, start)
@@ -107,20 +94,10 @@ def forecast(
 
 
 def _horizon(text: str) -> float:
-    try:
-        seconds = Duration.parse(text)
-    except ValueError as error:
-        fail(inert(f"--horizon: {error}"))
-    if not _SHORTEST_HORIZON_S <= seconds <= _LONGEST_HORIZON_S:
+    horizon_s = seconds("--horizon", text)
+    if not _SHORTEST_HORIZON_S <= horizon_s <= _LONGEST_HORIZON_S:
         fail(f"--horizon must be from 1h to {Duration(_LONGEST_HORIZON_S)}")
-    return seconds
-
-
-def _config(file: Path | None) -> Config:
-    try:
-        return load_config(file, os.environ, {})
-    except ConfigError as error:
-        fail(str(error))
+    return horizon_s
 
 
 def _dated(trace: "Trace", start: str | None) -> "Trace":

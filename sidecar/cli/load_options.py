@@ -1,7 +1,6 @@
 """What the commands that send load share: their target, their journal, and their errors."""
 
 import contextlib
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sidecar.cli.common import FAILED, fail, inert
-from sidecar.config import Config, ConfigError, Duration, load_config
+from sidecar.cli.trace_options import read_config
+from sidecar.config import Config, Duration
 
 if TYPE_CHECKING:
     from sidecar.planning.traces import Trace
@@ -57,10 +57,7 @@ def load_settings(file: Path | None, targets: list[str] | None, api_key_env: str
 
     from sidecar.planning.replay import aimed_at
 
-    try:
-        config = load_config(file, os.environ)
-    except ConfigError as error:
-        fail(str(error))
+    config = read_config(file)
     if targets:
         with exiting_on_errors():
             return aimed_at(config, targets, api_key_env)

@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 
 from sidecar.cli import model_options
@@ -7,17 +6,13 @@ from sidecar.cli.common import ConfigOption, JsonOption, fail, inert
 from sidecar.cli.load_options import judged_as_recorded
 from sidecar.cli.presenting import HtmlOption, check_html, present, progress
 from sidecar.cli.trace_options import (
-    ColumnOption,
-    DateFormatOption,
-    SinceOption,
-    TimeUnitOption,
-    TimezoneOption,
     TraceFiles,
-    UntilOption,
-    read_trace,
+    TraceFlags,
+    read_config,
     require_plan_extra,
+    with_trace_flags,
 )
-from sidecar.config import Config, ConfigError, load_config
+from sidecar.config import Config
 
 _NO_MODEL = (
     "the trace does not say how fast the engine is; "
@@ -25,6 +20,7 @@ _NO_MODEL = (
 )
 
 
+@with_trace_flags
 def plan(
     files: TraceFiles,
     calibrate: model_options.Calibrate = None,
@@ -45,12 +41,8 @@ def plan(
     config_file: ConfigOption = None,
     as_json: JsonOption = False,
     html: HtmlOption = None,
-    since: SinceOption = None,
-    until: UntilOption = None,
-    column: ColumnOption = None,
-    time_unit: TimeUnitOption = None,
-    date_format: DateFormatOption = None,
-    timezone: TimezoneOption = None,
+    *,
+    reading: TraceFlags,
 ) -> None:
     """Predict how a trace would be served, how many replicas it needs, and what would help."""
     require_plan_extra()
@@ -85,16 +77,7 @@ def plan(
         config = with_one_limit(_config(config_file, policy, max_concurrency))
         if policy and not config.admission.max_concurrency:
             fail("--policy orders the sidecar's queue, which needs --max-concurrency")
-        reading = {
-            "time_unit": time_unit,
-            "date_format": date_format,
-            "timezone": timezone,
-            "since": since,
-            "until": until,
-        }
-        trace = read_trace(
-            files, column=column, progress=lambda share: show(f"reading: {share:.0%}"), **reading
-        )
+        trace = reading.read(files, lambda share: show(f"reading: {share:.0%}"))
         try:
             config = judged_as_recorded(trace, config, config_file)
             show("modelling the engine")
@@ -102,7 +85,7 @@ def plan(
             calls = demand_of(trace, config)
             scenario = question.scenario(trace, calls, config, model)
             study = Study(trace=trace, demand=calls, model=model, scenario=scenario, show=show)
-            inputs = Inputs(files, _as_flags(column, reading), config_file)
+            inputs = Inputs(files, reading.as_arguments(), config_file)
             found, run = result.build(study, calibration, inputs)
             sections = add_comparisons(found, study, scaling=scaling)
         except PlanError as error:
@@ -115,18 +98,9 @@ def plan(
 def _config(file: Path | None, policy: str | None, limit: str | None) -> Config:
     from msgspec.structs import replace
 
-    flags = {"admission.policy": policy, "max_concurrency": limit}
-    try:
-        config = load_config(file, os.environ, flags)
-    except ConfigError as error:
-        fail(str(error))
+    config = read_config(file, {"admission.policy": policy, "max_concurrency": limit})
     # A variable left over from `serve` must not put a server in production in a replay command.
     upstreams = config.upstreams if file else []
     return replace(
         config, upstreams=[replace(u, max_concurrency=None) if limit else u for u in upstreams]
     )
-
-
-def _as_flags(columns: list[str] | None, reading: dict[str, str | None]) -> list[str]:
-    given = [*(("column", pair) for pair in columns or ()), *reading.items()]
-    return [f"--{name.replace('_', '-')}={value}" for name, value in given if value is not None]

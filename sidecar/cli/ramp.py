@@ -19,14 +19,9 @@ from sidecar.cli.load_options import (
 )
 from sidecar.cli.presenting import HtmlOption, check_html, present, progress
 from sidecar.cli.trace_options import (
-    ColumnOption,
-    DateFormatOption,
-    SinceOption,
-    TimeUnitOption,
-    TimezoneOption,
-    UntilOption,
-    read_trace,
+    TraceFlags,
     require_plan_extra,
+    with_trace_flags,
 )
 
 if TYPE_CHECKING:
@@ -45,6 +40,7 @@ def _length(default: int) -> object:
     return typer.Option(metavar="N", min=1, max=10**7, help=text, show_default=str(default))
 
 
+@with_trace_flags
 def ramp(
     files: Annotated[
         list[Path] | None,
@@ -71,12 +67,8 @@ def ramp(
     max_lag: MaxLagOption = "250ms",
     as_json: JsonOption = False,
     html: HtmlOption = None,
-    column: ColumnOption = None,
-    time_unit: TimeUnitOption = None,
-    date_format: DateFormatOption = None,
-    timezone: TimezoneOption = None,
-    since: SinceOption = None,
-    until: UntilOption = None,
+    *,
+    reading: TraceFlags,
 ) -> None:
     """Find the highest load at which a server meets its targets."""
     require_plan_extra()
@@ -111,15 +103,7 @@ def ramp(
 
     with progress("reading") as show, exiting_on_errors():
         if files:
-            trace = read_trace(
-                files,
-                column=column,
-                time_unit=time_unit,
-                date_format=date_format,
-                timezone=timezone,
-                since=since,
-                until=until,
-            )
+            trace = reading.read(files)
             config = judged_as_recorded(trace, config, config_file)
             schedule, source = replay.schedule_of(trace, config), words.listed(trace.sources)
         else:

@@ -18,21 +18,17 @@ from sidecar.cli.load_options import (
 )
 from sidecar.cli.presenting import HtmlOption, check_html, present, progress
 from sidecar.cli.trace_options import (
-    ColumnOption,
-    DateFormatOption,
-    SinceOption,
-    TimeUnitOption,
-    TimezoneOption,
     TraceFiles,
-    UntilOption,
-    read_trace,
+    TraceFlags,
     require_plan_extra,
+    with_trace_flags,
 )
 
 if TYPE_CHECKING:
     import asyncio
 
 
+@with_trace_flags
 def replay(
     files: TraceFiles,
     target: TargetOption = None,
@@ -49,12 +45,8 @@ def replay(
     max_lag: MaxLagOption = "250ms",
     as_json: JsonOption = False,
     html: HtmlOption = None,
-    column: ColumnOption = None,
-    time_unit: TimeUnitOption = None,
-    date_format: DateFormatOption = None,
-    timezone: TimezoneOption = None,
-    since: SinceOption = None,
-    until: UntilOption = None,
+    *,
+    reading: TraceFlags,
 ) -> None:
     """Send a trace to a server, with synthetic prompts, and measure how it copes."""
     require_plan_extra()
@@ -81,15 +73,7 @@ def replay(
             return session, await session.run(schedule, monitors=[monitor], max_lag=lag_limit)
 
     with progress("reading") as show, exiting_on_errors():
-        trace = read_trace(
-            files,
-            column=column,
-            time_unit=time_unit,
-            date_format=date_format,
-            timezone=timezone,
-            since=since,
-            until=until,
-        )
+        trace = reading.read(files)
         trace = peak_window(spread_grid(trace), span) if span else trace
         config = judged_as_recorded(trace, config, config_file)
         schedule = replaying.schedule_of(trace, config, speed)

@@ -1,4 +1,4 @@
-import functools
+import dataclasses
 import os
 import sys
 from collections.abc import Callable
@@ -10,17 +10,12 @@ import typer
 from sidecar.cli.common import ConfigOption, JsonOption, fail, inert
 from sidecar.cli.presenting import HtmlOption, check_html, present, progress, write_then_show
 from sidecar.cli.trace_options import (
-    ColumnOption,
-    DateFormatOption,
-    SinceOption,
-    TimeUnitOption,
-    TimezoneOption,
     TraceFiles,
-    UntilOption,
-    read_trace,
+    TraceFlags,
+    read_config,
     require_plan_extra,
+    with_trace_flags,
 )
-from sidecar.config import ConfigError, load_config
 
 if TYPE_CHECKING:
     from sidecar.planning.traces import Trace
@@ -35,6 +30,7 @@ class _Selection(NamedTuple):
     until: str | None = None
 
 
+@with_trace_flags
 def report(
     files: TraceFiles,
     against: Annotated[
@@ -50,24 +46,14 @@ def report(
     config_file: ConfigOption = None,
     as_json: JsonOption = False,
     html: HtmlOption = None,
-    since: SinceOption = None,
-    until: UntilOption = None,
-    column: ColumnOption = None,
-    time_unit: TimeUnitOption = None,
-    date_format: DateFormatOption = None,
-    timezone: TimezoneOption = None,
+    *,
+    reading: TraceFlags,
 ) -> None:
     """Show the demand in a trace, how it was served, where the time went, and its cost."""
     require_plan_extra()
     baseline = _baseline(against, files) if against else None
     check_html(html, [*files, *(baseline.files if baseline else ()), config_file])
-    try:
-        config = load_config(config_file, os.environ)
-    except ConfigError as error:
-        fail(str(error))
-    read = functools.partial(
-        read_trace, column=column, time_unit=time_unit, date_format=date_format, timezone=timezone
-    )
+    config = read_config(config_file)
     with progress("starting") as show:
         from sidecar.planning.cost.prices import CostError
         from sidecar.planning.report import drift, result, suggestion
@@ -76,12 +62,13 @@ def report(
 
         if baseline:
             try:
-                before = drift.profile(Population(_read(read, baseline, "the baseline", show)))
+                before = drift.profile(Population(_read(reading, baseline, "the baseline", show)))
             except typer.Exit:
                 if baseline.since or baseline.until:
                     show.say("That is the baseline, whose period is --against SINCE..UNTIL.")
                 raise
-        everyone = Population(_read(read, _Selection(files, since, until), "the trace", show))
+        period = reading.since, reading.until
+        everyone = Population(_read(reading, _Selection(files, *period), "the trace", show))
         if suggest_targets and not everyone.trace.measured:
             fail(
                 "--suggest-targets needs timings, and this trace has none;"
@@ -96,7 +83,7 @@ def report(
         if baseline:
             show("comparing")
             found.drift = drift.compare(drift.profile(everyone), before)
-            if baseline.files == files and not (since or until):
+            if baseline.files == files and not any(period):
                 found.notes.append(_OVERLAP)
         if suggest_targets and found.service:
             found.suggested_config = suggestion.suggest(everyone, found.service)
@@ -116,14 +103,13 @@ def _print_config(said: tuple[str, ...], config: str) -> None:
     print(config, end="")
 
 
-def _read(
-    read: Callable[..., "Trace"], wanted: _Selection, name: str, show: Callable[[str], None]
-) -> "Trace":
+def _read(flags: TraceFlags, wanted: _Selection, name: str, show: Callable[[str], None]) -> "Trace":
     def reading(share: float) -> None:
         show(f"reading {name}: {share:.0%}")
 
     reading(0)
-    return read(wanted.files, since=wanted.since, until=wanted.until, progress=reading)
+    period = dataclasses.replace(flags, since=wanted.since, until=wanted.until)
+    return period.read(wanted.files, reading)
 
 
 def _baseline(against: list[str], files: list[Path]) -> _Selection:

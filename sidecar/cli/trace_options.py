@@ -1,13 +1,18 @@
 """The files and flags of every command that reads a trace."""
 
+import dataclasses
+import functools
 import importlib.util
-from collections.abc import Callable, Sequence
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from sidecar.cli.common import fail, inert
+from sidecar.config import Config, ConfigError, load_config
 
 if TYPE_CHECKING:
     from sidecar.planning.traces import Trace
@@ -26,27 +31,69 @@ TraceFiles = Annotated[
         metavar="FILE...", help="Journals, CSV, JSON Lines or Parquet files, or a YAML workload."
     ),
 ]
-ColumnOption = Annotated[
-    list[str] | None,
-    _option("--column", "FIELD=NAME", "The column that holds a field, such as time=Started."),
-]
-TimeUnitOption = Annotated[
-    str | None, _option("--time-unit", "s|ms|us|ns", "Of times that are plain numbers.")
-]
-DateFormatOption = Annotated[
-    str | None, _option("--date-format", "FORMAT", "dmy, mdy, ymd, or a strftime pattern.")
-]
-TimezoneOption = Annotated[
-    str | None,
-    _option("--timezone", "ZONE", "Of times that name none, such as Europe/Paris. Default: UTC."),
-]
-SinceOption = Annotated[
-    str | None,
-    _option(
-        "--since", "TIME", "2026-03-01T14:00:00Z, 2h for that long ago, or +10m into the trace."
-    ),
-]
-UntilOption = Annotated[str | None, _option("--until", "TIME", "Up to, but not at.")]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TraceFlags:
+    since: Annotated[
+        str | None,
+        _option(
+            "--since", "TIME", "2026-03-01T14:00:00Z, 2h for that long ago, or +10m into the trace."
+        ),
+    ] = None
+    until: Annotated[str | None, _option("--until", "TIME", "Up to, but not at.")] = None
+    column: Annotated[
+        list[str] | None,
+        _option("--column", "FIELD=NAME", "The column that holds a field, such as time=Started."),
+    ] = None
+    time_unit: Annotated[
+        str | None, _option("--time-unit", "s|ms|us|ns", "Of times that are plain numbers.")
+    ] = None
+    date_format: Annotated[
+        str | None, _option("--date-format", "FORMAT", "dmy, mdy, ymd, or a strftime pattern.")
+    ] = None
+    timezone: Annotated[
+        str | None,
+        _option(
+            "--timezone", "ZONE", "Of times that name none, such as Europe/Paris. Default: UTC."
+        ),
+    ] = None
+
+    def read(
+        self, files: Sequence[Path], progress: Callable[[float], None] | None = None
+    ) -> "Trace":
+        return read_trace(files, progress=progress, **vars(self))
+
+    def as_arguments(self) -> list[str]:
+        """For another command that is to read the same trace."""
+        names = ("time_unit", "date_format", "timezone", "since", "until")
+        given = [("column", pair) for pair in self.column or ()]
+        given += [(name, getattr(self, name)) for name in names]
+        return [f"--{name.replace('_', '-')}={value}" for name, value in given if value is not None]
+
+
+def with_trace_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer has no option groups. This shows it the fields in place of `reading: TraceFlags`."""
+    flags = inspect.signature(TraceFlags).parameters
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
+    shown = inspect.Signature([*own, *flags.values()])
+
+    @functools.wraps(command)
+    def gathering(**given: Any) -> None:
+        reading = TraceFlags(**{name: given.pop(name) for name in flags})
+        command(**given, reading=reading)
+
+    gathering.__signature__ = shown  # type: ignore[attr-defined]
+    gathering.__annotations__ = {name: p.annotation for name, p in shown.parameters.items()}
+    return gathering
+
+
+def read_config(file: Path | None, flags: Mapping[str, object] | None = None) -> Config:
+    """Or exit 2."""
+    try:
+        return load_config(file, os.environ, flags or {})
+    except ConfigError as error:
+        fail(str(error))
 
 
 def require_plan_extra() -> None:
