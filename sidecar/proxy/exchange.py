@@ -22,9 +22,8 @@ from sidecar.proxy.request_body import read_body
 from sidecar.proxy.services import Services
 from sidecar.proxy.watchdog import Waiting, Watchdog
 from sidecar.record import Cause
-from sidecar.stream.dialects.base import Dialect
 from sidecar.stream.request_json import STEP_BYTES, Steps, T, at_once
-from sidecar.stream.routes import Inference
+from sidecar.stream.routes import Inference, dialect_beside
 from sidecar.stream.usage_request import with_usage_requested
 from sidecar.tracking.tracker import Arrival
 
@@ -241,7 +240,7 @@ class Exchange:
         if stop.status is None or response.sent_status is not None:
             response.break_off()
             return
-        dialect = meter.timeline.route.dialect if meter else Dialect
+        dialect = meter.timeline.route.dialect if meter else dialect_beside(self._target.path)
         error = dialect.error_body(stop.status, stop.failure.cause, f"sidecar: {stop.message}")
         body = json.dumps(error).encode()
         headers = [(b"Content-Type", b"application/json"), (b"Content-Length", b"%d" % len(body))]

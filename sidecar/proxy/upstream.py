@@ -12,6 +12,8 @@ from sidecar.proxy.headers import Header, has
 from sidecar.record import Cause
 
 _MAX_HEAD_BYTES = 1024 * 1024
+# The loop reads a full socket up to 32 times in a row, and a slow client leaves megabytes there.
+_LARGE_READ_BYTES = 64 * 1024
 
 
 @dataclass(slots=True)
@@ -94,7 +96,7 @@ class UpstreamConnection(asyncio.Protocol):
         self._response = _Response()
         self._head_delivered = False
         self._expects_body = True
-        self._sent_body = self._is_last_use = False
+        self._sent_body = self._is_last_use = self._paused = False
 
     @property
     def is_open(self) -> bool:
@@ -120,10 +122,12 @@ class UpstreamConnection(asyncio.Protocol):
         self.transport.abort()
 
     def pause(self) -> None:
+        self._paused = True
         if self.is_open:
             self.transport.pause_reading()
 
     def resume(self) -> None:
+        self._paused = False
         if self.is_open:
             self.transport.resume_reading()
 
@@ -160,6 +164,9 @@ class UpstreamConnection(asyncio.Protocol):
             self._finish()
         elif not valid:
             self._break(Cause.BAD_RESPONSE)
+        elif len(data) >= _LARGE_READ_BYTES and self.is_open:
+            self.transport.pause_reading()
+            asyncio.get_running_loop().call_soon(self._read_on)
 
     def connection_lost(self, exc: Exception | None) -> None:
         sink = self._sink
@@ -169,6 +176,10 @@ class UpstreamConnection(asyncio.Protocol):
             sink.on_end(by_closing=True)
         else:
             self._break(Cause.CONNECTION_LOST)
+
+    def _read_on(self) -> None:
+        if not self._paused:
+            self.resume()
 
     def _deliver_head(self, sink: ResponseSink) -> None:
         self._head_delivered = True

@@ -185,6 +185,7 @@ class Reply:
     @property
     def stopped_short(self) -> bool:
         """Nothing read so far would be a proper end, were the body to end here."""
+        # Not every choice: an engine may ignore `n`, and some dialects have no end marker.
         ended = self.closed_at is not None or self.seen_choices_finished
         return not (ended or self.unreadable or self.failure)
 

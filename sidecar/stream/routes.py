@@ -62,6 +62,13 @@ def normalise_path(raw_path: str) -> str:
     return posixpath.normpath("/" + unquote(raw_path).lstrip("/"))
 
 
+def dialect_beside(path: str) -> type[Dialect]:
+    """Whose clients call a path that is not inference, so that they can read our errors."""
+    if path.startswith("/api/"):
+        return DIALECTS["ollama"]
+    return DIALECTS["anthropic"] if path.startswith("/v1/messages/") else Dialect
+
+
 def glob(pattern: str) -> re.Pattern[str]:
     """`*` matches any text, and every other character matches itself."""
     return re.compile(fnmatch.translate(re.sub(r"[?\[]", r"[\g<0>]", pattern)))

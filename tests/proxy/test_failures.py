@@ -43,6 +43,19 @@ async def test_a_dead_upstream_gives_a_502_that_each_sdk_shows(rig):
     assert (scrape("arrivals_total"), scrape("in_flight_requests")) == (3, 0)
 
 
+async def test_errors_on_the_routes_beside_inference_are_in_their_sdks_shape_too(rig):
+    await rig.start()
+    rig.upstream.stop()
+    url, problem = rig.sidecar.url, "sidecar: cannot connect to the upstream: Connection refused"
+    with pytest.raises(ollama.ResponseError) as raised:
+        await ollama.AsyncClient(url).list()
+    assert raised.value.error == problem
+    client = anthropic.AsyncAnthropic(base_url=url, api_key="k", max_retries=0)
+    with pytest.raises(anthropic.InternalServerError) as raised:
+        await client.messages.count_tokens(model="m", messages=MESSAGES)
+    assert raised.value.body["type"] == "error"
+
+
 @pytest.mark.parametrize("version", ["1.1", "1.0"])
 @pytest.mark.parametrize("how", ["close", "reset", "garbage"])
 async def test_a_broken_stream_reaches_the_client_as_broken(rig, how, version):
