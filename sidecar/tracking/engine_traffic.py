@@ -1,5 +1,6 @@
 """What has lately gone in and out of an engine, as the sidecar and the engine's gauges saw it."""
 
+import math
 from bisect import bisect_left, bisect_right
 from typing import Generic, NamedTuple, TypeVar
 
@@ -49,6 +50,7 @@ class Visit(msgspec.Struct, eq=False, gc=False):
     """One request's stay at the engine, and how things stood when it went in."""
 
     sent_at: float
+    model: str | None
     # Our own requests that were in there already, and the running numbers of what had happened.
     ahead: int
     visits_before: int
@@ -61,6 +63,7 @@ class Visit(msgspec.Struct, eq=False, gc=False):
     predicted_prefill: float | None = None
     # For a stream whose wait could be told from its prefill, once it has had a token.
     wait: float | None = None
+    left_at: float = math.inf
 
 
 class Gauges(NamedTuple):
@@ -82,9 +85,10 @@ class EngineTraffic:
         self.streams: History[Visit] = History()
         self.gauges: History[Gauges] = History()
 
-    def enter(self, now: float, *, stream: bool, repeats_prefix: bool) -> Visit:
+    def enter(self, now: float, model: str | None, *, stream: bool, repeats_prefix: bool) -> Visit:
         visit = Visit(
             sent_at=now,
+            model=model,
             ahead=self.inside,
             visits_before=self.visits,
             departures_before=self.departures.count,
@@ -104,6 +108,7 @@ class EngineTraffic:
 
     def leave(self, visit: Visit, at: float, *, freed_a_place: bool) -> None:
         self.inside -= 1
+        visit.left_at = at
         self.awaiting_first_token.discard(visit)
         if freed_a_place:
             self.departures.add(at, None)

@@ -49,8 +49,10 @@ class EngineWaits:
 
     def enter(self, timeline: Timeline, now: float) -> None:
         repeats = timeline.repeats_prefix
-        timeline.visit = self._traffic.enter(now, stream=timeline.stream, repeats_prefix=repeats)
         model, tokens = timeline.reply.ask.model, timeline.reply.ask.input_estimate
+        timeline.visit = self._traffic.enter(
+            now, model, stream=timeline.stream, repeats_prefix=repeats
+        )
         predicted = self._predict((model, "repeated"), tokens) if repeats else None
         if predicted is None:
             predicted = self._predict((model, "new"), tokens)

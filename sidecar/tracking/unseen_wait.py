@@ -14,6 +14,9 @@ def from_streams(traffic: EngineTraffic, visit: Visit) -> float | None:
         (abs(peer.ahead - visit.ahead), abs(sent_at - at), peer.wait)
         for sent_at, peer in traffic.streams.near(at, at - _SAME_TIME, at + _SAME_TIME)
         if peer.wait is not None
+        # An engine may have to load another model, or this one again once it was idle.
+        and peer.model == visit.model
+        and peer.left_at > at
         and abs(peer.ahead - visit.ahead) <= max(1, visit.ahead / 5)
         # One that just took the last free slot says nothing about those behind it.
         and (peer.ahead >= visit.ahead or peer.wait > _REALLY_WAITED)

@@ -146,6 +146,24 @@ async def test_a_non_streaming_call_borrows_the_wait_of_a_stream_beside_it(rig):
     assert (record["engine_wait_source"], round(record["engine_wait_s"])) == ("estimated", 12)
 
 
+async def test_a_stream_of_another_model_does_not_hide_a_cold_load(rig):
+    await rig.start()
+    await warm_up(rig)
+    whole, whole_call = await rig.chat(model="cold")
+    has(await alone(rig, 100, 0.1, "c"), engine_wait_source="estimated", engine_wait_s=0)
+    rig.clock.advance(7)
+    whole_call.respond()
+    has(await rig.record(await whole.whole()), engine_wait_source="unknown", wait_s=None)
+
+
+async def test_a_stream_that_has_ended_does_not_vouch_that_its_model_is_still_loaded(rig):
+    await rig.start()
+    await warm_up(rig)
+    has(await alone(rig, 100, 0.1, "c"), engine_wait_source="estimated", engine_wait_s=0)
+    rig.clock.advance(1)
+    has(await rig.call(7), engine_wait_source="unknown", wait_s=None)
+
+
 async def test_an_overload_of_non_streaming_calls_does_not_read_as_zero_wait(rig):
     await rig.start()
     calls = [await rig.chat() for _ in range(6)]
