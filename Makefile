@@ -10,7 +10,7 @@ INSTALL := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt \
 WORKERS ?= 2
 UV ?= .tools/uv/bin/uv
 
-.PHONY: help demo test lint generate soak fuzz bench bench-aiperf bench-wait \
+.PHONY: help demo test lint generate soak fuzz bench bench-timing bench-aiperf bench-wait \
 	bench-priority bench-auto bench-report bench-replay bench-ramp \
 	bench-plan bench-plan-speed bench-fleet valkey peers \
 	real-servers monitoring-tools kubernetes-tools image-check lock
@@ -44,6 +44,9 @@ fuzz: $(VENV)/.dev ## fuzz the framing and dialect parsers with atheris
 
 bench: peers ## compare the sidecar's cost with nginx, HAProxy, vllm-router and LiteLLM
 	$(BIN)/python -m benchmarks.cost $(ARGS)
+
+bench-timing: $(VENV)/.dev ## compare the sidecar's times with the simulated engine's own
+	$(BIN)/python -m benchmarks.timing_error $(ARGS)
 
 bench-aiperf: peers real-servers ## compare each request's times with AIPerf's, on llama-server
 	$(BIN)/python -m benchmarks.aiperf $(ARGS)

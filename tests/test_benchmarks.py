@@ -20,6 +20,7 @@ from benchmarks.load.upstream import Upstream
 from tests.programs import ROOT
 
 SHORT_RUNS = [
+    "timing_error --streams 2 --seconds 1.1",
     "wait_estimate --engine simulated --bursts 1",
     "auto_limit --seconds 0.5 --scenario=2",
     "replay_lag --rate 20 --seconds 0.5",
