@@ -10,18 +10,9 @@ from sidecar.planning.replay.result import Fidelity, Peaks, RunResult, SendLag
 from sidecar.planning.replay.schedule import Schedule
 from sidecar.planning.replay.session import Session
 from sidecar.planning.replay.target import Target
-from sidecar.planning.report.service import ServiceSummary, rate, summarise
+from sidecar.planning.report.service import ServiceSummary, summarise
 from sidecar.planning.traces import ClassTargets, trace_from_records
-from sidecar.record import Cause, Outcome, Record
-
-# The server was not reached, or was in no state to take a request.
-_NOT_TAKEN = (
-    Cause.CONNECT_FAILED,
-    Cause.CONNECT_TIMEOUT,
-    Cause.TLS_FAILED,
-    Cause.NOT_READY,
-    Cause.MODEL_LOADING,
-)
+from sidecar.record import Outcome
 
 
 class Counts(msgspec.Struct, kw_only=True):
@@ -69,16 +60,7 @@ def service_of(result: RunResult, config: Config) -> ServiceSummary | None:
         for name, settings in config.classes.items()
     }
     trace = trace_from_records(records, result.tasks.values(), result.events)
-    found = summarise(dataclasses.replace(trace, targets=targets), result.duration_s)
-    for name, service in (*found.classes.items(), (None, found.overall)):
-        accepted = sum(_accepted(r) for r in records if name in (None, r.class_name))
-        service.throughput.accepted_per_s = rate(accepted, found.observed_s)
-    return found
-
-
-def _accepted(record: Record) -> bool:
-    refused = record.outcome is Outcome.REJECTED or record.cause in _NOT_TAKEN
-    return record.upstream is not None and not refused
+    return summarise(dataclasses.replace(trace, targets=targets), result.duration_s)
 
 
 def summarise_replay(

@@ -7,7 +7,14 @@ from sidecar.planning import confidence
 from sidecar.planning.report.lineages import CLASS, COMPLETED, Population, one_of, tally
 from sidecar.planning.report.timings import MEASURES, Sample, Timing
 from sidecar.planning.traces import ClassTargets, Trace, verdict_column
-from sidecar.record import Objective, Outcome, TokenSource, Verdict, WaitSource
+from sidecar.record import Cause, Objective, Outcome, TokenSource, Verdict, WaitSource
+
+_NO_CONNECTION = (Cause.CONNECT_FAILED, Cause.CONNECT_TIMEOUT, Cause.TLS_FAILED, Cause.NOT_READY)
+_ACCEPTED = COMPLETED | (
+    pl.col("upstream").is_not_null()
+    & ~one_of("outcome", Outcome.REJECTED)
+    & ~one_of("cause", *_NO_CONNECTION, Cause.MODEL_LOADING)
+)
 
 
 class Attainment(msgspec.Struct, kw_only=True):
@@ -20,7 +27,7 @@ class Attainment(msgspec.Struct, kw_only=True):
 
 
 class Throughput(msgspec.Struct, kw_only=True):
-    # Requests that were not shed.
+    # Requests that reached a server, and were not turned away.
     accepted_per_s: float | None
     completed_per_s: float | None
     # Of completed requests.
@@ -118,7 +125,7 @@ def _service(everyone: Population, name: str | None, seconds: float) -> Service:
         on_time=on_time,
         verdicts=verdicts,
         effective_completion_rate_per_s=rate(on_time.met if judged else None, seconds),
-        throughput=_throughput(requests, trace, count - outcomes.get(Outcome.REJECTED, 0), seconds),
+        throughput=_throughput(requests, trace, seconds),
         tasks=_tasks(tasks, seconds),
         estimates=_estimates(requests),
     )
@@ -148,7 +155,8 @@ def _causes(requests: pl.LazyFrame) -> dict[str, dict[str, int]]:
     return causes
 
 
-def _throughput(requests: pl.LazyFrame, trace: Trace, accepted: int, seconds: float) -> Throughput:
+def _throughput(requests: pl.LazyFrame, trace: Trace, seconds: float) -> Throughput:
+    accepted = requests.select(_ACCEPTED.sum()).collect().item()
     tokens = pl.col("input_tokens", "output_tokens").cast(pl.Float64).sum()
     completed, read, written = requests.filter(COMPLETED).select(pl.len(), tokens).collect().row(0)
     return Throughput(

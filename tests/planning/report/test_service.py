@@ -95,7 +95,7 @@ def test_the_attempt_that_completed_speaks_for_its_lineage_though_it_was_not_the
 
 def test_rates_are_apart_and_leave_out_the_time_that_nobody_watched():
     records = [served(0), served(1, missed=["wait"]), unserved(2, "rejected")]
-    records += [unserved(3, "timeout"), served(1008, generation=1.7)]
+    records += [unserved(3, "timeout", upstream="engine"), served(1008, generation=1.7)]
     summary = summarise(population(records, gaps=(Gap(4, 1004, "a"), Gap(0.5, 2.5, "b"))))
     result = summary.overall
     assert summary.observed_s == pytest.approx(10)
@@ -103,6 +103,13 @@ def test_rates_are_apart_and_leave_out_the_time_that_nobody_watched():
     assert result.throughput.completed_per_s == pytest.approx(0.3)
     assert result.throughput.output_tokens_per_s == pytest.approx(3)
     assert result.effective_completion_rate_per_s == pytest.approx(0.2)
+
+
+def test_only_what_a_server_took_was_accepted():
+    causes = ("connect_failed", "connect_timeout", "tls_failed", "model_loading", "truncated")
+    records = [unserved(n, "upstream_error", upstream="a", cause=c) for n, c in enumerate(causes)]
+    records += [unserved(5, "abandoned", upstream=None), served(6)]
+    assert summarise(population(records), 1).overall.throughput.accepted_per_s == 2
 
 
 def test_each_class_has_its_own_figures():
