@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from enum import Enum
 from typing import TypeVar
 
@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 _ITEMS_PER_TURN = 4
 # Long enough for a waiting thread to wake and take the GIL, which `sleep(0)` is not.
-_PAUSE = 0.0001
+SHORT_PAUSE = 0.0001
 _last_failure = threading.local()
 
 
@@ -27,10 +27,16 @@ class Paced(list[T]):
     loop wait a whole switch interval, 5 ms, after each of its system calls.
     """
 
+    def __init__(
+        self, items: Iterable[T] = (), pause: Callable[[], float] = lambda: SHORT_PAUSE
+    ) -> None:
+        super().__init__(items)
+        self._pause = pause
+
     def __iter__(self) -> Iterator[T]:
         for at in range(len(self)):
             if at % _ITEMS_PER_TURN == _ITEMS_PER_TURN - 1:
-                time.sleep(_PAUSE)
+                time.sleep(self._pause())
             yield self[at]
 
 

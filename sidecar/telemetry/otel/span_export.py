@@ -10,12 +10,13 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
 from sidecar.telemetry.otel.ended import Ended
-from sidecar.telemetry.otel.export import Export, Paced
+from sidecar.telemetry.otel.export import SHORT_PAUSE, Export, Paced
 from sidecar.telemetry.otel.settings import Batching
 from sidecar.telemetry.otel.spans import SpanMaker
 from sidecar.telemetry.phases import PhaseSpan
 
 _Queued = tuple[Ended, list[PhaseSpan]]
+_LONG_PAUSE = 0.002
 
 
 class SpanExport(Export):
@@ -51,7 +52,7 @@ class SpanExport(Export):
             self._send(count, partial(self._export, batch))
 
     def _take(self) -> tuple[Paced[_Queued], int]:
-        batch: Paced[_Queued] = Paced()
+        batch: Paced[_Queued] = Paced(pause=self._pause)
         count = 0
         with self._lock:
             while self._queue:
@@ -64,10 +65,19 @@ class SpanExport(Export):
         return batch, count
 
     def _export(self, batch: Paced[_Queued]) -> bool:
-        spans: Paced[ReadableSpan] = Paced()
+        spans: Paced[ReadableSpan] = Paced(pause=self._pause)
         for ended, phases in batch:
             spans += self._maker.spans(ended, phases)
         return self._exporter.export(spans) is SpanExportResult.SUCCESS
+
+    def _pause(self) -> float:
+        """A batch done in one burst takes half of the event loop's time for as long as it lasts."""
+        limits = self._batching
+        behind = self._queued_spans >= min(limits.max_batch_spans, limits.max_queued_spans / 4)
+        if behind or self._closing:
+            return SHORT_PAUSE
+        # However large a batch may be, its pauses must not use up the exporter's timeout.
+        return max(SHORT_PAUSE, min(_LONG_PAUSE, 1 / limits.max_batch_spans))
 
     def _disconnect(self) -> None:
         self._exporter.shutdown()
