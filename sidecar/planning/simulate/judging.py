@@ -91,7 +91,7 @@ class Judging(Observer):
             began_at = request.work_began_at
             prefill = None if began_at is None else max(request.prefill_s, now - began_at)
             request.timeline.visit = Visit(
-                sent_at, 0, 0, 0, False, False, predicted_prefill=prefill
+                sent_at, None, 0, 0, 0, False, False, predicted_prefill=prefill
             )
 
     def first_token(self, request: Request, now: float) -> None:
