@@ -37,3 +37,8 @@ def events():
         return seen
 
     return listen
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Workers must agree on each id, and binary data can hold the time, as gzip's header does."""
+    return argname if isinstance(val, bytes) and not val.isascii() else None
