@@ -11,18 +11,16 @@ from collections.abc import Mapping
 from sidecar.config import Config
 from sidecar.observers import Observer
 from sidecar.planning.simulate.events import Events
-from sidecar.planning.simulate.request import Call, Request, Row
+from sidecar.planning.simulate.request import Call, KnownTimeline, Request, Row
 from sidecar.record import Objective, Outcome, Record, Verdict
 from sidecar.scheduling.stopping_rule import Guard
 from sidecar.stream.ask import Ask
 from sidecar.stream.dialects import DIALECTS
 from sidecar.stream.reply import Reply
 from sidecar.stream.routes import Route
-from sidecar.tracking.engine_traffic import Visit
 from sidecar.tracking.hints import read_hints
 from sidecar.tracking.lineage import Lineage
 from sidecar.tracking.retry_signals import RetrySignals
-from sidecar.tracking.timeline import Timeline
 from sidecar.tracking.verdicts import Judge
 
 _ROUTE = Route("/v1/chat/completions", DIALECTS["openai_chat"], None)
@@ -61,8 +59,8 @@ class Judging(Observer):
         self._judge.begin(lineage)
         return lineage
 
-    def arrived(self, call: Call, now: float) -> Timeline:
-        timeline = Timeline(
+    def arrived(self, call: Call, now: float) -> KnownTimeline:
+        timeline = KnownTimeline(
             id="",
             route=_ROUTE,
             class_name=call.row.class_name,
@@ -85,19 +83,9 @@ class Judging(Observer):
     def advance(self, now: float) -> None:
         self._judge.advance(now)
 
-    def note_prefill(self, request: Request, now: float) -> None:
-        """A live wait leaves out the prefill, which the sidecar is taken to have learned."""
-        if (sent_at := request.timeline.dispatched_at) is not None:
-            began_at = request.work_began_at
-            prefill = None if began_at is None else max(request.prefill_s, now - began_at)
-            request.timeline.visit = Visit(
-                sent_at, None, 0, 0, 0, False, False, predicted_prefill=prefill
-            )
-
     def first_token(self, request: Request, now: float) -> None:
         """Only while there are guards."""
         timeline = request.timeline
-        self.note_prefill(request, now)
         timeline.reply = reply = Reply(timeline.reply.ask)
         reply.now = now
         reply.text(0, "token")
@@ -126,9 +114,7 @@ class Judging(Observer):
             ended_s=now - since,
             outcome=outcome,
         )
-        if outcome is not _COMPLETED:
-            self.note_prefill(request, now)
-        elif output_at is not None:
+        if outcome is _COMPLETED and output_at is not None:
             record.final_s = record.first_usable_s = now - since
             if row.stream:
                 record.first_token_s = record.first_usable_s = output_at - since

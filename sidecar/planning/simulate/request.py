@@ -1,5 +1,6 @@
 """A call on its way through the simulation."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -41,11 +42,20 @@ class Call(msgspec.Struct, eq=False):
     leaves_at: float | None = None
 
 
+class KnownTimeline(Timeline, eq=False, kw_only=True):
+    """A live wait leaves out the prefill, which the sidecar is taken to have learned exactly."""
+
+    work_began_at: float = math.inf
+
+    def wait_until(self, moment: float) -> float:
+        return super().wait_until(min(moment, self.work_began_at))
+
+
 class Request(Ticket, eq=False, kw_only=True, gc=False):
     """One attempt. Nothing refers back to it from its call, so it is in no cycle."""
 
     call: Call
-    timeline: Timeline
+    timeline: KnownTimeline
     ended: bool = False
 
     # The rest is the engine's.

@@ -153,13 +153,11 @@ class _Simulation:
         if request.overflowed:
             request.timeline.upstream = request.upstream
             request.prefill_s, decode_s = unloaded(self._model, request)
-            request.work_began_at = now
+            request.work_began_at = request.timeline.work_began_at = now
             self._events.at(now + request.prefill_s, self._overflow_output, request)
             self._events.at(now + request.prefill_s + decode_s, self._completed, request)
         else:
             self._replicas.engines[request.upstream or ""].submit(request)
-        if self._scheduler.guards:
-            self._judging.note_prefill(request, now)
 
     def _overflow_output(self, request: Request) -> None:
         if not request.ended:

@@ -185,6 +185,18 @@ def test_a_trace_gives_its_tasks_and_its_shared_prefixes(tmp_path):
     assert sorted(found.calls["at"])[:5] == pytest.approx([0, 8, 10, 16, 18])
 
 
+@pytest.mark.parametrize("batch_tokens", [None, 512])
+@pytest.mark.parametrize(("busy_s", "missed"), [(4, {}), (5.5, {"wait": 1})])
+def test_a_live_judge_does_not_take_a_prefill_after_a_wait_for_more_waiting(
+    batch_tokens, busy_s, missed
+):
+    model = EngineModel(prefill_per_token_s=0.001, prefill_batch_tokens=batch_tokens)
+    config = {"classes": {"long_running": {"stopping_rule": {"after": "1s"}}}}
+    tokens = {"input_tokens": [int(busy_s * 1000), 3000], "output_tokens": [1, 1]}
+    found = run(model, config, at=[0, 0], stream=[True, True], **tokens)
+    assert found.classes["interactive"].missed_by_objective == missed
+
+
 CALL = st.tuples(
     st.floats(0, 20),
     st.sampled_from(["interactive", "batch"]),
