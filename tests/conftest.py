@@ -1,11 +1,16 @@
 import pytest
 import uvloop
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 pytest.register_assert_rewrite("tests.rig", "tests.wire")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# Hypothesis also draws the literals of whichever of our modules are imported by then, and has no
+# setting against it. Examples would change with any edit, and with the tests that ran before.
+assert providers._get_local_constants
+providers._get_local_constants = providers.Constants
 
 
 def pytest_asyncio_loop_factories(config, item):
