@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from sidecar.stream.request_json import Bulky
+from sidecar.stream.request_json import Bulky, slices
 
 # The usual rule of thumb for English. Counts made with it are always marked as estimates.
 CHARACTERS_PER_TOKEN = 4
@@ -44,7 +44,7 @@ def prompt_parts(prompt: list[Any]) -> Iterator[str | int]:
         if isinstance(value, str):
             yield value
         elif isinstance(value, Bulky):
-            yield _bulky_tokens(value)
+            yield _bulky_tokens(value.text)
         elif isinstance(value, dict):
             pending += [v for k, v in reversed(value.items()) if k not in _NOT_PROMPT_TEXT]
         elif isinstance(value, list) and value:
@@ -54,9 +54,9 @@ def prompt_parts(prompt: list[Any]) -> Iterator[str | int]:
                 pending += reversed(value)
 
 
-def _bulky_tokens(text: Bulky) -> int:
+def _bulky_tokens(text: memoryview) -> int:
     if _TOKEN_IDS.match(text):
-        return text.count(b",") + 1
+        return sum(part.count(b",") for part in slices(text)) + 1
     return len(text) // CHARACTERS_PER_TOKEN
 
 

@@ -24,7 +24,7 @@ _LONGEST_ESCAPE = len(r"\u0000")
 _decode_at = json.JSONDecoder().raw_decode
 
 
-def decode_in_pieces(data: bytes) -> Steps[Any]:
+def decode_in_pieces(data: bytes | memoryview) -> Steps[Any]:
     """Raises ValueError if it is not JSON. The caller must bound the number of values."""
     reader = _Reader(data)
     try:
@@ -37,8 +37,8 @@ def decode_in_pieces(data: bytes) -> Steps[Any]:
 
 
 class _Reader:
-    def __init__(self, data: bytes) -> None:
-        pieces = (data[at : at + PIECE_BYTES] for at in range(0, len(data), PIECE_BYTES))
+    def __init__(self, data: bytes | memoryview) -> None:
+        pieces = (bytes(data[at : at + PIECE_BYTES]) for at in range(0, len(data), PIECE_BYTES))
         self._pieces = codecs.iterdecode(pieces, "utf-8-sig", "replace")
         self._text, self._at = "", 0
         self._values = itertools.count(1)

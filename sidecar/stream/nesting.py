@@ -20,7 +20,7 @@ def is_too_deep(
         return False
     if not document:
         return body[:64].lstrip()[:1] in b"[{" and _depth_of_text(body) > limit
-    bulky = [value for value in document.values() if type(value) is Bulky]
+    bulky = [value.text for value in document.values() if type(value) is Bulky]
     if any(_depth_of_text(text[: _SEARCHED_BYTES // len(bulky)]) >= limit for text in bulky):
         return True
     level: list[Any] = [document]
@@ -36,7 +36,7 @@ def is_too_deep(
     return True
 
 
-def _depth_of_text(text: bytes) -> int:
-    unescaped = text[:_SEARCHED_BYTES].replace(b"\\\\", b"").replace(b'\\"', b"")
+def _depth_of_text(text: bytes | memoryview) -> int:
+    unescaped = bytes(text[:_SEARCHED_BYTES]).replace(b"\\\\", b"").replace(b'\\"', b"")
     between_strings = unescaped.translate(_STEPS, _NOT_STRUCTURE).split(b'"')[::2]
     return max(accumulate(memoryview(b"".join(between_strings)).cast("b")), default=0)

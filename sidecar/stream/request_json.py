@@ -5,6 +5,7 @@ tokens between them.
 """
 
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -21,6 +22,8 @@ STEP_BYTES = 512 * 1024
 _MAX_VALUES = 20_000
 _NOT_MARKS = bytes(set(range(256)) - set(b",[{"))
 _MAX_FIELDS = 1000
+# Pieces cost up to four times the CPU, which a usual prompt of this size is not worth.
+WHOLE_BYTES = 2 * 1024 * 1024
 # Text outside ASCII is slow to build too. This allows 4 MB, more than any model's context.
 _WIDE_BYTES_PER_VALUE = 200
 _ASCII = bytes(range(128))
@@ -31,8 +34,15 @@ _ALWAYS_INFLATED = 256 * 1024
 _MANY_FLOATS: Decoder[Any] = Decoder(Any, float_hook=float)
 
 
-class Bulky(bytes):
-    """The JSON text of a field that is too much work to decode on the event loop."""
+class Bulky(msgspec.Struct, gc=False):
+    """A field that is too much work to decode on the event loop."""
+
+    # Its JSON, still inside the body: copying megabytes takes longer than parsing them.
+    text: memoryview
+
+
+def slices(text: bytes | memoryview) -> Iterator[bytes]:
+    return (bytes(text[start : start + STEP_BYTES]) for start in range(0, len(text), STEP_BYTES))
 
 
 class _Name(str):
@@ -86,10 +96,10 @@ def decode_request(
     return document if isinstance(document, dict) else {}
 
 
-def _build(text: bytes) -> Steps[Any]:
+def _build(text: bytes | memoryview) -> Steps[Any]:
     """Few values can still be slow: escapes, long numbers, or a second, more lenient reading."""
-    if len(text) <= STEP_BYTES:
-        return _MANY_FLOATS.decode(text)
+    if len(text) <= WHOLE_BYTES:
+        return _MANY_FLOATS.decode(bytes(text))
     return (yield from decode_in_pieces(text))
 
 
@@ -105,14 +115,13 @@ def _inflate(body: bytes, content_encoding: str, max_bytes: int) -> Steps[bytes]
     return b"".join(pieces)
 
 
-def _weight(text: bytes, *, is_string: bool = False) -> Steps[int]:
+def _weight(text: bytes | memoryview, *, is_string: bool = False) -> Steps[int]:
     """The work of decoding it, in values. Counted only until it is too much."""
     if len(text) <= STEP_BYTES:
-        return 0 if is_string else _values(text)
+        return 0 if is_string else _values(bytes(text))
     weight = 0
-    for start in range(0, len(text), STEP_BYTES):
+    for part in slices(text):
         yield
-        part = text[start : start + STEP_BYTES]
         wide = 0 if part.isascii() else len(part.translate(None, _ASCII))
         wide += 6 * part.count(b"\\u") if b"\\" in part else 0
         weight += (0 if is_string else _values(part)) + wide // _WIDE_BYTES_PER_VALUE
@@ -141,10 +150,10 @@ def _decode_shallowly(body: bytes) -> Steps[dict[str, Any]]:
         if (in_this_step := in_this_step + len(raw)) > STEP_BYTES:
             in_this_step = len(raw)
             yield
-        text = Bulky(raw)
-        values = 1 + (yield from _weight(text, is_string=text.startswith(b'"')))
+        text = memoryview(raw)
+        values = 1 + (yield from _weight(text, is_string=text[0] == ord('"')))
         if values > budget:
-            document[name] = text
+            document[name] = Bulky(text)
         else:
             document[name], budget = (yield from _build(text)), budget - values
         if len(raw) > STEP_BYTES:

@@ -7,7 +7,7 @@ import pytest
 
 from sidecar.stream import json_pieces
 from sidecar.stream.json_text import Decoder
-from sidecar.stream.request_json import STEP_BYTES, Bulky, at_once, raw_fields
+from sidecar.stream.request_json import STEP_BYTES, WHOLE_BYTES, Bulky, at_once, raw_fields
 from sidecar.stream.routes import Routes
 
 SIZE = 5_000_000
@@ -75,7 +75,7 @@ def test_many_fields_of_middling_size_are_taken_in_steps_too():
     assert len(list(steps(body))) >= len(body) // STEP_BYTES
 
 
-LONG = chat("a line\n" * 200_000)
+LONG = chat("a line\n" * (WHOLE_BYTES // 7))
 NUMBERS = b'"numbers":[%b]' % b",".join([b"9" * 4000] * 400)
 
 
@@ -107,7 +107,7 @@ def test_no_step_builds_values_from_a_whole_large_body(body, malformed, monkeypa
 
 
 def test_long_wide_text_is_read_whole_and_sized_in_bytes():
-    text = "a naïve 😀 line\n" * 50_001
+    text = "a naïve 😀 line\n" * 150_001
     inference = at_once(steps(chat(text, ensure_ascii=False)))
     assert inference.document["messages"][0]["content"] == text
     assert inference.ask.input_estimate == -(-len(f"user{text}".encode()) // 4)

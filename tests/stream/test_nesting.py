@@ -37,7 +37,7 @@ def test_a_field_too_bulky_to_decode_is_checked_as_text(limit, expected):
 def test_many_bulky_fields_take_no_more_searching_than_one(monkeypatch):
     searched = []
     monkeypatch.setattr(nesting, "_depth_of_text", lambda text: searched.append(len(text)) or 0)
-    document = dict.fromkeys(map(str, range(100)), Bulky(b"[%b1]" % (b"[]," * 30_000)))
-    assert not is_too_deep(b"".join(document.values()), document, 256)
+    document = dict.fromkeys(map(str, range(100)), Bulky(memoryview(b"[%b1]" % (b"[]," * 30_000))))
+    assert not is_too_deep(b"".join(each.text for each in document.values()), document, 256)
     assert len(searched) == 100
     assert sum(searched) <= 128 * 1024
