@@ -5,6 +5,8 @@ import resource
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
 
+import psutil
+
 from benchmarks.cost import loads
 from benchmarks.cost.figures import Sample, Samples, Spread, interleaved, number, spread
 from benchmarks.cost.proxies import SIDECAR, TITLES, TRACED
@@ -38,7 +40,7 @@ def start_rows(samples: Samples) -> Iterator[Row]:
 async def open_streams(bench: Bench) -> AsyncIterator[tuple[str, Sample]]:
     # A stream takes two sockets in the sidecar, and two in the load.
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    count = min(bench.count(STREAMS), (files - _SPARE_FILES) // 2)
+    count = min(bench.count(STREAMS), (files - psutil.Process().num_fds() - _SPARE_FILES) // 2)
     async with bench.turn() as turn:
         await asyncio.sleep(bench.seconds(3))
         idle = turn.rss_mb()
