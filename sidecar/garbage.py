@@ -7,12 +7,20 @@ up, and one pass then walks them all.
 import asyncio
 import gc
 import resource
+import threading
 
 from sidecar.clock import Clock, wait
 
 _YOUNG_EVERY = 0.1
 # Requests make no cycles, so these can be rare. Memory that doubles brings one forward.
 _FULL_EVERY = 600.0
+_FULL_SOON = 10.0
+_large_cycles = threading.Event()
+
+
+def expect_large_cycles() -> None:
+    """Brings the next full pass forward. Any thread may call it."""
+    _large_cycles.set()
 
 
 async def collect_on_a_timer(clock: Clock) -> None:
@@ -25,6 +33,9 @@ async def collect_on_a_timer(clock: Clock) -> None:
             while clock.now() < due and _peak_memory() < too_large:
                 await wait(clock, _YOUNG_EVERY, asyncio.Event())
                 gc.collect(1)
+                if _large_cycles.is_set():
+                    _large_cycles.clear()
+                    due = min(due, clock.now() + _FULL_SOON)
             gc.collect()
     finally:
         gc.enable()

@@ -1,4 +1,4 @@
-"""Cycles are freed soon while young, and an old one by time or by a rise in memory."""
+"""Cycles are freed soon while young, and an old one by time, by a rise in memory or on request."""
 
 import asyncio
 import gc
@@ -15,8 +15,10 @@ class Cycle:
         self.itself = self
 
 
-@pytest.mark.parametrize(("seconds", "peak"), [(600, 100), (0.1, 200)])
-async def test_cycles_are_freed(monkeypatch, seconds, peak):
+@pytest.mark.parametrize(
+    ("seconds", "peak", "expected"), [(600, 100, False), (0.1, 200, False), (10, 100, True)]
+)
+async def test_cycles_are_freed(monkeypatch, seconds, peak, expected):
     async def after(delay):
         clock.advance(delay)
         for _ in range(3):
@@ -32,6 +34,8 @@ async def test_cycles_are_freed(monkeypatch, seconds, peak):
         await after(0.1)
         assert young() is None
         del kept
+        if expected:
+            garbage.expect_large_cycles()
         await after(0.1)
         assert old() is not None
         monkeypatch.setattr(garbage, "_peak_memory", lambda: peak)

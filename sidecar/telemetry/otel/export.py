@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from enum import Enum
 from typing import TypeVar
 
+from sidecar.garbage import expect_large_cycles
 from sidecar.logs import fields
 from sidecar.observers import Sample
 
@@ -124,6 +125,9 @@ class Export(ABC):
             sent = send()
         except Exception as error:
             sent, _last_failure.reason = False, type(error).__name__
+        if not sent:
+            # The SDK's error and its frames hold each other, and the encoded request too.
+            expect_large_cycles()
         with self._lock:
             if self._closed:
                 return

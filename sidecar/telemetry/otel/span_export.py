@@ -68,7 +68,12 @@ class SpanExport(Export):
         spans: Paced[ReadableSpan] = Paced(pause=self._pause)
         for ended, phases in batch:
             spans += self._maker.spans(ended, phases)
-        return self._exporter.export(spans) is SpanExportResult.SUCCESS
+        try:
+            return self._exporter.export(spans) is SpanExportResult.SUCCESS
+        finally:
+            # A failure leaves these frames in a cycle with its traceback, until a full collection.
+            batch.clear()
+            spans.clear()
 
     def _pause(self) -> float:
         """A batch done in one burst takes half of the event loop's time for as long as it lasts."""
