@@ -87,6 +87,7 @@ class Cause(StrEnum):
 
 # Calls that ask for no generation. They complete, but say nothing about latency.
 NO_GENERATION = frozenset({Cause.MODEL_LOAD, Cause.MODEL_UNLOAD, Cause.ACKNOWLEDGED})
+NO_CONNECTION = frozenset({Cause.CONNECT_FAILED, Cause.CONNECT_TIMEOUT, Cause.TLS_FAILED})
 
 
 class Phase(StrEnum):

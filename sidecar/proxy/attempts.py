@@ -21,12 +21,12 @@ from sidecar.proxy.headers import by_name
 from sidecar.proxy.meter import Meter
 from sidecar.proxy.relay import Relay, Withheld
 from sidecar.proxy.services import Services
-from sidecar.record import SERVED, Cause, Link
+from sidecar.record import NO_CONNECTION, SERVED, Cause, Link
 from sidecar.scheduling.ticket import Ticket
 from sidecar.stream.errors import Failure, failure_of_status
 from sidecar.stream.substitute import bodies_for
 from sidecar.stream.usage import Usage
-from sidecar.tracking.timeline import NO_CONNECTION, Timeline
+from sidecar.tracking.timeline import Timeline
 from sidecar.tracking.tokens import lacks_counts
 
 _RETRIED_STATUSES = frozenset({429, 502, 503, 504, 529})

@@ -22,7 +22,8 @@ from sidecar.proxy.request_body import read_body
 from sidecar.proxy.services import Services
 from sidecar.proxy.watchdog import Waiting, Watchdog
 from sidecar.record import Cause
-from sidecar.stream.request_json import STEP_BYTES, Steps, T, at_once
+from sidecar.stream.json_pieces import Steps, T
+from sidecar.stream.request_json import STEP_BYTES, at_once
 from sidecar.stream.routes import Inference, dialect_beside
 from sidecar.stream.usage_request import with_usage_requested
 from sidecar.tracking.tracker import Arrival

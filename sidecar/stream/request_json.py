@@ -11,9 +11,7 @@ from typing import Any
 import msgspec
 
 from sidecar.stream.encoding import EncodingError, Inflater
-from sidecar.stream.json_pieces import Steps as Steps
-from sidecar.stream.json_pieces import T as T
-from sidecar.stream.json_pieces import decode_in_pieces
+from sidecar.stream.json_pieces import Steps, T, decode_in_pieces
 from sidecar.stream.json_text import ANY_JSON, Decoder
 
 # About two milliseconds of the slowest kind of JSON.

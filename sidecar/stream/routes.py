@@ -13,8 +13,9 @@ from sidecar.config.schema import DialectName
 from sidecar.stream.ask import Ask
 from sidecar.stream.dialects import DIALECTS
 from sidecar.stream.dialects.base import Dialect
+from sidecar.stream.json_pieces import Steps
 from sidecar.stream.nesting import is_too_deep
-from sidecar.stream.request_json import STEP_BYTES, Steps, at_once, decode_request
+from sidecar.stream.request_json import STEP_BYTES, at_once, decode_request
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ class Cohort(NamedTuple):
         if self.phase is Phase.STREAMING:
             return []
         if self.phase is Phase.QUEUED:
+            # `live_wait` written out, to save its chain of calls for each of thousands.
             return [
                 (each.arrived_at - each.submitted_at + now - each.uploaded_at, each)
                 for each in self.timelines

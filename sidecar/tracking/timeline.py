@@ -7,6 +7,7 @@ import msgspec
 from sidecar.config.schema import Price
 from sidecar.observers import Trace
 from sidecar.record import (
+    NO_CONNECTION,
     NO_GENERATION,
     Cause,
     Link,
@@ -27,8 +28,6 @@ from sidecar.tracking.engine_traffic import Visit
 from sidecar.tracking.hints import Hints
 from sidecar.tracking.outcome import judge
 from sidecar.tracking.tokens import best_counts, charge_for
-
-NO_CONNECTION = frozenset({Cause.CONNECT_FAILED, Cause.CONNECT_TIMEOUT, Cause.TLS_FAILED})
 
 
 class EngineWait(NamedTuple):

@@ -7,13 +7,20 @@ from sidecar.planning import confidence
 from sidecar.planning.report.lineages import CLASS, COMPLETED, Population, one_of, tally
 from sidecar.planning.report.timings import MEASURES, Sample, Timing
 from sidecar.planning.traces import ClassTargets, Trace, verdict_column
-from sidecar.record import Cause, Objective, Outcome, TokenSource, Verdict, WaitSource
+from sidecar.record import (
+    NO_CONNECTION,
+    Cause,
+    Objective,
+    Outcome,
+    TokenSource,
+    Verdict,
+    WaitSource,
+)
 
-_NO_CONNECTION = (Cause.CONNECT_FAILED, Cause.CONNECT_TIMEOUT, Cause.TLS_FAILED, Cause.NOT_READY)
 _ACCEPTED = COMPLETED | (
     pl.col("upstream").is_not_null()
     & ~one_of("outcome", Outcome.REJECTED)
-    & ~one_of("cause", *_NO_CONNECTION, Cause.MODEL_LOADING)
+    & ~one_of("cause", *NO_CONNECTION, Cause.NOT_READY, Cause.MODEL_LOADING)
 )
 
 
