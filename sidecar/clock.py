@@ -47,11 +47,13 @@ class ReadClock:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._turn_began_at: float | None = None
+        # Asking for the running loop makes a system call.
+        self._call_soon = asyncio.get_running_loop().call_soon
 
     def now(self) -> float:
         if self._turn_began_at is None:
             self._turn_began_at = self._clock.now()
-            asyncio.get_running_loop().call_soon(self._end_turn)
+            self._call_soon(self._end_turn)
         return self._turn_began_at
 
     def _end_turn(self) -> None:

@@ -95,10 +95,13 @@ class ClientResponse(web.StreamResponse):
             headers = [*headers, (b"Connection", b"keep-alive" if self._reusable else b"close")]
         self._client.write(serialise(b"HTTP/1.1 %d %s" % (status, reason), headers))
 
-    def send(self, data: bytes) -> None:
+    def send(self, data: bytes, chunk: bytes | None = None) -> None:
+        """`chunk` is the data as an HTTP chunk, if the caller has that already."""
         if data and not self._transport.is_closing():
             self.sent_bytes += len(data)
-            self._transport.write(b"%x\r\n%b\r\n" % (len(data), data) if self._in_chunks else data)
+            if self._in_chunks:
+                data = chunk or b"%x\r\n%b\r\n" % (len(data), data)
+            self._transport.write(data)
 
     def finish(self) -> None:
         if self._in_chunks:

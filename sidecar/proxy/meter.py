@@ -7,6 +7,7 @@ from sidecar.proxy.headers import Header, has, only, without
 from sidecar.proxy.upstream import ResponseHead
 from sidecar.stream.budget import Account
 from sidecar.stream.reader import ResponseReader
+from sidecar.stream.repeats import Repeat
 from sidecar.tracking.timeline import Timeline
 from sidecar.tracking.tracker import Tracker
 
@@ -18,6 +19,20 @@ _FROM_OVERFLOW = frozenset(
 
 
 class Meter:
+    __slots__ = (
+        "_account",
+        "_faults",
+        "_had_token",
+        "_had_usable",
+        "_max_parse_bytes",
+        "_reader",
+        "_repeat",
+        "_tracker",
+        "on_first_token",
+        "tells_route",
+        "timeline",
+    )
+
     def __init__(
         self,
         timeline: Timeline,
@@ -35,6 +50,7 @@ class Meter:
         self._max_parse_bytes = max_parse_bytes
         self._account = account
         self._reader: ResponseReader | None = None
+        self._repeat: Repeat | None = None
         self._had_token = self._had_usable = False
 
     def with_own_headers(self, headers: list[Header], *, streams: bool) -> list[Header]:
@@ -63,12 +79,14 @@ class Meter:
 
     def on_body(self, data: bytes, now: float) -> None:
         try:
-            if self._reader:
+            if self._repeat is None or not self._repeat.read(data, now):
+                if self._reader is None:
+                    self.timeline.reply.pace.quiet_since = now
+                    return
                 self._reader.feed(data, now)
-                if not self._had_usable:
-                    self._note_progress(now)
-            else:
-                self.timeline.reply.pace.quiet_since = now
+                self._repeat = self._reader.repeat
+            if not self._had_usable:
+                self._note_progress(now)
         except Exception:
             self._give_up()
 
@@ -95,5 +113,5 @@ class Meter:
 
     def _give_up(self) -> None:
         self._faults.report("measuring")
-        self._reader = None
+        self._reader = self._repeat = None
         self.timeline.reply.unreadable = True

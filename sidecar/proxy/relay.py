@@ -153,6 +153,14 @@ class Relay:
         if self._meter:
             self._meter.on_body(data, now)
 
+    def on_chunk(self, chunk: bytes, data: bytes, now: float) -> None:
+        if self.withheld or self._filter:
+            self.on_body(data, now)
+            return
+        self._response.send(data, chunk)
+        if self._meter:
+            self._meter.on_body(data, now)
+
     def on_end(self, *, by_closing: bool) -> None:
         if self.withheld:
             self.withheld.ended_by_closing = by_closing

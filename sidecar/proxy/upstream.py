@@ -14,6 +14,13 @@ from sidecar.record import Cause
 _MAX_HEAD_BYTES = 1024 * 1024
 # The loop reads a full socket up to 32 times in a row, and a slow client leaves megabytes there.
 _LARGE_READ_BYTES = 64 * 1024
+# The whole length of a chunk, by its size line, for the sizes that an event usually has.
+_CHUNK_BYTES = {
+    line: len(line) + size + 2
+    for size in range(0x10, 0x800)
+    for line in (b"%x\r\n" % size, b"%X\r\n" % size)
+}
+_FIRST_WITH_THREE_DIGITS = _CHUNK_BYTES[b"100\r\n"]
 
 
 @dataclass(slots=True)
@@ -24,11 +31,14 @@ class ResponseHead:
 
 
 class ResponseSink(Protocol):
-    """Gets `on_head`, any number of `on_body`, then one of the other three."""
+    """Gets `on_head`, any number of `on_body` and `on_chunk`, then one of the other three."""
 
     def on_head(self, head: ResponseHead) -> None: ...
 
     def on_body(self, data: bytes, now: float) -> None: ...
+
+    def on_chunk(self, chunk: bytes, data: bytes, now: float) -> None:
+        """Like `on_body`, but with the one HTTP chunk that `data` came in."""
 
     def on_end(self, *, by_closing: bool) -> None:
         """`by_closing`: the body had no length, so HTTP cannot tell whether it was whole."""
@@ -94,7 +104,7 @@ class UpstreamConnection(asyncio.Protocol):
         self._on_idle = on_idle
         self._sink: ResponseSink | None = None
         self._response = _Response()
-        self._head_delivered = False
+        self._head_delivered = self._between_chunks = False
         self._expects_body = True
         self._sent_body = self._is_last_use = self._paused = False
 
@@ -106,7 +116,7 @@ class UpstreamConnection(asyncio.Protocol):
         self._sink = sink
         self._response.discard()
         self._response = _Response()
-        self._head_delivered = False
+        self._head_delivered = self._between_chunks = False
         self._expects_body = not head.startswith(b"HEAD ")
         self._sent_body = bool(body)
         self._is_last_use = head.endswith(b"\nConnection: close\r\n\r\n")
@@ -140,6 +150,27 @@ class UpstreamConnection(asyncio.Protocol):
         if sink is None:  # Nothing was asked, so this connection can no longer be trusted.
             self.abort()
             return
+        # Nearly every read of a live stream is one whole chunk, which leaves the parser as it was.
+        size = len(data)
+        start = 4 if size < _FIRST_WITH_THREE_DIGITS else 5
+        if _CHUNK_BYTES.get(data[:start]) != size or data[-2:] != b"\r\n":
+            self._parse(data, None, sink, now)
+        elif self._between_chunks:
+            sink.on_chunk(data, data[start:-2], now)
+        else:
+            self._parse(data, data[start:-2], sink, now)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        sink = self._sink
+        self._response.discard()
+        if sink and exc is None and self._head_delivered and self._response.ends_by_closing():
+            self._sink = None
+            sink.on_end(by_closing=True)
+        else:
+            self._break(Cause.CONNECTION_LOST)
+
+    def _parse(self, data: bytes, as_chunk: bytes | None, sink: ResponseSink, now: float) -> None:
+        """`as_chunk` is what the read holds, if it is the one whole chunk that it looks like."""
         response = self._response
         valid = True
         try:
@@ -156,7 +187,12 @@ class UpstreamConnection(asyncio.Protocol):
                 self._deliver_head(sink)
             elif self.head_bytes > _MAX_HEAD_BYTES:
                 valid = False
-        if (pieces := response.pieces) and self._sink:
+        pieces = response.pieces
+        # The parser does not say where it found a piece, so it must be in only one place.
+        self._between_chunks = pieces == [as_chunk] and data.find(pieces[0]) == data.rfind(
+            pieces[0]
+        )
+        if pieces and self._sink:
             body = pieces[0] if len(pieces) == 1 else b"".join(pieces)
             pieces.clear()
             sink.on_body(body, now)
@@ -167,15 +203,6 @@ class UpstreamConnection(asyncio.Protocol):
         elif len(data) >= _LARGE_READ_BYTES and self.is_open:
             self.transport.pause_reading()
             asyncio.get_running_loop().call_soon(self._read_on)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        sink = self._sink
-        self._response.discard()
-        if sink and exc is None and self._head_delivered and self._response.ends_by_closing():
-            self._sink = None
-            sink.on_end(by_closing=True)
-        else:
-            self._break(Cause.CONNECTION_LOST)
 
     def _read_on(self) -> None:
         if not self._paused:

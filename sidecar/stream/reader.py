@@ -53,9 +53,10 @@ class ResponseReader:
         self._undecided = not self._is_stream
         self._error_text = None if 200 <= status < 300 else b""
         self._inflater: Inflater | None = None
-        self._repeat: Repeat | None = None
+        # What the next chunk is likely to be. A caller may offer it there first.
+        self.repeat: Repeat | None = None
         self._lost_last_event = False
-        self._last_byte_at: float | None = None
+        self._had_bytes = False
         if self._error_text is not None:
             reply.fail(failure_of_status(status, ""))
         else:
@@ -71,11 +72,10 @@ class ResponseReader:
         if not chunk:
             return
         reply = self._reply
-        reply.now = self._last_byte_at = now
-        repeat = self._repeat
-        if repeat and (repeat.read(chunk) or not (chunk := repeat.read_several(chunk))):
+        reply.now, self._had_bytes = now, True
+        if self.repeat and not (chunk := self.repeat.read_several(chunk, now)):
             return
-        self._repeat = None
+        self.repeat = None
         if self._inflater and not reply.unreadable:
             try:
                 chunk = self._inflater.feed(chunk)
@@ -100,7 +100,8 @@ class ResponseReader:
     def finish(self, now: float) -> None:
         """The body ended cleanly, which is not yet to say that the dialect's end was seen."""
         reply = self._reply
-        reply.now = now if self._last_byte_at is None else self._last_byte_at
+        if not self._had_bytes:
+            reply.now = now
         if self._error_text is not None:
             return
         if self._dialect.opaque:
@@ -131,7 +132,7 @@ class ResponseReader:
             self._read(event)
         whole = len(events) == 1 and began_at_rest and framing.at_rest
         if dialect.sole_text and whole and not self._inflater and self._max_bytes >= MAX_BYTES:
-            self._repeat = Repeat.of(chunk, dialect.sole_text, self._reply)
+            self.repeat = Repeat.of(chunk, dialect.sole_text, self._reply)
 
     def _read(self, event: Event) -> None:
         reply = self._reply

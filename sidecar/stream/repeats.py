@@ -1,6 +1,5 @@
 """Most events of a stream differ from the one before only in their text, and need no decoding."""
 
-import re
 from typing import NamedTuple
 
 import msgspec
@@ -9,13 +8,10 @@ from sidecar.stream.reply import Reply
 from sidecar.stream.think_tags import TAG_CHARACTERS
 
 _decode_text = msgspec.json.Decoder(str).decode
-_QUOTE = ord('"')
 _MAX_EVENT_BYTES = 1024
 # The longest that a repeat can be.
 MAX_BYTES = _MAX_EVENT_BYTES + 256
-# A JSON string with one character to a byte, none of which could begin or end a think tag.
-_PLAIN_BYTES = set(range(0x20, 0x7F)) - set(map(ord, TAG_CHARACTERS | {'"', "\\"}))
-_is_plain = re.compile(b'"[%b]{1,254}"' % re.escape(bytes(sorted(_PLAIN_BYTES)))).fullmatch
+_has_no_tag = TAG_CHARACTERS.isdisjoint
 
 
 class SoleText(NamedTuple):
@@ -27,13 +23,14 @@ class SoleText(NamedTuple):
 
 
 class Repeat:
-    """One whole event, with a hole where its text was."""
+    """One whole event, with a hole between the quotes where its text was."""
 
-    __slots__ = ("_after", "_before", "_counted", "_reply", "_sole")
+    __slots__ = ("_after", "_before", "_counted", "_end", "_pace", "_reply", "_sole", "_start")
 
     def __init__(self, before: bytes, after: bytes, sole: SoleText, reply: Reply) -> None:
         self._before, self._after = before, after
-        self._sole, self._reply = sole, reply
+        self._start, self._end = len(before), -len(after)
+        self._sole, self._reply, self._pace = sole, reply, reply.pace
         self._counted = reply.choice(sole.choice).only_counts(reasoning=sole.is_reasoning)
 
     @classmethod
@@ -45,40 +42,38 @@ class Repeat:
         at = event.find(quoted)
         if at < 0 or at != event.rfind(quoted) or "\ufffd" in sole.text:
             return None
-        return cls(event[:at], event[at + len(quoted) :], sole, reply)
+        return cls(event[: at + 1], event[at + len(quoted) - 1 :], sole, reply)
 
-    def read(self, chunk: bytes) -> bool:
+    def read(self, chunk: bytes, now: float) -> bool:
         """False, with nothing done, if the chunk is anything but this event with other text."""
-        before, after = self._before, self._after
-        if not (chunk.startswith(before) and chunk.endswith(after)):
+        start, end = self._start, self._end
+        if chunk[:start] != self._before or chunk[end:] != self._after or len(chunk) > MAX_BYTES:
             return False
-        start, end = len(before), len(chunk) - len(after)
-        if self._counted and _is_plain(chunk, start, end):
-            self._counted.characters += end - start - 2
-        elif len(chunk) > MAX_BYTES or not self._decode(chunk[start:end]):
+        try:
+            text = _decode_text(chunk[start - 1 : end + 1])
+        except (msgspec.DecodeError, UnicodeDecodeError):
             return False
-        self._reply.pace.output(self._reply.now)
+        if not text:
+            return False
+        self._reply.now = now
+        if self._counted is not None and _has_no_tag(text):
+            self._counted.characters += len(text)
+        else:
+            self._add(text)
+        self._pace.output(now)
         return True
 
-    def read_several(self, chunk: bytes) -> bytes:
+    def read_several(self, chunk: bytes, now: float) -> bytes:
         """Reads the repeats at the start of a chunk, and returns the rest."""
         start = 0
-        while (at := chunk.find(self._after, start + len(self._before), start + MAX_BYTES)) > 0:
+        while (at := chunk.find(self._after, start + self._start, start + MAX_BYTES)) > 0:
             end = at + len(self._after)
-            if not self.read(chunk[start:end]):
+            if not self.read(chunk[start:end], now):
                 break
             start = end
         return chunk[start:]
 
-    def _decode(self, quoted: bytes) -> bool:
-        # JSON allows a line break beside a string, but to the framing it would end the event.
-        if len(quoted) < 3 or not quoted[0] == quoted[-1] == _QUOTE:
-            return False
-        try:
-            text = _decode_text(quoted)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            return False
+    def _add(self, text: str) -> None:
         reply, (index, _, is_reasoning) = self._reply, self._sole
         (reply.reasoning if is_reasoning else reply.text)(index, text)
         self._counted = reply.choice(index).only_counts(reasoning=is_reasoning)
-        return True
