@@ -265,4 +265,4 @@ def short_text(value: object, limit: int = 200) -> str | None:
     """A name from outside, made fit to keep: bounded, and free of lone surrogates."""
     if not isinstance(value, str) or not value:
         return None
-    return value[:limit].encode(errors="replace").decode()
+    return value[:limit] if value.isascii() else value[:limit].encode(errors="replace").decode()

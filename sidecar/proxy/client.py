@@ -4,7 +4,10 @@ aiohttp's own writer is a coroutine, adds headers that the upstream never sent, 
 stream with a clean last chunk.
 """
 
-from typing import Protocol
+import asyncio
+import sys
+from collections.abc import Awaitable
+from typing import Any, Protocol
 
 from aiohttp import HttpVersion11, web
 
@@ -23,12 +26,39 @@ class ClientListener(Protocol):
     def client_resumed(self) -> None: ...
 
 
+class _LoopWithoutTasks:
+    """Has aiohttp await each handler in its connection's task, and not in a new one.
+
+    A new task starts a turn of the loop later, behind every token that is read meanwhile.
+    From Python 3.12, aiohttp starts it at once by itself.
+    """
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self.create_future, self.time = loop.create_future, loop.time
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loop, name)
+
+    def create_task(self, handler: Awaitable[Any]) -> Awaitable[Any]:
+        return handler
+
+
 class ClientConnection(Intake):
     """Tells the current exchange, with no delay, when its client leaves or falls behind."""
 
     listener: ClientListener | None = None
     paused_at: float | None = None
     gone = False
+
+    @property
+    def is_pipelining(self) -> bool:
+        return bool(self._messages)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        if sys.version_info < (3, 12):
+            self._loop = _LoopWithoutTasks(self._loop)  # type: ignore[assignment]
 
     def stop_request(self, stop: Stop) -> None:
         if self.listener:
@@ -76,10 +106,14 @@ class ClientResponse(web.StreamResponse):
         self._client = client
         self._transport = client.socket_transport
         self._reusable = request.keep_alive
+        self._unsent_head = b""
         self._in_chunks = False
         self._ends_by_closing = False
 
-    def start(self, status: int, reason: bytes, headers: list[Header]) -> None:
+    def start(
+        self, status: int, reason: bytes, headers: list[Header], *, send_follows: bool = False
+    ) -> None:
+        """If `send` follows at once, the head goes with it, which saves a packet."""
         self.sent_status = status
         modern = self._request.version >= HttpVersion11
         bodyless = self._request.method == "HEAD" or status in (101, 204, 304)
@@ -93,14 +127,21 @@ class ClientResponse(web.StreamResponse):
             headers = [*headers, (b"Transfer-Encoding", b"chunked")]
         if status != 101 and self._reusable != modern:
             headers = [*headers, (b"Connection", b"keep-alive" if self._reusable else b"close")]
-        self._client.write(serialise(b"HTTP/1.1 %d %s" % (status, reason), headers))
+        self._unsent_head = serialise(b"HTTP/1.1 %d %s" % (status, reason), headers)
+        if not send_follows:
+            self.send(b"")
 
     def send(self, data: bytes, chunk: bytes | None = None) -> None:
         """`chunk` is the data as an HTTP chunk, if the caller has that already."""
-        if data and not self._transport.is_closing():
+        if self._transport.is_closing():
+            return
+        if data:
             self.sent_bytes += len(data)
             if self._in_chunks:
                 data = chunk or b"%x\r\n%b\r\n" % (len(data), data)
+        if self._unsent_head:
+            data, self._unsent_head = self._unsent_head + data, b""
+        if data:
             self._transport.write(data)
 
     def finish(self) -> None:

@@ -17,6 +17,8 @@ from sidecar.record import Cause
 from sidecar.stream.routes import glob, normalise_path
 
 _SCHEME_AND_HOST = re.compile(r"https?://[^/?]*/?", re.IGNORECASE)
+# One that is in its normal form already.
+_is_plain_path = re.compile(r"(/[\w-]+)+", re.ASCII).fullmatch
 _PARENT_SEGMENT = re.compile(r"[/\\]\.\.([/\\;]|$)")
 _LOCAL_SUFFIXES = (".localhost", ".local", ".internal")
 
@@ -30,6 +32,8 @@ class Target(NamedTuple):
     @classmethod
     def of(cls, request: web.BaseRequest) -> "Target":
         raw = request.raw_path
+        if _is_plain_path(raw):
+            return cls(raw, raw)
         if absolute := _SCHEME_AND_HOST.match(raw):  # The host in it is never used.
             raw = "/" + raw[absolute.end() :]
         return cls(raw, normalise_path(re.split("[?#]", raw, maxsplit=1)[0]))
@@ -81,18 +85,22 @@ class Gate:
     @property
     def _status(self) -> UpstreamStatus:
         """The upstream that decides whether `Host` is guarded."""
+        if len(self._upstreams) == 1:
+            return self._upstreams[0]
         return max(self._upstreams, key=lambda u: (u.engine == "ollama", u.ready))
 
     def trusts(self, peer: str | None) -> bool:
-        return bool(peer) and any(str(peer) in network for network in self._config.trusted_proxies)
+        networks = self._config.trusted_proxies
+        return bool(peer and networks) and any(str(peer) in network for network in networks)
 
     async def check(self, request: web.BaseRequest, target: Target) -> None:
         if request.method == "CONNECT" or not (target.raw.startswith("/") or target.raw == "*"):
             raise stops.StoppedError(stops.bad_request("the request target must be a path"))
         if "transfer-encoding" in request.headers:
             _check_transfer_coding(request)
-        if any(self.pseudonym in via for via in request.headers.getall("via", ())):
-            raise stops.StoppedError(stops.LOOP)
+        for via in request.headers.getall("via", ()):
+            if self.pseudonym in via:
+                raise stops.StoppedError(stops.LOOP)
         if self._confines_path and _PARENT_SEGMENT.search(unquote(target.raw.partition("?")[0])):
             raise stops.StoppedError(stops.bad_request("the path must not contain `..`"))
         if self._guards_host and self._status.engine in (None, "ollama"):

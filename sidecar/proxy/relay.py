@@ -136,8 +136,8 @@ class Relay:
                 self._filter = UsageFilter()
                 headers = without(headers, {b"content-length"})
             unsized = self._meter.timeline.stream and "content-length" not in named
-            headers = self._meter.with_own_headers(headers, streams=is_stream(named) or unsized)
-        self._response.start(head.status, head.reason, headers)
+            headers = self._meter.with_own_headers(headers, streams=unsized or is_stream(named))
+        self._response.start(head.status, head.reason, headers, send_follows=head.came_with_body)
 
     def on_body(self, data: bytes, now: float) -> None:
         if withheld := self.withheld:

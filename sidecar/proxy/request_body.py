@@ -16,6 +16,8 @@ async def read_body(request: web.BaseRequest, client: ClientConnection, limit: S
         raise stops.StoppedError(client.refusal)
     if (request.content_length or 0) > limit:
         raise stops.StoppedError(stops.body_too_large(limit))
+    if content.is_eof() and content.total_bytes <= limit and not content.exception():
+        return content.read_nowait()
     expects_continue = request.headers.get("expect", "").lower() == "100-continue"
     if expects_continue and request.version >= HttpVersion11 and not content.is_eof():
         client.write(b"HTTP/1.1 100 Continue\r\n\r\n")

@@ -148,6 +148,9 @@ class Proxy:
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         client = cast(ClientConnection, request.protocol)
+        if client.is_pipelining:
+            # Refusals never wait, so a long run of them would keep the loop from everyone else.
+            await asyncio.sleep(0)
         exchange = Exchange(self._services, request, client)
         self._exchanges.add(exchange)
         client.begin(request)

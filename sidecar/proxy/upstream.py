@@ -28,6 +28,8 @@ class ResponseHead:
     status: int = 0
     reason: bytes = b""
     headers: list[Header] = field(default_factory=list)
+    # Some of the body came in the same read, so `on_body` is next.
+    came_with_body: bool = False
 
 
 class ResponseSink(Protocol):
@@ -215,6 +217,7 @@ class UpstreamConnection(asyncio.Protocol):
             # The parser cannot be told that a reply to HEAD has none, so it is not used again.
             response.pieces.clear()
             response.complete, response.reusable = True, False
+        response.head.came_with_body = bool(response.pieces)
         sink.on_head(response.head)
 
     def _finish(self) -> None:

@@ -43,8 +43,6 @@ def prompt_parts(prompt: list[Any]) -> Iterator[str | int]:
         value = pending.pop()
         if isinstance(value, str):
             yield value
-        elif isinstance(value, Bulky):
-            yield _bulky_tokens(value.text)
         elif isinstance(value, dict):
             pending += [v for k, v in reversed(value.items()) if k not in _NOT_PROMPT_TEXT]
         elif isinstance(value, list) and value:
@@ -52,6 +50,8 @@ def prompt_parts(prompt: list[Any]) -> Iterator[str | int]:
                 yield len(value)
             else:
                 pending += reversed(value)
+        elif isinstance(value, Bulky):
+            yield _bulky_tokens(value.text)
 
 
 def _bulky_tokens(text: memoryview) -> int:

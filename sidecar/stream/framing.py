@@ -50,7 +50,7 @@ class _Lines:
         self._overflowed = False
         self._after_cr = False
         self._is_first = True
-        # True when nothing is carried over, so that a caller may take a whole line itself.
+        # Nothing is carried over, and no byte order mark can follow.
         self.at_rest = False
 
     def feed(self, chunk: bytes) -> list[bytes | None]:
@@ -68,6 +68,12 @@ class _Lines:
         self._keep(rest)
         self.at_rest = not (self._partial or self._overflowed or self._after_cr or self._is_first)
         return lines
+
+    def begins_a_line(self) -> bool:
+        """Whether the next chunk does. Ask only of one that has no byte order mark."""
+        if self._is_first and not (self._partial or self._overflowed):
+            self._is_first, self.at_rest = False, True
+        return self.at_rest
 
     def end_line(self, piece: bytes) -> bytes | None:
         self._keep(piece)
@@ -113,16 +119,14 @@ class ServerSentEvents:
         return self._lines.at_rest and not self._size
 
     def feed(self, chunk: bytes) -> list[Event]:
-        # Nearly every read of a live stream is exactly one unnamed event.
-        if (
-            self._lines.at_rest
-            and not self._size
-            and chunk.find(b"\n") == len(chunk) - 2 <= self._max_bytes
-            and chunk[-1:] == b"\n"
-            and chunk[:6] == b"data: "
-            and b"\r" not in chunk
-        ):
-            return [(b"", chunk[6:-2])]
+        # Nearly every read of a live stream is whole events, each one unnamed line.
+        if chunk[:6] == b"data: " and not self._size and self._lines.begins_a_line():
+            size = len(chunk)
+            if size <= self._max_bytes and size <= FREE_BYTES and b"\r" not in chunk:
+                *lines, rest = chunk.split(b"\n\n")
+                whole = [(b"", line[6:]) for line in lines if line[:6] == b"data: "]
+                if not rest and chunk.count(b"\n") == 2 * len(whole):
+                    return whole
         events: list[Event] = []
         for line in self._lines.feed(chunk):
             if line == b"":

@@ -1,5 +1,6 @@
 """Reads one response into a reply: inflate, cut into events, hand each to the dialect."""
 
+import re
 from collections.abc import Mapping
 
 from sidecar.stream.budget import Account
@@ -17,7 +18,8 @@ _STREAM_FRAMINGS: dict[str, type[ServerSentEvents | JsonLines]] = {
     "application/ndjson": JsonLines,
     "application/jsonl": JsonLines,
 }
-_EVENT_STARTS = (b"data:", b"event:", b":")
+# The first read may end anywhere in a field's name.
+_may_begin_event = re.compile(rb"(data|event)?:|(d|da|dat|data|e|ev|eve|even|event)\Z").match
 _ERROR_TEXT_BYTES = 4096
 
 
@@ -45,8 +47,8 @@ class ResponseReader:
         self._reply = reply
         self._status = status
         self._dialect = dialect(reply)
-        self._is_stream = is_stream(headers)
         framing = _STREAM_FRAMINGS.get(media_type(headers), WholeBody)
+        self._is_stream = framing is not WholeBody
         self._framing: Framing = framing(max_bytes, account)
         self._max_bytes = max_bytes
         # Without a stream's content type, the first bytes have to show whether it is one.
@@ -120,7 +122,7 @@ class ResponseReader:
 
     def _decide_framing(self, first_bytes: bytes) -> None:
         self._undecided = False
-        if any(start.startswith(first_bytes[: len(start)]) for start in _EVENT_STARTS):
+        if _may_begin_event(first_bytes):
             self._is_stream, self._framing = True, ServerSentEvents(self._max_bytes, self._account)
         self._reply.ask.stream = self._is_stream
 

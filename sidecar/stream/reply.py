@@ -10,7 +10,7 @@ from sidecar.stream.choice import Choice, Tally
 from sidecar.stream.engine_times import EngineTimes
 from sidecar.stream.errors import ENGINE_ABORT, Failure
 from sidecar.stream.think_tags import Thinking
-from sidecar.stream.usage import Usage, sum_of_choices
+from sidecar.stream.usage import NO_USAGE, Usage, sum_of_choices
 
 _MAX_CHOICES = 4096
 _ABORT_REASONS = frozenset({"abort", "error", "cancelled"})
@@ -91,7 +91,10 @@ class Reply:
         self._tally = Tally()
         self._closed_choices = 0
         self._keep_characters = keep_characters
-        self._usage: dict[int | None, Usage] = {}
+        self._whole_usage = NO_USAGE
+        self._usage_by_choice: dict[int, Usage] = {}
+        # None until it has been worked out again from those two.
+        self._total_usage: Usage | None = NO_USAGE
 
     def text(self, index: int, text: str) -> None:
         self.produced = True
@@ -142,13 +145,17 @@ class Reply:
 
     def report(self, usage: Usage, index: int | None = None) -> None:
         """Counts for one choice, or with no index for the whole reply."""
-        if index in self._usage or len(self._usage) <= _MAX_CHOICES:
-            self._usage[index] = self._usage.get(index, Usage()).updated(usage)
+        by_choice = self._usage_by_choice
+        if index is None:
+            self._whole_usage = self._whole_usage.updated(usage)
+        elif index in by_choice or len(by_choice) < _MAX_CHOICES:
+            by_choice[index] = by_choice.get(index, NO_USAGE).updated(usage)
+        self._total_usage = None if by_choice else self._whole_usage
 
     def choice(self, index: int) -> Choice:
-        if index not in self.choices and len(self.choices) >= _MAX_CHOICES:
-            index = next(reversed(self.choices))
         if index not in self.choices:
+            if len(self.choices) >= _MAX_CHOICES:
+                return next(reversed(self.choices.values()))
             self.choices[index] = Choice(
                 self._thinking,
                 self._tally,
@@ -159,9 +166,10 @@ class Reply:
 
     @property
     def usage(self) -> Usage:
-        by_choice = {index: usage for index, usage in self._usage.items() if index is not None}
-        total = sum_of_choices(by_choice, self.ask.choices_per_prompt) if by_choice else Usage()
-        return total.updated(self._usage[None]) if None in self._usage else total
+        if self._total_usage is None:
+            summed = sum_of_choices(self._usage_by_choice, self.ask.choices_per_prompt)
+            self._total_usage = summed.updated(self._whole_usage)
+        return self._total_usage
 
     @property
     def first_usable_at(self) -> float | None:

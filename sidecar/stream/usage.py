@@ -18,6 +18,9 @@ class Usage(NamedTuple):
         return Usage(*map(_newer, self, newer))
 
 
+NO_USAGE = Usage()
+
+
 def _newer(old: int | None, new: int | None) -> int | None:
     return new if new is not None and 0 <= new < _IMPLAUSIBLE else old
 

@@ -74,9 +74,10 @@ class ModelLabels:
         return name
 
     def _canonical(self, name: str) -> str:
-        if all(u.engine != "ollama" for u in self._upstreams) or name in self._configured:
-            return name
-        return name.lower().removesuffix(":latest")
+        for upstream in self._upstreams:
+            if upstream.engine == "ollama" and name not in self._configured:
+                return name.lower().removesuffix(":latest")
+        return name
 
     def _wins(self, name: str) -> bool:
         uses = self._contenders.pop(name, 0) + 1

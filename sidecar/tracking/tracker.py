@@ -4,7 +4,7 @@ import heapq
 import math
 import secrets
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
 import msgspec
@@ -56,6 +56,7 @@ class Tracker:
         self.models = Models(config.models, config.limits.max_models * 8)
         self.tasks = Tasks(config, observer)
         self.tracer: Tracer | None = None
+        self._ids = _request_ids()
         self._config = config
         self._observer = observer
         self._gap_edges = gap_edges
@@ -225,7 +226,7 @@ class Tracker:
         hints = read_hints(headers, self._config.tasks, trusted=arrival.trusted, wall=arrival.wall)
         prefixes = prefix_hashes(self._hasher, ask.model, route.dialect.prompt(inference.document))
         return Timeline(
-            id=secrets.token_hex(16),
+            id=next(self._ids),
             route=route,
             class_name=self._classifier.choose(arrival.path, ask, headers, hints),
             hints=hints,
@@ -241,7 +242,7 @@ class Tracker:
 
     def _next_attempt(self, earlier: Timeline, headers: Mapping[str, str], now: float) -> Timeline:
         return Timeline(
-            id=secrets.token_hex(16),
+            id=next(self._ids),
             route=earlier.route,
             class_name=earlier.class_name,
             hints=earlier.hints,
@@ -286,6 +287,12 @@ class Tracker:
             if evicted:
                 self._observer.incident(Incident.LINEAGE_EVICTED)
             self._judge.close(lineage)
+
+
+def _request_ids() -> Iterator[str]:
+    """Many from each system call."""
+    while True:
+        yield from secrets.token_bytes(16 * 64).hex(" ", 16).split()
 
 
 def _received_at(item: Timeline | Record) -> str:

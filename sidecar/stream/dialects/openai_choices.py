@@ -17,6 +17,9 @@ class TokenDetails(Wire):
     reasoning_tokens: int | None = None
 
 
+_NO_DETAILS = TokenDetails()
+
+
 class OpenAIUsage(Wire):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
@@ -25,8 +28,8 @@ class OpenAIUsage(Wire):
     reasoning_tokens: int | None = None
 
     def usage(self) -> Usage:
-        prompt = self.prompt_tokens_details or TokenDetails()
-        completion = self.completion_tokens_details or TokenDetails()
+        prompt = self.prompt_tokens_details or _NO_DETAILS
+        completion = self.completion_tokens_details or _NO_DETAILS
         reasoning = completion.reasoning_tokens or self.reasoning_tokens
         return Usage(
             self.prompt_tokens,
