@@ -3,6 +3,7 @@
 import logging
 import sys
 import time
+from functools import cached_property
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
@@ -17,6 +18,17 @@ from sidecar.telemetry.otel.metric_export import MetricExport
 from sidecar.telemetry.otel.settings import Destination, Settings
 from sidecar.telemetry.otel.span_export import SpanExport
 from sidecar.telemetry.otel.spans import SpanMaker
+
+
+class _HashedOnce(Resource):
+    """The encoder hashes the resource for each span, and the SDK's writes it as JSON each time."""
+
+    @cached_property
+    def _hash(self) -> int:
+        return super().__hash__()
+
+    def __hash__(self) -> int:
+        return self._hash
 
 
 def start_signals(
@@ -42,7 +54,7 @@ def _resource() -> Resource:
     attributes = {**defaults, **detected.attributes}
     if str(attributes[names.SERVICE_NAME]).startswith("unknown_service"):
         attributes[names.SERVICE_NAME] = names.SERVICE
-    return Resource(attributes, detected.schema_url)
+    return _HashedOnce(attributes, detected.schema_url)
 
 
 def _exporter(destination: Destination, module: str, name: str) -> Any:
