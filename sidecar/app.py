@@ -16,6 +16,7 @@ from sidecar.admin.live import LivePage
 from sidecar.admin.queue_api import QueueApi
 from sidecar.admin.server import AdminServer
 from sidecar.admin.tasks_api import TasksApi
+from sidecar.allocator import keep_large_buffers_apart
 from sidecar.clock import Clock, SystemClock, Timer
 from sidecar.config import Address, Config, ConfigError
 from sidecar.config.changes import needing_restart
@@ -121,7 +122,7 @@ class Sidecar:
                 observers.add(observer)
 
         access = Access(config, environ.get("SIDECAR_ADMIN_TOKEN"))
-        self._notifier = Notifier(lambda: self.config, clock, metrics.snapshot, observers)
+        self._notifier = Notifier(lambda: self.config, clock, metrics.snapshot_in_steps, observers)
         self._page = LivePage(lambda: self.config, clock, tracker, upstreams, observers, access)
         apis = (
             self._page,
@@ -133,7 +134,7 @@ class Sidecar:
             config,
             clock,
             access,
-            metrics.snapshot,
+            metrics.snapshot_in_steps,
             self._why_not_ready,
             [route for api in apis for route in api.routes()],
         )
@@ -252,6 +253,7 @@ class Sidecar:
 async def serve(config: Config, read_config: Callable[[], Config]) -> None:
     """Run until SIGTERM or SIGINT, then drain. A second signal ends the drain. SIGHUP reloads."""
     raise_open_file_limit()
+    keep_large_buffers_apart()
     sidecar = Sidecar(config, os.environ)
     signalled = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -12,6 +12,7 @@ from sidecar.clock import Clock
 from sidecar.config import Address, Config
 from sidecar.proxy.intake import Intake
 from sidecar.proxy.port import Port
+from sidecar.steps import PAUSE, Steps, in_turns
 from sidecar.telemetry.exposition import Exposition
 from sidecar.telemetry.series import Series
 
@@ -28,7 +29,7 @@ class AdminServer:
         config: Config,
         clock: Clock,
         access: Access,
-        snapshot: Callable[[], Series],
+        snapshot: Callable[[], Steps[Series]],
         why_not_ready: Callable[[], str | None],
         routes: Iterable[web.RouteDef],
     ) -> None:
@@ -83,12 +84,11 @@ class AdminServer:
 
     async def _metrics(self, request: web.Request) -> web.Response:
         accept = request.headers.get("accept", "")
-        content_type, page = self._exposition.page(self._snapshot(), accept)
+        content_type, page = self._exposition.page(await in_turns(self._snapshot()), accept)
         parts = []
         for part in page:
             parts.append(part)
-            # A request needs several turns of the loop, and must not meet a part in each.
-            await asyncio.sleep(0.001)
+            await asyncio.sleep(PAUSE)
         return web.Response(body=b"".join(parts), headers={"Content-Type": content_type})
 
     async def _healthz(self, request: web.Request) -> web.Response:

@@ -22,8 +22,8 @@ from sidecar.proxy.request_body import read_body
 from sidecar.proxy.services import Services
 from sidecar.proxy.watchdog import Waiting, Watchdog
 from sidecar.record import Cause
-from sidecar.stream.json_pieces import Steps, T
-from sidecar.stream.request_json import STEP_BYTES, at_once
+from sidecar.steps import Steps, at_once, in_turns
+from sidecar.stream.request_json import STEP_BYTES
 from sidecar.stream.routes import Inference, dialect_beside
 from sidecar.stream.usage_request import with_usage_requested
 from sidecar.tracking.tracker import Arrival
@@ -147,9 +147,9 @@ class Exchange:
     async def _recognise_in_turns(self, body: bytes) -> Inference | None:
         may_inflate = len(body) > STEP_BYTES // 8 and "content-encoding" in self._request.headers
         if len(body) <= STEP_BYTES and not may_inflate:
-            return await _in_turns(self._recognise(body))
+            return await in_turns(self._recognise(body))
         async with self._services.decoding:
-            return await _in_turns(self._recognise(body))
+            return await in_turns(self._recognise(body))
 
     def _recognise(self, body: bytes | None) -> Steps[Inference | None]:
         request = self._request
@@ -253,14 +253,3 @@ class Exchange:
         response.start(stop.status, HTTPStatus(stop.status).phrase.encode(), headers)
         if self._request.method != "HEAD":
             response.send(body)
-
-
-async def _in_turns(steps: Steps[T]) -> T:
-    while True:
-        try:
-            next(steps)
-        except StopIteration as done:
-            result: T = done.value
-            return result
-        # Not 0: a token needs several turns of the loop, and must not meet a step in each.
-        await asyncio.sleep(0.001)

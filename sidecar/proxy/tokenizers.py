@@ -59,9 +59,10 @@ def _count(count: _Count, prompt: list[Any], reply: Reply) -> Usage | None:
     def total(texts: Iterable[list[str] | None]) -> int:
         return sum(count("".join(parts or ())) for parts in texts)
 
-    prompt = [
-        ANY_JSON.decode(bytes(part.text)) if isinstance(part, Bulky) else part for part in prompt
-    ]
+    try:
+        prompt = [ANY_JSON.decode(bytes(p.text)) if isinstance(p, Bulky) else p for p in prompt]
+    except ValueError:
+        return None
     choices = reply.choices.values()
     if any(choice.answer.parts is None for choice in choices):  # Too long to have been kept.
         return None

@@ -121,11 +121,15 @@ class ServerSentEvents:
     def feed(self, chunk: bytes) -> list[Event]:
         # Nearly every read of a live stream is whole events, each one unnamed line.
         if chunk[:6] == b"data: " and not self._size and self._lines.begins_a_line():
-            size = len(chunk)
-            if size <= self._max_bytes and size <= FREE_BYTES and b"\r" not in chunk:
+            breaks = chunk.count(b"\n")
+            if (
+                len(chunk) <= self._max_bytes
+                and breaks <= _MAX_LINES_PER_READ
+                and b"\r" not in chunk
+            ):
                 *lines, rest = chunk.split(b"\n\n")
                 whole = [(b"", line[6:]) for line in lines if line[:6] == b"data: "]
-                if not rest and chunk.count(b"\n") == 2 * len(whole):
+                if not rest and breaks == 2 * len(whole):
                     return whole
         events: list[Event] = []
         for line in self._lines.feed(chunk):

@@ -7,12 +7,9 @@ import codecs
 import itertools
 import json
 import re
-from collections.abc import Generator
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
-# Yields wherever others should have a turn, and returns its result.
-Steps = Generator[None, None, T]
+from sidecar.steps import Steps
 
 PIECE_BYTES = 256 * 1024
 # A failed try reads the rest of its piece, so a try at every level would multiply the work.

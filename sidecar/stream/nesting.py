@@ -1,14 +1,12 @@
 """Whether a request's JSON is nested past a limit, found without reading it all a second time."""
 
-from itertools import accumulate
 from typing import Any
 
+from sidecar.stream.json_outline import deepest
 from sidecar.stream.request_json import Bulky
 
 # Of text that was not decoded, only the start is searched, because every stream waits meanwhile.
 _SEARCHED_BYTES = 128 * 1024
-_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
 def is_too_deep(
@@ -37,6 +35,4 @@ def is_too_deep(
 
 
 def _depth_of_text(text: bytes | memoryview) -> int:
-    unescaped = bytes(text[:_SEARCHED_BYTES]).replace(b"\\\\", b"").replace(b'\\"', b"")
-    between_strings = unescaped.translate(_STEPS, _NOT_STRUCTURE).split(b'"')[::2]
-    return max(accumulate(memoryview(b"".join(between_strings)).cast("b")), default=0)
+    return deepest(bytes(text[:_SEARCHED_BYTES]))

@@ -4,14 +4,17 @@ A large body is taken in steps, each at most one pass over it, so that the event
 tokens between them.
 """
 
+import io
 import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
+from sidecar.steps import Steps
 from sidecar.stream.encoding import EncodingError, Inflater
-from sidecar.stream.json_pieces import Steps, T, decode_in_pieces
+from sidecar.stream.json_outline import MAX_FIELDS, find_fields
+from sidecar.stream.json_pieces import decode_in_pieces
 from sidecar.stream.json_text import ANY_JSON, Decoder
 
 # About two milliseconds of the slowest kind of JSON.
@@ -19,7 +22,6 @@ STEP_BYTES = 512 * 1024
 # Skipping text is fast. What is slow is building values, and each has a comma or a bracket.
 _MAX_VALUES = 20_000
 _NOT_MARKS = bytes(set(range(256)) - set(b",[{"))
-_MAX_FIELDS = 1000
 # Pieces cost up to four times the CPU, which a usual prompt of this size is not worth.
 WHOLE_BYTES = 2 * 1024 * 1024
 # Text outside ASCII is slow to build too. This allows 4 MB, more than any model's context.
@@ -35,7 +37,7 @@ _MANY_FLOATS: Decoder[Any] = Decoder(Any, float_hook=float)
 class Bulky(msgspec.Struct, gc=False):
     """A field that is too much work to decode on the event loop."""
 
-    # Its JSON, still inside the body: copying megabytes takes longer than parsing them.
+    # Its text, still inside the body, because a copy would be long work too. It may not be JSON.
     text: memoryview
 
 
@@ -52,7 +54,7 @@ def raw_fields(body: bytes) -> dict[str, Any]:
     seen = itertools.count(1)
 
     def name(_: type, text: str) -> _Name:
-        if next(seen) > _MAX_FIELDS:
+        if next(seen) > MAX_FIELDS:
             raise ValueError("too many fields")
         return _Name(text)
 
@@ -61,15 +63,6 @@ def raw_fields(body: bytes) -> dict[str, Any]:
     except (msgspec.DecodeError, RecursionError):
         raise ValueError("not a JSON object") from None
     return {str(key): raw for key, raw in fields.items()}
-
-
-def at_once(steps: Steps[T]) -> T:
-    while True:
-        try:
-            next(steps)
-        except StopIteration as done:
-            result: T = done.value
-            return result
 
 
 def decode_request(
@@ -103,14 +96,14 @@ def _build(text: bytes | memoryview) -> Steps[Any]:
 
 def _inflate(body: bytes, content_encoding: str, max_bytes: int) -> Steps[bytes]:
     room = min(max_bytes, max(_ALWAYS_INFLATED, _MAX_INFLATION * len(body)))
-    inflater, pieces, step = Inflater(content_encoding, room), [], STEP_BYTES // 8
+    inflater, inflated, step = Inflater(content_encoding, room), io.BytesIO(), STEP_BYTES // 8
     for start in range(0, len(body), step):
         if start:
             yield
-        pieces.append(inflater.feed(body[start : start + step]))
-        if (room := room - len(pieces[-1])) < 0:
+        inflated.write(inflater.feed(body[start : start + step]))
+        if inflated.tell() > room:
             raise EncodingError
-    return b"".join(pieces)
+    return inflated.getvalue()
 
 
 def _weight(text: bytes | memoryview, *, is_string: bool = False) -> Steps[int]:
@@ -138,23 +131,22 @@ def _values(text: bytes) -> int:
 
 def _decode_shallowly(body: bytes) -> Steps[dict[str, Any]]:
     try:
-        fields = raw_fields(body)
+        fields = yield from find_fields(body)
     except ValueError:
-        # Some engines are more lenient, and it would cost too much to find out.
+        # It may still be JSON of another shape, and it would cost too much to find out.
         return {}
     document: dict[str, Any] = {}
     budget, in_this_step = _MAX_VALUES, 0
-    for name, raw in fields.items():
-        if (in_this_step := in_this_step + len(raw)) > STEP_BYTES:
-            in_this_step = len(raw)
+    for name, text in fields.items():
+        if (in_this_step := in_this_step + len(text)) > STEP_BYTES:
+            in_this_step = len(text)
             yield
-        text = memoryview(raw)
-        values = 1 + (yield from _weight(text, is_string=text[0] == ord('"')))
+        values = 1 + (yield from _weight(text, is_string=bytes(text[:1]) == b'"'))
         if values > budget:
             document[name] = Bulky(text)
         else:
             document[name], budget = (yield from _build(text)), budget - values
-        if len(raw) > STEP_BYTES:
+        if len(text) > STEP_BYTES:
             in_this_step = 0
             yield
     return document

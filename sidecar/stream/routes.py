@@ -10,12 +10,12 @@ from urllib.parse import unquote
 
 from sidecar.config import RouteMapping
 from sidecar.config.schema import DialectName
+from sidecar.steps import Steps, at_once
 from sidecar.stream.ask import Ask
 from sidecar.stream.dialects import DIALECTS
 from sidecar.stream.dialects.base import Dialect
-from sidecar.stream.json_pieces import Steps
 from sidecar.stream.nesting import is_too_deep
-from sidecar.stream.request_json import STEP_BYTES, at_once, decode_request
+from sidecar.stream.request_json import STEP_BYTES, decode_request
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from sidecar.config import Config
 from sidecar.observers import Incident, Observer, Observers, UpstreamStatus
 from sidecar.record import Event, EventKind, Phase
 from sidecar.scheduling.scheduler import Scheduler
+from sidecar.steps import Steps
 from sidecar.telemetry import catalogue as m
 from sidecar.telemetry.amplification import Amplification
 from sidecar.telemetry.buckets import COLD_START_EDGES
@@ -22,10 +23,12 @@ from sidecar.telemetry.saturation import Saturation
 from sidecar.telemetry.series import Series
 from sidecar.telemetry.verdict_metrics import VerdictMetrics
 from sidecar.tracking.cohorts import Cohort, cohorts_of
+from sidecar.tracking.timeline import Timeline
 from sidecar.tracking.tracker import Tracker
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _CODES = ("1xx", "2xx", "3xx", "4xx", "5xx")
+_REQUESTS_PER_STEP = 500
 _BY_NAME = {metric.name.removeprefix(m.PREFIX): metric for metric in m.CATALOGUE}
 
 
@@ -91,14 +94,18 @@ class Metrics(Observer):
         if event.cold_start_s is not None:
             series.histogram(m.COLD_START, labels, COLD_START_EDGES).observe(event.cold_start_s)
 
-    def snapshot(self) -> Series:
-        """Every series at one instant, so that arrivals equal ended plus in flight."""
+    def snapshot_in_steps(self) -> Steps[Series]:
+        """Counts are of one instant, so that arrivals equal ended plus in flight.
+
+        Finding who is late takes much longer, so behind a long queue it goes on after that.
+        """
         now = self._clock.now()
         self._tracker.advance(now)
         self.models.seat_listed()
         series = self._series.copy()
-        cohorts = cohorts_of(self._tracker.in_flight.values())
-        self._add_in_flight(series, cohorts, now)
+        in_flight = list(self._tracker.in_flight.values())
+        cohorts = cohorts_of(in_flight)
+        self._add_in_flight(series, cohorts)
         for upstream in self._upstreams:
             self._add_upstream(series, upstream)
         for name, labels, value in self._observers.samples():
@@ -109,23 +116,33 @@ class Metrics(Observer):
             self._spending.add_to(series, self._config.prices, now)
         for component, count in self._observers.faults.counts.items():
             series.add(m.FAULTS, (component,), count)
+        for start in range(0, len(in_flight), _REQUESTS_PER_STEP):
+            if start:
+                yield
+                now = self._clock.now()
+            self._add_lateness(series, in_flight[start : start + _REQUESTS_PER_STEP], now)
         return series
 
-    def _add_in_flight(self, series: Series, cohorts: list[Cohort], now: float) -> None:
-        oldest = series.numbers[m.OLDEST_WAIT]
+    def _add_in_flight(self, series: Series, cohorts: list[Cohort]) -> None:
         for cohort in cohorts:
             name, upstream, phase, timelines = cohort
             series.add(m.IN_FLIGHT, (name, phase), len(timelines))
-            if waiting := cohort.waiting(now):
-                oldest[name,] = max(oldest[name,], max(map(itemgetter(0), waiting)))
             if upstream and not cohort.at_overflow:
                 events = sum(timeline.reply.pace.events for timeline in timelines)
                 series.add(m.UPSTREAM_IN_FLIGHT, (upstream,), len(timelines))
                 series.add(m.OUTPUT_EVENTS, (upstream,), events)
-        for labels, count in self._tracker.overdue(now).items():
-            series.add(m.OVERDUE, labels, count)
         for name, count in Counter(task.class_name for task in self._tracker.tasks.open).items():
             series.add(m.TASKS_OPEN, (name,), count)
+
+    def _add_lateness(self, series: Series, timelines: list[Timeline], now: float) -> None:
+        still_open = [each for each in timelines if each.ended_at is None]
+        oldest = series.numbers[m.OLDEST_WAIT]
+        for cohort in cohorts_of(still_open):
+            if waiting := cohort.waiting(now):
+                labels = (cohort.class_name,)
+                oldest[labels] = max(oldest[labels], max(map(itemgetter(0), waiting)))
+        for objective_of_class, count in self._tracker.overdue(still_open, now).items():
+            series.add(m.OVERDUE, objective_of_class, count)
 
     def _add_upstream(self, series: Series, upstream: UpstreamStatus) -> None:
         name = upstream.name

@@ -191,16 +191,9 @@ class Tracker:
         if event.kind is EventKind.ENGINE_RESTARTED and event.upstream:
             self._engine_waits[event.upstream].forget_speeds()
 
-    def overdue(self, now: float) -> Counter[tuple[str, Objective]]:
-        """Requests that are past a target now, by class and objective."""
-        return self._judge.overdue(
-            (
-                (lineage, timeline)
-                for timeline, (lineage, _) in self._groups.items()
-                if lineage.verdicts
-            ),
-            now,
-        )
+    def overdue(self, timelines: Iterable[Timeline], now: float) -> Counter[tuple[str, Objective]]:
+        """Which of these requests in flight are past a target now, by class and objective."""
+        return self._judge.overdue(((self._groups[each][0], each) for each in timelines), now)
 
     def find(self, request_id: str) -> Record | None:
         timeline = self.in_flight.get(request_id)

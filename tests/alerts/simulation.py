@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from sidecar.config import parse_config
 from sidecar.observers import Faults, Observers, Reading, Sample, UpstreamStatus
 from sidecar.scheduling.scheduler import Scheduler
+from sidecar.steps import at_once
 from sidecar.stream.reader import ResponseReader
 from sidecar.stream.routes import Routes
 from sidecar.telemetry.buckets import pace_edges
@@ -49,7 +50,7 @@ class Simulation:
         for at in range(0, duration + 1, scrape_interval):
             clock.advance(at - clock.now())
             self._probe()
-            for metric, numbers in metrics.snapshot().numbers.items():
+            for metric, numbers in at_once(metrics.snapshot_in_steps()).numbers.items():
                 for values, value in numbers.items():
                     self.series[metric, values].append(value)
         assert not +observers.faults.counts

@@ -45,6 +45,7 @@ def seeds(target):
             "framing": bytes([kind, 0, number % 5]) + body,
             "encoding": bytes([coding, 0, 3]) + [*COMPRESSORS.values()][coding](body),
             "reply": bytes([dialect, kind, 0]) + body,
+            "pieces": bytes([number, number, 0]) + request,
             "request": bytes([dialect, 0, 0]) + request,
         }[target]
 

@@ -5,8 +5,10 @@ from functools import partial
 
 import brotli
 
+from sidecar.steps import at_once
 from sidecar.stream.ask import Ask
 from sidecar.stream.dialects import DIALECTS
+from sidecar.stream.json_outline import find_fields
 from sidecar.stream.reader import ResponseReader
 from sidecar.stream.reply import Reply
 from sidecar.stream.usage_request import UsageFilter
@@ -30,6 +32,10 @@ def response(chunks, dialect="openai_chat", content_type=SSE, coding=None):
 
 def request(body, coding=""):
     return partial(ROUTES.recognise, "POST", "/openai_completions", body, coding)
+
+
+def outline(body):
+    return lambda: at_once(find_fields(body))
 
 
 def delta(index=0, finish=None, **fields):
@@ -87,5 +93,7 @@ SHAPES = {
     "a deep request": lambda n: request(b"[" * 2000 * n),
     "a request of many values": lambda n: request(b'{"prompt":[%b1]}' % (b'["a"],' * n)),
     "a request of escapes": lambda n: request(b'{"prompt":"%b"' % (b'\\"[' * 20 * n)),
+    "an outline of many brackets": lambda n: outline(b'{"a":[%b1]}' % (b'["]"],' * 20 * n)),
+    "an outline of many fields": lambda n: outline(b'{%b"a":1}' % (b'"a":["b"],' * (n // 5))),
     "many codings": lambda n: request(gzip.compress(b"{}"), "gzip," * n),
 }

@@ -5,12 +5,16 @@ An input is three bytes that choose the case, and then what is on the wire.
 
 import contextlib
 import gzip
+import json
 import zlib
+from unittest import mock
 
 import brotli
 import msgspec
 
 from sidecar.config import parse_config
+from sidecar.steps import at_once
+from sidecar.stream import json_outline, json_pieces
 from sidecar.stream.budget import Account, Budget
 from sidecar.stream.dialects import DIALECTS
 from sidecar.stream.encoding import EncodingError, Inflater, zstd
@@ -113,11 +117,35 @@ def request(dialect, coding, _, wire):
     _check(DRIVER.play(path, wire, [b"{}"], JSON))
 
 
+def pieces(size, stretch, _, wire):
+    """What is done in steps for a large body agrees with decoding it at once."""
+
+    def outcome(read):
+        try:
+            return ascii(read())
+        except (ValueError, RecursionError):
+            return None
+
+    def by_fields():
+        fields = at_once(json_outline.find_fields(wire))
+        return {name: json.loads(str(text, errors="replace")) for name, text in fields.items()}
+
+    with mock.patch.object(json_pieces, "PIECE_BYTES", pick([7, 64, 1000], size)):
+        in_pieces = outcome(lambda: at_once(json_pieces.decode_in_pieces(wire)))
+    with mock.patch.object(json_outline, "_SHORTEST_STRETCH", pick([1, 2, 64], stretch)):
+        outlined = outcome(by_fields)
+    whole = outcome(lambda: json.loads(wire.decode("utf-8-sig", "replace")))
+    # Each gives up at its own depth.
+    if wire.count(b"[") + wire.count(b"{") < 200:
+        assert in_pieces == whole
+        assert outlined == whole or not (whole and wire[:2] == b'{"' and len(wire) < 1024)
+
+
 def _check(record):
     assert msgspec.json.decode(msgspec.json.encode(record))["outcome"]
 
 
-TARGETS = {target.__name__: target for target in (framing, encoding, reply, request)}
+TARGETS = {target.__name__: target for target in (framing, encoding, reply, request, pieces)}
 
 
 def run(name, data):

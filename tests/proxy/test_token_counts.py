@@ -100,6 +100,14 @@ async def test_a_tokenizer_counts_what_the_engine_did_not(rig, word_tokenizer):
     has(await rig.record(await client.whole()), token_source="reported", output_tokens=21)
 
 
+async def test_a_bulky_prompt_that_is_not_json_is_estimated(rig, word_tokenizer):
+    await rig.start(models=word_tokenizer)
+    body = b'{"model":"m","stream":true,"messages":[%b,]}' % (b'"a",' * 30_000)
+    client = await rig.send("POST", "/v1/chat/completions", body)
+    (await rig.upstream.next()).stream(CONTENT, DONE)
+    has(await rig.record(await client.whole()), model="m", token_source="estimated")
+
+
 async def test_a_busy_tokenizer_holds_up_no_request(rig, word_tokenizer, monkeypatch):
     release, count = threading.Event(), tokenizers._count
     monkeypatch.setattr(tokenizers, "_count", lambda *args: release.wait(10) and count(*args))

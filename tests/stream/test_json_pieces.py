@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sidecar.steps import at_once
 from sidecar.stream import json_pieces
 from sidecar.stream.json_pieces import decode_in_pieces
 from sidecar.stream.json_text import ANY_JSON
-from sidecar.stream.request_json import at_once
 
 TEXT = st.text('a"\\u/\n,]é河😀', max_size=12)
 VALUES = st.recursive(

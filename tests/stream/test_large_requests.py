@@ -5,9 +5,10 @@ import json
 
 import pytest
 
+from sidecar.steps import at_once
 from sidecar.stream import json_pieces
 from sidecar.stream.json_text import Decoder
-from sidecar.stream.request_json import STEP_BYTES, WHOLE_BYTES, Bulky, at_once, raw_fields
+from sidecar.stream.request_json import STEP_BYTES, WHOLE_BYTES, Bulky, raw_fields
 from sidecar.stream.routes import Routes
 
 SIZE = 5_000_000
@@ -111,3 +112,14 @@ def test_long_wide_text_is_read_whole_and_sized_in_bytes():
     inference = at_once(steps(chat(text, ensure_ascii=False)))
     assert inference.document["messages"][0]["content"] == text
     assert inference.ask.input_estimate == -(-len(f"user{text}".encode()) // 4)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [b'"seed":NaN', b'"user":"\xff"', b'"other":[%b,]' % (b"1," * 30_000)],
+    ids=["NaN", "not UTF-8", "broken and bulky"],
+)
+def test_what_a_strict_parser_would_refuse_beside_a_bulky_field_hides_nothing(rest):
+    body = b'{"ids":[%b1],%b,"model":"m","stream":true}' % (b"1," * 30_000, rest)
+    ask = at_once(steps(body)).ask
+    assert (ask.model, ask.stream, ask.malformed) == ("m", True, False)

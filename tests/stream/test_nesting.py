@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sidecar.steps import at_once
 from sidecar.stream import nesting
 from sidecar.stream.nesting import is_too_deep
-from sidecar.stream.request_json import Bulky, at_once, decode_request
+from sidecar.stream.request_json import Bulky, decode_request
 
 TEXT = st.text('[]{}"\\a', max_size=6)
 VALUES = st.recursive(

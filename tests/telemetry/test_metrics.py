@@ -6,7 +6,9 @@ from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 from sidecar.observers import Reading, Sample
 from sidecar.record import Outcome
-from sidecar.telemetry import exposition
+from sidecar.steps import at_once
+from sidecar.telemetry import catalogue as m
+from sidecar.telemetry import exposition, metrics
 from sidecar.telemetry.catalogue import CATALOGUE
 from sidecar.telemetry.exposition import Exposition
 from tests.programs import require
@@ -51,6 +53,24 @@ async def test_the_gauges_follow_requests_that_have_not_ended(rig):
     call.finish(DONE)
     await streaming.whole()
     assert (await rig.scrape())("output_events_total") == 3
+
+
+async def test_a_long_queue_is_counted_at_one_instant_and_judged_in_steps(rig, monkeypatch):
+    monkeypatch.setattr(metrics, "_REQUESTS_PER_STEP", 2)
+    await rig.start(admission={"max_concurrency": 1})
+    await rig.chat()
+    clients = [await rig.enqueue() for _ in range(5)]
+    rig.clock.advance(10)
+    assert (await rig.scrape())("overdue_requests", objective="wait") == 5
+    steps = rig.sidecar._metrics.snapshot_in_steps()
+    next(steps)
+    clients[-1].close()
+    await until(lambda: len(rig.sidecar.tracker.in_flight) == 5)
+    numbers = at_once(steps).numbers
+    totals = [sum(numbers[each].values()) for each in (m.ARRIVALS, m.OUTCOMES, m.IN_FLIGHT)]
+    assert totals == [6, 0, 6]
+    assert numbers[m.OVERDUE]["interactive", "wait"] == 4
+    assert numbers[m.OLDEST_WAIT]["interactive",] == 10
 
 
 async def test_those_who_gave_up_are_in_the_wait_histogram(rig):
@@ -289,6 +309,6 @@ async def test_a_page_that_reuses_the_last_is_the_same_as_a_fresh_one(rig):
         "abcccccc", ["", "", "application/openmetrics-text"] * 3, strict=False
     ):
         await rig.call(model=model)
-        series = rig.sidecar._metrics.snapshot()
+        series = at_once(rig.sidecar._metrics.snapshot_in_steps())
         assert page(kept, series, accept)[0] == page(Exposition(), series, accept)[0]
     assert page(kept, series, accept)[1] == 1

@@ -27,6 +27,9 @@ class _Sink:
     def on_body(self, data: bytes, now: float) -> None:
         pass
 
+    def on_chunk(self, chunk: bytes, data: bytes, now: float) -> None:
+        pass
+
     def on_end(self, *, by_closing: bool) -> None:
         self.ended.set()
 

@@ -4,11 +4,13 @@ import asyncio
 import logging
 import socket
 from collections.abc import Callable
+from functools import partial
 
 from sidecar.clock import Clock, Timer
 from sidecar.config import Config
 from sidecar.logs import fields
 from sidecar.observers import Observer, Observers, Sample
+from sidecar.steps import PAUSE, Steps
 from sidecar.telemetry.notify.alerts import Alerts
 from sidecar.telemetry.notify.conditions import conditions
 from sidecar.telemetry.notify.formats import API_RESEND, format_of, message
@@ -31,7 +33,7 @@ class Notifier(Observer):
         self,
         config: Callable[[], Config],
         clock: Clock,
-        snapshot: Callable[[], Series],
+        snapshot: Callable[[], Steps[Series]],
         observers: Observers,
     ) -> None:
         self._config = config
@@ -73,11 +75,18 @@ class Notifier(Observer):
         if self._config().notify.webhook is None:
             self._past, self._alerts = Past(), Alerts()
             return
+        self._step(self._snapshot(), self._clock.now())
+
+    def _step(self, snapshot: Steps[Series], now: float) -> None:
         with self._faults.contained(self.name):
-            now = self._clock.now()
-            self._past.add(now, self._snapshot())
-            self._alerts.update(conditions(self._past), now, self._clock.wall())
-            self._checked.set()
+            try:
+                next(snapshot)
+            except StopIteration as done:
+                self._past.add(now, done.value)
+                self._alerts.update(conditions(self._past), now, self._clock.wall())
+                self._checked.set()
+            else:
+                self._clock.call_later(PAUSE, partial(self._step, snapshot, now))
 
     async def _deliver(self) -> None:
         """What is not accepted stays due, and is tried again after the next check."""

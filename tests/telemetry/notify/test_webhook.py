@@ -11,6 +11,7 @@ from aiohttp.test_utils import RawTestServer
 
 from sidecar.config import parse_config
 from sidecar.record import rfc3339
+from sidecar.telemetry import metrics
 from sidecar.telemetry.notify.formats import format_of
 from tests.alerts.servers import alertmanager
 from tests.fake_clock import WALL_AT_START
@@ -96,6 +97,15 @@ async def test_a_breach_and_its_recovery_in_alertmanagers_format(rig, receiver):
     assert alert["annotations"]["summary"] == SUMMARY
     assert alert["startsAt"] == rfc3339(WALL_AT_START + 75)
     assert over == alert | {"status": "resolved", "endsAt": rfc3339(WALL_AT_START + 90)}
+
+
+async def test_a_check_behind_a_long_queue_goes_on_in_steps(rig, receiver, monkeypatch):
+    monkeypatch.setattr(metrics, "_REQUESTS_PER_STEP", 1)
+    await start(rig, receiver.url)
+    await checks(rig, 5)
+    rig.clock.advance(0.01)
+    await checks(rig, 0, written=1)
+    assert receiver.messages[0]["commonLabels"] == BREACH
 
 
 async def test_a_stall_and_its_recovery_in_slacks_format(rig, receiver):
