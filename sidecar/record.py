@@ -54,6 +54,7 @@ class Cause(StrEnum):
     CLASS_STOPPED = "class_stopped"
     BUFFERS_FULL = "buffers_full"
     TOO_MANY_CONNECTIONS = "too_many_connections"
+    TOO_MANY_REQUESTS = "too_many_requests"
     # upstream_error
     NOT_READY = "not_ready"
     CONNECT_FAILED = "connect_failed"

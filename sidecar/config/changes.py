@@ -16,6 +16,7 @@ _RELOADABLE = frozenset(
         *("timeouts.connect", "timeouts.first_token", "timeouts.silence"),
         *("timeouts.non_streaming", "limits.max_request_bytes", "limits.max_parse_bytes"),
         *("limits.max_buffered_bytes", "limits.max_connections", "limits.max_json_depth"),
+        "limits.max_requests_per_second",
     }
 )
 

@@ -214,6 +214,7 @@ class Limits(Section, frozen=True, kw_only=True):
     max_json_depth: Annotated[int, Meta(ge=1, le=500)] | None = 256
     # Bytes a second. The worst mobile links manage several times this.
     min_upload_rate: Size = Size(2**10)
+    max_requests_per_second: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
     # Room for 10,000 streams, as many queued, and as many idle.
     max_connections: Count = 30_000
     max_admin_connections: Count = 256

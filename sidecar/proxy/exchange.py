@@ -137,6 +137,8 @@ class Exchange:
             raise stops.StoppedError(stops.CLIENT_LEFT)
         if services.draining:
             raise stops.StoppedError(stops.DRAINING)
+        # Only now, so that the record of a refusal has what its retry is linked by.
+        services.gate.check_rate(services.clock.now())
         if self._attempts:
             await self._attempts.run(body)
             return

@@ -1,4 +1,4 @@
-"""Decides from its head alone whether a request may go on, and whether its peer is trusted."""
+"""Decides whether a request may go on, by its head and the rate, and if its peer is trusted."""
 
 import ipaddress
 import re
@@ -13,6 +13,7 @@ from aiohttp import HttpVersion11, web
 from sidecar.config import Config
 from sidecar.observers import UpstreamStatus
 from sidecar.proxy import stops
+from sidecar.proxy.request_rate import RequestRate
 from sidecar.record import Cause
 from sidecar.stream.routes import glob, normalise_path
 
@@ -72,6 +73,7 @@ class Gate:
         self.pseudonym = f"llm-slo-sidecar-{secrets.token_hex(4)}"
         self._upstreams = upstreams
         self._identify = identify
+        self._rate = RequestRate()
         self.configure(config)
 
     def configure(self, config: Config) -> None:
@@ -105,6 +107,11 @@ class Gate:
             raise stops.StoppedError(stops.bad_request("the path must not contain `..`"))
         if self._guards_host and self._status.engine in (None, "ollama"):
             await self._check_host(host_name(request.headers.get("host", "")))
+
+    def check_rate(self, now: float) -> None:
+        limit = self._config.limits.max_requests_per_second
+        if limit and not self._rate.admits(limit, now):
+            raise stops.StoppedError(stops.TOO_MANY_REQUESTS)
 
     def check_passthrough(self, target: Target) -> None:
         allowed = self._allowed_paths

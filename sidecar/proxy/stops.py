@@ -59,6 +59,12 @@ BUFFERS_FULL = Stop(
     "too many bytes are buffered (limits.max_buffered_bytes); try again",
     _TRY_SOON,
 )
+TOO_MANY_REQUESTS = Stop(
+    Failure(Outcome.REJECTED, Cause.TOO_MANY_REQUESTS),
+    429,
+    "too many requests a second (limits.max_requests_per_second); try again",
+    _TRY_SOON,
+)
 # Its response has begun, so there is nothing to tell it.
 TOO_FAR_BEHIND = Stop(Failure(Outcome.TIMEOUT, Cause.CLIENT_STALL))
 

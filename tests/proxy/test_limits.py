@@ -346,6 +346,43 @@ async def test_past_the_connection_limit_a_request_is_refused_and_counted(rig):
         has(await rig.record(await client.whole()), outcome="completed")
 
 
+async def statuses_of(rig, count):
+    """Of this many requests in one instant."""
+    statuses = []
+    for _ in range(count):
+        client = await rig.send("GET", "/anything")
+        answered = asyncio.ensure_future(client.whole())
+        await until(lambda it=answered: it.done() or not rig.upstream.calls.empty())
+        if not answered.done():
+            (await rig.upstream.next()).respond()
+        statuses.append((await answered).status)
+    return statuses
+
+
+async def test_a_seconds_worth_of_requests_may_come_at_once_and_then_the_rate_holds(rig):
+    await rig.start(limits={"max_requests_per_second": 4})
+    assert await statuses_of(rig, 8) == [200] * 4 + [429] * 4
+    rig.clock.advance(0.5)
+    assert await statuses_of(rig, 3) == [200, 200, 429]
+    assert (await rig.scrape())("http_requests_total", code="4xx") == 5
+    rig.reload(limits={"max_requests_per_second": 1})
+    rig.clock.advance(1)
+    assert await statuses_of(rig, 2) == [200, 429]
+    rig.reload(limits={"max_requests_per_second": "off"})
+    assert await statuses_of(rig, 2) == [200, 200]
+
+
+async def test_a_request_over_the_rate_is_recorded_and_its_retry_carries_the_wait(rig):
+    await rig.start(limits={"max_requests_per_second": 1})
+    await rig.call()
+    refused = await (await rig.send("POST", CHAT, chat_body())).whole()
+    assert (refused.status, refused.header("retry-after")) == (429, "1")
+    assert "limits.max_requests_per_second" in refused.json()["error"]["message"]
+    has(await rig.record(refused), outcome="rejected", cause="too_many_requests", model="m")
+    rig.clock.advance(1)
+    has(await rig.call(headers={"X-Stainless-Retry-Count": "1"}), root_id=refused.id, before_s=1)
+
+
 async def test_those_let_in_to_be_refused_are_limited_too(rig, monkeypatch):
     monkeypatch.setattr("sidecar.proxy.port._SURPLUS", 2)
     await rig.start(limits={"max_connections": 1})
