@@ -12,11 +12,13 @@ from sidecar.stream.json_text import ANY_JSON
 MAX_FIELDS = 1000
 _MAX_NAME_BYTES = 1024
 _SHORTEST_STRETCH, STRETCH_BYTES = 64, 64 * 1024
-# Counted in quotes and brackets. This is about two milliseconds.
+# Counted in quotes, brackets and escapes. This is about two milliseconds.
 _WORK_PER_STEP = 64 * 1024
 _BYTES_PER_WORK, _WORK_PER_STRETCH = 8, 100
 _SPACE = re.compile(rb"[ \t\n\r]{0,4096}")
 _MARK = re.compile(rb'[",:\[\]{}]')
+# No other could be misread.
+_ESCAPE = re.compile(rb'\\[\\"]')
 _DEPTH_CHANGES = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
@@ -43,7 +45,7 @@ def find_fields(body: bytes) -> Steps[dict[str, memoryview]]:
 
 
 def deepest(text: bytes) -> int:
-    return max(accumulate(_depth_changes(_structure(_without_escapes(text)), False)), default=0)
+    return max(accumulate(_depth_changes(_structure(_ESCAPE.sub(b"", text)), False)), default=0)
 
 
 class _Scanner:
@@ -72,9 +74,10 @@ class _Scanner:
         at, depth = opening + 1, 0 if in_string else 1
         size, end_is_near = _SHORTEST_STRETCH, False
         while stretch := self._body[at : at + size]:
-            plain = _without_escapes(stretch)
+            plain = _ESCAPE.sub(b"", stretch)
             structure = _structure(plain)
-            yield from self._spend(len(stretch) // _BYTES_PER_WORK + len(structure))
+            marks = len(structure) + len(stretch) - len(plain)
+            yield from self._spend(marks + len(stretch) // _BYTES_PER_WORK)
             changes = _depth_changes(structure, in_string)
             if min(accumulate(changes, initial=depth)) <= 0 if depth else b'"' in structure:
                 if size == 1:
@@ -98,11 +101,6 @@ class _Scanner:
 def _past_space(body: bytes, at: int) -> int:
     space = _SPACE.match(body, at)
     return space.end() if space else at
-
-
-def _without_escapes(text: bytes) -> bytes:
-    """Of backslashes and quotes, which are all that could be misread."""
-    return text.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in text else text
 
 
 def _structure(plain: bytes) -> bytes:
