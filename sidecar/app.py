@@ -16,7 +16,6 @@ from sidecar.admin.live import LivePage
 from sidecar.admin.queue_api import QueueApi
 from sidecar.admin.server import AdminServer
 from sidecar.admin.tasks_api import TasksApi
-from sidecar.allocator import keep_large_buffers_apart
 from sidecar.clock import Clock, SystemClock, Timer
 from sidecar.config import Address, Config, ConfigError
 from sidecar.config.changes import needing_restart
@@ -253,7 +252,6 @@ class Sidecar:
 async def serve(config: Config, read_config: Callable[[], Config]) -> None:
     """Run until SIGTERM or SIGINT, then drain. A second signal ends the drain. SIGHUP reloads."""
     raise_open_file_limit()
-    keep_large_buffers_apart()
     sidecar = Sidecar(config, os.environ)
     signalled = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -129,7 +129,9 @@ async def _backlog(turn: Turn, count: int) -> AsyncIterator[None]:
 
 
 def _usual_prompts(size: int) -> list[bytes]:
-    return [wire.long_prompt(size, turns=it) for it in (False, True)]
+    """Ends of bodies: one long message, many short ones, and an image."""
+    image = b'"},{"role":"user","content":[{"image_url":{"url":"%b"}}]}]}' % (b"A" * size)
+    return [*(wire.long_prompt(size, turns=it) for it in (False, True)), image]
 
 
 def _awkward_prompts(size: int) -> list[bytes]:

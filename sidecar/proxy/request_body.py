@@ -1,13 +1,13 @@
 """Reads a request's body whole: it chooses the class, and may have to be sent twice."""
 
-import io
-
 from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
 
 from sidecar.config import Size
 from sidecar.proxy import stops
 from sidecar.proxy.client import ClientConnection
+from sidecar.steps import in_turns
+from sidecar.stream.blocks import Blocks
 
 
 async def read_body(request: web.BaseRequest, client: ClientConnection, limit: Size) -> bytes:
@@ -21,15 +21,14 @@ async def read_body(request: web.BaseRequest, client: ClientConnection, limit: S
     expects_continue = request.headers.get("expect", "").lower() == "100-continue"
     if expects_continue and request.version >= HttpVersion11 and not content.is_eof():
         client.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-    # It gives its bytes up without a copy, where joining pieces would hold a large body twice.
-    body = io.BytesIO()
+    body = Blocks()
     try:
         while not content.at_eof():
             if client.gone and not content.is_eof():
                 raise stops.StoppedError(stops.CLIENT_LEFT_UPLOADING)
-            body.write(await content.readany())
-            if body.tell() > limit:
+            body.add(await content.readany())
+            if body.size > limit:
                 raise stops.StoppedError(stops.body_too_large(limit))
     except (web.RequestPayloadError, HttpProcessingError):
         raise stops.StoppedError(stops.BAD_CHUNKS) from None
-    return body.getvalue()
+    return await in_turns(body.take_whole())

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from sidecar.stream.json_pieces import LongText
 from sidecar.stream.request_json import Bulky, slices
 
 # The usual rule of thumb for English. Counts made with it are always marked as estimates.
@@ -50,6 +51,8 @@ def prompt_parts(prompt: list[Any]) -> Iterator[str | int]:
                 yield len(value)
             else:
                 pending += reversed(value)
+        elif isinstance(value, LongText):
+            yield from value.parts
         elif isinstance(value, Bulky):
             yield _bulky_tokens(value.text)
 

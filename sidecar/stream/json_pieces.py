@@ -1,6 +1,7 @@
 """Decodes long JSON a piece at a time, to the value that `ANY_JSON` would give in one call.
 
-The library does the decoding. Only a value that runs over the end of a piece is taken apart here.
+The library does the decoding. Only a value that runs over the end of a piece is taken apart here,
+and a very long string stays in its parts.
 """
 
 import codecs
@@ -14,11 +15,24 @@ from sidecar.steps import Steps
 PIECE_BYTES = 256 * 1024
 # A failed try reads the rest of its piece, so a try at every level would multiply the work.
 _LEVELS_TRIED_WHOLE = 8
+_LONGEST_JOINED = 512 * 1024
 _VALUES_PER_STEP = 1000
 _SPACE = re.compile(r"[ \t\n\r]*")
 _NUMBER_OR_WORD = re.compile(r"[-+.0-9A-Za-z]*")
 _LONGEST_ESCAPE = len(r"\u0000")
 _decode_at = json.JSONDecoder().raw_decode
+
+
+class LongText:
+    """A string that would take too long to join in one step."""
+
+    __slots__ = ("parts",)
+
+    def __init__(self, parts: list[str]) -> None:
+        self.parts = parts
+
+    def __str__(self) -> str:
+        return "".join(self.parts)
 
 
 def decode_in_pieces(data: bytes | memoryview) -> Steps[Any]:
@@ -70,29 +84,29 @@ class _Reader:
                 yield from self._expect(",")
             item = yield from self.value(level + 1)
             if mark == "{":
-                if not isinstance(item, str):
+                if not isinstance(item, str | LongText):
                     raise ValueError("a name must be a string")
                 yield from self._expect(":")
-                item = item, (yield from self.value(level + 1))
+                item = str(item), (yield from self.value(level + 1))
             items.append(item)
         self._at += 1
         return items if mark == "[" else dict(items)
 
-    def _rest_of_string(self) -> Steps[str]:
-        # Grown in place: one emoji makes it four times the size, too much to join in one step.
-        whole = ""
+    def _rest_of_string(self) -> Steps[str | LongText]:
+        parts: list[str] = []
         while True:
             text = _without_last_escape(self._text[self._at :])
             decoded: tuple[str, int] = _decode_at(f'"{text}"')
             part, end = decoded
             if end - 1 <= len(text):  # The quote that closed it was its own.
                 self._at += end - 1
-                whole += part
-                return whole
+                parts.append(part)
+                is_long = sum(map(len, parts)) > _LONGEST_JOINED
+                return LongText(parts) if is_long else "".join(parts)
             self._at += len(text)
             if "\ud800" <= part[-1:] <= "\udbff":  # Its other half may be in the next piece.
                 part, self._at = part[:-1], self._at - _LONGEST_ESCAPE
-            whole += part
+            parts.append(part)
             if not (yield from self._read_on()):
                 raise ValueError("a string with no end")
 

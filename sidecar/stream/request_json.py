@@ -4,7 +4,6 @@ A large body is taken in steps, each at most one pass over it, so that the event
 tokens between them.
 """
 
-import io
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import msgspec
 
 from sidecar.steps import Steps
+from sidecar.stream.blocks import Blocks
 from sidecar.stream.encoding import EncodingError, Inflater
 from sidecar.stream.json_outline import MAX_FIELDS, find_fields
 from sidecar.stream.json_pieces import decode_in_pieces
@@ -96,14 +96,14 @@ def _build(text: bytes | memoryview) -> Steps[Any]:
 
 def _inflate(body: bytes, content_encoding: str, max_bytes: int) -> Steps[bytes]:
     room = min(max_bytes, max(_ALWAYS_INFLATED, _MAX_INFLATION * len(body)))
-    inflater, inflated, step = Inflater(content_encoding, room), io.BytesIO(), STEP_BYTES // 8
+    inflater, inflated, step = Inflater(content_encoding, room), Blocks(), STEP_BYTES // 8
     for start in range(0, len(body), step):
         if start:
             yield
-        inflated.write(inflater.feed(body[start : start + step]))
-        if inflated.tell() > room:
+        inflated.add(inflater.feed(body[start : start + step]))
+        if inflated.size > room:
             raise EncodingError
-    return inflated.getvalue()
+    return (yield from inflated.take_whole())
 
 
 def _weight(text: bytes | memoryview, *, is_string: bool = False) -> Steps[int]:

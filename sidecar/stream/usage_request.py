@@ -30,7 +30,8 @@ def with_usage_requested(inference: Inference, body: bytes) -> bytes | None:
 
 def asking_for_usage(fields: dict[str, Any], options: dict[str, Any] | None) -> bytes:
     asked = (options or {}) | {"include_usage": True}
-    return msgspec.json.encode(fields | {"stream_options": asked})
+    # The hook is for a `LongText` among the options.
+    return msgspec.json.encode(fields | {"stream_options": asked}, enc_hook=str)
 
 
 class UsageFilter:

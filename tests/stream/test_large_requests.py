@@ -2,14 +2,18 @@
 
 import gzip
 import json
+from functools import partial
 
 import pytest
 
+from sidecar.state import Hasher
 from sidecar.steps import at_once
 from sidecar.stream import json_pieces
 from sidecar.stream.json_text import Decoder
 from sidecar.stream.request_json import STEP_BYTES, WHOLE_BYTES, Bulky, raw_fields
 from sidecar.stream.routes import Routes
+from sidecar.stream.usage_request import with_usage_requested
+from sidecar.tracking.prefixes import prefix_hashes
 
 SIZE = 5_000_000
 
@@ -110,7 +114,9 @@ def test_no_step_builds_values_from_a_whole_large_body(body, malformed, monkeypa
 def test_long_wide_text_is_read_whole_and_sized_in_bytes():
     text = "a naïve 😀 line\n" * 150_001
     inference = at_once(steps(chat(text, ensure_ascii=False)))
-    assert inference.document["messages"][0]["content"] == text
+    content = inference.document["messages"][0]["content"]
+    assert str(content) == text
+    assert max(map(len, content.parts)) <= json_pieces.PIECE_BYTES
     assert inference.ask.input_estimate == -(-len(f"user{text}".encode()) // 4)
 
 
@@ -123,3 +129,20 @@ def test_what_a_strict_parser_would_refuse_beside_a_bulky_field_hides_nothing(re
     body = b'{"ids":[%b1],%b,"model":"m","stream":true}' % (b"1," * 30_000, rest)
     ask = at_once(steps(body)).ask
     assert (ask.model, ask.stream, ask.malformed) == ("m", True, False)
+
+
+def test_long_text_is_a_prompt_like_any_other():
+    text = " ".join(map(str, range(500_000)))
+    body = json.dumps({"prompt": text}).encode()
+    inference = Routes([], "", 2**26).recognise("POST", "/v1/completions", body)
+    hashes = partial(prefix_hashes, Hasher(), "m")
+    assert type(inference.document["prompt"]) is json_pieces.LongText
+    assert hashes([inference.document["prompt"]]) == hashes([text])
+    assert inference.ask.prompts == 1
+
+
+def test_long_text_among_the_options_is_sent_on_as_it_came():
+    options = {"k" * 600_000: "v" * WHOLE_BYTES}
+    body = json.dumps({"stream": True, "stream_options": options}).encode()
+    sent = json.loads(with_usage_requested(at_once(steps(body)), body))
+    assert sent["stream_options"] == options | {"include_usage": True}
