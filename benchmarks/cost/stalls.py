@@ -135,13 +135,19 @@ def _usual_prompts(size: int) -> list[bytes]:
 
 
 def _awkward_prompts(size: int) -> list[bytes]:
-    """Ends of bodies: one-digit numbers, very long ones, text and then NaN, and text cut off."""
+    """Ends of bodies: tiny numbers, huge ones, text and then NaN, text cut off, and an emoji."""
 
     def numbers(digits: int) -> bytes:
         return b'"}],"numbers":[%b1]}' % ((b"9" * digits + b",") * (size // (digits + 1)))
 
     lines = rb"a line\n" * (size // 8)
-    return [numbers(1), numbers(4000), lines + b'"}],"temperature":NaN}', lines]
+    return [
+        numbers(1),
+        numbers(4000),
+        lines + b'"}],"temperature":NaN}',
+        lines,
+        lines + '😀"}]}'.encode(),
+    ]
 
 
 def _every(interval: float, act: Callable[[Client], Awaitable[object]]) -> Callable:

@@ -23,6 +23,7 @@ from sidecar.proxy.relay import Relay, Withheld
 from sidecar.proxy.services import Services
 from sidecar.record import NO_CONNECTION, SERVED, Cause, Link
 from sidecar.scheduling.ticket import Ticket
+from sidecar.steps import in_turns
 from sidecar.stream.errors import Failure, failure_of_status
 from sidecar.stream.substitute import bodies_for
 from sidecar.stream.usage import Usage
@@ -121,7 +122,9 @@ class Attempts:
             if route is None or not self._may_leave():
                 raise ValueError
             model = route.settings.models[ask.model or ""]
-            bodies = bodies_for(timeline.route, body, model, ask.stream)
+            bodies = await in_turns(bodies_for(timeline.route, body, model, ask.stream))
+            if route is not services.overflow:  # Or while it was rewritten.
+                raise ValueError
         except ValueError:
             self._requeue()
             return

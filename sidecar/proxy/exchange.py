@@ -119,13 +119,24 @@ class Exchange:
     async def _serve(self) -> None:
         services, request, client = self._services, self._request, self._client
         await services.gate.check(request, self._target)
+        within_rate = services.gate.admits_another(services.clock.now())
         body = await read_body(request, client, services.config.limits.max_request_bytes)
         self._body_bytes = len(body)
         uploaded_at = max(client.last_read_at, self._arrived_at)
+        is_large = self._is_large(body)
+        # A small one is measured first, so that its record has what its retry is linked by.
+        if is_large and not within_rate:
+            raise stops.StoppedError(stops.TOO_MANY_REQUESTS)
         inference = None
         with services.observers.faults.contained("measuring"):
-            inference = await self._recognise_in_turns(body)
+            if is_large:
+                async with services.decoding:
+                    inference, body_with_usage = await in_turns(self._read(body))
+            else:
+                inference, body_with_usage = await in_turns(self._read(body))
             self._start_measuring(inference, body, uploaded_at)
+            if self._attempts:
+                self._attempts.body_with_usage = body_with_usage
         self._uploading = False
         if inference and inference.too_deep:
             raise stops.StoppedError(stops.too_deep(services.config.limits.max_json_depth))
@@ -137,8 +148,8 @@ class Exchange:
             raise stops.StoppedError(stops.CLIENT_LEFT)
         if services.draining:
             raise stops.StoppedError(stops.DRAINING)
-        # Only now, so that the record of a refusal has what its retry is linked by.
-        services.gate.check_rate(services.clock.now())
+        if not within_rate:
+            raise stops.StoppedError(stops.TOO_MANY_REQUESTS)
         if self._attempts:
             await self._attempts.run(body)
             return
@@ -146,12 +157,22 @@ class Exchange:
         self._passthrough = Forwarder(services, self._caller, pool)
         await self._passthrough.forward(body)
 
-    async def _recognise_in_turns(self, body: bytes) -> Inference | None:
+    def _is_large(self, body: bytes) -> bool:
         may_inflate = len(body) > STEP_BYTES // 8 and "content-encoding" in self._request.headers
-        if len(body) <= STEP_BYTES and not may_inflate:
-            return await in_turns(self._recognise(body))
-        async with self._services.decoding:
-            return await in_turns(self._recognise(body))
+        return may_inflate or len(body) > STEP_BYTES
+
+    def _read(self, body: bytes) -> Steps[tuple[Inference | None, bytes | None]]:
+        """What it asks for, and the body that would ask for usage too."""
+        services = self._services
+        inference = yield from self._recognise(body)
+        if (
+            inference
+            and services.config.request_usage
+            and not self._request.headers.get("content-encoding")
+            and inference.route.path not in services.routes_refusing_usage
+        ):
+            return inference, (yield from with_usage_requested(inference, body))
+        return inference, None
 
     def _recognise(self, body: bytes | None) -> Steps[Inference | None]:
         request = self._request
@@ -162,16 +183,13 @@ class Exchange:
     def _start_measuring(
         self, inference: Inference | None, body: bytes, uploaded_at: float
     ) -> None:
-        services, headers = self._services, self._request.headers
+        services = self._services
         if inference is None:
-            services.tracker.passed_through(headers, uploaded_at)
+            services.tracker.passed_through(self._request.headers, uploaded_at)
             return
         self._attempts = attempts = self._track(inference, body, uploaded_at)
         if services.tracker.models.settings(inference.ask.model).tokenizer:
             attempts.prompt = inference.route.dialect.prompt(inference.document)
-        if services.config.request_usage and body and not headers.get("content-encoding"):
-            refuses = inference.route.path in services.routes_refusing_usage
-            attempts.body_with_usage = None if refuses else with_usage_requested(inference, body)
 
     def _track(self, inference: Inference, body: bytes, uploaded_at: float) -> Attempts:
         services, clock = self._services, self._services.clock

@@ -108,10 +108,9 @@ class Gate:
         if self._guards_host and self._status.engine in (None, "ollama"):
             await self._check_host(host_name(request.headers.get("host", "")))
 
-    def check_rate(self, now: float) -> None:
+    def admits_another(self, now: float) -> bool:
         limit = self._config.limits.max_requests_per_second
-        if limit and not self._rate.admits(limit, now):
-            raise stops.StoppedError(stops.TOO_MANY_REQUESTS)
+        return limit is None or self._rate.admits(limit, now)
 
     def check_passthrough(self, target: Target) -> None:
         allowed = self._allowed_paths

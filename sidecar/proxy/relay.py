@@ -154,7 +154,7 @@ class Relay:
             self._meter.on_body(data, now)
 
     def on_chunk(self, chunk: bytes, data: bytes, now: float) -> None:
-        if self.withheld or self._filter:
+        if self.withheld or (self._filter and not self._filter.lets_through(data)):
             self.on_body(data, now)
             return
         self._response.send(data, chunk)

@@ -4,10 +4,12 @@ It follows only quotes and brackets, so a value that it finds may still not be J
 """
 
 import re
+from codecs import BOM_UTF8
 from itertools import accumulate
 
+import msgspec
+
 from sidecar.steps import Steps
-from sidecar.stream.json_text import ANY_JSON
 
 MAX_FIELDS = 1000
 _MAX_NAME_BYTES = 1024
@@ -26,7 +28,7 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 def find_fields(body: bytes) -> Steps[dict[str, memoryview]]:
     """Each value's text, by name. Raises ValueError unless the body is an object with fields."""
     scanner, view, fields = _Scanner(body), memoryview(body), {}
-    end = _past_space(body, 0)
+    end = _past_space(body, len(BOM_UTF8) if body.startswith(BOM_UTF8) else 0)
     if body[end : end + 1] != b"{":
         raise ValueError("not an object")
     for _ in range(MAX_FIELDS):
@@ -35,8 +37,7 @@ def find_fields(body: bytes) -> Steps[dict[str, memoryview]]:
         end = yield from scanner.next_separator(colon + 1)
         if (body[start], body[colon]) != tuple(b'":') or body[end] not in b",}":
             raise ValueError("not a field")
-        if colon - start <= _MAX_NAME_BYTES:
-            fields[ANY_JSON.decode(body[start:colon])] = view[_past_space(body, colon + 1) : end]
+        fields[_name(view[start:colon])] = view[_past_space(body, colon + 1) : end]
         if body[end] == ord("}"):
             if _past_space(body, end + 1) < len(body):
                 raise ValueError("text after the object")
@@ -96,6 +97,15 @@ class _Scanner:
         if self._work > _WORK_PER_STEP:
             self._work = 0
             yield
+
+
+def _name(text: memoryview) -> str:
+    if len(text) > _MAX_NAME_BYTES:
+        raise ValueError("too long a name")
+    try:
+        return msgspec.json.decode(text, type=str)
+    except msgspec.DecodeError:
+        raise ValueError("not a field") from None
 
 
 def _past_space(body: bytes, at: int) -> int:

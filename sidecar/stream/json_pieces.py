@@ -87,7 +87,7 @@ class _Reader:
                 if not isinstance(item, str | LongText):
                     raise ValueError("a name must be a string")
                 yield from self._expect(":")
-                item = str(item), (yield from self.value(level + 1))
+                item = item, (yield from self.value(level + 1))
             items.append(item)
         self._at += 1
         return items if mark == "[" else dict(items)

@@ -4,7 +4,6 @@ A large body is taken in steps, each at most one pass over it, so that the event
 tokens between them.
 """
 
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,8 +12,8 @@ import msgspec
 from sidecar.steps import Steps
 from sidecar.stream.blocks import Blocks
 from sidecar.stream.encoding import EncodingError, Inflater
-from sidecar.stream.json_outline import MAX_FIELDS, find_fields
-from sidecar.stream.json_pieces import decode_in_pieces
+from sidecar.stream.json_outline import find_fields
+from sidecar.stream.json_pieces import PIECE_BYTES, decode_in_pieces
 from sidecar.stream.json_text import ANY_JSON, Decoder
 
 # About two milliseconds of the slowest kind of JSON.
@@ -22,8 +21,6 @@ STEP_BYTES = 512 * 1024
 # Skipping text is fast. What is slow is building values, and each has a comma or a bracket.
 _MAX_VALUES = 20_000
 _NOT_MARKS = bytes(set(range(256)) - set(b",[{"))
-# Pieces cost up to four times the CPU, which a usual prompt of this size is not worth.
-WHOLE_BYTES = 2 * 1024 * 1024
 # Text outside ASCII is slow to build too. This allows 4 MB, more than any model's context.
 _WIDE_BYTES_PER_VALUE = 200
 _ASCII = bytes(range(128))
@@ -43,26 +40,6 @@ class Bulky(msgspec.Struct, gc=False):
 
 def slices(text: bytes | memoryview) -> Iterator[bytes]:
     return (bytes(text[start : start + STEP_BYTES]) for start in range(0, len(text), STEP_BYTES))
-
-
-class _Name(str):
-    """A type of our own, so that the decoder calls back for each field and can be stopped."""
-
-
-def raw_fields(body: bytes) -> dict[str, Any]:
-    """An object's fields, each in its exact spelling. Raises ValueError for anything else."""
-    seen = itertools.count(1)
-
-    def name(_: type, text: str) -> _Name:
-        if next(seen) > MAX_FIELDS:
-            raise ValueError("too many fields")
-        return _Name(text)
-
-    try:
-        fields = msgspec.json.decode(body, type=dict[_Name, msgspec.Raw], dec_hook=name)
-    except (msgspec.DecodeError, RecursionError):
-        raise ValueError("not a JSON object") from None
-    return {str(key): raw for key, raw in fields.items()}
 
 
 def decode_request(
@@ -89,7 +66,7 @@ def decode_request(
 
 def _build(text: bytes | memoryview) -> Steps[Any]:
     """Few values can still be slow: escapes, long numbers, or a second, more lenient reading."""
-    if len(text) <= WHOLE_BYTES:
+    if len(text) <= PIECE_BYTES:
         return _MANY_FLOATS.decode(bytes(text))
     return (yield from decode_in_pieces(text))
 
@@ -137,8 +114,9 @@ def _decode_shallowly(body: bytes) -> Steps[dict[str, Any]]:
         return {}
     document: dict[str, Any] = {}
     budget, in_this_step = _MAX_VALUES, 0
-    for name, text in fields.items():
-        if (in_this_step := in_this_step + len(text)) > STEP_BYTES:
+    # The smallest first, so that a prompt cannot use up the budget before `model` and `stream`.
+    for name, text in sorted(fields.items(), key=lambda field: len(field[1])):
+        if (in_this_step := in_this_step + len(text)) > PIECE_BYTES:
             in_this_step = len(text)
             yield
         values = 1 + (yield from _weight(text, is_string=bytes(text[:1]) == b'"'))

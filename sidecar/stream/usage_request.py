@@ -1,13 +1,11 @@
 """Asks an OpenAI-style stream for token counts, and hides them from a client that did not ask."""
 
 import re
-from typing import Any
 
-import msgspec
-
+from sidecar.steps import Steps
 from sidecar.stream.ask import dig
 from sidecar.stream.json_text import ANY_JSON
-from sidecar.stream.request_json import raw_fields
+from sidecar.stream.rewriting import asking_for_usage, body_of, fields_of
 from sidecar.stream.routes import Inference
 
 _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
@@ -15,23 +13,16 @@ _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 _MAX_HELD_BYTES = 16 * 1024
 
 
-def with_usage_requested(inference: Inference, body: bytes) -> bytes | None:
+def with_usage_requested(inference: Inference, body: bytes) -> Steps[bytes | None]:
     """The body to send instead, or None if there is nothing to ask for."""
-    options = inference.document.get("stream_options")
-    if not (inference.route.dialect.usage_is_opt_in and inference.ask.stream):
-        return None
-    if not isinstance(options, dict | None) or dig(options, "include_usage"):
+    asks_already = dig(inference.document, "stream_options", "include_usage")
+    if asks_already or not (inference.route.dialect.usage_is_opt_in and inference.ask.stream):
         return None
     try:
-        return asking_for_usage(raw_fields(body), options)
+        asking = asking_for_usage((yield from fields_of(body)))
+        return (yield from body_of(asking)) if asking else None
     except ValueError:
         return None
-
-
-def asking_for_usage(fields: dict[str, Any], options: dict[str, Any] | None) -> bytes:
-    asked = (options or {}) | {"include_usage": True}
-    # The hook is for a `LongText` among the options.
-    return msgspec.json.encode(fields | {"stream_options": asked}, enc_hook=str)
 
 
 class UsageFilter:
@@ -40,6 +31,10 @@ class UsageFilter:
     def __init__(self) -> None:
         self._held = b""
         self._inside_long_event = False
+
+    def lets_through(self, chunk: bytes) -> bool:
+        """If so, feeding it would change nothing, and it need not be fed."""
+        return not self._held and chunk[-2:] == b"\n\n" and not _may_hold_usage(chunk)
 
     def feed(self, chunk: bytes) -> bytes:
         data = self._held + chunk
@@ -62,8 +57,14 @@ class UsageFilter:
         return held
 
 
+def _may_hold_usage(text: bytes) -> bool:
+    """Once usage is asked for, some engines put a null one in every event."""
+    mentions = text.count(b'"usage"')
+    return mentions > 0 and mentions > text.count(b'"usage":null')
+
+
 def _is_usage_only(event: bytes) -> bool:
-    if b'"usage"' not in event or len(event) > _MAX_HELD_BYTES:
+    if not _may_hold_usage(event) or len(event) > _MAX_HELD_BYTES:
         return False
     data = b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:"))
     try:

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 FINDINGS = Path(__file__).parent / "findings"
-TARGETS = ("framing", "encoding", "reply", "request", "pieces")
+TARGETS = ("framing", "encoding", "reply", "request", "pieces", "chunks")
 # Linear work takes 16 times as long, and quadratic work 256. Caches and page faults add some.
 SMALL, LARGE, MOST_RATIO = 250, 4000, 64
 
@@ -18,7 +18,9 @@ def fuzz(target, flags):
     """Does not return: libFuzzer ends the process."""
     import atheris
 
-    with atheris.instrument_imports(include=["sidecar.stream"], enable_loader_override=False):
+    with atheris.instrument_imports(
+        include=["sidecar.stream", "sidecar.proxy.upstream"], enable_loader_override=False
+    ):
         from tests.fuzz import seeds, targets
 
     def mutate(data, max_size, seed):

@@ -9,6 +9,7 @@ import msgspec
 from sidecar.stream.dialects.base import Wire
 from sidecar.stream.routes import Routes
 from tests.fuzz.targets import COMPRESSORS, CONTENT_TYPES, NAMES, OPTIONS
+from tests.proxy.test_whole_chunks import chunk
 from tests.recordings import RECORDINGS
 from tests.stream.drive import JSON, dump
 from tests.stream.test_junk import JUNK, story
@@ -45,6 +46,8 @@ def seeds(target):
             "framing": bytes([kind, 0, number % 5]) + body,
             "encoding": bytes([coding, 0, 3]) + [*COMPRESSORS.values()][coding](body),
             "reply": bytes([dialect, kind, 0]) + body,
+            "chunks": bytes([number, 0, 0])
+            + b"".join(chunk(line) + b"\0" for line in body.splitlines()[:8] if line),
             "pieces": bytes([number, number, 0]) + request,
             "request": bytes([dialect, 0, 0]) + request,
         }[target]

@@ -13,6 +13,7 @@ import brotli
 import msgspec
 
 from sidecar.config import parse_config
+from sidecar.proxy import upstream
 from sidecar.steps import at_once
 from sidecar.stream import json_outline, json_pieces
 from sidecar.stream.budget import Account, Budget
@@ -22,6 +23,7 @@ from sidecar.stream.framing import JsonLines, ServerSentEvents, WholeBody
 from sidecar.stream.routes import Routes
 from sidecar.stream.substitute import bodies_for
 from sidecar.stream.usage_request import UsageFilter, with_usage_requested
+from tests.proxy.test_whole_chunks import CHUNKED, body_of, receive
 from tests.stream.drive import JSON, NDJSON, SSE, Driver
 
 OPTIONS = 3
@@ -81,6 +83,12 @@ def framing(kind, cap, cut, wire):
     usage_filter = UsageFilter()
     passed = b"".join(map(usage_filter.feed, chunks)) + usage_filter.flush()
     assert passed == wire or b'"usage"' in wire
+    skipping, feeding = UsageFilter(), UsageFilter()
+    skipped = [each if skipping.lets_through(each) else skipping.feed(each) for each in by_event]
+    assert (
+        b"".join(skipped) + skipping.flush()
+        == b"".join(map(feeding.feed, by_event)) + feeding.flush()
+    )
 
 
 def encoding(coding, is_plain, cut, wire):
@@ -111,9 +119,9 @@ def request(dialect, coding, _, wire):
     name = pick(["", "", "", *COMPRESSORS], coding)
     body = COMPRESSORS[name](wire) if name and coding < 128 else wire
     inference = ROUTES.recognise("POST", path, body, name)
-    with_usage_requested(inference, body)
+    at_once(with_usage_requested(inference, body))
     with contextlib.suppress(ValueError):
-        bodies_for(inference.route, body, "remote", stream=True)
+        at_once(bodies_for(inference.route, body, "remote", stream=True))
     _check(DRIVER.play(path, wire, [b"{}"], JSON))
 
 
@@ -138,14 +146,37 @@ def pieces(size, stretch, _, wire):
     # Each gives up at its own depth.
     if wire.count(b"[") + wire.count(b"{") < 200:
         assert in_pieces == whole
-        assert outlined == whole or not (whole and wire[:2] == b'{"' and len(wire) < 1024)
+        assert outlined == whole or not _is_small_strict_object(wire)
+
+
+def _is_small_strict_object(wire):
+    with contextlib.suppress(ValueError):
+        return len(wire) < 1024 and bool(msgspec.json.decode(wire, type=dict))
+    return False
+
+
+def chunks(head, _, __, wire):
+    """Skipping the parser for whole chunks changes nothing. A zero byte ends a read."""
+
+    def received():
+        sink = receive(
+            [pick([CHUNKED, CHUNKED, b"HTTP/1.1 200 OK\r\nAge: "], head), *wire.split(b"\0")]
+        )
+        others = [call[0] for call in sink.method_calls if call[0] not in ("on_body", "on_chunk")]
+        return body_of(sink), others
+
+    with mock.patch.object(upstream, "_CHUNK_BYTES", {}):
+        parsed = received()
+    assert received() == parsed
 
 
 def _check(record):
     assert msgspec.json.decode(msgspec.json.encode(record))["outcome"]
 
 
-TARGETS = {target.__name__: target for target in (framing, encoding, reply, request, pieces)}
+TARGETS = {
+    target.__name__: target for target in (framing, encoding, reply, request, pieces, chunks)
+}
 
 
 def run(name, data):

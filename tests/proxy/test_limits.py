@@ -383,6 +383,15 @@ async def test_a_request_over_the_rate_is_recorded_and_its_retry_carries_the_wai
     has(await rig.call(headers={"X-Stainless-Retry-Count": "1"}), root_id=refused.id, before_s=1)
 
 
+async def test_a_large_request_over_the_rate_does_not_wait_to_be_decoded(rig):
+    await rig.start(limits={"max_requests_per_second": 1})
+    await rig.call()
+    async with rig.sidecar._proxy._services.decoding:
+        refused = await (await rig.send("POST", CHAT, chat_body(padding="x" * MIB))).whole()
+    assert refused.status == 429
+    has(await rig.record(refused), outcome="rejected", cause="too_many_requests", model=None)
+
+
 async def test_those_let_in_to_be_refused_are_limited_too(rig, monkeypatch):
     monkeypatch.setattr("sidecar.proxy.port._SURPLUS", 2)
     await rig.start(limits={"max_connections": 1})

@@ -39,6 +39,18 @@ async def test_only_a_client_that_asked_sees_the_usage_event(rig, asked):
     has(await rig.record(), token_source="reported", input_tokens=31, output_tokens=20)
 
 
+async def test_the_usage_event_is_hidden_among_events_that_come_one_at_a_time(rig):
+    await rig.start(request_usage=True)
+    client, call = await rig.open_stream()
+    token = b'data: {"choices":[{"delta":{"content":"a"}}],"usage":null}\n\n'
+    for _ in range(4):
+        await rig.after(1, call, client, token)
+    call.send(usage(31, 4))
+    await until(lambda: rig.sidecar.tracker.in_flight[client.id].reply.usage.output)
+    call.finish(DONE)
+    assert (await client.whole()).body == token * 4 + DONE
+
+
 async def test_usage_that_rides_on_content_is_never_dropped(rig):
     await rig.start(request_usage=True)
     client, call = await rig.chat(stream=True)

@@ -41,7 +41,9 @@ class Driver:
         at = 0
         for position, chunk in enumerate(chunks, 1):
             at, data = chunk if isinstance(chunk, tuple) else (position, chunk)
-            reader.feed(data, SUBMITTED_AT + at)
+            # As the proxy's meter does.
+            if not (reader.repeat and reader.repeat.read(data, SUBMITTED_AT + at)):
+                reader.feed(data, SUBMITTED_AT + at)
         ended_at = SUBMITTED_AT + at + 0.5
         if stop is None:
             reader.finish(ended_at)

@@ -43,6 +43,8 @@ def test_wherever_the_stretches_end(document, indent, stretch):
         (b'{"a","b"}', "not a field"),
         (b'{1:"b"}', "not a field"),
         (b'{"a":"" "" ""}', "not a field"),
+        (b'{"\\x":1}', "not a field"),
+        pytest.param(b'{"%b":1}' % (b"a" * 2000), "too long a name", id="long"),
         (b'{"a":1]', "not a field"),
         (b'{"a":1}{}', "text after the object"),
         pytest.param(b"{" + b'"a":1,' * MAX_FIELDS + b'"a":1}', "too many fields", id="endless"),

@@ -10,8 +10,10 @@ from sidecar.state import Hasher
 from sidecar.steps import at_once
 from sidecar.stream import json_pieces
 from sidecar.stream.json_text import Decoder
-from sidecar.stream.request_json import STEP_BYTES, WHOLE_BYTES, Bulky, raw_fields
+from sidecar.stream.request_json import STEP_BYTES, Bulky
+from sidecar.stream.rewriting import fields_of
 from sidecar.stream.routes import Routes
+from sidecar.stream.substitute import bodies_for
 from sidecar.stream.usage_request import with_usage_requested
 from sidecar.tracking.prefixes import prefix_hashes
 
@@ -59,9 +61,9 @@ def test_an_object_of_endless_fields_is_given_up_on():
     def fields(count):
         return json.dumps(dict.fromkeys(map(str, range(count)), 1.50)).encode()
 
-    assert len(raw_fields(fields(1000))) == 1000
+    assert len(at_once(fields_of(fields(1000)))) == 1000
     with pytest.raises(ValueError, match="not a JSON object"):
-        raw_fields(fields(1001))
+        at_once(fields_of(fields(1001)))
 
 
 @pytest.mark.parametrize("opening", [b"[", b'{"":'], ids=["arrays", "objects"])
@@ -80,7 +82,7 @@ def test_many_fields_of_middling_size_are_taken_in_steps_too():
     assert len(list(steps(body))) >= len(body) // STEP_BYTES
 
 
-LONG = chat("a line\n" * (WHOLE_BYTES // 7))
+LONG = chat("a line\n" * 300_000)
 NUMBERS = b'"numbers":[%b]' % b",".join([b"9" * 4000] * 400)
 
 
@@ -92,6 +94,7 @@ NUMBERS = b'"numbers":[%b]' % b",".join([b"9" * 4000] * 400)
         pytest.param(LONG.replace(b"a line", b"a lin\xe9"), False, id="not UTF-8"),
         pytest.param(LONG[:-1] + b",%b}" % NUMBERS, False, id="long numbers"),
         pytest.param(LONG[:-1] + b',"ids":[%b1]}' % (b"1," * 30_000), False, id="a bulky field"),
+        pytest.param(LONG[:-1] + b',"ids":[%b1],%b}' % (b"1," * 30_000, NUMBERS), False, id="both"),
         pytest.param(LONG[:-100], True, id="cut off"),
         pytest.param(LONG[:-1] + b",}", True, id="a last comma"),
     ],
@@ -141,8 +144,28 @@ def test_long_text_is_a_prompt_like_any_other():
     assert inference.ask.prompts == 1
 
 
-def test_long_text_among_the_options_is_sent_on_as_it_came():
-    options = {"k" * 600_000: "v" * WHOLE_BYTES}
-    body = json.dumps({"stream": True, "stream_options": options}).encode()
-    sent = json.loads(with_usage_requested(at_once(steps(body)), body))
-    assert sent["stream_options"] == options | {"include_usage": True}
+def test_a_long_name_is_not_joined_either():
+    (name,) = at_once(steps(json.dumps({"k" * SIZE: 1}).encode())).document
+    assert (type(name), str(name)) == (json_pieces.LongText, "k" * SIZE)
+
+
+@pytest.mark.parametrize("start", [b"", b"\xef\xbb\xbf"], ids=["plain", "byte order mark"])
+@pytest.mark.parametrize("count", range(19_997, 20_003))
+def test_a_prompt_that_just_fits_the_budget_hides_no_field_after_it(count, start):
+    body = start + json.dumps({"messages": [1] * count, "model": "m", "stream": True}).encode()
+    ask = at_once(steps(body)).ask
+    assert (ask.model, ask.stream, ask.input_estimate) == ("m", True, count)
+
+
+@pytest.mark.parametrize(
+    "content", ['a "é" line\n' * 400_000, [1] * 2_000_000], ids=["text", "ids"]
+)
+def test_a_large_body_is_rewritten_in_steps(content):
+    body = chat(content)
+    inference, usage = at_once(steps(body)), {"stream_options": {"include_usage": True}}
+    asking = partial(with_usage_requested, inference, body)
+    assert json.loads(at_once(asking())) == json.loads(body) | usage
+    remote = partial(bodies_for, inference.route, body, "remote", stream=True)
+    plain = json.loads(body) | {"model": "remote"}
+    assert [json.loads(each) for each in at_once(remote())] == [plain, plain | usage]
+    assert len(list(remote())) > len(list(asking())) >= 2 * len(body) // STEP_BYTES

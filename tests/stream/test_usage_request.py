@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from sidecar.steps import at_once
 from sidecar.stream.routes import Routes
 from sidecar.stream.usage_request import UsageFilter, with_usage_requested
 from tests.stream.drive import DONE, cuts, dump, every_cut, sse
@@ -9,7 +10,7 @@ from tests.stream.writers import Chat, chat, counts, usage
 
 
 def rewritten(body, path=Chat.path):
-    return with_usage_requested(Routes([], "", 2**20).recognise("POST", path, body), body)
+    return at_once(with_usage_requested(Routes([], "", 2**20).recognise("POST", path, body), body))
 
 
 def filtered(reads):
