@@ -30,6 +30,7 @@ CAUSES = {
     "journal": "a journal flush",
     "spans": "a span export",
     "request": "a 10 MB request",
+    "rewritten": "a 10 MB request under `request_usage`",
     "awkward": "a 10 MB request of the slowest JSON",
 }
 _SECONDS = 4
@@ -53,6 +54,7 @@ async def measure(bench: Bench) -> AsyncIterator[tuple[str, Sample]]:
     for cause in interleaved(list(CAUSES), bench.rounds):
         config = {} if cause == "journal" else {"journal": "off"}
         config |= _WITH_BACKLOG if cause == "backlog" else {}
+        config |= {"request_usage": True} if cause == "rewritten" else {}
         name = TRACED if cause == "spans" else SIDECAR
         async with bench.turn(name, scraped=False, **config) as turn:
             await loads.warm_up(turn)
@@ -107,9 +109,8 @@ async def _start(
         return lambda: len(changes)
     if cause == "spans":
         return lambda: turn.upstream.span_exports
-    if cause in ("request", "awkward"):
-        make = _usual_prompts if cause == "request" else _awkward_prompts
-        prompts = itertools.cycle(make(bench.count(10_000_000)))
+    if cause in _PROMPTS:
+        prompts = itertools.cycle(_PROMPTS[cause](bench.count(10_000_000)))
         senders: Crowd = await stack.enter_async_context(turn.crowd())
         senders.add(_every(_CAUSE_INTERVAL, lambda client: client.ask(Exchange(), next(prompts))))
         return lambda: senders.completed
@@ -134,6 +135,11 @@ def _usual_prompts(size: int) -> list[bytes]:
     return [*(wire.long_prompt(size, turns=it) for it in (False, True)), image]
 
 
+def _rewritten_prompts(size: int) -> list[bytes]:
+    """They ask for a stream, and not for usage."""
+    return [each.removesuffix(b"}") + b',"stream":true}' for each in _usual_prompts(size)]
+
+
 def _awkward_prompts(size: int) -> list[bytes]:
     """Ends of bodies: tiny numbers, huge ones, text and then NaN, text cut off, and an emoji."""
 
@@ -148,6 +154,9 @@ def _awkward_prompts(size: int) -> list[bytes]:
         lines,
         lines + '😀"}]}'.encode(),
     ]
+
+
+_PROMPTS = {"request": _usual_prompts, "rewritten": _rewritten_prompts, "awkward": _awkward_prompts}
 
 
 def _every(interval: float, act: Callable[[Client], Awaitable[object]]) -> Callable:

@@ -22,7 +22,7 @@ from sidecar.proxy.request_body import read_body
 from sidecar.proxy.services import Services
 from sidecar.proxy.watchdog import Waiting, Watchdog
 from sidecar.record import Cause
-from sidecar.steps import Steps, at_once, in_turns
+from sidecar.steps import PAUSE, Steps, at_once, in_turns
 from sidecar.stream.request_json import STEP_BYTES
 from sidecar.stream.routes import Inference, dialect_beside
 from sidecar.stream.usage_request import with_usage_requested
@@ -142,6 +142,8 @@ class Exchange:
             raise stops.StoppedError(stops.too_deep(services.config.limits.max_json_depth))
         # Its decoded prompt must not be kept for as long as the stream lasts.
         del inference
+        if is_large:  # Measuring it and sending it are each a step's worth of work.
+            await asyncio.sleep(PAUSE)
         if self._attempts is None:
             services.gate.check_passthrough(self._target)
         if client.gone:

@@ -21,6 +21,10 @@ STEP_BYTES = 512 * 1024
 # Skipping text is fast. What is slow is building values, and each has a comma or a bracket.
 _MAX_VALUES = 20_000
 _NOT_MARKS = bytes(set(range(256)) - set(b",[{"))
+# Pieces cost up to four times the CPU, which a usual prompt of this size is not worth.
+_WHOLE_BYTES = 2 * 1024 * 1024
+# The time to read an integer grows with the square of its length.
+_DIGITS_AS_ZEROS, _LONG_NUMBER = bytes.maketrans(b"123456789", b"0" * 9), b"0" * 200
 # Text outside ASCII is slow to build too. This allows 4 MB, more than any model's context.
 _WIDE_BYTES_PER_VALUE = 200
 _ASCII = bytes(range(128))
@@ -66,8 +70,10 @@ def decode_request(
 
 def _build(text: bytes | memoryview) -> Steps[Any]:
     """Few values can still be slow: escapes, long numbers, or a second, more lenient reading."""
-    if len(text) <= PIECE_BYTES:
-        return _MANY_FLOATS.decode(bytes(text))
+    if len(text) <= _WHOLE_BYTES:
+        text = bytes(text)
+        if len(text) <= PIECE_BYTES or _LONG_NUMBER not in text.translate(_DIGITS_AS_ZEROS):
+            return _MANY_FLOATS.decode(text)
     return (yield from decode_in_pieces(text))
 
 
