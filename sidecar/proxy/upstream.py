@@ -191,9 +191,8 @@ class UpstreamConnection(asyncio.Protocol):
                 valid = False
         pieces = response.pieces
         # The parser does not say where it found a piece, so it must be in only one place.
-        self._between_chunks = pieces == [as_chunk] and data.find(pieces[0]) == data.rfind(
-            pieces[0]
-        )
+        piece = pieces[0] if pieces == [as_chunk] else None
+        self._between_chunks = piece is not None and data.find(piece) == data.rfind(piece)
         if pieces and self._sink:
             body = pieces[0] if len(pieces) == 1 else b"".join(pieces)
             pieces.clear()
