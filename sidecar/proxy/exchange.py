@@ -5,6 +5,7 @@ Every path leaves through `_conclude`, so each request that arrives also ends, e
 """
 
 import asyncio
+import contextlib
 import json
 from http import HTTPStatus
 from typing import Any
@@ -129,10 +130,7 @@ class Exchange:
             raise stops.StoppedError(stops.TOO_MANY_REQUESTS)
         inference = None
         with services.observers.faults.contained("measuring"):
-            if is_large:
-                async with services.decoding:
-                    inference, body_with_usage = await in_turns(self._read(body))
-            else:
+            async with services.decoding if is_large else contextlib.nullcontext():
                 inference, body_with_usage = await in_turns(self._read(body))
             self._start_measuring(inference, body, uploaded_at)
             if self._attempts:

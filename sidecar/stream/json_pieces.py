@@ -31,9 +31,6 @@ class LongText:
     def __init__(self, parts: list[str]) -> None:
         self.parts = parts
 
-    def __str__(self) -> str:
-        return "".join(self.parts)
-
 
 def decode_in_pieces(data: bytes | memoryview) -> Steps[Any]:
     """Raises ValueError if it is not JSON. The caller must bound the number of values."""

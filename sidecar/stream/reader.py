@@ -1,6 +1,5 @@
 """Reads one response into a reply: inflate, cut into events, hand each to the dialect."""
 
-import re
 from collections.abc import Mapping
 
 from sidecar.stream.budget import Account
@@ -18,8 +17,7 @@ _STREAM_FRAMINGS: dict[str, type[ServerSentEvents | JsonLines]] = {
     "application/ndjson": JsonLines,
     "application/jsonl": JsonLines,
 }
-# The first read may end anywhere in a field's name.
-_may_begin_event = re.compile(rb"(data|event)?:|(d|da|dat|data|e|ev|eve|even|event)\Z").match
+_EVENT_STARTS = (b"data:", b"event:", b":")
 _ERROR_TEXT_BYTES = 4096
 
 
@@ -122,7 +120,7 @@ class ResponseReader:
 
     def _decide_framing(self, first_bytes: bytes) -> None:
         self._undecided = False
-        if _may_begin_event(first_bytes):
+        if any(start.startswith(first_bytes[: len(start)]) for start in _EVENT_STARTS):
             self._is_stream, self._framing = True, ServerSentEvents(self._max_bytes, self._account)
         self._reply.ask.stream = self._is_stream
 

@@ -4,7 +4,6 @@ prometheus-client's own classes take a lock for each sample, and can neither tak
 observations nor merge two series. Everything here happens on the event loop, so these need none.
 """
 
-import operator
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -43,7 +42,7 @@ class Histogram:
         if edges != self.edges:
             under = dict(zip(edges, counts, strict=False))
             counts = [*(under.get(edge, 0) for edge in self.edges), counts[-1]]
-        self.counts = list(map(operator.add, self.counts, counts))
+        self.counts = [mine + theirs for mine, theirs in zip(self.counts, counts, strict=True)]
         self.total += total
 
     def copy(self) -> "Histogram":

@@ -118,7 +118,7 @@ def test_long_wide_text_is_read_whole_and_sized_in_bytes():
     text = "a naïve 😀 line\n" * 150_001
     inference = at_once(steps(chat(text, ensure_ascii=False)))
     content = inference.document["messages"][0]["content"]
-    assert str(content) == text
+    assert "".join(content.parts) == text
     assert max(map(len, content.parts)) <= json_pieces.PIECE_BYTES
     assert inference.ask.input_estimate == -(-len(f"user{text}".encode()) // 4)
 
@@ -146,7 +146,7 @@ def test_long_text_is_a_prompt_like_any_other():
 
 def test_a_long_name_is_not_joined_either():
     (name,) = at_once(steps(json.dumps({"k" * SIZE: 1}).encode())).document
-    assert (type(name), str(name)) == (json_pieces.LongText, "k" * SIZE)
+    assert (type(name), "".join(name.parts)) == (json_pieces.LongText, "k" * SIZE)
 
 
 @pytest.mark.parametrize("start", [b"", b"\xef\xbb\xbf"], ids=["plain", "byte order mark"])
