@@ -13,7 +13,7 @@ UV ?= .tools/uv/bin/uv
 .PHONY: help demo test lint generate soak fuzz bench bench-timing bench-aiperf bench-wait \
 	bench-priority bench-auto bench-report bench-replay bench-ramp \
 	bench-plan bench-plan-speed bench-fleet valkey peers \
-	real-servers monitoring-tools kubernetes-tools image-check lock
+	real-servers vllm monitoring-tools kubernetes-tools image-check lock
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-16s %s\n", $$1, $$2}'
@@ -86,6 +86,9 @@ peers: $(VENV)/.dev $(UV) ## install the other proxies, and AIPerf, for the benc
 
 real-servers: $(VENV)/.dev ## install llama-server, Ollama and a small model for tests/e2e
 	HF="$(abspath $(BIN))/hf" scripts/install-real-servers
+
+vllm: real-servers ## build vLLM for this machine's CPU, for test-vllm and bench-vllm
+	PYTHON="$(PYTHON)" scripts/install-vllm
 
 monitoring-tools: ## install Prometheus 3 and Grafana's schema for tests/alerts and tests/dashboards
 	scripts/install-prometheus3
