@@ -11,19 +11,27 @@ class EngineTimes(NamedTuple):
     load: float | None = None
     prefill: float | None = None
     decode: float | None = None
+    # Prefill and decode together, from an engine that does not tell them apart.
+    inference: float | None = None
     total: float | None = None
-    # When the report reached us.
+    # When the report reached us. For a whole reply, when its first bytes did.
     at: float = 0.0
 
     def wait(self, sent_at: float, without_output: float) -> float | None:
-        """The time before work began, if the report shows it."""
-        if self.queue is not None:
-            return min(self.queue, without_output)
-        if self.prefill is None or self.decode is None:
-            return None
-        elapsed = self.at - sent_at if self.total is None else self.total
+        """The time before work began, if the report shows it.
+
+        An engine's queue time and total leave out what passed before it took the request in, as
+        when it is frozen. So the wait is the time that we saw pass, less the work that it reports.
+        """
+        work = self.inference
+        if self.prefill is not None and self.decode is not None:
+            work = self.prefill + self.decode
+        if work is None:
+            return None if self.queue is None else min(self.queue, without_output)
+        elapsed = max(self.at - sent_at, self.total or 0)
         # A slow client stretches the first of these, and output that is held back the second.
-        return max(0.0, min(elapsed - self.prefill - self.decode, without_output - self.prefill))
+        not_working = min(elapsed - work, without_output - (self.prefill or 0))
+        return max(not_working, min(self.queue or 0.0, without_output))
 
 
 def seconds(value: object, unit: float = 1.0) -> float | None:

@@ -27,7 +27,7 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 def find_fields(body: bytes) -> Steps[dict[str, memoryview]]:
     """Each value's text, by name. Raises ValueError unless the body is an object with fields."""
-    scanner, view, fields = _Scanner(body), memoryview(body), {}
+    scanner, view, fields = Scanner(body), memoryview(body), {}
     end = _past_space(body, len(BOM_UTF8) if body.startswith(BOM_UTF8) else 0)
     if body[end : end + 1] != b"{":
         raise ValueError("not an object")
@@ -49,8 +49,8 @@ def deepest(text: bytes) -> int:
     return max(accumulate(_depth_changes(_structure(_ESCAPE.sub(b"", text)), False)), default=0)
 
 
-class _Scanner:
-    def __init__(self, body: bytes) -> None:
+class Scanner:
+    def __init__(self, body: bytes | memoryview) -> None:
         self._body = body
         self._work = 0
 
@@ -65,8 +65,8 @@ class _Scanner:
         while not (mark := _MARK.search(self._body, at, at + STRETCH_BYTES)):
             if (at := at + STRETCH_BYTES) >= len(self._body):
                 raise ValueError("an object with no end")
-            yield from self._spend(STRETCH_BYTES // 4)
-        yield from self._spend((mark.start() - at) // 4)
+            yield from self.spend(STRETCH_BYTES // 4)
+        yield from self.spend((mark.start() - at) // 4)
         return mark.start()
 
     def _past_closing(self, opening: int) -> Steps[int]:
@@ -74,11 +74,11 @@ class _Scanner:
         in_string = self._body[opening] == ord('"')
         at, depth = opening + 1, 0 if in_string else 1
         size, end_is_near = _SHORTEST_STRETCH, False
-        while stretch := self._body[at : at + size]:
+        while stretch := bytes(self._body[at : at + size]):
             plain = _ESCAPE.sub(b"", stretch)
             structure = _structure(plain)
             marks = len(structure) + len(stretch) - len(plain)
-            yield from self._spend(marks + len(stretch) // _BYTES_PER_WORK)
+            yield from self.spend(marks + len(stretch) // _BYTES_PER_WORK)
             changes = _depth_changes(structure, in_string)
             if min(accumulate(changes, initial=depth)) <= 0 if depth else b'"' in structure:
                 if size == 1:
@@ -92,7 +92,7 @@ class _Scanner:
             size = size if end_is_near else min(2 * size, STRETCH_BYTES)
         raise ValueError("a value with no end")
 
-    def _spend(self, work: int) -> Steps[None]:
+    def spend(self, work: int) -> Steps[None]:
         self._work += work + _WORK_PER_STRETCH
         if self._work > _WORK_PER_STEP:
             self._work = 0

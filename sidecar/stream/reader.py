@@ -72,7 +72,11 @@ class ResponseReader:
         if not chunk:
             return
         reply = self._reply
-        reply.now, self._had_bytes = now, True
+        reply.now = now
+        if not self._had_bytes:
+            self._had_bytes = True
+            # Times that came in the headers.
+            reply.report_times(reply.engine_times)
         if self.repeat and not (chunk := self.repeat.read_several(chunk, now)):
             return
         self.repeat = None
@@ -123,6 +127,8 @@ class ResponseReader:
         if any(start.startswith(first_bytes[: len(start)]) for start in _EVENT_STARTS):
             self._is_stream, self._framing = True, ServerSentEvents(self._max_bytes, self._account)
         self._reply.ask.stream = self._is_stream
+        if not self._is_stream:
+            self._reply.answered_at = self._reply.now
 
     def _read_events(self, chunk: bytes) -> None:
         framing, dialect = self._framing, self._dialect

@@ -78,6 +78,10 @@ class Reply:
         self.now = 0.0
         self.produced = False
         self.model: str | None = None
+        # When the role frame came, which engines send with their first output, even a hidden one.
+        self.opened_at: float | None = None
+        # Set by the reader: when the first bytes of a whole reply came.
+        self.answered_at: float | None = None
         self.engine_times = EngineTimes()
         self.finish_reason: str | None = None
         self.closed_at: float | None = None
@@ -95,6 +99,14 @@ class Reply:
         self._usage_by_choice: dict[int, Usage] = {}
         # None until it has been worked out again from those two.
         self._total_usage: Usage | None = NO_USAGE
+
+    def open(self) -> None:
+        """A role frame. If several come before any output, the earlier ones were keep-alives."""
+        if self.pace.first_at is None:
+            self.opened_at = self.now
+
+    def report_times(self, times: EngineTimes) -> None:
+        self.engine_times = times._replace(at=self.answered_at or self.now)
 
     def text(self, index: int, text: str) -> None:
         self.produced = True

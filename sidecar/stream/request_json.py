@@ -15,6 +15,7 @@ from sidecar.stream.encoding import EncodingError, Inflater
 from sidecar.stream.json_outline import find_fields
 from sidecar.stream.json_pieces import PIECE_BYTES, decode_in_pieces
 from sidecar.stream.json_text import ANY_JSON, Decoder
+from sidecar.stream.media import find_media
 
 # About two milliseconds of the slowest kind of JSON.
 STEP_BYTES = 512 * 1024
@@ -40,6 +41,9 @@ class Bulky(msgspec.Struct, gc=False):
 
     # Its text, still inside the body, because a copy would be long work too. It may not be JSON.
     text: memoryview
+    # How many parts of it are media, and how many of its bytes they take.
+    media: int = 0
+    media_bytes: int = 0
 
 
 def slices(text: bytes | memoryview) -> Iterator[bytes]:
@@ -127,7 +131,7 @@ def _decode_shallowly(body: bytes) -> Steps[dict[str, Any]]:
             yield
         values = 1 + (yield from _weight(text, is_string=bytes(text[:1]) == b'"'))
         if values > budget:
-            document[name] = Bulky(text)
+            document[name] = Bulky(text, *(yield from find_media(text)))
         else:
             document[name], budget = (yield from _build(text)), budget - values
         if len(text) > STEP_BYTES:

@@ -88,6 +88,7 @@ class Anthropic(Dialect):
         elif block := event.delta or event.content_block:
             self._read_block(event.index, block)
         elif event.message:
+            self.reply.open()
             self.note_model(event.message.model)
             # The output count here is a placeholder, which would flatter a stream that is cut.
             self._read_input(event.message.usage)

@@ -7,7 +7,8 @@ import msgspec
 
 from sidecar.config.schema import DialectName
 from sidecar.record import short_text
-from sidecar.stream.ask import Ask, estimate_tokens
+from sidecar.stream.ask import Ask, measure_prompt, media_in
+from sidecar.stream.media import MEDIA_FIELDS
 from sidecar.stream.repeats import SoleText
 from sidecar.stream.reply import Reply
 
@@ -37,10 +38,14 @@ class Dialect:
 
     @classmethod
     def ask(cls, request: dict[str, Any]) -> Ask:
+        estimate, media = measure_prompt(cls.prompt(request))
+        for name in MEDIA_FIELDS.intersection(request):
+            media += media_in(request[name]).parts
         return Ask(
             model=short_text(request.get("model")),
             stream=request.get("stream") is True,
-            input_estimate=estimate_tokens(cls.prompt(request)),
+            input_estimate=estimate,
+            media=media,
         )
 
     @classmethod

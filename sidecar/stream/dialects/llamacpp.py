@@ -25,7 +25,7 @@ class Timings(Wire):
             prompt = self.prompt_n + self.cache_n
         reply.report(Usage(prompt, self.cache_n, self.predicted_n), index)
         prefill, decode = seconds(self.prompt_ms, 1e-3), seconds(self.predicted_ms, 1e-3)
-        reply.engine_times = EngineTimes(prefill=prefill, decode=decode, at=reply.now)
+        reply.report_times(EngineTimes(prefill=prefill, decode=decode))
 
 
 class Completion(Wire):

@@ -92,12 +92,13 @@ class Ollama(Dialect):
     def _read_durations(self, line: Line) -> None:
         # The wait for a slot is in no part, only in the total. A part that is zero is left out.
         timed = line.prompt_eval_duration or line.eval_duration
-        self.reply.engine_times = EngineTimes(
+        times = EngineTimes(
             load=seconds(line.load_duration, 1e-9),
             prefill=seconds(line.prompt_eval_duration or 0, 1e-9) if timed else None,
             decode=seconds(line.eval_duration or 0, 1e-9) if timed else None,
             total=seconds(line.total_duration, 1e-9),
         )
+        self.reply.report_times(times)
 
     def _read_end(self, line: Line) -> None:
         reply = self.reply

@@ -28,6 +28,7 @@ class ToolCall(Wire):
 
 
 class Message(Wire):
+    role: Any = None
     content: str | list[Any] | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
@@ -63,6 +64,9 @@ class OpenAIChat(ChoicesDialect[ChatChoice]):
             self._read_calls(index, message)
         if message.audio and (dig(message.audio, "data") or dig(message.audio, "transcript")):
             self.reply.result(index)
+
+    def opens(self, choice: ChatChoice) -> bool:
+        return bool(choice.delta and choice.delta.role)
 
     def sole_text_of(self, index: int, choice: ChatChoice) -> SoleText | None:
         message = choice.delta

@@ -1,15 +1,21 @@
 """What OpenAI's chat and completions routes share: choices, usage and `[DONE]`."""
 
+import re
+from collections.abc import Mapping
 from typing import Any, ClassVar, Generic, TypeVar
 
+from sidecar.record import short_text
 from sidecar.stream.ask import Ask, count, dig
 from sidecar.stream.dialects.base import Dialect, Wire, as_list
 from sidecar.stream.dialects.llamacpp import Timings
+from sidecar.stream.dialects.tgi import read_tgi_headers
 from sidecar.stream.engine_times import EngineTimes, seconds
 from sidecar.stream.errors import failure_of_event
 from sidecar.stream.json_text import Decoder
 from sidecar.stream.repeats import SoleText
 from sidecar.stream.usage import Usage
+
+_KEEP_ALIVE = re.compile(r"keep.?alive|heartbeat", re.I)
 
 
 class TokenDetails(Wire):
@@ -44,6 +50,7 @@ def vllm_times(metrics: Any) -> EngineTimes:
     return EngineTimes(
         queue=seconds(dig(metrics, "queue_time_ms"), 1e-3),
         prefill=seconds(dig(metrics, "time_to_first_token_ms"), 1e-3),
+        decode=seconds(dig(metrics, "generation_time_ms"), 1e-3),
     )
 
 
@@ -56,6 +63,7 @@ C = TypeVar("C", bound=BaseChoice)
 
 
 class Chunk(Wire, Generic[C]):
+    id: Any = None
     choices: list[C] | None = None
     model: str | None = None
     usage: OpenAIUsage | None = None
@@ -86,6 +94,13 @@ class ChoicesDialect(Dialect, Generic[C]):
     def read_choice(self, index: int, choice: C) -> None:
         """Pass on whatever output the choice holds."""
 
+    def opens(self, choice: C) -> bool:
+        """Whether the choice names the speaker's role."""
+        return False
+
+    def read_headers(self, headers: Mapping[str, str]) -> None:
+        read_tgi_headers(self.reply, headers)
+
     def sole_text_of(self, index: int, choice: C) -> SoleText | None:
         """If the choice holds one piece of text, and nothing else."""
 
@@ -115,17 +130,31 @@ class ChoicesDialect(Dialect, Generic[C]):
         reply = self.reply
         if chunk.error:
             reply.fail(failure_of_event(chunk.error))
-        if reply.model is None:
-            self.note_model(chunk.model)
         for choice in chunk.choices or ():
             self._last_index = index = choice.index or 0
             self.read_choice(index, choice)
             if choice.finish_reason:
                 reply.finish(index, choice.finish_reason)
+        if reply.pace.first_at is None or reply.model is None:
+            self._read_opening(chunk)
         if chunk.metrics:
-            reply.engine_times = vllm_times(chunk.metrics)
+            reply.report_times(vllm_times(chunk.metrics))
         if chunk.usage or chunk.timings:
             self._read_usage(chunk, is_whole)
+
+    def _read_opening(self, chunk: Chunk[C]) -> None:
+        """A gateway may send chunks of its own before the engine's, to keep the connection open."""
+        reply, model = self.reply, short_text(chunk.model)
+        if not reply.produced and _KEEP_ALIVE.search(f"{chunk.id} {model}"):
+            return
+        if model and reply.model and model != reply.model:
+            reply.opened_at = None
+        reply.model = model or reply.model
+        # llama.cpp names the role on every progress event too, while it is still in prefill.
+        if reply.produced or chunk.prompt_progress:
+            return
+        if any(self.opens(c) and not (c.index or c.finish_reason) for c in chunk.choices or ()):
+            reply.open()
 
     def _read_usage(self, chunk: Chunk[C], is_whole: bool) -> None:
         # Counts beside a choice are that choice's, and counts alone are the total. The exception

@@ -148,7 +148,7 @@ class OpenAIResponses(Dialect):
             for position, item in enumerate(response.output or ()):
                 self._read_item(position, item)
         if response.metrics:
-            reply.engine_times = vllm_times(response.metrics)
+            reply.report_times(vllm_times(response.metrics))
         if usage := response.usage:
             cached = (usage.input_tokens_details or TokenDetails()).cached_tokens
             reasoning = (usage.output_tokens_details or TokenDetails()).reasoning_tokens

@@ -24,6 +24,19 @@ class MetaInfo(Wire):
     queue_time: Any = None
     forward_entry_time: Any = None
     prefill_finished_time: Any = None
+    request_finished_ts: Any = None
+
+    def times(self) -> EngineTimes:
+        return EngineTimes(
+            queue=seconds(self.queue_time),
+            prefill=_between(self.forward_entry_time, self.prefill_finished_time),
+            decode=_between(self.prefill_finished_time, self.request_finished_ts),
+        )
+
+
+def _between(start: object, end: object) -> float | None:
+    began, ended = seconds(start), seconds(end)
+    return seconds(ended - began) if began and ended else None
 
 
 class Generation(Wire):
@@ -63,6 +76,7 @@ class SGLang(Dialect):
     def __init__(self, reply: Reply) -> None:
         super().__init__(reply)
         self._progress: dict[object, _Progress] = {}
+        self._timed: int | None = None
 
     @classmethod
     def ask(cls, request: dict[str, Any]) -> Ask:
@@ -107,10 +121,10 @@ class SGLang(Dialect):
             reply.unusable_output()
         counts = meta.prompt_tokens, meta.cached_tokens, meta.completion_tokens
         reply.report(Usage(*counts, meta.reasoning_tokens), index)
-        if meta.queue_time is not None and reply.engine_times.queue is None:
-            began, ended = seconds(meta.forward_entry_time), seconds(meta.prefill_finished_time)
-            prefill = seconds(ended - began) if began and ended else None
-            reply.engine_times = EngineTimes(queue=seconds(meta.queue_time), prefill=prefill)
+        # Of several generations, the first to be timed speaks for the request.
+        if meta.queue_time is not None and self._timed in (None, index):
+            self._timed = index
+            reply.report_times(meta.times())
         if finish := meta.finish_reason:
             if finish.get("type") == "abort":
                 reply.fail(failure_of_event(finish, otherwise=Cause.ENGINE_ABORT))

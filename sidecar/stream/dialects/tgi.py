@@ -1,14 +1,18 @@
 """Text Generation Inference's own routes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from sidecar.stream.ask import Ask, dig
+from sidecar.stream.ask import Ask, Media, dig
 from sidecar.stream.dialects.base import Dialect, Wire, as_list
 from sidecar.stream.engine_times import EngineTimes, seconds
 from sidecar.stream.errors import failure_of_event
+from sidecar.stream.json_pieces import LongText
 from sidecar.stream.json_text import Decoder
+from sidecar.stream.reply import Reply
 from sidecar.stream.usage import Usage
+
+_MAX_IMAGES = 100
 
 
 class Token(Wire):
@@ -44,14 +48,17 @@ class Tgi(Dialect):
         ask.wants_json = dig(request, "parameters", "grammar", "type") in ("json", "json_schema")
         return ask
 
+    @classmethod
+    def prompt(cls, request: dict[str, Any]) -> list[Any]:
+        inputs = request.get("inputs")
+        return list(_without_images(inputs)) if isinstance(inputs, str | LongText) else [inputs]
+
     @staticmethod
     def error_body(status: int, code: str, message: str) -> dict[str, Any]:
         return {"error": message, "error_type": code}
 
     def read_headers(self, headers: Mapping[str, str]) -> None:
-        prompt = _number(headers, "x-prompt-tokens")
-        self.reply.report(Usage(prompt, output=_number(headers, "x-generated-tokens")))
-        self.reply.engine_times = EngineTimes(queue=seconds(_number(headers, "x-queue-time"), 1e-3))
+        read_tgi_headers(self.reply, headers)
 
     def read_body(self, data: bytes) -> None:
         for generation in as_list(_DECODER.decode(data)):
@@ -77,6 +84,30 @@ class Tgi(Dialect):
             reply.report(Usage(details.input_length, output=details.generated_tokens))
             reply.finish(0, details.finish_reason)
             reply.close()
+
+
+def read_tgi_headers(reply: Reply, headers: Mapping[str, str]) -> None:
+    """TGI sends these with every whole reply, on its OpenAI routes too."""
+    prompt, generated = _number(headers, "x-prompt-tokens"), _number(headers, "x-generated-tokens")
+    if prompt or generated:
+        reply.report(Usage(prompt, output=generated))
+    # For several prompts the times are sums.
+    if reply.ask.choices == 1 and (queue := _number(headers, "x-queue-time")) is not None:
+        inference = seconds(_number(headers, "x-inference-time"), 1e-3)
+        reply.report_times(EngineTimes(queue=seconds(queue, 1e-3), inference=inference))
+
+
+def _without_images(inputs: str | LongText) -> Iterator[str | Media]:
+    """TGI takes images as Markdown links in the prompt."""
+    in_link = False
+    for text in [inputs] if isinstance(inputs, str) else inputs.parts:
+        for position, piece in enumerate(text.split("![](", _MAX_IMAGES)):
+            if position:
+                in_link = True
+                yield Media(1)
+            _, closing, rest = piece.partition(")") if in_link else ("", ")", piece)
+            in_link = not closing
+            yield rest
 
 
 def _number(headers: Mapping[str, str], name: str) -> int | None:
