@@ -55,13 +55,28 @@ class _Feedback(Observer):
 
     name = "measuring"
 
-    def __init__(self, tracker: Tracker, probes: Probes, clock: Clock) -> None:
+    def __init__(
+        self, tracker: Tracker, probes: Probes, upstreams: list[UpstreamStatus], clock: Clock
+    ) -> None:
         self._tracker = tracker
         self._probes = probes
+        self._upstreams = {upstream.name: upstream for upstream in upstreams}
         self._clock = clock
+        self._stalled: set[str] = set()
 
     def probed(self, reading: Reading) -> None:
-        self._tracker.probed(reading, self._clock.now())
+        if (name := reading.upstream) is None:
+            return
+        self._tracker.probed(reading, self._upstreams[name], self._clock.now())
+        if self._tracker.is_stalled(name) == (name in self._stalled):
+            return
+        self._stalled ^= {name}
+        if name in self._stalled:
+            log.warning(
+                "the engine holds requests and is producing nothing", extra=fields(upstream=name)
+            )
+        else:
+            log.info("the engine no longer holds up any request", extra=fields(upstream=name))
 
     def event(self, event: Event) -> None:
         self._tracker.event(event)
@@ -116,7 +131,8 @@ class Sidecar:
         if config.journal:
             self._journal = Journal(config, state_dir(environ), hasher, clock, self._environment)
         request_log = RequestLog() if config.log.requests else None
-        for observer in (_Feedback(tracker, probes, clock), self._otel, self._journal, request_log):
+        feedback = _Feedback(tracker, probes, upstreams, clock)
+        for observer in (feedback, self._otel, self._journal, request_log):
             if observer:
                 observers.add(observer)
 

@@ -267,3 +267,10 @@ def short_text(value: object, limit: int = 200) -> str | None:
     if not isinstance(value, str) or not value:
         return None
     return value[:limit] if value.isascii() else value[:limit].encode(errors="replace").decode()
+
+
+def ollama_name(model: str | None) -> str | None:
+    """One spelling for a model, since Ollama lets callers choose the case and omit the tag."""
+    if not (name := short_text(model)):
+        return None
+    return name.lower() if ":" in name.rpartition("/")[2] else f"{name.lower()}:latest"

@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 from sidecar.clock import Clock
 from sidecar.observers import Observer
-from sidecar.record import Event, EventKind, rfc3339, short_text
+from sidecar.record import Event, EventKind, ollama_name, rfc3339
 
 MAX_MODELS = 64
 # How long the event of a listed model waits for a reply to say what the load took.
@@ -28,7 +28,7 @@ class ModelLoads:
 
     def reported(self, model: str | None, seconds: float) -> None:
         now = self._clock.now()
-        name = _full_name(model)
+        name = ollama_name(model)
         if name is None and len(known := [*self._untimed] or [*self._told]) == 1:
             name = known[0]
         self._told = {n: at for n, at in self._told.items() if now - at < REPLY_PATIENCE}
@@ -37,7 +37,7 @@ class ModelLoads:
 
     def listed(self, models: Collection[str], asked_at: float) -> None:
         now = self._clock.now()
-        names = {_full_name(model) for model in models}
+        names = {ollama_name(model) for model in models}
         for name, since in list(self._untimed.items()):
             if name not in names or now - since >= REPLY_PATIENCE:
                 self._tell(name, self._untimed.pop(name), None)
@@ -67,10 +67,3 @@ class ModelLoads:
                 cold_start_s=seconds,
             )
         )
-
-
-def _full_name(model: str | None) -> str | None:
-    """A reply repeats the caller's spelling, in which the case and the tag are free."""
-    if not (name := short_text(model)):
-        return None
-    return name.lower() if ":" in name.rpartition("/")[2] else f"{name.lower()}:latest"

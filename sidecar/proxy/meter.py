@@ -101,7 +101,11 @@ class Meter:
 
     def _note_progress(self, now: float) -> None:
         reply = self.timeline.reply
-        if reply.pace.first_at is None or not reply.ask.stream:
+        if not reply.ask.stream:
+            return
+        if reply.pace.first_at is None:
+            if reply.opened_at == now:
+                self._tracker.progressed(self.timeline, now)
             return
         self._had_usable = reply.first_usable_at is not None
         if self._had_usable or not self._had_token:

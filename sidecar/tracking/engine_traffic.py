@@ -1,13 +1,24 @@
-"""What has lately gone in and out of an engine, as the sidecar and the engine's gauges saw it."""
+"""What has lately gone in and out of an engine, as the sidecar and the engine's gauges saw it.
+
+Engines take requests in order of arrival. So when one request is known to have begun, those sent
+before it had begun too, and while one is known to have waited, those sent after it waited as well.
+"""
 
 import math
 from bisect import bisect_left, bisect_right
+from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
+from sidecar.tracking.stalls import Stalls
+
 T = TypeVar("T")
 _KEPT = 8192
+# Requests sent this close together may reach the engine's queue in either order.
+SAME_TIME = 0.2
+# Less than this is the engine's overhead.
+NOT_A_QUEUE = 0.05
 
 
 class History(Generic[T]):
@@ -30,9 +41,9 @@ class History(Generic[T]):
             del self._times[:_KEPT], self._items[:_KEPT]
             self._forgotten += _KEPT
 
-    def time_of(self, number: int) -> float | None:
+    def time_of(self, number: int) -> float:
         position = max(0, number - self._forgotten)
-        return self._times[position] if position < len(self._times) else None
+        return self._times[position] if position < len(self._times) else math.inf
 
     def near(
         self, at: float, start: float, end: float, each_side: int = 16
@@ -46,24 +57,13 @@ class History(Generic[T]):
         return list(zip(self._times[first:last], self._items[first:last], strict=True))
 
 
-class Visit(msgspec.Struct, eq=False, gc=False):
-    """One request's stay at the engine, and how things stood when it went in."""
+class Departure(msgspec.Struct, gc=False):
+    """A request left, which made room for one that was waiting."""
 
-    sent_at: float
-    model: str | None
-    # Our own requests that were in there already, and the running numbers of what had happened.
-    ahead: int
-    visits_before: int
-    departures_before: int
-    behind_a_prefill: bool
-    repeats_prefix: bool
-    uncontended: bool = False
-    waited_for_nobody: bool = False
-    # Its prefill with no other prompt in the batch, or None until that has been learned.
-    predicted_prefill: float | None = None
-    # For a stream whose wait could be told from its prefill, once it has had a token.
-    wait: float | None = None
-    left_at: float = math.inf
+    # Our own requests that stayed.
+    remaining: int
+    # A request that has since ended is known to have begun then.
+    taken: bool = False
 
 
 class Gauges(NamedTuple):
@@ -73,42 +73,202 @@ class Gauges(NamedTuple):
     queue_seconds: float | None
     queued_requests: float | None
 
+    @property
+    def show_other_clients(self) -> bool:
+        """A queue, with more requests in the engine than we have sent it."""
+        return bool(self.waiting) and self.waiting + (self.running or 0) > self.ours * 1.2
+
+
+class Visit(msgspec.Struct, eq=False, gc=False):
+    """One request's stay at the engine, and how things stood when it went in."""
+
+    traffic: "EngineTraffic"
+    sent_at: float
+    stream: bool
+    # Our own requests that were in there already, and the running numbers of what had happened.
+    ahead: int
+    visits_before: int
+    departures_before: int
+    behind_a_prefill: bool
+    # Its prefill with no other prompt in the batch, or None until that has been learned.
+    predicted_prefill: float | None
+    # The longest that any engine would take over its prompt, and that this engine is likely to.
+    possible_prefill: float
+    likely_prefill: float
+    # Its model has to be loaded first.
+    cold: bool
+    # When the engine first showed that it had read a stream's prompt.
+    prefilled_at: float | None = None
+    # The most that `sure_wait` has given.
+    seen_wait: float = 0.0
+    began_on_arrival: bool = False
+    uncontended: bool = False
+    waited_for_nobody: bool = False
+
+    def is_newest(self) -> bool:
+        return self.traffic.arrivals.count == self.visits_before + 1
+
+    def is_alone(self) -> bool:
+        """Whether it has had the engine to itself, as far as we can see."""
+        return not self.ahead and self.is_newest()
+
+    def sure_wait(self, moment: float) -> float:
+        """The least that it had waited by then. A verdict cannot be taken back, so this is low."""
+        traffic, sent_at = self.traffic, self.sent_at
+        if self.prefilled_at is not None:
+            moment = min(moment, self.prefilled_at)
+        queued = min(traffic.waited_until(sent_at), moment) - sent_at
+        seconds = max(queued, traffic.stalls.between(sent_at, moment))
+        silent = moment - sent_at
+        if self.stream and silent > self.likely_prefill:
+            at_work = silent <= self.possible_prefill and traffic.began_by(sent_at) < moment
+            seconds = max(seconds, 0 if at_work else silent - (self.predicted_prefill or 0))
+        self.seen_wait = max(self.seen_wait, seconds)
+        return seconds
+
+    def is_waiting(self) -> bool:
+        """Whether the latest evidence shows that the engine is not at work on it."""
+        if self.stream:
+            return self.prefilled_at is None
+        return self.traffic.stalls.ongoing or self.traffic.is_queued(self)
+
 
 class EngineTraffic:
-    def __init__(self) -> None:
-        self.inside = 0
-        self.visits = 0
-        self.awaiting_first_token: set[Visit] = set()
-        self.departures: History[None] = History()
-        # By the time of the first token, and again by the time of going in.
-        self.first_tokens: History[Visit] = History()
-        self.streams: History[Visit] = History()
-        self.gauges: History[Gauges] = History()
+    def __init__(self, gauges_fresh_for: float) -> None:
+        # How many the engine runs at once, if it has said so or been seen full.
+        self.slots: int | None = None
+        # A dict as an ordered set.
+        self.inside: dict[Visit, None] = {}
+        self.arrivals: History[Visit] = History()
+        self.awaiting_prefill: set[Visit] = set()
+        self.departures: History[Departure] = History()
+        self.prefills: History[Visit] = History()
+        self.stalls = Stalls()
+        self._gauges: History[Gauges] = History()
+        self._gauges_fresh_for = gauges_fresh_for
+        # Both by a time of sending: those sent earlier had begun by, or those sent later were
+        # still waiting at, the time that is kept.
+        self._began: History[float] = History()
+        self._waited: History[float] = History()
+        # Those sent after this were waiting at the latest evidence.
+        self._queued_after = math.inf
 
-    def enter(self, now: float, model: str | None, *, stream: bool, repeats_prefix: bool) -> Visit:
-        visit = Visit(
-            sent_at=now,
-            model=model,
-            ahead=self.inside,
-            visits_before=self.visits,
-            departures_before=self.departures.count,
-            behind_a_prefill=bool(self.awaiting_first_token),
-            repeats_prefix=repeats_prefix,
-        )
-        self.inside += 1
-        self.visits += 1
-        if stream:
-            self.awaiting_first_token.add(visit)
-            self.streams.add(now, visit)
-        return visit
+    def enter(self, visit: Visit) -> None:
+        if not self.inside:
+            self.stalls.working(visit.sent_at)
+        self.inside[visit] = None
+        self.arrivals.add(visit.sent_at, visit)
+        if visit.stream:
+            self.awaiting_prefill.add(visit)
 
-    def first_token(self, visit: Visit, at: float) -> None:
-        self.awaiting_first_token.discard(visit)
-        self.first_tokens.add(at, visit)
+    def prefilled(self, visit: Visit, at: float) -> None:
+        visit.prefilled_at = at
+        self.awaiting_prefill.discard(visit)
+        self.prefills.add(at, visit)
+        self.stalls.working(at)
 
     def leave(self, visit: Visit, at: float, *, freed_a_place: bool) -> None:
-        self.inside -= 1
-        visit.left_at = at
-        self.awaiting_first_token.discard(visit)
+        del self.inside[visit]
+        self.awaiting_prefill.discard(visit)
         if freed_a_place:
-            self.departures.add(at, None)
+            self.departures.add(at, Departure(len(self.inside)))
+
+    def note_start(self, visit: Visit, at: float, *, queued: bool) -> None:
+        """`queued`: it surely waited for a place until then."""
+        self._began.add(visit.sent_at - SAME_TIME, at)
+        if queued:
+            self._note_queue(visit.sent_at + SAME_TIME, at)
+        elif visit.sent_at > self._queued_after:
+            self._queued_after = math.inf
+
+    def note_gauges(self, gauges: Gauges, now: float) -> None:
+        before = self.readings(now, now)[-1:]
+        self._gauges.add(now, gauges)
+        self._queued_after = math.inf
+        if not gauges.running:
+            return
+        # One that was read just as a request ended does not count the next to begin.
+        running = int(max(each.running or 0 for each in (gauges, *before)))
+        if gauges.waiting:
+            self._note_full(running, now)
+        # Once is not enough: every request passes through the engine's queue.
+        if gauges.waiting and any(each.waiting for each in before):
+            self.slots = running
+        elif running > (self.slots or running):
+            self.slots = None
+        # An engine counts a request only from its next step, so the newest may be in neither gauge.
+        ours_waiting = max(gauges.waiting, gauges.ours - gauges.running)
+        if newest := next(islice(reversed(self.inside), int(ours_waiting), None), None):
+            self._began.add(newest.sent_at - SAME_TIME if ours_waiting else now, now)
+
+    def note_slots(self, slots: int, now: float) -> None:
+        """For an engine that has no gauges, but says how many it runs at once."""
+        self.slots, self._queued_after = slots, math.inf
+        self._note_full(slots, now)
+
+    def readings(self, sent_at: float, until: float) -> list[Gauges]:
+        """From just before a request was sent, until then."""
+        near = self._gauges.near(sent_at, sent_at - self._gauges_fresh_for, until, 64)
+        return [gauges for _, gauges in near]
+
+    def others_queued(self, sent_at: float, until: float) -> bool:
+        return any(gauges.show_other_clients for gauges in self.readings(sent_at, until))
+
+    def was_seen_running(self, sent_at: float) -> bool:
+        """Whether the gauges had all of our requests running soon after then."""
+        soon = self._gauges.near(sent_at, sent_at, sent_at + self._gauges_fresh_for, 2)
+        return any((gauges.running or 0) >= gauges.ours for _, gauges in soon)
+
+    def turn_at(self, visit: Visit, ahead: int, slots: int) -> float:
+        """When it begins, behind that many, in an engine with that many slots."""
+        if ahead < slots:
+            return visit.sent_at
+        return self.departures.time_of(visit.departures_before + ahead - slots)
+
+    def prefills_beside(self, visit: Visit, began_at: float, now: float, slots: int | None) -> int:
+        """How many other prompts the engine read while it worked on this one, and so held it up."""
+        if not slots:
+            return 0
+        left = self.departures.near(began_at, began_at + 1e-9, now, 32)
+        count = sum(departure.remaining >= slots for _, departure in left)
+        if began_at == visit.sent_at:
+            count += min(len(self.sent_with(visit, SAME_TIME)), slots - 1)
+        return count
+
+    def sent_with(self, visit: Visit, within: float) -> list[Visit]:
+        at = visit.sent_at
+        near = self.arrivals.near(at, at - within, at + within, 64)
+        return [other for _, other in near if other is not visit]
+
+    def openings(self, at: float, start: float, end: float) -> list[float]:
+        """The moments nearest to `at` when a request left, or finished its prefill."""
+        near = (*self.departures.near(at, start, end, 1), *self.prefills.near(at, start, end, 1))
+        return [moment for moment, _ in near]
+
+    def waited_until(self, sent_at: float) -> float:
+        """The last time at which a request sent then is known to have been waiting."""
+        earlier = self._waited.near(sent_at, -math.inf, sent_at, 4)
+        return max([sent_at, *(until for _, until in earlier)])
+
+    def began_by(self, sent_at: float) -> float:
+        """The first time by which a request sent then is known to have begun."""
+        later = self._began.near(sent_at, sent_at, math.inf, 8)
+        return min((at for _, at in later), default=math.inf)
+
+    def is_queued(self, visit: Visit) -> bool:
+        sent_at = visit.sent_at
+        behind_another = visit is not next(iter(self.inside), visit)
+        return (
+            behind_another
+            and self._queued_after <= sent_at < self.waited_until(sent_at)
+            and self.began_by(sent_at) == math.inf
+        )
+
+    def _note_full(self, slots: int, now: float) -> None:
+        if len(self.inside) > slots:
+            last_running = next(islice(self.inside, slots - 1, None))
+            self._note_queue(last_running.sent_at + SAME_TIME, now)
+
+    def _note_queue(self, sent_after: float, now: float) -> None:
+        self._waited.add(sent_after, now)
+        self._queued_after = sent_after

@@ -1,179 +1,255 @@
 """Splits the time before a request's output into waiting inside the engine and work.
 
-The engine's own report is used where there is one. Otherwise a stream's wait is its time to first
-token less the prefill that has been learned, and other requests borrow from what else is known.
+The engine's own report is used where there is one. Otherwise a stream that had nobody to wait for
+did not wait, and any other waited for its time to first token less the prefill that has been
+learned. `whole_replies` has the requests that do not stream.
 """
 
-from collections import OrderedDict
-
 from sidecar.config import Config
-from sidecar.observers import Reading
-from sidecar.record import SERVED, WaitSource
-from sidecar.tracking import unseen_wait
-from sidecar.tracking.engine_traffic import EngineTraffic, Gauges, Visit
-from sidecar.tracking.prefill import PrefillCurve
+from sidecar.observers import Reading, UpstreamStatus
+from sidecar.record import SERVED, Outcome, WaitSource, ollama_name
+from sidecar.tracking.engine_traffic import NOT_A_QUEUE, EngineTraffic, Gauges, Visit
+from sidecar.tracking.prefill import ModelPrefill
+from sidecar.tracking.stalls import ENGINES_THAT_COUNT_LIVE
 from sidecar.tracking.timeline import EngineWait, Timeline
+from sidecar.tracking.tokens import best_counts
+from sidecar.tracking.whole_replies import WholeReplies
+from sidecar.tracking.work_times import Size
 
 # First tokens this close together came out of one step of the engine.
 _SAME_STEP = 0.005
 # How far a prefill may stray from its prediction without being taken for a wait.
 _PREFILL_NOISE = 0.5
+# They send a stream's role frame with its first token, even if that token is not shown.
+_ENGINES_THAT_OPEN_WITH_OUTPUT = ("vllm", "sglang", "simulated")
 
-# A model, and how its prompts are measured: by the engine's count, or by our estimate, with
-# prompts that repeat an earlier one kept apart because the engine may have them cached.
-_CurveKey = tuple[str | None, str]
+
+class _Model:
+    """What has been learned of one model's speed."""
+
+    def __init__(self) -> None:
+        self.prefill = ModelPrefill()
+        self.whole_replies = WholeReplies()
 
 
 class EngineWaits:
     def __init__(self, config: Config) -> None:
-        self._traffic = EngineTraffic()
-        self._curves: OrderedDict[_CurveKey, PrefillCurve] = OrderedDict()
-        self._max_curves = config.limits.max_models * 3
-        self._gauges_fresh_for = config.probes.interval * 2.5
+        self.traffic = EngineTraffic(gauges_fresh_for=config.probes.interval * 2.5)
+        self._models: dict[str | None, _Model] = {}
+        self._max_models = config.limits.max_models * 2
+        self._engine: str | None = None
+        # The models in memory, for an engine that loads them on demand.
+        self._loaded: set[str | None] | None = None
 
-    def note_gauges(self, reading: Reading, now: float) -> None:
+    def note_reading(self, reading: Reading, upstream: UpstreamStatus, now: float) -> None:
+        traffic, self._engine = self.traffic, upstream.engine
         values = {sample.name: sample.value for sample in reading.samples}
         if (waiting := values.get("engine_waiting_requests")) is not None:
             gauges = Gauges(
                 waiting,
                 values.get("engine_running_requests"),
-                self._traffic.inside,
+                len(traffic.inside),
                 values.get("engine_queue_seconds_total"),
                 values.get("engine_queued_requests_total"),
             )
-            self._traffic.gauges.add(now, gauges)
+            traffic.note_gauges(gauges, now)
+        elif slots := values.get("engine_slots"):
+            traffic.note_slots(int(slots), now)
+        counts_live = self._engine in ENGINES_THAT_COUNT_LIVE
+        if counts_live and traffic.inside and "engine_output_tokens_total" in values:
+            traffic.stalls.note(values, sum(v.possible_prefill for v in traffic.inside), now)
+        else:
+            traffic.stalls.working(now)
+        self._loaded = None
+        if self._engine == "ollama" and reading.ok:
+            self._loaded = {ollama_name(sample.labels.get("model")) for sample in reading.samples}
 
     def forget_speeds(self) -> None:
         """A restarted engine may have other flags, or another model under the same name."""
-        self._curves.clear()
+        self._models.clear()
+        self.traffic.slots = None
 
     def enter(self, timeline: Timeline, now: float) -> None:
-        repeats = timeline.repeats_prefix
-        model, tokens = timeline.reply.ask.model, timeline.reply.ask.input_estimate
-        timeline.visit = self._traffic.enter(
-            now, model, stream=timeline.stream, repeats_prefix=repeats
+        traffic, ask = self.traffic, timeline.reply.ask
+        alone = not (traffic.inside or traffic.others_queued(now, now))
+        prefill = self._model(timeline).prefill.expect(ask, timeline.repeats_prefix, alone=alone)
+        timeline.visit = Visit(
+            traffic=traffic,
+            sent_at=now,
+            stream=ask.stream,
+            ahead=len(traffic.inside),
+            visits_before=traffic.arrivals.count,
+            departures_before=traffic.departures.count,
+            behind_a_prefill=bool(traffic.awaiting_prefill),
+            predicted_prefill=prefill.predicted,
+            possible_prefill=prefill.possible,
+            likely_prefill=prefill.likely,
+            cold=self._loaded is not None and ollama_name(ask.model) not in self._loaded,
         )
-        predicted = self._predict((model, "repeated"), tokens) if repeats else None
-        if predicted is None:
-            predicted = self._predict((model, "new"), tokens)
-        timeline.visit.predicted_prefill = predicted
+        traffic.enter(timeline.visit)
 
-    def first_token(self, timeline: Timeline, at: float) -> None:
-        visit, traffic = timeline.visit, self._traffic
-        if visit is None or visit not in traffic.awaiting_first_token:
+    def progressed(self, timeline: Timeline) -> None:
+        """A stream has had its role frame or its first token."""
+        visit, traffic, reply = timeline.visit, self.traffic, timeline.reply
+        # Other servers may send the role frame at once, and then let the request queue.
+        opens_with_output = reply.reasoning_hidden or self._engine in _ENGINES_THAT_OPEN_WITH_OUTPUT
+        at = (reply.opened_at if opens_with_output else None) or reply.pace.first_at
+        if at is None or visit is None or visit not in traffic.awaiting_prefill:
             return
         # A request that had to wait for a slot gets one only when another request leaves.
-        alone_in_prefill = not visit.behind_a_prefill and traffic.visits == visit.visits_before + 1
         nobody_left = traffic.departures.count == visit.departures_before
-        rounds = traffic.gauges.near(at, visit.sent_at - self._gauges_fresh_for, at)
-        engine_queued = any(gauges.waiting for _, gauges in rounds)
+        readings = traffic.readings(visit.sent_at, at)
         # A busy engine always has someone leaving, so there its own word has to do.
-        engine_had_room = any((gauges.running or 0) > visit.ahead for _, gauges in rounds)
-        visit.uncontended = (
-            alone_in_prefill and not engine_queued and (nobody_left or engine_had_room)
+        had_room = not any(gauges.waiting for gauges in readings) and (
+            nobody_left or any((gauges.running or 0) > visit.ahead for gauges in readings)
         )
-        others_queued = any(g.waiting and g.waiting + (g.running or 0) > g.ours for _, g in rounds)
-        visit.waited_for_nobody = nobody_left and not (visit.behind_a_prefill or others_queued)
-        if visit.predicted_prefill is not None:
-            visit.wait = max(0.0, at - visit.sent_at - visit.predicted_prefill)
-        traffic.first_token(visit, at)
+        alone_in_prefill = not visit.behind_a_prefill and visit.is_newest()
+        visit.uncontended = alone_in_prefill and had_room
+        others_queued = any(gauges.show_other_clients for gauges in readings)
+        visit.waited_for_nobody = (nobody_left or had_room) and not others_queued
+        traffic.prefilled(visit, at)
+        self._note_loaded(timeline)
 
     def recall(self, visit: Visit, now: float) -> None:
-        self._traffic.leave(visit, now, freed_a_place=False)
+        self.traffic.leave(visit, now, freed_a_place=False)
 
     def leave(self, timeline: Timeline, now: float) -> EngineWait | None:
         """None leaves the timeline with what it knows by itself: an upper bound, or nothing."""
-        visit = timeline.visit
+        visit, served = timeline.visit, timeline.served_by_engine
         if visit is None:
             return None
-        served = timeline.served_by_engine
-        wait = self._split(timeline, visit, now) if served and timeline.generates else None
-        self._traffic.leave(visit, now, freed_a_place=served)
-        if wait and timeline.reply.pace.first_at is not None:
-            visit.wait = wait.seconds
+        wait = None
+        if served and timeline.generates:
+            size = _size(timeline)
+            wait = self._split(timeline, visit, size, now)
+            if timeline.outcome in SERVED:
+                self._learn_prefill(timeline, visit)
+                self._learn_work(timeline, visit, size, wait, now)
+                self.traffic.stalls.working(now)
         if timeline.outcome in SERVED:
-            self._learn(timeline, visit, now)
+            self._note_loaded(timeline)
+        self.traffic.leave(visit, now, freed_a_place=served)
         return wait
 
-    def _split(self, timeline: Timeline, visit: Visit, now: float) -> EngineWait | None:
+    def _split(self, timeline: Timeline, visit: Visit, size: Size, now: float) -> EngineWait | None:
         reply = timeline.reply
-        first_at = reply.pace.first_at if timeline.stream else None
-        without_output = (now if first_at is None else first_at) - visit.sent_at
+        until = (timeline.stream and (visit.prefilled_at or reply.pace.first_at)) or now
+        without_output = until - visit.sent_at
         reported = reply.engine_times.wait(visit.sent_at, without_output)
+        stalled = self.traffic.stalls.between(visit.sent_at, until)
         if reported is not None:
-            return EngineWait(reported, WaitSource.REPORTED)
-        if not timeline.stream:
-            seconds = unseen_wait.from_streams(self._traffic, visit)
-            if seconds is None:
-                seconds = unseen_wait.from_gauges(self._traffic, visit, now, self._gauges_fresh_for)
-            if seconds is None:
-                return None
-            seconds = max(seconds, reply.engine_times.load or 0)
-            return EngineWait(min(seconds, without_output), WaitSource.ESTIMATED)
-        # With no output, nothing says that its prefill ever began.
-        if first_at is None:
-            return None
-        # With nobody to wait for, a slow prefill is likelier than a wait, up to a point.
-        if visit.waited_for_nobody and self._could_be_prefill(timeline, visit, without_output):
-            return EngineWait(0.0, WaitSource.ESTIMATED)
-        prefill = self._predict((reply.ask.model, "counted"), _uncached_tokens(timeline))
-        if prefill is None:
-            prefill = visit.predicted_prefill
-        if prefill is None:
-            return None
-        return EngineWait(self._estimate(visit, first_at, prefill), WaitSource.ESTIMATED)
-
-    def _could_be_prefill(self, timeline: Timeline, visit: Visit, seconds: float) -> bool:
-        for key, tokens in _lengths(timeline, visit):
-            if curve := self._curves.get(key):
-                return curve.could_take(tokens, seconds)
-        return False
-
-    def _estimate(self, visit: Visit, first_at: float, prefill: float) -> float:
-        traffic = self._traffic
-        together = traffic.first_tokens.near(first_at, first_at - _SAME_STEP, first_at + _SAME_STEP)
-        # Prompts in one batch take as long as all of them, or on some engines as long as their own.
-        shared = prefill + sum(v.predicted_prefill or 0 for _, v in together if v is not visit)
-        # Work begins on arrival, or when another request leaves or finishes its prefill. If one
-        # of those moments fits the prediction, it is more exact than the prediction is.
-        guesses = []
-        for duration in (prefill, shared):
-            start, noise = first_at - duration, duration * _PREFILL_NOISE
-            earliest, latest = max(start - noise, visit.sent_at), start + noise
-            moments = [
-                *(at for at, _ in traffic.departures.near(start, earliest, latest, 1)),
-                *(at for at, _ in traffic.first_tokens.near(start, earliest, latest, 1)),
-                *([visit.sent_at] if abs(start - visit.sent_at) <= noise else []),
-            ]
-            guesses += [(abs(at - start) / (duration or 1), at) for at in moments]
-        return max(0.0, (min(guesses)[1] if guesses else first_at - prefill) - visit.sent_at)
-
-    def _learn(self, timeline: Timeline, visit: Visit, now: float) -> None:
-        reply = timeline.reply
-        seconds = reported = reply.engine_times.prefill
-        if seconds is None and visit.uncontended and reply.pace.first_at is not None:
-            seconds = reply.pace.first_at - visit.sent_at
+            # An engine that froze halfway through counts that as work. A long prefill looks alike.
+            if stalled <= reported + (reply.engine_times.prefill or 0):
+                return EngineWait(reported, WaitSource.REPORTED)
+            return EngineWait(stalled, WaitSource.ESTIMATED)
+        seconds = None
+        if timeline.stream:
+            seconds = self._stream_wait(timeline, visit)
+        elif timeline.outcome in SERVED:
+            seconds = self._model(timeline).whole_replies.wait(visit, size, now)
+        if seconds is None and not timeline.stream:
+            seconds = visit.sure_wait(now) or None
         if seconds is None:
+            return None
+        seconds = max(seconds, stalled, reply.engine_times.load or 0)
+        return EngineWait(min(seconds, without_output), WaitSource.ESTIMATED)
+
+    def _stream_wait(self, timeline: Timeline, visit: Visit) -> float | None:
+        # With no output, nothing says that its prefill ever began.
+        if (first_at := visit.prefilled_at) is None:
+            return None
+        plausible = first_at - visit.sent_at <= visit.likely_prefill and not visit.cold
+        did_not_queue = visit.waited_for_nobody and plausible
+        if did_not_queue and not visit.behind_a_prefill:
+            return 0.0
+        learned, ask = self._model(timeline).prefill, timeline.reply.ask
+        prefill = learned.predict(ask, timeline.repeats_prefix, _uncached_tokens(timeline))
+        if prefill is None or _includes_reasoning(timeline, visit):
+            return 0.0 if did_not_queue else None
+        return _likeliest_start(visit, first_at, prefill) - visit.sent_at
+
+    def _learn_prefill(self, timeline: Timeline, visit: Visit) -> None:
+        seconds = timeline.reply.engine_times.prefill
+        # Until there is a better sample, one that shared its prefill with others will do.
+        usable = visit.uncontended or (visit.waited_for_nobody and visit.predicted_prefill is None)
+        if seconds is None and usable and visit.prefilled_at is not None:
+            seconds = visit.prefilled_at - visit.sent_at
+            if (
+                visit.cold
+                or seconds > visit.possible_prefill
+                or _includes_reasoning(timeline, visit)
+            ):
+                return
+        if seconds is not None:
+            learned, ask = self._model(timeline).prefill, timeline.reply.ask
+            learned.learn(ask, timeline.repeats_prefix, _uncached_tokens(timeline), seconds)
+
+    def _learn_work(
+        self, timeline: Timeline, visit: Visit, size: Size, wait: EngineWait | None, now: float
+    ) -> None:
+        traffic, learned = self.traffic, self._model(timeline).whole_replies
+        sent_at = began_at = visit.sent_at
+        if wait and wait.seconds is not None:
+            began_at += wait.seconds
+            somebody_left = traffic.departures.near(sent_at, sent_at, began_at + NOT_A_QUEUE, 1)
+            queued = wait.seconds > NOT_A_QUEUE and bool(somebody_left) and not visit.cold
+            sure = learned.shows_a_queue(queued=queued) or wait.source is WaitSource.REPORTED
+            visit.began_on_arrival = not queued
+            traffic.note_start(visit, began_at, queued=queued and sure)
+        elif traffic.departures.count > visit.departures_before or visit.cold:
             return
-        for key, tokens in _lengths(timeline, visit):
-            curve = self._curves[key] = self._curves.pop(key, PrefillCurve())
-            curve.learn(tokens, seconds, now, certain=reported is not None)
-        while len(self._curves) > self._max_curves:
-            self._curves.popitem(last=False)
+        if timeline.outcome is not Outcome.CANCELLED and not traffic.stalls.between(sent_at, now):
+            learned.learn(visit, size, began_at, now)
 
-    def _predict(self, key: _CurveKey, tokens: int | None) -> float | None:
-        curve = self._curves.get(key)
-        return curve.predict(tokens) if curve and tokens is not None else None
+    def _note_loaded(self, timeline: Timeline) -> None:
+        if self._loaded is not None:
+            self._loaded.add(ollama_name(timeline.reply.ask.model))
+
+    def _model(self, timeline: Timeline) -> _Model:
+        models, name = self._models, timeline.reply.ask.model
+        if name not in models:
+            if len(models) >= self._max_models:
+                # The least used, so that made-up names cannot push out what has been learned.
+                del models[min(models, key=lambda each: models[each].whole_replies.times.count)]
+            models[name] = _Model()
+        return models[name]
 
 
-def _lengths(timeline: Timeline, visit: Visit) -> list[tuple[_CurveKey, int]]:
-    """The prompt's length by each measure that it has, the more exact first."""
-    ask = timeline.reply.ask
-    measures = {
-        "counted": _uncached_tokens(timeline),
-        "repeated" if visit.repeats_prefix else "new": ask.input_estimate,
-    }
-    return [((ask.model, name), tokens) for name, tokens in measures.items() if tokens is not None]
+def _likeliest_start(visit: Visit, first_at: float, prefill: float) -> float:
+    """When a stream's prefill began."""
+    traffic, sent_at = visit.traffic, visit.sent_at
+    together = traffic.prefills.near(first_at, first_at - _SAME_STEP, first_at + _SAME_STEP)
+    # Prompts in one batch take as long as all of them, or on some engines as long as their own.
+    shared = prefill + sum(v.predicted_prefill or 0 for _, v in together if v is not visit)
+    # Work begins on arrival, or when another request leaves or finishes its prefill. If one
+    # of those moments fits the prediction, it is more exact than the prediction is.
+    guesses = []
+    for duration in (prefill, shared):
+        start, noise = first_at - duration, duration * _PREFILL_NOISE
+        moments = traffic.openings(start, max(start - noise, sent_at), start + noise)
+        moments += [sent_at] if abs(start - sent_at) <= noise else []
+        guesses += [(abs(at - start) / (duration or 1), at) for at in moments]
+    if guesses:
+        return min(guesses)[1]
+    start = max(sent_at, first_at - prefill)
+    # Nothing of ours happened then that could have let it in, so the prediction may be too short.
+    opened_at = max(traffic.openings(start, sent_at, start), default=sent_at)
+    held_up = first_at - opened_at > visit.likely_prefill or visit.cold
+    return start if held_up or traffic.others_queued(sent_at, first_at) else opened_at
+
+
+def _includes_reasoning(timeline: Timeline, visit: Visit) -> bool:
+    """Whether hidden reasoning came before the first sign of a stream's work."""
+    reply = timeline.reply
+    hidden = reply.reasoning_hidden or (reply.usage.reasoning and not reply.reasoning_seen)
+    return bool(hidden) and visit.prefilled_at != reply.opened_at
+
+
+def _size(timeline: Timeline) -> Size:
+    reply = timeline.reply
+    usage = best_counts(reply, None)[0]
+    prompt = (usage.input or reply.ask.input_estimate or 0) - (usage.cached or 0)
+    return Size(max(prompt, 0), (usage.output or 0) // max(len(reply.choices), 1))
 
 
 def _uncached_tokens(timeline: Timeline) -> int | None:

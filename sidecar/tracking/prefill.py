@@ -2,65 +2,105 @@
 
 import math
 from bisect import bisect_left
-from collections import deque
+from collections import defaultdict, deque
 from typing import NamedTuple
 
-_SAMPLES_PER_BAND = 9
-# A sample this many times over the prediction was waiting for something that we could not see.
+from sidecar.stream.ask import Ask
+
+# Few, so that three good samples outvote whatever a band held before.
+_SAMPLES_PER_BAND = 5
+# Bands that disagree by more than this cannot both be right.
 _OUTLIER_FACTOR = 2.0
 _OUTLIER_SLACK = 0.05
-# Outliers are refused, so an engine that really has slowed is learned only once this has passed.
-_FORGET_AFTER = 6 * 3600.0
 # How far past the longest prompt seen a prediction is still worth making.
 _REACH_WITH_SLOPE = 8.0
 _REACH_WITHOUT_SLOPE = 2.0
+# Seconds. A large model on a CPU takes about this long for a token, and for an image.
+_SLOWEST_TOKEN = 0.02
+_SLOWEST_MEDIA = 30.0
+_SLOWEST_OVERHEAD = 1.0
+# A prefill may take this many times its prediction. Caches and busy hosts make it vary that much.
+_SLOWER_THAN_PREDICTED = 4.0
+# A fresh sidecar may meet a run of prompts that the engine has cached.
+_SAMPLES_TO_TRUST = 16
+
+
+class Prefill(NamedTuple):
+    predicted: float | None
+    # The longest that any engine would take, and that this one is likely to.
+    possible: float
+    likely: float
+
+
+class ModelPrefill:
+    """Prompts are measured by the engine's count of uncached tokens, and by our own estimate.
+
+    By our estimate, a prompt that repeats an earlier one is kept apart, because the engine may have
+    it cached. So is one with media, whose cost its text says nothing about.
+    """
+
+    def __init__(self) -> None:
+        self._curves = defaultdict[str, PrefillCurve](PrefillCurve)
+
+    def learn(self, ask: Ask, repeats: bool, uncached_tokens: int | None, seconds: float) -> None:
+        if ask.media:
+            self._curves["media"].learn(ask.media, seconds)
+            return
+        if uncached_tokens is not None:
+            self._curves["counted"].learn(uncached_tokens, seconds)
+        if ask.input_estimate is not None:
+            self._curves["repeated" if repeats else "new"].learn(ask.input_estimate, seconds)
+
+    def predict(self, ask: Ask, repeats: bool, uncached_tokens: int | None = None) -> float | None:
+        if ask.media:
+            return self._curves["media"].predict(ask.media)
+        estimate = ask.input_estimate
+        sizes = {"counted": uncached_tokens, "repeated": estimate if repeats else None}
+        for name, tokens in (sizes | {"new": estimate}).items():
+            if tokens is not None and (seconds := self._curves[name].predict(tokens)) is not None:
+                return seconds
+        return None
+
+    def expect(self, ask: Ask, repeats: bool, *, alone: bool) -> Prefill:
+        """For a request that is about to be sent, `alone` if the engine holds no other."""
+        # A body that was not read may hold anything.
+        media = ask.media or ask.input_estimate is None
+        slowest = (ask.input_estimate or 0) * _SLOWEST_TOKEN + media * _SLOWEST_MEDIA
+        uncached = self.predict(ask, repeats=False)
+        possible = _SLOWEST_OVERHEAD + max(slowest, (uncached or 0) * _OUTLIER_FACTOR)
+        likely = possible
+        trusted = not alone or self._curves["new"].samples >= _SAMPLES_TO_TRUST
+        if uncached is not None and trusted and not media:
+            likely = min(possible, _SLOWEST_OVERHEAD + uncached * _SLOWER_THAN_PREDICTED)
+        return Prefill(self.predict(ask, repeats) if repeats else uncached, possible, likely)
 
 
 class _Sample(NamedTuple):
     seconds: float
     tokens: int
-    at: float
 
 
 class PrefillCurve:
     """One typical sample for each band of lengths, joined by straight lines."""
 
     def __init__(self) -> None:
+        self.samples = 0
         self._bands: dict[int, deque[_Sample]] = {}
         self._tokens: list[int] = []
         self._seconds: list[float] = []
 
-    def learn(self, tokens: int, seconds: float, now: float, *, certain: bool = False) -> None:
-        """`certain`: the engine timed this prefill itself, so it cannot hide a wait."""
+    def learn(self, tokens: int, seconds: float) -> None:
         tokens = max(tokens, 1)
-        fresh = {k: band for k, band in self._bands.items() if now - band[-1].at < _FORGET_AFTER}
-        if len(fresh) < len(self._bands):
-            self._bands = fresh
-            self._fit()
-        if certain or self.predict(tokens) is None or self.could_take(tokens, seconds):
-            band = round(2 * math.log2(tokens))
-            samples = self._bands.setdefault(band, deque(maxlen=_SAMPLES_PER_BAND))
-            samples.append(_Sample(seconds, tokens, now))
-            self._fit()
+        band = self._bands.setdefault(round(2 * math.log2(tokens)), deque(maxlen=_SAMPLES_PER_BAND))
+        band.append(_Sample(seconds, tokens))
+        self.samples += 1
+        self._fit()
 
     def predict(self, tokens: int) -> float | None:
         """None until a prompt of about this length, or a longer one, has been seen."""
         reach = _REACH_WITH_SLOPE if self._has_slope else _REACH_WITHOUT_SLOPE
         if not self._tokens or tokens > self._tokens[-1] * reach:
             return None
-        return self._on_the_line(tokens)
-
-    def could_take(self, tokens: int, seconds: float) -> bool:
-        """Whether prefill alone can explain this time."""
-        if (predicted := self.predict(tokens)) is not None:
-            return seconds <= predicted * _OUTLIER_FACTOR + _OUTLIER_SLACK
-        return bool(self._tokens) and seconds <= self._on_the_line(tokens)
-
-    @property
-    def _has_slope(self) -> bool:
-        return bool(self._tokens) and self._tokens[-1] >= 2 * self._tokens[0]
-
-    def _on_the_line(self, tokens: int) -> float:
         xs, ys = self._tokens, self._seconds
         above = bisect_left(xs, tokens)
         if 0 < above < len(xs):
@@ -72,14 +112,19 @@ class PrefillCurve:
                 slope = min(slope, (ys[-1] - ys[0]) / (xs[-1] - xs[0]))
         return ys[above] + slope * (tokens - xs[above])
 
+    @property
+    def _has_slope(self) -> bool:
+        return bool(self._tokens) and self._tokens[-1] >= 2 * self._tokens[0]
+
     def _fit(self) -> None:
-        # The lower median, because anything that disturbs a sample makes it slower.
-        typical = [sorted(band)[(len(band) - 1) // 2] for _, band in sorted(self._bands.items())]
-        xs = [sample.tokens for sample in typical]
-        ys = [sample.seconds for sample in typical]
-        # A band's only sample may hold a model load. Its neighbours bound it from both sides.
-        for i in range(1, len(ys)):
-            ys[i] = min(ys[i], ys[i - 1] * xs[i] / xs[i - 1] * _OUTLIER_FACTOR + _OUTLIER_SLACK)
+        xs: list[int] = []
+        ys: list[float] = []
+        for _, band in sorted(self._bands.items()):
+            seconds, tokens = sorted(band)[(len(band) - 1) // 2]
+            # One shorter prompt may have been held up. If two took longer, this one was cached.
+            if sum(shorter > seconds * _OUTLIER_FACTOR + _OUTLIER_SLACK for shorter in ys) < 2:
+                xs.append(tokens)
+                ys.append(seconds)
         for i in reversed(range(len(ys) - 1)):
             ys[i] = min(ys[i], ys[i + 1])
         self._tokens, self._seconds = xs, ys

@@ -103,19 +103,26 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
         return Phase.AWAITING_OUTPUT
 
     def wait_until(self, moment: float) -> float:
-        """The wait as far as it can be seen live, if there was no output before `moment`."""
+        """The least that it has waited, if there was no output before `moment`."""
         if self.dispatched_at is None:
             return self.before + moment - self.uploaded_at
         known = self.before + self.dispatched_at - self.uploaded_at
-        if not self.stream:
-            return known
-        prefill = self.visit.predicted_prefill if self.visit else None
-        return known + max(0.0, moment - self.dispatched_at - (prefill or 0))
+        if self.visit:
+            return known + self.visit.sure_wait(moment)
+        return known + max(0.0, moment - self.dispatched_at) if self.stream else known
+
+    def longest_wait(self, now: float) -> float:
+        """The most that it has waited, which is all its time without output."""
+        first_at = self.reply.pace.first_at if self.stream else None
+        began_by = (self.visit and self.visit.prefilled_at) or first_at or now
+        return self.before + began_by - self.uploaded_at
 
     def live_wait(self, now: float) -> float | None:
         """How long it has waited so far, if it can be seen to be waiting still."""
         phase = self.phase
-        waiting = phase is Phase.QUEUED or (self.stream and phase is Phase.AWAITING_OUTPUT)
+        waiting = phase is Phase.QUEUED
+        if phase is Phase.AWAITING_OUTPUT:
+            waiting = self.visit.is_waiting() if self.visit else self.stream
         return self.wait_until(now) if waiting and self.generates else None
 
     def quiet_until(self, now: float) -> float:
@@ -132,7 +139,16 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
         """For a request that has just ended, even if its record is not closed yet."""
         if self.engine_wait:
             return self.engine_wait.seconds
-        return self.visit.wait if self.visit else None
+        visit = self.visit
+        if visit is None or visit.prefilled_at is None or visit.predicted_prefill is None:
+            return None
+        return max(0.0, visit.prefilled_at - visit.sent_at - visit.predicted_prefill)
+
+    def keep_seen_wait(self) -> None:
+        """What was seen overrules an estimate. Against a report, the wait is left unknown."""
+        found, self.engine_wait = self.engine_wait, None
+        if self.visit and found and found.source is WaitSource.ESTIMATED:
+            self.engine_wait = found._replace(seconds=self.visit.seen_wait)
 
     def release(self, now: float) -> None:
         """The client has caught up, or the request is over."""

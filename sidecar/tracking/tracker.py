@@ -11,7 +11,7 @@ import msgspec
 
 from sidecar.config import Config
 from sidecar.config.schema import Price
-from sidecar.observers import Detail, Incident, Observer, Reading, Trace, Tracer
+from sidecar.observers import Detail, Incident, Observer, Reading, Trace, Tracer, UpstreamStatus
 from sidecar.record import Event, EventKind, Link, Objective, Outcome, Record, Verdict, rfc3339
 from sidecar.state import Hasher
 from sidecar.stream.ask import Ask
@@ -29,7 +29,7 @@ from sidecar.tracking.retry_signals import read_retry_signals
 from sidecar.tracking.task import Task
 from sidecar.tracking.tasks import Tasks
 from sidecar.tracking.timeline import Timeline
-from sidecar.tracking.verdicts import Judge
+from sidecar.tracking.verdicts import Judge, contradicts_miss
 
 
 class Arrival(msgspec.Struct, kw_only=True):
@@ -119,9 +119,9 @@ class Tracker:
         self._judge.review(self._groups[timeline][0], now, timeline)
 
     def progressed(self, timeline: Timeline, now: float) -> None:
-        """A stream has had its first token, or its first usable output."""
+        """A stream has had its role frame, its first token, or its first usable output."""
         if timeline.visit:
-            self._engine_waits[timeline.upstream or ""].first_token(timeline, now)
+            self._engine_waits[timeline.upstream or ""].progressed(timeline)
         self._judge.review(self._groups[timeline][0], now, timeline)
 
     def close(self, timeline: Timeline, counted: Usage | None = None) -> Record:
@@ -132,6 +132,9 @@ class Tracker:
         if timeline.visit:
             timeline.engine_wait = self._engine_waits[timeline.upstream or ""].leave(timeline, now)
         record = timeline.record(counted)
+        if contradicts_miss(lineage, timeline, record):
+            timeline.keep_seen_wait()
+            record = timeline.record(counted)
         self._judge.ended(lineage, timeline, record, now)
         record.verdicts = timeline.verdicts
         self._lineages.leave(lineage, timeline, record, now)
@@ -183,9 +186,11 @@ class Tracker:
         if name := task_of(headers, self._config.tasks):
             self.tasks.touch(caller_of(headers, self._hasher), name, now)
 
-    def probed(self, reading: Reading, now: float) -> None:
-        if reading.upstream:
-            self._engine_waits[reading.upstream].note_gauges(reading, now)
+    def probed(self, reading: Reading, upstream: UpstreamStatus, now: float) -> None:
+        self._engine_waits[upstream.name].note_reading(reading, upstream, now)
+
+    def is_stalled(self, upstream: str) -> bool:
+        return self._engine_waits[upstream].traffic.stalls.ongoing
 
     def event(self, event: Event) -> None:
         if event.kind is EventKind.ENGINE_RESTARTED and event.upstream:

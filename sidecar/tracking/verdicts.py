@@ -13,7 +13,7 @@ import msgspec
 
 from sidecar.config import Config
 from sidecar.observers import Observer
-from sidecar.record import Objective, Outcome, Record, Verdict
+from sidecar.record import Objective, Outcome, Record, Verdict, WaitSource
 from sidecar.tracking.agenda import Agenda
 from sidecar.tracking.lineage import Lineage
 from sidecar.tracking.timeline import Timeline
@@ -23,6 +23,7 @@ _STREAMS_ONLY = frozenset(
 )
 # These measure a response, so they do not run on while the caller gets ready to retry.
 _PACE = frozenset({Objective.TPOT, Objective.SILENCE})
+_WAIT = Objective.WAIT
 
 
 class Progress(msgspec.Struct, gc=False):
@@ -57,6 +58,12 @@ def progress(objective: Objective, timeline: Timeline, now: float) -> Progress |
         case Objective.SILENCE:
             return Progress(reply.pace.silence(timeline.quiet_until(now)) or 0.0)
     return None
+
+
+def contradicts_miss(lineage: Lineage, timeline: Timeline, record: Record) -> bool:
+    """Whether a request that was seen to wait too long is now said not to have."""
+    missed = timeline.verdicts.get(_WAIT) is Verdict.MISSED
+    return missed and record.wait_s is not None and record.wait_s <= lineage.targets[_WAIT]
 
 
 class Judge:
@@ -103,7 +110,10 @@ class Judge:
             if state is None:
                 continue
             if state.reached:
-                self._settle(lineage, objective, state.seconds, target, timeline)
+                at_most = timeline.longest_wait(now) if timeline and objective is _WAIT else 0
+                # Between the two, the engine's report or an estimate decides at the end.
+                if state.seconds > target or at_most <= target:
+                    self._settle(lineage, objective, state.seconds, target, timeline)
             elif state.seconds > target:
                 self._give(lineage, objective, Verdict.MISSED, timeline)
             else:
@@ -117,8 +127,11 @@ class Judge:
         if lineage.completed:
             return
         if timeline.generates and record.outcome is Outcome.COMPLETED:
+            self._judge_wait(lineage, timeline, record, now)
             self._judge_completed(lineage, timeline, record)
         elif timeline.generates:
+            if record.first_token_s is not None:
+                self._judge_wait(lineage, timeline, record, now)
             self.review(lineage, now, timeline)
         lineage.completed = record.outcome is Outcome.COMPLETED
         last = len(lineage.in_flight) == 1
@@ -189,13 +202,24 @@ class Judge:
             Objective.SILENCE: record.silence_s,
             Objective.COMPLETION: record.final_s,
             Objective.DEADLINE: record.final_s,
-            Objective.WAIT: timeline.before + (record.queue_s or 0) + (record.engine_wait_s or 0),
         }
         for objective, target in self._open(lineage):
             if (seconds := measured[objective]) is not None:
-                whole = objective is not Objective.WAIT or record.engine_wait_s is not None
-                self._settle(lineage, objective, seconds, target, timeline, whole=whole)
-        self._give(lineage, Objective.ON_TIME, Verdict.MET, timeline)
+                self._settle(lineage, objective, seconds, target, timeline)
+        unmeasured = lineage.verdicts.get(_WAIT) is Verdict.UNMEASURED
+        on_time = Verdict.UNMEASURED if unmeasured else Verdict.MET
+        self._give(lineage, Objective.ON_TIME, on_time, timeline)
+
+    def _judge_wait(self, lineage: Lineage, timeline: Timeline, record: Record, now: float) -> None:
+        if (target := lineage.targets.get(_WAIT)) is None:
+            return
+        bounded = record.engine_wait_source is WaitSource.UPPER_BOUND
+        if record.engine_wait_s is not None and not bounded:
+            seconds = timeline.before + (record.queue_s or 0) + record.engine_wait_s
+            self._settle(lineage, _WAIT, seconds, target, timeline)
+        else:
+            whole = timeline.longest_wait(now) <= target
+            self._settle(lineage, _WAIT, timeline.wait_until(now), target, timeline, whole=whole)
 
     def _is_excused(self, lineage: Lineage, record: Record) -> bool:
         if record.outcome is Outcome.ABANDONED:

@@ -31,7 +31,7 @@ async def warm_up(rig):
 def gauges(rig, waiting, running):
     values = {"engine_waiting_requests": waiting, "engine_running_requests": running}
     samples = [Sample(name, {"upstream": "engine"}, value) for name, value in values.items()]
-    rig.sidecar.tracker.probed(Reading("engine", True, 0, samples, 10, "engine"), rig.clock.now())
+    rig.sidecar.observers.probed(Reading("engine", True, 0, samples, 10, "engine"))
 
 
 async def replay(rig, name):

@@ -1,0 +1,158 @@
+"""The engine wait of a request that does not stream, and so never shows when its work began.
+
+Work begins on arrival, or when another request leaves. Of those moments, the likeliest is the one
+that leaves as much time as its tokens should have taken, and that fits the order of the queue.
+"""
+
+import math
+from typing import NamedTuple
+
+from sidecar.tracking.engine_traffic import NOT_A_QUEUE, SAME_TIME, Departure, Gauges, Visit
+from sidecar.tracking.slots import SlotCount
+from sidecar.tracking.work_times import Size, WorkTimes
+
+# A large model on a CPU. A reply that is slower than this spent its time on something else.
+_SLOWEST_OUTPUT_TOKEN = 0.5
+# Alone, a reply this many times slower than its like may have been held up.
+_SLOWER_THAN_ALONE = 4.0
+# So many estimates in a row must show a queue before others are said to be waiting in it.
+_ESTIMATES_OF_A_QUEUE = 3
+
+# The usual error in an expected time, as a share of it.
+_NOISE = 0.2
+# Moments are compared by a cost: the negative log of how likely each is.
+# With no sign of a queue, a request must be about 1.6 times as slow as its peers to have waited.
+_COST_OF_UNSEEN_QUEUE = 2.5
+_COST_OF_DISORDER = 4.0
+_COST_OF_TAKEN_PLACE = 3.0
+# The last requests of a burst come nearer to the pace of one alone than to that of their peers.
+_COST_OF_PACE_ALONE = 1.0
+# Past this no moment fits: the nearest is over twice too early or too late.
+_COST_OF_NO_FIT = 9.0
+
+
+class _Start(NamedTuple):
+    cost: float
+    at: float
+    # None if it began on arrival.
+    place: Departure | None
+
+
+class WholeReplies:
+    """For one model on one engine."""
+
+    def __init__(self) -> None:
+        self.times = WorkTimes()
+        self._slot_count = SlotCount()
+        self._queued_in_a_row = 0
+
+    def wait(self, visit: Visit, size: Size, now: float) -> float | None:
+        """None if nothing shows how long it was."""
+        traffic, sent_at = visit.traffic, visit.sent_at
+        elapsed = now - sent_at - traffic.stalls.between(sent_at, now)
+        if elapsed <= NOT_A_QUEUE:
+            return 0.0
+        readings = traffic.readings(sent_at, now)
+        if any(gauges.show_other_clients for gauges in readings):
+            return _mean_reported(readings)
+        nobody_left = traffic.departures.count == visit.departures_before
+        if visit.cold and nobody_left:
+            alone = self.times.alone(size)
+            return None if alone is None else max(0.0, elapsed - alone)
+        queue_seen = any(gauges.waiting for gauges in readings)
+        if not queue_seen and traffic.was_seen_running(sent_at):
+            return 0.0
+        if not (queue_seen or traffic.slots or visit.cold):
+            self._slot_count.learn(visit, self.times.work(size), now)
+        if not nobody_left:
+            start = self._likeliest_start(visit, size, now, queue_seen or self._queued_in_a_row > 1)
+            if start is None:
+                return None
+            if start.place:
+                start.place.taken = True
+                return start.at - sent_at
+        seen_running = any(gauges.running for gauges in readings[1:] or readings)
+        return 0.0 if seen_running or self._could_be_work(visit, size, elapsed) else None
+
+    def learn(self, visit: Visit, size: Size, began_at: float, now: float) -> None:
+        others = visit.traffic.prefills_beside(visit, began_at, now, self._slots(visit))
+        self.times.learn(size, others, now - began_at, now, alone=visit.is_alone())
+
+    def shows_a_queue(self, *, queued: bool) -> bool:
+        """Notes whether a request is thought to have queued. True once that is beyond doubt."""
+        self._queued_in_a_row = self._queued_in_a_row + 1 if queued else 0
+        return self._queued_in_a_row >= _ESTIMATES_OF_A_QUEUE
+
+    def _slots(self, visit: Visit) -> int | None:
+        return visit.traffic.slots or self._slot_count.likeliest
+
+    def _could_be_work(self, visit: Visit, size: Size, seconds: float) -> bool:
+        alone = self.times.alone(size) if visit.is_alone() else None
+        longest = (
+            size.output * _SLOWEST_OUTPUT_TOKEN if alone is None else alone * _SLOWER_THAN_ALONE
+        )
+        return seconds <= visit.likely_prefill + longest
+
+    def _likeliest_start(
+        self, visit: Visit, size: Size, now: float, queue_seen: bool
+    ) -> _Start | None:
+        """None if nothing says how long it should have taken, or if no moment fits that."""
+        traffic, sent_at, times, slots = (
+            visit.traffic,
+            visit.sent_at,
+            self.times,
+            self._slots(visit),
+        )
+        known = [(times.pace_since(sent_at), 0.0), (times.pace_alone(), _COST_OF_PACE_ALONE)]
+        paces = [(pace, cost) for pace, cost in known if pace]
+        if not paces:
+            return None
+        earliest, latest, has_place = _turn(visit, slots, now)
+
+        def cost_of(at: float) -> float:
+            worked = max(now - at - traffic.stalls.between(at, now), 1e-6)
+            work = times.work(size, traffic.prefills_beside(visit, at, now, slots))
+            # Were it quicker than expected even from its arrival, no later moment would fit better.
+            least = 0 if at == sent_at else -math.inf
+            misfit = min(
+                (max(math.log(worked / work / pace), least) / _NOISE) ** 2 / 2 + cost
+                for pace, cost in paces
+            )
+            in_order = earliest - _NOISE / 2 * worked <= at <= latest
+            return misfit + (0 if in_order else _COST_OF_DISORDER)
+
+        best = _Start(cost_of(sent_at) + (0 if has_place else _COST_OF_TAKEN_PLACE), sent_at, None)
+        cost_of_waiting = 0 if queue_seen or slots else _COST_OF_UNSEEN_QUEUE
+        if best.cost > cost_of_waiting:
+            # To pass over a place is to say that whoever took it has more to do than this one had.
+            cost_of_passing, passed = -math.log(times.share_longer_than(size)), False
+            around = min(max(now - times.work(size) * paces[0][0], earliest), latest)
+            for at, place in traffic.departures.near(around, sent_at, now, 8):
+                cost = cost_of_waiting + cost_of(at) + passed * cost_of_passing
+                cost += place.taken * _COST_OF_TAKEN_PLACE
+                best = _Start(cost, at, place) if cost < best.cost else best
+                passed |= not place.taken
+        return best if best.cost < _COST_OF_NO_FIT else None
+
+
+def _turn(visit: Visit, slots: int | None, now: float) -> tuple[float, float, bool]:
+    """Between which times the queue's order lets it begin, and if a slot was free on arrival."""
+    traffic = visit.traffic
+    earliest, latest = traffic.waited_until(visit.sent_at), traffic.began_by(visit.sent_at)
+    if not slots:
+        return earliest, latest, True
+    tied = traffic.sent_with(visit, SAME_TIME)
+    before = sum(other.visits_before < visit.visits_before for other in tied)
+    fewest_ahead, most_ahead = max(0, visit.ahead - before), visit.ahead + len(tied) - before
+    return (
+        max(earliest, min(traffic.turn_at(visit, fewest_ahead, slots), now)),
+        min(latest, traffic.turn_at(visit, most_ahead, slots)),
+        sum(other.began_on_arrival for other in tied) < slots - fewest_ahead,
+    )
+
+
+def _mean_reported(readings: list[Gauges]) -> float | None:
+    first, last = readings[0], readings[-1]
+    seconds = (last.queue_seconds or 0) - (first.queue_seconds or 0)
+    requests = (last.queued_requests or 0) - (first.queued_requests or 0)
+    return seconds / requests if requests > 0 and seconds >= 0 else None
