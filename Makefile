@@ -10,9 +10,9 @@ INSTALL := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt \
 WORKERS ?= 2
 UV ?= .tools/uv/bin/uv
 
-.PHONY: help demo test lint generate soak fuzz bench bench-timing bench-aiperf bench-wait \
+.PHONY: help demo test test-vllm record-vllm lint generate soak fuzz bench bench-timing bench-aiperf bench-wait \
 	bench-priority bench-auto bench-report bench-replay bench-ramp \
-	bench-plan bench-plan-speed bench-fleet valkey peers \
+	bench-plan bench-plan-speed bench-fleet bench-vllm valkey peers \
 	real-servers vllm monitoring-tools kubernetes-tools image-check lock
 
 help: ## list the targets
@@ -23,6 +23,12 @@ demo: $(VENV)/.runtime ## run a simulated engine, the sidecar and traffic; ARGS=
 
 test: $(VENV)/.dev ## run the tests; ARGS go to pytest
 	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
+
+test-vllm: vllm ## run the tests that need real vLLM; ARGS go to pytest
+	$(BIN)/python -m pytest tests/vllm $(ARGS)
+
+record-vllm: vllm ## record real vLLM again, into tests/captures/vllm
+	$(BIN)/python -m tests.vllm.record
 
 lint: $(VENV)/.dev ## check style, formatting, types and import direction
 	$(BIN)/ruff check .
@@ -77,6 +83,9 @@ bench-plan-speed: $(VENV)/.dev ## time a simulation of a million requests
 
 bench-fleet: $(VENV)/.dev valkey ## measure double verdicts, series, journal size and store load
 	$(BIN)/python -m benchmarks.fleet $(ARGS)
+
+bench-vllm: vllm ## compare token counts and each request's wait with real vLLM's own figures
+	$(BIN)/python -m benchmarks.vllm_accuracy $(ARGS)
 
 valkey: ## install Valkey for the fleet's tests
 	scripts/install-valkey
