@@ -29,6 +29,8 @@ _ENGINE_NAMES = {
     "triton": "Triton",
     "simulated": "simulated (not a real model)",
 }
+# The worst comes first.
+_USABLE = {False: "no", None: "unknown", True: "yes"}
 _LABEL_WIDTH = 17
 _VERDICT_WIDTH = 9
 
@@ -56,7 +58,7 @@ def doctor(
         diagnoses = uvloop.run(diagnose(settings, model, generate))
     except UnknownModelError as error:
         fail(inert(f"--model: {error}"))
-    usable = all(diagnosis.usable for diagnosis in diagnoses)
+    usable = min((diagnosis.usable for diagnosis in diagnoses), key=list(_USABLE).index)
     if as_json:
         several = {"usable": usable, "upstreams": diagnoses}
         print_json(several if len(diagnoses) > 1 else diagnoses[0])
@@ -65,7 +67,7 @@ def doctor(
             if i:
                 print()
             _print(diagnosis)
-    if not usable:
+    if usable is False:
         raise typer.Exit(FAILED)
 
 
@@ -77,7 +79,7 @@ def _print(diagnosis: "Diagnosis") -> None:
         "Model": diagnosis.model,
         "Generation": diagnosis.generation,
         "Warning": diagnosis.warning,
-        "Usable": "yes" if diagnosis.usable else f"no, {diagnosis.problem}",
+        "Usable": ", ".join(filter(None, (_USABLE[diagnosis.usable], diagnosis.problem))),
     }
     for label, text in heading.items():
         if text:

@@ -21,7 +21,8 @@ class Diagnosis:
     """`model` and `generation` can hold the engine's own text."""
 
     upstream: str
-    usable: bool = False
+    # None when it says that it is ready, and nothing shows whether it generates.
+    usable: bool | None = False
     problem: str | None = None
     engine: Engine | None = None
     version: str | None = None
@@ -58,9 +59,15 @@ async def _diagnose(
     diagnosis.model = evidence.model
     diagnosis.generation = evidence.generation
     diagnosis.findings = findings(evidence, config, upstream) | {"gpu": await _gpu(config)}
-    diagnosis.usable = not evidence.generation_broke
     if evidence.generation_broke:
         diagnosis.problem = "it says that it is ready, but did not generate"
+    elif evidence.sample or evidence.serves_others:
+        diagnosis.usable = True
+    else:
+        diagnosis.usable = None
+        diagnosis.problem = (
+            "it says that it is ready, as a frozen engine also does, and was not seen to generate"
+        )
     return diagnosis
 
 

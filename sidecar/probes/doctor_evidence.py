@@ -1,5 +1,7 @@
 """Gathers what `sidecar doctor` goes on: a few GETs, and at most one tiny generation."""
 
+import asyncio
+import contextlib
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,8 +12,16 @@ from sidecar.probes.identify import model_entries
 from sidecar.probes.metrics_page import MetricsPage, PageError
 
 GENERATED_TOKENS = 8
-# Long enough for a model that was asked for by name to load.
+# Long enough for a model that was asked for by name to load, or for a queue to move.
 GENERATION_TIMEOUT = 120.0
+# An engine is given up on when it has neither answered nor changed its metrics for this long.
+STALL_S = 15.0
+# With no generation of its own, the doctor looks for this long for others' tokens.
+WATCH_S = 1.0
+_WHAT = f"one chat completion of up to {GENERATED_TOKENS} tokens"
+_POLLS = 5
+_LOAD_ON_DEMAND = ("ollama", "llamacpp", "unknown")
+_OUTPUT_TOKENS = "engine_output_tokens_total"
 MAX_QUOTE = 200
 
 
@@ -50,6 +60,8 @@ class Evidence:
     generation_status: int | None = None
     generation_broke: bool = False
     sample: Sample | None = None
+    # Its count of output tokens rose while the doctor looked.
+    serves_others: bool = False
 
 
 async def gather(
@@ -59,9 +71,11 @@ async def gather(
     if models := await _try(client, "/v1/models"):
         evidence.models_status = models.status
         evidence.models = [entry["id"] for entry in model_entries(models)]
+    readings: dict[str, float] = {}
     try:
         metrics, series = await page.read(WANTED)
-        evidence.metrics_status, evidence.metric_names = metrics.status, set(normalise(series))
+        readings = normalise(series)
+        evidence.metrics_status, evidence.metric_names = metrics.status, set(readings)
     except PageError as error:
         evidence.metrics_status, evidence.metrics_problem = error.status, str(error)
     if engine == "ollama":
@@ -69,19 +83,63 @@ async def gather(
     if engine == "sglang":
         evidence.flags = await _json(client, "/server_info")
         evidence.flags = evidence.flags or await _json(client, "/get_server_info")
-    evidence.model = model or await _loaded_model(client, evidence)
+    loaded = await _loaded_model(client, evidence)
+    evidence.model = model or loaded
     if generate and evidence.model:
-        await _generate(client, evidence)
+        may_load = engine in _LOAD_ON_DEMAND and loaded not in _spellings(evidence.model)
+        work = [asyncio.create_task(_generate(client, evidence))]
+        if not may_load:
+            work.append(asyncio.create_task(_give_up_on_stall(page, readings, evidence)))
+        await _first(work)
     elif generate:
         evidence.generation = "skipped: no model is known to be loaded; name one with --model"
     if model and evidence.generation_status == 404 and _is_unlisted(model, evidence.models):
         listed = ", ".join(name[:MAX_QUOTE] for name in evidence.models[:10])
         raise UnknownModelError(f"the upstream has no model {model!r}; it lists {listed}")
+    if _OUTPUT_TOKENS in readings and not (evidence.sample or evidence.generation_broke):
+        await asyncio.sleep(WATCH_S)
+        later = await _readings(page)
+        evidence.serves_others = later.get(_OUTPUT_TOKENS, 0) > readings[_OUTPUT_TOKENS]
     return evidence
 
 
+async def _readings(page: MetricsPage) -> dict[str, float]:
+    try:
+        return normalise((await page.read(WANTED))[1])
+    except PageError:
+        return {}
+
+
+async def _first(tasks: list[asyncio.Task[None]]) -> None:
+    done, rest = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    for task in rest:
+        task.cancel()
+    await asyncio.gather(*done)
+
+
+async def _give_up_on_stall(page: MetricsPage, last: dict[str, float], evidence: Evidence) -> None:
+    """Returns once the engine's metrics have stood still, or been unreadable, for `STALL_S`."""
+    loop = asyncio.get_running_loop()
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(STALL_S) as limit:
+            while True:
+                await asyncio.sleep(STALL_S / _POLLS)
+                if (readings := await _readings(page)) and readings != last:
+                    last = readings
+                    limit.reschedule(loop.time() + STALL_S)
+    evidence.generation_broke = True
+    evidence.generation = (
+        f"{_WHAT} got no answer, and the engine showed no other work for {STALL_S:g} s: "
+        "it is frozen, or long requests hold all its slots"
+    )
+
+
+def _spellings(model: str) -> set[str]:
+    return {model, f"{model}:latest"}
+
+
 def _is_unlisted(model: str, listed: list[str]) -> bool:
-    return bool(listed) and not {model, f"{model}:latest"} & set(listed)
+    return bool(listed) and not _spellings(model) & set(listed)
 
 
 async def _try(client: UpstreamClient, path: str) -> Reply | None:
@@ -101,7 +159,7 @@ async def _loaded_model(client: UpstreamClient, evidence: Evidence) -> str | Non
     if evidence.engine == "ollama":
         name = _dig(await _json(client, "/api/ps"), "models", 0, "name")
         return name if isinstance(name, str) else None
-    may_load_on_demand = evidence.engine in ("llamacpp", "unknown") and len(evidence.models) > 1
+    may_load_on_demand = evidence.engine in _LOAD_ON_DEMAND and len(evidence.models) > 1
     return None if may_load_on_demand else next(iter(evidence.models), None)
 
 
@@ -113,11 +171,10 @@ async def _generate(client: UpstreamClient, evidence: Evidence) -> None:
         "stream": True,
         "stream_options": {"include_usage": True},
     }
-    what = f"one chat completion of up to {GENERATED_TOKENS} tokens"
     try:
         reply = await client.post("/v1/chat/completions", request, GENERATION_TIMEOUT)
     except NoAnswerError as error:
-        evidence.generation = f"{what} failed: {error}"
+        evidence.generation = f"{_WHAT} failed: {error}"
         evidence.generation_broke = True
         return
     evidence.generation_status = reply.status
@@ -127,15 +184,15 @@ async def _generate(client: UpstreamClient, evidence: Evidence) -> None:
     if not reply.ok:
         # The text of a refusal can repeat the key that was sent.
         refusal = {} if reply.status in (401, 403) else json_object(reply.body)
-        evidence.generation = f"{what} got {reply.status}{_quoted(refusal)}"
+        evidence.generation = f"{_WHAT} got {reply.status}{_quoted(refusal)}"
         evidence.generation_broke = reply.unavailable
     elif failure:
-        evidence.generation = f"{what} ended in an error{_quoted(failure)}"
+        evidence.generation = f"{_WHAT} ended in an error{_quoted(failure)}"
         evidence.generation_broke = True
     elif not any("choices" in event for event in events):
-        evidence.generation = f"{what} was not answered with a chat stream"
+        evidence.generation = f"{_WHAT} was not answered with a chat stream"
     else:
-        evidence.generation = f"ran {what}"
+        evidence.generation = f"ran {_WHAT}"
         evidence.sample = _sample(events)
 
 

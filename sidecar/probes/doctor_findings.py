@@ -27,7 +27,8 @@ _METRICS_FIXES: dict[Engine, str] = {
     "llamacpp": "start the engine with --metrics",
 }
 _REFUSED = (401, 403)
-_ESTIMATED = "the sidecar estimates it from the prefill times that it learns"
+_ESTIMATED = "the sidecar estimates it from the engine's speed and what else was running"
+_ASK_FOR_USAGE = "remove request_usage: false from the sidecar's settings"
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def findings(evidence: Evidence, config: Config, upstream: Upstream) -> dict[str
         "stream_tokens": _stream_tokens(evidence, config.request_usage, name, model),
         "cached_tokens": _cached_tokens(evidence),
         "reasoning_split": _reasoning_split(evidence, name, model),
-        "queue_time": _queue_time(evidence),
+        "queue_time": _queue_time(evidence, config.request_usage),
         "model_loading": _model_loading(evidence.engine),
         "engine_metrics": _engine_metrics(evidence, config),
         "access": _access(evidence, upstream, config.upstreams.index(upstream)),
@@ -79,21 +80,21 @@ def _stream_tokens(evidence: Evidence, request_usage: bool, name: str, model: Mo
         return Finding("yes", "the engine puts its counts in every stream", inferred=not seen)
     on_request = sample.has_usage if sample else engine not in ("triton", "unknown")
     if on_request and request_usage:
-        return Finding("yes", "request_usage asks the engine for its counts", inferred=not sample)
+        return Finding("yes", "the sidecar asks the engine for its counts", inferred=not sample)
     fallback = "counted by the tokenizer" if model.tokenizer else "estimated"
     tokenizer = () if model.tokenizer else (f"set models.{name}.tokenizer to its tokenizer.json",)
     if on_request:
         return Finding(
             "partly",
             f"an OpenAI stream has counts if its client asks; otherwise they are {fallback}",
-            ("set request_usage: true", *_flag(_USAGE_FLAGS, engine), *tokenizer),
+            (_ASK_FOR_USAGE, *_flag(_USAGE_FLAGS, engine), *tokenizer),
             inferred=not sample,
         )
     if sample or engine == "triton":
         detail = f"the engine sends no counts, so they are {fallback}"
         return Finding("partly" if model.tokenizer else "no", detail, tokenizer, not sample)
     detail = f"no stream was seen; without the engine's counts they are {fallback}"
-    return Finding("unknown", detail, ("set request_usage: true", *tokenizer))
+    return Finding("unknown", detail, tokenizer if request_usage else (_ASK_FOR_USAGE, *tokenizer))
 
 
 def _cached_tokens(evidence: Evidence) -> Finding:
@@ -130,10 +131,16 @@ def _reasoning_split(evidence: Evidence, name: str, model: Model) -> Finding:
     )
 
 
-def _queue_time(evidence: Evidence) -> Finding:
+def _queue_time(evidence: Evidence, request_usage: bool) -> Finding:
     sample = evidence.sample
     if sample and sample.has_queue_time:
-        return Finding("yes", "the sidecar reads it from the engine's per-request metrics")
+        unasked = not (request_usage or sample.counts_unasked)
+        detail = (
+            "read from the engine's per-request metrics on chat, completions and Responses. It "
+            f"sends none {'in a stream that does not ask for usage, ' if unasked else ''}"
+            f"on /v1/messages, with n above 1 or with several prompts; there {_ESTIMATED}"
+        )
+        return Finding("partly", detail, (_ASK_FOR_USAGE,) if unasked else ())
     if (sample and sample.has_timings) or (evidence.engine == "llamacpp" and not sample):
         detail = "the sidecar takes the engine's timings from the time that it measured itself"
         return Finding("yes", detail, inferred=not sample)

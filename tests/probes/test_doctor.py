@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import json
 
 import pytest
@@ -7,6 +8,7 @@ from typer.testing import CliRunner
 
 from sidecar import cli
 from sidecar.cli.doctor import doctor
+from sidecar.probes import doctor_evidence
 
 CHAT = "/v1/chat/completions"
 TEXT = {"choices": [{"delta": {"content": "Hi"}}]}
@@ -48,14 +50,12 @@ def findings(run):
 
 async def test_a_default_vllm_is_told_its_flags(server, run):
     server.routes = engine("vllm", TEXT, USAGE)
-    result = await run()
+    result = await run(request_usage=True)
     assert result.exit_code == 0
+    assert "request_usage" not in result.stdout
     for expected in (
         "vLLM",
         "ran one chat completion",
-        "request_usage: true",
-        "models.m.tokenizer",
-        "--enable-force-include-usage",
         "--enable-prompt-tokens-details",
         "--enable-per-request-metrics",
         "--reasoning-parser",
@@ -73,8 +73,71 @@ async def test_a_vllm_with_every_flag_needs_no_fix(server, findings):
     server.routes["/dcgm"] = 'DCGM_FI_DEV_GPU_TEMP{gpu="0",UUID="GPU-a",modelName="L4"} 48\n'
     found = await findings(probes={"dcgm_url": f"{server.url}/dcgm"})
     assert found["gpu"]["detail"] == "read through the DCGM exporter: L4 (GPU-a)"
+    assert (found["queue_time"]["fixes"], found.pop("queue_time")["available"]) == ([], "partly")
     assert {(f["available"], len(f["fixes"])) for f in found.values()} == {("yes", 0)}
     assert [topic for topic in found if found[topic]["inferred"]] == ["model_loading"]
+
+
+@pytest.mark.parametrize("request_usage", [True, False])
+async def test_it_says_which_requests_get_vllms_queue_time(server, findings, request_usage):
+    server.routes = engine("vllm", TEXT, USAGE | {"metrics": {"queue_time_ms": 0}})
+    found = await findings(request_usage=request_usage)
+    read, _, estimated = found["queue_time"]["detail"].partition("sends none")
+    assert "chat, completions and Responses" in read
+    assert all(kind in estimated for kind in ("/v1/messages", "n above 1", "several prompts"))
+    assert ("does not ask for usage" in estimated) != request_usage
+    for topic in ("queue_time", "stream_tokens"):
+        assert any("request_usage" in fix for fix in found[topic]["fixes"]) != request_usage
+
+
+@pytest.mark.parametrize("metrics", [404, "vllm:generation_tokens_total 7"])
+async def test_a_frozen_engine_is_given_up_on(server, run, monkeypatch, metrics):
+    monkeypatch.setattr(doctor_evidence, "STALL_S", 0.01)
+    server.routes = engine("vllm") | {CHAT: server.hang, "/metrics": metrics}
+    result = await run("--json")
+    assert (result.exit_code, json.loads(result.stdout)["usable"]) == (1, False)
+    assert "frozen" in result.stdout
+
+
+async def test_a_busy_engine_is_waited_for_while_its_metrics_move(server, run, monkeypatch):
+    monkeypatch.setattr(doctor_evidence, "STALL_S", 1.0)
+    reads, outlasted = itertools.count(), asyncio.Event()
+
+    async def metrics(request):
+        if (tokens := next(reads)) > 6:
+            outlasted.set()
+        return f"vllm:generation_tokens_total {tokens}"
+
+    async def chat(request):
+        await outlasted.wait()
+        return stream(TEXT)
+
+    server.routes = engine("vllm") | {CHAT: chat, "/metrics": metrics}
+    assert json.loads((await run("--json")).stdout)["usable"] is True
+
+
+async def test_a_model_that_must_load_is_waited_for(server, run, monkeypatch):
+    monkeypatch.setattr(doctor_evidence, "STALL_S", 0)
+    server.routes = engine("library", TEXT) | {"/api/version": {"version": "0.24.0"}}
+    assert json.loads((await run("--json", "--model", "m")).stdout)["usable"] is True
+    server.routes |= {"/api/ps": {"models": [{"name": "m:latest"}]}, CHAT: server.hang}
+    assert json.loads((await run("--json", "--model", "m")).stdout)["usable"] is False
+
+
+@pytest.mark.parametrize(("step", "usable", "word"), [(0, None, "unknown"), (1, True, "yes")])
+async def test_without_generating_only_others_tokens_show_it_usable(
+    server, run, monkeypatch, step, usable, word
+):
+    monkeypatch.setattr(doctor_evidence, "WATCH_S", 0)
+    tokens = itertools.count(7, step)
+
+    async def metrics(request):
+        return f"vllm:generation_tokens_total {next(tokens)}"
+
+    server.routes = engine("vllm") | {"/metrics": metrics}
+    result = await run("--no-generate", "--json")
+    assert (result.exit_code, json.loads(result.stdout)["usable"]) == (0, usable)
+    assert f"Usable {word}" in " ".join((await run("--no-generate")).stdout.split())
 
 
 async def test_a_queue_time_that_is_not_reported_is_said_to_be_estimated(server, findings):
@@ -200,5 +263,5 @@ async def test_every_upstream_is_examined(server, tmp_path):
     result = await asyncio.to_thread(CliRunner().invoke, cli.app, arguments)
     report = json.loads(result.stdout)
     assert (result.exit_code, report["usable"]) == (1, False)
-    assert [each["usable"] for each in report["upstreams"]] == [True, True, False]
+    assert [each["usable"] for each in report["upstreams"]] == [None, None, False]
     assert "upstreams[1].api_key_env" in report["upstreams"][1]["findings"]["access"]["fixes"][0]
