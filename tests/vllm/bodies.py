@@ -11,7 +11,7 @@ PATHS = {
     "responses": "/v1/responses",
     "messages": "/v1/messages",
 }
-STORY = "Tell me a long story about a lighthouse."
+STORY = "Once upon a time, there was a lighthouse"
 USAGE = {"stream_options": {"include_usage": True}}
 _CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 _TOOLS = {

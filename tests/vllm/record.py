@@ -180,7 +180,7 @@ class Recorder:
             apis = list(PATHS)[:: -1 if self.vllm.reports_times else 1]
             for api in apis[:2]:
                 flowing = asyncio.Semaphore(0)
-                request = body(api, tokens=1000, stream=True, ignore_eos=True)
+                request = body(api, tokens=1000, stream=True, min_tokens=1000)
                 group.create_task(
                     self.send(api, request, on_chunk=lambda _, f=flowing: f.release())
                 )
