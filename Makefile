@@ -57,7 +57,7 @@ bench-timing: $(VENV)/.dev ## compare the sidecar's times with the simulated eng
 bench-aiperf: peers real-servers ## compare each request's times with AIPerf's, on llama-server
 	$(BIN)/python -m benchmarks.aiperf $(ARGS)
 
-bench-wait: real-servers ## measure the error of the estimated wait inside an engine
+bench-wait: vllm ## measure the error of the estimated wait inside an engine
 	$(BIN)/python -m benchmarks.wait_estimate $(ARGS)
 
 bench-priority: real-servers ## measure what admission does for interactive requests in a flood

@@ -85,6 +85,8 @@ class Visit(msgspec.Struct, eq=False, gc=False):
     traffic: "EngineTraffic"
     sent_at: float
     stream: bool
+    # It is a stream whose first output comes as soon as its prompt has been read.
+    shows_its_start: bool
     # Our own requests that were in there already, and the running numbers of what had happened.
     ahead: int
     visits_before: int
@@ -112,6 +114,12 @@ class Visit(msgspec.Struct, eq=False, gc=False):
         """Whether it has had the engine to itself, as far as we can see."""
         return not self.ahead and self.is_newest()
 
+    def could_be_prefill(self, start: float, end: float) -> bool:
+        """More time is allowed once something else shows that work on it has begun."""
+        if end - start <= self.likely_prefill:
+            return True
+        return end - start <= self.possible_prefill and self.traffic.began_by(self.sent_at) < end
+
     def sure_wait(self, moment: float) -> float:
         """The least that it had waited by then. A verdict cannot be taken back, so this is low."""
         traffic, sent_at = self.traffic, self.sent_at
@@ -119,10 +127,8 @@ class Visit(msgspec.Struct, eq=False, gc=False):
             moment = min(moment, self.prefilled_at)
         queued = min(traffic.waited_until(sent_at), moment) - sent_at
         seconds = max(queued, traffic.stalls.between(sent_at, moment))
-        silent = moment - sent_at
-        if self.stream and silent > self.likely_prefill:
-            at_work = silent <= self.possible_prefill and traffic.began_by(sent_at) < moment
-            seconds = max(seconds, 0 if at_work else silent - (self.predicted_prefill or 0))
+        if self.shows_its_start and not self.could_be_prefill(sent_at, moment):
+            seconds = max(seconds, moment - sent_at - (self.predicted_prefill or 0))
         self.seen_wait = max(self.seen_wait, seconds)
         return seconds
 
@@ -134,7 +140,7 @@ class Visit(msgspec.Struct, eq=False, gc=False):
 
 
 class EngineTraffic:
-    def __init__(self, gauges_fresh_for: float) -> None:
+    def __init__(self, stalls: Stalls, gauges_fresh_for: float) -> None:
         # How many the engine runs at once, if it has said so or been seen full.
         self.slots: int | None = None
         # A dict as an ordered set.
@@ -143,7 +149,7 @@ class EngineTraffic:
         self.awaiting_prefill: set[Visit] = set()
         self.departures: History[Departure] = History()
         self.prefills: History[Visit] = History()
-        self.stalls = Stalls()
+        self.stalls = stalls
         self._gauges: History[Gauges] = History()
         self._gauges_fresh_for = gauges_fresh_for
         # Both by a time of sending: those sent earlier had begun by, or those sent later were

@@ -10,7 +10,7 @@ from sidecar.observers import Reading, UpstreamStatus
 from sidecar.record import SERVED, Outcome, WaitSource, ollama_name
 from sidecar.tracking.engine_traffic import NOT_A_QUEUE, EngineTraffic, Gauges, Visit
 from sidecar.tracking.prefill import ModelPrefill
-from sidecar.tracking.stalls import ENGINES_THAT_COUNT_LIVE
+from sidecar.tracking.stalls import Stalls
 from sidecar.tracking.timeline import EngineWait, Timeline
 from sidecar.tracking.tokens import best_counts
 from sidecar.tracking.whole_replies import WholeReplies
@@ -34,15 +34,18 @@ class _Model:
 
 class EngineWaits:
     def __init__(self, config: Config) -> None:
-        self.traffic = EngineTraffic(gauges_fresh_for=config.probes.interval * 2.5)
+        self._own_metrics_url = config.probes.engine_metrics_url is not None
+        stalls = Stalls(probes_the_engine=not self._own_metrics_url)
+        self.traffic = EngineTraffic(stalls, gauges_fresh_for=config.probes.interval * 2.5)
         self._models: dict[str | None, _Model] = {}
         self._max_models = config.limits.max_models * 2
-        self._engine: str | None = None
+        self._opens_with_output = False
         # The models in memory, for an engine that loads them on demand.
         self._loaded: set[str | None] | None = None
 
     def note_reading(self, reading: Reading, upstream: UpstreamStatus, now: float) -> None:
-        traffic, self._engine = self.traffic, upstream.engine
+        traffic, engine = self.traffic, upstream.engine
+        self._opens_with_output = engine in _ENGINES_THAT_OPEN_WITH_OUTPUT
         values = {sample.name: sample.value for sample in reading.samples}
         if (waiting := values.get("engine_waiting_requests")) is not None:
             gauges = Gauges(
@@ -55,14 +58,10 @@ class EngineWaits:
             traffic.note_gauges(gauges, now)
         elif slots := values.get("engine_slots"):
             traffic.note_slots(int(slots), now)
-        counts_live = self._engine in ENGINES_THAT_COUNT_LIVE
-        if counts_live and traffic.inside and "engine_output_tokens_total" in values:
-            traffic.stalls.note(values, sum(v.possible_prefill for v in traffic.inside), now)
-        else:
-            traffic.stalls.working(now)
-        self._loaded = None
-        if self._engine == "ollama" and reading.ok:
-            self._loaded = {ollama_name(sample.labels.get("model")) for sample in reading.samples}
+        traffic.stalls.note(reading, engine, (v.possible_prefill for v in traffic.inside), now)
+        if reading.ok:
+            names = {ollama_name(sample.labels.get("model")) for sample in reading.samples}
+            self._loaded = names if engine == "ollama" and not self._own_metrics_url else None
 
     def forget_speeds(self) -> None:
         """A restarted engine may have other flags, or another model under the same name."""
@@ -77,6 +76,7 @@ class EngineWaits:
             traffic=traffic,
             sent_at=now,
             stream=ask.stream,
+            shows_its_start=ask.stream and (self._opens_with_output or not ask.hides_reasoning),
             ahead=len(traffic.inside),
             visits_before=traffic.arrivals.count,
             departures_before=traffic.departures.count,
@@ -92,7 +92,7 @@ class EngineWaits:
         """A stream has had its role frame or its first token."""
         visit, traffic, reply = timeline.visit, self.traffic, timeline.reply
         # Other servers may send the role frame at once, and then let the request queue.
-        opens_with_output = reply.reasoning_hidden or self._engine in _ENGINES_THAT_OPEN_WITH_OUTPUT
+        opens_with_output = reply.reasoning_hidden or self._opens_with_output
         at = (reply.opened_at if opens_with_output else None) or reply.pace.first_at
         if at is None or visit is None or visit not in traffic.awaiting_prefill:
             return
@@ -158,7 +158,7 @@ class EngineWaits:
         # With no output, nothing says that its prefill ever began.
         if (first_at := visit.prefilled_at) is None:
             return None
-        plausible = first_at - visit.sent_at <= visit.likely_prefill and not visit.cold
+        plausible = not visit.cold and visit.could_be_prefill(visit.sent_at, first_at)
         did_not_queue = visit.waited_for_nobody and plausible
         if did_not_queue and not visit.behind_a_prefill:
             return 0.0
@@ -234,7 +234,7 @@ def _likeliest_start(visit: Visit, first_at: float, prefill: float) -> float:
     start = max(sent_at, first_at - prefill)
     # Nothing of ours happened then that could have let it in, so the prediction may be too short.
     opened_at = max(traffic.openings(start, sent_at, start), default=sent_at)
-    held_up = first_at - opened_at > visit.likely_prefill or visit.cold
+    held_up = visit.cold or not visit.could_be_prefill(opened_at, first_at)
     return start if held_up or traffic.others_queued(sent_at, first_at) else opened_at
 
 

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from sidecar.observers import Reading, Sample
 from tests.recordings import CAPTURES
 from tests.rig import has
+from tests.tracking.readings import gauges, loaded_models, start
 from tests.wire import ANSWER, DONE, JSON, chat_body, delta, event
 
 STOP = delta("stop") + DONE
@@ -14,11 +14,11 @@ def prompt(tokens, letter):
     return {"messages": [{"role": "user", "content": letter * 4 * tokens}]}
 
 
-async def alone(rig, tokens, seconds, letter):
+async def alone(rig, tokens, seconds, letter, report=b""):
     """A stream with the engine to itself, as far as the sidecar can see."""
     client, call = await rig.open_stream(**prompt(tokens, letter))
     await rig.after(seconds, call, client, delta(content="a"))
-    call.finish(STOP)
+    call.finish(delta("stop"), *filter(None, [report]), DONE)
     return await rig.record(client)
 
 
@@ -26,12 +26,6 @@ async def warm_up(rig):
     """Teaches it that prefill takes a millisecond for each token."""
     for tokens, letter in ((100, "a"), (2000, "b")):
         await alone(rig, tokens, tokens / 1000, letter)
-
-
-def gauges(rig, waiting, running):
-    values = {"engine_waiting_requests": waiting, "engine_running_requests": running}
-    samples = [Sample(name, {"upstream": "engine"}, value) for name, value in values.items()]
-    rig.sidecar.observers.probed(Reading("engine", True, 0, samples, 10, "engine"))
 
 
 async def replay(rig, name):
@@ -74,7 +68,7 @@ async def test_ollamas_model_load_is_part_of_the_wait(rig):
     ids=["vllm", "tgi", "sglang"],
 )
 async def test_a_reported_wait_is_used_and_judged(rig, path, request_body, headers, body):
-    await rig.start()
+    await start(rig)
     await rig.send("POST", path, request_body)
     call = await rig.upstream.next()
     rig.clock.advance(9)
@@ -85,7 +79,7 @@ async def test_a_reported_wait_is_used_and_judged(rig, path, request_body, heade
 
 
 async def test_a_report_cannot_exceed_the_time_without_output(rig):
-    await rig.start()
+    await start(rig)
     client, call = await rig.open_stream()
     await rig.after(1, call, client, delta("stop", content="a"))
     call.finish(event({"choices": [], "metrics": {"queue_time_ms": 9000}}), DONE)
@@ -93,15 +87,16 @@ async def test_a_report_cannot_exceed_the_time_without_output(rig):
 
 
 async def test_learned_prefill_is_taken_off_the_first_token(rig):
-    await rig.start()
-    has(await alone(rig, 100, 0.1, "z"), engine_wait_source="upper_bound", engine_wait_s=0.1)
+    await start(rig)
+    has(await alone(rig, 100, 9, "z"), engine_wait_source="upper_bound", engine_wait_s=9)
     await warm_up(rig)
     has(await alone(rig, 1000, 1, "c"), engine_wait_source="estimated", engine_wait_s=0)
+    gauges(rig, waiting=3, running=2)
     assert (await alone(rig, 1000, 8, "d"))["engine_wait_s"] == pytest.approx(7, abs=0.05)
 
 
 async def test_a_slow_prefill_is_a_wait_only_with_somebody_to_wait_for(rig):
-    await rig.start()
+    await start(rig)
     await warm_up(rig)
     other, call = await rig.open_stream(**prompt(100, "c"))
     await rig.after(0.1, call, other, delta(content="a"))
@@ -116,63 +111,160 @@ async def test_a_slow_prefill_is_a_wait_only_with_somebody_to_wait_for(rig):
 
 
 async def test_a_long_prefill_is_not_a_missed_wait(rig):
-    await rig.start()
+    await start(rig)
     await warm_up(rig)
     assert (await alone(rig, 8000, 8, "c"))["verdicts"]["wait"] == "met"
 
 
 async def test_a_sustained_overload_does_not_become_normal(rig):
-    await rig.start()
+    await start(rig)
     await warm_up(rig)
     for n in range(60):
+        gauges(rig, waiting=3, running=2)
         record = await alone(rig, 1000, 21, chr(0x30 + n))
     assert record["engine_wait_s"] == pytest.approx(20, abs=0.05)
 
 
-async def test_non_streaming_calls_with_no_evidence_have_an_unknown_wait(rig):
-    await rig.start()
-    has(await rig.call(50), engine_wait_source="unknown", wait_s=None)
-    assert (await rig.scrape())("wait_seconds_count") == 0
+async def test_prompts_that_are_alone_do_not_wait_whatever_was_learned_from_cached_ones(rig):
+    await start(rig)
+    for letter in "abc":
+        await alone(rig, 764, 0.15, letter)
+    for letter, seconds in zip("def", (4.6, 6.4, 3.4), strict=True):
+        record = await alone(rig, 764, seconds, letter)
+        has(record, wait_s=0)
+        assert record["verdicts"]["on_time"] == "met"
 
 
-async def test_a_non_streaming_call_borrows_the_wait_of_a_stream_beside_it(rig):
-    await rig.start()
-    await warm_up(rig)
-    whole, whole_call = await rig.chat()
-    await alone(rig, 100, 12.1, "c")
-    rig.clock.advance(5)
-    whole_call.respond()
-    record = await rig.record(await whole.whole())
-    assert (record["engine_wait_source"], round(record["engine_wait_s"])) == ("estimated", 12)
+@pytest.mark.parametrize("cached_is_reported", [False, True])
+async def test_one_cache_hit_on_a_long_prompt_does_not_spoil_later_ones(rig, cached_is_reported):
+    await start(rig)
+
+    def counts(tokens, cached=0):
+        details = {"prompt_tokens_details": {"cached_tokens": cached}} if cached_is_reported else {}
+        usage = {"prompt_tokens": tokens, "completion_tokens": 1, **details}
+        return event({"choices": [], "usage": usage})
+
+    for n, tokens in enumerate((100, 500, 2000, 8000, 20_000) * 4):
+        await alone(rig, tokens, tokens / 10_000, chr(0x30 + n), counts(tokens))
+    await alone(rig, 90_000, 0.15, "w", counts(90_000, 89_900))
+    for letter in "xyz":
+        record = await alone(rig, 70_000, 7, letter, counts(70_000))
+        has(record, wait_s=0)
+        assert set(record["verdicts"].values()) == {"met"}
 
 
-async def test_a_stream_of_another_model_does_not_hide_a_cold_load(rig):
-    await rig.start()
-    await warm_up(rig)
-    whole, whole_call = await rig.chat(model="cold")
-    has(await alone(rig, 100, 0.1, "c"), engine_wait_source="estimated", engine_wait_s=0)
-    rig.clock.advance(7)
-    whole_call.respond()
-    has(await rig.record(await whole.whole()), engine_wait_source="unknown", wait_s=None)
+async def test_the_estimate_recovers_from_bad_samples_within_three_requests(rig):
+    await start(rig)
+    for n in range(20):
+        await alone(rig, 2000, 0.1, chr(0x30 + n))
+    waits = [(await alone(rig, 2000, 4, letter))["wait_s"] for letter in "vwxyz"]
+    assert waits[3:] == [0, 0]
 
 
-async def test_a_stream_that_has_ended_does_not_vouch_that_its_model_is_still_loaded(rig):
-    await rig.start()
-    await warm_up(rig)
-    has(await alone(rig, 100, 0.1, "c"), engine_wait_source="estimated", engine_wait_s=0)
+async def test_the_first_long_prompt_ever_seen_is_not_a_wait(rig):
+    await start(rig)
+    record = await alone(rig, 100_000, 9.9, "a")
+    has(record, wait_s=0)
+    assert set(record["verdicts"].values()) == {"met"}
+
+
+async def test_the_prefill_of_an_image_is_not_a_wait_and_teaches_nothing_about_text(rig):
+    await start(rig)
+    for n in range(20):
+        await alone(rig, 10, 0.05, chr(0x30 + n))
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    for _ in range(3):
+        client, call = await rig.open_stream(messages=[{"role": "user", "content": [image]}])
+        await rig.after(6, call, client, delta(content="a"))
+        call.finish(STOP)
+        record = await rig.record(client)
+        assert (record["wait_s"], record["verdicts"]["on_time"]) == (0, "met")
+    has(await alone(rig, 10, 6.05, "z"), wait_s=6)
+
+
+async def test_a_lone_stream_with_two_choices_does_not_wait(rig):
+    await start(rig)
+    await alone(rig, 10, 0.1, "a")
+    client, call = await rig.open_stream(n=2, **prompt(10, "b"))
+    await rig.after(0.6, call, client, delta(content="a"))
+    call.finish(STOP)
+    has(await rig.record(client), engine_wait_s=0)
+
+
+async def test_a_long_prompt_that_the_gauges_show_running_is_not_overdue(rig):
+    await start(rig)
+    for n in range(20):
+        await alone(rig, 2000, 0.1, chr(0x30 + n))
+    client, call = await rig.open_stream(**prompt(2000, "z"))
     rig.clock.advance(1)
-    has(await rig.call(7), engine_wait_source="unknown", wait_s=None)
+    gauges(rig, waiting=0, running=1)
+    await rig.after(7, call, client, delta(content="a"))
+    call.finish(STOP)
+    record = await rig.record(client)
+    assert (record["wait_s"], record["verdicts"]["wait"]) == (0, "met")
 
 
-async def test_an_overload_of_non_streaming_calls_does_not_read_as_zero_wait(rig):
-    await rig.start()
-    calls = [await rig.chat() for _ in range(6)]
-    for done in range(0, 6, 2):  # Two slots, and ten seconds each.
-        gauges(rig, waiting=4 - done, running=2)
-        rig.clock.advance(10)
-        for client, call in calls[done : done + 2]:
-            call.respond()
-            await rig.record(await client.whole())
-    records = sorted(await rig.records(), key=lambda record: record["ended_s"])
-    assert [record["wait_s"] for record in records] == [0, 0, 10, 10, 20, 20]
-    assert (await rig.verdicts())["wait missed"] == 4
+@pytest.mark.parametrize(
+    ("engine", "fields"), [(None, {"include_reasoning": False}), ("vllm", {}), ("sglang", {})]
+)
+async def test_hidden_reasoning_after_the_role_frame_is_not_waiting(rig, engine, fields):
+    await start(rig, classes={"interactive": {"targets": {"wait": "500ms"}}})
+    gauges(rig, 0, 0, engine=engine)
+    for letter in "abcde":
+        await alone(rig, 2, 0.05, letter)
+    client, call = await rig.open_stream(**fields)
+    await rig.after(0.05, call, client, delta(role="assistant"))
+    rig.clock.advance(3)
+    assert (await rig.scrape())("oldest_wait_seconds") == 0
+    await rig.after(0.15, call, client, delta(content="a"))
+    call.finish(STOP)
+    record = await rig.record(client)
+    assert (record["wait_s"], record["verdicts"]["wait"]) == (0, "met")
+
+
+async def test_a_role_frame_from_another_server_does_not_end_the_wait(rig):
+    await start(rig)
+    await alone(rig, 2, 0.05, "a")
+    client, call = await rig.open_stream()
+    await rig.after(0.01, call, client, delta(role="assistant"))
+    await rig.after(8.04, call, client, delta(content="a"))
+    call.finish(STOP)
+    has(await rig.record(client), wait_s=8)
+
+
+async def test_hidden_reasoning_with_no_role_frame_is_never_a_missed_wait(rig):
+    await start(rig)
+    await alone(rig, 2, 0.05, "a")
+    client, call = await rig.open_stream(include_reasoning=False)
+    await rig.after(8, call, client, delta(content="a"))
+    call.finish(STOP)
+    record = await rig.record(client)
+    assert (record["engine_wait_source"], record["verdicts"]["wait"]) == (
+        "upper_bound",
+        "unmeasured",
+    )
+
+
+async def test_a_model_load_is_a_wait_and_is_not_learned_as_prefill(rig):
+    await start(rig)
+    await warm_up(rig)
+    for letter in "xyz":
+        loaded_models(rig, "other")
+        has(await alone(rig, 2000, 9, letter), wait_s=7)
+
+
+def reporting(prefill):
+    return event({"choices": [], "timings": {"prompt_ms": prefill * 1000, "predicted_ms": 0}})
+
+
+async def test_a_report_of_a_wait_that_was_not_seen_is_judged(rig):
+    await start(rig)
+    record = await alone(rig, 2000, 8, "a", reporting(prefill=1))
+    assert (record["wait_s"], record["verdicts"]["wait"]) == (7, "missed")
+
+
+async def test_a_miss_never_stands_beside_a_wait_that_is_within_target(rig):
+    await start(rig)
+    record = await alone(rig, 2, 8, "a", reporting(prefill=8))
+    has(record, wait_s=8, engine_wait_source="upper_bound")
+    assert record["verdicts"]["wait"] == "missed"
