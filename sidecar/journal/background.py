@@ -11,9 +11,18 @@ from pathlib import Path
 from sidecar.clock import Clock
 from sidecar.config.schema import Retention
 from sidecar.journal import retention
-from sidecar.journal.layout import DamagedError, JournalError, RefusedError, Row, explain
+from sidecar.journal.layout import (
+    PAGE_BYTES,
+    DamagedError,
+    JournalError,
+    RefusedError,
+    Row,
+    disk_size,
+    explain,
+)
 from sidecar.journal.lock import InUseError
-from sidecar.journal.store import MAX_BATCH, Store
+from sidecar.journal.store import MAX_BATCH, DisturbedError, Store
+from sidecar.journal.volume import Volume
 from sidecar.logs import fields
 
 log = logging.getLogger(__name__)
@@ -22,6 +31,8 @@ log = logging.getLogger(__name__)
 _FLUSH_SECONDS = 0.2
 _LONGEST_RETRY_SECONDS = 5.0
 _UPKEEP_SECONDS = 10.0
+# What a write adds to the log beyond its rows: the indexes and the pages above them.
+_WRITE_OVERHEAD = 16 * PAGE_BYTES
 
 
 class BackgroundWriter(threading.Thread):
@@ -40,12 +51,16 @@ class BackgroundWriter(threading.Thread):
         self.size = 0
         self._files = files
         self._run = run
-        self._keep = keep
+        self._max_age = keep.max_age
         self._max_size = retention.size_limit(keep)
         self._clock = clock
         self._calendar = retention.Calendar(clock, keep.max_age)
         self._store: Store | None = None
+        self._volume: Volume | None = None
         self._batch: list[Row] = []
+        # Written once, to a log that may since have been lost.
+        self._rewrite: list[Row] = []
+        self._short_of_room = False
         self._upkeep_at = 0.0
         self._trimming = False
         self._described = False
@@ -73,7 +88,11 @@ class BackgroundWriter(threading.Thread):
     def attempt(self) -> bool:
         """One round of writing and upkeep. False if it failed."""
         try:
-            self._work()
+            try:
+                self._work()
+            except DisturbedError as error:
+                self._note_disturbance(error)
+                self._work()
         except Exception as error:
             self._failed(explain(self._store.file if self._store else self._files[0], error))
             return False
@@ -83,38 +102,73 @@ class BackgroundWriter(threading.Thread):
         return True
 
     def _work(self) -> None:
-        if self._store and not self._store.verify():
-            log.warning("journal moved or deleted", extra=fields(file=str(self._store.file)))
-            # A moved file gets its last rows, and a new one does not inherit them.
-            with contextlib.suppress(sqlite3.Error):
-                self._store.checkpoint()
-            self._drop_store()
         store = self._store or self._open()
+        store.verify()
+        try:
+            self._catch_up(store)
+        except sqlite3.Error:
+            # A log that was emptied in the middle of a write reads as damage, and is none.
+            store.verify()
+            raise
+
+    def _catch_up(self, store: Store) -> None:
+        store.limit = self._volume.limit() if self._volume else None
+        # No more at a time than one step of trimming makes room for.
+        most = min(MAX_BATCH, retention.step_rows(store.limit))
         if not self._described and self.environment:
-            store.write([self.environment])
+            self._write(store, [self.environment])
             self._described = True
+        while self._rewrite:
+            self._write(store, self._rewrite[:most])
+            del self._rewrite[:most]
         # Only what is here now, so that a steady flood cannot put off the upkeep for ever.
-        for _ in range(0, self.unwritten, MAX_BATCH):
-            room = min(MAX_BATCH - len(self._batch), len(self.queue))
+        for _ in range(0, self.unwritten, most):
+            room = min(most - len(self._batch), len(self.queue))
             self._batch += [self.queue.popleft() for _ in range(room)]
-            store.write(self._batch)
+            self._write(store, self._batch)
             self.written += len(self._batch)
             self._batch = []
-        self.size = store.measure()
-        self._upkeep(store)
+        due = self._clock.now() >= self._upkeep_at
+        self._calendar.observe()
+        if due or self._trimming or store.blocked or self._is_large(store):
+            self._upkeep(store)
+
+    def _write(self, store: Store, rows: list[Row]) -> None:
+        if self._is_large(store) and not store.blocked:
+            self._upkeep(store)
+        growth = 2 * sum(len(row.body) for row in rows) + _WRITE_OVERHEAD
+        if store.limit and self.size + growth > store.limit and not store.checkpoint():
+            raise JournalError(
+                store.file,
+                "another program is holding a read open, so the journal cannot be trimmed, and"
+                " it has reached its size limit; end that read",
+            )
+        store.write(rows)
+
+    def _is_large(self, store: Store) -> bool:
+        self.size, limit = disk_size(store.file), store.limit
+        return limit is not None and self.size > limit - retention.headroom(limit) // 2
 
     def _upkeep(self, store: Store) -> None:
-        limit, today = self._max_size, self._calendar.now()
-        large = limit is not None and self.size > limit - retention.headroom(limit) // 2
-        if self._trimming or large or self._clock.now() >= self._upkeep_at:
-            self._upkeep_at = self._clock.now() + _UPKEEP_SECONDS
-            self._trimming = retention.trim(store.db, self._keep, today)
-            if not self._trimming:
-                store.checkpoint()
-            self.size = store.measure()
+        self._upkeep_at = self._clock.now() + _UPKEEP_SECONDS
+        self._trimming = False
+        if self._is_large(store) and store.limit != self._max_size and not self._short_of_room:
+            self._short_of_room = True
+            log.warning(
+                "journal's volume is nearly full, so deleting the oldest rows",
+                extra=fields(file=str(store.file), limit_bytes=store.limit),
+            )
+        # While a reader blocks checkpoints, deleting rows would only lengthen the log.
+        if store.checkpoint():
+            expired = None if self._max_age is None else self._calendar.now() - self._max_age
+            self._trimming = retention.trim(store.db, store.limit, expired)
+            store.checkpoint()
+        self.size = disk_size(store.file)
 
     def _open(self) -> Store:
         self._store = store = self._claim()
+        if self._max_size and not (self._volume and self._volume.journal == store.file):
+            self._volume = Volume(store.file, self._max_size)
         try:
             store.open()
         except Exception as error:
@@ -122,6 +176,8 @@ class BackgroundWriter(threading.Thread):
             try:
                 if isinstance(problem, DamagedError):
                     store.set_aside()
+                elif not isinstance(problem, RefusedError):
+                    self._make_room(store)
             finally:
                 self._drop_store()
             raise problem from None
@@ -145,13 +201,20 @@ class BackgroundWriter(threading.Thread):
                     )
         return Store(self._files[-1], self._run, self._max_size)
 
+    def _note_disturbance(self, error: DisturbedError) -> None:
+        log.warning(
+            "journal's files were changed by another program, so opening it again",
+            extra=fields(file=str(error.file), reason=error.reason),
+        )
+        self._drop_store()
+
     def _failed(self, error: JournalError) -> None:
         if store := self._store:
             try:
                 if isinstance(error, DamagedError):
                     store.set_aside()
                     self._drop_store()
-                else:
+                elif not isinstance(error, DisturbedError):
                     self._make_room(store)
             except (OSError, JournalError) as second:
                 error = explain(store.file, second)
@@ -162,14 +225,21 @@ class BackgroundWriter(threading.Thread):
         self.problem = error.reason
 
     def _make_room(self, store: Store) -> None:
-        """On a full disk, the log and expired rows are the space that is ours to free."""
-        with contextlib.suppress(sqlite3.Error):
-            store.checkpoint()
-            retention.trim(store.db, self._keep, self._calendar.now())
-        with contextlib.suppress(OSError):
-            self.size = store.measure()
+        """On a full disk, the log and old rows are the space that is ours to free."""
+        with contextlib.suppress(sqlite3.Error, OSError, JournalError):
+            if store.is_open:
+                self._upkeep(store)
+        with contextlib.suppress(sqlite3.Error, OSError, JournalError):
+            if self._volume and not store.blocked and self._volume.filled_by_journal():
+                try:
+                    store.disconnect()
+                    self._volume.free_room()
+                finally:
+                    self._drop_store()
+            self.size = disk_size(store.file)
 
     def _drop_store(self) -> None:
         store, self._store = self._store, None
         if store:
             store.close()
+            self._rewrite[:0] = store.logged

@@ -5,6 +5,7 @@ version. Renaming or removing one does, and `tests/journal/format-1.db` must sti
 """
 
 import contextlib
+import os
 import sqlite3
 from collections.abc import Iterator
 from enum import StrEnum
@@ -125,6 +126,24 @@ def error_code(error: sqlite3.Error) -> int:
 
 def companion(file: Path, suffix: str) -> Path:
     return file.with_name(file.name + suffix)
+
+
+def file_size(file: Path) -> int:
+    try:
+        return file.stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
+def disk_size(journal: Path) -> int:
+    return file_size(journal) + file_size(companion(journal, "-wal"))
+
+
+def is_same_file(path: Path, descriptor: int) -> bool:
+    try:
+        return os.path.samestat(path.stat(), os.fstat(descriptor))
+    except (FileNotFoundError, NotADirectoryError):
+        return False
 
 
 def connect(file: Path, options: str, timeout: float = 5.0) -> sqlite3.Connection:

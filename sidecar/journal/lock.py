@@ -4,12 +4,13 @@ It is on a file of its own, so that it cannot interfere with SQLite's locks, and
 names the run that holds it.
 """
 
+import contextlib
 import fcntl
 import os
 import time
 from pathlib import Path
 
-from sidecar.journal.layout import JournalError, companion
+from sidecar.journal.layout import JournalError, companion, is_same_file
 
 LOCK_SUFFIX = ".lock"
 _NAME_BYTES = 32
@@ -22,13 +23,15 @@ class InUseError(JournalError):
 class Lock:
     def __init__(self, journal: Path, run: str) -> None:
         self._path = companion(journal, LOCK_SUFFIX)
+        self._name = run.encode().ljust(_NAME_BYTES)
         self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o644)
         try:
             # A reader holds it for an instant, to see whether anyone else does.
             for _ in range(5):
                 if _take(self._descriptor, fcntl.LOCK_EX):
-                    # Over the last run's name, which needs no room on a full disk.
-                    os.pwrite(self._descriptor, run.encode().ljust(_NAME_BYTES), 0)
+                    # On a full volume, the lock is needed in order to make room for the name.
+                    with contextlib.suppress(OSError):
+                        self.write_name()
                     return
                 time.sleep(0.005)
             raise InUseError(journal, "another sidecar is writing this journal")
@@ -36,12 +39,14 @@ class Lock:
             self.release()
             raise
 
+    def write_name(self) -> None:
+        # Over the last run's name, which needs no room on a full disk.
+        os.pwrite(self._descriptor, self._name, 0)
+
     def intact(self) -> bool:
-        """False once the lock's file is deleted, when it keeps nobody out."""
-        try:
-            return os.path.samestat(self._path.stat(), os.fstat(self._descriptor))
-        except FileNotFoundError:
-            return False
+        """False once the lock's file is deleted or emptied, when it keeps out or names nobody."""
+        named = os.pread(self._descriptor, _NAME_BYTES, 0) == self._name
+        return named and is_same_file(self._path, self._descriptor)
 
     def release(self) -> None:
         os.close(self._descriptor)

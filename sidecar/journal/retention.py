@@ -8,7 +8,7 @@ from sidecar.journal.layout import PAGE_BYTES, Table, scalar
 from sidecar.record import rfc3339
 
 # The empty tables take a fifth of this.
-_SMALLEST_LIMIT = 256 * 2**10
+SMALLEST_LIMIT = 256 * 2**10
 # Probes write day and night. Without a share, they would push out a quiet service's requests.
 _SAMPLES_SHARE = 0.25
 _STEP_ROWS = 2000
@@ -30,17 +30,20 @@ class Calendar:
         self._seen_at = clock.now()
         self._offset = clock.wall() - self._seen_at
 
-    def now(self) -> float:
+    def observe(self) -> None:
         """Call it often, since it knows only of the settings that it has seen."""
         now = self._clock.now()
         offset = self._clock.wall() - now
         if offset <= self._offset + _DRIFT_SECONDS or now - self._seen_at > self._max_age:
             self._offset, self._seen_at = offset, now
-        return now + self._offset
+
+    def now(self) -> float:
+        self.observe()
+        return self._clock.now() + self._offset
 
 
 def size_limit(retention: Retention) -> int | None:
-    return None if retention.max_size is None else max(retention.max_size, _SMALLEST_LIMIT)
+    return None if retention.max_size is None else max(retention.max_size, SMALLEST_LIMIT)
 
 
 def headroom(limit: int) -> int:
@@ -48,18 +51,20 @@ def headroom(limit: int) -> int:
     return min(limit // 4, 32 * 2**20)
 
 
-def trim(db: sqlite3.Connection, retention: Retention, wall: float) -> bool:
-    """One step. False when there was nothing left to delete."""
-    deleted = False
-    if retention.max_age is not None:
-        expired = rfc3339(max(wall - retention.max_age, 0))
-        deleted = _delete_oldest(db, _TIMED, _STEP_ROWS, before=expired)
-    if not deleted and (limit := size_limit(retention)) is not None:
+def step_rows(limit: int | None) -> int:
+    """Rows take about a kilobyte, so this many are a few percent of even a small journal."""
+    return _STEP_ROWS if limit is None else min(_STEP_ROWS, limit // 32_000)
+
+
+def trim(db: sqlite3.Connection, limit: int | None, expired: float | None) -> bool:
+    """One step. Rows from before `expired` go first. False when there was nothing to delete."""
+    deleted, rows = False, step_rows(limit)
+    if expired is not None:
+        deleted = _delete_oldest(db, _TIMED, rows, before=rfc3339(max(expired, 0)))
+    if not deleted and limit is not None:
         pages = scalar(db, "PRAGMA page_count") - scalar(db, "PRAGMA freelist_count")
         if pages * PAGE_BYTES > limit - headroom(limit):
             crowded = _samples_bytes(db) > limit * _SAMPLES_SHARE
-            # Rows take about a kilobyte, so a step is a few percent of even a small journal.
-            rows = max(1, min(_STEP_ROWS, limit // 32_000))
             deleted = _delete_oldest(db, [Table.SAMPLES] if crowded else _TIMED, rows)
     if scalar(db, "PRAGMA freelist_count"):
         # As a script, because `execute` would stop after the first page.
