@@ -2,20 +2,42 @@
 
 A name in the config always has a label. The rest share `max_models` seats. Only a request that the
 engine served can win one. A name that the engine lists takes the seat of any that it does not, and
-otherwise only a little-used name gives way. Everything without a seat is `other`.
+otherwise only a name that is little used, or no longer used, gives way. Everything without a seat
+is `other`.
 """
 
-import math
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 
 from sidecar.observers import UpstreamStatus
 from sidecar.record import SERVED, Record
 
 OTHER = "other"
 _MAX_CONTENDERS = 1024
-# A name used this often keeps its seat: moving its counts to `other` would show there as a burst.
+# Each seat costs some 700 series, so a longer list of models gets seats only as they are used.
+_MAX_SEATED_UNUSED = 3
+# A name used this often keeps its seat for as long as it is in use.
 _ESTABLISHED = 10
+# It is no longer in use once another name was served this often since its last request.
+_RUN = 32
+# A listed name must also have had none of this many requests, to give way to an unlisted one.
+_LONG_IDLE = 1000
+
+
+@dataclass(slots=True)
+class _Use:
+    count: int = 0
+    # The numbers of its latest requests, among those of all names.
+    latest: deque[int] = field(default_factory=lambda: deque(maxlen=_RUN))
+
+    @property
+    def last(self) -> int:
+        return self.latest[-1] if self.latest else 0
+
+    def add(self, request: int) -> None:
+        self.count += 1
+        self.latest.append(request)
 
 
 class ModelLabels:
@@ -25,15 +47,16 @@ class ModelLabels:
         seats: int,
         upstreams: Sequence[UpstreamStatus],
         on_seated: Callable[[str], None],
-        on_unseated: Callable[[str], None],
+        on_unseated: Callable[[str, int], None],
     ) -> None:
         self._configured = {OTHER, *configured} - {"*"}
         self._seats = seats
         self._upstreams = upstreams
         self._on_seated = on_seated
         self._on_unseated = on_unseated
-        self._seated: dict[str, float] = {}
-        self._contenders: OrderedDict[str, float] = OrderedDict()
+        self._seated: dict[str, _Use] = {}
+        self._contenders: OrderedDict[str, _Use] = OrderedDict()
+        self._requests = 0
         for name in sorted(self._configured):
             on_seated(name)
 
@@ -46,17 +69,23 @@ class ModelLabels:
         return [*self._configured, *self._seated]
 
     def seat_listed(self) -> None:
-        """Give free seats to the engine's models, so that their series start at 0."""
+        """Give free seats to an engine's few models, so that their series start at 0."""
         listed = {self._canonical(name) for name in self._listed}
-        for name in sorted(listed - self._configured - self._seated.keys()):
-            if len(self._seated) < self._seats:
-                self._seat(name, 0)
+        if len(listed) <= _MAX_SEATED_UNUSED:
+            for name in sorted(listed):
+                self._offer_free_seat(name)
+
+    def expect(self, record: Record) -> None:
+        """A request has arrived. If its model is listed, its series can be at 0 before it ends."""
+        if record.model not in self._seated and (name := self._name(record)) in self._listed:
+            self._offer_free_seat(name)
 
     def count(self, record: Record) -> str:
         """The label of an ended request, whose use may win its model a seat."""
         name = self._name(record)
+        self._requests += 1
         if name in self._seated:
-            self._seated[name] += 1
+            self._seated[name].add(self._requests)
         elif name not in self._configured:
             may_win = name in self._listed or record.outcome in SERVED
             return name if may_win and self._wins(name) else OTHER
@@ -79,28 +108,41 @@ class ModelLabels:
                 return name.lower().removesuffix(":latest")
         return name
 
+    def _offer_free_seat(self, name: str) -> None:
+        has_label = name in self._seated or name in self._configured
+        if not has_label and len(self._seated) < self._seats:
+            self._seat(name, _Use())
+
     def _wins(self, name: str) -> bool:
-        uses = self._contenders.pop(name, 0) + 1
+        use = self._contenders.pop(name, None) or _Use()
+        use.add(self._requests)
         if len(self._seated) >= self._seats:
-            weakest = min(
-                self._seated, key=lambda seated: self._claim(seated, self._seated[seated])
-            )
-            # By a clear margin, so that two names cannot keep trading one seat.
-            held = self._seated[weakest]
-            needed = math.inf if held >= _ESTABLISHED else 2 * held + 1
-            if self._claim(name, uses) <= self._claim(weakest, needed):
-                self._contenders[name] = uses
+            loser = self._loser(name, use)
+            if loser is None:
+                self._contenders[name] = use
                 if len(self._contenders) > _MAX_CONTENDERS:
                     self._contenders.popitem(last=False)
                 return False
-            del self._seated[weakest]
-            self._on_unseated(weakest)
-        self._seat(name, uses)
+            self._on_unseated(loser, self._seated.pop(loser).count)
+        self._seat(name, use)
         return True
 
-    def _claim(self, name: str, uses: float) -> tuple[bool, float]:
-        return name in self._listed, uses
+    def _loser(self, name: str, use: _Use) -> str | None:
+        """The seated name with the weakest claim, of those that give way to this one."""
+        listed, claims = self._listed, []
+        for holder, held in self._seated.items():
+            # By a clear margin, so that two names cannot keep trading one seat.
+            outdone = held.count < _ESTABLISHED and use.count > 2 * held.count + 1
+            replaced = len(use.latest) == _RUN and use.latest[0] > held.last
+            recent = self._requests - held.last < _LONG_IDLE
+            if (holder in listed) == (name in listed):
+                gives_way = outdone or replaced
+            else:
+                gives_way = name in listed or (replaced and not recent)
+            if gives_way:
+                claims.append((holder in listed, recent, held.count, holder))
+        return min(claims)[-1] if claims else None
 
-    def _seat(self, name: str, uses: float) -> None:
-        self._seated[name] = uses
+    def _seat(self, name: str, use: _Use) -> None:
+        self._seated[name] = use
         self._on_seated(name)

@@ -26,6 +26,8 @@ _TOKEN_SOURCES = (TokenSource.REPORTED, TokenSource.TOKENIZER, TokenSource.ESTIM
 _PACE_METRICS = (m.TIME_PER_OUTPUT_TOKEN, m.OUTPUT_GAP)
 _LATENCY_METRICS = (m.WAIT, m.TIME_TO_FINAL, m.TIME_TO_FIRST_TOKEN, m.TIME_TO_FIRST_USABLE)
 _PHASES = ("before", "queue", "engine_wait", "prefill", "reasoning", "generation", "unsplit")
+# More than this many requests, moved to `other` at once, would show there as a burst.
+_MAX_MOVED_REQUESTS = 100
 _NOT_RECEIVED = frozenset(
     {
         Outcome.ABANDONED,
@@ -51,7 +53,7 @@ class RequestMetrics(Observer):
             config.limits.max_models,
             upstreams,
             on_seated=self._start_model_at_zero,
-            on_unseated=lambda model: series.merge("model", model, OTHER),
+            on_unseated=self._end_model,
         )
 
     def reconfigured(self, config: Config) -> None:
@@ -67,6 +69,7 @@ class RequestMetrics(Observer):
             self._start_model_at_zero(model)
 
     def request_arrived(self, record: Record) -> None:
+        self.models.expect(record)
         origin = record.link if record.link in (Link.SIDECAR, Link.OPERATOR) else "client"
         self._series.add(m.ARRIVALS, (record.class_name, str(origin)))
         if record.link:
@@ -174,6 +177,12 @@ class RequestMetrics(Observer):
                 self._histogram(metric, (*labels, stream))
             for metric in (m.TIME_TO_FIRST_TOKEN, m.TIME_TO_FIRST_USABLE, *_PACE_METRICS):
                 self._histogram(metric, labels)
+
+    def _end_model(self, model: str, requests: int) -> None:
+        if requests > _MAX_MOVED_REQUESTS:
+            # The count of requests still moves, because it must add up to the arrivals.
+            self._series.remove("model", model, (m.TOKENS, *_LATENCY_METRICS, *_PACE_METRICS))
+        self._series.merge("model", model, OTHER)
 
 
 def _was_waiting_for_service(record: Record) -> bool:

@@ -91,6 +91,13 @@ class Series:
         }
         return copy
 
+    def remove(self, label: str, value: str, metrics: Iterable[Metric]) -> None:
+        for metric in metrics:
+            at = metric.labels.index(label)
+            for series in (self.numbers.get(metric, {}), self.histograms.get(metric, {})):
+                for labels in [labels for labels in series if labels[at] == value]:
+                    del series[labels]
+
     def merge(self, label: str, old: str, new: str) -> None:
         """Move every series with this label's `old` value into its `new` one, keeping the sums."""
 
