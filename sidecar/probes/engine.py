@@ -1,23 +1,30 @@
 """Reads the engine's own account of itself: its metrics, or Ollama's loaded models."""
 
+import contextlib
+import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from sidecar.clock import Clock
 from sidecar.config import Config, Upstream
 from sidecar.observers import Sample, UpstreamStatus
 from sidecar.probes.client import NoAnswerError, UpstreamClient
-from sidecar.probes.engine_names import WANTED, Fingerprint, normalise
-from sidecar.probes.inventory import byte_count, ollama_models
+from sidecar.probes.engine_names import SLOTS, WANTED, Fingerprint, normalise
+from sidecar.probes.inventory import ollama_models, whole_number
 from sidecar.probes.lifecycle import Lifecycle
+from sidecar.probes.llamacpp_router import Router
 from sidecar.probes.metrics_page import MetricsPage, PageError
 from sidecar.probes.model_loads import MAX_MODELS, ModelLoads
 from sidecar.probes.polling import ABSENT_INTERVAL, Round
+from sidecar.probes.slots import llamacpp_slots, sglang_slots
 from sidecar.record import short_text
 
 # llama.cpp notices that a client has left only after a whole second without any result of its own,
 # and each scrape is such a result.
 LLAMACPP_INTERVAL = 2.0
-# 501 is llama.cpp without --metrics, and 400 its router mode, where naming a model could load it.
+# SGLang's answer comes from its schedulers, and seldom changes.
+SLOTS_INTERVAL = 30.0
+# 501 is llama.cpp without --metrics.
 _SWITCHED_OFF = (400, 404, 405, 501)
 _ABSENT = Round(None, rest=ABSENT_INTERVAL)
 
@@ -37,17 +44,21 @@ class EngineProbe:
         self._url = config.probes.engine_metrics_url
         self._page = MetricsPage(upstream, self._url, environ)
         self._client = UpstreamClient(upstream, environ=environ)
+        self._router = Router(self._client, self._page)
         self._status = status
         self._clock = clock
         self._lifecycle = lifecycle
         self._loads = loads
         self._on_restart = on_restart
         self._has_metrics = False
+        self._slots: int | None = None
+        self._slots_due = -math.inf
         self._last: tuple[int, Fingerprint] | None = None
 
     async def read(self) -> Round:
         engine = self._status.engine
         if not self._status.ready:
+            self._slots, self._slots_due = None, -math.inf
             # The health check has logged why.
             return Round(False if self._has_metrics else None)
         try:
@@ -55,6 +66,8 @@ class EngineProbe:
                 result = await self._read_loaded_models()
             elif engine == "llamacpp":
                 result = await self._read_llamacpp()
+            elif engine == "sglang":
+                result = await self._read_sglang()
             else:
                 result = await self._read_metrics()
         except NoAnswerError as error:
@@ -67,11 +80,42 @@ class EngineProbe:
         await self._client.close()
 
     async def _read_llamacpp(self) -> Round:
-        # On some builds a scrape wakes a sleeping server, which loads its model again.
-        if (await self._client.get("/props")).json().get("is_sleeping") is True:
-            return Round(None, rest=LLAMACPP_INTERVAL)
-        result = await self._read_metrics()
-        return Round(result.ok, result.samples, result.problem, max(result.rest, LLAMACPP_INTERVAL))
+        props = (await self._client.get("/props")).json()
+        if props.get("role") == "router" and not self._url:
+            result = await self._read_router()
+        elif props.get("is_sleeping") is True:
+            # On some builds a scrape wakes a sleeping server, which loads its model again.
+            result = Round(None)
+        else:
+            result = await self._read_metrics()
+        result = self._with_slots(result, llamacpp_slots(props))
+        return replace(result, rest=max(result.rest, LLAMACPP_INTERVAL))
+
+    async def _read_router(self) -> Round:
+        try:
+            values = await self._router.read()
+        except PageError as error:
+            return Round(False, problem=f"a model's page of metrics {error}")
+        return Round(True if values.keys() - {SLOTS} else None, self._samples(values))
+
+    async def _read_sglang(self) -> Round:
+        if self._clock.now() >= self._slots_due:
+            self._slots_due = self._clock.now() + SLOTS_INTERVAL
+            with contextlib.suppress(NoAnswerError):
+                reply = await self._client.get("/server_info")
+                if reply.status == 404:
+                    reply = await self._client.get("/get_server_info")
+                self._slots = sglang_slots(reply.json())
+        return self._with_slots(await self._read_metrics(), self._slots)
+
+    def _with_slots(self, result: Round, slots: int | None) -> Round:
+        """They are known even where the engine's metrics are off."""
+        added = self._samples({SLOTS: slots} if slots else {})
+        return replace(result, samples=(*result.samples, *added))
+
+    def _samples(self, values: Mapping[str, float]) -> list[Sample]:
+        labels = {"upstream": self._status.name}
+        return [Sample(name, labels, value) for name, value in values.items()]
 
     async def _read_metrics(self) -> Round:
         outages = self._lifecycle.outages
@@ -88,14 +132,14 @@ class EngineProbe:
         if not (values := normalise(series)):
             # A series may not exist until it is first used, so a known engine is asked again soon.
             return Round(None) if expected else _ABSENT
-        labels = {"upstream": self._status.name}
-        return Round(True, [Sample(name, labels, value) for name, value in values.items()])
+        return Round(True, self._samples(values))
 
     def _compare(self, outages: int, fingerprint: Fingerprint) -> None:
         last, self._last = self._last, (outages, fingerprint)
         unnoticed = last is not None and last[0] == self._lifecycle.outages
         if last and unnoticed and (seen_by := fingerprint.restart_since(last[1])):
             self._lifecycle.restarted(seen_by)
+            self._slots_due = -math.inf
             self._on_restart()
 
     async def _read_loaded_models(self) -> Round:
@@ -109,7 +153,7 @@ class EngineProbe:
         self._loads.listed(models, asked_at)
         samples = []
         for name, model in models.items():
-            size, on_gpu = byte_count(model.get("size")), byte_count(model.get("size_vram"))
+            size, on_gpu = whole_number(model.get("size")), whole_number(model.get("size_vram"))
             if size is not None and on_gpu is not None:
                 for memory, value in (("gpu", on_gpu), ("host", max(size - on_gpu, 0))):
                     labels = {"upstream": self._status.name, "model": name, "memory": memory}

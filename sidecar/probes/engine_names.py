@@ -28,28 +28,33 @@ def _queue_histograms(part: str) -> tuple[Source, ...]:
     )
 
 
+def _tensorrt_requests(kind: str) -> Source:
+    return Source("nv_trt_llm_request_metrics", only=("request_type", kind))
+
+
 def _vllm_prefix_cache(what: str) -> tuple[Source, ...]:
     return _named(f"vllm:prefix_cache_{what}_total", f"vllm:gpu_prefix_cache_{what}_total")
 
 
+SLOTS = "engine_slots"
+_WAITING = "engine_waiting_requests"
 _HITS = "engine_prefix_cache_hit_tokens_total"
 _QUERIES = "engine_prefix_cache_query_tokens_total"
 _LLAMA_UNCACHED = Source("llamacpp:prompt_tokens_total")
 _LLAMA_CACHED = Source("llamacpp:prompt_tokens_cached_total")
+_TRITON_PENDING = Source("nv_inference_pending_request_count")
 _START_TIME = Source("process_start_time_seconds")
 
 # The first that a page has is used, so an old name is never added to its new one.
 SOURCES: dict[str, tuple[Source, ...]] = {
-    "engine_waiting_requests": (
+    _WAITING: (
         *_named("vllm:num_requests_waiting", "sglang:num_queue_reqs", "llamacpp:requests_deferred"),
         *_named("tgi_queue_size", "trtllm_num_requests_waiting"),
-        Source("nv_trt_llm_request_metrics", only=("request_type", "waiting")),
-        Source("nv_inference_pending_request_count"),
     ),
     "engine_running_requests": (
         *_named("vllm:num_requests_running", "sglang:num_running_reqs", "tgi_batch_current_size"),
         *_named("llamacpp:requests_processing", "trtllm_num_requests_running"),
-        Source("nv_trt_llm_request_metrics", only=("request_type", "scheduled")),
+        _tensorrt_requests("scheduled"),
     ),
     "engine_kv_cache_usage_ratio": (
         *_named("vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc", "sglang:token_usage"),
@@ -61,11 +66,12 @@ SOURCES: dict[str, tuple[Source, ...]] = {
     ),
     _HITS: (*_vllm_prefix_cache("hits"), Source("sglang:cached_tokens_total"), _LLAMA_CACHED),
     _QUERIES: (*_vllm_prefix_cache("queries"), Source("sglang:prompt_tokens_total")),
-    "engine_output_tokens_total": _named(
-        "vllm:generation_tokens_total",
-        "sglang:generation_tokens_total",
-        "llamacpp:tokens_predicted_total",
-        "tgi_request_generated_tokens_sum",
+    "engine_output_tokens_total": (
+        Source("vllm:generation_tokens_total"),
+        # SGLang's other counter moves only when a request ends, so a long reply looks like a stall.
+        Source("sglang:realtime_tokens_total", only=("mode", "decode")),
+        *_named("sglang:generation_tokens_total", "llamacpp:tokens_predicted_total"),
+        Source("tgi_request_generated_tokens_sum"),
     ),
     "engine_queue_seconds_total": (
         *_queue_histograms("sum"),
@@ -77,7 +83,9 @@ SOURCES: dict[str, tuple[Source, ...]] = {
     ),
 }
 WANTED = SeriesFilter(
-    source.name for group in (*SOURCES.values(), (_LLAMA_UNCACHED, _START_TIME)) for source in group
+    source.name
+    for group in (*SOURCES.values(), (_LLAMA_UNCACHED, _TRITON_PENDING, _START_TIME))
+    for source in group
 )
 _COUNTERS = {
     source.name.replace(":", "_")
@@ -102,7 +110,20 @@ def normalise(series: Sequence[Series]) -> dict[str, float]:
                 break
     if cached := _parts(by_name, _LLAMA_CACHED):
         values[_QUERIES] = sum(cached) + sum(_parts(by_name, _LLAMA_UNCACHED))
+    if _WAITING not in values and (backlog := _triton_backlog(by_name)) is not None:
+        values[_WAITING] = backlog
     return values
+
+
+def _triton_backlog(by_name: dict[str, list[Series]]) -> float | None:
+    """Its LLM backends take requests at once and queue them unseen, so 0 alone proves nothing."""
+    # TensorRT-LLM's `waiting` counts only those within its limit of `active` ones.
+    waiting, active, most = (
+        _parts(by_name, _tensorrt_requests(kind)) for kind in ("waiting", "active", "max")
+    )
+    backlog = sum(waiting) + sum(_parts(by_name, _TRITON_PENDING))
+    full = any(held >= limit for held, limit in zip(active, most, strict=False))
+    return backlog if backlog or (waiting and not full) else None
 
 
 def _parts(by_name: dict[str, list[Series]], source: Source) -> list[float]:
@@ -110,8 +131,9 @@ def _parts(by_name: dict[str, list[Series]], source: Source) -> list[float]:
     series = by_name[source.name.replace(":", "_")]
     if source.only:
         series = [one for one in series if source.only in one.labels.items()]
-    # With SGLang's priority scheduling, an empty priority is the total of the others.
-    series = [one for one in series if one.labels.get("priority") == ""] or series
+    if source.name.replace(":", "_") not in _COUNTERS:
+        # In SGLang's gauges an empty priority is the total. In its counters it is one more part.
+        series = [one for one in series if one.labels.get("priority") == ""] or series
     parts: dict[object, float] = {}
     for one in series:
         key = frozenset(pair for pair in one.labels.items() if pair[0] not in _SHARD_LABELS)

@@ -16,7 +16,7 @@ def describe(entries: list[dict[str, Any]], tags: dict[str, Any]) -> list[dict[s
         models[entry["id"]] = {
             "name": short_text(entry["id"]),
             "digest": short_text(facts.get("digest")),
-            "size_bytes": byte_count(facts.get("size")),
+            "size_bytes": whole_number(facts.get("size")),
         }
     return [models[name] for name in sorted(models)]
 
@@ -28,5 +28,5 @@ def ollama_models(document: dict[str, Any]) -> list[dict[str, Any]]:
     return [e for e in entries if isinstance(e, dict) and short_text(e.get("name"))]
 
 
-def byte_count(value: object) -> int | None:
+def whole_number(value: object) -> int | None:
     return value if type(value) is int and 0 <= value < 2**63 else None

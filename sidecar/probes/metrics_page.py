@@ -35,9 +35,9 @@ class MetricsPage:
             upstream = msgspec.structs.replace(upstream, url=url, api_key_env=key)
         self._client = UpstreamClient(upstream, environ=environ)
 
-    async def read(self, wanted: SeriesFilter) -> tuple[Reply, list[Series]]:
+    async def read(self, wanted: SeriesFilter, query: str = "") -> tuple[Reply, list[Series]]:
         try:
-            reply = await self._client.get(self._path, MAX_PAGE_BYTES)
+            reply = await self._client.get(self._path + query, MAX_PAGE_BYTES)
         except NoAnswerError as error:
             raise PageError(f"cannot be read: {error}") from None
         if not reply.ok:

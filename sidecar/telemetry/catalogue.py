@@ -159,6 +159,8 @@ _add("counter", "on_demand_load_seconds_total", "upstream",
 ENGINE_WAITING = _add("gauge", "engine_waiting_requests", "upstream",
     "Requests in the engine's own queue.")
 _add("gauge", "engine_running_requests", "upstream", "Requests that the engine is working on.")
+_add("gauge", "engine_slots", "upstream",
+    "The most requests that the engine serves at once, where it says so.")
 _add("gauge", "engine_kv_cache_usage_ratio", "upstream", "Share of the KV cache in use.")
 _add("counter", "engine_preemptions_total", "upstream", "Requests that the engine put back.")
 _add("counter", "engine_prefix_cache_hit_tokens_total", "upstream",

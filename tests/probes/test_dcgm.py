@@ -37,6 +37,41 @@ async def test_fields_become_the_same_samples_and_a_shared_gpu_counts_once(read)
     }
 
 
+async def test_the_fields_of_exporter_4_9_have_their_own_units(read):
+    fields = {"FB_USED_BYTES": 100 * MIB, "FB_FREE_BYTES": MIB, "FB_CAPACITY_BYTES": 1000 * MIB}
+    fields |= {"GPU_UTIL_RATIO": 0.75, "GPU_TEMP_CELSIUS": 48, "BOARD_POWER_WATTS": 60.5}
+    fields |= {"GPU_ENERGY_JOULES_TOTAL": 9, "BOARD_POWER_LIMIT_ENFORCED_WATTS": 72}
+    reading = await read(lines(CARD.replace("FI_DRIVER", "FI_SYSTEM_DRIVER"), **fields))
+    assert by_label(reading, "gpu_info", "driver") == {"580.1": 1}
+    assert values(reading) == {
+        "gpu_info": 1,
+        "gpu_memory_used_bytes": 100 * MIB,
+        "gpu_memory_total_bytes": 1000 * MIB,
+        "gpu_utilization_ratio": 0.75,
+        "gpu_temperature_celsius": 48,
+        "gpu_power_watts": 60.5,
+        "gpu_power_limit_watts": 72,
+        "gpu_energy_joules_total": 9,
+    }
+
+
+async def test_a_percentage_under_the_ratios_name_is_scaled(read):
+    assert values(await read(lines(CARD, GPU_UTIL_RATIO=75)))["gpu_utilization_ratio"] == 0.75
+
+
+@pytest.mark.parametrize("label", ["pod", "pod_name"])
+async def test_a_pods_share_is_not_taken_for_the_whole_gpu(read, label):
+    page = lines(CARD, FB_USED=900, GPU_UTIL=80)
+    for pod, used, busy in (("a", 850, 80), ("b", 0, 0)):
+        page += lines(f'{CARD},{label}="{pod}"', FB_USED=used, GPU_UTIL=busy, FB_FREE=100)
+    assert values(await read(page)) == {
+        "gpu_info": 1,
+        "gpu_memory_used_bytes": 900 * MIB,
+        "gpu_memory_total_bytes": 1000 * MIB,
+        "gpu_utilization_ratio": 0.8,
+    }
+
+
 async def test_mig_instances_have_the_memory_and_their_card_the_power(read):
     page = "".join(
         lines(f'{CARD},GPU_I_PROFILE="1g.10gb",GPU_I_ID="{i}"', FB_USED=i, POWER_USAGE=60)

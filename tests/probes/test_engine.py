@@ -85,6 +85,67 @@ async def test_llamacpp_is_scraped_seldom_and_never_while_it_sleeps(server, star
     assert "/slots" not in server.paths
 
 
+@pytest.mark.parametrize(("page", "ok"), [("llamacpp:requests_deferred 0\n", True), (501, None)])
+async def test_llamacpps_slots_are_read_with_or_without_its_metrics(server, start, page, ok):
+    server.routes = engine("llamacpp", page) | {"/props": {"total_slots": 4}}
+    reading = await start().first("engine")
+    assert (reading.ok, values(reading)["engine_slots"]) == (ok, 4)
+
+
+def scheduler(slots, **more):
+    return {"effective_max_running_requests_per_dp": slots} | more
+
+
+@pytest.mark.parametrize("route", ["/server_info", "/get_server_info"])
+@pytest.mark.parametrize(
+    ("states", "slots"),
+    [
+        ([scheduler(48), scheduler(48)], 96),
+        ([scheduler(48, max_running_requests_cap=8, attn_dp_size=1)] * 2, 16),
+        ([scheduler(48, max_running_requests_cap=8, attn_dp_size=2)] * 2, 8),
+        ([scheduler(48), {}], None),
+        ([scheduler("48")], None),
+        (7, None),
+    ],
+)
+async def test_sglangs_slots_are_its_schedulers_added_up(server, start, route, states, slots):
+    server.routes = engine("sglang", "sglang:num_queue_reqs 0\n")
+    server.routes[route] = {"internal_states": states}
+    watch = start()
+    await watch.first("engine")
+    asked = server.paths.count(route)
+    assert values(await watch.next("engine")).get("engine_slots") == slots
+    assert server.paths.count(route) == asked
+
+
+async def test_llamacpps_router_is_read_without_loading_or_waking_a_model(server, start):
+    states = {"org/a&b:Q4": "loaded", "b": "loaded", "cold": "unloaded", "asleep": "sleeping"}
+    tokens, scraped = {"org/a&b:Q4": 100, "b": 30}, set()
+
+    async def models(request):
+        listed = ({"id": name, "status": {"value": state}} for name, state in states.items())
+        return {"data": [entry | {"owned_by": "llamacpp"} for entry in listed]}
+
+    async def props(request):
+        return {"total_slots": 2} if request.query else {"role": "router"}
+
+    async def metrics(request):
+        scraped.add(model := request.query["model"])
+        return f"llamacpp:requests_deferred 3\nllamacpp:tokens_predicted_total {tokens[model]}\n"
+
+    server.routes = {"/v1/models": models, "/health": 200, "/props": props, "/metrics": metrics}
+    watch = start()
+    expected = {"engine_waiting_requests": 6, "engine_output_tokens_total": 130}
+    assert values(await watch.first("engine")) == expected
+    states["org/a&b:Q4"] = states["asleep"] = "unloaded"
+    tokens["b"] += 5
+    expected = {"engine_waiting_requests": 3, "engine_output_tokens_total": 135, "engine_slots": 2}
+    assert values(await watch.next("engine")) == expected
+    assert scraped == tokens.keys()
+    assert {request.query["autoload"] for request in server.requests if request.query} == {"false"}
+    assert "engine_restarted" not in watch.kinds
+
+
 async def test_a_probe_that_is_switched_off_asks_nothing(server, start):
     server.routes = engine("vllm", WAITING)
     watch = start(engine=False)

@@ -104,6 +104,27 @@ def test_sglang_counts_neither_priorities_nor_shards_twice(prefix):
     reads(SGLANG.replace("sglang:", prefix), waiting=6, running=8, kv=0.4, **totals)
 
 
+def test_sglangs_output_is_counted_while_it_is_made():
+    live = """
+sglang:realtime_tokens_total{dp_rank="0",tp_rank="0",priority="",mode="decode"} 700
+sglang:realtime_tokens_total{dp_rank="0",tp_rank="1",priority="",mode="decode"} 700
+sglang:realtime_tokens_total{dp_rank="1",tp_rank="2",priority="",mode="decode"} 50
+sglang:realtime_tokens_total{dp_rank="0",tp_rank="0",priority="",mode="prefill_compute"} 9000
+sglang:dp_cooperation_realtime_tokens_total{mode="decode",num_prefill_ranks="0"} 700
+"""
+    reads(live + "sglang:generation_tokens_total 30", output=750)
+
+
+def test_sglangs_requests_with_no_priority_are_one_more_part_of_a_counter():
+    names = ("generation_tokens_total", "prompt_tokens_total", "cached_tokens_total")
+    page = "".join(
+        f'sglang:{name}{{priority="{priority}"}} {value}\n'
+        for name in (*names, "num_queue_reqs", "num_running_reqs")
+        for priority, value in (("", 5), ("1", 2), ("2", 3))
+    )
+    reads(page, output=10, queries=10, hits=10, waiting=5, running=5)
+
+
 def test_llamacpp_leaves_cached_tokens_out_of_its_prompt_tokens():
     page = CAPTURE["response"]["chunks"][0][1]
     reads(page, waiting=4, running=2, output=239)
@@ -118,6 +139,24 @@ def test_tgi():
 def test_triton():
     reads(TRITON, waiting=3, queue_s=2.5, queued=5)
     reads(TENSORRT, waiting=6, running=2, kv=0.3)
+
+
+@pytest.mark.parametrize(
+    ("pending", "tensorrt", "waiting"),
+    [
+        (9, {"waiting": 0, "active": 4, "max": 4}, 9),
+        (9, {"waiting": 2, "active": 4, "max": 4}, 11),
+        (0, {"waiting": 0, "active": 3, "max": 4}, 0),
+        (0, {"waiting": 0, "active": 4, "max": 4}, None),
+        (0, {}, None),
+    ],
+)
+def test_tritons_backlog_reads_0_only_when_that_is_known(pending, tensorrt, waiting):
+    page = f'nv_inference_pending_request_count{{model="a"}} {pending}\n' + "".join(
+        f'nv_trt_llm_request_metrics{{model="a",request_type="{kind}"}} {value}\n'
+        for kind, value in tensorrt.items()
+    )
+    assert normalise(series(page)).get("engine_waiting_requests") == waiting
 
 
 @pytest.mark.parametrize("rest", [" NaN", " +Inf", " -1", " x", "", "{", '{a="1"', "_more 1"])
