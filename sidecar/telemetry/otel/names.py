@@ -28,6 +28,8 @@ HTTP_METHOD = "http.request.method"
 HTTP_RESEND_COUNT = "http.request.resend_count"
 HTTP_ROUTE = "http.route"
 HTTP_STATUS = "http.response.status_code"
+URL_PATH = "url.path"
+URL_SCHEME = "url.scheme"
 METRIC_OVERFLOW = "otel.metric.overflow"
 SERVICE_NAME = "service.name"
 SERVICE_VERSION = "service.version"
@@ -36,6 +38,9 @@ SERVICE_VERSION = "service.version"
 def operation(dialect: str, route: str) -> str:
     if dialect == "openai_embeddings" or route in ("/api/embed", "/api/embeddings"):
         return "embeddings"
-    if dialect in ("openai_chat", "openai_responses", "anthropic") or route == "/api/chat":
+    if (
+        dialect in ("openai_chat", "openai_responses", "anthropic", "cohere")
+        or route == "/api/chat"
+    ):
         return "chat"
     return "generate_content" if dialect == "opaque" else "text_completion"

@@ -39,7 +39,8 @@ def start_signals(
     spans = metrics = None
     if settings.traces:
         exporter = _exporter(settings.traces.destination, "trace_exporter", "OTLPSpanExporter")
-        spans = SpanExport(exporter, SpanMaker(resource), settings.traces.batching)
+        maker = SpanMaker(resource, "https" if config.tls else "http")
+        spans = SpanExport(exporter, maker, settings.traces.batching)
         spans.start()
     if settings.metrics:
         exporter = _exporter(settings.metrics.destination, "metric_exporter", "OTLPMetricExporter")

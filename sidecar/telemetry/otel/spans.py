@@ -36,7 +36,8 @@ def context_of(trace: Trace) -> SpanContext:
 
 
 class SpanMaker:
-    def __init__(self, resource: Resource) -> None:
+    def __init__(self, resource: Resource, scheme: str) -> None:
+        self._scheme = scheme
         self._resource = resource
         self._scope = InstrumentationScope(names.SCOPE, __version__, names.SCHEMA_URL)
         self._limits = SpanLimits()
@@ -55,7 +56,7 @@ class SpanMaker:
             context,
             caller,
             self._resource,
-            self._limited(_request_attributes(ended)),
+            self._limited(_request_attributes(ended, self._scheme)),
             links=[Link(context_of(ended.previous_attempt))] if ended.previous_attempt else [],
             kind=SpanKind.SERVER,
             status=_status(record),
@@ -91,7 +92,7 @@ def _status(record: Record) -> Status:
     return Status(StatusCode.ERROR, str(record.cause or record.outcome))
 
 
-def _request_attributes(ended: Ended) -> dict[str, AttributeValue]:
+def _request_attributes(ended: Ended, scheme: str) -> dict[str, AttributeValue]:
     record = ended.record
     attributes: dict[str, AttributeValue | None] = {
         names.OPERATION: ended.operation,
@@ -107,6 +108,9 @@ def _request_attributes(ended: Ended) -> dict[str, AttributeValue]:
         names.REASONING_TOKENS: record.reasoning_tokens,
         names.HTTP_METHOD: "POST",
         names.HTTP_ROUTE: record.route,
+        # The rest of the path is the caller's own text, which may be anything.
+        names.URL_PATH: record.route,
+        names.URL_SCHEME: scheme,
         names.HTTP_STATUS: record.status,
         names.HTTP_RESEND_COUNT: record.attempt - 1 or None,
         names.OWN + "class": record.class_name,

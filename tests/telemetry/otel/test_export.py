@@ -64,6 +64,8 @@ async def test_one_trace_shows_every_phase(start, each_collector):
         "http.request.method": "POST",
         "http.route": "/v1/chat/completions",
         "http.response.status_code": 200,
+        "url.path": "/v1/chat/completions",
+        "url.scheme": "http",
     }
     own = [span.attributes[f"llm_sidecar.{n}"] for n in ("class", "outcome", "verdict.wait")]
     assert own == ["interactive", "completed", "missed"]

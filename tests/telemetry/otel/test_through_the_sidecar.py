@@ -10,7 +10,7 @@ from tests.e2e.processes import eventually, free_addresses, running
 from tests.rig import Scrape
 from tests.telemetry.otel.collector import Collector
 from tests.telemetry.otel.feed import CALLER_SPAN, TRACE_ID, TRACEPARENT
-from tests.wire import CHAT, DONE, chat_body, delta, event, until
+from tests.wire import ANSWER, CHAT, DONE, chat_body, delta, event, until
 
 STOP = delta(finish="stop") + DONE
 
@@ -53,6 +53,20 @@ async def test_a_stream_joins_its_callers_trace_and_shows_its_phases(each_collec
     await until(lambda: "gen_ai.server.time_to_first_token" in each_collector.histograms())
     [point] = each_collector.histograms()["gen_ai.server.time_to_first_token"].data_points
     assert (point.count, point.sum) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("target", "path"), [(f"{CHAT}?key=SECRET", CHAT), ("/users/SECRET/ask?SECRET", "/users/*/ask")]
+)
+async def test_a_spans_path_holds_nothing_of_the_callers(collector, rig, traced, target, path):
+    await traced(collector, routes=[{"path": "/users/*/ask", "dialect": "openai_chat"}])
+    client = await rig.connect()
+    client.request("POST", target, chat_body())
+    (await rig.upstream.next()).respond(ANSWER)
+    await client.whole()
+    [span] = await request_spans(collector, 1)
+    assert (span.attributes["url.path"], span.attributes["url.scheme"]) == (path, "http")
+    assert "SECRET" not in repr([(each.name, each.attributes) for each in collector.spans()])
 
 
 async def test_an_error_inside_a_200_is_an_error_span(each_collector, rig, traced):
