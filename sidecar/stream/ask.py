@@ -33,6 +33,9 @@ class Ask(msgspec.Struct, gc=False):
     prompts: int = 1
     choices_per_prompt: int = 1
     wants_json: bool = False
+    wants_bytes: bool = False
+    offers_tools: bool = False
+    max_output_tokens: int | None = None
     hides_reasoning: bool = False
     input_estimate: int | None = None
     # How many images, audio clips, videos and files the prompt has. The estimate leaves them out.

@@ -2,7 +2,8 @@
 
 import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeAlias
 
 import brotli
 
@@ -13,7 +14,10 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-_Inflate = Callable[[bytes, int], bytes]
+_Decompressor: TypeAlias = "zlib._Decompress | zstd.ZstdDecompressor"
+# Takes compressed bytes and a size, and gives what they inflate to in pieces of about that size.
+_Inflate = Callable[[bytes, int], Iterator[bytes]]
+_PIECE_BYTES = 256 * 1024
 # The end of a member copies all the input after it. Without these two bounds, a body made of tiny
 # members would hold up the event loop for hours.
 _SLICE_BYTES = 16 * 1024
@@ -23,6 +27,7 @@ _MAX_CODINGS = 3
 # Just over the most that gzip can reach. The others can make gigabytes of a few bytes.
 _MAX_RATIO = 1100
 _ANY_RATIO_BYTES = 2**20
+_LARGE_BODY_FACTOR = 4
 # How much of its own output a decoder keeps. RFC 9659 holds zstd to 8 MiB in HTTP.
 _ZSTD_WINDOW_LOG = 23
 _WINDOW_BYTES = {"br": 2**24, "zstd": 2**_ZSTD_WINDOW_LOG}
@@ -49,47 +54,65 @@ class Inflater:
         self._inflated = 0
         self._account = account if self._window else None
 
+    def allow_large_body(self) -> None:
+        """For a reader that keeps none of the pieces, and passes over them quickly."""
+        self._max_bytes *= _LARGE_BODY_FACTOR
+        self._allowance += self._max_bytes
+
     def feed(self, chunk: bytes) -> bytes:
+        return b"".join(self.pieces(chunk))
+
+    def pieces(self, chunk: bytes) -> Iterator[bytes]:
         self._allowance += _MAX_RATIO * len(chunk)
+        pieces: Iterable[bytes] = [chunk]
+        for inflate in self._steps:
+            pieces = self._step(inflate, pieces)
         try:
-            for inflate in self._steps:
-                chunk = self._step(inflate, chunk)
+            yield from pieces
         except (zlib.error, brotli.error, zstd.ZstdError, EncodingError):
             # Frees the decoders, which can be large, for the rest of a long response.
             self._steps = [_fail]
             if self._account:
                 self._account.hold_copy("window", 0)
             raise EncodingError from None
-        return chunk
 
-    def _step(self, inflate: _Inflate, chunk: bytes) -> bytes:
-        limit = min(self._max_bytes, self._allowance)
-        chunk = inflate(chunk, limit + 1)
-        self._allowance -= len(chunk)
-        self._inflated += len(chunk)
-        kept = min(self._inflated, self._window)
-        if len(chunk) > limit or (self._account and not self._account.hold_copy("window", kept)):
-            raise EncodingError
-        return chunk
+    def _step(self, inflate: _Inflate, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        size = 0
+        for chunk in chunks:
+            for piece in inflate(chunk, min(_PIECE_BYTES, self._max_bytes + 1)):
+                size += len(piece)
+                self._allowance -= len(piece)
+                self._inflated += len(piece)
+                kept = min(self._inflated, self._window)
+                has_room = self._account is None or self._account.hold_copy("window", kept)
+                if size > self._max_bytes or self._allowance < 0 or not has_room:
+                    raise EncodingError
+                yield piece
 
 
-def _fail(chunk: bytes, limit: int) -> bytes:
+def _fail(chunk: bytes, size: int) -> Iterator[bytes]:
     raise EncodingError
+
+
+def _drain(stream: "_Decompressor", data: bytes, size: int) -> Iterator[bytes]:
+    while not stream.eof and (piece := stream.decompress(data, size)):
+        yield piece
+        # zlib hands back the input that it has not used, and zstd keeps it.
+        data = b"" if isinstance(stream, zstd.ZstdDecompressor) else stream.unconsumed_tail
 
 
 class _Members:
     """gzip and zstd bodies may be several compressed members in a row, one for each flush."""
 
-    def __init__(self, start: Callable[[], "zlib._Decompress | zstd.ZstdDecompressor"]) -> None:
+    def __init__(self, start: Callable[[], "_Decompressor"]) -> None:
         self._start = start
         self._member = start()
 
-    def __call__(self, chunk: bytes, limit: int) -> bytes:
-        inflated = bytearray()
+    def __call__(self, chunk: bytes, size: int) -> Iterator[bytes]:
         position = members = 0
-        while position < len(chunk) and len(inflated) < limit:
+        while position < len(chunk):
             piece = chunk[position : position + _SLICE_BYTES]
-            inflated += self._member.decompress(piece, limit - len(inflated))
+            yield from _drain(self._member, piece, size)
             position += len(piece)
             if self._member.eof:
                 position -= len(self._member.unused_data)
@@ -97,7 +120,6 @@ class _Members:
                 members += 1
                 if members > _MAX_MEMBERS_PER_READ:
                     raise EncodingError
-        return bytes(inflated)
 
 
 class _Deflate:
@@ -106,15 +128,15 @@ class _Deflate:
     def __init__(self) -> None:
         self._stream: zlib._Decompress | None = None
 
-    def __call__(self, chunk: bytes, limit: int) -> bytes:
+    def __call__(self, chunk: bytes, size: int) -> Iterator[bytes]:
         if not chunk:
-            return b""
+            return
         if self._stream is None:
             has_header = chunk[0] & 0x0F == zlib.DEFLATED
             self._stream = zlib.decompressobj(zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
         if self._stream.eof:
             raise EncodingError
-        return self._stream.decompress(chunk, limit)
+        yield from _drain(self._stream, chunk, size)
 
 
 def _gzip() -> _Inflate:
@@ -129,12 +151,11 @@ def _zstd() -> _Inflate:
 def _brotli() -> _Inflate:
     stream = brotli.Decompressor()
 
-    def inflate(chunk: bytes, limit: int) -> bytes:
-        inflated = bytearray(stream.process(chunk, output_buffer_limit=limit))
+    def inflate(chunk: bytes, size: int) -> Iterator[bytes]:
         # The decoder can hold back output that it has the input for, until it is asked again.
-        while len(inflated) < limit and (more := stream.process(b"", output_buffer_limit=limit)):
-            inflated += more
-        return bytes(inflated)
+        while piece := stream.process(chunk, output_buffer_limit=size):
+            yield piece
+            chunk = b""
 
     return inflate
 

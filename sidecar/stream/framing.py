@@ -1,26 +1,36 @@
 """Cuts a response body into events, with the same result however the bytes were cut into reads.
 
-Memory is capped: an event over the cap, or one that the budget has no room for, comes out as
-`OVERSIZED`, and reading resumes after it.
+Memory is capped. A large event is condensed; one that cannot be comes out as `OVERSIZED`, and
+reading resumes after it.
 """
 
+from codecs import BOM_UTF8
 from typing import Protocol
 
 from sidecar.stream.budget import FREE_BYTES, Account
+from sidecar.stream.condensing import WHOLE_BYTES, Condensed, JsonBuffer
+from sidecar.stream.json_outline import is_closed
 
 Event = tuple[bytes, bytes]
 """An event's name, empty if it has none, and its data."""
 
 OVERSIZED: Event = (b"", b"<oversized>")
-_BOM = b"\xef\xbb\xbf"
 # More than a read from a socket can hold, so only a compression bomb has as many.
 _MAX_LINES_PER_READ = 256 * 1024
 
 
 class Framing(Protocol):
     @property
+    def stray_lines(self) -> int:
+        """How many lines so far were no part of the format."""
+
+    @property
     def at_rest(self) -> bool:
         """Nothing is carried over to the next chunk."""
+
+    @property
+    def unfinished(self) -> int:
+        """How many bytes have come of an event that has not ended. Comments do not count."""
 
     def feed(self, chunk: bytes) -> list[Event]: ...
 
@@ -29,150 +39,160 @@ class Framing(Protocol):
 
 
 class _Lines:
-    """Splits at LF, CRLF or a lone CR. A line over the cap comes out as None."""
+    """Splits at LF, CRLF or a lone CR. A line that could not be kept comes out as None."""
 
-    __slots__ = (
-        "_account",
-        "_after_cr",
-        "_is_first",
-        "_max_bytes",
-        "_overflowed",
-        "_partial",
-        "_was_large",
-        "at_rest",
-    )
+    __slots__ = ("_after_cr", "_is_first", "_opening", "_partial", "at_rest")
 
     def __init__(self, max_bytes: int, account: Account | None) -> None:
-        self._max_bytes = max_bytes
-        self._account = account
-        self._was_large = False
-        self._partial = bytearray()
-        self._overflowed = False
+        self._partial = JsonBuffer(max_bytes, account)
+        self._opening = b""
         self._after_cr = False
         self._is_first = True
         # Nothing is carried over, and no byte order mark can follow.
         self.at_rest = False
 
+    @property
+    def unfinished(self) -> int:
+        return 0 if self._opening in (b"", b":") else self._partial.size
+
     def feed(self, chunk: bytes) -> list[bytes | None]:
         if not chunk:
+            return []
+        if self._opening and b"\n" not in chunk and b"\r" not in chunk:
+            self._partial.add(chunk)
+            self._partial.find_room()
             return []
         if self._after_cr:
             chunk = chunk.removeprefix(b"\n")
         self._after_cr = chunk.endswith(b"\r")
         if len(chunk) > _MAX_LINES_PER_READ < chunk.count(b"\n") + chunk.count(b"\r"):
-            self._overflowed = True
+            self._partial.give_up()
             chunk = chunk[-1:]
         pieces = chunk.splitlines()
         rest = pieces.pop() if pieces and not chunk.endswith((b"\n", b"\r")) else b""
         lines = [self.end_line(piece) for piece in pieces]
-        self._keep(rest)
-        self.at_rest = not (self._partial or self._overflowed or self._after_cr or self._is_first)
+        self._opening = self._opening or rest.lstrip()[:1]
+        self._partial.add(rest)
+        self._partial.find_room()
+        self.at_rest = not (self._partial.size or self._after_cr or self._is_first)
         return lines
 
     def begins_a_line(self) -> bool:
         """Whether the next chunk does. Ask only of one that has no byte order mark."""
-        if self._is_first and not (self._partial or self._overflowed):
+        if self._is_first and not self._partial.size:
             self._is_first, self.at_rest = False, True
         return self.at_rest
 
     def end_line(self, piece: bytes) -> bytes | None:
-        self._keep(piece)
-        line = None if self._overflowed else bytes(self._partial)
-        if line and self._is_first:
-            line = line.removeprefix(_BOM)
-        self._partial.clear()
-        self._overflowed = self._is_first = False
+        self._partial.add(piece)
+        line = self._partial.take()
+        if self._is_first and line and line.startswith(BOM_UTF8):
+            line = line[len(BOM_UTF8) :]
+        self._is_first, self._opening = False, b""
         return line
-
-    def find_room(self, earlier_lines: int = 0) -> bool:
-        """For what is carried over to the next read. If there is none, the line is given up."""
-        size = len(self._partial) + earlier_lines
-        if not (self._account and (self._was_large or size > FREE_BYTES)):
-            return True
-        self._was_large = size > FREE_BYTES
-        if self._account.hold_copy("event", size):
-            return True
-        self._overflowed |= bool(self._partial)
-        self._partial.clear()
-        return False
-
-    def _keep(self, piece: bytes) -> None:
-        if self._overflowed or len(self._partial) + len(piece) > self._max_bytes:
-            self._overflowed = True
-            self._partial.clear()
-        else:
-            self._partial += piece
 
 
 class ServerSentEvents:
-    __slots__ = ("_data", "_lines", "_max_bytes", "_name", "_size")
+    """Also ends an event at a line of whole JSON, since some servers send no blank lines."""
+
+    __slots__ = ("_account", "_data", "_lines", "_max_bytes", "_name", "_size", "stray_lines")
 
     def __init__(self, max_bytes: int, account: Account | None = None) -> None:
         self._max_bytes = max_bytes
+        self._account = account
         self._lines = _Lines(max_bytes, account)
         self._name = b""
         self._data: list[bytes] = []
         self._size = 0
+        self.stray_lines = 0
 
     @property
     def at_rest(self) -> bool:
-        return self._lines.at_rest and not self._size
+        return self._lines.at_rest and not (self._size or self._name)
+
+    @property
+    def unfinished(self) -> int:
+        return self._size + self._lines.unfinished
 
     def feed(self, chunk: bytes) -> list[Event]:
         # Nearly every read of a live stream is whole events, each one unnamed line.
-        if chunk[:6] == b"data: " and not self._size and self._lines.begins_a_line():
+        is_between = not (self._size or self._name)
+        if chunk[:6] == b"data: " and is_between and self._lines.begins_a_line():
             breaks = chunk.count(b"\n")
-            if (
-                len(chunk) <= self._max_bytes
-                and breaks <= _MAX_LINES_PER_READ
-                and b"\r" not in chunk
-            ):
+            fits = len(chunk) <= self._max_bytes and len(chunk) <= WHOLE_BYTES
+            if fits and breaks <= _MAX_LINES_PER_READ and b"\r" not in chunk:
                 *lines, rest = chunk.split(b"\n\n")
                 whole = [(b"", line[6:]) for line in lines if line[:6] == b"data: "]
                 if not rest and breaks == 2 * len(whole):
                     return whole
         events: list[Event] = []
-        for line in self._lines.feed(chunk):
-            if line == b"":
-                self._dispatch(events)
-            else:
-                self._add(line)
-        if not self._lines.find_room(self._size if self._size <= self._max_bytes else 0):
-            self._name = b""
-            self._add(None)
+        was_large = self._size > FREE_BYTES
+        if lines := self._lines.feed(chunk):
+            self._add_lines(lines, events)
+        if self._account and (was_large or self._size > FREE_BYTES):
+            kept = self._size if self._data else 0
+            if not self._account.hold_copy("lines", kept):
+                self._lose_event()
         return events
 
     def finish(self) -> list[Event]:
-        # The standard, and so every client, discards an event that its blank line never closed.
-        return [OVERSIZED] if self._lines.end_line(b"") is None else []
+        # Like every client, it discards an event that was never closed, unless that is whole JSON.
+        events: list[Event] = []
+        last = self._lines.end_line(b"")
+        if last is None:
+            return [OVERSIZED]
+        self._add_lines([last] if last else [], events)
+        return events
 
-    def _add(self, line: bytes | None) -> None:
-        if line is not None and line.startswith(b":"):
-            return
-        self._size += self._max_bytes + 1 if line is None else len(line)
-        if line is None or self._size > self._max_bytes:
-            self._data.clear()
-            return
+    def _add_lines(self, lines: list[bytes | None], events: list[Event]) -> None:
+        last = len(lines) - 1
+        for position, line in enumerate(lines):
+            if line == b"":
+                self._dispatch(events)
+            elif line is None:
+                self._lose_event()
+            elif type(line) is Condensed or (line[:1] == b"{" and is_closed(line)):
+                events.append((self._name, line))
+                self._name = b""
+            elif self._add_field(line) and len(self._data) == 1:
+                # Looking is needless when the blank line is already here.
+                has_blank = position < last and lines[position + 1] == b""
+                if not has_blank and is_closed(self._data[0]):
+                    self._dispatch(events)
+
+    def _add_field(self, line: bytes) -> bool:
+        """Whether it added data."""
         field, _, value = line.partition(b":")
         value = value.removeprefix(b" ")
-        if field == b"data":
-            self._data.append(value)
-        elif field == b"event":
-            self._name = value
-        elif field == b"error":  # Not in the standard, but older llama.cpp builds send it.
-            self._name = field
-            self._data.append(value)
+        if field == b"event":
+            self._name = value[:100]
+        elif field in (b"data", b"error"):
+            if field == b"error":  # Not in the standard, but older llama.cpp builds send it.
+                self._name = field
+            self._size += len(line)
+            if self._size <= self._max_bytes:
+                self._data.append(value)
+                return True
+            self._data.clear()
+        elif field.strip() not in (b"", b"id", b"retry"):
+            self.stray_lines += 1
+        return False
+
+    def _lose_event(self) -> None:
+        self._size += self._max_bytes + 1
+        self._data.clear()
 
     def _dispatch(self, events: list[Event]) -> None:
         if self._size > self._max_bytes:
             events.append(OVERSIZED)
-        elif self._data:
+        elif self._data or self._name == b"error":
             events.append((self._name, b"\n".join(self._data)))
         self._name, self._data, self._size = b"", [], 0
 
 
 class JsonLines:
     __slots__ = ("_lines",)
+    stray_lines = 0
 
     def __init__(self, max_bytes: int, account: Account | None = None) -> None:
         self._lines = _Lines(max_bytes, account)
@@ -181,9 +201,12 @@ class JsonLines:
     def at_rest(self) -> bool:
         return self._lines.at_rest
 
+    @property
+    def unfinished(self) -> int:
+        return self._lines.unfinished
+
     def feed(self, chunk: bytes) -> list[Event]:
         lines = self._lines.feed(chunk)
-        self._lines.find_room()
         return [OVERSIZED if line is None else (b"", line) for line in lines if line != b""]
 
     def finish(self) -> list[Event]:
@@ -193,28 +216,29 @@ class JsonLines:
 class WholeBody:
     """A body that is not a stream is one event, complete only at its end."""
 
-    __slots__ = ("_account", "_body", "_max_bytes", "_size")
+    __slots__ = ("_body",)
     at_rest = False
+    stray_lines = 0
 
     def __init__(self, max_bytes: int, account: Account | None = None) -> None:
-        self._max_bytes = max_bytes
-        self._account = account
-        self._body = bytearray()
-        self._size = 0
+        self._body = JsonBuffer(max_bytes, account)
+
+    @property
+    def unfinished(self) -> int:
+        return self._body.size
+
+    @property
+    def is_closed(self) -> bool:
+        """What has come so far is whole JSON."""
+        return is_closed(bytes(self._body.kept))
 
     def feed(self, chunk: bytes) -> list[Event]:
-        self._size += len(chunk)
-        if self._size > FREE_BYTES and self._account:
-            kept = self._size if self._size <= self._max_bytes else 0
-            if not self._account.hold_copy("event", kept):
-                self._size += self._max_bytes
-        if self._size > self._max_bytes:
-            self._body.clear()
-        else:
-            self._body += chunk
+        self._body.add(chunk)
+        self._body.find_room()
         return []
 
     def finish(self) -> list[Event]:
-        if self._size > self._max_bytes:
+        body = self._body.take()
+        if body is None:
             return [OVERSIZED]
-        return [(b"", bytes(self._body).removeprefix(_BOM))]
+        return [(b"", body[len(BOM_UTF8) :] if body.startswith(BOM_UTF8) else body)]

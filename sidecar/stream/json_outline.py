@@ -49,6 +49,62 @@ def deepest(text: bytes) -> int:
     return max(accumulate(_depth_changes(_structure(_ESCAPE.sub(b"", text)), False)), default=0)
 
 
+def is_closed(text: bytes) -> bool:
+    """Whether it opens an array or an object, and closes every bracket and string."""
+    if text[:1] not in (b"[", b"{"):
+        return False
+    structure = _structure(_ESCAPE.sub(b"", text))
+    return not (structure.count(b'"') % 2 or sum(_depth_changes(structure, False)))
+
+
+class Closing:
+    """Finds the end of a string, array or object that has just opened. It may come in pieces."""
+
+    __slots__ = ("_depth", "_escaped", "_in_string", "_size", "work")
+
+    def __init__(self, *, in_string: bool) -> None:
+        self._in_string, self._depth = in_string, int(not in_string)
+        self._escaped = False
+        self._size = _SHORTEST_STRETCH
+        self.work = 0
+
+    def find(self, text: bytes | memoryview, at: int, end: int) -> int | None:
+        """Just past the closing mark, or None if that is not before `end`.
+
+        Stretches double until one holds the mark, and then halve until one is the mark.
+        """
+        end_is_near = False
+        while True:
+            if self._escaped and at < end:  # What a backslash escapes is not a quote or a bracket.
+                at, self._escaped = at + (text[at] in b'\\"'), False
+            if not (stretch := bytes(text[at : min(at + self._size, end)])):
+                return None
+            plain = _ESCAPE.sub(b"", stretch) if b"\\" in stretch else stretch
+            structure = _structure(plain)
+            marks = len(structure) + len(stretch) - len(plain)
+            self.work += marks + len(stretch) // _BYTES_PER_WORK + _WORK_PER_STRETCH
+            if self._passes_over(structure):
+                at, self._escaped = at + len(stretch), plain.endswith(b"\\")
+                self._size = self._size if end_is_near else min(2 * self._size, STRETCH_BYTES)
+            elif len(stretch) == 1:
+                return at + 1
+            elif not self._depth and plain is stretch:
+                return at + stretch.index(b'"') + 1
+            else:
+                self._size, end_is_near = len(stretch) // 2, True
+
+    def _passes_over(self, structure: bytes) -> bool:
+        """False, with nothing changed, if the end is in there."""
+        if not self._depth:
+            return b'"' not in structure
+        changes = _depth_changes(structure, self._in_string)
+        if min(accumulate(changes, initial=self._depth)) <= 0:
+            return False
+        self._depth += sum(changes)
+        self._in_string ^= structure.count(b'"') % 2 == 1
+        return True
+
+
 class Scanner:
     def __init__(self, body: bytes | memoryview) -> None:
         self._body = body
@@ -70,26 +126,13 @@ class Scanner:
         return mark.start()
 
     def _past_closing(self, opening: int) -> Steps[int]:
-        """Stretches double until one holds the end, and then halve until one is the end."""
-        in_string = self._body[opening] == ord('"')
-        at, depth = opening + 1, 0 if in_string else 1
-        size, end_is_near = _SHORTEST_STRETCH, False
-        while stretch := bytes(self._body[at : at + size]):
-            plain = _ESCAPE.sub(b"", stretch)
-            structure = _structure(plain)
-            marks = len(structure) + len(stretch) - len(plain)
-            yield from self.spend(marks + len(stretch) // _BYTES_PER_WORK)
-            changes = _depth_changes(structure, in_string)
-            if min(accumulate(changes, initial=depth)) <= 0 if depth else b'"' in structure:
-                if size == 1:
-                    return at + 1
-                size, end_is_near = size // 2, True
-                continue
-            depth += sum(changes)
-            in_string ^= structure.count(b'"') % 2 == 1
-            # What a last backslash escapes is neither a quote nor a bracket.
-            at += size + plain.endswith(b"\\")
-            size = size if end_is_near else min(2 * size, STRETCH_BYTES)
+        closing = Closing(in_string=self._body[opening] == ord('"'))
+        for at in range(opening + 1, len(self._body), STRETCH_BYTES):
+            end = closing.find(self._body, at, min(at + STRETCH_BYTES, len(self._body)))
+            work, closing.work = closing.work, 0
+            yield from self.spend(work)
+            if end is not None:
+                return end
         raise ValueError("a value with no end")
 
     def spend(self, work: int) -> Steps[None]:
@@ -119,4 +162,6 @@ def _structure(plain: bytes) -> bytes:
 
 def _depth_changes(structure: bytes, in_string: bool) -> memoryview:
     """1 or -1 for each bracket outside a string."""
-    return memoryview(b"".join(structure.split(b'"')[in_string::2])).cast("b")
+    # Two quotes together change nothing, and most strings hold no bracket.
+    outside = structure.replace(b'""', b"").split(b'"')[in_string::2]
+    return memoryview(b"".join(outside)).cast("b")

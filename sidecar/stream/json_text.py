@@ -41,6 +41,13 @@ ANY_JSON: Decoder[Any] = Decoder(Any)
 _STRUCTURE = re.compile(r'\\.?|["{}\[\]]', re.DOTALL)
 
 
+def json_or_text(data: bytes) -> Any:
+    try:
+        return ANY_JSON.decode(data)
+    except ValueError:
+        return data.decode(errors="replace")
+
+
 class JsonProgress:
     """Follows an object or array that arrives in fragments, only to see when it closes."""
 

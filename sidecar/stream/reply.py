@@ -1,5 +1,6 @@
 """What the engine has produced so far, and when. Dialects translate their events into its verbs."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import islice
@@ -13,13 +14,17 @@ from sidecar.stream.think_tags import Thinking
 from sidecar.stream.usage import NO_USAGE, Usage, sum_of_choices
 
 _MAX_CHOICES = 4096
-_ABORT_REASONS = frozenset({"abort", "error", "cancelled"})
+_ABORT_REASONS = frozenset(
+    {"abort", "aborted", "error", "cancelled", "server_error", "insufficient_system_resource"}
+)
 
 
 class Pace:
     """The timing of output events. Gaps leave out the time that a slow client held things up."""
 
     __slots__ = (
+        "_unread_for",
+        "_unread_gap",
         "events",
         "first_at",
         "gap_counts",
@@ -40,18 +45,44 @@ class Pace:
         self.longest_gap = 0.0
         self.gap_sum = 0.0
         self.gap_counts = [0] * (len(gap_edges) + 1)
+        # While an event is arriving: how far its bytes have moved `quiet_since`, and their gaps.
+        self._unread_for: float | None = None
+        self._unread_gap = 0.0
 
     def output(self, now: float) -> None:
         if self.first_at is None or self.quiet_since is None:
             self.first_at = now
         else:
             gap = now - self.quiet_since
-            self.gap_counts[bisect_left(self.gap_edges, gap)] += 1
-            self.gap_sum += gap
             if gap > self.longest_gap:
                 self.longest_gap = gap
+            if self._unread_for:
+                gap += self._unread_for
+            self.gap_counts[bisect_left(self.gap_edges, gap)] += 1
+            self.gap_sum += gap
+        if self._unread_for is not None:
+            self.keep_unread()
         self.events += 1
         self.last_at = self.quiet_since = now
+
+    def unread(self, now: float) -> None:
+        """Bytes came that may be output. They are progress until they are shown not to be."""
+        gap = math.inf if self.quiet_since is None else now - self.quiet_since
+        self._unread_for = (self._unread_for or 0.0) + gap
+        if self.first_at is not None:
+            self._unread_gap = max(self._unread_gap, gap)
+        self.quiet_since = now
+
+    def keep_unread(self) -> None:
+        self.longest_gap = max(self.longest_gap, self._unread_gap)
+        self._unread_for, self._unread_gap = None, 0.0
+
+    def forget_unread(self) -> None:
+        """They turned out to be a ping, or another event with no output."""
+        if self._unread_for is not None and self.quiet_since is not None:
+            was_quiet = self._unread_for < math.inf
+            self.quiet_since = self.quiet_since - self._unread_for if was_quiet else None
+        self._unread_for, self._unread_gap = None, 0.0
 
     def held(self, since: float, until: float) -> None:
         if self.quiet_since is not None:
@@ -60,7 +91,7 @@ class Pace:
     def silence(self, now: float) -> float | None:
         if self.first_at is None or self.quiet_since is None:
             return None
-        return max(self.longest_gap, now - self.quiet_since)
+        return max(self.longest_gap, self._unread_gap, now - self.quiet_since)
 
 
 class Reply:
@@ -77,6 +108,8 @@ class Reply:
         # Set by the reader: the time of the event being read, and whether it held any output.
         self.now = 0.0
         self.produced = False
+        # The event held something else that was read, such as an end or a total.
+        self.understood = False
         self.model: str | None = None
         # When the role frame came, which engines send with their first output, even a hidden one.
         self.opened_at: float | None = None
@@ -88,9 +121,14 @@ class Reply:
         self.failure: Failure | None = None
         self.no_generation: Cause | None = None
         self.reasoning_hidden = ask.hides_reasoning
+        # Bytes have come, and cannot be read. In flight, output that can be read clears it again.
         self.unreadable = False
         self.skipped_events = 0
         self.may_have_missed_output = False
+        # Some of it was too large to keep, so choices may be missing, or with `lost_text` text.
+        self.condensed = self.lost_text = False
+        self.usage_is_estimated = False
+        self.first_event_characters = 0
         self._thinking = thinking
         self._tally = Tally()
         self._closed_choices = 0
@@ -106,7 +144,8 @@ class Reply:
             self.opened_at = self.now
 
     def report_times(self, times: EngineTimes) -> None:
-        self.engine_times = times._replace(at=self.answered_at or self.now)
+        load = self.engine_times.load if times.load is None else times.load
+        self.engine_times = times._replace(load=load, at=self.answered_at or self.now)
 
     def text(self, index: int, text: str) -> None:
         self.produced = True
@@ -137,6 +176,7 @@ class Reply:
         self.produced = True
 
     def finish(self, index: int, reason: str | None) -> None:
+        self.understood = True
         self.finish_reason = short_text(reason, 40) or self.finish_reason
         if reason in _ABORT_REASONS:
             self.fail(ENGINE_ABORT)
@@ -158,11 +198,17 @@ class Reply:
     def report(self, usage: Usage, index: int | None = None) -> None:
         """Counts for one choice, or with no index for the whole reply."""
         by_choice = self._usage_by_choice
+        if usage.input == 0:  # No prompt is that short, so it was not counted.
+            usage = usage._replace(input=None, cached=usage.cached or None)
         if index is None:
             self._whole_usage = self._whole_usage.updated(usage)
         elif index in by_choice or len(by_choice) < _MAX_CHOICES:
             by_choice[index] = by_choice.get(index, NO_USAGE).updated(usage)
         self._total_usage = None if by_choice else self._whole_usage
+
+    def forget_usage(self) -> None:
+        self._usage_by_choice.clear()
+        self._whole_usage = self._total_usage = NO_USAGE
 
     def choice(self, index: int) -> Choice:
         if index not in self.choices:
@@ -172,6 +218,7 @@ class Reply:
                 self._thinking,
                 self._tally,
                 wants_json=self.ask.wants_json,
+                offers_tools=self.ask.offers_tools,
                 keep_text=self._keep_characters > 0,
             )
         return self.choices[index]
@@ -201,6 +248,19 @@ class Reply:
     @property
     def every_choice_finished(self) -> bool:
         return len(self.choices) >= self.ask.choices and self.seen_choices_finished
+
+    @property
+    def lacks_a_choice(self) -> bool:
+        """One that was asked for never came, and not because the engine ignores `n`."""
+        seen, ask = len(self.choices), self.ask
+        if not 0 < seen < min(ask.choices, _MAX_CHOICES) or self.condensed or self.unreadable:
+            return False
+        one_for_each_prompt = seen == ask.prompts and max(self.choices) < seen
+        return self.closed_at is None or not one_for_each_prompt
+
+    @property
+    def characters(self) -> int:
+        return sum(choice.characters for choice in self.choices.values())
 
     @property
     def stopped_short(self) -> bool:

@@ -22,7 +22,25 @@ NO_USAGE = Usage()
 
 
 def _newer(old: int | None, new: int | None) -> int | None:
-    return new if new is not None and 0 <= new < _IMPLAUSIBLE else old
+    if new is None or not 0 <= new < _IMPLAUSIBLE:
+        return old
+    # Some servers fill in a zero for what an event does not restate.
+    return new or old or 0
+
+
+def with_parts_included(usage: Usage, total: int | None) -> Usage:
+    """Some servers leave reasoning out of the output, or cached tokens out of the input."""
+    prompt, cached, output, reasoning = usage
+    if prompt is None or output is None:
+        return usage
+    uncounted = total - prompt - output if total and prompt else 0
+    if cached and (cached > prompt or cached == uncounted != reasoning):
+        prompt, uncounted = prompt + cached, uncounted - cached
+    if reasoning and (reasoning > output or reasoning == uncounted):
+        output += reasoning
+    elif reasoning is None and uncounted > 0:  # Gemini shows its thinking only in the total.
+        output, reasoning = output + uncounted, uncounted
+    return Usage(prompt, cached, output, reasoning)
 
 
 def sum_of_choices(by_choice: dict[int, Usage], choices_per_prompt: int) -> Usage:

@@ -15,6 +15,8 @@ def judge(reply: Reply, stop: Failure | None, phase: Phase) -> tuple[Outcome, Ca
     if failure is None and _reached_end(reply, stop):
         return _judge_output(reply)
     failure = failure or stop or _no_end(reply)
+    if failure == CLIENT_LEFT and reply.closed_at is not None:
+        return _no_end(reply)
     if failure == CLIENT_LEFT:
         received = reply.first_usable_at is not None or (reply.unreadable and reply.ask.stream)
         return Outcome.CANCELLED if received else Outcome.ABANDONED, Cause(phase)
@@ -24,6 +26,8 @@ def judge(reply: Reply, stop: Failure | None, phase: Phase) -> tuple[Outcome, Ca
 
 
 def _reached_end(reply: Reply, stop: Failure | None) -> bool:
+    if reply.lacks_a_choice:
+        return False
     if reply.closed_at is not None:
         return True
     if stop is None:

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from sidecar.config import parse_config
 from sidecar.observers import Observer
-from sidecar.stream.reader import ResponseReader, is_stream
+from sidecar.stream.reader import ResponseReader
 from sidecar.stream.routes import Routes, normalise_path
 from sidecar.tracking.tracker import Arrival, Tracker
 
@@ -35,8 +35,6 @@ class Driver:
         timeline = self._arrive(path, request if isinstance(request, bytes) else dump(request))
         dialect, self.reply = timeline.route.dialect, timeline.reply
         timeline.status = status
-        if 200 <= status < 300 and not dialect.opaque:
-            self.reply.ask.stream = is_stream(headers)
         reader = ResponseReader(dialect, self.reply, status, headers, self._max_bytes)
         at = 0
         for position, chunk in enumerate(chunks, 1):

@@ -108,6 +108,100 @@ class TestChat:
         expect(run(Chat, A, STOP, n=2, stop=CLIENT_LEFT), outcome="cancelled")
         expect(run(Chat, *reads, chat("stop", 1), n=2, stop=CLIENT_LEFT), outcome="completed")
 
+    def test_a_choice_that_never_came_is_a_failure_unless_n_is_ignored(self):
+        second = chat("stop", 1, content="So")
+        expect(run(Chat, A, STOP, n=2), outcome="upstream_error", cause="truncated")
+        expect(run(Chat, second, DONE, n=2), outcome="upstream_error", cause="truncated")
+        expect(run(Chat, A, STOP, second, DONE, n=3), outcome="upstream_error", cause="truncated")
+        expect(run(Chat, A, STOP, DONE, n=2), outcome="completed")
+        only = Completions().text("It", finish="stop")
+        expect(run(Completions, only, DONE, prompt=["a", "b"]), cause="truncated")
+
+    @pytest.mark.parametrize("index", [{"index": 0}, {}])
+    @pytest.mark.parametrize("ids", ["ab", "aa"])
+    @pytest.mark.parametrize(("second", "cause"), [('{"a": "Par', "tool_call_cut"), ("{}", None)])
+    def test_calls_that_share_an_index_are_followed_apart(self, index, ids, second, cause):
+        reads = []
+        for call_id, arguments in zip(ids, ("{}", second), strict=True):
+            reads += [chat(tool_calls=[{"id": call_id, "function": {"name": "f"}} | index])]
+            reads += [chat(tool_calls=[{"function": {"arguments": arguments}} | index])]
+        expect(run(Chat, *reads, chat("length")), outcome="completed", cause=cause)
+
+    def test_a_new_id_on_each_fragment_is_still_one_call(self):
+        functions = [{"name": "f", "arguments": part} for part in ('{"a"', ": 1", "}")]
+        reads = [chat(tool_calls=[{"id": str(f), "index": 0, "function": f}]) for f in functions]
+        expect(run(Chat, *reads, chat("tool_calls")), cause=None, first_usable_s=3)
+
+    @pytest.mark.parametrize(
+        ("text", "outcome", "cause"),
+        [
+            ('<tool_call>\n{"name": "f", "arguments": {"a": "Par', "unusable", "tool_call_cut"),
+            ('[TOOL_CALLS]f[ARGS]{"a": "Par', "unusable", "tool_call_cut"),
+            ("<tool_call><function=f><parameter=a>{}", "unusable", "tool_call_cut"),
+            ('Let me see. <tool_call>{"a', "completed", "tool_call_cut"),
+            ('<tool_call>{}</tool_call>\n<tool_call>{"a', "completed", "tool_call_cut"),
+            ('<tool_call>{"a": "}"}', "completed", None),
+            ("<tool_call><function=f></function></tool_call>", "completed", None),
+            ("a < b [1]", "completed", None),
+        ],
+    )
+    def test_a_call_left_in_the_text_must_be_whole(self, text, outcome, cause):
+        for pieces in ([text], text):
+            reads = [chat(content=piece) for piece in pieces]
+            expect(run(Chat, *reads, chat("length"), tools=[{}]), outcome=outcome, cause=cause)
+        expect(run(Chat, chat(content=text), chat("length")), outcome="completed", cause=None)
+
+    def test_a_reply_stopped_for_repeating_itself_is_unusable(self):
+        record = run(Chat, *[A] * 30, chat("repetition"), DONE)
+        expect(record, outcome="unusable", cause="repetition", first_usable_s=None)
+
+    @pytest.mark.parametrize(
+        "fields",
+        [
+            {"reasoning_details": [{"type": "reasoning.text", "text": "Hm"}]},
+            {"reasoning_details": [{"type": "reasoning.summary", "summary": "Hm"}]},
+            {"reasoning_details": [{"type": "reasoning.encrypted", "data": "AAAA"}]},
+            {"reasoning_text": "Hm"},
+            {"thinking": "Hm"},
+        ],
+    )
+    def test_reasoning_under_other_names(self, fields):
+        thought = chat(content="", **fields)
+        expect(run(Chat, thought, thought, A, STOP), cause=None, first_token_s=1, first_usable_s=3)
+
+    @pytest.mark.parametrize("name", ["keepalive", "gateway"])
+    def test_the_served_model_is_the_one_that_answered(self, name):
+        def event(model, text):
+            return sse({"model": model, "choices": [{"delta": {"content": text}}]})
+
+        record = run(Chat, event(name, ""), event("served", "It"), STOP)
+        expect(record, served_model="served", first_token_s=2)
+
+    def test_llama_swap_s_loading_notice_is_a_load_and_not_output(self):
+        def unsigned(*texts):
+            return [sse({"choices": [{"delta": {"reasoning_content": t}}]}) for t in texts]
+
+        notice = unsigned("━━━\n", "llama-swap loading model: x\n", ".", "Done!\n", "━━━\n", " \n")
+        record = run(Chat, *notice, A, STOP)
+        expect(record, first_token_s=7, load_s=5, wait_s=7, reasoning_tokens=None)
+        expect(run(Chat, *unsigned("Hm", "."), A, STOP), first_token_s=1, load_s=None)
+
+    def test_output_that_was_held_back_has_no_time_per_token(self):
+        role, end = (0.02, chat(role="assistant")), (0.7, chat("stop") + usage(12, 60))
+        name, rest = chat(tool_calls=[call("")]), chat(tool_calls=[call('{"a": 1}')])
+        expect(run(Chat, role, (0.6, name), (0.61, rest), end), tpot_s=None)
+        expect(run(Chat, (0.6, name), (0.68, rest), end), tpot_s=None)
+        expect(run(Chat, role, *[(0.6 + n / 4000, A) for n in range(60)], end), tpot_s=None)
+        expect(run(Chat, (0.6, role[1] + A * 60), end), tpot_s=None)
+        paced = [(0.41 + n / 100, chat(content="word")) for n in range(20)]
+        record = run(Chat, role, (0.4, chat(content="word" * 40)), *paced, end)
+        assert record.tpot_s == pytest.approx(0.01)
+
+    def test_several_tokens_in_each_event_are_still_a_pace(self):
+        reads = [(5 + n / 10, A) for n in range(7)]
+        record = run(Chat, (5, chat(role="assistant")), *reads, (6, STOP + usage(12, 61)))
+        assert record.tpot_s == pytest.approx(0.01)
+
     def test_hidden_reasoning_has_no_time_per_token(self):
         expect(run(Chat, A, B, STOP, usage()), tpot_s=1 / 8)
         expect(run(Chat, A, B, STOP, usage(), include_reasoning=False), tpot_s=None)
@@ -122,6 +216,44 @@ class TestUsage:
     def test_details_are_parts_of_the_totals(self, reasoning):
         record = run(Chat, A, STOP, usage(prompt_tokens_details={"cached_tokens": 16}, **reasoning))
         expect(record, input_tokens=31, cached_tokens=16, output_tokens=9, reasoning_tokens=4)
+
+    @pytest.mark.parametrize(
+        ("reported", "expected"),
+        [
+            ({"reasoning_tokens": 90, "total_tokens": 124}, (30, None, 94, 90)),
+            ({"reasoning_tokens": 90}, (30, None, 94, 90)),
+            ({"reasoning_tokens": 3, "total_tokens": 37}, (30, None, 7, 3)),
+            ({"reasoning_tokens": 3, "total_tokens": 34}, (30, None, 4, 3)),
+            ({"total_tokens": 124}, (30, None, 94, 90)),
+            ({"prompt_cache_hit_tokens": 16, "prompt_cache_miss_tokens": 14}, (30, 16, 4, None)),
+            ({"cached_tokens": 16}, (30, 16, 4, None)),
+            ({"cache_read_input_tokens": 128, "total_tokens": 162}, (158, 128, 4, None)),
+        ],
+    )
+    def test_parts_are_inside_the_totals_however_they_are_reported(self, reported, expected):
+        event = sse({"usage": {"prompt_tokens": 30, "completion_tokens": 4} | reported})
+        r = run(Chat, A, STOP, event)
+        assert (r.input_tokens, r.cached_tokens, r.output_tokens, r.reasoning_tokens) == expected
+
+    def test_a_zero_that_cannot_be_true_is_not_a_count(self):
+        record = run(Chat, A, STOP, usage(0, 4), messages=["word" * 230])
+        expect(record, input_tokens=230, output_tokens=4, token_source="estimated")
+        expect(run(Chat, A, STOP, usage(31, 0)), output_tokens=1, token_source="estimated")
+        w = Anthropic()
+        expect(run(w, w.opening(), w.text("It"), w.end(w.stop, input_tokens=0)), input_tokens=31)
+
+    @pytest.mark.parametrize(
+        "last",
+        [
+            {"choices": [{"finish_reason": "stop", "usage": counts(57, 19)}]},
+            {"choices": [{"delta": {"content": "."}, "usage": counts(57, 19)}]},
+            {"choices": [{"finish_reason": "stop"}], "x_groq": {"usage": counts(57, 19)}},
+            {"usage": {"input_tokens": 57, "output_tokens": 19}},
+        ],
+    )
+    def test_counts_in_other_places(self, last):
+        record = run(Chat, A, sse(last), DONE)
+        expect(record, input_tokens=57, output_tokens=19, token_source="reported")
 
     def test_continuous_usage_is_a_running_total_for_each_choice(self):
         reads = [with_usage("a", 0, 1), with_usage("b", 1, 2), with_usage("c", 0, 5)]
@@ -177,11 +309,14 @@ class TestEmbeddings:
     def test_other_shapes(self, path, body, outcome):
         expect(play(path, {"input": "a"}, [body], JSON), outcome=outcome)
 
-    def test_a_body_too_large_to_read_is_not_a_failure(self):
-        body = dump({"data": [{"embedding": [0.5] * 1000}]})
-        driver = Driver(limits={"max_parse_bytes": "1KiB"})
-        record = driver.play(Embeddings.path, {}, [body], JSON)
-        expect(record, outcome="completed", cause="unreadable", final_s=1, output_tokens=None)
+    @pytest.mark.parametrize("start", [b"\0", b"{", b":", b" "])
+    def test_raw_bytes_have_their_counts_in_a_header(self, start):
+        metadata = {"metadata": dump({"data": [{"end": 256}], "usage": counts(9, 0)}).decode()}
+        request, body = {"input": "a", "encoding_format": "bytes"}, [start + bytes(255)]
+        record = play(Embeddings.path, request, body, "application/octet-stream", headers=metadata)
+        expect(record, outcome="completed", cause=None, input_tokens=9, token_source="reported")
+        record = play(Embeddings.path, request, body, "application/octet-stream")
+        expect(record, outcome="completed", cause=None, token_source="estimated")
 
 
 class TestResponses:
@@ -203,6 +338,29 @@ class TestResponses:
         w = Responses()
         w.text("Paris")
         expect(run(w, w.opening(), w.end(w.stop)), outcome="completed", first_usable_s=2)
+
+    @pytest.mark.parametrize("with_parts", [False, True])
+    def test_items_that_come_with_no_deltas_are_read_once_when_done(self, with_parts):
+        def done(kind, text):
+            item = {"type": kind, "content": [{"text": text}]}
+            name = "output_text" if kind == "message" else "reasoning_text"
+            part = named(f"response.{name}.done", text=text) if with_parts else b""
+            return part + named("response.output_item.done", item=item)
+
+        end = named("response.completed", response={"output": []})
+        reads = [done("reasoning", "x" * 40), done("message", "y" * 40), done("message", "z" * 40)]
+        record = run(Responses, *reads, end)
+        expect(record, cause=None, first_token_s=1, first_usable_s=2, final_s=3, output_tokens=30)
+
+    def test_a_call_that_comes_only_when_it_is_done(self):
+        done = named("response.output_item.done", item={"type": "function_call", "arguments": "{}"})
+        end = named("response.completed", response={"output": []})
+        expect(run(Responses, done, end), outcome="completed", cause=None, first_usable_s=1)
+
+    @pytest.mark.parametrize(("limit", "reason"), [(9, "max_output_tokens"), (10, "completed")])
+    def test_reaching_the_limit_is_named_though_the_engine_does_not(self, limit, reason):
+        w = Responses()
+        expect(run(w, w.text("It"), w.end(w.stop), max_output_tokens=limit), finish_reason=reason)
 
     def test_a_call_sent_whole_is_usable_when_it_is_done(self):
         w = Responses()

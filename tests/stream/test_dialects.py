@@ -265,7 +265,8 @@ def test_an_error_as_the_whole_body_of_a_200_is_a_failure(w):
         (503, "The request queue is full.", "rejected", "engine_queue_full"),
         (503, "The engine is dead", "upstream_error", "error_status"),
         (500, "queue", "upstream_error", "error_status"),
-        (307, "", "upstream_error", "error_status"),
+        (301, "", "client_error", "redirected"),
+        (307, "", "client_error", "redirected"),
     ],
 )
 def test_an_error_status_has_no_output(w, status, message, outcome, cause):

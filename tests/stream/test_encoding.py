@@ -104,6 +104,12 @@ def test_a_body_that_cannot_be_inflated_is_unreadable_and_invents_nothing(coding
     expect(record, first_token_s=None, wait_s=None, output_tokens=None, silence_s=None)
 
 
+def test_a_block_that_is_still_arriving_is_not_silence():
+    first, block, end = with_zstd([chat(content="It"), chat(content=" is") + DONE])
+    reads = [first, *(block[at : at + 1] for at in range(len(block))), end]
+    expect(play(Chat.path, {}, reads, headers={"content-encoding": "zstd"}), silence_s=2)
+
+
 def test_a_compressed_error_is_read():
     body, headers = gzip.compress(b"The request queue is full."), {"content-encoding": "gzip"}
     expect(

@@ -101,6 +101,18 @@ CASES = {
         failed("rate_limit_exceeded"),
         ("rejected", "rate_limited"),
     ),
+    "error_type at the top": (
+        Chat,
+        sse({"error_type": "validation_error", "error_message": '{"code": 400}'}) + DONE,
+        BAD,
+    ),
+    "an error quoted in another": (Chat, error('{"error": {"code": 400}}') + DONE, BAD),
+    "error_message at the top": (Anthropic, sse({"error_message": "boom"}), ERROR),
+    "older vllm": (Chat, sse({"object": "error", "message": "boom", "code": 400}) + DONE, BAD),
+    "only a detail": (Chat, sse({"detail": "boom"}) + DONE, ERROR),
+    "an error in a choice": (Chat, sse({"choices": [{"error": {"code": 502}}]}) + DONE, ERROR),
+    "an error that is not an event": (Chat, line({"error": LLAMA_ERROR}), ERROR),
+    "too long, as a 500": (Chat, error(code=500, type="exceed_context_size_error"), BAD),
     "a code in a string": (Chat, error(code="400") + DONE, BAD),
     "an error that is a string": (Chat, sse({"error": "boom"}) + DONE, ERROR),
     "an error that is not JSON": (Chat, b"event: error\ndata: boom\n\n" + DONE, ERROR),
@@ -115,6 +127,22 @@ def test_a_failure_after_200(case, texts):
     w = writer()
     record = play(w.path, w.request(True), [*map(w.text, texts), failure], w.content_type)
     expect(record, status=200, outcome=outcome, cause=cause, final_s=None)
+
+
+@pytest.mark.parametrize(
+    ("problem", "outcome"),
+    [
+        ({"code": 500, "type": "exceed_context_size_error"}, "client_error"),
+        ({"code": "context_length_exceeded"}, "client_error"),
+        ({"message": "This model's maximum context length is 2048 tokens"}, "client_error"),
+        ({"code": 400}, "client_error"),
+        ({"type": "overloaded_error"}, "rejected"),
+        ({"code": 500, "message": "Context size has been exceeded."}, "upstream_error"),
+        ({"code": 401, "type": "authentication_error"}, "upstream_error"),
+    ],
+)
+def test_a_500_is_judged_by_what_its_body_names(problem, outcome):
+    expect(play(Chat.path, {}, [dump({"error": problem})], JSON, status=500), outcome=outcome)
 
 
 def test_an_opaque_body_is_not_read_so_tritons_error_goes_unseen():

@@ -35,6 +35,11 @@ def unnamed(*data):
         (b"data: a\n\ndata: " + b"x" * 95 + b"\n\ndata: b\n\n", unnamed(b"a", OVERSIZED, b"b")),
         (b"data: a\n\ndata: " + b"x" * 94 + b"\n\n", unnamed(b"a", b"x" * 94)),
         (b"data: xxxx\n" * 11 + b"\ndata: b\n\n", unnamed(OVERSIZED, b"b")),
+        (b"data: {}\ndata: [1]\ndata: [DONE]", unnamed(b"{}", b"[1]", b"[DONE]")),
+        (b"event: x\ndata: {}\nevent: y\ndata: {}\n", [(b"x", b"{}"), (b"y", b"{}")]),
+        (b'data: {"}"\ndata: :1}\n\n', unnamed(b'{"}"\n:1}')),
+        (b': ping\n{"a":1}\n', unnamed(b'{"a":1}')),
+        (b"data: {}\nevent: error\n\n", [(b"", b"{}"), (b"error", b"")]),
         (b": ping\n" * 30 + b"data: a\n\n", unnamed(b"a")),
     ],
 )

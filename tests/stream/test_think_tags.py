@@ -10,6 +10,7 @@ each_pair = pytest.mark.parametrize(
     ("opening", "closing"),
     [
         ("<think>", "</think>"),
+        ("<thought>", "</thought>"),
         ("[THINK]", "[/THINK]"),
         ("<seed:think>", "</seed:think>"),
         ("<mm:think>", "</mm:think>"),
@@ -71,6 +72,66 @@ def test_an_answer_about_tags_is_an_answer():
     driver = Driver()
     expect(say(driver, "Write ", "<think>", "x", "</think>", " first"), first_usable_s=1)
     expect(say(driver, "Hm", finish="length"), outcome="completed")
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["It", " ends", " with ", "</think>", " as", " a", " rule"],
+        ["It", " is", " `", "</think>", "`"],
+        ["The tag </think> closes it"],
+        ["It", " is ", "</", "think", ">"],
+        ["It is", "</think>", "."],
+    ],
+)
+def test_a_closing_tag_in_a_sentence_closes_nothing_and_teaches_nothing(texts):
+    driver = Driver()
+    expect(say(driver, *texts), outcome="completed", first_usable_s=1)
+    record = say(driver, "Paris", finish="length")
+    expect(record, outcome="completed", first_usable_s=1, reasoning_tokens=None)
+
+
+@pytest.mark.parametrize("tag", ["thinking", "reasoning"])
+def test_common_words_are_tags_only_when_the_text_opens_with_them(tag):
+    expect(say(Driver(), "<", tag, ">", "Hm", f"</{tag}>", "Paris"), first_usable_s=6)
+    expect(say(Driver(), "Hm", f"</{tag}>", "Paris"), first_usable_s=1)
+
+
+@pytest.mark.parametrize("thought", ["We need", " we need"])
+def test_harmony_without_its_special_tokens(thought):
+    driver = Driver()
+    record = say(driver, "analysis", thought, " to", "assistant", "final", "Paris")
+    expect(record, outcome="completed", first_token_s=1, first_usable_s=6)
+    expect(say(driver, "Paris", finish="length"), outcome="completed")
+    expect(say(driver, "analysis", "We need", finish="length"), cause="reasoning_only")
+
+
+@pytest.mark.parametrize("texts", [["analysis", " shows"], ["a", " cat"], ["analysis"]])
+@pytest.mark.parametrize("finish", ["stop", "length"])
+def test_an_answer_may_begin_as_harmony_does(texts, finish):
+    expect(say(Driver(), *texts, finish=finish), outcome="completed", first_usable_s=1)
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "<|channel|>analysis<|message|>Hm<|end|><|start|>assistant<|channel|>commentary "
+        "to=functions.look_up <|constrain|>json<|message|>",
+        "<|channel|>analysis<|message|>Hm<|end|><|start|>assistant to=functions.look_up"
+        "<|channel|>commentary json<|message|>",
+        "<|channel|>commentary to=functions.look_up<|message|>",
+        "analysisHm.assistantcommentary to=functions.look_up json",
+    ],
+)
+def test_a_harmony_call_is_usable_once_it_is_whole(head):
+    expect(say(Driver(), head, '{"a":', " 1}"), outcome="completed", cause=None, first_usable_s=3)
+    expect(
+        say(Driver(), *head, '{"a":', finish="length"), outcome="unusable", cause="tool_call_cut"
+    )
+
+
+def test_a_first_letter_is_usable_at_once():
+    expect(say(Driver(), "a", stop=CLIENT_LEFT), outcome="cancelled", first_usable_s=1)
 
 
 def test_none_reads_no_tags():

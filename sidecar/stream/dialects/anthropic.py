@@ -7,10 +7,13 @@ from sidecar.stream.dialects.base import Dialect, Wire
 from sidecar.stream.dialects.openai_chat import Function
 from sidecar.stream.errors import failure_of_event
 from sidecar.stream.json_text import Decoder
+from sidecar.stream.keep_alives import names_keep_alive
 from sidecar.stream.reply import Reply
 from sidecar.stream.usage import Usage
 
 _ERROR_TYPES = {403: "permission_error", 413: "request_too_large", 504: "timeout_error"}
+_DELTAS = ("text_delta", "thinking_delta", "input_json_delta", "signature_delta", "citations_delta")
+_FRAMES = ("message_start", "message_delta", "content_block_start", "content_block_stop")
 
 
 class OutputDetails(Wire):
@@ -88,14 +91,18 @@ class Anthropic(Dialect):
         elif block := event.delta or event.content_block:
             self._read_block(event.index, block)
         elif event.message:
-            self.reply.open()
             self.note_model(event.message.model)
+            if not names_keep_alive(event.message.model):
+                self.reply.open()
             # The output count here is a placeholder, which would flatter a stream that is cut.
             self._read_input(event.message.usage)
         elif event.type == "message_stop":
             self.reply.close()
         if event.usage:
             self._read_usage(event.usage)
+
+    def has_no_output(self, event: dict[str, Any]) -> bool:
+        return event.get("type") in _FRAMES or dig(event, "delta", "type") in _DELTAS
 
     def read_body(self, data: bytes) -> None:
         message = _MESSAGE.decode(data)
@@ -142,8 +149,11 @@ class Anthropic(Dialect):
     def _read_input(self, usage: MessageUsage | None) -> None:
         """`input_tokens` leaves out cached ones, and a later event may restate any part."""
         known = self._input
+        restated = usage and (usage.input_tokens or usage.cache_read_input_tokens)
         for part in ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"):
-            if (value := getattr(usage, part, None)) is not None:
+            value = getattr(usage, part, None)
+            # A zero is filler, unless the whole prompt turned out to be cached.
+            if value is not None and (value or restated or getattr(known, part) is None):
                 setattr(known, part, value)
         cached = known.cache_read_input_tokens
         total = (known.input_tokens or 0) + (cached or 0) + (known.cache_creation_input_tokens or 0)

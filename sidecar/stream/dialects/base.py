@@ -8,6 +8,7 @@ import msgspec
 from sidecar.config.schema import DialectName
 from sidecar.record import short_text
 from sidecar.stream.ask import Ask, measure_prompt, media_in
+from sidecar.stream.keep_alives import names_keep_alive
 from sidecar.stream.media import MEDIA_FIELDS
 from sidecar.stream.repeats import SoleText
 from sidecar.stream.reply import Reply
@@ -30,6 +31,10 @@ class Dialect:
     prompt_fields: ClassVar[tuple[str, ...]] = ()
     usage_is_opt_in: ClassVar[bool] = False
     opaque: ClassVar[bool] = False
+    # An event with any of these is the dialect's own, so that all output in it has been read.
+    event_fields: ClassVar[frozenset[str]] = frozenset()
+    # `read_headers` may set this, to have the body timed and not read.
+    body_is_binary = False
 
     def __init__(self, reply: Reply) -> None:
         self.reply = reply
@@ -46,6 +51,7 @@ class Dialect:
             stream=request.get("stream") is True,
             input_estimate=estimate,
             media=media,
+            offers_tools=bool(request.get("tools") or request.get("functions")),
         )
 
     @classmethod
@@ -71,6 +77,16 @@ class Dialect:
     def read_done(self) -> None:
         """`data: [DONE]`, which is the end marker of only some dialects."""
 
+    def has_no_output(self, event: dict[str, Any]) -> bool:
+        """Asked of an event in which none was found. False if it may be in a shape unknown here."""
+        return not self.event_fields.isdisjoint(event)
+
     def note_model(self, model: str | None) -> None:
-        if self.reply.model is None:
-            self.reply.model = short_text(model)
+        """The name that comes with the first output stands. An earlier one may be a gateway's."""
+        reply = self.reply
+        if (reply.model and reply.pace.first_at is not None) or not model or model == reply.model:
+            return
+        if not names_keep_alive(model):
+            if reply.model not in (None, short_text(model)):
+                reply.opened_at = None
+            reply.model = short_text(model)

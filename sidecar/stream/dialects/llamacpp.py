@@ -47,6 +47,7 @@ _DECODER: Decoder[Completion | list[Completion]] = Decoder(Completion | list[Com
 class LlamaCpp(Dialect):
     name = "llamacpp"
     prompt_fields = ("prompt", "input_prefix", "input_suffix", "input_extra")
+    event_fields = frozenset({"stop", "content", "prompt_progress"})
 
     @classmethod
     def ask(cls, request: dict[str, Any]) -> Ask:

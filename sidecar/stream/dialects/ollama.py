@@ -47,6 +47,7 @@ _LINE: Decoder[Line] = Decoder(Line)
 class Ollama(Dialect):
     name = "ollama"
     prompt_fields = ("system", "messages", "tools", "prompt", "suffix", "input")
+    event_fields = frozenset({"done", "message", "response"})
     _calls = 0
 
     @classmethod
@@ -66,8 +67,7 @@ class Ollama(Dialect):
     def read_body(self, data: bytes) -> None:
         line = _LINE.decode(data)
         reply = self.reply
-        if reply.model is None:
-            self.note_model(line.model)
+        self.note_model(line.model)
         if line.error:
             reply.fail(failure_of_event(line.error))
         message = line.message or line

@@ -1,10 +1,15 @@
-"""OpenAI embeddings, and llama.cpp's bare list of them."""
+"""OpenAI embeddings, the bare lists of llama.cpp and TEI, and vLLM's raw bytes."""
 
+import contextlib
+from collections.abc import Mapping
 from typing import Any
+
+import msgspec
 
 from sidecar.stream.ask import Ask
 from sidecar.stream.dialects.base import Dialect, Wire
 from sidecar.stream.dialects.openai_choices import OpenAIUsage
+from sidecar.stream.dialects.tgi import number_in
 from sidecar.stream.errors import failure_of_event
 from sidecar.stream.json_text import Decoder
 from sidecar.stream.usage import Usage
@@ -12,6 +17,10 @@ from sidecar.stream.usage import Usage
 
 class Vector(Wire):
     """Only counted: building megabytes of floats would stall every other stream."""
+
+
+class BareVector(msgspec.Struct, array_like=True, gc=False):
+    """Likewise, for one that is only a list."""
 
 
 class Embeddings(Wire):
@@ -22,28 +31,47 @@ class Embeddings(Wire):
 
 
 _DECODER: Decoder[Embeddings | list[Vector]] = Decoder(Embeddings | list[Vector])
+_BARE: Decoder[list[BareVector]] = Decoder(list[BareVector])
 
 
 class OpenAIEmbeddings(Dialect):
     name = "openai_embeddings"
-    prompt_fields = ("input", "content", "messages")
+    prompt_fields = ("input", "inputs", "content", "messages")
 
     @classmethod
     def ask(cls, request: dict[str, Any]) -> Ask:
         ask = super().ask(request)
         ask.stream = False
+        ask.wants_bytes = request.get("encoding_format") in ("bytes", "bytes_only")
         return ask
 
+    def read_headers(self, headers: Mapping[str, str]) -> None:
+        if tokens := number_in(headers, "x-compute-tokens"):  # TEI
+            self.reply.report(Usage(input=tokens, output=0))
+        is_binary = headers.get("content-type", "").startswith("application/octet-stream")
+        if is_binary and (self.reply.ask.wants_bytes or "metadata" in headers):
+            self.body_is_binary = True
+            self.reply.report(Usage(output=0))
+            with contextlib.suppress(ValueError):
+                metadata = _DECODER.decode(headers.get("metadata", "").encode(errors="replace"))
+                if isinstance(metadata, Embeddings):
+                    self._read_counts(metadata)
+
     def read_body(self, data: bytes) -> None:
-        body = _DECODER.decode(data)
+        is_bare = data[:64].translate(None, b" \t\r\n").startswith(b"[[")
+        body = [Vector() for _ in _BARE.decode(data)[:1]] if is_bare else _DECODER.decode(data)
         if isinstance(body, list):
             body = Embeddings(data=body)
-        self.note_model(body.model)
         if body.error:
             self.reply.fail(failure_of_event(body.error))
         if body.data is None:
             return
         if body.data:
             self.reply.result()
-        self.reply.report(Usage(input=(body.usage or OpenAIUsage()).prompt_tokens, output=0))
+        self._read_counts(body)
         self.reply.close()
+
+    def _read_counts(self, body: Embeddings) -> None:
+        self.note_model(body.model)
+        usage = body.usage or OpenAIUsage()
+        self.reply.report(Usage(input=usage.usage().input or usage.total_tokens, output=0))

@@ -5,23 +5,25 @@ from typing import Any
 from sidecar.record import Cause
 from sidecar.stream.ask import Ask, dig
 from sidecar.stream.dialects.base import Dialect, Wire
-from sidecar.stream.dialects.openai_choices import TokenDetails, vllm_times
+from sidecar.stream.dialects.openai_chat import Function
+from sidecar.stream.dialects.openai_choices import OpenAIUsage, vllm_times
 from sidecar.stream.errors import failure_of_event
 from sidecar.stream.json_text import Decoder
-from sidecar.stream.usage import Usage
+from sidecar.stream.reply import Reply
 
 # Items that the caller acts on, and whose content is not JSON text that could be followed.
 _RESULT_ITEMS = frozenset(
     {"custom_tool_call", "computer_call", "local_shell_call", "shell_call", "apply_patch_call"}
     | {"image_generation_call", "mcp_approval_request"}
 )
-
-
-class ResponseUsage(Wire):
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    input_tokens_details: TokenDetails | None = None
-    output_tokens_details: TokenDetails | None = None
+_WITHOUT_OUTPUT = (".created", ".queued", ".in_progress", ".added", ".done")
+# The type of item that each of these events restates a part of.
+_ITEM_OF_PART = {
+    "output_text.done": "message",
+    "refusal.done": "message",
+    "reasoning_text.done": "reasoning",
+    "reasoning_summary_text.done": "reasoning",
+}
 
 
 class Part(Wire):
@@ -41,7 +43,7 @@ class Response(Wire):
     status: str | None = None
     model: str | None = None
     output: list[Item] | None = None
-    usage: ResponseUsage | None = None
+    usage: OpenAIUsage | None = None
     metrics: Any = None
     incomplete_details: Any = None
     error: Any = None
@@ -51,6 +53,9 @@ class Event(Wire):
     type: str | None = None
     delta: Any = None
     output_index: int | None = None
+    text: Any = None
+    refusal: Any = None
+    arguments: Any = None
     item: Item | None = None
     response: Response | None = None
     error: Any = None
@@ -62,6 +67,10 @@ _EVENT: Decoder[Event] = Decoder(Event)
 _RESPONSE: Decoder[Response] = Decoder(Response)
 
 
+def _arguments_text(arguments: Any) -> str:
+    return Function(arguments=arguments).arguments_text()
+
+
 class OpenAIResponses(Dialect):
     name = "openai_responses"
     prompt_fields = ("instructions", "input", "tools")
@@ -69,10 +78,19 @@ class OpenAIResponses(Dialect):
     _calls_added = 0
     _awaiting_arguments = False
 
+    def __init__(self, reply: Reply) -> None:
+        super().__init__(reply)
+        # Types of item that come in deltas, and those read from parts since an item was last done.
+        self._in_deltas: set[str | None] = set()
+        self._in_parts: set[str | None] = set()
+
     @classmethod
     def ask(cls, request: dict[str, Any]) -> Ask:
         ask = super().ask(request)
         ask.wants_json = dig(request, "text", "format", "type") in ("json_object", "json_schema")
+        ask.hides_reasoning = request.get("include_reasoning") is False
+        limit = request.get("max_output_tokens")
+        ask.max_output_tokens = limit if type(limit) is int else None
         return ask
 
     def read_event(self, data: bytes) -> None:
@@ -86,11 +104,24 @@ class OpenAIResponses(Dialect):
         elif event.item and event.item.type == "function_call":
             self._read_call(kind, event, event.item)
         elif kind == "output_item.done" and event.item:
-            self._read_result(event.item)
+            self._read_done_item(event.item)
+        elif kind == "output_item.added" and event.item and event.item.type == "reasoning":
+            if self.reply.opened_at is None:  # The engine has begun, though it may show no more.
+                self.reply.open()
+        elif kind in _ITEM_OF_PART:
+            self._read_done_part(_ITEM_OF_PART[kind], event.text or event.refusal)
+        elif kind == "function_call_arguments.done":
+            if self._awaiting_arguments and event.arguments:
+                self._add_to_call(event, _arguments_text(event.arguments))
         elif kind in ("completed", "incomplete", "failed"):
             self._read_end(event.response or Response(), kind)
         elif event.response:
             self.note_model(event.response.model)
+
+    def has_no_output(self, event: dict[str, Any]) -> bool:
+        kind = event.get("type")
+        is_empty = "delta" in event and not event["delta"]
+        return isinstance(kind, str) and (is_empty or kind.endswith(_WITHOUT_OUTPUT))
 
     def read_body(self, data: bytes) -> None:
         response = _RESPONSE.decode(data)
@@ -105,14 +136,17 @@ class OpenAIResponses(Dialect):
         match kind:
             case "output_text.delta" | "refusal.delta":
                 self._answer_streamed = True
+                self._in_deltas.add("message")
                 reply.text(0, delta)
             case "function_call_arguments.delta":
                 self._add_to_call(event, delta)
             case "reasoning_text.delta" | "reasoning.delta":
+                self._in_deltas.add("reasoning")
                 reply.reasoning(0, delta)
             case "reasoning_summary_text.delta":
                 # Ollama sends the reasoning itself here, but OpenAI only a digest of it.
                 reply.reasoning_hidden = True
+                self._in_deltas.add("reasoning")
                 reply.reasoning(0, delta)
             case "audio.delta" | "audio.transcript.delta":
                 reply.result()
@@ -124,10 +158,33 @@ class OpenAIResponses(Dialect):
             self._calls_added += 1
             self._add_to_call(event, "")
         elif kind == "output_item.done" and self._awaiting_arguments and item.arguments:
-            self._add_to_call(event, str(item.arguments))
+            self._add_to_call(event, _arguments_text(item.arguments))
+        elif kind == "output_item.done" and "function_call" not in self._in_deltas:
+            self._answer_streamed = True
+            self._calls_added += 1
+            self._read_item(-self._calls_added, item)
+
+    def _read_done_part(self, item_type: str, text: Any) -> None:
+        if text and isinstance(text, str) and item_type not in self._in_deltas:
+            self._in_parts.add(item_type)
+            self._add_text(item_type, text)
+
+    def _read_done_item(self, item: Item) -> None:
+        """Some servers send no deltas, so that this is the first sight of the item's text."""
+        if item.type not in self._in_deltas and item.type not in self._in_parts:
+            self._read_item(0, item)
+        self._in_parts.discard(item.type)
+
+    def _add_text(self, item_type: str | None, text: str) -> None:
+        if item_type == "message":
+            self._answer_streamed = True
+            self.reply.text(0, text)
+        else:
+            self.reply.reasoning(0, text)
 
     def _add_to_call(self, event: Event, arguments: str) -> None:
         self._answer_streamed = True
+        self._in_deltas.add("function_call")
         self._awaiting_arguments = not arguments
         # llama.cpp does not number its items, and sends one call after another.
         call = self._calls_added if event.output_index is None else event.output_index
@@ -145,26 +202,27 @@ class OpenAIResponses(Dialect):
             reply.fail(failure_of_event(response.error))
         # The last event repeats all the output, which is news only if none was streamed.
         if not self._answer_streamed and reply.first_usable_at is None:
+            had_reasoning = reply.reasoning_seen
             for position, item in enumerate(response.output or ()):
-                self._read_item(position, item)
+                if not (had_reasoning and item.type == "reasoning"):
+                    self._read_item(position, item)
         if response.metrics:
             reply.report_times(vllm_times(response.metrics))
-        if usage := response.usage:
-            cached = (usage.input_tokens_details or TokenDetails()).cached_tokens
-            reasoning = (usage.output_tokens_details or TokenDetails()).reasoning_tokens
-            reply.report(Usage(usage.input_tokens, cached, usage.output_tokens, reasoning))
-        reason = dig(response.incomplete_details, "reason")
+        if response.usage:
+            reply.report(response.usage.usage())
+        reason, limit = dig(response.incomplete_details, "reason"), reply.ask.max_output_tokens
+        # llama.cpp and Ollama say `completed` even when the limit cut the reply.
+        if status == "completed" and limit and (reply.usage.output or 0) >= limit:
+            reason = reason or "max_output_tokens"
         reply.finish(0, reason if isinstance(reason, str) else status)
         reply.close()
 
     def _read_item(self, position: int, item: Item) -> None:
         parts = item.content or item.summary or ()
         text = "".join(part.text or part.refusal or "" for part in parts)
-        if item.type == "message" and text:
-            self.reply.text(0, text)
-        elif item.type == "reasoning" and text and not self.reply.reasoning_seen:
-            self.reply.reasoning(0, text)
+        if item.type in ("message", "reasoning") and text:
+            self._add_text(item.type, text)
         elif item.type == "function_call":
-            self.reply.tool_call(0, position, str(item.arguments or ""))
+            self.reply.tool_call(0, position, _arguments_text(item.arguments))
         else:
             self._read_result(item)

@@ -72,6 +72,7 @@ _DECODER: Decoder[Generation | list[Generation]] = Decoder(Generation | list[Gen
 class SGLang(Dialect):
     name = "sglang"
     prompt_fields = ("text", "input_ids")
+    event_fields = frozenset({"meta_info", "text"})
 
     def __init__(self, reply: Reply) -> None:
         super().__init__(reply)

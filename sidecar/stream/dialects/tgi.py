@@ -40,6 +40,7 @@ _DECODER: Decoder[Generation | list[Generation]] = Decoder(Generation | list[Gen
 class Tgi(Dialect):
     name = "tgi"
     prompt_fields = ("inputs",)
+    event_fields = frozenset({"token", "generated_text"})
     _tokens = 0
 
     @classmethod
@@ -88,12 +89,15 @@ class Tgi(Dialect):
 
 def read_tgi_headers(reply: Reply, headers: Mapping[str, str]) -> None:
     """TGI sends these with every whole reply, on its OpenAI routes too."""
-    prompt, generated = _number(headers, "x-prompt-tokens"), _number(headers, "x-generated-tokens")
+    prompt, generated = (
+        number_in(headers, "x-prompt-tokens"),
+        number_in(headers, "x-generated-tokens"),
+    )
     if prompt or generated:
         reply.report(Usage(prompt, output=generated))
     # For several prompts the times are sums.
-    if reply.ask.choices == 1 and (queue := _number(headers, "x-queue-time")) is not None:
-        inference = seconds(_number(headers, "x-inference-time"), 1e-3)
+    if reply.ask.choices == 1 and (queue := number_in(headers, "x-queue-time")) is not None:
+        inference = seconds(number_in(headers, "x-inference-time"), 1e-3)
         reply.report_times(EngineTimes(queue=seconds(queue, 1e-3), inference=inference))
 
 
@@ -110,7 +114,7 @@ def _without_images(inputs: str | LongText) -> Iterator[str | Media]:
             yield rest
 
 
-def _number(headers: Mapping[str, str], name: str) -> int | None:
+def number_in(headers: Mapping[str, str], name: str) -> int | None:
     try:
         return int(headers.get(name, ""))
     except ValueError:
