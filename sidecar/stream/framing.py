@@ -127,8 +127,8 @@ class ServerSentEvents:
                     return whole
         events: list[Event] = []
         was_large = self._size > FREE_BYTES
-        if lines := self._lines.feed(chunk):
-            self._add_lines(lines, events)
+        if ended := self._lines.feed(chunk):
+            self._add_lines(ended, events)
         if self._account and (was_large or self._size > FREE_BYTES):
             kept = self._size if self._data else 0
             if not self._account.hold_copy("lines", kept):
