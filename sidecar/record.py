@@ -34,16 +34,18 @@ class Cause(StrEnum):
     MODEL_UNLOAD = "model_unload"
     ACKNOWLEDGED = "acknowledged"
     UNREADABLE = "unreadable"
-    # unusable; the last two also refine a completed reply that had other usable output
+    # unusable; the last three also refine a completed reply that had other usable output
     EMPTY = "empty"
     REASONING_ONLY = "reasoning_only"
     TOOL_CALL_CUT = "tool_call_cut"
     JSON_CUT = "json_cut"
+    REPETITION = "repetition"
     # client_error
     BAD_REQUEST = "bad_request"
     MALFORMED_BODY = "malformed_body"
     BODY_TOO_LARGE = "body_too_large"
     FORBIDDEN = "forbidden"
+    REDIRECTED = "redirected"
     # rejected
     RATE_LIMITED = "rate_limited"
     ENGINE_QUEUE_FULL = "engine_queue_full"

@@ -29,7 +29,7 @@ _COMPLETED = {
     "llama.cpp/chat": (_, "stop", (43, 42, 8, _), _),
     "llama.cpp/chat_length": (_, "length", (39, 38, 16, _), _),
     # Two choices of 8 tokens, but the server's one count covers only the first.
-    "llama.cpp/chat_n2": (_, "length", (39, 38, 8, _), _),
+    "llama.cpp/chat_n2": (_, "length", (39, 38, SOME, _), _),
     "llama.cpp/chat_nonstream_with_stream_options": (_, "stop", (43, 24, 8, _), _),
     "llama.cpp/chat_stream": (_, "stop", (43, 0, 8, _), (0, 0, 6)),
     "llama.cpp/chat_stream_length": (_, "length", (39, 24, 16, _), (0, 0, 15)),
@@ -91,7 +91,7 @@ _COMPLETED = {
 _UNUSABLE = {
     "llama.cpp/chat_stream_reasoning": ("length", (22, 0, 24, 24), (1, _, _)),
     "llama.cpp/messages_stream_reasoning": ("max_tokens", (22, 21, 24, 24), (1, _, _)),
-    "llama.cpp/responses_stream_reasoning": ("completed", (22, 21, 24, 24), (1, _, _)),
+    "llama.cpp/responses_stream_reasoning": ("max_output_tokens", (22, 21, 24, 24), (1, _, _)),
 }
 _FAILED = {
     "llama.cpp/api_chat": ("client_error", "bad_request"),
@@ -147,7 +147,7 @@ def _load(name, outcome, cause, finish_reason=None, tokens=(_, _, _, _), output_
     capture = json.loads((CAPTURES / f"{name}.json").read_bytes())
     request, response = capture["request"], capture["response"]
     body = request["body"]
-    source = "unknown" if tokens[0] is None else "estimated" if tokens[0] is SOME else "reported"
+    source = "unknown" if tokens[0] is None else "estimated" if tokens[2] is SOME else "reported"
     return Recording(
         name,
         request["path"],

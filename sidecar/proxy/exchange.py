@@ -227,9 +227,12 @@ class Exchange:
             return None
         if not timeline.stream:
             return Waiting(Cause.NON_STREAMING_TIMEOUT, timeline.dispatched_at)
-        if (quiet_since := timeline.reply.pace.quiet_since) is not None:
-            return Waiting(Cause.SILENCE_TIMEOUT, quiet_since)
-        return Waiting(Cause.FIRST_TOKEN_TIMEOUT, timeline.dispatched_at)
+        reply = timeline.reply
+        if (quiet_since := reply.pace.quiet_since) is None:
+            return Waiting(Cause.FIRST_TOKEN_TIMEOUT, timeline.dispatched_at)
+        # One event that we do not know may come long before a model has loaded.
+        began = reply.pace.first_at is not None or reply.unreadable
+        return Waiting(Cause.SILENCE_TIMEOUT if began else Cause.FIRST_TOKEN_TIMEOUT, quiet_since)
 
     def _conclude(self) -> None:
         services, relay, stop = self._services, self._relay, self._stop

@@ -27,7 +27,7 @@ from sidecar.stream.usage import Usage
 from sidecar.tracking.engine_traffic import Visit
 from sidecar.tracking.hints import Hints
 from sidecar.tracking.outcome import judge
-from sidecar.tracking.tokens import best_counts, charge_for
+from sidecar.tracking.tokens import best_counts, charge_for, time_per_token
 
 
 class EngineWait(NamedTuple):
@@ -249,8 +249,4 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
         if self.ended_at is None or reply.unreadable:
             return
         record.silence_s = pace.silence(self.quiet_until(self.ended_at))
-        hidden = reply.reasoning_hidden or (record.reasoning_tokens and not reply.reasoning_seen)
-        gaps = (record.output_tokens or 0) - 1
-        measurable = len(reply.choices) == 1 and pace.events >= 2 and gaps >= 1 and not hidden
-        if measurable and pace.first_at is not None and pace.last_at is not None:
-            record.tpot_s = (pace.last_at - pace.first_at) / gaps
+        record.tpot_s = time_per_token(reply, record, self.dispatched_at or self.arrived_at)

@@ -198,17 +198,17 @@ async def test_pipelined_refusals_do_not_pile_up_for_a_client_that_never_reads(r
 async def test_a_response_with_no_room_to_be_measured_is_relayed_unharmed(rig):
     await rig.start(limits=TIGHT)
     answer = json.dumps(ANSWER | {"padding": "x" * 3 * MIB}).encode()
-    for body, headers in (
-        (answer, JSON),
-        (brotli.compress(answer, quality=2), [*JSON, ("Content-Encoding", "br")]),
+    for body, headers, cause in (
+        (answer, JSON, None),
+        (brotli.compress(answer, quality=2), [*JSON, ("Content-Encoding", "br")], "unreadable"),
     ):
         client, call = await rig.chat()
         call.respond(body, headers=headers)
         assert (await client.whole()).body == body
-        has(await rig.record(client), outcome="completed", cause="unreadable")
+        has(await rig.record(client), outcome="completed", cause=cause)
 
 
-async def test_an_event_with_no_room_is_skipped_and_the_next_is_read(rig):
+async def test_an_event_with_no_room_is_condensed_and_the_next_is_read(rig):
     await rig.start(limits=TIGHT)
     client, call = await rig.open_stream()
     large = delta(content="x" * 3 * MIB)
@@ -218,7 +218,7 @@ async def test_an_event_with_no_room_is_skipped_and_the_next_is_read(rig):
     assert used(rig) < 1000
     call.finish(delta("stop", content="Hi"), DONE)
     assert (await client.whole()).body.startswith(large)
-    has(await rig.record(client), outcome="completed", first_token_s=2, output_tokens=1)
+    has(await rig.record(client), outcome="completed", first_token_s=2, output_tokens=None)
 
 
 async def test_what_a_slow_client_has_not_read_counts_and_it_is_dropped_if_there_is_no_room(rig):
