@@ -1,5 +1,6 @@
 # The error budget of each class and objective. Shares come from counts, so a quiet spell has no
 # weight, and a window with no verdicts has no share. Anyone can send a deadline, so it never alerts.
+# An unmeasured request is in neither part of a share: it is no miss, and must not hide the misses.
 groups:
   - name: llm-sidecar-budget
     interval: 30s

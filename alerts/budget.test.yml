@@ -168,3 +168,29 @@ tests:
       - {eval_time: 9m, alertname: LLMRecentlyPaged, exp_alerts: [*longer]}
       - {eval_time: 35m, alertname: LLMRecentlyPaged, exp_alerts: [*longer]}
       - {eval_time: 37m, alertname: LLMRecentlyPaged}
+
+  - name: unmeasured requests raise nothing, and neither hide misses nor count as met
+    interval: 1m
+    input_series:
+      - {series: 'llm_sidecar_slo_goal_ratio{job="llm", class="blind"}', values: 0.99x70}
+      - {series: 'llm_sidecar_slo_verdicts_total{job="llm", class="blind", objective="on_time", verdict="met"}', values: 0x70}
+      - {series: 'llm_sidecar_slo_verdicts_total{job="llm", class="blind", objective="on_time", verdict="missed"}', values: 0x70}
+      - {series: 'llm_sidecar_slo_verdicts_total{job="llm", class="blind", objective="on_time", verdict="unmeasured"}', values: 0+1000x70}
+      - {series: 'llm_sidecar_slo_goal_ratio{job="llm", class="good"}', values: 0.99x70}
+      - {series: 'llm_sidecar_slo_verdicts_total{job="llm", class="good", objective="on_time", verdict="met"}', values: 0+100x70}
+      - {series: 'llm_sidecar_slo_verdicts_total{job="llm", class="good", objective="on_time", verdict="missed"}', values: 0x70}
+      - {series: 'llm_sidecar_slo_verdicts_total{job="llm", class="good", objective="on_time", verdict="unmeasured"}', values: 0+1000x70}
+      - {series: 'llm_sidecar_slo_goal_ratio{job="llm", class="late"}', values: 0.99x70}
+      - {series: 'llm_sidecar_slo_verdicts_total{job="llm", class="late", objective="on_time", verdict="met"}', values: 0+80x70}
+      - {series: 'llm_sidecar_slo_verdicts_total{job="llm", class="late", objective="on_time", verdict="missed"}', values: 0+20x70}
+      - {series: 'llm_sidecar_slo_verdicts_total{job="llm", class="late", objective="on_time", verdict="unmeasured"}', values: 0+1000x70}
+    promql_expr_test:
+      - eval_time: 70m
+        expr: round(100 * llm_sidecar:missed:ratio1h)
+        exp_samples:
+          - {labels: '{job="llm", class="good", objective="on_time"}', value: 0}
+          - {labels: '{job="llm", class="late", objective="on_time"}', value: 20}
+      - eval_time: 70m
+        expr: count by (class) (count_over_time(ALERTS{alertname=~"LLMBudget.+", alertstate="firing"}[70m]))
+        exp_samples:
+          - {labels: '{class="late"}', value: 3}

@@ -22,7 +22,7 @@ groups:
             >= 0.1
           or
               sum by (job, namespace, class) (rate(llm_sidecar_slo_verdicts_total{objective="wait", verdict="missed"}[2m]))
-            / sum by (job, namespace, class) (rate(llm_sidecar_slo_verdicts_total{objective="wait"}[2m]))
+            / sum by (job, namespace, class) (rate(llm_sidecar_slo_verdicts_total{objective="wait", verdict!="unmeasured"}[2m]))
             >= 0.25
           )
         for: 1m
@@ -50,8 +50,8 @@ groups:
             or rate(llm_sidecar_outcomes_total{outcome=~"completed|unusable|cancelled"}[2m])
           )
 
-      # The sidecar cannot see a request that does not stream leave the engine's queue. The queue's
-      # length over the rate of service says how long one that joins it now will wait.
+      # This rests on the engine's own gauge, so it needs no estimate of any request's wait. The
+      # queue's length over the rate of service says how long one that joins it now will wait.
       - alert: LLMEngineQueueing
         expr: |
           sum by (job, namespace) (

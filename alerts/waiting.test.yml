@@ -48,6 +48,9 @@ tests:
       - {series: 'llm_sidecar_in_flight_requests{job="llm", class="chat", phase="streaming"}', values: 100x12}
       - {series: 'llm_sidecar_slo_verdicts_total{job="llm", class="chat", objective="wait", verdict="missed"}', values: 0+26x12}
       - {series: 'llm_sidecar_slo_verdicts_total{job="llm", class="chat", objective="wait", verdict="met"}', values: 0+74x12}
+      # These do not water the misses down, and are no misses themselves.
+      - {series: 'llm_sidecar_slo_verdicts_total{job="llm", class="chat", objective="wait", verdict="unmeasured"}', values: 0+900x12}
+      - {series: 'llm_sidecar_slo_verdicts_total{job="under", class="chat", objective="wait", verdict="unmeasured"}', values: 0+900x12}
       - {series: 'llm_sidecar_overdue_requests{job="under", class="chat", objective="wait"}', values: 0x3 5x8}
       - {series: 'llm_sidecar_in_flight_requests{job="under", class="chat", phase="streaming"}', values: 100x12}
       - {series: 'llm_sidecar_slo_verdicts_total{job="under", class="chat", objective="wait", verdict="missed"}', values: 0+24x12}

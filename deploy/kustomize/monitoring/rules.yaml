@@ -566,7 +566,7 @@ spec:
     - record: llm_sidecar:overdue_waits
       expr: "sum by (job, namespace, class) (\n  llm_sidecar_overdue_requests{objective=\"wait\"}\n  unless on (job, namespace, instance) (llm_sidecar:awaiting_load or llm_sidecar:loading_on_demand)\n)\n"
     - alert: LLMWaitTargetBreached
-      expr: "llm_sidecar:overdue_waits >= 3\nand (\n    llm_sidecar:overdue_waits\n  / sum by (job, namespace, class) (llm_sidecar_in_flight_requests)\n  >= 0.1\nor\n    sum by (job, namespace, class) (rate(llm_sidecar_slo_verdicts_total{objective=\"wait\", verdict=\"missed\"}[2m]))\n  / sum by (job, namespace, class) (rate(llm_sidecar_slo_verdicts_total{objective=\"wait\"}[2m]))\n  >= 0.25\n)\n"
+      expr: "llm_sidecar:overdue_waits >= 3\nand (\n    llm_sidecar:overdue_waits\n  / sum by (job, namespace, class) (llm_sidecar_in_flight_requests)\n  >= 0.1\nor\n    sum by (job, namespace, class) (rate(llm_sidecar_slo_verdicts_total{objective=\"wait\", verdict=\"missed\"}[2m]))\n  / sum by (job, namespace, class) (rate(llm_sidecar_slo_verdicts_total{objective=\"wait\", verdict!=\"unmeasured\"}[2m]))\n  >= 0.25\n)\n"
       for: 1m
       labels:
         severity: critical

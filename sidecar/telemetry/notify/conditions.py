@@ -1,4 +1,4 @@
-"""`LLMWaitTargetBreached` and `LLMEngineStalled` of `alerts/waiting.rules.yml`, for one sidecar.
+"""`LLMWaitTargetBreached`, `LLMEngineStalled` and `LLMUpstreamDown`, for one sidecar.
 
 They read the series that Prometheus would scrape. A test gives both the same series and compares.
 """
@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sidecar.config import Duration
-from sidecar.record import Objective, Phase, Verdict
+from sidecar.record import Objective, Outcome, Phase, Verdict
 from sidecar.telemetry.notify.loads import is_loading, is_loading_on_demand
 from sidecar.telemetry.notify.past import Past
 
 BREACH = "LLMWaitTargetBreached"
 STALL = "LLMEngineStalled"
+DOWN = "LLMUpstreamDown"
 # How long each must hold before it fires.
-HOLD = {BREACH: 60.0, STALL: 30.0}
+HOLD = {BREACH: 60.0, STALL: 30.0, DOWN: 120.0}
 
 _MIN_OVERDUE = 3
 _MIN_SHARE_OF_IN_FLIGHT = 0.1
@@ -22,6 +23,9 @@ _MIN_SHARE_OF_VERDICTS = 0.25
 _VERDICT_WINDOW = 120.0
 _MIN_STALLED = 2
 _STALL_WINDOW = 90.0
+_MIN_FAILED = 3
+_FAILED_WINDOW = 600.0
+_LONE_ENGINE_PATIENCE = 480.0
 _ENGINES_THAT_COUNT_LIVE = ("vllm", "sglang", "simulated")
 
 
@@ -39,6 +43,8 @@ def conditions(past: Past) -> dict[Subject, str]:
     on_demand = {upstream for (upstream,) in ready if is_loading_on_demand(past, upstream)}
     excused = loading | on_demand
     found = {subject: text for subject, text in _stalls(past) if subject.value not in excused}
+    if ready and not any(ready.values()) and not loading:
+        found.update(_outage(past))
     # An engine that is not ready excuses the waits only while there is no other to send them to.
     if on_demand or (loading and not any(ready.values())):
         return found
@@ -52,7 +58,7 @@ def _breaches(past: Past) -> Iterator[tuple[Subject, str]]:
         in_flight = sum(past.now("in_flight_requests").get((name, phase), 0) for phase in Phase)
         verdicts = {
             verdict: past.increase(_VERDICT_WINDOW, "slo_verdicts_total", name, objective, verdict)
-            for verdict in Verdict
+            for verdict in (Verdict.MET, Verdict.MISSED)
         }
         missed_share = verdicts[Verdict.MISSED] / (sum(verdicts.values()) or 1)
         overdue_share = overdue / in_flight if in_flight else 0
@@ -92,6 +98,22 @@ def _stalls(past: Past) -> Iterator[tuple[Subject, str]]:
                 Subject(STALL, "upstream", upstream),
                 f"The engine at {upstream} holds {held:.0f} requests and is producing nothing",
             )
+
+
+def _outage(past: Past) -> Iterator[tuple[Subject, str]]:
+    names = sorted(upstream for (upstream,) in past.now("upstream_up"))
+    failed = sum(
+        past.increase(_FAILED_WINDOW, "outcomes_total", name, outcome)
+        for name, outcome in past.now("outcomes_total")
+        if outcome == Outcome.UPSTREAM_ERROR
+    )
+    # A lone engine that nobody is calling may be about to be started again, so it gets longer.
+    lately_up = any(past.over(_LONE_ENGINE_PATIENCE, "upstream_up", names[0]))
+    if len(names) > 1 or failed >= _MIN_FAILED or not lately_up:
+        yield (
+            Subject(DOWN, "upstream", ", ".join(names)),
+            f"No engine is ready for requests (0 of {len(names)})",
+        )
 
 
 def spoken(seconds: float) -> str:

@@ -10,7 +10,7 @@ import msgspec
 from sidecar.config.schema import Notify, WebhookFormat
 from sidecar.record import rfc3339
 from sidecar.telemetry.notify.alerts import Alert
-from sidecar.telemetry.notify.conditions import BREACH, spoken
+from sidecar.telemetry.notify.conditions import BREACH, DOWN, STALL, spoken
 
 # Alertmanager forgets an alert that is not sent again. Prometheus uses the same two times.
 API_RESEND = 60.0
@@ -18,6 +18,11 @@ _API_VALID_FOR = 4 * API_RESEND
 _JOB = "llm-sidecar"
 # Go's zero time, which is how Alertmanager writes "not ended".
 _NOT_ENDED = "0001-01-01T00:00:00Z"
+_OVER = {
+    BREACH: "{} is no longer in breach",
+    STALL: "{} is no longer stalled",
+    DOWN: "an engine is ready or loading again",
+}
 
 
 def format_of(settings: Notify) -> WebhookFormat:
@@ -80,7 +85,7 @@ def _slack_text(alert: Alert, instance: str) -> str:
         text = f":red_circle: *{name}* on {instance}\n{alert.summary}"
     else:
         # Not "all is well": a breach also ends when everyone has given up.
-        over = f"{value} is no longer " + ("in breach" if name == BREACH else "stalled")
+        over = _OVER[name].format(value)
         lasted = spoken(max(0.0, alert.resolved_wall - alert.started_wall))
         text = f":white_check_mark: *Resolved: {name}* on {instance}\n{over}, after {lasted}"
     # Slack reads <...> as a link or a mention.

@@ -12,6 +12,7 @@ _Numbers = dict[str, dict[Labels, float]]
 _LONGEST_WINDOW = 3600.0
 _READ_OVER_TIME = (
     "slo_verdicts_total",
+    "outcomes_total",
     "upstream_up",
     "upstream_in_flight_requests",
     "output_events_total",

@@ -9,7 +9,7 @@ import yaml
 from sidecar.config import Duration
 from sidecar.telemetry.catalogue import CATALOGUE, PREFIX
 from sidecar.telemetry.notify.alerts import Alerts
-from sidecar.telemetry.notify.conditions import BREACH, STALL, Subject, conditions
+from sidecar.telemetry.notify.conditions import BREACH, DOWN, STALL, Subject, conditions
 from sidecar.telemetry.notify.notifier import INTERVAL
 from sidecar.telemetry.notify.past import Past
 from sidecar.telemetry.series import Series
@@ -17,7 +17,11 @@ from tests.alerts.rules import FOLDER
 
 METRICS = {metric.name: metric for metric in CATALOGUE}
 # What each rule sums over, and so what stands for one sidecar.
-SCOPES = {BREACH: ("job", "namespace"), STALL: ("job", "namespace", "instance")}
+SCOPES = {
+    BREACH: ("job", "namespace"),
+    STALL: ("job", "namespace", "instance"),
+    DOWN: ("job", "namespace"),
+}
 CASES = [
     pytest.param(case, check, id=f"{case['name']}: {check['alertname']} at {check['eval_time']}")
     for file in ("waiting.test.yml", "loads.test.yml")
@@ -98,7 +102,21 @@ def test_loading_is_an_excuse_only_for_so_long(up, loading, restarts, silent_at,
         "in_flight_requests": "5x1",
     }
     inputs = [(PREFIX + name, labels, expand(values)) for name, values in given.items()]
-    assert (firing(inputs, silent_at), firing(inputs, fires_at)) == (set(), {BREACH})
+    assert firing(inputs, silent_at) == set()
+    assert BREACH in firing(inputs, fires_at)
+
+
+@pytest.mark.parametrize(
+    ("upstreams", "failed", "minutes"),
+    [("u", 3, 2), ("uv", 0, 2), ("u", 2, 10)],
+    ids=["requests fail", "several engines", "a lone engine that few call"],
+)
+def test_an_engine_that_went_down_is_reported(upstreams, failed, minutes):
+    inputs = [(f"{PREFIX}upstream_up", {"upstream": u}, expand("1x3 0x1")) for u in upstreams]
+    errors = {"class": "chat", "outcome": "upstream_error"}
+    inputs.append((f"{PREFIX}outcomes_total", errors, expand(f"0x3 {failed}x1")))
+    due = 60 + minutes * 60
+    assert (firing(inputs, due - INTERVAL), firing(inputs, due)) == (set(), {DOWN})
 
 
 def test_a_recovery_that_nobody_accepts_is_given_up_after_an_hour():
