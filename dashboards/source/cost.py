@@ -67,7 +67,8 @@ COST = Row(
         ),
         _figure(
             "Cost per on-time result",
-            "The whole cost in this range, over the `on_time` verdicts met.",
+            "The whole cost in this range, over the `on_time` verdicts met. An unmeasured "
+            "result is not among them.",
             _cost_per(_grown("slo_verdicts_total", objective="on_time", verdict="met")),
             "none on time",
         ),

@@ -35,16 +35,29 @@ def _verdicts(verdict: str, objective: str = "on_time") -> str:
     return series("slo_verdicts_total", objective=objective, verdict=verdict)
 
 
-_MET, _MISSED, _JUDGED = map(_verdicts, ("met", "missed", "met|missed"))
+_MET, _MISSED, _UNMEASURED = map(_verdicts, ("met", "missed", "unmeasured"))
+_MEASURED, _NOT_MET = map(_verdicts, ("met|missed", "missed|unmeasured"))
+_JUDGED = series("slo_verdicts_total", objective="on_time")
+# The margin keeps rounding from failing a class that is exactly at its goal.
+_AT_GOAL = 1 + 1e-9
+# In place of a figure that only unmeasured requests keep from being known.
+_UNKNOWN = Words(-1e18, -1e17, "Unmeasured", "orange")
 _GOAL = series("slo_goal_ratio")
 _TIMED = [objective for objective in Objective if objective is not Objective.ON_TIME]
 _EACH = "class, objective"
 
 
-def _burn(window: str) -> str:
+def _burn(window: str, part: str = _MISSED, whole: str = _MEASURED) -> str:
     """Jobs may give one class different goals, so each is held to its own and the worst shown."""
-    missed = q.share(_MISSED, _JUDGED, "job, class", window)
+    missed = q.share(part, whole, "job, class", window)
     return q.highest(f"{missed} / (1 - {q.highest(_GOAL, 'job, class')})", "class")
+
+
+def _unless_unmeasured(figure: str, window: str) -> str:
+    """`_UNKNOWN` for a class that only its unmeasured requests keep from its goal."""
+    short = f"{_burn(window, _NOT_MET, _JUDGED)} > {_AT_GOAL}"
+    unknown = f"({short} unless {_burn(window)} > {_AT_GOAL}) * 0 + {_UNKNOWN.high}"
+    return f"{unknown} or {figure}"
 
 
 def _each_objective(verdict: str) -> str:
@@ -61,17 +74,17 @@ _ON_TIME = Row(
         Figure(
             title="Goal, last 5 minutes",
             about="Whether the share on time reached the class's goal. A miss counts as soon as "
-            "its target passes, while the user is still waiting.",
+            "its target passes, while the user is still waiting. Unmeasured means that only "
+            "requests with an unknown wait keep the class from its goal.",
             unit=TIMES,
-            queries=[Query(_burn(RECENT), "{{class}}")],
-            # The margin keeps rounding from failing a class that is exactly at its goal.
-            words=[Words(0, 1 + 1e-9, "Met", "green"), Words(1, 1e18, "Missed", "red")],
+            queries=[Query(_unless_unmeasured(_burn(RECENT), RECENT), "{{class}}")],
+            words=[Words(0, _AT_GOAL, "Met", "green"), Words(1, 1e18, "Missed", "red"), _UNKNOWN],
             weight=5,
         ),
         Figure(
             title="On time, in this range",
             about="Requests that got a completed result and missed no target. A request and its "
-            "retries count once.",
+            "retries count once. One that is unmeasured is not on time.",
             unit=SHARE,
             queries=[Query(q.share(_MET, _JUDGED, "class", RANGE), "{{class}}")],
             decimals=2,
@@ -83,7 +96,8 @@ _ON_TIME = Row(
             "budget period or as much of it as Prometheus holds. Below zero it is overspent. Of "
             "several jobs, the worst is shown.",
             unit=SHARE,
-            queries=[Query(f"1 - {_burn('$period')}", "{{class}}")],
+            queries=[Query(_unless_unmeasured(f"1 - {_burn('$period')}", "$period"), "{{class}}")],
+            words=[_UNKNOWN],
             steps=((None, "red"), (0, "orange"), (0.25, "green")),
             decimals=0,
             weight=6,
@@ -114,6 +128,7 @@ _ON_TIME = Row(
             unit=SHARE,
             queries=[
                 Query(q.share(_MET, _JUDGED), "on time", "green"),
+                Query(q.share(_UNMEASURED, _JUDGED), "unmeasured", "orange"),
                 Query(q.highest(_GOAL), "goal", "red", dashed=True),
             ],
             top=1,
@@ -128,7 +143,7 @@ _COMPLETION = Row(
         Chart(
             title="Effective completion rate and every outcome",
             about="The stack counts every attempt by how it ended. The dashed line counts only "
-            "results that were on time, so completed work above it came too late.",
+            "results that were on time, so completed work above it was late or unmeasured.",
             unit=PER_MINUTE,
             queries=[
                 *(
@@ -202,12 +217,12 @@ _BUDGET = Row(
     [
         Table(
             title="Each objective, in this range",
-            about="Attainment is met over met and missed. A non-streaming request has no verdict "
-            "on first token, first usable, time per token or silence.",
+            about="Attainment is met over all three verdicts. A non-streaming request has no "
+            "verdict on first token, first usable, time per token or silence.",
             unit=COUNT,
             queries=[
                 Query(
-                    q.share(_each_objective("met"), _each_objective("met|missed"), _EACH, RANGE),
+                    q.share(_each_objective("met"), series("slo_verdicts_total"), _EACH, RANGE),
                     "attainment",
                 ),
                 Query(_if_judged(q.lowest(series("slo_target_seconds"), _EACH)), "target"),
@@ -228,8 +243,8 @@ _BLIND_SPOTS = Row(
         Figure(
             title="Wait unmeasured",
             about="The share of wait verdicts in this range that could not be given, because the "
-            "engine's queue or an earlier attempt was hidden. On time ignores them, so a high "
-            "share flatters it.",
+            "engine's queue or an earlier attempt was hidden. Those that took longer than "
+            "the target do not count as on time.",
             unit=SHARE,
             queries=[
                 Query(

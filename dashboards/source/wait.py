@@ -56,7 +56,7 @@ _NOW = Row(
     [
         Figure(
             title="Oldest waiter now",
-            about="The longest wait among queued requests and streams that have no token yet.",
+            about="The longest wait among the requests that are seen to be waiting.",
             unit=SECONDS,
             queries=[Query(q.highest(series("oldest_wait_seconds"), "class"), "{{class}}")],
             empty=NOT_SCRAPED,
@@ -153,8 +153,9 @@ _AGAINST_TARGET = Row(
             "crosses the target first; it covers every model. Dots link to traces.",
             unit=SECONDS,
             queries=[
-                Query(q.quantile(0.5, "wait_seconds"), "p50", "green"),
-                Query(q.quantile(0.95, "wait_seconds"), "p95", "blue", exemplars=True),
+                # Grafana fetches exemplars only for a panel's first query of a histogram.
+                Query(q.quantile(0.5, "wait_seconds"), "p50", "green", exemplars=True),
+                Query(q.quantile(0.95, "wait_seconds"), "p95", "blue"),
                 Query(q.quantile(0.99, "wait_seconds"), "p99", "purple"),
                 Query(q.highest(q.peak(series("oldest_wait_seconds"))), "oldest waiter", "orange"),
                 Query(q.target("wait"), "target", "red", dashed=True),

@@ -10,6 +10,7 @@ from tests.dashboards.boards import BOARDS, find, interpolate, shown
 from tests.programs import require
 
 BUDGET, ON_TIME = "Error budget left, $period", "On time, in this range"
+GOAL = "Goal, last 5 minutes"
 CHAT = '{class="chat"}'
 
 
@@ -31,7 +32,7 @@ def sidecar(goal, met, missed, **where):
 def expect(tmp_path):
     def expect(inputs, at, board, title, values, **chosen):
         query = interpolate(find(board, title)["targets"][0]["expr"], BOARDS[board], **chosen)
-        wanted = [{"labels": k, "value": round(v * 1e6)} for k, v in values.items()]
+        wanted = [{"labels": k, "value": round(v * 1e6, 0)} for k, v in values.items()]
         check = {"expr": f"round(1e6 * ({query}))", "eval_time": at, "exp_samples": wanted}
         test = {"interval": "1m", "input_series": inputs, "promql_expr_test": [check]}
         (tmp_path / "test.yml").write_text(json.dumps({"tests": [test]}))
@@ -66,6 +67,29 @@ def test_a_fleet_is_weighted_by_requests_and_each_job_keeps_its_goal(expect):
     fleet += sidecar("0.99x1", "0 995", "0 5", job="strict")
     expect(fleet, "1m", "service-level", BUDGET, {CHAT: 0.5})
     expect(fleet, "1m", "service-level", BUDGET, {CHAT: 0.8}, job="a")
+
+
+@pytest.mark.parametrize(
+    ("met", "missed", "unmeasured", "figure", "words"),
+    [
+        (0, 0, 100, -1e17, ("Unmeasured", "orange")),
+        (50, 0, 50, -1e17, ("Unmeasured", "orange")),
+        (95, 0, 5, 0, ("Met", "green")),
+        (8, 2, 90, 2, ("Missed", "red")),
+    ],
+)
+def test_the_unmeasured_are_not_on_time_and_hide_no_miss(
+    expect, met, missed, unmeasured, figure, words
+):
+    inputs = sidecar("0.9x1", f"0 {met}", f"0 {missed}")
+    labels = {"objective": "on_time", "verdict": "unmeasured"}
+    inputs.append(samples("slo_verdicts_total", f"0 {unmeasured}", **labels))
+    expect(inputs, "1m", "service-level", ON_TIME, {CHAT: met / 100})
+    expect(inputs, "1m", "service-level", GOAL, {CHAT: figure})
+    assert shown(find("service-level", GOAL), figure) == words
+    left = figure if figure < 0 else 1 - figure
+    expect(inputs, "1m", "service-level", BUDGET, {CHAT: left})
+    assert (shown(find("service-level", BUDGET), left)[0] == "Unmeasured") == (figure < 0)
 
 
 def test_exactly_the_goal_meets_it():

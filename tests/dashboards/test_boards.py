@@ -143,3 +143,14 @@ def test_queries_obey_the_variables_and_need_no_rules(board):
                 assert {k for k, v in matchers.items() if marks.get(k) == v} == has & marks.keys()
                 # Prometheus 3 spells a bucket's edge differently from Prometheus 2.
                 assert "le" not in matchers
+
+
+@each_board
+def test_exemplars_are_asked_for_where_grafana_would_fetch_them(board):
+    """It skips a query whose histogram an earlier query of the panel names."""
+    for panel in panels(board):
+        seen = set()
+        for target in queries(panel):
+            histograms = set(re.findall(r"\w+_bucket", target["expr"]))
+            assert not (target["exemplar"] and histograms & seen), panel["title"]
+            seen |= histograms
