@@ -1,6 +1,6 @@
 # docker compose up --build                                     against a simulated engine
 # SIDECAR_UPSTREAM=http://host.docker.internal:8000 docker ...   against yours
-# Nothing here asks for a password, so every port is published on loopback only.
+# Everything here can be read with no password, so every port is published on loopback only.
 name: llm-slo-sidecar
 
 x-image: &image
@@ -74,10 +74,9 @@ services:
     image: docker.io/grafana/grafana:12.3.8
     environment:
       GF_AUTH_ANONYMOUS_ENABLED: "true"
-      # The least role that can follow an exemplar to its trace.
-      GF_AUTH_ANONYMOUS_ORG_ROLE: Editor
+      # The only role that Grafana supports here. It cannot open a trace: sign in for that.
+      GF_AUTH_ANONYMOUS_ORG_ROLE: Viewer
       GF_AUTH_BASIC_ENABLED: "false"
-      GF_AUTH_DISABLE_LOGIN_FORM: "true"
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/service-level.json
     ports: ["127.0.0.1:3000:3000"]

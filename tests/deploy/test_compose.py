@@ -59,6 +59,9 @@ def test_grafana_and_tempo_are_wired_to_each_other(services):
     assert on_host(grafana, provider["options"]["path"]) == ROOT / "dashboards"
     home = grafana["environment"]["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"]
     assert on_host(grafana, home).is_file()
+    # Grafana supports no other role for visitors, and that one needs a login to open a trace.
+    assert grafana["environment"]["GF_AUTH_ANONYMOUS_ORG_ROLE"] == "Viewer"
+    assert "GF_AUTH_DISABLE_LOGIN_FORM" not in grafana["environment"]
     metrics, traces = read("grafana-datasources.yaml")["datasources"]
     assert metrics["jsonData"]["exemplarTraceIdDestinations"][0]["datasourceUid"] == traces["uid"]
     assert traces["url"] == f"http://tempo:{tempo['server']['http_listen_port']}"
