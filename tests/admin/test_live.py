@@ -10,6 +10,7 @@ import pytest
 from sidecar.admin.live import census
 from sidecar.admin.live.census import Census
 from sidecar.admin.live.history import History
+from sidecar.tracking.timeline import Timeline
 from tests.fake_clock import FakeClock
 from tests.programs import ROOT
 from tests.rig import WITH_TOKEN, has
@@ -166,3 +167,16 @@ def test_the_wheel_has_every_file_of_the_page_and_each_librarys_licence(tmp_path
     licences = {library.with_suffix(".LICENSE") for library in static.glob("vendor/*.js")}
     assert licences
     assert {*static.rglob("*.*"), *licences} - shipped == set()
+
+
+async def test_one_that_does_not_stream_is_waiting_or_unseen_and_never_both(rig, monkeypatch):
+    await rig.start()
+    await rig.chat(model="seen")
+    await rig.chat(model="unseen")
+    monkeypatch.setattr(
+        Timeline, "live_wait", lambda self, now: 9.0 if self.reply.ask.model == "seen" else None
+    )
+    rig.clock.advance(2)
+    shown = await state(rig)
+    has(shown["classes"][0], in_flight=2, waiting=1, overdue=1, unseen=1)
+    assert [row["model"] for row in shown["waiting"]] == ["seen"]

@@ -29,7 +29,7 @@ class ClassCensus:
     waiting: int = 0
     overdue: int = 0
     oldest_wait_s: float = 0.0
-    # At the engine and not streaming, so nothing shows whether they still wait.
+    # At the engine, not streaming, and not seen to be waiting.
     unseen: int = 0
 
 
@@ -45,9 +45,11 @@ class Census:
         counts, size = self.classes[cohort.class_name], len(cohort.timelines)
         counts.phases[cohort.phase] += size
         self.upstreams[cohort.upstream] += size
+        waiting = cohort.waiting(now)
         if cohort.phase is Phase.AWAITING_OUTPUT:
             counts.unseen += sum(each.generates and not each.stream for each in cohort.timelines)
-        if waiting := cohort.waiting(now):
+            counts.unseen -= sum(not each.stream for _, each in waiting)
+        if waiting:
             longest = heapq.nlargest(_LONGEST_WAITS, waiting, itemgetter(0))
             counts.waiting += len(waiting)
             counts.overdue += sum(wait > target for wait, _ in waiting)

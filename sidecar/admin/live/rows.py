@@ -10,7 +10,7 @@ from sidecar.admin.live.history import Counts, by_label
 from sidecar.admin.live.recent import Attempt
 from sidecar.config import Config
 from sidecar.observers import Sample, UpstreamStatus
-from sidecar.record import Verdict
+from sidecar.record import Objective, Verdict
 from sidecar.telemetry.phases import PhaseSpan, phases
 from sidecar.tracking.task import Task
 from sidecar.tracking.timeline import Timeline
@@ -95,6 +95,7 @@ def request_row(attempt: Attempt, tracker: Tracker, now: float) -> Row:
         "outcome": record.outcome,
         "cause": record.cause,
         "missed": [name for name, verdict in record.verdicts.items() if verdict is Verdict.MISSED],
+        "unmeasured": record.verdicts.get(Objective.ON_TIME) is Verdict.UNMEASURED,
         "wait_s": record.wait_s,
         "wait_source": record.engine_wait_source,
         "start_s": before,

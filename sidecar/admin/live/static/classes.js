@@ -13,7 +13,7 @@ export function headline({ classes, upstreams }) {
   const unseen = total("unseen");
   const inFlight =
     `${count(total("in_flight"))} in flight, ${count(total("waiting"))} waiting` +
-    (unseen ? `, ${count(unseen)} not streaming and so not seen.` : ".");
+    (unseen ? `, ${count(unseen)} not streaming and not seen to wait.` : ".");
   const noUpstream = down.length === upstreams.length;
   if (late.length) {
     const each = late.map(
@@ -23,24 +23,32 @@ export function headline({ classes, upstreams }) {
     return { tone: "bad", text: `${plural(total("overdue"), "request")} waiting past the target`, more };
   }
   if (noUpstream) return { tone: "bad", text: "No upstream is ready", more: inFlight };
-  const text = `Nobody is ${unseen ? "seen to be " : ""}waiting past the target`;
-  return { tone: "good", text, more: inFlight };
+  const unmeasured = sum(classes.map((c) => c.counts.on_time?.unmeasured ?? 0));
+  if (!unseen && !unmeasured) return { tone: "good", text: "Nobody is waiting past the target", more: inFlight };
+  const inDoubt = classes.some((c) => c.counts.on_time?.unmeasured && standing(c.counts.on_time, c.goal).share < c.goal);
+  const more = unmeasured ? `${inFlight} ${plural(unmeasured, "request")} could not be measured.` : inFlight;
+  return { tone: inDoubt ? "warn" : "quiet", text: "Nobody is seen to be waiting past the target", more };
 }
 
 function standing(verdicts = {}, goal) {
   const { met = 0, missed = 0, unmeasured = 0 } = verdicts;
-  const share = met + missed ? met / (met + missed) : null;
-  const tone = share === null ? "quiet" : share < goal ? "bad" : "good";
-  return { met, missed, unmeasured, share, tone, text: share === null ? "–" : attained(share) };
+  const judged = met + missed + unmeasured;
+  const share = judged ? met / judged : null;
+  // The unmeasured are not on time, and not misses either.
+  let tone = unmeasured ? "quiet" : "good";
+  if (share === null) tone = "quiet";
+  else if (missed && met / (met + missed) < goal) tone = "bad";
+  else if (share < goal) tone = "warn";
+  return { met, missed, unmeasured, judged, share, tone, text: share === null ? "–" : attained(share) };
 }
 
 function Objective({ objective, target, verdicts, goal }) {
-  const { missed, unmeasured, tone, text } = standing(verdicts, goal);
+  const { met, missed, unmeasured, tone, text } = standing(verdicts, goal);
   const notes = [missed && `${count(missed)} missed`, unmeasured && `${count(unmeasured)} unmeasured`];
   return html`<tr>
     <th scope="row">${words(objective)} <span class="quiet">${target && `≤ ${roundSeconds(target)}`}</span></th>
     <td class="number quiet">${notes.filter(Boolean).join(", ")}</td>
-    <td class="number ${tone === "good" ? "" : tone}">${text}</td>
+    <td class="number ${tone === "good" ? "" : tone}">${met + missed ? text : "–"}</td>
   </tr>`;
 }
 
@@ -60,7 +68,8 @@ function Card({ row, colour, minutes }) {
       <b class=${onTime.tone}>${onTime.text}</b>
       ${onTime.share === null
         ? "nothing judged yet"
-        : `on time, ${count(onTime.met)} of ${count(onTime.met + onTime.missed)}`}
+        : `on time, ${count(onTime.met)} of ${count(onTime.judged)}`}
+      ${onTime.unmeasured > 0 && html`${" "}<span class="badge warn">${count(onTime.unmeasured)} unmeasured</span>`}
     </p>
     <div class="meter">
       <i class=${onTime.tone} style=${{ width: percent(onTime.share ?? 0) }} />

@@ -22,10 +22,10 @@ function Who({ row }) {
 function Result({ row }) {
   const missed = row.missed.filter((objective) => objective !== "on_time").map(words);
   const late = row.outcome === "completed" && row.missed.includes("on_time");
-  const tone = late ? "warn" : row.outcome === "completed" || !row.outcome ? "" : "bad";
+  const tone = late || row.unmeasured ? "warn" : row.outcome === "completed" || !row.outcome ? "" : "bad";
   const why = [row.cause && words(row.cause), missed.length && `missed ${missed.join(", ")}`];
   return html`<td class="result ${tone}" title=${why.filter(Boolean).join("; ")}>
-    ${late ? "late" : words(row.outcome ?? "in flight")}
+    ${late ? "late" : row.unmeasured ? "unmeasured" : words(row.outcome ?? "in flight")}
   </td>`;
 }
 
@@ -57,7 +57,7 @@ export function Waiting({ state, show }) {
           </table>
           <${Key} spans=${rows.flatMap(spans)} target=${rows.some((row) => waitTarget(state, row) < scale)} />`
       : html`<${Empty}>Nobody is ${unseen ? "seen to be " : ""}waiting.<//>`}
-    ${unseen > 0 && html`<p class="quiet note">Not shown: ${plural(unseen, "request")} at the engine that will not stream.</p>`}
+    ${unseen > 0 && html`<p class="quiet note">Not shown: ${plural(unseen, "request")} at the engine, not streaming and not seen to wait.</p>`}
   </section>`;
 }
 
