@@ -11,7 +11,7 @@ from sidecar.planning.pages import Block, Figure, Figures, Note, Table, words
 
 _NAMES = {
     "on_time": "On-time results",
-    "other_results": "Late, unusable or cancelled",
+    "other_results": "Late, unmeasured, unusable or cancelled",
     "wasted": "Wasted: nobody received it",
     "idle": "Idle",
     "hardware": "Hardware",
@@ -38,7 +38,7 @@ def cost_blocks(cost: Cost | None) -> Iterator[Block]:
             figure("In all", cost.total, hours),
             figure("Per request", cost.per_request, "retries and failures count"),
             figure(
-                "Per on-time result", cost.per_on_time_result, "the whole cost", "none was on time"
+                "Per on-time result", cost.per_on_time_result, "the whole cost", "none seen on time"
             ),
             figure("Per task", cost.per_task, "with its share of idle time", "no tasks"),
             figure("Per million tokens", cost.per_million_tokens, output, "no tokens"),

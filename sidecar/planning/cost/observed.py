@@ -25,7 +25,8 @@ WASTED = (
     Outcome.OPERATOR_CANCELLED,
 )
 _COMPLETED = pl.col("outcome").eq_missing(Outcome.COMPLETED.value)
-_MET = pl.col(verdict_column(Objective.ON_TIME)).eq_missing(Verdict.MET.value)
+_ON_TIME = pl.col(verdict_column(Objective.ON_TIME))
+_MET = _ON_TIME.eq_missing(Verdict.MET.value)
 
 
 class ByPrice(msgspec.Struct, kw_only=True):
@@ -42,7 +43,7 @@ class ByUse(msgspec.Struct, kw_only=True):
     """They add up to the total."""
 
     on_time: float
-    # Results that were late, unusable, cut short by the client, or not judged.
+    # Results that were late, unmeasured, unusable, cut short by the client, or not judged.
     other_results: float
     wasted: float
     idle: float
@@ -161,10 +162,11 @@ def _trace_notes(trace: Trace, sidecars: Sequence[Sidecar], end: float) -> Itera
         )
     if not all(sidecar.journals for sidecar in sidecars):
         yield "An export shows no outage and no unused replica, so a journal gives a truer cost."
-    unknown, uncharged, uncounted = trace.requests.select(
+    unknown, uncharged, uncounted, unmeasured = trace.requests.select(
         a=(pl.col("route").is_not_null() & pl.col("ended_s").is_null()).sum(),
         b=(OVERFLOWED & _COMPLETED & pl.col("charge").is_null()).sum(),
         c=(_COMPLETED & pl.col("input_tokens").is_null() & pl.col("output_tokens").is_null()).sum(),
+        d=_ON_TIME.eq_missing(Verdict.UNMEASURED.value).sum(),
     ).row(0)
     if unknown:
         yield f"No end is known for {words.counted(unknown, 'request')}, whose work counts as idle."
@@ -172,3 +174,8 @@ def _trace_notes(trace: Trace, sidecars: Sequence[Sidecar], end: float) -> Itera
         yield f"The overflow's charge is not known for {words.counted(uncharged, 'request')}."
     if uncounted:
         yield f"The tokens of {words.counted(uncounted, 'completed request')} are not known."
+    if unmeasured:
+        yield (
+            f"The cost per on-time result may be lower: {words.counted(unmeasured, 'result')}"
+            " could not be measured, and so did not count as on time."
+        )

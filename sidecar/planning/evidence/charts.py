@@ -42,7 +42,8 @@ def by_load(results: Mapping[str, Result]) -> list[Chart]:
 def outage(stopped: Outage, tasks: Sequence[Task]) -> Chart:
     groups: list[tuple[str, Tone, list[Task]]] = [
         ("on time", "good", [t for t in tasks if t.on_time]),
-        ("late", "warn", [t for t in tasks if not t.on_time and t.final_s is not None]),
+        ("late", "warn", [t for t in tasks if t.within() is False and t.final_s is not None]),
+        ("unmeasured", None, [t for t in tasks if t.unmeasured]),
         ("lost", "bad", [t for t in tasks if t.final_s is None]),
     ]
     series = []

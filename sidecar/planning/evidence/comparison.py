@@ -150,7 +150,8 @@ def _lines(result: Result, name: str) -> Lines:
                 lines[label] = f"p50 {timing.p50}, p95 {timing.p95}, p99 {timing.p99}"
     for drill in decision.drills:
         finding = wording.finding_cell(drill.finding)
-        figures = f"{drill.on_time:,} on time, {drill.late:,} late, {drill.lost:,} lost; recovery: "
+        figures = f"{drill.on_time:,} on time, {drill.late:,} late, {drill.lost:,} lost"
+        figures += f"{wording.unmeasured_suffix(drill.unmeasured)}; recovery: "
         text = figures + wording.recovery(drill) if drill.exposed else drill.reason
         lines[f"Without {drill.failure} ({decision.on_failure})"] = Cell(
             f"{finding.text}: {text}", finding.tone

@@ -196,6 +196,10 @@ def _failure(result: Result, stages: Sequence[Measured]) -> Iterator[Block]:
     for name, decision in result.task_types.items():
         if decision.drill_conditions:
             yield Note(f"These count {name} {decision.drill_conditions}.")
+        for drill in decision.drills:
+            if drill.unmeasured:
+                count = f"{drill.unmeasured:,} of {name}"
+                yield Note(f"Without {drill.failure}, {count} could not be measured.", "warn")
     for stage, tasks in stages:
         if (outage := stage.outage) and outage.stopped_s is not None:
             times = (outage.stopped_s, outage.restarted_s, outage.back_s)

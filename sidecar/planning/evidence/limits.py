@@ -45,7 +45,7 @@ class Conditions:
             return kept
         overruns = (None if t.final_s is None else max(t.final_s - deadline, 0) for t in kept)
         return [
-            structs.replace(task, on_time=late == 0, late_s=late)
+            structs.replace(task, on_time=late == 0, late_s=late, unmeasured=False)
             for task, late in zip(kept, overruns, strict=True)
         ]
 
@@ -71,7 +71,7 @@ def find_limits(
     for conditions in itertools.chain(narrower, slower):
         tasks = conditions.applied(by_load[conditions.load])
         confidence = _LENGTH_CONFIDENCE if conditions.lengths else CONFIDENCE
-        on_time = tally((task.on_time for task in tasks), kind.goal, confidence=confidence)
+        on_time = tally((task.within() for task in tasks), kind.goal, confidence=confidence)
         if on_time.finding == "met":
             good = [task for task in tasks if task.on_time]
             return conditions, Limits(

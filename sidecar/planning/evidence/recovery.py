@@ -24,10 +24,9 @@ def judge_drill(name: str, kind: TaskType, stage: Stage | None, tasks: list[Task
     recovery = None if recovered is None or not exposed else recovered - stopped
     counted = None
     if kind.on_failure == "must_finish":
-        counted = tally((task.on_time for task in exposed), kind.goal)
+        counted = tally((task.within() for task in exposed), kind.goal)
     elif kind.on_failure == "may_wait":
-        waited = (t.on_time or (t.late_s is not None and t.late_s <= permitted) for t in exposed)
-        counted = tally(waited, kind.goal)
+        counted = tally((task.within(permitted) for task in exposed), kind.goal)
     what = "finished on time" if kind.on_failure == "must_finish" else "finished within the wait"
     allowed = f"{words.duration(permitted)} is permitted"
 
@@ -38,6 +37,8 @@ def judge_drill(name: str, kind: TaskType, stage: Stage | None, tasks: list[Task
         finding, reason = "missed", shortfall(counted, f"exposed tasks {what}")
     elif stage and stage.backlog_grew:
         finding, reason = "missed", "the backlog kept growing after the outage"
+    elif counted and counted.finding == "unproven":
+        finding, reason = "unproven", shortfall(counted, f"exposed tasks {what}")
     elif recovery is None and exposed[-1].at_s - stopped <= permitted:
         finding, reason = "unproven", "proves nothing: the trace ended before it could recover"
     elif recovery is None:
@@ -46,23 +47,33 @@ def judge_drill(name: str, kind: TaskType, stage: Stage | None, tasks: list[Task
         finding, reason = "missed", f"it recovered in {words.duration(recovery)}, and {allowed}"
     elif counted and counted.finding == "too_few":
         finding, reason = "too_few", shortfall(counted, f"exposed tasks {what}")
+    elif stage and not outage.watched and not _was_felt(stage, exposed):
+        finding = "unproven"
+        reason = "proves nothing: no call shows that the stop did anything; add a `ready` command"
     else:
         finding, reason = "met", f"it recovered in {words.duration(recovery)}, and {allowed}"
     on_time, completed = (
         sum(t.on_time for t in exposed),
         sum(t.final_s is not None for t in exposed),
     )
+    unmeasured = sum(task.unmeasured for task in exposed)
     return DrillResult(
         failure=name,
         finding=finding,
         reason=reason,
         exposed=len(exposed),
         on_time=on_time,
-        late=completed - on_time,
+        late=completed - on_time - unmeasured,
+        unmeasured=unmeasured,
         lost=len(exposed) - completed,
         tally=counted,
         recovery_s=recovery,
     )
+
+
+def _was_felt(stage: Stage, exposed: Sequence[Task]) -> bool:
+    retried = stage.service is not None and stage.service.overall.retries > 0
+    return retried or any(task.within() is False for task in exposed)
 
 
 def recovered_at(tasks: Sequence[Task], stopped: float, goal: float) -> float | None:

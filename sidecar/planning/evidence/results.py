@@ -30,6 +30,15 @@ class Task(Struct, kw_only=True):
     # These two are None unless it completed. The second is how far it overran its worst target.
     final_s: float | None
     late_s: float | None
+    # It missed nothing that was seen, but the wait of some call is unknown.
+    unmeasured: bool = False
+
+    def within(self, grace_s: float | None = None) -> bool | None:
+        """Whether it was on time, or late by at most `grace_s`. None if that is not known."""
+        if self.unmeasured:
+            return None
+        excused = grace_s is not None and self.late_s is not None and self.late_s <= grace_s
+        return self.on_time or excused
 
 
 class Tally(Struct, kw_only=True):
@@ -41,6 +50,8 @@ class Tally(Struct, kw_only=True):
     lower_bound: float | None
     # In all, if no more of them fail.
     samples_needed: int | None
+    # They are in the count, and did not pass.
+    unmeasured: int = 0
 
 
 class QualityResult(Struct, kw_only=True):
@@ -100,6 +111,7 @@ class DrillResult(Struct, kw_only=True):
     on_time: int = 0
     late: int = 0
     lost: int = 0
+    unmeasured: int = 0
     # None under `manual`, where no task has to finish.
     tally: Tally | None = None
     # From the stop. None if it did not recover, or nothing shows whether it did.

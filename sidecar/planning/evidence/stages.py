@@ -51,12 +51,14 @@ def _task(job: Job, calls: list[CallResult], config: Config) -> Task:
     failed = next((call for call in calls if call.outcome is not Outcome.COMPLETED), None)
     ended = max((call.ended_s - job.at for call in calls if call.ended_s is not None), default=0.0)
     final = late = None
-    on_time = False
+    on_time = unmeasured = False
     if failed is None:
         final = max(_final_at(call) for call in calls) - job.at
         limits = filter(None, (config.classes[name].task_completion, job.task_deadline_s))
         overrun = max((final - limit for limit in limits), default=0.0)
         on_time = overrun <= 0 and all(call.on_time for call in calls)
+        none_missed = overrun <= 0 and all(call.on_time or call.unmeasured for call in calls)
+        unmeasured = none_missed and not on_time
         overruns = (_overrun(call, config.classes[call.call.class_name]) for call in calls)
         late = 0.0 if on_time else max(0.0, overrun, *overruns)
     return Task(
@@ -69,6 +71,7 @@ def _task(job: Job, calls: list[CallResult], config: Config) -> Task:
         ended_s=ended,
         final_s=final,
         late_s=late,
+        unmeasured=unmeasured,
     )
 
 
@@ -80,14 +83,14 @@ def _final_at(call: CallResult) -> float:
 
 
 def _overrun(call: CallResult, settings: RequestClass) -> float:
-    """Seconds by which a completed call passed the worst of the targets that it missed."""
+    """Seconds by which a completed call passed the worst of the targets that it may have missed."""
     record, worst = call.record, 0.0
     assert record is not None
     targets = settings.targets.by_objective()
     if call.call.deadline_s is not None:
         targets[Objective.DEADLINE] = call.call.deadline_s
     for objective, target in targets.items():
-        if call.verdict(Objective(objective)) is not Verdict.MISSED:
+        if call.verdict(Objective(objective)) not in (Verdict.MISSED, Verdict.UNMEASURED):
             continue
         whole = objective in (Objective.COMPLETION, Objective.DEADLINE)
         measured = None if whole else getattr(record, f"{objective}_s")

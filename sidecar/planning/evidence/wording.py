@@ -38,14 +38,22 @@ def status_cell(decision: Decision, assumed: bool) -> Cell:
     return Cell(decision.status + label, STATUS_TONES[decision.status])
 
 
+def unmeasured_suffix(count: int) -> str:
+    return f", {count:,} unmeasured" if count else ""
+
+
+def _counts(tally: Tally) -> str:
+    return f"{tally.passed:,} of {tally.count:,}{unmeasured_suffix(tally.unmeasured)}"
+
+
 def counts_cell(tally: Tally) -> Cell:
-    return Cell(f"{tally.passed:,} of {tally.count:,}", finding_cell(tally.finding).tone)
+    return Cell(_counts(tally), finding_cell(tally.finding).tone)
 
 
 def bound_cells(tally: Tally) -> list[str | Cell]:
     """Under the columns: the count, the 95% bound, the goal, the finding."""
     bound, goal = words.percent(tally.lower_bound), words.percent(tally.goal)
-    return [f"{tally.passed:,} of {tally.count:,}", bound, goal, finding_cell(tally.finding)]
+    return [_counts(tally), bound, goal, finding_cell(tally.finding)]
 
 
 def stage_name(stage: Stage) -> str:

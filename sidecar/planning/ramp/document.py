@@ -79,6 +79,8 @@ def _headline(summary: RampSummary) -> tuple[str, Tone]:
         return f"Inconclusive: {load} looked good for {mix}, but on too few samples.", "warn"
     if summary.stopped_because:
         return f"No capacity was found: the ramp stopped because {summary.stopped_because}.", "bad"
+    if any(s.purpose == "search" and _left_open(s) for s in summary.stages):
+        return f"Inconclusive: too many calls of {mix} could not be measured.", "warn"
     return f"No load that was tried meets the targets for {mix}.", "bad"
 
 
@@ -141,9 +143,19 @@ def _worst(stage: Stage) -> OnTime:
     return min(stage.on_time.values(), key=lambda each: each.lower_bound - each.goal)
 
 
+def _unmeasured(stage: Stage) -> int:
+    return sum(each.unmeasured for each in stage.on_time.values())
+
+
+def _left_open(stage: Stage) -> bool:
+    return stage.finding == "inconclusive" and _unmeasured(stage) > 0
+
+
 def _finding(stage: Stage) -> str:
     if stage.backlog_grew:
         return "failed: the backlog grew"
+    if _left_open(stage):
+        return f"inconclusive: {_unmeasured(stage):,} unmeasured"
     if stage.finding == "inconclusive" and stage.promising:
         return f"inconclusive: needs {words.number(_worst(stage).samples_needed)} samples"
     return stage.finding

@@ -62,6 +62,7 @@ class Alone(msgspec.Struct, kw_only=True):
     completion_s: float | None
     tpot_s: float | None
     on_time: bool
+    unmeasured: bool
     peaks: Peaks
 
 
@@ -104,6 +105,8 @@ class Ramp:
             self._weight = self._mix.weights(alone.first_token_s, alone.tpot_s)
             while concurrency := self.ladder.next_concurrency():
                 await self._hold_concurrency("ladder", concurrency, self._seconds / 4, samples=0)
+            if alone.unmeasured:
+                raise _StoppedError("the wait of a typical call cannot be measured even alone")
             if not alone.on_time:
                 raise _StoppedError("a typical call misses its targets even alone")
             while load := self._search().next_load():
@@ -162,6 +165,7 @@ class Ramp:
             completion_s=record.final_s,
             tpot_s=record.tpot_s,
             on_time=warm.calls[0].on_time,
+            unmeasured=warm.calls[0].unmeasured,
             peaks=Peaks.highest([cold.peaks, warm.peaks]),
         )
 

@@ -88,6 +88,7 @@ class Search:
                 sum(each[name].met for each in tallies),
                 sum(each[name].samples for each in tallies),
                 first.goal,
+                sum(each[name].unmeasured for each in tallies),
             )
             for name, first in (tallies[0].items() if tallies else ())
         }

@@ -22,8 +22,9 @@ _LEAST_GROWTH = 3
 class OnTime(msgspec.Struct, kw_only=True):
     met: int
     samples: int
+    unmeasured: int
     goal: float
-    # Each is one-sided, at 95%.
+    # Each is one-sided, at 95%. Only the upper one takes the unmeasured to be on time.
     lower_bound: float
     upper_bound: float
     # In all, with no further miss. None where no number would do.
@@ -70,13 +71,14 @@ class Stage(msgspec.Struct, kw_only=True):
         return not self.backlog_grew and all(s is None or s >= goal for s, goal in shares)
 
 
-def on_time(met: int, samples: int, goal: float) -> OnTime:
+def on_time(met: int, samples: int, goal: float, unmeasured: int = 0) -> OnTime:
     return OnTime(
         met=met,
         samples=samples,
+        unmeasured=unmeasured,
         goal=goal,
         lower_bound=confidence.lower_bound(met, samples),
-        upper_bound=confidence.upper_bound(met, samples),
+        upper_bound=confidence.upper_bound(met + unmeasured, samples),
         samples_needed=confidence.samples_needed(goal, samples - met),
     )
 
@@ -103,7 +105,9 @@ def judge(
         for name in goals
     }
     tallies = {
-        name: on_time(sum(call.on_time for call in own), len(own), goals[name])
+        name: on_time(
+            sum(c.on_time for c in own), len(own), goals[name], sum(c.unmeasured for c in own)
+        )
         for name, own in classes.items()
     }
     grew = result.stopped == BACKLOG or (by == "rate" and backlog_grew(result))

@@ -52,22 +52,24 @@ def _headline(summary: ReplaySummary) -> tuple[str, Tone]:
         return f"This run is invalid, because {summary.invalid_because}.", "bad"
     counted = f"{calls.on_time:,} of {words.counted(calls.scheduled, 'call')} finished on time"
     counted += " (assumed traffic)" if summary.assumed else ""
+    counted += f", and {calls.unmeasured:,} could not be measured" if calls.unmeasured else ""
     if summary.stopped_because or not summary.service:
         return f"The run ended early, because {summary.stopped_because}. {counted}.", "warn"
     short = [
         name
         for name, service in summary.service.classes.items()
-        for share in [
-            service.on_time.share,
-            *([service.tasks.on_time.share] if service.tasks else []),
-        ]
-        if share is not None and share < (service.goal or 0)
+        if service.on_time.misses(service.goal)
+        or (service.tasks and service.tasks.on_time.misses(service.goal))
     ]
     if short:
-        return f"{counted}. Below its goal: {words.listed(sorted(set(short)))}.", "bad"
+        return f"{counted}. Below its goal: {words.listed(sorted(short))}.", "bad"
     if refused := summary.service.overall.outcomes[Outcome.CLIENT_ERROR]:
         return f"{counted}. The target refused {refused:,} as bad, perhaps for their length.", "bad"
-    return f"{counted}. Every class reached its goal in this run.", "good"
+    classes = summary.service.classes.items()
+    if unproven := [name for name, each in classes if each.on_time.leaves_open(each.goal)]:
+        return f"{counted}. Not shown to reach its goal: {words.listed(sorted(unproven))}.", "warn"
+    reached = f"{counted}. Every class reached its goal in this run."
+    return reached, None if calls.unmeasured else "good"
 
 
 def _figures(summary: ReplaySummary) -> list[Figure]:
@@ -128,9 +130,11 @@ def _class_chart(name: str, calls: list[CallResult], targets: dict[str, float]) 
 
     completed = [call for call in calls if call.outcome is Outcome.COMPLETED]
     failed = [call for call in calls if call.outcome is not Outcome.COMPLETED]
+    late = [call for call in completed if not (call.on_time or call.unmeasured)]
     series = [
         _points("On time", [call for call in completed if call.on_time], first_output, "good"),
-        _points("Late", [call for call in completed if not call.on_time], first_output, "warn"),
+        _points("Late", late, first_output, "warn"),
+        _points("Unmeasured", [call for call in completed if call.unmeasured], first_output),
         _points("Failed or unfinished", failed, first_output, "bad"),
     ]
     slowest = max((y or 0 for each in series for y in each.y), default=0)

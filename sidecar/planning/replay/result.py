@@ -54,6 +54,11 @@ class CallResult:
         """Unlike the verdict, this is False for a call that was refused as bad, or never sent."""
         return self.verdict(Objective.ON_TIME) is Verdict.MET
 
+    @property
+    def unmeasured(self) -> bool:
+        """It completed and missed nothing that was seen, but may have waited too long."""
+        return self.verdict(Objective.ON_TIME) is Verdict.UNMEASURED
+
     def verdict(self, objective: Objective) -> Verdict | None:
         return next((r.verdicts[objective] for r in self.records if objective in r.verdicts), None)
 

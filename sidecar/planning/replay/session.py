@@ -21,7 +21,7 @@ from sidecar.planning.replay.sender import Sender
 from sidecar.planning.replay.target import Target, TargetError, calibrate, find_target, uncalibrated
 from sidecar.planning.replay.tracker import Flight, ReplayTracker
 from sidecar.planning.replay.watch import Watch
-from sidecar.record import Record
+from sidecar.record import Outcome, Record
 
 INTERRUPTED = "it was interrupted"
 _READY_PATIENCE = 30.0
@@ -187,7 +187,8 @@ class Session:
     def _warnings(self, result: RunResult) -> list[str]:
         fidelity = result.fidelity
         warnings = fidelity.warnings()
-        if fidelity.output_ratio is None and any(call.on_time for call in result.calls):
+        completed = any(call.outcome is Outcome.COMPLETED for call in result.calls)
+        if fidelity.output_ratio is None and completed:
             warnings.append("The target reports no token counts, so the lengths are unchecked.")
         if self._sender.class_refused:
             warnings.append(

@@ -23,6 +23,7 @@ class Counts(msgspec.Struct, kw_only=True):
     unfinished: int
     not_sent: int
     on_time: int
+    unmeasured: int
     retries: int
 
 
@@ -118,5 +119,6 @@ def _counts(result: RunResult) -> Counts:
         unfinished=unfinished,
         not_sent=len(result.calls) - len(sent),
         on_time=sum(call.on_time for call in sent),
+        unmeasured=sum(call.unmeasured for call in sent),
         retries=sum(len(call.records) - 1 for call in sent),
     )

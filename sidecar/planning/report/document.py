@@ -30,7 +30,12 @@ from sidecar.planning.report.lineages import Population
 from sidecar.planning.report.operation import Operation
 from sidecar.planning.report.result import Report
 from sidecar.planning.report.service import ServiceSummary
-from sidecar.planning.report.service_blocks import per_minute, service_blocks, standing
+from sidecar.planning.report.service_blocks import (
+    per_minute,
+    service_blocks,
+    standing,
+    unmeasured_sentence,
+)
 from sidecar.planning.traces.load import ASSUMED_NOTE
 
 
@@ -92,6 +97,8 @@ def _headline(report: Report) -> Iterator[str]:
         yield f"{words.percent(share)} were on time" + (
             f", short of the goal for {words.listed(short)}." if short else "."
         )
+        if unmeasured := report.service.overall.on_time.unmeasured:
+            yield unmeasured_sentence(unmeasured)
     if (diagnosis := report.diagnosis) and diagnosis.basis == "missed" and diagnosis.dominant:
         yield f"The main cause of misses is {PART_NAMES[diagnosis.dominant]}."
     if report.drift:
@@ -99,7 +106,7 @@ def _headline(report: Report) -> Iterator[str]:
 
 
 def _short_of_goal(summary: ServiceSummary) -> list[str]:
-    return [n for n, each in summary.classes.items() if standing(each.on_time, each.goal) == "bad"]
+    return [n for n, each in summary.classes.items() if each.on_time.misses(each.goal)]
 
 
 def _tone(report: Report) -> Tone:
@@ -107,7 +114,7 @@ def _tone(report: Report) -> Tone:
     tones = {standing(service.on_time, service.goal) for service in classes}
     if "bad" in tones:
         return "bad"
-    if report.assumed or (report.drift and report.drift.drifted):
+    if "warn" in tones or report.assumed or (report.drift and report.drift.drifted):
         return "warn"
     missed = report.diagnosis is not None and report.diagnosis.basis == "missed"
     return "good" if tones == {"good"} and not missed else None
@@ -125,7 +132,8 @@ def _figures(report: Report) -> Iterator[Figure]:
     yield Figure("Peak per minute", f"{arrivals.peak_per_minute:,}", over_mean)
     if report.service and (overall := report.service.overall).on_time.share is not None:
         on_time = overall.on_time
-        judged = f"{on_time.met:,} of {on_time.met + on_time.missed:,} lineages judged"
+        judged = f"{on_time.met:,} of {on_time.judged:,} lineages judged"
+        judged += f"; {on_time.unmeasured:,} unmeasured" if on_time.unmeasured else ""
         yield Figure("On time", words.percent(on_time.share), judged)
         rate = per_minute(overall.effective_completion_rate_per_s)
         unfinished = f"; {overall.in_flight:,} still in flight" if overall.in_flight else ""

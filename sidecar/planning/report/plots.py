@@ -93,6 +93,7 @@ def service_charts(everyone: Population, summary: ServiceSummary) -> Iterator[Ch
         kinds: list[tuple[str, pl.Expr, Tone]] = [
             ("On time", on_time == Verdict.MET.value, "good"),
             ("Late or failed", on_time == Verdict.MISSED.value, "bad"),
+            ("Unmeasured", on_time == Verdict.UNMEASURED.value, "warn"),
             ("No verdict", on_time.is_null(), None),
         ]
         series = [

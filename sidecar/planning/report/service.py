@@ -28,9 +28,21 @@ class Attainment(msgspec.Struct, kw_only=True):
     met: int
     missed: int
     unmeasured: int
-    # Of those met or missed, and its one-sided 95% lower bound.
+    # Those met, of all three, and its one-sided 95% lower bound.
     share: float | None
     lower_bound: float | None
+
+    @property
+    def judged(self) -> int:
+        return self.met + self.missed + self.unmeasured
+
+    def misses(self, goal: float | None) -> bool:
+        """Whether those that were measured fall short of the goal."""
+        return bool(goal and self.missed and self.met / (self.met + self.missed) < goal)
+
+    def leaves_open(self, goal: float | None) -> bool:
+        """Whether only the unmeasured keep it from the goal."""
+        return self.share is not None and self.share < (goal or 0) and not self.misses(goal)
 
 
 class Throughput(msgspec.Struct, kw_only=True):
@@ -140,11 +152,12 @@ def _service(everyone: Population, name: str | None, seconds: float) -> Service:
 
 def attainment(verdicts: dict[str, int]) -> Attainment:
     met, missed = verdicts.get(Verdict.MET, 0), verdicts.get(Verdict.MISSED, 0)
-    judged = met + missed
+    unmeasured = verdicts.get(Verdict.UNMEASURED, 0)
+    judged = met + missed + unmeasured
     return Attainment(
         met=met,
         missed=missed,
-        unmeasured=verdicts.get(Verdict.UNMEASURED, 0),
+        unmeasured=unmeasured,
         share=met / judged if judged else None,
         lower_bound=confidence.lower_bound(met, judged) if judged else None,
     )

@@ -35,13 +35,25 @@ def service_blocks(summary: ServiceSummary) -> list[Block]:
             " whose client left or is still waiting, and 'never' one that falls on failures."
         )
         blocks.insert(2, Note(text))
+    unmeasured = [f"{n:,} of {name}" for name, c in classes.items() if (n := c.on_time.unmeasured)]
+    if unmeasured:
+        text = f"Unmeasured, and so neither on time nor late: {words.listed(unmeasured)}."
+        blocks.insert(1, Note(text, "warn"))
     return [block for block in blocks if not isinstance(block, Table) or block.rows]
 
 
 def standing(attainment: Attainment, goal: float | None) -> Tone:
     if attainment.share is None or goal is None:
         return None
-    return "good" if attainment.share >= goal else "bad"
+    if attainment.misses(goal):
+        return "bad"
+    if attainment.leaves_open(goal):
+        return "warn"
+    return None if attainment.unmeasured else "good"
+
+
+def unmeasured_sentence(count: int) -> str:
+    return f"{count:,} could not be measured, and so did not count as on time."
 
 
 def per_minute(per_second: float | None) -> str:
@@ -98,6 +110,8 @@ def _applies(timing: Timing) -> bool:
 
 def _cell(point: Percentile, target: float | None) -> Cell:
     over = target is not None and (point.seconds or 0) > target
+    if point.kind == "at_most":
+        return Cell(str(point), "warn" if over else None)
     if over or point.kind == "never":
         return Cell(str(point), "bad")
     return Cell(str(point), "warn" if point.kind == "at_least" else None)

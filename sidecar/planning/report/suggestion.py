@@ -89,7 +89,7 @@ def _doubts(service: Service, goal: float) -> Iterator[str]:
     if ends.reached and lost > (1 - goal) * (lost + ends.reached):
         share = words.percent(lost / (lost + ends.reached))
         yield f"{share} failed or did not finish. The times leave them out, and no target mends it."
-    if service.on_time.share is not None and service.on_time.share < goal:
+    if service.on_time.misses(goal):
         on_time = words.percent(service.on_time.share)
         yield f"Only {on_time} met the targets then in force, so these may describe an overload."
 

@@ -26,12 +26,12 @@ _TO_THE_END = ("execution", "completion")
 
 class Percentile(msgspec.Struct, frozen=True):
     seconds: float | None
-    kind: Literal["exact", "at_least", "never", "unknown"]
+    kind: Literal["exact", "at_most", "at_least", "never", "unknown"]
 
     def __str__(self) -> str:
         if self.kind == "never":
             return "never"
-        return ("≥ " if self.kind == "at_least" else "") + words.duration(self.seconds)
+        return {"at_most": "≤ ", "at_least": "≥ "}.get(self.kind, "") + words.duration(self.seconds)
 
 
 class Timing(msgspec.Struct, kw_only=True):
@@ -70,15 +70,24 @@ class Sample:
         counts = rows.select(pl.len(), failed=(missing & ~left).sum()).collect()
         self.count, self.failed = counts.row(0)
         self.unmeasured = self.count - len(self.reached) - len(self.waited) - self.failed
+        self._lowest = self._highest = self.reached
+        if measure == "wait":
+            # It is the long requests whose wait is unknown, so they are not like the rest.
+            bounds = _sorted(
+                rows.filter(value.is_null() & COMPLETED).select("final_s").drop_nulls()
+            )
+            self._lowest = np.concatenate([np.zeros_like(bounds), self.reached])
+            self._highest = np.sort(np.concatenate([self.reached, bounds]))
 
     def percentile(self, share: float) -> Percentile:
         rank, arrived = nearest_rank(share, self.count), len(self.reached) + self.unmeasured
         if rank <= arrived or not self.count:
             if not len(self.reached):
                 return Percentile(None, "unknown")
-            # The unmeasured are taken to be like the measured. Dropping them would swell failures.
-            among_measured = nearest_rank(rank / arrived, len(self.reached))
-            return Percentile(float(self.reached[among_measured - 1]), "exact")
+            # Those with no bound are taken to be like the rest. Dropping them would swell failures.
+            at = nearest_rank(rank / arrived, len(self._highest)) - 1
+            highest = float(self._highest[at])
+            return Percentile(highest, "exact" if self._lowest[at] == highest else "at_most")
         if rank > arrived + len(self.waited):
             return Percentile(None, "never")
         slowest = self.reached[-1] if len(self.reached) else 0.0

@@ -42,7 +42,7 @@ class Judging(Observer):
         if self._guards and objective is Objective.ON_TIME and class_name in self._guards:
             if verdict is Verdict.MISSED:
                 self._guards[class_name].missed(self._events.now)
-            else:
+            elif verdict is Verdict.MET:
                 self._guards[class_name].met()
 
     def begin(self, row: Row, now: float) -> Lineage:

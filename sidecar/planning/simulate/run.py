@@ -116,7 +116,7 @@ def class_runs(
         if objective is Objective.ON_TIME and verdict is Verdict.MET:
             found.met = count
         elif objective is Objective.ON_TIME:
-            found.missed = count
+            found.missed += count
         elif verdict is Verdict.MISSED:
             found.missed_by_objective[objective.value] = count
     return classes

@@ -18,7 +18,7 @@ from sidecar.planning.cost.prices import money
 from sidecar.planning.cost.shares import equal_shares
 from sidecar.telemetry.request_metrics import _NOT_RECEIVED
 from tests.journal.feed import at, spoil_page
-from tests.planning.report.made import served, unserved
+from tests.planning.report.made import served, unmeasured, unserved
 from tests.wire import DONE, delta, usage
 
 TODAY = datetime.now(UTC).date()
@@ -265,3 +265,12 @@ def test_a_currency_stays_text_on_the_page():
 def test_small_sums_are_not_rounded_to_nothing():
     shown = [money(amount) for amount in (0, 0.00004567, 0.5, 12.345, 1234.5, None)]
     assert shown == ["0", "0.0000457", "0.500", "12.35", "1,234", "-"]
+
+
+def test_an_unmeasured_result_is_not_an_on_time_one():
+    cost = cost_of(
+        journal("a.db", [working(0, 10), unmeasured(10, wait=0, prefill=0, generation=30)])
+    )
+    assert (cost["by_use"]["on_time"], cost["by_use"]["other_results"]) == pytest.approx((10, 30))
+    assert cost["per_on_time_result"] == pytest.approx(40)
+    assert says(cost, "1 result could not be measured")

@@ -176,3 +176,12 @@ def test_too_few_exposed_tasks_say_how_many_are_needed():
     decision = decided(load(1, tasks()), drill(tasks(), back=20))
     assert decision.status == "awaiting validation"
     assert decision.drills[0].tally.samples_needed == 29
+
+
+@pytest.mark.parametrize(("took", "finding"), [({}, "unproven"), ({10: None}, "met")])
+def test_a_stop_that_nothing_confirms_proves_nothing(took, finding):
+    stage, its_tasks = drill(tasks(took=took))
+    stage.outage.watched = False
+    decision = decided(load(1, tasks()), (stage, its_tasks))
+    assert decision.drills[0].finding == finding
+    assert (decision.status == "committed") == (finding == "met")

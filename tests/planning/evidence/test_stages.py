@@ -1,9 +1,11 @@
 import pytest
+from msgspec import structs
 
 from sidecar.config import parse_config
 from sidecar.config.convert import convert
 from sidecar.planning.evidence.decision import decide
 from sidecar.planning.evidence.plan import Plan
+from sidecar.planning.evidence.recovery import judge_drill
 from sidecar.planning.evidence.results import Outage, QualityResult, Stage
 from sidecar.planning.evidence.stages import fill_in, tasks_of
 from sidecar.planning.evidence.tally import tally
@@ -119,3 +121,34 @@ def test_a_backlog_may_grow_in_an_outage_but_not_after_it(back_s, excluded):
     decision = decided(measured(steady), measured(falling_behind, back_s=back_s))
     assert decision.limits.except_during == excluded
     assert decision.status == ("constrained" if excluded else "committed")
+
+
+def with_unknown_waits(stage, unknown, late=()):
+    """A call a second for 100 s."""
+    calls = [sent(due, due, 1, [Objective.FIRST_TOKEN] * (due in late)) for due in range(100)]
+    for due in unknown:
+        calls[due].record.verdicts[Objective.ON_TIME] = Verdict.UNMEASURED
+    jobs = [Job(at=due, calls=(CALL,)) for due in range(100)]
+    tasks = tasks_of(run := ran(calls), Schedule(jobs=jobs), CONFIG)
+    fill_in(stage, PLAN, run, tasks)
+    return stage, tasks
+
+
+def test_unmeasured_tasks_do_not_pass_and_hide_no_miss():
+    peak = with_unknown_waits(Stage(load=1, records=""), range(100))
+    decision = decided(peak, measured(steady, back_s=40))
+    assert (decision.at_peak.finding, decision.at_peak.passed) == ("unproven", 0)
+    assert "100 could not be measured" in decision.reasons[0]
+    # Their whole times were measured, so those alone can be promised.
+    assert (decision.status, decision.limits.replaces_targets) == ("constrained", True)
+    peak = with_unknown_waits(Stage(load=1, records=""), range(90), late=range(90, 100))
+    assert decided(peak).at_peak.finding == "missed"
+
+
+@pytest.mark.parametrize("rule", ["must_finish", "may_wait"])
+def test_unmeasured_tasks_do_not_pass_a_drill(rule):
+    outage = Outage(name="db", watched=True, stopped_s=10, back_s=40)
+    stage, tasks = with_unknown_waits(Stage(load=1, records="", outage=outage), range(9, 40))
+    kind = structs.replace(PLAN.task_types["chat"], on_failure=rule, permitted_interruption=60)
+    drill = judge_drill("db", kind, stage, tasks)
+    assert (drill.finding, drill.exposed, drill.unmeasured, drill.late) == ("unproven", 31, 31, 0)

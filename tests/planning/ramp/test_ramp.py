@@ -10,7 +10,7 @@ from sidecar.planning.ramp.procedure import Plan, Ramp
 from sidecar.planning.ramp.stage import judge
 from sidecar.planning.replay import Call, SendLag
 from sidecar.planning.replay.harm import BACKLOG
-from sidecar.record import Verdict
+from sidecar.record import Objective, Verdict
 from tests.planning.ramp.simulated import SimulatedBench, engine
 
 GOALS = {"chat": 0.99, "batch": 0.9}
@@ -169,3 +169,20 @@ def test_a_call_that_is_drawn_twice_shares_nothing_with_itself():
     mix = Mix([call(prefix=((1, 50), (2, 100))), call(prefix=((1, 50), (3, 100)))])
     prefixes = [job.calls[0].prefix for job in mix.arrivals(4, 1)]
     assert (len({p[0] for p in prefixes}), len({p[1] for p in prefixes})) == (2, 4)
+
+
+@pytest.mark.parametrize("also_alone", [False, True])
+async def test_unmeasured_calls_show_no_capacity_and_no_failure(also_alone):
+    def hide_waits(result):
+        for each in result.calls if also_alone or len(result.calls) > 1 else ():
+            each.record.verdicts[Objective.ON_TIME] = Verdict.UNMEASURED
+
+    bench = SimulatedBench(engine(2), wait_target=5)
+    bench.tamper = hide_waits
+    found = await ramp(bench)
+    assert (found.capacity.load, found.capacity.estimate) == (None, None)
+    searched = {stage.finding for stage in found.stages if stage.purpose == "search"}
+    if also_alone:
+        assert "cannot be measured even alone" in found.stopped
+    else:
+        assert searched == {"inconclusive"}

@@ -9,10 +9,12 @@ from sidecar.app import Sidecar
 from sidecar.config import parse_config
 from sidecar.journal.reader import Reader
 from sidecar.planning.replay import Job, Schedule
+from sidecar.planning.replay.document import replay_document
 from sidecar.planning.replay.harm import BACKLOG, harm_rule
 from sidecar.planning.replay.session import INTERRUPTED
-from sidecar.planning.replay.summary import service_of
+from sidecar.planning.replay.summary import service_of, summarise_replay
 from sidecar.planning.traces import ReadOptions, load_trace
+from sidecar.record import Objective, Verdict
 from tests.planning.replay.scripted import ANY_LAG, at_once, call, until
 
 SOON = {"Retry-After": "0.01"}
@@ -189,3 +191,16 @@ async def test_attempts_that_never_connected_were_not_accepted(scripted, session
     assert await accepted() == (2, 3)
     await scripted.stop()
     assert await accepted() == (0, 3)
+
+
+async def test_unmeasured_calls_are_counted_and_reach_no_goal(scripted, session, tmp_path):
+    opened, schedule = await session(scripted.url), at_once(*[call(class_name="batch")] * 4)
+    run = await opened.run(schedule, max_lag=ANY_LAG)
+    for each in run.calls[1:]:
+        each.record.verdicts[Objective.ON_TIME] = Verdict.UNMEASURED
+    summary = summarise_replay(run, opened, schedule, 1, tmp_path / "journal.db")
+    assert (summary.calls.on_time, summary.calls.unmeasured) == (1, 3)
+    page = replay_document(summary, run, ["trace"])
+    assert "3 could not be measured. Not shown to reach its goal: batch" in page.headline
+    assert page.tone == "warn"
+    assert [each.name for each in page.sections[0].blocks[0].series] == ["On time", "Unmeasured"]

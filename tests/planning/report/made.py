@@ -31,6 +31,14 @@ def served(number, wait=0.1, prefill=0.2, generation=2.0, missed=(), **changes):
     return record(number, **usual | changes)
 
 
+def unmeasured(number, **changes):
+    """It did not stream, and nothing shows how much of its time was a wait."""
+    verdicts = {"wait": "unmeasured", "completion": "met", "on_time": "unmeasured"}
+    unknown = dict.fromkeys(("wait_s", "engine_wait_s", "first_token_s"))
+    usual = {"stream": False, "engine_wait_source": "unknown", "verdicts": verdicts, **unknown}
+    return served(number, **usual | changes)
+
+
 def unserved(number, outcome, after=0.01, **changes):
     """It ended in the queue."""
     usual = {

@@ -7,7 +7,7 @@ from sidecar.planning.report.timings import Percentile
 from sidecar.planning.traces import Gap, columns
 from sidecar.record import Event, EventKind
 from tests.journal.feed import at, record, task
-from tests.planning.report.made import population, report_on, served, unserved
+from tests.planning.report.made import population, report_on, served, unmeasured, unserved
 
 NEVER = Percentile(None, "never")
 ONE, ANOTHER = '{"gpu":"0","uuid":"GPU-a"}', '{"gpu":"0","uuid":"GPU-b"}'
@@ -54,6 +54,14 @@ def test_an_unknown_wait_is_neither_zero_nor_a_failure():
     wait = timings["wait"]
     assert (wait.unmeasured, wait.p50, wait.p99) == (19, Percentile(None, "unknown"), NEVER)
     assert (timings["first_token"].unmeasured, timings["first_token"].failed) == (0, 1)
+
+
+def test_an_unknown_wait_may_have_been_as_long_as_its_request():
+    records = [served(n, wait=0) for n in range(8)]
+    records += [unmeasured(n, wait=0, prefill=0, generation=20) for n in (8, 9)]
+    wait = service(records).timings["wait"]
+    assert (wait.p50, wait.p95) == (Percentile(0, "exact"), Percentile(20, "at_most"))
+    assert str(wait.p95) == "≤ 20 s"
 
 
 def test_work_in_flight_stays_in_view():
