@@ -29,6 +29,7 @@ class TableColumns:
         self._others: list[pl.DataFrame] = []
         self._with_comma: set[str] = set()
         self._date_apart = False
+        self._hyphens = False
         self.rows = 0
         self.dates = False
         self.without_zone = False
@@ -98,10 +99,9 @@ class TableColumns:
         given = self._options.date_format
         self.dates = 2 * numeric < sample.len() or "%" in (given or "")
         self._date_apart = has_date and sample.str.contains(r"^\d\d?:\d\d").any()
-        # Few put a short year first, and those who do use hyphens.
-        orders = (
-            dates.ORDERS if sample.str.contains(r"^\d\d-\d\d-\d\d\b").any() else dates.ORDERS[:2]
-        )
+        short_year = sample.str.contains(r"^\d\d[-/.]\d\d[-/.]\d\d\b").any()
+        orders = dates.ORDERS if short_year else dates.ORDERS[:2]
+        self._hyphens = sample.str.contains(r"^\d\d-").any()
         self._ways["time"] = Ways(([given] if given else orders) if self.dates else numbers.MARKS)
 
     def _dates(self, cells: pl.Series, way: str) -> tuple[pl.Series, bool]:
@@ -128,8 +128,12 @@ class TableColumns:
         return read
 
     def _order(self) -> str:
-        left = self._ways["time"].left
-        if doubt := self._ways["time"].doubt(left):
+        ways = self._ways["time"]
+        left = ways.left
+        # Few put a short year first without hyphens. If they did, days would be read as years.
+        if not self._hyphens and "ymd" in left[1:] and ways.span("ymd") >= ways.span(left[0]):
+            left.remove("ymd")
+        if doubt := ways.doubt(left):
             raise TraceError(
                 f"{self._file}: row {doubt.row}: the date in {shown(doubt.cell)} is ambiguous: it"
                 f" could be {' or '.join(_ORDER_WORDS[order] for order in left)};"

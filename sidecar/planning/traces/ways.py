@@ -58,6 +58,11 @@ class Ways:
         among = set(ways)
         return min((d for pair, d in self._doubts.items() if pair <= among), default=None)
 
+    def span(self, way: str) -> int:
+        """From the least to the greatest of the whole numbers that this way has read."""
+        values = pl.concat(self._parts[way], rechunk=False)
+        return int(values.to_frame().select(pl.first().max() - pl.first().min()).item())
+
     def take(self, way: str) -> pl.Series:
         """Once, so that the pieces are freed."""
         parts, self._parts = self._parts[way], {}

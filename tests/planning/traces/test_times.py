@@ -71,6 +71,16 @@ def test_an_ambiguous_date_names_its_flag(load, refusal):
     assert "ymd" in refusal(table("26-03-16 10:00"))
 
 
+@pytest.mark.parametrize("mark", "/.")
+def test_days_are_not_taken_for_years(load, refusal, mark):
+    year_first = table(*(f"26{mark}03{mark}{day} 18:07:03" for day in (16, 17)))
+    assert "--date-format dmy or ymd" in refusal(year_first)
+    trace = load(year_first, date_format="ymd")
+    assert (trace.start, trace.duration) == (MOMENT, 86_400)
+    trace = load(table(*(f"{day}{mark}03{mark}26 18:07:03" for day in (16, 17))))
+    assert (trace.start, trace.duration) == (MOMENT, 86_400)
+
+
 def test_any_row_may_settle_the_order(load, refusal, monkeypatch):
     monkeypatch.setattr(text, "PIECE_BYTES", 200)
     early = ["03/02/2026 6:07:03 PM"] * 40
