@@ -49,8 +49,8 @@ tests:
   - series: llm_sidecar_in_flight_requests{job="llm", instance="a", class="interactive", phase="streaming"}
     values: 0x2 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x116
   - series: llm_sidecar_oldest_wait_seconds{job="llm", instance="a", class="interactive"}
-    values: 0x40 9.5 19.5 29.5 39.5 49.5 59.5 69.5 79.5 89.5 99.5 109.5 119.5 129.5 139.5 149.5 159.5
-      169.5 179.5 189.5 199.5 209.5 219.5 229.5 239.5 249.5 259.5 269.5 279.5 289.5 158.875 0x79
+    values: 0x40 10 20 30 40 50 60 70 80 90 100 110 120 130 140 150 160 170 180 190 199.5 209.5 219.5
+      229.5 239.5 249.5 259.5 269.5 279.5 289.5 158.875 0x79
   - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="abandoned"}
     values: '0x150'
   - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="cancelled"}
@@ -125,6 +125,9 @@ tests:
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="on_time",
       verdict="missed"}
     values: 0x40 2 8 14 20 26 32 38 44 50 56 62 68 74 80 86 92 98 104 110 116 117x3 118x85
+  - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="on_time",
+      verdict="unmeasured"}
+    values: '0x150'
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="silence",
       verdict="met"}
     values: 0x3 1x5 2x5 3x5 4x5 5x5 6x4 7x1 11 15 19 23 27 31 35 39 43 47 51 55 59 63 67 71 75 79 83 87
@@ -159,16 +162,17 @@ tests:
     expr: count(count_over_time((ALERTS{severity="critical", alertstate="firing"})[1200s:30s]))
     exp_samples: []
   - eval_time: 1380s
-    expr: count(ALERTS{alertname="LLMEngineQueueing", alertstate="firing"})
+    expr: count(ALERTS{alertname="LLMWaitTargetBreached", alertstate="firing"})
     exp_samples:
     - labels: '{}'
       value: 1
   - eval_time: 2400s
-    expr: count(ALERTS{alertname="LLMEngineQueueing", alertstate="firing"})
+    expr: count(ALERTS{alertname="LLMWaitTargetBreached", alertstate="firing"})
     exp_samples: []
   - eval_time: 4500s
-    expr: count(count_over_time((ALERTS{severity="critical", alertstate="firing"} unless on (job) ALERTS{alertname="LLMEngineQueueing",
-      alertstate="firing"} unless on (job, window) ALERTS{alertname="LLMRecentlyPaged", alertstate="firing"})[4500s:30s]))
+    expr: count(count_over_time((ALERTS{severity="critical", alertstate="firing"} unless on (job) ALERTS{alertname="LLMWaitTargetBreached",
+      alertstate="firing"} unless on (job, window) ALERTS{alertname="LLMRecentlyPaged", alertstate="firing"}
+      unless (ALERTS{alertname="LLMEngineQueueing", alertstate="firing"} and on (job) ALERTS{window='2m'}))[4500s:30s]))
     exp_samples: []
   - eval_time: 4500s
     expr: count(ALERTS{severity="critical", alertstate="firing"})
@@ -188,7 +192,8 @@ tests:
   - series: llm_sidecar_in_flight_requests{job="llm", instance="a", class="interactive", phase="streaming"}
     values: '0x150'
   - series: llm_sidecar_oldest_wait_seconds{job="llm", instance="a", class="interactive"}
-    values: '0x150'
+    values: 0x40 5 15 25 35 45 55 65 75 85 95 105 115 125 135 145 155 165 175 185 195 205 215 225 235
+      245 255 265 275 285 0x80
   - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="abandoned"}
     values: '0x150'
   - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="cancelled"}
@@ -224,7 +229,7 @@ tests:
   - series: llm_sidecar_overdue_requests{job="llm", instance="a", class="interactive", objective="silence"}
     values: '0x150'
   - series: llm_sidecar_overdue_requests{job="llm", instance="a", class="interactive", objective="wait"}
-    values: '0x150'
+    values: 0x41 2 4 6 8 10 12 14 16 18 20 22 24 26 28 30 32 34 36 38 35 31 27 23 20 16 12 8 4 0x80
   - series: llm_sidecar_slo_goal_ratio{job="llm", instance="a", class="interactive"}
     values: 0.99x150
   - series: llm_sidecar_slo_target_seconds{job="llm", instance="a", class="interactive", objective="completion"}
@@ -261,8 +266,10 @@ tests:
       22x5 23x5 24x1
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="on_time",
       verdict="missed"}
-    values: 0x40 1 5 9 13 17 21 25 29 33 37 41 45 49 53 57 61 65 69 73 77 81 85 89 93 97 101 105 109 113
-      117 118x79
+    values: 0x40 2 8 14 20 26 32 38 44 50 56 62 68 74 80 86 92 98 104 110 116 117x3 118x85
+  - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="on_time",
+      verdict="unmeasured"}
+    values: '0x150'
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="silence",
       verdict="met"}
     values: '0x150'
@@ -275,8 +282,7 @@ tests:
       22x5 23x5 24x1
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="wait",
       verdict="missed"}
-    values: 0x40 1 5 9 13 17 21 25 29 33 37 41 45 49 53 57 61 65 69 73 77 81 85 89 93 97 101 105 109 113
-      117 118x79
+    values: 0x40 2 8 14 20 26 32 38 44 50 56 62 68 74 80 86 92 98 104 110 116 117x3 118x85
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="wait",
       verdict="unmeasured"}
     values: '0x150'
@@ -380,6 +386,9 @@ tests:
       20x4 21x4 22x4 23x4 24x3 25x4 26x4 27x4 28x4 29x3 30x4 31x3
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="on_time",
       verdict="missed"}
+    values: '0x150'
+  - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="on_time",
+      verdict="unmeasured"}
     values: '0x150'
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="silence",
       verdict="met"}

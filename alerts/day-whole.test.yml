@@ -47,8 +47,8 @@ tests:
       0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x111 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x111 1 0x4 1 0x4 1 0x4 1 0x4
       1 0x4 1 0x111 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x111 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x127
   - series: llm_sidecar_oldest_wait_seconds{job="llm", instance="a", class="interactive"}
-    values: 0x40 9.5 19.5 29.5 39.5 49.5 59.5 69.5 79.5 89.5 99.5 109.5 119.5 129.5 139.5 149.5 159.5
-      169.5 179.5 189.5 199.5 209.5 219.5 229.5 239.5 249.5 259.5 269.5 279.5 289.5 158.875 0x2827
+    values: 0x40 10 20 30 40 50 60 70 80 90 100 110 120 130 140 150 160 170 180 190 199.5 209.5 219.5
+      229.5 239.5 249.5 259.5 269.5 279.5 289.5 158.875 0x2827
   - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="abandoned"}
     values: '0x2898'
   - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="cancelled"}
@@ -267,6 +267,9 @@ tests:
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="on_time",
       verdict="missed"}
     values: 0x40 2 8 14 20 26 32 38 44 50 56 62 68 74 80 86 92 98 104 110 116 117x3 118x2833
+  - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="on_time",
+      verdict="unmeasured"}
+    values: '0x2898'
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="silence",
       verdict="met"}
     values: 0x3 1x5 2x5 3x5 4x5 5x5 6x4 7x1 11 15 19 23 27 31 35 39 43 47 51 55 59 63 67 71 75 79 83 87
@@ -654,6 +657,9 @@ tests:
       596x4 597x4 598x4 599x3 600x20
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="on_time",
       verdict="missed"}
+    values: '0x2898'
+  - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="on_time",
+      verdict="unmeasured"}
     values: '0x2898'
   - series: llm_sidecar_slo_verdicts_total{job="llm", instance="a", class="interactive", objective="silence",
       verdict="met"}

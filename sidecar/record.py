@@ -239,6 +239,7 @@ class EventKind(StrEnum):
     OPERATOR_ACTION = "operator_action"
     CLASSES_STOPPED = "classes_stopped"
     CLASSES_RESUMED = "classes_resumed"
+    ROWS_DROPPED = "rows_dropped"
 
 
 class Event(msgspec.Struct, kw_only=True):

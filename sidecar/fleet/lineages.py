@@ -15,7 +15,7 @@ from sidecar.tracking.lineage import Lineage
 from sidecar.tracking.link_keys import request_key
 from sidecar.tracking.recent import RecentRecords
 from sidecar.tracking.timeline import Timeline
-from sidecar.tracking.verdicts import Judge
+from sidecar.tracking.verdicts import Judge, on_time_without_a_miss
 
 
 class Root(msgspec.Struct, array_like=True):
@@ -76,7 +76,7 @@ class SharedJudge(Judge):
     def reconsider(self, lineage: Lineage, now: float, holder: Timeline | Record | None) -> None:
         """A miss was refused, so `on_time` is open again."""
         if lineage.completed and isinstance(holder, Timeline):
-            self._give(lineage, Objective.ON_TIME, Verdict.MET, holder)
+            self._give(lineage, Objective.ON_TIME, on_time_without_a_miss(lineage.verdicts), holder)
             self.rewrite(holder, holder.verdicts)
         elif self.share(lineage).given_up:
             self._give(lineage, Objective.ON_TIME, Verdict.MISSED, None)

@@ -19,7 +19,7 @@ from sidecar.journal.rows import Rows
 from sidecar.journal.thinning import OpenWindow
 from sidecar.logs import fields
 from sidecar.observers import Detail, Observer, Reading, Sample
-from sidecar.record import Event, Record, TaskRecord, rfc3339
+from sidecar.record import Event, EventKind, Record, TaskRecord, rfc3339
 from sidecar.state import Hasher
 
 log = logging.getLogger(__name__)
@@ -49,6 +49,8 @@ class Journal(Observer):
         self._config_digest = config_digest(config)
         self._max_queue = config.limits.max_journal_queue
         self._dropped = 0
+        # Dropped rows, other than readings, that the journal itself does not yet tell of.
+        self._unnoted = 0
         self._awaiting_end: set[str] = set()
         self._windows: dict[str, OpenWindow] = {}
         files = _files(config.journal, state_dir)
@@ -63,6 +65,7 @@ class Journal(Observer):
         writer = self._writer
         if writer.stopping.is_set():
             return
+        self._note_drops()
         writer.stopping.set()
         if writer.is_alive():
             await asyncio.to_thread(writer.join, _CLOSE_SECONDS)
@@ -128,11 +131,21 @@ class Journal(Observer):
         if self._put(row):
             self._observed, self._writer.environment = encoded, row
 
+    def _note_drops(self) -> None:
+        if self._unnoted:
+            at = rfc3339(self._clock.wall())
+            event = Event(at=at, kind=EventKind.ROWS_DROPPED, detail={"rows": self._unnoted})
+            self._writer.queue.append(self._rows.event(event))
+            self._unnoted = 0
+
     def _put(self, row: Row, share: float = 1) -> bool:
+        if self._unnoted and self._writer.unwritten < self._max_queue * _SAMPLES_SHARE:
+            self._note_drops()
         if self._writer.unwritten < self._max_queue * share:
             self._writer.queue.append(row)
             return True
         self._dropped += 1
+        self._unnoted += share >= 1
         if self._dropped.bit_count() == 1:
             log.warning("journal queue full, dropping rows", extra=fields(dropped=self._dropped))
         return False

@@ -89,7 +89,7 @@ class Admission(Observer):
         if objective is Objective.ON_TIME and (guard := self.scheduler.guards.get(class_name)):
             if verdict is Verdict.MISSED:
                 guard.missed(self._clock.now())
-            else:
+            elif verdict is Verdict.MET:
                 guard.met()
 
     def probed(self, reading: Reading) -> None:

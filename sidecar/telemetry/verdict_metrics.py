@@ -38,7 +38,8 @@ class VerdictMetrics(Observer):
                 series.set(m.SLO_TARGET, (name, objective), target)
             objectives = [*targets, Objective.DEADLINE]
             series.start_at_zero(m.OVERDUE, [name], objectives)
-            series.start_at_zero(m.VERDICTS, [name], [*objectives, Objective.ON_TIME], _DECIDED)
+            series.start_at_zero(m.VERDICTS, [name], objectives, _DECIDED)
+            series.start_at_zero(m.VERDICTS, [name], [Objective.ON_TIME], list(Verdict))
             if Objective.WAIT in targets:
                 series.add(m.VERDICTS, (name, Objective.WAIT, Verdict.UNMEASURED), 0)
 

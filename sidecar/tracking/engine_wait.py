@@ -71,7 +71,9 @@ class EngineWaits:
     def enter(self, timeline: Timeline, now: float) -> None:
         traffic, ask = self.traffic, timeline.reply.ask
         alone = not (traffic.inside or traffic.others_queued(now, now))
-        prefill = self._model(timeline).prefill.expect(ask, timeline.repeats_prefix, alone=alone)
+        prefill = self._model(timeline).prefill.expect(
+            ask, timeline.repeats_prefix, alone=alone, unread=timeline.route.dialect.opaque
+        )
         timeline.visit = Visit(
             traffic=traffic,
             sent_at=now,

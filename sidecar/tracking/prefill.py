@@ -61,10 +61,10 @@ class ModelPrefill:
                 return seconds
         return None
 
-    def expect(self, ask: Ask, repeats: bool, *, alone: bool) -> Prefill:
+    def expect(self, ask: Ask, repeats: bool, *, alone: bool, unread: bool) -> Prefill:
         """For a request that is about to be sent, `alone` if the engine holds no other."""
         # A body that was not read may hold anything.
-        media = ask.media or ask.input_estimate is None
+        media = ask.media or unread
         slowest = (ask.input_estimate or 0) * _SLOWEST_TOKEN + media * _SLOWEST_MEDIA
         uncached = self.predict(ask, repeats=False)
         possible = _SLOWEST_OVERHEAD + max(slowest, (uncached or 0) * _OUTLIER_FACTOR)

@@ -7,7 +7,7 @@ a verdict is counted and never what it is.
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 import msgspec
 
@@ -60,6 +60,11 @@ def progress(objective: Objective, timeline: Timeline, now: float) -> Progress |
     return None
 
 
+def on_time_without_a_miss(verdicts: Mapping[Objective, Verdict]) -> Verdict:
+    """A completed result is on time only if its wait is known to have been."""
+    return Verdict.UNMEASURED if verdicts.get(_WAIT) == Verdict.UNMEASURED else Verdict.MET
+
+
 def contradicts_miss(lineage: Lineage, timeline: Timeline, record: Record) -> bool:
     """Whether a request that was seen to wait too long is now said not to have."""
     missed = timeline.verdicts.get(_WAIT) is Verdict.MISSED
@@ -108,6 +113,10 @@ class Judge:
             else:
                 state = None if objective in _PACE else Progress(now - lineage.submitted_at)
             if state is None:
+                # Bytes that cannot be read now may be followed by ones that can.
+                soonest = min(
+                    soonest, target if timeline and timeline.reply.unreadable else math.inf
+                )
                 continue
             if state.reached:
                 at_most = timeline.longest_wait(now) if timeline and objective is _WAIT else 0
@@ -206,9 +215,7 @@ class Judge:
         for objective, target in self._open(lineage):
             if (seconds := measured[objective]) is not None:
                 self._settle(lineage, objective, seconds, target, timeline)
-        unmeasured = lineage.verdicts.get(_WAIT) is Verdict.UNMEASURED
-        on_time = Verdict.UNMEASURED if unmeasured else Verdict.MET
-        self._give(lineage, Objective.ON_TIME, on_time, timeline)
+        self._give(lineage, Objective.ON_TIME, on_time_without_a_miss(lineage.verdicts), timeline)
 
     def _judge_wait(self, lineage: Lineage, timeline: Timeline, record: Record, now: float) -> None:
         if (target := lineage.targets.get(_WAIT)) is None:

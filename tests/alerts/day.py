@@ -130,7 +130,7 @@ def files():
             rush,
             one_page(rush, "LLMWaitTargetBreached"),
         ),
-        ("the same, when nothing streams", unseen, one_page(unseen, "LLMEngineQueueing")),
+        ("the same, when nothing streams", unseen, one_page(unseen, "LLMWaitTargetBreached")),
         ("one every 144 s raises nothing", even, [never(CLOSE_UP_END, "ALERTS")]),
     )
     whole = document(

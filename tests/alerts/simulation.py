@@ -43,7 +43,7 @@ class Simulation:
         self._routes = Routes([], "", MAX_BYTES)
         self._observers = observers = Observers(Faults())
         self._tracker = Tracker(config, observers, pace_edges(config))
-        upstream = UpstreamStatus("engine", ready=True, engine="llamacpp")
+        self._upstream = upstream = UpstreamStatus("engine", ready=True, engine="llamacpp")
         metrics = Metrics(config, clock, self._tracker, [upstream], observers, Scheduler(config))
         for number, at in enumerate(arrivals):
             clock.call_later(at, lambda number=number: self._arrive(number))
@@ -64,7 +64,7 @@ class Simulation:
         reading = Reading(
             "engine", ok=True, duration=0, samples=samples, valid_for=9, upstream="engine"
         )
-        self._tracker.probed(reading, self._clock.now())
+        self._tracker.probed(reading, self._upstream, self._clock.now())
         self._observers.probed(reading)
 
     def _arrive(self, number):

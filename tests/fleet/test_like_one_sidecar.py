@@ -95,5 +95,9 @@ async def test_exports_link_too_and_say_that_they_hold_no_targets(fleet, kind):
         assert CliRunner().invoke(app, arguments).exit_code == 0
     trace = load_trace(files)
     assert trace.requests["before_s"].round(3).to_list() == [0, 1]
-    assert verdicts_in(trace) == {"wait unmeasured": 1, "completion met": 1, "on_time met": 1}
+    assert verdicts_in(trace) == {
+        "wait unmeasured": 1,
+        "completion met": 1,
+        "on_time unmeasured": 1,
+    }
     assert any("hold no targets" in note for note in trace.notes)

@@ -4,7 +4,7 @@ from tests.fleet.replicas import attempt, verdicts_in
 from tests.rig import has
 from tests.wire import ANSWER, until
 
-ON_TIME = {"wait unmeasured": 1, "completion met": 1, "on_time met": 1}
+ON_TIME = {"wait met": 1, "completion met": 1, "on_time met": 1}
 
 
 def signal(link, retries, earlier):

@@ -12,7 +12,7 @@ from tests.fleet.valkey import KEY, PASSWORD
 from tests.rig import has
 from tests.wire import until
 
-ON_TIME = {"wait unmeasured": 1, "completion met": 1, "on_time met": 1}
+ON_TIME = {"wait met": 1, "completion met": 1, "on_time met": 1}
 STORE = {"fleet": {"store": f"redis://:{PASSWORD}@127.0.0.1:1"}, "journal": "off"}
 
 

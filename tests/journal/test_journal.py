@@ -9,6 +9,7 @@ from sidecar.config import parse_config
 from sidecar.journal.journal import Journal, config_digest
 from sidecar.journal.store import Store
 from sidecar.observers import Reading, Sample
+from sidecar.planning.traces import load_trace
 from sidecar.record import Cause, Event, EventKind, Objective, Outcome, Phase, Verdict
 from sidecar.state import Hasher
 from tests.fake_clock import FakeClock
@@ -138,6 +139,18 @@ def test_a_full_queue_drops_and_counts_but_never_the_end_of_a_request_that_it_to
     sidecar.stop()
     assert read(file) == [record(number) for number in range(3)]
     assert (sidecar.health("exporter_up"), sidecar.health("exporter_written_total")) == (1, 7)
+
+
+def test_dropped_rows_leave_a_sign_that_a_report_shows(run, file):
+    sidecar = run(limits={"max_journal_queue": 8})
+    sidecar.serve(range(10))
+    sidecar.step()
+    dropped = sidecar.health("exporter_dropped_total")
+    sidecar.serve([10])
+    sidecar.stop()
+    trace = load_trace([file])
+    assert [(e.kind, e.detail) for e in trace.events] == [("rows_dropped", {"rows": dropped})]
+    assert any("Requests may be missing" in note for note in trace.notes)
 
 
 def test_readings_leave_room_in_the_queue_for_requests(run, file):

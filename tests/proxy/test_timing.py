@@ -155,7 +155,7 @@ async def test_a_slow_upload_counts_from_its_first_byte_but_is_not_waiting(rig):
     call = await rig.upstream.next()
     rig.clock.advance(1)
     call.stream(delta("stop", content="Hi"))
-    has(await rig.record(await client.whole()), upload_s=7, wait_s=1, first_token_s=8)
+    has(await rig.record(await client.whole()), upload_s=7, wait_s=0, first_token_s=8)
 
 
 async def test_each_request_on_a_kept_connection_has_its_own_start(rig):

@@ -43,7 +43,7 @@ async def test_a_real_sdks_retries_are_one_lineage_with_one_verdict_each(rig, as
     has(second, root_id=first["id"], parent_id=first["id"], attempt=2, link="inferred", before_s=1)
     has(third, root_id=first["id"], parent_id=second["id"], attempt=3, before_s=2, final_s=3)
     rig.clock.advance(3600)
-    assert await rig.verdicts() == {"wait unmeasured": 1, "completion met": 1, "on_time met": 1}
+    assert await rig.verdicts() == {"wait met": 1, "completion met": 1, "on_time met": 1}
 
 
 async def test_amplification_covers_the_last_five_minutes(rig):
@@ -122,7 +122,7 @@ async def test_a_retry_may_arrive_before_its_original_is_seen_to_end(rig):
     has(retry, link="inferred", final_s=3)
     await rig.records()
     rig.clock.advance(3600)
-    assert await rig.verdicts() == {"wait unmeasured": 1, "completion met": 1, "on_time met": 1}
+    assert await rig.verdicts() == {"wait met": 1, "completion met": 1, "on_time met": 1}
 
 
 async def test_the_table_is_bounded_and_what_falls_out_is_judged(rig):

@@ -1,7 +1,8 @@
 """Gives a lineage one verdict for each objective, from its records, as `tracking.verdicts` does."""
 
 from sidecar.planning.linking.attempts import Attempt, ClassRules, Rules
-from sidecar.record import NO_GENERATION, Link, Objective, Outcome, Verdict
+from sidecar.record import NO_GENERATION, Link, Objective, Outcome, Verdict, WaitSource
+from sidecar.tracking.verdicts import on_time_without_a_miss
 
 _OF_OUTPUT = {Objective.FIRST_TOKEN: "first_token_s", Objective.FIRST_USABLE: "first_usable_s"}
 _OF_PACE = {Objective.TPOT: "tpot_s", Objective.SILENCE: "silence_s"}
@@ -50,7 +51,7 @@ def _verdicts(
     if late or (not last.completed and (given_up or said.get(Objective.ON_TIME) == Verdict.MISSED)):
         verdicts[Objective.ON_TIME] = Verdict.MISSED
     elif last.completed:
-        verdicts[Objective.ON_TIME] = Verdict.MET
+        verdicts[Objective.ON_TIME] = on_time_without_a_miss(verdicts)
     return verdicts
 
 
@@ -74,8 +75,15 @@ def _measured(
         ended_wait = next(with_output, last if last.completed else None)
         if ended_wait is None:
             return None
-        seconds = ended_wait.known_wait
-        whole = ended_wait.row["engine_wait_s"] is not None
+        row, seconds = ended_wait.row, ended_wait.known_wait
+        bounded = row["engine_wait_source"] == WaitSource.UPPER_BOUND
+        if bounded:
+            seconds -= row["engine_wait_s"] or 0
+        longest = (row["first_token_s"] or row["final_s"] or 0) - (row["upload_s"] or 0)
+        whole = (row["engine_wait_s"] is not None and not bounded) or longest <= target
+        # The sidecar saw it wait past the target, though it could not say for how long in all.
+        if not whole and row["verdict_wait"] == Verdict.MISSED:
+            return Verdict.MISSED
         if seconds <= target and (attempts[0].row["link"] == Link.UNMATCHED or not whole):
             return Verdict.UNMEASURED
     elif objective in _OF_OUTPUT:

@@ -24,7 +24,7 @@ from sidecar.planning.traces.trace import ClassTargets, Trace
 from sidecar.planning.traces.units import SPREADSHEET_DAYS
 from sidecar.planning.traces.windows import window
 from sidecar.planning.traces.workload import read_workload
-from sidecar.record import Cause, rfc3339
+from sidecar.record import Cause, EventKind, rfc3339
 
 ASSUMED_NOTE = "The demand is assumed: it was drawn from a workload file, not observed."
 _WORKLOAD_SUFFIXES = (".yaml", ".yml")
@@ -147,6 +147,11 @@ def _remarks(trace: Trace) -> Iterator[str]:
         yield (
             f"For {seconds:,.0f} s in all, no sidecar was writing these journals. What arrived"
             " then is unknown."
+        )
+    if drops := [event for event in trace.events if event.kind is EventKind.ROWS_DROPPED]:
+        yield (
+            f"A sidecar could not keep up with writing its journal, and dropped rows before"
+            f" {drops[-1].at}. Requests may be missing."
         )
     if trace.has("cause"):
         died = trace.requests.select((pl.col("cause") == Cause.SIDECAR_DIED.value).sum()).item()

@@ -10,6 +10,7 @@ from sidecar.config import Duration
 from sidecar.record import Objective, Outcome, Phase, Verdict
 from sidecar.telemetry.notify.loads import is_loading, is_loading_on_demand
 from sidecar.telemetry.notify.past import Past
+from sidecar.tracking.stalls import ENGINES_THAT_COUNT_LIVE
 
 BREACH = "LLMWaitTargetBreached"
 STALL = "LLMEngineStalled"
@@ -26,7 +27,6 @@ _STALL_WINDOW = 90.0
 _MIN_FAILED = 3
 _FAILED_WINDOW = 600.0
 _LONE_ENGINE_PATIENCE = 480.0
-_ENGINES_THAT_COUNT_LIVE = ("vllm", "sglang", "simulated")
 
 
 class Subject(NamedTuple):
@@ -84,7 +84,7 @@ def _stalls(past: Past) -> Iterator[tuple[Subject, str]]:
     engines = {upstream: engine for upstream, engine, _ in past.now("upstream_info")}
     for (upstream,), held in past.now("upstream_in_flight_requests").items():
         # A long answer that does not stream is silent too, unless the engine counts its tokens.
-        counts_live = engines.get(upstream) in _ENGINES_THAT_COUNT_LIVE and (
+        counts_live = engines.get(upstream) in ENGINES_THAT_COUNT_LIVE and (
             (upstream,) in past.now("engine_output_tokens_total")
         )
         if (
