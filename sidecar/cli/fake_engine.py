@@ -44,6 +44,9 @@ def fake_engine(
     request_metrics: Annotated[
         bool, typer.Option("--request-metrics", help="Add vLLM's per-request metrics object.")
     ] = False,
+    prompt_tokens_details: Annotated[
+        bool, typer.Option("--prompt-tokens-details", help="Report cached tokens in the usage.")
+    ] = False,
     old_kv_cache_name: Annotated[
         bool, typer.Option("--old-kv-cache-name", help="Export vllm:gpu_cache_usage_perc.")
     ] = False,
@@ -78,6 +81,12 @@ def fake_engine(
     reasoning_tokens: Annotated[
         int, _option("Output", "N", "Length of the reasoning, when it is on.")
     ] = _ENGINE.reasoning_tokens,
+    freeze_core: Annotated[
+        bool,
+        typer.Option(
+            "--freeze-core", help="Hang whole, with stale /metrics.", rich_help_panel="Faults"
+        ),
+    ] = False,
     freeze_rate: Annotated[float, _rate("hang while /health stays 200")] = 0,
     slowdown_rate: Annotated[float, _rate("run slowly")] = 0,
     slowdown_factor: Annotated[
@@ -119,10 +128,12 @@ def fake_engine(
         reasoning=reasoning,
         reasoning_tokens=reasoning_tokens,
         request_metrics=request_metrics,
+        prompt_tokens_details=prompt_tokens_details,
         old_kv_cache_name=old_kv_cache_name,
         history=history,
     )
     faults = Faults(
+        freeze_core=freeze_core,
         freeze_rate=freeze_rate,
         slowdown_rate=slowdown_rate,
         slowdown_factor=slowdown_factor,
@@ -155,12 +166,11 @@ async def _serve(engine: "FakeEngine", address: Address) -> None:
     import asyncio
     import signal
 
-    stopping = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+        asyncio.get_running_loop().add_signal_handler(number, engine.stopped.set)
     url = await engine.start(address.host, address.port)
     try:
         print(f"Simulated engine (no real model) listening on {url}", flush=True)
-        await stopping.wait()
+        await engine.stopped.wait()
     finally:
         await engine.stop()

@@ -1,5 +1,6 @@
 """The simulated engine: an OpenAI-compatible server around the timing model."""
 
+import asyncio
 import re
 import uuid
 
@@ -59,6 +60,10 @@ class FakeEngine:
         self._replies: set[Reply] = set()
         self._ready_at = 0.0
         self._runner: web.AppRunner | None = None
+        self._stale_metrics: bytes | None = None
+        self._exiting: asyncio.Task[None] | None = None
+        self.stopped = asyncio.Event()
+        self.set_faults()
 
     @property
     def settings(self) -> EngineSettings:
@@ -111,6 +116,14 @@ class FakeEngine:
         runner, self._runner = self._runner, None
         if runner is not None:
             await runner.cleanup()
+        self.stopped.set()
+
+    def kill_core(self) -> None:
+        """As when vLLM's engine core dies: every request gets an error, and the server exits."""
+        self._model.clear()
+        while self._replies:
+            self._replies.pop().fail()
+        self._exiting = self._exiting or asyncio.create_task(self.stop())
 
     def configure(self, /, **changes: object) -> None:
         """Change settings while running. Giving `load_s` starts a new load."""
@@ -122,6 +135,9 @@ class FakeEngine:
     def set_faults(self, /, **changes: object) -> None:
         """Change the named faults. Freeze and slowdown also reach requests in flight."""
         self._dealer.change(changes)
+        frozen = self._model.core_frozen = self.faults.freeze_core
+        # vLLM's figures come from the core, with its output.
+        self._stale_metrics = (self._stale_metrics or self._metrics.render()) if frozen else None
         for reply in self._replies:
             self._set_pace(reply)
         self._model.wake()
@@ -134,7 +150,7 @@ class FakeEngine:
         return self._clock.now() < self._ready_at
 
     def _set_pace(self, reply: Reply) -> None:
-        reply.job.frozen = reply.fate.frozen(self.faults)
+        reply.job.frozen = self.faults.freeze_core or reply.fate.frozen(self.faults)
         reply.job.slowdown = reply.fate.slowdown(self.faults)
 
     async def _infer(self, request: web.Request) -> web.StreamResponse:
@@ -175,7 +191,7 @@ class FakeEngine:
             self._clock,
             fate=fate,
             fail_after_tokens=self.faults.fail_after_tokens,
-            with_metrics=self.settings.request_metrics,
+            settings=self.settings,
         )
 
     async def _run(self, reply: Reply) -> web.StreamResponse:
@@ -212,7 +228,7 @@ class FakeEngine:
 
     async def _scrape(self, request: web.Request) -> web.Response:
         headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
-        return web.Response(body=self._metrics.render(), headers=headers)
+        return web.Response(body=self._stale_metrics or self._metrics.render(), headers=headers)
 
 
 async def _label(request: web.Request, response: web.StreamResponse) -> None:

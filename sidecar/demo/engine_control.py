@@ -26,6 +26,8 @@ class Controls(Protocol):
 
     def clear_faults(self) -> None: ...
 
+    def kill_core(self) -> None: ...
+
     def configure(self, /, **changes: object) -> None: ...
 
 
@@ -40,6 +42,10 @@ def control_routes(engine: Controls) -> list[web.RouteDef]:
         engine.clear_faults()
         return json_response(engine.faults)
 
+    async def kill_core(request: web.Request) -> web.Response:
+        engine.kill_core()
+        return json_response({})
+
     return [
         web.get(
             "/simulated/requests", _show(lambda: {"requests": [*reversed(list(engine.truth))]})
@@ -48,6 +54,7 @@ def control_routes(engine: Controls) -> list[web.RouteDef]:
         web.get("/simulated/faults", _show(lambda: engine.faults)),
         web.post("/simulated/faults", _change(engine.set_faults, lambda: engine.faults)),
         web.delete("/simulated/faults", clear_faults),
+        web.post("/simulated/kill", kill_core),
         web.get("/simulated/settings", _show(lambda: engine.settings)),
         web.post("/simulated/settings", _change(engine.configure, lambda: engine.settings)),
     ]

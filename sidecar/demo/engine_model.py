@@ -1,8 +1,8 @@
 """The timing model: slots, a FIFO queue, prefill and decode steps. It knows nothing of HTTP.
 
-A job is in exactly one of three places: waiting, running with a prefill timer, or running in the
-decoding batch. Its first token comes when its prefill ends, and one more with each step after
-that. One timer drives the whole batch, and none is set while nothing can move.
+A job is in exactly one of four places: unread by a frozen core, waiting, running with a prefill
+timer, or running in the decoding batch. Its first token comes when its prefill ends, and one more
+with each step after that. One timer drives the whole batch, and none is set while nothing can move.
 """
 
 from collections import OrderedDict
@@ -51,9 +51,11 @@ class TimingModel:
     def __init__(self, settings: EngineSettings, clock: Clock) -> None:
         self.settings = settings
         self.totals = Totals()
+        self.core_frozen = False
         self._clock = clock
         # Dicts as ordered sets: a client can leave from anywhere in a long queue.
         self._waiting: OrderedDict[Job, None] = OrderedDict()
+        self._unread: dict[Job, None] = {}
         self._running: dict[Job, None] = {}
         self._decoding: dict[Job, None] = {}
         self._prefix_cache: OrderedDict[int, None] = OrderedDict()
@@ -76,7 +78,9 @@ class TimingModel:
     def submit(self, job: Job) -> bool:
         """Start or queue the job; False if the queue is full. No callback runs before return."""
         job.queued_at = self._clock.now()
-        if not self._waiting and self._has_room(job):
+        if self.core_frozen:
+            self._unread[job] = None
+        elif not self._waiting and self._has_room(job):
             self._start(job, job.queued_at)
         elif self.settings.max_queue is None or self.waiting < self.settings.max_queue:
             self._waiting[job] = None
@@ -91,11 +95,17 @@ class TimingModel:
         self._admit()
 
     def clear(self) -> None:
-        for job in (*self._waiting, *self._running):
+        for job in (*self._unread, *self._waiting, *self._running):
             self._remove(job)
 
     def wake(self) -> None:
         """Act on new settings, or on a job that has thawed."""
+        if not self.core_frozen:
+            for job in self._unread:
+                # As in vLLM, the queue time starts only when the core reads the request.
+                job.queued_at = self._clock.now()
+                self._waiting[job] = None
+            self._unread.clear()
         self._admit()
         self._keep_stepping(self._clock.now())
 
@@ -107,6 +117,8 @@ class TimingModel:
         )
 
     def _admit(self) -> None:
+        if self.core_frozen:
+            return
         while self._waiting and self._has_room(job := next(iter(self._waiting))):
             del self._waiting[job]
             self._start(job, self._clock.now())
@@ -196,6 +208,7 @@ class TimingModel:
         self.totals.preemptions += 1
 
     def _remove(self, job: Job) -> None:
+        self._unread.pop(job, None)
         if job in self._waiting:
             del self._waiting[job]
             if job.truth.queue_s is None:

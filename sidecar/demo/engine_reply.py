@@ -14,6 +14,7 @@ from sidecar.clock import Clock
 from sidecar.demo.engine_faults import Fate
 from sidecar.demo.engine_model import Job
 from sidecar.demo.engine_requests import Work
+from sidecar.demo.engine_settings import EngineSettings
 from sidecar.demo.engine_truth import Truth
 from sidecar.demo.engine_wire import DONE, Json, Wire, error_body, event, request_metrics
 
@@ -38,7 +39,7 @@ class Reply(ABC):
         *,
         fate: Fate,
         fail_after_tokens: int,
-        with_metrics: bool,
+        settings: EngineSettings,
     ) -> None:
         if request.transport is None:
             raise ConnectionResetError
@@ -48,8 +49,8 @@ class Reply(ABC):
         self._work = work
         self._truth = truth
         self._clock = clock
-        self._with_metrics = with_metrics
-        self._wire = Wire(work, truth, clock.wall())
+        self._with_metrics = settings.request_metrics
+        self._wire = Wire(work, truth, settings, clock.wall())
         self._chunked = request.version >= HttpVersion11
         self._answered_at: float | None = None
         self._over = asyncio.Event()
@@ -69,6 +70,12 @@ class Reply(ABC):
     @abstractmethod
     def _on_done(self) -> None: ...
 
+    def fail(self) -> None:
+        """End with an error, once the model has dropped the job."""
+        if not self._over.is_set():
+            self.fate = self.fate._replace(failure="error_event")
+            self._on_done()
+
     def abort(self) -> None:
         self._truth.end("stopped", self._clock.now())
         self._transport.abort()
@@ -82,7 +89,11 @@ class Reply(ABC):
     def _metrics(self) -> Json:
         if not self._with_metrics:
             return {}
-        return {"metrics": request_metrics(self._truth, self._answered_at, self._clock.now())}
+        # vLLM times the first content only in a chat stream.
+        answered_at = (
+            self._answered_at if self._work.stream and self._work.route == "chat" else None
+        )
+        return {"metrics": request_metrics(self._truth, answered_at, self._clock.now())}
 
 
 class StreamedReply(Reply):
@@ -91,8 +102,6 @@ class StreamedReply(Reply):
         # This writes the head without yielding to the loop, so no token can overtake it.
         await response.prepare(self._request)
         self._truth.status = 200
-        if role := self._wire.role():
-            self._write(role)
         await self._over.wait()
         return response
 

@@ -37,6 +37,7 @@ class EngineSettings(msgspec.Struct, frozen=True, kw_only=True):
     reasoning_tokens: Annotated[int, Meta(ge=3, le=100_000)] = 16
 
     request_metrics: bool = False
+    prompt_tokens_details: bool = False
     old_kv_cache_name: bool = False
     history: Count = 10_000
 
@@ -47,6 +48,7 @@ class EngineSettings(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Faults(msgspec.Struct, frozen=True, kw_only=True):
+    freeze_core: bool = False
     freeze_rate: Share = 0.0
     slowdown_rate: Share = 0.0
     slowdown_factor: Annotated[float, Meta(ge=1, le=10_000)] = 4.0

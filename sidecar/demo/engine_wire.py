@@ -10,12 +10,14 @@ from typing import Any
 
 from msgspec.json import encode
 
+from sidecar import __version__
 from sidecar.demo.engine_requests import Work
-from sidecar.demo.engine_settings import Reasoning
+from sidecar.demo.engine_settings import EngineSettings, Reasoning
 from sidecar.demo.engine_truth import Truth
 
 Json = dict[str, Any]
 DONE = b"data: [DONE]\n\n"
+_FINGERPRINT = {"system_fingerprint": f"simulated-{__version__}"}
 _ANSWER = ("This ", "text ", "comes ", "from ", "a ", "simulated ", "engine. ")
 _THOUGHT = ("Let ", "me ", "think ", "about ", "that. ")
 _ERROR_TYPES = {400: "BadRequestError", 404: "NotFoundError", 500: "InternalServerError"}
@@ -53,7 +55,8 @@ def _event_tails(chat: bool, field: str, pieces: tuple[str, ...]) -> tuple[bytes
 class Wire:
     """Renders one request's reply. A token event costs a lookup and one concatenation."""
 
-    def __init__(self, work: Work, truth: Truth, created: float) -> None:
+    def __init__(self, work: Work, truth: Truth, settings: EngineSettings, created: float) -> None:
+        self._settings = settings
         self._work = work
         self._truth = truth
         self._chat = work.route == "chat"
@@ -70,28 +73,42 @@ class Wire:
             "created": int(created),
             "model": work.model,
         }
+        self._last_allowed = work.output_tokens - 1 if work.finish_reason == "length" else None
         self._head = b"data: %b," % encode(self._envelope)[:-1]
-        field = work.reasoning if self._in_field else "content"
-        self._thought_tails = _event_tails(self._chat, field, self._thought)
+        self._thought_field = work.reasoning if self._in_field else "content"
+        self._thought_tails = _event_tails(self._chat, self._thought_field, self._thought)
         self._answer_tails = _event_tails(self._chat, "content", _ANSWER)
 
-    def role(self) -> bytes:
+    def _role(self) -> bytes:
         """The frame that opens a chat stream and holds no output. Completions have none."""
         choice = _choice(delta={"role": "assistant", "content": ""})
         return event({**self._envelope, "choices": [choice]}) if self._chat else b""
 
     def token(self, index: int) -> bytes:
+        """The role frame comes only with the first token, and a limit's finish with the last."""
         answered = index - len(self._thought_tails)
-        if answered < 0:
-            return self._head + self._thought_tails[index]
-        return self._head + self._answer_tails[answered % len(_ANSWER)]
+        if index == self._last_allowed:
+            if answered < 0:
+                data = self._finish(self._thought[index], self._thought_field)
+            else:
+                data = self._finish(_ANSWER[answered % len(_ANSWER)])
+        elif answered < 0:
+            data = self._head + self._thought_tails[index]
+        else:
+            data = self._head + self._answer_tails[answered % len(_ANSWER)]
+        return data if index else self._role() + data
+
+    def _finish(self, text: str, field: str = "content") -> bytes:
+        content = {"delta": {field: text}} if self._chat else {"text": text}
+        choice = _choice(self._work.finish_reason, **content)
+        # Only the last event has it.
+        fingerprint = {} if self._work.include_usage else _FINGERPRINT
+        return event({**self._envelope, "choices": [choice], **fingerprint})
 
     def stream_end(self, extra: Json) -> bytes:
-        reason = self._work.finish_reason
-        choice = _choice(reason, delta={}) if self._chat else _choice(reason, text="")
-        end = event({**self._envelope, "choices": [choice]})
+        end = self._finish("") if self._last_allowed is None else b""
         if self._work.include_usage:
-            end += event({**self._envelope, "choices": [], "usage": self._usage(), **extra})
+            end += event({**self._envelope, "choices": [], **self._totals(extra)})
         return end + DONE
 
     def whole(self, extra: Json) -> bytes:
@@ -110,20 +127,21 @@ class Wire:
             choice = _choice(reason, message={"role": "assistant", "content": thought + answer})
         else:
             choice = _choice(reason, text=thought + answer)
-        return encode({**self._envelope, "choices": [choice], "usage": self._usage(), **extra})
+        return encode({**self._envelope, "choices": [choice], **self._totals(extra)})
 
-    def _usage(self) -> Json:
+    def _totals(self, extra: Json) -> Json:
         truth = self._truth
         usage: Json = {
             "prompt_tokens": truth.input_tokens,
             "completion_tokens": truth.output_tokens,
             "total_tokens": truth.input_tokens + truth.output_tokens,
-            "prompt_tokens_details": {"cached_tokens": truth.cached_tokens},
         }
+        if self._settings.prompt_tokens_details:
+            usage["prompt_tokens_details"] = {"cached_tokens": truth.cached_tokens}
         # An engine that leaves reasoning in the text has no parser to count it with.
         if self._in_field:
             usage["completion_tokens_details"] = {"reasoning_tokens": truth.reasoning_tokens}
-        return usage
+        return {"usage": usage, **_FINGERPRINT, **extra}
 
     def _embeddings(self) -> list[Json]:
         return [
@@ -153,7 +171,7 @@ def request_metrics(truth: Truth, answered_at: float | None, finished_at: float)
         "queue_time_ms": truth.queue_s * 1000,
         "time_to_first_token_ms": truth.prefill_s * 1000,
         "time_to_first_content_token_ms": (
-            None if answered_at is None else (answered_at - truth.started_at) * 1000
+            (answered_at - truth.started_at) * 1000 if answered_at is not None else None
         ),
         "generation_time_ms": decode_ms,
         "mean_itl_ms": decode_ms / gaps if gaps > 0 else None,

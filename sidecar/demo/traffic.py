@@ -27,6 +27,7 @@ DEMO_ENGINE = EngineSettings(
     kv_cache_tokens=24_000,
     prefix_cache_tokens=16_000,
     request_metrics=True,
+    prompt_tokens_details=True,
 )
 
 _TRICKLE_PER_S = 1.0

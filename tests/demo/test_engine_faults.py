@@ -40,7 +40,7 @@ async def test_an_error_status_for_the_next_requests_only(serve):
 async def test_a_stream_fails_inside_a_200(serve, fault, raised, after, max_tokens, tokens):
     served = await serve(faults=Faults(**{f"{fault}_rate": 1}, fail_after_tokens=after))
     stream = await served.chat(stream=True, max_tokens=max_tokens)
-    for _ in range(1 + tokens):
+    for _ in range(tokens and 1 + tokens):  # the role frame comes with the first token
         await anext(stream)
     with pytest.raises(openai.APIError) as caught:
         await anext(stream)

@@ -27,10 +27,10 @@ async def test_a_queued_stream_has_every_stamp(serve):
     ahead = await served.chat("ahead", stream=True)
     clock.advance(1)
     stream = await served.chat(stream=True, stream_options={"include_usage": True})
-    assert (await anext(stream)).choices[0].delta.role == "assistant"
     assert served.engine.truth["r"].started_at is None
     clock.advance(20)
-    *_, last = [chunk async for chunk in stream]
+    first, *_, last = [chunk async for chunk in stream]
+    assert first.choices[0].delta.role == "assistant"
     await ahead.close()
 
     assert await (await served.http.get("/simulated/requests/r")).json() == pytest.approx(
