@@ -85,6 +85,36 @@ _COMPLETED = {
     "ollama/messages_stream": (_, "end_turn", (22, _, 19, _), (2, 2, 19)),
     "ollama/responses": (_, "completed", (22, 0, 19, 0), _),
     "ollama/responses_stream": (_, "completed", (22, 0, 19, 0), (4, 4, 21)),
+    "vllm/chat": (_, "length", (39, _, 6, _), _),
+    "vllm/chat_reported": (_, "length", (39, 0, 6, _), _),
+    "vllm/chat_stream": (_, "length", (SOME, _, SOME, _), (1, 1, 6)),
+    "vllm/chat_stream_reported": (_, "length", (SOME, _, SOME, _), (1, 1, 6)),
+    "vllm/chat_stream_n2": (_, "length", (39, _, 12, _), (2, 2, 13)),
+    "vllm/chat_stream_n2_reported": (_, "length", (39, 0, 12, _), (2, 2, 13)),
+    "vllm/chat_stream_stop": (_, "stop", (33, _, 24, _), (1, 1, 23)),
+    "vllm/chat_stream_tool_call": (_, "tool_calls", (122, _, 30, _), (1, 9, 9)),
+    "vllm/chat_stream_usage": (_, "length", (39, _, 6, _), (1, 1, 6)),
+    "vllm/chat_stream_usage_reported": (_, "length", (39, 0, 6, _), (1, 1, 6)),
+    "vllm/chat_tool_call": (_, "tool_calls", (122, _, 30, _), _),
+    "vllm/completions": (_, "length", (9, _, 6, _), _),
+    "vllm/completions_reported": (_, "length", (9, 0, 6, _), _),
+    "vllm/completions_stream": (_, "length", (SOME, _, SOME, _), (0, 0, 5)),
+    "vllm/completions_stream_reported": (_, "length", (SOME, _, SOME, _), (0, 0, 5)),
+    "vllm/completions_stream_usage": (_, "length", (9, _, 6, _), (0, 0, 5)),
+    "vllm/completions_stream_usage_reported": (_, "length", (9, 0, 6, _), (0, 0, 5)),
+    "vllm/completions_two_prompts_reported": (_, "length", (4, 0, 12, _), _),
+    "vllm/messages": (_, "max_tokens", (39, _, 6, _), _),
+    "vllm/messages_reported": (_, "max_tokens", (39, 0, 6, _), _),
+    "vllm/messages_stream": (_, "max_tokens", (39, _, 6, _), (2, 2, 7)),
+    "vllm/messages_stream_reported": (_, "max_tokens", (39, 0, 6, _), (2, 2, 7)),
+    "vllm/messages_stream_tool_call": (_, "tool_use", (122, _, 30, _), (1, 9, 9)),
+    "vllm/messages_tool_call": (_, "tool_use", (122, _, 30, _), _),
+    "vllm/responses": (_, "max_output_tokens", (39, 0, 6, 0), _),
+    "vllm/responses_reported": (_, "max_output_tokens", (39, 0, 6, 0), _),
+    "vllm/responses_stream": (_, "max_output_tokens", (39, 0, 6, 0), (4, 4, 9)),
+    "vllm/responses_stream_reported": (_, "max_output_tokens", (39, 0, 6, 0), (4, 4, 9)),
+    "vllm/responses_stream_tool_call": (_, "completed", (122, 0, 30, 0), (2, 10, 10)),
+    "vllm/responses_tool_call": (_, "completed", (122, 0, 30, 0), _),
 }
 # After its reasoning field the model opens a `<think>` that it never closes. There is no answer,
 # so every reported output token is reasoning.
@@ -108,6 +138,8 @@ _FAILED = {
     "ollama/missing_messages": ("client_error", "bad_request"),
     "ollama/unknown_model": ("client_error", "bad_request"),
     "ollama/unknown_model_stream": ("client_error", "bad_request"),
+    "vllm/context_overflow_stream": ("client_error", "bad_request"),
+    "vllm/unknown_model": ("client_error", "bad_request"),
 }
 
 
@@ -169,3 +201,8 @@ RECORDINGS = [
     *(_load(name, "unusable", "reasoning_only", *row) for name, row in _UNUSABLE.items()),
     *(_load(name, *row) for name, row in _FAILED.items()),
 ]
+
+
+def vllm_capture(name, reported=False):
+    """A file of `tests/vllm/record.py`, which says what it holds."""
+    return json.loads((CAPTURES / f"vllm/{name}{'_reported' * reported}.json").read_bytes())

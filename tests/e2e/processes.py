@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
@@ -122,6 +123,7 @@ class Sidecar:
     upstream: str
     admin: httpx.Client
     process: subprocess.Popen
+    log: Path
 
     def record(self, headers):
         """The record of the response with these headers, once the request has ended."""
@@ -149,14 +151,16 @@ class Sidecar:
 def sidecar_process(folder, upstream, environment=None, **config):
     """With no `upstream`, the config names them."""
     listen, admin = free_addresses(2)
-    (folder / "config.yaml").write_text(json.dumps(config))
     command = [sys.executable, "-m", "sidecar", "serve"]
     command += ["--upstream", upstream] if upstream else []
     environment = {"SIDECAR_STATE_DIR": folder / "state"} | (environment or {})
-    command += ["--listen", listen, "--admin-listen", admin, "--config", folder / "config.yaml"]
+    command += ["--listen", listen, "--admin-listen", admin]
+    if config:
+        (folder / "config.yaml").write_text(json.dumps(config))
+        command += ["--config", folder / "config.yaml"]
     ready_url = f"http://{admin}/readyz"
     with (
         running(command, ready_url, folder, **environment) as process,
         httpx.Client(base_url=f"http://{admin}", trust_env=False) as client,
     ):
-        yield Sidecar(f"http://{listen}", upstream, client, process)
+        yield Sidecar(f"http://{listen}", upstream, client, process, folder / "output.log")

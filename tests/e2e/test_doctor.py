@@ -33,5 +33,5 @@ def test_llama_server_with_reasoning_and_no_metrics(llama_tools_url):
 def test_ollama(ollama_url):
     report, observed = doctor("--upstream", ollama_url, "--model", MODEL)
     assert (report["engine"], report["version"]) == ("ollama", "0.24.0")
-    expected = {"stream_tokens": "partly", "cached_tokens": "no", "engine_metrics": "partly"}
+    expected = {"stream_tokens": "yes", "cached_tokens": "no", "engine_metrics": "partly"}
     assert observed.items() >= expected.items()
