@@ -206,3 +206,7 @@ RECORDINGS = [
 def vllm_capture(name, reported=False):
     """A file of `tests/vllm/record.py`, which says what it holds."""
     return json.loads((CAPTURES / f"vllm/{name}{'_reported' * reported}.json").read_bytes())
+
+
+def vllm_body(exchange):
+    return "".join(text for _ms, text in exchange["response"]["chunks"])

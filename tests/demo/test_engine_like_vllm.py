@@ -8,14 +8,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.fake_clock import FakeClock
-from tests.recordings import vllm_capture
+from tests.recordings import vllm_body, vllm_capture
 
 REPORTING = {"request_metrics": True, "prompt_tokens_details": True}
 TIMES = {"queue_time_ms", "time_to_first_token_ms", "generation_time_ms", "mean_itl_ms"}
-
-
-def recorded_body(exchange):
-    return "".join(text for _ms, text in exchange["response"]["chunks"])
 
 
 def outline(body):
@@ -60,14 +56,14 @@ async def test_a_reply_has_the_same_events_with_the_same_parts(serve, api, way, 
     assert response.headers["Content-Type"].startswith(
         dict(real["response"]["headers"])["content-type"]
     )
-    assert outline(await response.text()) == outline(recorded_body(real))
+    assert outline(await response.text()) == outline(vllm_body(real))
 
 
 async def test_a_stream_that_stops_by_itself_ends_with_an_empty_event(serve):
     real = vllm_capture("chat_stream_stop")
     served = await serve(any_model=True, answer_tokens=5)
     ours = await (await send(served, real)).text()
-    assert outline(ours)[-4:] == outline(recorded_body(real))[-4:]
+    assert outline(ours)[-4:] == outline(vllm_body(real))[-4:]
 
 
 async def test_a_frozen_core_sends_only_heads_and_hides_the_freeze_from_its_figures(serve):
@@ -76,7 +72,7 @@ async def test_a_frozen_core_sends_only_heads_and_hides_the_freeze_from_its_figu
     head, first = stream["response"]["headers_ms"], stream["response"]["chunks"][0][0]
     assert stream["sent_ms"] + head < thawed < stream["sent_ms"] + first
     assert [status for ms, status, _page in real["polls"] if ms < thawed] == [200]
-    reported = json.loads(recorded_body(real["exchanges"][0]))["metrics"]
+    reported = json.loads(vllm_body(real["exchanges"][0]))["metrics"]
     assert sum(reported[time] for time in TIMES) < thawed / 2
 
     clock = FakeClock()
@@ -110,7 +106,7 @@ async def test_a_queued_stream_gets_its_role_frame_only_with_its_first_token(ser
     await scrape(served)
     assert not response.content.read_nowait()
     clock.advance(1.5)
-    assert outline((await response.content.readany()).decode()) == outline(recorded_body(last))[:2]
+    assert outline((await response.content.readany()).decode()) == outline(vllm_body(last))[:2]
 
 
 async def test_a_killed_core_fails_every_request_and_the_server_exits(serve):
@@ -123,7 +119,7 @@ async def test_a_killed_core_fails_every_request_and_the_server_exits(serve):
     assert (await served.http.post("/simulated/kill")).status == 200
     for exchange, response in zip(exchanges, await asyncio.gather(*calls), strict=True):
         assert response.status == exchange["response"]["status"]
-        assert outline(await response.text()) == outline(recorded_body(exchange))
+        assert outline(await response.text()) == outline(vllm_body(exchange))
     await served.engine.stopped.wait()
     with pytest.raises(aiohttp.ClientConnectionError):
         await served.http.get("/health")
@@ -136,4 +132,4 @@ async def test_its_metrics_have_vllms_names_and_labels(serve):
 
     ours = series(await scrape(await serve()))
     assert ours
-    assert ours - series(recorded_body(vllm_capture("probes/metrics"))) == set()
+    assert ours - series(vllm_body(vllm_capture("probes/metrics"))) == set()

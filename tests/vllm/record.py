@@ -16,9 +16,9 @@ import aiohttp
 import uvloop
 
 from benchmarks.harness import get_json
+from benchmarks.vllm_requests import PATHS, TOOL_APIS, USAGE, body, burst, long_prompt, tool_call
 from benchmarks.vllm_server import REPORTING, vllm_server
 from tests.programs import ROOT
-from tests.vllm.bodies import PATHS, TOOL_APIS, USAGE, body, burst, long_prompt, tool_call
 
 FOLDER = ROOT / "tests/captures/vllm"
 FREEZE_S = 12

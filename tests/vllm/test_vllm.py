@@ -16,11 +16,11 @@ import httpx
 import openai
 import pytest
 
+from benchmarks.vllm_requests import PATHS, TOOL_APIS, USAGE, body, burst, long_prompt, tool_call
 from benchmarks.vllm_server import REPORTING, SLOTS, vllm_server
 from tests.e2e.clients import Clients, assert_answered
 from tests.e2e.processes import clean_environment, eventually, sidecar_process
-from tests.vllm.bodies import PATHS, TOOL_APIS, USAGE, body, burst, long_prompt, tool_call
-from tests.vllm.truth import NO_WAIT_S, close_to, waits_from_ends
+from tests.vllm.truth import assert_no_wait, assert_queued_in_turn, close_to
 
 pytestmark = pytest.mark.timeout(600, func_only=True)
 both_ways = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
@@ -96,11 +96,6 @@ def post(clients, api, request):
     return clients.sidecar.record(reply.headers)
 
 
-def assert_no_wait(record):
-    assert record["wait_s"] < NO_WAIT_S
-    assert record["verdicts"]["wait"] == "met"
-
-
 def doctor(vllm, *arguments):
     command = [sys.executable, "-m", "sidecar", "doctor", "--json", "--upstream", vllm.url]
     result = subprocess.run([*command, *arguments], env=clean_environment(), capture_output=True)
@@ -167,7 +162,7 @@ def test_each_wait_in_a_queue_belongs_to_its_own_request(vllm, fresh, stream):
     with ThreadPoolExecutor(len(requests)) as threads:
         records = list(threads.map(lambda request: post(fresh, "chat", request), requests))
     waits = [record["wait_s"] for record in records]
-    assert waits == close_to(waits_from_ends(records, SLOTS))
+    assert_queued_in_turn(records, SLOTS)
     assert sum(waits) == close_to((vllm.totals() - before)["request_queue_time_seconds_sum"])
     for record in records:
         assert (record["verdicts"]["wait"] == "missed") == (record["wait_s"] > WAIT_TARGET_S)

@@ -12,9 +12,23 @@ def close_to(waits):
     return pytest.approx(waits, rel=0.1, abs=NO_WAIT_S)
 
 
-def waits_from_ends(records, slots):
+def assert_no_wait(record):
+    assert record["wait_s"] < NO_WAIT_S, record
+    assert record["verdicts"]["wait"] == "met"
+
+
+def assert_queued_in_turn(records, slots):
     """Requests of one size end in the order that they start, and each end lets the next one in."""
-    arrivals = [datetime.fromisoformat(record["received_at"]).timestamp() for record in records]
-    ends = [at + record["final_s"] for at, record in zip(arrivals, records, strict=True)]
-    starts = dict(zip(sorted(ends), [0] * slots + sorted(ends), strict=False))
-    return [max(0, starts[end] - at) for at, end in zip(arrivals, ends, strict=True)]
+
+    def arrival(record):
+        return datetime.fromisoformat(record["received_at"]).timestamp()
+
+    records = sorted(records, key=lambda record: arrival(record) + record["final_s"])
+    ends = [arrival(record) + record["final_s"] for record in records]
+    # One that found a slot may have waited for another's prefill, and then ends that much later.
+    for record, end in zip(records[:slots], ends, strict=False):
+        assert record["wait_s"] < NO_WAIT_S + max(end - ends[0], 0.1 * record["final_s"]), record
+    queued = records[slots:]
+    true = [end - arrival(record) for record, end in zip(queued, ends, strict=False)]
+    waits = [record["wait_s"] for record in queued]
+    assert waits == close_to(true), (waits, true)

@@ -1,4 +1,4 @@
-"""The requests that the tests send to real vLLM, and that the recordings are made of."""
+"""The requests that the tests, the recorder and the benchmark send to real vLLM."""
 
 import random
 
