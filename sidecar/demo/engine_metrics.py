@@ -52,7 +52,6 @@ class EngineMetrics(Collector):
             yield gauge
         for name, text, value in (
             ("num_preemptions", "Requests sent back to the queue.", totals.preemptions),
-            ("admission_rejections", "Requests refused by a full queue.", totals.rejections),
             ("prefix_cache_queries", "Prompt tokens looked up.", totals.prefix_queries),
             ("prefix_cache_hits", "Prompt tokens found in the cache.", totals.prefix_hits),
             ("prompt_tokens", "Prompt tokens, cached ones included.", totals.prompt_tokens),
@@ -61,3 +60,10 @@ class EngineMetrics(Collector):
             counter = CounterMetricFamily(f"vllm:{name}", text, labels=_LABELS)
             counter.add_metric(self._labels, value)
             yield counter
+        rejections = CounterMetricFamily(
+            "vllm:admission_rejections",
+            "Requests refused by a full queue.",
+            labels=("model_name", "reason"),
+        )
+        rejections.add_metric((model.settings.model, "max_num_queued_reqs"), totals.rejections)
+        yield rejections

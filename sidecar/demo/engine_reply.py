@@ -89,10 +89,8 @@ class Reply(ABC):
     def _metrics(self) -> Json:
         if not self._with_metrics:
             return {}
-        # vLLM times the first content only in a chat stream.
-        answered_at = (
-            self._answered_at if self._work.stream and self._work.route == "chat" else None
-        )
+        # vLLM times the first content only in a stream.
+        answered_at = self._answered_at if self._work.stream else None
         return {"metrics": request_metrics(self._truth, answered_at, self._clock.now())}
 
 

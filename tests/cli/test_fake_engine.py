@@ -32,10 +32,12 @@ SETTINGS = EngineSettings(
     reasoning="preopened",
     reasoning_tokens=10,
     request_metrics=True,
+    prompt_tokens_details=True,
     old_kv_cache_name=True,
     history=11,
 )
 FAULTS = Faults(
+    freeze_core=True,
     freeze_rate=0.1,
     slowdown_rate=0.2,
     slowdown_factor=2,

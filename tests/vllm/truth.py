@@ -25,9 +25,9 @@ def assert_queued_in_turn(records, slots):
 
     records = sorted(records, key=lambda record: arrival(record) + record["final_s"])
     ends = [arrival(record) + record["final_s"] for record in records]
-    # One that found a slot may have waited for another's prefill, and then ends that much later.
-    for record, end in zip(records[:slots], ends, strict=False):
-        assert record["wait_s"] < NO_WAIT_S + max(end - ends[0], 0.1 * record["final_s"]), record
+    # One that found a slot may have waited for another's prefill, a small part of its time.
+    for record in records[:slots]:
+        assert record["wait_s"] < NO_WAIT_S + 0.2 * record["final_s"], record
     queued = records[slots:]
     true = [end - arrival(record) for record, end in zip(queued, ends, strict=False)]
     waits = [record["wait_s"] for record in queued]
