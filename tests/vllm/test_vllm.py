@@ -22,7 +22,11 @@ from tests.e2e.clients import Clients, assert_answered
 from tests.e2e.processes import clean_environment, eventually, sidecar_process
 from tests.vllm.truth import assert_no_wait, assert_queued_in_turn, close_to
 
-pytestmark = pytest.mark.timeout(600, func_only=True)
+pytestmark = [
+    pytest.mark.timeout(600, func_only=True),
+    # The `openai` client says so of the completions API.
+    pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning"),
+]
 both_ways = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 WAIT_TARGET_S = 5
 
@@ -201,7 +205,10 @@ def test_doctor_says_which_requests_get_a_queue_time(vllm):
 
 @pytest.fixture(scope="module")
 def freeze(vllm, tmp_path_factory):
-    """What was seen while, and after, a stopped core held three whole replies and a stream."""
+    """What was seen while, and after, a stopped core held three whole replies and a stream.
+
+    Both runs of `doctor` take place during the freeze.
+    """
     requests = [body("chat", f"Hi {n}", 2, stream=n == 3) for n in range(4)]
     with (
         clients_of_new_sidecar(vllm, tmp_path_factory.mktemp("sidecar")) as clients,
