@@ -163,6 +163,7 @@ class Scenario:
         stand_in.build(folder)
         gpu = {"LD_LIBRARY_PATH": folder, "STAND_IN_NVML": stand_in.Driver(folder / "nvml").folder}
         flags = ["--request-metrics", "--reasoning", "reasoning", "--prefix-cache-tokens", 4096]
+        flags += ["--prompt-tokens-details"]
         flags += ["--kv-cache-tokens", 1000]
         self.full = Replica(stack, self._http, folder / "full", flags, {"interval": SCRAPE}, **gpu)
         # Like Ollama on a CPU: no engine metrics and no GPU.
