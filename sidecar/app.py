@@ -27,7 +27,9 @@ from sidecar.journal.journal import Journal
 from sidecar.logs import fields
 from sidecar.observers import Detail, Faults, Observer, Observers, Reading, UpstreamStatus
 from sidecar.probes.runner import Probes
+from sidecar.proxy.port import connections_that_fit, open_file_limit
 from sidecar.proxy.server import Proxy
+from sidecar.proxy.unread import Delays
 from sidecar.record import Event, Record
 from sidecar.state import Hasher, load_hasher, shared_hasher, state_dir
 from sidecar.telemetry.buckets import pace_edges
@@ -102,7 +104,7 @@ class Sidecar:
         self.observers = observers = Observers(Faults())
         self.upstreams = upstreams = [UpstreamStatus(u.name) for u in config.upstreams]
         self.url = self.admin_url = ""
-        self._stopping = False
+        self._stopping = self._drained = False
         self._out_of_time = asyncio.Event()
         self._background: list[asyncio.Task[None]] = []
         self._ticker: Timer | None = None
@@ -118,8 +120,10 @@ class Sidecar:
             self.courier = Courier(config, tracker, hasher, clock, observers.faults)
             observers.add(self.courier)
         self._probes = probes = Probes(config, upstreams, observers, clock, environ, self._decide)
+        # The kernel's times mean nothing on any other clock.
+        delays = Delays(probes.lag) if isinstance(clock, SystemClock) else None
         self._proxy: Proxy = Proxy(
-            config, clock, tracker, observers, upstreams, probes.check_health, environ
+            config, clock, tracker, observers, upstreams, probes.check_health, environ, delays
         )
         self.scheduler, self.control = self._proxy.admission.scheduler, self._proxy.control
         self._metrics = metrics = Metrics(
@@ -179,6 +183,10 @@ class Sidecar:
                 admin=self.admin_url,
                 upstream=" ".join(str(upstream.url) for upstream in config.upstreams),
                 version=__version__,
+                open_file_limit=(files := open_file_limit()),
+                max_connections=min(
+                    config.limits.max_connections, connections_that_fit(files)["max_connections"]
+                ),
             ),
         )
 
@@ -199,6 +207,8 @@ class Sidecar:
 
     def reload(self, read: Callable[[], Config]) -> None:
         """Takes on all of the config that `read` gives, or none of it."""
+        if self._drained:
+            return
         try:
             config = read()
             if keys := needing_restart(self.config, config):
@@ -219,6 +229,7 @@ class Sidecar:
 
     async def _close(self) -> None:
         await self._proxy.drain(self._out_of_time)
+        self._drained = True
         for task in self._background:
             task.cancel()
         await asyncio.gather(*self._background, return_exceptions=True)
@@ -269,16 +280,22 @@ async def serve(config: Config, read_config: Callable[[], Config]) -> None:
     """Run until SIGTERM or SIGINT, then drain. A second signal ends the drain. SIGHUP reloads."""
     raise_open_file_limit()
     sidecar = Sidecar(config, os.environ)
-    signalled = asyncio.Event()
+    loop, signalled = asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(
+        loop.add_signal_handler(
             number, lambda: sidecar.hurry() if signalled.is_set() else signalled.set()
         )
-    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, sidecar.reload, read_config)
     await sidecar.start()
     collecting = asyncio.create_task(collect_on_a_timer(sidecar.clock), name="collector")
-    await signalled.wait()
-    await sidecar.stop()
+    # Not the loop's own handler, whose removal at exit would make SIGHUP fatal again.
+    signal.signal(signal.SIGHUP, lambda *_: loop.call_soon_threadsafe(sidecar.reload, read_config))
+    # The command has blocked it since it began, so one sent meanwhile arrives now.
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGHUP})
+    try:
+        await signalled.wait()
+        await sidecar.stop()
+    finally:
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
     collecting.cancel()
 
 

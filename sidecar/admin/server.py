@@ -11,6 +11,7 @@ from sidecar.admin.access import Access
 from sidecar.clock import Clock
 from sidecar.config import Address, Config
 from sidecar.proxy.intake import Intake
+from sidecar.proxy.listener import Listener
 from sidecar.proxy.port import Port
 from sidecar.steps import PAUSE, Steps, in_turns
 from sidecar.telemetry.exposition import Exposition
@@ -39,7 +40,7 @@ class AdminServer:
         self._exposition = Exposition()
         self._why_not_ready = why_not_ready
         self._port = Port(config, clock, "max_admin_connections", _BUDGET_BYTES)
-        self._listener: asyncio.Server | None = None
+        self._listener: Listener | None = None
         app = web.Application(client_max_size=_MAX_BODY_BYTES)
         app.router.add_get("/metrics", self._metrics)
         app.router.add_get("/healthz", self._healthz)
@@ -52,10 +53,8 @@ class AdminServer:
         server = cast(web.Server, self._runner.server)
         # Not a middleware, which never sees a request that is refused for its `Expect`.
         server.request_handler = partial(self._guard, server.request_handler)
-        self._listener = await asyncio.get_running_loop().create_server(
-            lambda: Intake(server, self._port), self._address.host, self._address.port
-        )
-        return Address(self._address.host, self._listener.sockets[0].getsockname()[1])
+        self._listener = Listener(self._port, lambda: Intake(server, self._port))
+        return await self._listener.listen(self._address)
 
     async def close(self) -> None:
         if self._listener:

@@ -3,6 +3,10 @@
 Subcommands import their machinery when they run, so that none pays for another's imports.
 """
 
+# Before the imports that take time.
+from sidecar.cli import hangup  # noqa: F401
+
+# isort: split
 import io
 import sys
 from typing import Annotated

@@ -15,6 +15,7 @@ from aiohttp import web
 from sidecar.proxy import stops
 from sidecar.proxy.attempts import Attempts
 from sidecar.proxy.client import ClientConnection, ClientResponse
+from sidecar.proxy.cors import is_preflight
 from sidecar.proxy.forwarder import Caller, Forwarder
 from sidecar.proxy.gate import Target
 from sidecar.proxy.meter import Meter
@@ -39,7 +40,8 @@ class Exchange:
         self._client = client
         self._target = Target.of(request)
         self._response = ClientResponse(request, client)
-        self._arrived_at = client.last_read_at
+        # When it would have been read had we been free, so that our own delay counts as waiting.
+        self._arrived_at = client.last_read_at - client.unread.seconds
         self._uploading = True
         self._body_bytes = 0
         self._caller = Caller(request, self._target, client, self._response)
@@ -123,7 +125,7 @@ class Exchange:
         within_rate = services.gate.admits_another(services.clock.now())
         body = await read_body(request, client, services.config.limits.max_request_bytes)
         self._body_bytes = len(body)
-        uploaded_at = max(client.last_read_at, self._arrived_at)
+        uploaded_at = max(client.last_read_at - client.unread.seconds, self._arrived_at)
         is_large = self._is_large(body)
         # A small one is measured first, so that its record has what its retry is linked by.
         if is_large and not within_rate:
@@ -142,8 +144,8 @@ class Exchange:
         del inference
         if is_large:  # Measuring it and sending it are each a step's worth of work.
             await asyncio.sleep(PAUSE)
-        if self._attempts is None:
-            services.gate.check_passthrough(self._target)
+        if not (services.gate.allows(self._target) or self._is_always_allowed()):
+            raise stops.StoppedError(stops.NOT_IN_ALLOWED_PATHS)
         if client.gone:
             raise stops.StoppedError(stops.CLIENT_LEFT)
         if services.draining:
@@ -157,6 +159,11 @@ class Exchange:
         self._passthrough = Forwarder(services, self._caller, pool)
         await self._passthrough.forward(body)
 
+    def _is_always_allowed(self) -> bool:
+        # A browser sends no inference request until its preflight has passed.
+        is_inference = self._attempts is not None or is_preflight(self._request)
+        return is_inference and self._services.routes.is_always_allowed(self._target.path)
+
     def _is_large(self, body: bytes) -> bool:
         may_inflate = len(body) > STEP_BYTES // 8 and "content-encoding" in self._request.headers
         return may_inflate or len(body) > STEP_BYTES
@@ -168,8 +175,7 @@ class Exchange:
         if (
             inference
             and services.config.request_usage
-            and not self._request.headers.get("content-encoding")
-            and inference.route.path not in services.routes_refusing_usage
+            and services.usage.may_ask(inference, self._request.headers)
         ):
             return inference, (yield from with_usage_requested(inference, body))
         return inference, None
@@ -205,6 +211,7 @@ class Exchange:
                 body=body,
             )
         )
+        timeline.submission_known &= self._client.unread.is_known
         return Attempts(services, self._caller, timeline, self.stop)
 
     def _out_of_time(self, stop: stops.Stop) -> None:
@@ -261,15 +268,21 @@ class Exchange:
         if stop.status is None or response.sent_status is not None:
             response.break_off()
             return
+        origins = self._services.origins
+        if self._services.draining:
+            response.force_close()
+        # A failed preflight would hide the error of the request that follows it.
+        if stop.status >= 429 and (passed := origins.preflight_for(self._request)):
+            response.start(204, b"No Content", passed)
+            return
         dialect = meter.timeline.route.dialect if meter else dialect_beside(self._target.path)
         error = dialect.error_body(stop.status, stop.failure.cause, f"sidecar: {stop.message}")
         body = json.dumps(error).encode()
         headers = [(b"Content-Type", b"application/json"), (b"Content-Length", b"%d" % len(body))]
         headers += stop.headers
-        if self._services.draining:
-            response.force_close()
         if meter:
             headers = meter.with_own_headers(headers, streams=False)
+        headers += origins.headers_for(self._request)
         response.start(stop.status, HTTPStatus(stop.status).phrase.encode(), headers)
         if self._request.method != "HEAD":
             response.send(body)

@@ -1,25 +1,26 @@
 """Gets one request to the upstream, sending it again only where that is known to be safe."""
 
 import asyncio
-import logging
 from collections.abc import Container
+from functools import partial
 from typing import NamedTuple
 
 from aiohttp import web
 
-from sidecar.logs import fields
+from sidecar.config import UpstreamUrl
 from sidecar.observers import Incident
 from sidecar.proxy import headers, stops
 from sidecar.proxy.client import ClientConnection, ClientResponse
+from sidecar.proxy.cors import AllowedOrigins
 from sidecar.proxy.gate import Target
+from sidecar.proxy.locations import through_proxy
 from sidecar.proxy.meter import Meter
 from sidecar.proxy.overflow import OverflowRoute
 from sidecar.proxy.pool import Pool
 from sidecar.proxy.relay import Outgoing, Relay, Result
 from sidecar.proxy.services import Services
-from sidecar.proxy.upstream import UpstreamConnection
-
-log = logging.getLogger(__name__)
+from sidecar.proxy.upstream import ResponseHead, UpstreamConnection
+from sidecar.tracking.tokens import lacks_counts
 
 _IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS"})
 
@@ -54,20 +55,40 @@ class Forwarder:
         self._given_up: stops.Stop | None = None
 
     async def forward(self, body: bytes, body_with_usage: bytes | None = None) -> None:
-        if body_with_usage is None:
-            await self._send(self._outgoing(body))
+        if self._meter is None or self._overflow:
+            await self._send_asking(body, body_with_usage)
             return
-        result = await self._send(self._outgoing(body_with_usage, added_usage=True))
-        if result is not Result.USAGE_REFUSED:
-            return
+        policy, upstream, timeline = (
+            self._services.usage,
+            self._pool.name or "",
+            self._meter.timeline,
+        )
+        route, reply = timeline.route, timeline.reply
+        if not (reply.ask.stream and route.dialect.usage_is_opt_in):
+            await self._send_asking(body, None)
+        elif not policy.asks(upstream, route, reply.ask):
+            await self._send_asking(body, None)
+            if reply.closed_at is not None and not reply.failure and lacks_counts(reply):
+                policy.tells_anyway(upstream, reply.ask, False)
+        else:
+            taken = await self._send_asking(body, body_with_usage)
+            if body_with_usage is None or self._response.sent_status != 200 or not self.relay:
+                return
+            if taken:
+                policy.accepted(upstream, route)
+                policy.tells_anyway(upstream, reply.ask, self.relay.had_timings)
+            # The engine may have objected to the caller's own options.
+            elif b"stream_options" not in body:
+                policy.refused(upstream, route)
+
+    async def _send_asking(self, body: bytes, body_with_usage: bytes | None) -> bool:
+        """Whether usage was asked for, with no harm done. If it is refused, `body` goes instead."""
+        if body_with_usage is not None:
+            result = await self._send(self._outgoing(body_with_usage, added_usage=True))
+            if result is not Result.USAGE_REFUSED:
+                return not (self.relay and self.relay.is_compressed)
         await self._send(self._outgoing(body))
-        if self._meter and self._response.sent_status == 200 and not self._overflow:
-            route = self._meter.timeline.route.path
-            self._services.routes_refusing_usage.add(route)
-            self._services.observers.incident(Incident.USAGE_REQUEST_REFUSED)
-            log.warning(
-                "the upstream refuses stream_options; not asking", extra=fields(route=route)
-            )
+        return False
 
     def give_up(self, stop: stops.Stop) -> bool:
         """Makes `forward` raise, and leaves the exchange alive. False if it is too late."""
@@ -94,8 +115,11 @@ class Forwarder:
     async def _send_once(self, outgoing: Outgoing, *, reuse: bool) -> Result:
         self.relay = None
         connection = (self._pool.take_idle() if reuse else None) or await self._connect()
+        services, upstream = self._services, None if self._overflow else self._pool.url
+        # Not a method, which would make a cycle that waits for the collector.
+        for_client = partial(_for_client, self._request, services.origins, upstream, self._meter)
         self.relay = Relay(
-            connection, self._client, self._response, self._meter, self._services.clock
+            connection, self._client, self._response, self._meter, services.clock, for_client
         )
         self.relay.send(outgoing)
         result = await self.relay.result
@@ -167,3 +191,21 @@ class Forwarder:
         return headers.without(forwarded, set(ours)) + [
             (name, value.encode(errors="surrogateescape")) for name, value in ours.items() if value
         ]
+
+
+def _for_client(
+    request: web.BaseRequest,
+    origins: AllowedOrigins,
+    upstream: UpstreamUrl | None,
+    meter: Meter | None,
+    head: ResponseHead,
+    streams: bool,
+) -> list[headers.Header]:
+    """The headers of a response as the client gets them. `upstream` is None for the overflow."""
+    passed = headers.end_to_end(head.headers)
+    if meter:
+        passed = meter.with_own_headers(passed, streams=streams)
+    if upstream is None:
+        return passed + origins.headers_for(request)
+    origins.learn(request, head, is_inference=meter is not None)
+    return through_proxy(passed, upstream, request.headers.get("x-forwarded-proto", ""))

@@ -12,7 +12,7 @@ from aiohttp import HttpVersion11, web
 
 from sidecar.config import Config
 from sidecar.observers import UpstreamStatus
-from sidecar.proxy import stops
+from sidecar.proxy import engine_admin, stops
 from sidecar.proxy.request_rate import RequestRate
 from sidecar.record import Cause
 from sidecar.stream.routes import glob, normalise_path
@@ -80,9 +80,13 @@ class Gate:
         self._config = config
         self._guards_host = config.listen.is_loopback
         self._allowed_hosts = [glob(host_name(pattern)) for pattern in config.allowed_hosts]
-        paths = config.allowed_paths
+        paths, base_path = config.allowed_paths, config.upstreams[0].url.base_path
         self._allowed_paths = None if paths is None else [glob(pattern) for pattern in paths]
-        self._confines_path = paths is not None or bool(config.upstreams[0].url.base_path)
+        self._guards_engine = not config.listen.is_loopback
+        self._opened_paths = [
+            glob(each) for each in paths or () if engine_admin.names_one(base_path + each)
+        ]
+        self._confines_path = paths is not None or bool(base_path)
 
     @property
     def _status(self) -> UpstreamStatus:
@@ -105,6 +109,8 @@ class Gate:
                 raise stops.StoppedError(stops.LOOP)
         if self._confines_path and _PARENT_SEGMENT.search(unquote(target.raw.partition("?")[0])):
             raise stops.StoppedError(stops.bad_request("the path must not contain `..`"))
+        if self._guards_engine:
+            self._check_administering(request, target)
         if self._guards_host and self._status.engine in (None, "ollama"):
             await self._check_host(host_name(request.headers.get("host", "")))
 
@@ -112,10 +118,19 @@ class Gate:
         limit = self._config.limits.max_requests_per_second
         return limit is None or self._rate.admits(limit, now)
 
-    def check_passthrough(self, target: Target) -> None:
+    def allows(self, target: Target) -> bool:
         allowed = self._allowed_paths
-        if allowed is not None and not any(pattern.match(target.path) for pattern in allowed):
-            raise stops.StoppedError(stops.forbidden("this path is not in allowed_paths"))
+        return allowed is None or any(pattern.match(target.path) for pattern in allowed)
+
+    def _check_administering(self, request: web.BaseRequest, target: Target) -> None:
+        paths = [self._config.upstreams[0].url.base_path + target.raw.partition("?")[0]]
+        # Servers disagree on where a path with `#` ends.
+        if "#" not in target.raw and any(each.match(target.path) for each in self._opened_paths):
+            paths.clear()
+        # Triton's Vertex AI port takes the route from this header.
+        paths += ("/" + path for path in request.headers.getall("x-vertex-ai-triton-redirect", ()))
+        if any(engine_admin.administers(request.method, path) for path in paths):
+            raise stops.StoppedError(stops.ADMINISTERS_ENGINE)
 
     async def _check_host(self, name: str) -> None:
         """Rewriting `Host` would undo Ollama's guard against DNS rebinding, so we apply it."""

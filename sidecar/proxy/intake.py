@@ -21,6 +21,7 @@ from sidecar.clock import Timer
 from sidecar.proxy import stops
 from sidecar.proxy.headers import serialise
 from sidecar.proxy.port import Port
+from sidecar.proxy.unread import Unread
 from sidecar.stream.budget import FREE_BYTES, Account
 from sidecar.stream.dialects.base import Dialect
 
@@ -41,7 +42,7 @@ _TIMER_SLACK = 0.001
 
 
 class Intake(RequestHandler):
-    """Call `begin` and `end` around each request."""
+    """Call `accepted` first, and `begin` and `end` around each request."""
 
     def __init__(self, server: web.Server, port: Port) -> None:
         super().__init__(
@@ -60,9 +61,11 @@ class Intake(RequestHandler):
         self.last_read_at = 0.0
         # aiohttp forgets its transport once it starts to close, while bytes may still be unsent.
         self.socket_transport: asyncio.Transport
+        self.unread: Unread
+        self._socket: socket.socket
         self._port = port
         self._now = port.clock.now
-        self._counted = False
+        self._counted = self._opened = False
         self._no_room: stops.Stop | None = None
         self._serving: web.BaseRequest | None = None
         # Behind aiohttp's own count for the turns of the loop that a handler takes to start.
@@ -75,6 +78,12 @@ class Intake(RequestHandler):
         # When an unfinished head began, or the time that an unfinished body's bytes have paid for.
         self._on_pace_at = 0.0
         self._timer: Timer | None = None
+
+    def accepted(self, connection: socket.socket, *, in_tls: bool) -> None:
+        self._socket = connection
+        self.unread = Unread(self._port.delays, connection, self._now(), in_tls=in_tls)
+        self._counted = True
+        self._no_room = self._port.enter(self)
 
     def stop_request(self, stop: stops.Stop) -> None:
         """Ends the request that is being served."""
@@ -117,7 +126,17 @@ class Intake(RequestHandler):
 
     def evict(self) -> None:
         self._leave_port()
-        self.socket_transport.abort()
+        if self._opened:
+            self.socket_transport.abort()
+            return
+        with contextlib.suppress(OSError):  # This ends a handshake, unless it is over already.
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def has_unread_bytes(self) -> bool:
+        try:
+            return bool(self._socket.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT))
+        except OSError:
+            return False
 
     def reset(self) -> None:
         """Drop the connection and whatever is unsent, in a way that the peer sees as an error."""
@@ -134,8 +153,8 @@ class Intake(RequestHandler):
         self.socket_transport = transport  # type: ignore[assignment]
         self.socket_transport.set_write_buffer_limits(_PAUSE_BYTES)  # TLS would allow 8 times it.
         super().connection_made(transport)
-        self._counted = True
-        self._no_room = self._port.enter(self)
+        self._opened = True
+        self.unread.opened(self._now())
 
     def connection_lost(self, exc: BaseException | None) -> None:
         self._leave_port()
@@ -156,6 +175,8 @@ class Intake(RequestHandler):
         if size:
             # Taken here because the handler starts up to two turns of the loop later.
             self.last_read_at = self._now()
+            is_new = self._timer is None and self._newest_body.is_eof()
+            self.unread.read(size, self.last_read_at, begins_request=is_new)
             self._received += size
             if self._received > self._port.max_received_bytes:
                 stop = stops.body_too_large(self._port.limits.max_request_bytes)

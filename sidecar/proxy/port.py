@@ -1,5 +1,6 @@
 """What the connections of one listening port share: their limits, their count and their budget."""
 
+import resource
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Protocol
@@ -7,16 +8,36 @@ from typing import Protocol
 from sidecar.clock import Clock
 from sidecar.config import Config, Size
 from sidecar.proxy import stops
+from sidecar.proxy.unread import Delays
 from sidecar.stream.budget import Budget
 
 # Past the limit, this many more are let in only to be told so.
 _SURPLUS = 1024
 # A connection that is idle for less is probably about to send.
 _EVICTABLE_AFTER = 1.0
+# The same two where open files are the limit, and new connections wait meanwhile.
+_SURPLUS_FILES = 16
+_EVICTABLE_FOR_A_FILE_AFTER = 0.1
+# For the journal, the probes, exports and the loop itself.
+_OWN_FILES = 64
 
 
 class Evictable(Protocol):
     def evict(self) -> None: ...
+
+    def has_unread_bytes(self) -> bool: ...
+
+
+def open_file_limit() -> int:
+    soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return 2**31 if soft == resource.RLIM_INFINITY else soft
+
+
+def connections_that_fit(files: int) -> dict[str, int]:
+    """For each port, by its setting. A proxied request takes a second file, for the upstream."""
+    admin = max(files // 32, 4)
+    proxy = max((files - admin - _OWN_FILES - 2 * _SURPLUS_FILES) // 2, 4)
+    return {"max_connections": proxy, "max_admin_connections": admin}
 
 
 class Port:
@@ -27,16 +48,19 @@ class Port:
         setting: str,
         budget: int,
         on_unparsed: Callable[[int], None] = lambda status: None,
+        delays: Delays | None = None,
     ) -> None:
         """`setting` is the key under `limits` that caps this port's connections."""
         self.clock = clock
         self.budget = Budget(budget)
         # Told the status of each refusal that came before there was a request to record.
         self.on_unparsed = on_unparsed
+        self.delays = delays
         self.open = 0
         # Those with no request under way, and since when. The longest idle is first.
         self.idle: OrderedDict[Evictable, float] = OrderedDict()
         self._setting = setting
+        self._fit_in_files = connections_that_fit(open_file_limit())[setting]
         self.configure(config, budget)
 
     def configure(self, config: Config, budget: int) -> None:
@@ -46,11 +70,30 @@ class Port:
         self.max_received_bytes = config.limits.max_request_bytes * 5 // 4 + 2 * self.max_head_bytes
         self._max_connections: int = getattr(config.limits, self._setting)
 
+    @property
+    def is_short_of_files(self) -> bool:
+        return self.open >= self._fit_in_files
+
+    def make_room_in_files(self) -> bool:
+        """For one more connection. False if it must wait to be accepted."""
+        if not self.is_short_of_files:
+            return True
+        if self.idle:
+            longest_idle, since = next(iter(self.idle.items()))
+            is_old = self.clock.now() - since >= _EVICTABLE_FOR_A_FILE_AFTER
+            if is_old and not longest_idle.has_unread_bytes():
+                longest_idle.evict()
+                return True
+        # With nearly all of them at work, it is let in to be told so.
+        return len(self.idle) < _SURPLUS_FILES and self.open < self._fit_in_files + _SURPLUS_FILES
+
     def enter(self, connection: Evictable) -> stops.Stop | None:
         """Returns the answer to its first request, if there is no room for it."""
         now = self.clock.now()
         self.open += 1
         self.idle[connection] = now
+        if self.open > self._fit_in_files:
+            return stops.too_many_connections("the open-file limit")
         if self.open <= self._max_connections:
             return None
         longest_idle, since = next(iter(self.idle.items()))

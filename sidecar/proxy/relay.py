@@ -1,25 +1,29 @@
 """Sends one request upstream, and copies its response to the client as it arrives."""
 
 import asyncio
-from collections.abc import Container
+import re
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from sidecar.clock import Clock
+from sidecar.clock import Clock, Timer
 from sidecar.proxy import stops
 from sidecar.proxy.client import ClientConnection, ClientResponse
-from sidecar.proxy.headers import by_name, end_to_end, without
+from sidecar.proxy.headers import Header, by_name, end_to_end, has, without
 from sidecar.proxy.meter import Meter
 from sidecar.proxy.tunnel import Tunnel
 from sidecar.proxy.upstream import ResponseHead, UpstreamConnection
 from sidecar.record import Cause
-from sidecar.stream.reader import is_stream, media_type
+from sidecar.stream.reader import is_stream
 from sidecar.stream.usage_request import UsageFilter
 
 # A stale connection fails in one round trip. Later than this, the engine died with the request.
 _STALE_WITHIN = 5.0
 # An error is short. Anything longer goes to the client as it comes.
 _MAX_WITHHELD_BYTES = 64 * 1024
+_NAMES_OUR_OPTION = re.compile(rb"stream_options|include_usage")
+# vLLM writes the usage event straight after the last choice, which waits for it.
+_USAGE_FOLLOWS_WITHIN = 0.1
 
 
 @dataclass(slots=True)
@@ -60,10 +64,12 @@ class Relay:
         response: ClientResponse,
         meter: Meter | None,
         clock: Clock,
+        headers_for_client: Callable[[ResponseHead, bool], list[Header]],
     ) -> None:
+        """`headers_for_client` is also told whether the response streams."""
         self.result: asyncio.Future[Result | stops.Stop] = asyncio.Future()
         self.ended_at: float | None = None
-        self.is_tunnel = False
+        self.is_tunnel = self.is_compressed = False
         self.withheld: Withheld | None = None
         # The exchange's ending is settled: no resend follows, and nothing can still stop it.
         self.has_last_word = False
@@ -76,7 +82,13 @@ class Relay:
         self._sent_at = clock.now()
         self._wants_websocket = self._added_usage = self._withholds_for_good = False
         self._withheld_statuses: Container[int] = ()
+        self._headers_for_client = headers_for_client
         self._filter: UsageFilter | None = None
+        self._release: Timer | None = None
+
+    @property
+    def had_timings(self) -> bool:
+        return self._filter is not None and self._filter.had_timings
 
     def send(self, outgoing: Outgoing) -> None:
         self._wants_websocket, self._added_usage = outgoing.wants_websocket, outgoing.added_usage
@@ -96,6 +108,7 @@ class Relay:
             self._connection.resume()
 
     def abort(self) -> None:
+        self._flush_filter()
         connection, self._connection = self._connection, None
         if connection and self.is_tunnel and not connection.transport.get_write_buffer_size():
             connection.transport.close()
@@ -124,20 +137,14 @@ class Relay:
             self.abort()
             self._settle(Result.USAGE_REFUSED)
             return
-        if head.status in self._withheld_statuses:
+        # Some servers answer an option that they do not know with a 500, and only its text tells.
+        in_doubt = self._added_usage and head.status in (500, 501)
+        if head.status in self._withheld_statuses or (
+            in_doubt and has(head.headers, b"content-length")
+        ):
             self.withheld = Withheld(head)
-            return
-        headers = end_to_end(head.headers)
-        if self._meter:
-            named = by_name(head.headers)
-            self._meter.on_head(head, named)
-            is_plain = named.get("content-encoding", "identity") == "identity"
-            if self._added_usage and is_plain and media_type(named) == "text/event-stream":
-                self._filter = UsageFilter()
-                headers = without(headers, {b"content-length"})
-            unsized = self._meter.timeline.stream and "content-length" not in named
-            headers = self._meter.with_own_headers(headers, streams=unsized or is_stream(named))
-        self._response.start(head.status, head.reason, headers, send_follows=head.came_with_body)
+        else:
+            self._pass_head(head)
 
     def on_body(self, data: bytes, now: float) -> None:
         if withheld := self.withheld:
@@ -150,6 +157,8 @@ class Relay:
             return
         # The client first: measuring must not delay it.
         self._response.send(self._filter.feed(data) if self._filter else data)
+        if self._filter and self._filter.holds_an_event and self._release is None:
+            self._release = self._clock.call_later(_USAGE_FOLLOWS_WITHIN, self._release_event)
         if self._meter:
             self._meter.on_body(data, now)
 
@@ -162,10 +171,16 @@ class Relay:
             self._meter.on_body(data, now)
 
     def on_end(self, *, by_closing: bool) -> None:
-        if self.withheld:
-            self.withheld.ended_by_closing = by_closing
-            self._settle(Result.WITHHELD)
-            return
+        if withheld := self.withheld:
+            withheld.ended_by_closing = by_closing
+            if self._added_usage and _NAMES_OUR_OPTION.search(withheld.body):
+                self.withheld = None
+                self._settle(Result.USAGE_REFUSED)
+                return
+            if withheld.head.status in self._withheld_statuses:
+                self._settle(Result.WITHHELD)
+                return
+            self._stop_withholding(withheld)
         self._flush_filter()
         if self._meter:
             self._meter.on_end(self._clock.now())
@@ -195,13 +210,35 @@ class Relay:
         stale = at_once and connection and connection.was_used and not connection.head_bytes
         self._settle(Result.STALE_CONNECTION if stale else stops.upstream_failed(cause))
 
+    def _pass_head(self, head: ResponseHead) -> None:
+        streams = False
+        if self._meter:
+            named = by_name(head.headers)
+            self._meter.on_head(head, named)
+            unsized = self._meter.timeline.stream and "content-length" not in named
+            streams = unsized or is_stream(named)
+            self.is_compressed = named.get("content-encoding", "identity") != "identity"
+        headers = self._headers_for_client(head, streams)
+        if self._added_usage and streams and head.status < 300 and not self.is_compressed:
+            self._filter = UsageFilter()
+            headers = without(headers, {b"content-length"})
+        self._response.start(head.status, head.reason, headers, send_follows=head.came_with_body)
+
     def _stop_withholding(self, withheld: Withheld) -> None:
-        self.withheld, self._withheld_statuses = None, ()
-        self.on_head(withheld.head)
+        self.withheld = None
+        self._pass_head(withheld.head)
         if withheld.body:
             self.on_body(bytes(withheld.body), self._clock.now())
 
+    def _release_event(self) -> None:
+        self._release = None
+        if self._filter:
+            self._response.send(self._filter.release())
+
     def _flush_filter(self) -> None:
+        if self._release:
+            self._release.cancel()
+            self._release = None
         if self._filter:
             self._response.send(self._filter.flush())
 

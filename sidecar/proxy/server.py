@@ -19,19 +19,20 @@ from sidecar.proxy.client import ClientConnection
 from sidecar.proxy.control import Control
 from sidecar.proxy.exchange import Exchange
 from sidecar.proxy.gate import Gate
+from sidecar.proxy.listener import Listener
 from sidecar.proxy.overflow import OverflowRoute
 from sidecar.proxy.pool import Pool
 from sidecar.proxy.port import Port
 from sidecar.proxy.services import Services
 from sidecar.proxy.tokenizers import Tokenizers
+from sidecar.proxy.unread import Delays
+from sidecar.proxy.usage_policy import UsagePolicy
 from sidecar.proxy.watchdog import TimeLimits
 from sidecar.stream.routes import Routes
 from sidecar.tracking.tracker import Tracker
 
 log = logging.getLogger(__name__)
 
-# The kernel lowers this to its own maximum. The usual 128 drops connections in a burst.
-_BACKLOG = 65535
 _DRAIN_POLL = 0.02
 # After the drain limit: for the last error responses to leave, and the last records to close.
 _FINAL_GRACE = 1.0
@@ -47,6 +48,7 @@ class Proxy:
         upstreams: Sequence[UpstreamStatus],
         check_health: Callable[[str], Awaitable[None]],
         environ: Mapping[str, str],
+        delays: Delays | None,
     ) -> None:
         self._environ = environ
         self.admission = Admission(config, clock, observers, upstreams, check_health)
@@ -64,32 +66,27 @@ class Proxy:
             admission=self.admission,
             tokenizers=Tokenizers(config, observers),
             time_limits=TimeLimits(config.timeouts),
+            usage=UsagePolicy(upstreams, clock, observers),
         )
         self.control = Control(self._services)
         unparsed = partial(observers.passthrough_ended, "unparsed")
-        self.port = Port(config, clock, "max_connections", config.buffer_budget, unparsed)
+        self.port = Port(config, clock, "max_connections", config.buffer_budget, unparsed, delays)
         self._exchanges: set[Exchange] = set()
         # Exchanges stop themselves when a client leaves, so aiohttp need not cancel them.
         self._server = web.Server(self._handle, handler_cancellation=False)
-        self._listener: asyncio.Server | None = None
+        self._listener: Listener | None = None
 
     async def listen(self) -> Address:
         config = self._services.config
-        self._listener = await asyncio.get_running_loop().create_server(
-            lambda: ClientConnection(self._server, self.port),
-            config.listen.host,
-            config.listen.port,
-            ssl=config.tls.ssl_context() if config.tls else None,
-            ssl_handshake_timeout=config.timeouts.client_head if config.tls else None,
-            backlog=_BACKLOG,
-        )
-        sockets = self._listener.sockets
+        tls = config.tls.ssl_context() if config.tls else None
+        self._listener = Listener(self.port, lambda: ClientConnection(self._server, self.port), tls)
+        address = await self._listener.listen(config.listen)
         if config.timeouts.client_stall and hasattr(socket, "TCP_USER_TIMEOUT"):
             # Frees the socket of a client that stops reading after its exchange has ended.
             milliseconds = min(int(config.timeouts.client_stall * 2000) + 1000, 2**31 - 1)
-            for listening in sockets:
+            for listening in self._listener.sockets:
                 listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
-        return Address(config.listen.host, sockets[0].getsockname()[1])
+        return address
 
     def configure(self, config: Config) -> None:
         """If this raises `ConfigError`, nothing has changed."""

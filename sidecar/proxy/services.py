@@ -8,10 +8,12 @@ from sidecar.clock import Clock
 from sidecar.config import Config
 from sidecar.observers import Observers
 from sidecar.proxy.admission import Admission
+from sidecar.proxy.cors import AllowedOrigins
 from sidecar.proxy.gate import Gate
 from sidecar.proxy.overflow import OverflowRoute
 from sidecar.proxy.pool import Pool
 from sidecar.proxy.tokenizers import Tokenizers
+from sidecar.proxy.usage_policy import UsagePolicy
 from sidecar.proxy.watchdog import TimeLimits
 from sidecar.scheduling.retry_budget import RetryBudget
 from sidecar.stream.routes import Routes
@@ -34,11 +36,11 @@ class Services:
     admission: Admission
     tokenizers: Tokenizers
     time_limits: TimeLimits
+    usage: UsagePolicy
+    origins: AllowedOrigins = field(default_factory=AllowedOrigins)
     retry_budget: RetryBudget = field(default_factory=RetryBudget)
     # By the id of each one's current request.
     attempts: dict[str, "Attempts"] = field(default_factory=dict)
     draining: bool = False
     # Large bodies are decoded one at a time, because the decoded copy is outside the budget.
     decoding: asyncio.Lock = field(default_factory=asyncio.Lock)
-    # Routes on which the engine refused a request only because of our `include_usage`.
-    routes_refusing_usage: set[str] = field(default_factory=set)

@@ -148,3 +148,10 @@ def bad_request(message: str, status: int = 400) -> Stop:
 
 def forbidden(message: str) -> Stop:
     return Stop(Failure(Outcome.CLIENT_ERROR, Cause.FORBIDDEN), 403, message)
+
+
+NOT_IN_ALLOWED_PATHS = forbidden("this path is not in allowed_paths")
+ADMINISTERS_ENGINE = forbidden(
+    "this route administers the engine, and the listener is not on loopback; "
+    'to open it, name it in allowed_paths, beside "/*" to keep the other routes open'
+)

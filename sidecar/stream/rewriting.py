@@ -58,6 +58,8 @@ def asking_for_usage(fields: Fields) -> Fields | None:
         options: dict[str, Any] = msgspec.json.decode(text, type=dict | None) or {}
         if options.get("include_usage"):
             return None
+        # vLLM ignores this one until usage is asked for, and then puts counts in every event.
+        options.pop("continuous_usage_stats", None)
         return fields | {"stream_options": msgspec.json.encode(options | {"include_usage": True})}
     except (msgspec.DecodeError, RecursionError):
         raise ValueError("the options are not a JSON object") from None

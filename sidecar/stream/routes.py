@@ -10,10 +10,15 @@ from urllib.parse import unquote
 
 from sidecar.config import RouteMapping
 from sidecar.config.schema import DialectName
+from sidecar.record import short_text
 from sidecar.steps import Steps, at_once
 from sidecar.stream.ask import Ask
 from sidecar.stream.dialects import DIALECTS
 from sidecar.stream.dialects.base import Dialect
+from sidecar.stream.dialects.cohere import Cohere
+from sidecar.stream.dialects.media import Media, form_fields
+from sidecar.stream.dialects.pooling import Pooling
+from sidecar.stream.dialects.vllm import ChatBatch, TokensIn
 from sidecar.stream.nesting import is_too_deep
 from sidecar.stream.request_json import STEP_BYTES, decode_request
 
@@ -27,35 +32,74 @@ class Route:
     stream: bool | None = None
 
 
-def _route(path: str, dialect: DialectName, stream: bool | None = None) -> Route:
-    return Route(path, DIALECTS[dialect], stream)
+def _routes(
+    dialect: DialectName | type[Dialect], *paths: str, stream: bool | None = None
+) -> dict[str, Route]:
+    reader = DIALECTS[dialect] if isinstance(dialect, str) else dialect
+    return {path: Route(path, reader, stream) for path in paths}
 
 
 _BUILT_IN = {
-    route.path: route
-    for route in (
-        _route("/v1/chat/completions", "openai_chat"),
-        _route("/chat/completions", "openai_chat"),
-        _route("/v1/completions", "openai_completions"),
-        _route("/v1/responses", "openai_responses"),
-        _route("/responses", "openai_responses"),
-        _route("/v1/embeddings", "openai_embeddings"),
-        _route("/embeddings", "openai_embeddings"),
-        _route("/embedding", "openai_embeddings"),
-        _route("/v1/messages", "anthropic"),
-        _route("/api/chat", "ollama"),
-        _route("/api/generate", "ollama"),
-        _route("/api/embed", "ollama", stream=False),
-        _route("/api/embeddings", "ollama", stream=False),
-        _route("/completion", "llamacpp"),
-        _route("/completions", "llamacpp"),
-        _route("/infill", "llamacpp"),
-        _route("/generate_stream", "tgi", stream=True),
-        _route("/generate", "sglang"),
-    )
+    **_routes("openai_chat", "/v1/chat/completions", "/chat/completions"),
+    **_routes("openai_completions", "/v1/completions"),
+    **_routes("openai_responses", "/v1/responses", "/responses"),
+    **_routes("openai_embeddings", "/v1/embeddings", "/embeddings", "/embedding"),
+    **_routes("anthropic", "/v1/messages"),
+    **_routes("ollama", "/api/chat", "/api/generate"),
+    **_routes("ollama", "/api/embed", "/api/embeddings", stream=False),
+    **_routes("llamacpp", "/completion", "/completions", "/infill"),
+    **_routes("tgi", "/generate_stream", stream=True),
+    **_routes("sglang", "/generate"),
+    **_routes(ChatBatch, "/v1/chat/completions/batch"),
+    **_routes(Pooling, "/v1/rerank", "/v1/reranking", "/v1/score", "/v1/classify"),
+    **_routes(Pooling, "/v1/decisions", "/v1/systemone"),
+    **_routes(Media, "/v1/audio/transcriptions", "/v1/audio/translations", "/v1/audio/speech"),
+    **_routes(Media, "/v1/images/generations", "/v1/images/edits"),
 }
-# TGI shares these paths with other servers. Its requests are the ones that have `inputs`.
-_TGI_BY_BODY = {"/generate": _route("/generate", "tgi", stream=False), "/": _route("/", "tgi")}
+# `allowed_paths` is what shuts these off, since vLLM's API key leaves many of them open.
+_RESTRICTABLE = {
+    **_routes(TokensIn, "/inference/v1/generate"),
+    **_routes(Cohere, "/cohere/v2/chat"),
+    **_routes(Pooling, "/rerank", "/reranking", "/v2/rerank", "/v2/embed", "/score", "/classify"),
+    **_routes(Pooling, "/pooling", "/encode", "/generative_scoring"),
+    **_routes(Media, "/audio/transcriptions", "/audio/translations"),
+    **_routes("opaque", "/invocations", "/predict", "/vertex", "/vertex_generate", stream=False),
+    # Triton's, where the model is in the path.
+    **_routes("opaque", "/v2/models/*/infer", "/v2/models/*/generate", stream=False),
+    **_routes("opaque", "/v2/models/*/generate_stream", stream=True),
+}
+_BY_ENDING = _BUILT_IN | _RESTRICTABLE
+_MAX_SEGMENTS = max(path.count("/") for path in _BY_ENDING)
+_TRITON = re.compile(r"/v2/models/([^/]+)(?:/versions/[^/]+)?/(infer|generate|generate_stream)$")
+# SGLang takes a PUT on these.
+_ALSO_BY_PUT = frozenset({"/generate", "/encode", "/classify", "/v1/rerank"})
+# Paths that several APIs share. The first of these fields that a body has says which it is.
+_BY_BODY = {
+    "/": {"inputs": Route("/", DIALECTS["tgi"])},
+    "/generate": {"inputs": Route("/generate", DIALECTS["tgi"], stream=False)},
+    "/invocations": {
+        field: Route("/invocations", dialect)
+        for field, dialect in {
+            **dict.fromkeys(("encoding_format", "input", "query", "queries"), Pooling),
+            **dict.fromkeys(("text_1", "data_1", "questions"), Pooling),
+            "messages": DIALECTS["openai_chat"],
+            "prompt": DIALECTS["openai_completions"],
+            "inputs": DIALECTS["tgi"],
+        }.items()
+    },
+}
+# Under a prefix this is more often OpenAI's route, as it is on Azure, than llama.cpp's own.
+_PREFIXED_COMPLETIONS = {
+    "n_predict": _BUILT_IN["/completions"],
+    "prompt": Route("/completions", DIALECTS["openai_completions"]),
+}
+
+
+def _by_ending(path: str) -> Route | None:
+    """The longest route that the path ends with."""
+    segments = path.rsplit("/", _MAX_SEGMENTS)[1:]
+    endings = ("/" + "/".join(segments[start:]) for start in range(len(segments)))
+    return next(filter(None, map(_BY_ENDING.get, endings)), None)
 
 
 def normalise_path(raw_path: str) -> str:
@@ -93,11 +137,17 @@ class Routes:
         max_depth: int | None = None,
     ) -> None:
         self._mapped = [
-            (glob(m.path.rstrip("/") or "/"), _route(m.path, m.dialect, m.stream)) for m in mappings
+            (glob(m.path.rstrip("/") or "/"), Route(m.path, DIALECTS[m.dialect], m.stream))
+            for m in mappings
         ]
         self._base_path = unquote(base_path)
         self._max_bytes = max_bytes
         self._max_depth = max_depth
+
+    def is_always_allowed(self, path: str) -> bool:
+        """Whether an inference request to this path passes whatever `allowed_paths` says."""
+        is_built_in = path == "/" or path in _BUILT_IN or self._base_path + path in _BUILT_IN
+        return is_built_in or self._mapped_route(path) is not None
 
     def recognise(
         self, method: str, path: str, body: bytes | None, content_encoding: str = ""
@@ -108,25 +158,26 @@ class Routes:
     def recognise_in_steps(
         self, method: str, path: str, body: bytes | None, content_encoding: str
     ) -> Steps[Inference | None]:
-        if method != "POST":
+        if method not in ("POST", "PUT"):
             return None
-        route = next((route for pattern, route in self._mapped if pattern.match(path)), None)
-        if route is not None:
-            tgi = None
-        else:
-            route = _BUILT_IN.get(self._base_path + path) or _BUILT_IN.get(path)
-            tgi = _TGI_BY_BODY.get(path)
-        if route is None and tgi is None:
+        route, by_body, model = self._find(path)
+        if not (route or by_body) or (
+            method == "PUT" and not (route and route.path in _ALSO_BY_PUT)
+        ):
             return None
         decoded: dict[str, Any] | None = {}
-        if body is not None:
+        if body and route and route.dialect is Media and body.startswith(b"--"):
+            decoded = form_fields(body)
+        elif body is not None:
             decoded = yield from decode_request(body, content_encoding, self._max_bytes)
         document = decoded or {}
-        if tgi and "inputs" in document:
-            route = tgi
+        if by_body:
+            route = next((each for field, each in by_body.items() if field in document), route)
         if route is None:
             return None
         ask = route.dialect.ask(document)
+        if model:
+            ask.model = short_text(model)
         if body and len(body) > STEP_BYTES:
             yield
         ask.malformed = decoded is None and not route.dialect.opaque
@@ -139,3 +190,19 @@ class Routes:
             and is_too_deep(body, document, limit, is_compressed=content_encoding != "")
         )
         return Inference(route, ask, document, too_deep)
+
+    def _mapped_route(self, path: str) -> Route | None:
+        return next((route for pattern, route in self._mapped if pattern.match(path)), None)
+
+    def _find(self, path: str) -> tuple[Route | None, dict[str, Route] | None, str | None]:
+        """The route, those that the body could choose instead, and the model if the path has it."""
+        if self._mapped and (route := self._mapped_route(path)):
+            return route, None, None
+        whole = self._base_path + path
+        route = _BY_ENDING.get(whole)
+        if route is None and (triton := _TRITON.search(whole)):
+            return _BY_ENDING[f"/v2/models/*/{triton[2]}"], None, triton[1]
+        route = route or _by_ending(whole)
+        if route and route.path == "/completions" != path:
+            return route, _PREFIXED_COMPLETIONS, None
+        return route, _BY_BODY.get(route.path if route else path), None

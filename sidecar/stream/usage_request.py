@@ -1,6 +1,10 @@
 """Asks an OpenAI-style stream for token counts, and hides them from a client that did not ask."""
 
+import json
 import re
+from typing import Any
+
+import msgspec
 
 from sidecar.steps import Steps
 from sidecar.stream.ask import dig
@@ -8,9 +12,18 @@ from sidecar.stream.json_text import ANY_JSON
 from sidecar.stream.rewriting import asking_for_usage, body_of, fields_of
 from sidecar.stream.routes import Inference
 
-_EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 # A usage event is well under 2 KiB. Anything longer is let through without waiting for its end.
 _MAX_HELD_BYTES = 16 * 1024
+_LINE_ENDS = (b"\n", b"\r")
+_OBJECT = re.compile(rb"data: ?\{")
+_HAS_CHOICE = re.compile(rb'"choices": ?\[\{')
+_FINISHED = re.compile(rb'"finish_reason": ?"')
+# Asking moves these from the last choice's event to the usage event, in vLLM and llama.cpp.
+_MOVED = re.compile(rb'"(system_fingerprint|timings)": ?["{]')
+# Once it is asked, Ollama puts this in each event of a legacy completion.
+_ZERO_USAGE = re.compile(rb', ?"usage": ?\{(?:"\w+": ?0,? ?)+\}')
+_COUNTS = re.compile(rb'"usage": ?\{')
+_RAW_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
 def with_usage_requested(inference: Inference, body: bytes) -> Steps[bytes | None]:
@@ -26,49 +39,159 @@ def with_usage_requested(inference: Inference, body: bytes) -> Steps[bytes | Non
 
 
 class UsageFilter:
-    """Drops events that have usage and no choices. Every other byte passes unchanged."""
+    """Drops the event that has usage and no choices, and puts back what asking had moved into it.
+
+    It works by lines, since some servers send no blank ones. Only two things wait: an unfinished
+    line that may yet be that event, and vLLM's last choice, whose fingerprint comes after it.
+    """
 
     def __init__(self) -> None:
-        self._held = b""
-        self._inside_long_event = False
+        # The stream had llama.cpp's `timings`, whose counts need no asking.
+        self.had_timings = False
+        # The unfinished line. If `_flows`, it was passed on already.
+        self._line = b""
+        self._flows = False
+        # A choice's last line and the blank ones after it, not yet passed on.
+        self._last_choice = b""
+        # The lines since the last blank one that are not data, such as `event:`.
+        self._has_other_fields = False
+        self._drops_blanks = False
+        self._at_rest = False
+        # The server sends usage to every client. None until the first event has shown it.
+        self._sent_anyway: bool | None = None
+        self._given: set[bytes] = set()
+
+    @property
+    def holds_an_event(self) -> bool:
+        """If so, `release` must follow soon."""
+        return bool(self._last_choice)
 
     def lets_through(self, chunk: bytes) -> bool:
         """If so, feeding it would change nothing, and it need not be fed."""
-        return not self._held and chunk[-2:] == b"\n\n" and not _may_hold_usage(chunk)
+        return (
+            self._at_rest
+            and chunk[-2:] == b"\n\n"
+            and not (_COUNTS.search(chunk) or _FINISHED.search(chunk))
+        )
 
     def feed(self, chunk: bytes) -> bytes:
-        data = self._held + chunk
-        kept = []
-        start = 0
-        for boundary in _EVENT_END.finditer(data, max(0, len(self._held) - 3)):
-            event = data[start : boundary.end()]
-            if self._inside_long_event or not _is_usage_only(event):
-                kept.append(event)
-            start, self._inside_long_event = boundary.end(), False
-        self._held = data[start:]
-        if len(self._held) > _MAX_HELD_BYTES:
-            # The last three bytes could be the start of the boundary.
-            kept.append(self._held[:-3])
-            self._held, self._inside_long_event = self._held[-3:], True
-        return b"".join(kept)
+        if self.lets_through(chunk):
+            return chunk
+        passed = b"".join(map(self._take, chunk.splitlines(keepends=True)))
+        waits = b'"stop_reason"' in self._last_choice and not _MOVED.search(self._last_choice)
+        if not waits or len(self._last_choice) > _MAX_HELD_BYTES:
+            passed += self.release()
+        self._at_rest = self._sent_anyway is not None and not (
+            self._line or self._last_choice or self._drops_blanks or self._has_other_fields
+        )
+        return passed
 
-    def flush(self) -> bytes:
-        held, self._held = self._held, b""
+    def release(self) -> bytes:
+        held, self._last_choice = self._last_choice, b""
         return held
 
+    def flush(self) -> bytes:
+        line, self._line = self._line, b""
+        passed = self._take_line(line) if line and not self._flows else b""
+        return passed + self.release()
 
-def _may_hold_usage(text: bytes) -> bool:
-    """Once usage is asked for, some engines put a null one in every event."""
-    mentions = text.count(b'"usage"')
-    return mentions > 0 and mentions > text.count(b'"usage":null')
+    def _take(self, piece: bytes) -> bytes:
+        """`piece` is a line, or the part of one that a read holds."""
+        line, ended = self._line + piece, piece.endswith(_LINE_ENDS)
+        if not self._flows and ended:
+            self._line = b""
+            return self._take_line(line)
+        is_first_event = self._sent_anyway is None
+        if not (self._flows or is_first_event) and _may_become_usage(line):
+            self._line = line
+            return b""
+        passed = piece if self._flows else self.release() + line
+        self._line, self._flows = b"" if ended else line[-_MAX_HELD_BYTES:], not ended
+        if ended:
+            self._note(line)
+        return passed
+
+    def _take_line(self, line: bytes) -> bytes:
+        if line in (b"\n", b"\r\n", b"\r"):
+            self._has_other_fields = False
+            if self._last_choice:
+                self._last_choice += line
+            return b"" if self._drops_blanks or self._last_choice else line
+        if _COUNTS.search(line) and (document := _object_in(line)) and document.get("usage"):
+            if not (document.get("choices") or document.get("error") or self._sent_anyway):
+                return self._instead_of(line, document)
+            line = _ZERO_USAGE.sub(b"", line, count=1)
+        self._note(line)
+        earlier = self.release()
+        if _FINISHED.search(line):
+            self._last_choice = line
+            return earlier
+        return earlier + line
+
+    def _note(self, line: bytes) -> None:
+        """Of a line that the client gets."""
+        self._drops_blanks = False
+        self._has_other_fields = line.startswith((b"event:", b"id:"))
+        self._given.update(_MOVED.findall(line))
+        if self._sent_anyway is None and line.startswith(b"data:"):
+            # Only vLLM's --enable-force-include-usage gives running counts that nobody asked for.
+            is_running = not (_ZERO_USAGE.search(line) or _FINISHED.search(line))
+            self._sent_anyway = is_running and _COUNTS.search(line) is not None
+
+    def _instead_of(self, line: bytes, document: dict[str, Any]) -> bytes:
+        self.had_timings = dig(document, "timings", "cache_n") is not None
+        moved = [name.decode() for name in _MOVED.findall(line) if name not in self._given]
+        last_choice = self.release()
+        try:
+            restored = _with_fields(last_choice, line, moved) if moved else last_choice
+        except (KeyError, ValueError, RecursionError):
+            restored = None
+        # An event whose name has gone ahead needs data, or clients would decode an empty text.
+        if restored is None or self._has_other_fields:
+            self._drops_blanks = self._has_other_fields = False
+            return last_choice + _with_empty_choice(document) + line[len(line.rstrip(b"\r\n")) :]
+        self._drops_blanks = True
+        return restored
 
 
-def _is_usage_only(event: bytes) -> bool:
-    if not _may_hold_usage(event) or len(event) > _MAX_HELD_BYTES:
-        return False
-    data = b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:"))
+def _object_in(line: bytes) -> dict[str, Any] | None:
+    if len(line) > _MAX_HELD_BYTES or not _OBJECT.match(line):
+        return None
     try:
-        document = ANY_JSON.decode(data)
+        return dict(ANY_JSON.decode(line[5:]))
     except ValueError:
+        return None
+
+
+def _may_become_usage(unfinished: bytes) -> bool:
+    if not _OBJECT.match(unfinished):
+        return b"data: ".startswith(unfinished)
+    if len(unfinished) > _MAX_HELD_BYTES or _HAS_CHOICE.search(unfinished):
         return False
-    return bool(dig(document, "usage")) and not (document.get("choices") or document.get("error"))
+    if b"}data:" in unfinished:  # This server ends no line.
+        return False
+    whole = _object_in(unfinished) if unfinished.endswith(b"}") else None
+    return whole is None or bool(whole.get("usage"))
+
+
+def _with_fields(event: bytes, usage_line: bytes, names: list[str]) -> bytes:
+    """Each goes where its engine would have put it. Raises if there is no such event."""
+    values = _RAW_FIELDS.decode(usage_line[5:])
+    for name in names:
+        fields = _RAW_FIELDS.decode(event[5:])
+        field = b'"%b":%b' % (name.encode(), bytes(values[name]))
+        if name in fields:
+            event = re.sub(rb'"%b": ?null' % name.encode(), field.replace(b"\\", b"\\\\"), event)
+            continue
+        choices = bytes(fields["choices"])
+        at = event.rindex(b"}") if name == "timings" else event.index(choices) + len(choices)
+        event = b"%b,%b%b" % (event[:at], field, event[at:])
+    return event
+
+
+def _with_empty_choice(usage_event: dict[str, Any]) -> bytes:
+    """It adds nothing to the answer, and does not break a client that reads the first choice."""
+    nothing = {"text": ""} if usage_event.get("object") == "text_completion" else {"delta": {}}
+    kept = {name: value for name, value in usage_event.items() if name not in ("usage", "metrics")}
+    kept["choices"] = [{"index": 0, **nothing, "finish_reason": None}]
+    return b"data: " + json.dumps(kept, separators=(",", ":")).encode()

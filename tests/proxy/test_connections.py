@@ -145,7 +145,7 @@ async def test_the_body_limit_is_exact(rig, chunked):
 
 async def test_a_3_mib_event_is_relayed_and_read(rig):
     await rig.start()
-    client, call = await rig.chat(stream=True)
+    client, call = await rig.chat(stream=True, stream_options={"include_usage": True})
     function = {"name": "f", "arguments": json.dumps({"text": "x" * 3 * 2**20})}
     tool_call = delta("tool_calls", tool_calls=[{"index": 0, "function": function}])
     call.stream(body := tool_call + usage(31, 9) + DONE)
@@ -155,7 +155,7 @@ async def test_a_3_mib_event_is_relayed_and_read(rig):
 
 async def test_an_80_mib_line_is_relayed_and_skipped(rig):
     await rig.start()
-    client, call = await rig.chat(stream=True)
+    client, call = await rig.chat(stream=True, stream_options={"include_usage": True})
     endless = event({"padding": "x" * 80 * 2**20})
     call.stream(body := endless + delta("stop", content="Hi") + usage(31, 9) + DONE)
     assert (await client.whole()).body == body

@@ -13,7 +13,8 @@ FRAMING = ("content-length", "transfer-encoding", "keep-alive", "connection")
 
 @pytest.mark.parametrize("recording", RECORDINGS, ids=lambda recording: recording.name)
 async def test_it_passes_byte_for_byte_with_the_right_record(rig, recording):
-    await rig.start()
+    # Each is the answer to its request as it was recorded, with nothing added.
+    await rig.start(request_usage=False)
     body, seeded = recording.body, random.Random(recording.name)
     headers = [(name, value) for name, value in recording.headers if name.lower() not in FRAMING]
     client = await rig.connect()

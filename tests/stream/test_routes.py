@@ -63,6 +63,41 @@ def test_dialect_and_streaming(path, body, dialect, stream):
     assert (inference.route.dialect.name, inference.ask.stream) == (dialect, stream)
 
 
+@pytest.mark.parametrize(
+    ("path", "body", "route", "dialect"),
+    [
+        ("/team-a" + CHAT, {}, CHAT, "openai_chat"),
+        ("/openai/deployments/x/chat/completions", {}, "/chat/completions", "openai_chat"),
+        ("/openai/deployments/x/completions", {"prompt": ""}, "/completions", "openai_completions"),
+        ("/llm/completions", {"prompt": "", "n_predict": 1}, "/completions", "llamacpp"),
+        ("/a/b/c/d/e/anthropic/v1/messages", {}, "/v1/messages", "anthropic"),
+        ("/ollama/api/generate", {}, "/api/generate", "ollama"),
+        ("/tgi/generate", {"inputs": ""}, "/generate", "tgi"),
+        ("/x/inference/v1/generate", {}, "/inference/v1/generate", "openai_chat"),
+        ("/x" + CHAT + "/batch", {}, CHAT + "/batch", "openai_chat"),
+        ("/v2/models/x/versions/2/infer", {}, "/v2/models/*/infer", "opaque"),
+        ("/a/v2/models/x/generate_stream", {}, "/v2/models/*/generate_stream", "opaque"),
+        ("/invocations", {"prompt": ""}, "/invocations", "openai_completions"),
+        ("/invocations", {"inputs": ""}, "/invocations", "tgi"),
+        ("/x/invocations", {"query": ""}, "/invocations", "openai_embeddings"),
+        ("/invocations", b"1,2,3", "/invocations", "opaque"),
+    ],
+)
+def test_a_route_is_known_under_any_prefix_and_recorded_without_it(path, body, route, dialect):
+    found = recognise(path, body).route
+    assert (found.path, found.dialect.name) == (route, dialect)
+
+
+@pytest.mark.parametrize("path", [CHAT + "/render", "/x/tokenize", "/rescore", "/x/v1/models"])
+def test_only_the_whole_end_of_a_path_counts(path):
+    assert recognise(path) is None
+
+
+def test_a_put_is_inference_only_where_sglang_takes_one():
+    assert recognise("/generate", method="PUT")
+    assert recognise(CHAT, method="PUT") is None
+
+
 def test_the_upstreams_base_path_completes_the_route():
     assert recognise("/completions", base_path="/v1").route.dialect.name == "openai_completions"
     assert recognise(CHAT, base_path="/llm").route.path == CHAT

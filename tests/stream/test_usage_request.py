@@ -74,3 +74,59 @@ def test_a_long_event_flows_before_it_ends():
     assert len(UsageFilter().feed(event[:-2])) > 39_000
     for reads in cuts(event + usage() + DONE):
         assert filtered(reads) == event + DONE
+
+
+def test_running_counts_that_asking_would_turn_on_stay_off():
+    body = rewritten(dump({"stream": True, "stream_options": {"continuous_usage_stats": True}}))
+    assert json.loads(body)["stream_options"] == {"include_usage": True}
+
+
+TOKEN = b'data: {"choices":[{"delta":{"content":"It"},"finish_reason":null}]}\n\n'
+VLLM_LAST = b'data: {"choices":[{"finish_reason":"stop","stop_reason":null}]%b,"kv":null}\n\n'
+FINGERPRINT = b',"system_fingerprint":"vllm-0.36"'
+USAGE = b'data: {"choices":[],"usage":{"prompt_tokens":3}%b,"metrics":{"queue_time_ms":1}}\n\n'
+
+
+def test_vllms_fingerprint_goes_back_where_it_would_have_been():
+    events = [TOKEN, VLLM_LAST % b"", USAGE % FINGERPRINT, DONE]
+    for reads in events, [b"".join(events)]:
+        assert filtered(reads) == TOKEN + VLLM_LAST % FINGERPRINT + DONE
+    for reads in every_cut(b"".join(events)):
+        passed = filtered(reads)
+        assert passed.count(FINGERPRINT) == 1
+        assert not any(text in passed for text in (b"usage", b"metrics", b'"choices":[]'))
+
+
+def test_a_fingerprint_that_the_client_has_is_not_sent_again():
+    for reads in every_cut(VLLM_LAST % FINGERPRINT + USAGE % FINGERPRINT + DONE):
+        assert filtered(reads) == VLLM_LAST % FINGERPRINT + DONE
+
+
+def test_llamacpps_timings_go_back_to_its_last_choice():
+    last, timings = b'data: {"choices":[{"finish_reason":"stop"}],"id":"a"%b}\n\n', b',"timings":{}'
+    assert filtered([TOKEN, last % b"" + USAGE % timings]) == TOKEN + last % timings
+
+
+def test_ollamas_counts_of_zero_are_taken_out():
+    text, zeros = b'data: {"choices":[{"text":"a"}]%b}\n\n', b',"usage":{"a":0,"total_tokens":0}'
+    assert filtered([text % zeros, text % zeros, USAGE % b""]) == text % b"" * 2
+
+
+def test_usage_stays_where_the_server_sends_it_to_everyone():
+    events = [sse({"choices": [{"delta": {}}], "usage": counts()}), VLLM_LAST % b"", usage()]
+    assert filtered(events) == b"".join(events)
+
+
+def test_a_named_event_is_not_left_without_data():
+    passed = filtered([TOKEN, b"event: chunk\n", USAGE % b"", DONE])
+    empty = b'data: {"choices":[{"index":0,"delta":{},"finish_reason":null}]}\n\n'
+    assert passed == TOKEN + b"event: chunk\n" + empty + DONE
+
+
+@pytest.mark.parametrize(
+    "piece",
+    [TOKEN[:-1], TOKEN[:-2], TOKEN[:30], b"plain text", b"data: text", b'data: {"a":1}', b'{"a":'],
+)
+def test_what_cannot_be_the_usage_event_is_never_held_back(piece):
+    usage_filter = UsageFilter()
+    assert [usage_filter.feed(piece) for _ in range(3)] == [piece] * 3

@@ -1,0 +1,115 @@
+"""Accepts a port's connections.
+
+The event loop's own server takes one in each turn, so on a busy loop thousands wait unseen in the
+kernel's queue. It also shows no socket until a TLS handshake is over.
+"""
+
+import asyncio
+import contextlib
+import errno
+import socket
+import ssl
+from collections.abc import Callable
+
+from sidecar.config import Address
+from sidecar.proxy.intake import Intake
+from sidecar.proxy.port import Port
+
+# The kernel lowers this to its own maximum. The usual 128 drops connections in a burst.
+_BACKLOG = 65535
+# Each is a request to start in the next turn, which running streams wait for.
+_ACCEPTS_PER_TURN = 32
+_TRY_AGAIN_AFTER = 0.02
+
+
+class Listener:
+    def __init__(
+        self, port: Port, new_connection: Callable[[], Intake], tls: ssl.SSLContext | None = None
+    ) -> None:
+        self.sockets: list[socket.socket] = []
+        self._port = port
+        self._new_connection = new_connection
+        self._tls = tls
+        self._loop = asyncio.get_running_loop()
+        self._opening: set[asyncio.Task[None]] = set()
+        self._spare: socket.socket | None = None
+
+    async def listen(self, address: Address) -> Address:
+        """Raises OSError. The answer has the port that was chosen, if 0 was given."""
+        found = await self._loop.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
+        for family, _, _, _, place in dict.fromkeys(found):
+            try:
+                self.sockets.append(socket.create_server(place, family=family, backlog=_BACKLOG))
+            except OSError as error:
+                # `localhost` may name an IPv6 address on a machine that has none.
+                if error.errno not in (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL):
+                    raise
+                failure = error
+        if not self.sockets:
+            raise failure
+        for listening in self.sockets:
+            listening.setblocking(False)
+            listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self._watch(listening)
+        return Address(address.host, self.sockets[0].getsockname()[1])
+
+    def close(self) -> None:
+        for listening in self.sockets:
+            self._loop.remove_reader(listening.fileno())
+            listening.close()
+        self.sockets.clear()
+        if self._spare:
+            self._spare.close()
+
+    def _watch(self, listening: socket.socket) -> None:
+        if listening in self.sockets:
+            self._loop.add_reader(listening.fileno(), self._accept, listening)
+            self._keep_a_spare()
+
+    def _accept(self, listening: socket.socket) -> None:
+        for count in range(_ACCEPTS_PER_TURN):
+            # Only the first is known to be there, and no idle one should be closed for nothing.
+            if count and self._port.is_short_of_files:
+                return
+            if not self._port.make_room_in_files():
+                self._pause(listening)
+                return
+            try:
+                accepted, _ = listening.accept()
+            except (BlockingIOError, ConnectionAbortedError):
+                return
+            except OSError:
+                self._turn_away(listening)
+                return
+            connection = self._new_connection()
+            connection.accepted(accepted, in_tls=self._tls is not None)
+            self._opening.add(task := self._loop.create_task(self._open(connection, accepted)))
+            task.add_done_callback(self._opening.discard)
+
+    async def _open(self, connection: Intake, accepted: socket.socket) -> None:
+        limit = self._port.timeouts.client_head if self._tls else None
+        try:
+            await self._loop.connect_accepted_socket(
+                lambda: connection, accepted, ssl=self._tls, ssl_handshake_timeout=limit
+            )
+        except OSError:  # The handshake failed.
+            connection.evict()
+
+    def _turn_away(self, listening: socket.socket) -> None:
+        """With no file left, the spare one is used to close those that would otherwise hang."""
+        if self._spare:
+            self._spare.close()
+            self._spare = None
+        with contextlib.suppress(OSError):
+            for _ in range(_ACCEPTS_PER_TURN):
+                listening.accept()[0].close()
+        self._keep_a_spare()
+        self._pause(listening)
+
+    def _keep_a_spare(self) -> None:
+        with contextlib.suppress(OSError):
+            self._spare = self._spare or socket.socket()
+
+    def _pause(self, listening: socket.socket) -> None:
+        self._loop.remove_reader(listening.fileno())
+        self._loop.call_later(_TRY_AGAIN_AFTER, self._watch, listening)

@@ -1,0 +1,92 @@
+"""How long a request lay in the kernel's accept queue or socket buffer before we read it."""
+
+import socket
+import struct
+import sys
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+# `tcpi_last_data_recv` in milliseconds, and `tcpi_bytes_received`, of Linux's `struct tcp_info`.
+_TCP_INFO = struct.Struct("=52xI72xQ")
+# The kernel counts in ticks of up to 10 ms.
+_RESOLUTION = 0.02
+# A read of this size may empty a full buffer, and what then flows in resets the kernel's time.
+_MAY_FILL_A_BUFFER = 16 * 1024
+# A request that follows its TLS handshake later than this was not waiting for it.
+_FOLLOWS_HANDSHAKE_WITHIN = 0.25
+# Where the kernel cannot tell, less than this is not worth giving up a measurement for.
+_WORTH_DOUBTING = 0.25
+
+
+class Lag(Protocol):
+    def stalled_for(self) -> float:
+        """How long the loop has just been, or still is, away from its sockets."""
+
+    def note(self, seconds: float) -> None: ...
+
+
+def since_last_data(connection: socket.socket) -> float | None:
+    """Seconds since the connection last received data. None if it has none, or nobody knows."""
+    if sys.platform != "linux":
+        return None
+    try:
+        info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+        milliseconds, received = _TCP_INFO.unpack(info)
+    except (OSError, struct.error):
+        return None
+    return milliseconds / 1000 if received else None
+
+
+class Delays(NamedTuple):
+    """Where the sidecar's own delay can be read."""
+
+    lag: Lag
+    since_last_data: Callable[[socket.socket], float | None] = since_last_data
+
+
+class Unread:
+    """Adds up that time for the newest request of one connection."""
+
+    __slots__ = ("_delays", "_in_tls", "_looked_at", "_socket", "_waited", "is_known", "seconds")
+
+    def __init__(
+        self, delays: Delays | None, connection: socket.socket, now: float, *, in_tls: bool
+    ) -> None:
+        self.seconds = 0.0
+        self.is_known = True
+        self._delays = delays
+        self._socket = connection
+        self._in_tls = in_tls
+        self._looked_at = now
+        # By `_looked_at`, of what was there on accepting. Asked now, before any read can reset it.
+        self._waited = 0.0
+        if delays and (age := delays.since_last_data(connection) or 0) > _RESOLUTION:
+            self._waited = age
+            delays.lag.note(age)
+
+    def opened(self, now: float) -> None:
+        """Any handshake is over."""
+        if self._in_tls:
+            self._waited += now - self._looked_at if self._waited else 0
+            self._looked_at = now
+
+    def read(self, size: int, now: float, *, begins_request: bool) -> None:
+        if self._delays is None:
+            return
+        if begins_request:
+            self.seconds, self.is_known = 0.0, True
+        gap, waited, lag = now - self._looked_at, self._waited, self._delays.lag
+        self._looked_at, self._waited = now, 0.0
+        if gap <= _RESOLUTION and not waited:
+            return
+        told = self._delays.since_last_data(self._socket)
+        age = min(told, gap) if told and told > _RESOLUTION else 0.0
+        if waited and (not self._in_tls or gap - age <= _FOLLOWS_HANDSHAKE_WITHIN):
+            age = waited + gap
+        if age:
+            self.seconds += age
+            lag.note(age)
+        elif told is None or size >= _MAY_FILL_A_BUFFER:
+            # With no word from the kernel, a new connection's time before `accept` is unseen too.
+            unseen = lag.stalled_for() if told is None else min(gap, lag.stalled_for())
+            self.is_known &= unseen < _WORTH_DOUBTING

@@ -1,0 +1,82 @@
+"""Learns which upstreams to ask for a stream's counts: not those that refuse, or tell anyway."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from sidecar.clock import Clock
+from sidecar.logs import fields
+from sidecar.observers import Incident, Observer, UpstreamStatus
+from sidecar.stream.ask import Ask, dig
+from sidecar.stream.routes import Inference, Route
+
+log = logging.getLogger(__name__)
+
+# The engine may have been replaced by then.
+_ASK_AGAIN_AFTER = 600.0
+# Where asking has worked, one refusal says more about the request than about the engine.
+_REFUSALS_IN_A_ROW = 3
+_MAX_MODELS = 1024
+# Headers that tie the request to the exact bytes of its body.
+_ABOUT_THE_BYTES = re.compile(r"content-(encoding|md5|sha)|digest|signature|hmac|checksum")
+_SIGNED = ("aws4-", "signature ", "hmac")
+
+
+class UsagePolicy:
+    def __init__(
+        self, upstreams: Sequence[UpstreamStatus], clock: Clock, observer: Observer
+    ) -> None:
+        self._upstreams = {upstream.name: upstream for upstream in upstreams}
+        self._clock = clock
+        self._observer = observer
+        # By upstream and route.
+        self._refusals_to_go = Counter[tuple[str, str]]()
+        self._refused_at: dict[tuple[str, str], float] = {}
+        # By upstream and model, since one address can front several engines.
+        self._tells_anyway: dict[tuple[str, str | None], bool] = {}
+
+    def may_ask(self, inference: Inference, headers: Mapping[str, str]) -> bool:
+        """Whether to prepare a body that asks. The upstream is not chosen yet."""
+        route, ask = inference.route, inference.ask
+        if not (ask.stream and route.dialect.usage_is_opt_in) or _is_sealed(headers):
+            return False
+        # SGLang obeys this option by itself, and asking would turn it off.
+        if dig(inference.document, "stream_options", "continuous_usage_stats") and any(
+            upstream.engine == "sglang" for upstream in self._upstreams.values()
+        ):
+            return False
+        return any(self.asks(name, route, ask) for name in self._upstreams)
+
+    def asks(self, upstream: str, route: Route, ask: Ask) -> bool:
+        refused_at = self._refused_at.get((upstream, route.path))
+        if refused_at is not None and self._clock.now() - refused_at < _ASK_AGAIN_AFTER:
+            return False
+        is_llamacpp = self._upstreams[upstream].engine == "llamacpp"
+        return not self._tells_anyway.get((upstream, ask.model), is_llamacpp)
+
+    def accepted(self, upstream: str, route: Route) -> None:
+        self._refusals_to_go[upstream, route.path] = _REFUSALS_IN_A_ROW
+
+    def refused(self, upstream: str, route: Route) -> None:
+        """Asking, and nothing of the caller's, spoiled a request."""
+        key = upstream, route.path
+        self._refusals_to_go[key] -= 1
+        if self._refusals_to_go[key] <= 0:
+            self._refused_at[key] = self._clock.now()
+            self._observer.incident(Incident.USAGE_REQUEST_REFUSED)
+            log.warning(
+                "the upstream does not take stream_options; not asking for a while",
+                extra=fields(upstream=upstream, route=route.path),
+            )
+
+    def tells_anyway(self, upstream: str, ask: Ask, tells: bool) -> None:
+        self._tells_anyway[upstream, ask.model] = tells
+        if len(self._tells_anyway) > _MAX_MODELS:
+            del self._tells_anyway[next(iter(self._tells_anyway))]
+
+
+def _is_sealed(headers: Mapping[str, str]) -> bool:
+    """The body is compressed or signed, so it must go as it came."""
+    is_signed = headers.get("authorization", "").lower().startswith(_SIGNED)
+    return is_signed or _ABOUT_THE_BYTES.search(" ".join(headers).lower()) is not None

@@ -1,0 +1,90 @@
+"""Cohere's Chat v2, which vLLM serves."""
+
+from typing import Any
+
+from sidecar.stream.ask import Ask, dig
+from sidecar.stream.dialects.base import Dialect, Wire, as_list
+from sidecar.stream.dialects.openai_chat import Function, ToolCall
+from sidecar.stream.errors import failure_of_event
+from sidecar.stream.json_text import Decoder
+from sidecar.stream.usage import Usage
+
+
+class Block(Wire):
+    text: str | None = None
+    thinking: str | None = None
+
+
+class Message(Wire):
+    content: list[Block] | Block | None = None
+    tool_plan: str | None = None
+    tool_calls: list[ToolCall] | ToolCall | None = None
+
+
+class Part(Wire):
+    """A whole reply, or the `delta` of an event."""
+
+    message: Message | None = None
+    finish_reason: str | None = None
+    usage: Any = None
+    error: Any = None
+
+
+class Event(Wire):
+    index: int | None = None
+    delta: Part | None = None
+
+
+_EVENT: Decoder[Event] = Decoder(Event)
+_WHOLE: Decoder[Part] = Decoder(Part)
+
+
+class Cohere(Dialect):
+    name = "cohere"
+    prompt_fields = ("messages", "tools", "documents")
+
+    @classmethod
+    def ask(cls, request: dict[str, Any]) -> Ask:
+        ask = super().ask(request)
+        ask.wants_json = dig(request, "response_format", "type") == "json_object"
+        return ask
+
+    @staticmethod
+    def error_body(status: int, code: str, message: str) -> dict[str, Any]:
+        return {"message": message}
+
+    def read_event(self, data: bytes) -> None:
+        event = _EVENT.decode(data)
+        if event.delta:
+            self._read(event.delta, event.index or 0)
+
+    def read_body(self, data: bytes) -> None:
+        self._read(_WHOLE.decode(data), 0)
+
+    def _read(self, part: Part, first_call: int) -> None:
+        reply, message = self.reply, part.message or Message()
+        if part.error:
+            reply.fail(failure_of_event(part.error))
+        if message.tool_plan:
+            reply.reasoning(0, message.tool_plan)
+        blocks: list[Block] = as_list(message.content or [])
+        for block in blocks:
+            if block.thinking:
+                reply.reasoning(0, block.thinking)
+            if block.text:
+                reply.text(0, block.text)
+        calls: list[ToolCall] = as_list(message.tool_calls or [])
+        for position, call in enumerate(calls, first_call):
+            reply.tool_call(0, position, (call.function or Function()).arguments_text())
+        if part.usage:
+            tokens = dig(part.usage, "tokens") or dig(part.usage, "billed_units")
+            read, written = dig(tokens, "input_tokens"), dig(tokens, "output_tokens")
+            reply.report(Usage(*map(_whole, (read, dig(part.usage, "cached_tokens"), written))))
+        if part.finish_reason:
+            reply.finish(0, part.finish_reason.lower())
+            reply.close()
+
+
+def _whole(count: Any) -> int | None:
+    """Cohere's counts are floats."""
+    return int(count) if type(count) in (int, float) and 0 <= count < 2**53 else None
