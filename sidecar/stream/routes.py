@@ -73,19 +73,16 @@ _MAX_SEGMENTS = max(path.count("/") for path in _BY_ENDING)
 _TRITON = re.compile(r"/v2/models/([^/]+)(?:/versions/[^/]+)?/(infer|generate|generate_stream)$")
 # SGLang takes a PUT on these.
 _ALSO_BY_PUT = frozenset({"/generate", "/encode", "/classify", "/v1/rerank"})
+_POOLING_FIELDS = ("encoding_format", "input", "query", "queries", "text_1", "data_1", "questions")
 # Paths that several APIs share. The first of these fields that a body has says which it is.
 _BY_BODY = {
     "/": {"inputs": Route("/", DIALECTS["tgi"])},
     "/generate": {"inputs": Route("/generate", DIALECTS["tgi"], stream=False)},
     "/invocations": {
-        field: Route("/invocations", dialect)
-        for field, dialect in {
-            **dict.fromkeys(("encoding_format", "input", "query", "queries"), Pooling),
-            **dict.fromkeys(("text_1", "data_1", "questions"), Pooling),
-            "messages": DIALECTS["openai_chat"],
-            "prompt": DIALECTS["openai_completions"],
-            "inputs": DIALECTS["tgi"],
-        }.items()
+        **dict.fromkeys(_POOLING_FIELDS, Route("/invocations", Pooling)),
+        "messages": Route("/invocations", DIALECTS["openai_chat"]),
+        "prompt": Route("/invocations", DIALECTS["openai_completions"]),
+        "inputs": Route("/invocations", DIALECTS["tgi"]),
     },
 }
 # Under a prefix this is more often OpenAI's route, as it is on Azure, than llama.cpp's own.

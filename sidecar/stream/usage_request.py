@@ -191,7 +191,8 @@ def _with_fields(event: bytes, usage_line: bytes, names: list[str]) -> bytes:
 
 def _with_empty_choice(usage_event: dict[str, Any]) -> bytes:
     """It adds nothing to the answer, and does not break a client that reads the first choice."""
-    nothing = {"text": ""} if usage_event.get("object") == "text_completion" else {"delta": {}}
+    is_legacy = usage_event.get("object") == "text_completion"
+    nothing: dict[str, Any] = {"text": ""} if is_legacy else {"delta": {}}
     kept = {name: value for name, value in usage_event.items() if name not in ("usage", "metrics")}
     kept["choices"] = [{"index": 0, **nothing, "finish_reason": None}]
     return b"data: " + json.dumps(kept, separators=(",", ":")).encode()

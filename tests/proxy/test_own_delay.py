@@ -108,7 +108,9 @@ async def test_where_the_kernel_cannot_tell_a_lagging_loop_meets_no_wait(
     rig.clock.advance(5)
     kernel.age, kernel.stall = age, stall
     record = await record_of(rig, client, user="x" * size)
-    assert record["verdicts"]["wait"] == verdict
+    expected = dict.fromkeys(["wait", "first_token", "completion", "on_time"], verdict)
+    assert record["verdicts"] == expected | {"silence": "met"}
+    assert await rig.verdicts() == {" ".join(each): 1 for each in record["verdicts"].items()}
     assert (record["wait_s"] is None) is (verdict == "unmeasured")
 
 

@@ -14,7 +14,7 @@ TOOL_CALL = [{"index": 0, "function": {"name": "f", "arguments": '{"a": '}}]
 
 async def test_a_whole_stream(rig):
     await rig.start()
-    client, call = await rig.open_stream()
+    client, call = await rig.open_stream(stream_options={"include_usage": True})
     await rig.after(0.02, call, client, delta(role="assistant", content=""))
     await rig.after(0.08, call, client, b": comment\n\n")
     await rig.after(0.6, call, client, delta(content="\n"))

@@ -42,6 +42,7 @@ _WHOLE: Decoder[Part] = Decoder(Part)
 class Cohere(Dialect):
     name = "cohere"
     prompt_fields = ("messages", "tools", "documents")
+    event_fields = frozenset({"type"})
 
     @classmethod
     def ask(cls, request: dict[str, Any]) -> Ask:

@@ -9,6 +9,11 @@ from sidecar.stream.errors import failure_of_event
 from sidecar.stream.json_text import Decoder
 from sidecar.stream.usage import Usage
 
+_INPUTS = (
+    *("text", "texts", "input_ids", "query", "queries", "documents", "items"),
+    *("text_1", "text_2", "data_1", "data_2"),
+)
+
 
 class Pooled(Wire):
     """Each route has its own name for the results, so they are skipped."""
@@ -33,10 +38,9 @@ _DECODER: Decoder[Pooled | list[Pooled]] = Decoder(Pooled | list[Pooled])
 
 
 class Pooling(OpenAIEmbeddings):
-    prompt_fields = (
-        *("input", "messages", "text", "texts", "input_ids"),
-        *("query", "queries", "documents", "items", "text_1", "text_2", "data_1", "data_2"),
-    )
+    @classmethod
+    def prompt(cls, request: dict[str, Any]) -> list[Any]:
+        return super().prompt(request) + [request[name] for name in _INPUTS if name in request]
 
     def read_body(self, data: bytes) -> None:
         reply, parts = self.reply, as_list(_DECODER.decode(data))

@@ -27,7 +27,7 @@ class TokenChoice(ChatChoice):
 class TokensIn(OpenAIChat):
     """It answers with chat messages, text or bare token ids, as `output_mode` says."""
 
-    prompt_fields = ("token_ids",)
+    prompt_fields = ("token_ids", "tools")
     decoder = Decoder(Chunk[TokenChoice] | list[Chunk[TokenChoice]])
 
     @classmethod
