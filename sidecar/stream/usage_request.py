@@ -106,7 +106,7 @@ class UsageFilter:
             self._line = line
             return b""
         passed = piece if self._flows else self.release() + line
-        self._line, self._flows = b"" if ended else line[-_MAX_HELD_BYTES:], not ended
+        self._line, self._flows = b"" if ended else line[:_MAX_HELD_BYTES], not ended
         if ended:
             self._note(line)
         return passed
