@@ -54,7 +54,6 @@ async def measure(bench: Bench) -> AsyncIterator[tuple[str, Sample]]:
     for cause in interleaved(list(CAUSES), bench.rounds):
         config = {} if cause == "journal" else {"journal": "off"}
         config |= _WITH_BACKLOG if cause == "backlog" else {}
-        config |= {"request_usage": True} if cause == "rewritten" else {}
         name = TRACED if cause == "spans" else SIDECAR
         async with bench.turn(name, scraped=False, **config) as turn:
             await loads.warm_up(turn)

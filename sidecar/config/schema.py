@@ -398,7 +398,7 @@ class Config(Section, frozen=True, kw_only=True):
     classes: dict[str, RequestClass]
     class_rules: list[ClassRule] = []
     models: dict[str, Model] = {}
-    request_usage: bool = False
+    request_usage: bool = True
     admission: Admission = Admission()
     autoscaling: Autoscaling = Autoscaling()
     retries: Retries = Retries()

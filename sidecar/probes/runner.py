@@ -40,9 +40,9 @@ class Probes:
             )
             for upstream, status in zip(config.upstreams, statuses, strict=True)
         }
-        self._lag = LoopLag(clock)
+        self.lag = LoopLag(clock)
         self._gpu = gpu_probe(config, clock, environ)
-        reads = {"host": HostProbe().read, "event_loop": self._lag.read}
+        reads = {"host": HostProbe().read, "event_loop": self.lag.read}
         if config.probes.gpu:
             reads["gpu"] = self._gpu.read
         self._pollers = [
@@ -57,7 +57,7 @@ class Probes:
         async with asyncio.TaskGroup() as group:
             for probes in self._upstreams.values():
                 group.create_task(probes.health.run(), name="health probe")
-            group.create_task(self._lag.run(), name="event loop ticks")
+            group.create_task(self.lag.run(), name="event loop ticks")
             for poller in self._pollers:
                 group.create_task(poller.run(), name="probe")
 

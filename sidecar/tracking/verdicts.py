@@ -206,7 +206,7 @@ class Judge:
         for objective, target in self._open(lineage):
             if (seconds := measured[objective]) is not None:
                 self._settle(lineage, objective, seconds, target, timeline)
-        unmeasured = lineage.verdicts.get(_WAIT) is Verdict.UNMEASURED
+        unmeasured = Verdict.UNMEASURED in lineage.verdicts.values()
         on_time = Verdict.UNMEASURED if unmeasured else Verdict.MET
         self._give(lineage, Objective.ON_TIME, on_time, timeline)
 
@@ -240,6 +240,10 @@ class Judge:
         verdict = Verdict.MISSED if seconds > target else Verdict.MET
         # A wait with an unknown part can be shown to have missed, but not to have met.
         if objective is Objective.WAIT and seconds <= target and (lineage.unmatched or not whole):
+            verdict = Verdict.UNMEASURED
+        # Nor can any time since submission, if the request lay unread for a time that is unknown.
+        lay_unread = timeline and not (timeline.submission_known or lineage.unmatched)
+        if lay_unread and verdict is Verdict.MET and objective not in _PACE:
             verdict = Verdict.UNMEASURED
         self._give(lineage, objective, verdict, timeline)
 

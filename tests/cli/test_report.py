@@ -44,7 +44,7 @@ def page():
 async def test_a_journal_that_the_real_sidecar_wrote(rig):
     await rig.start(WITH_TOKEN, journal="j.db")
     for first_token in (1, 1, 1, 12):
-        client, call = await rig.open_stream()
+        client, call = await rig.open_stream(stream_options={"include_usage": True})
         await rig.after(first_token, call, client, delta(content="Hi"))
         await rig.after(2, call, client, delta("stop", content="!") + usage(30, 2) + DONE)
         call.finish()

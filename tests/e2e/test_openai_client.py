@@ -152,7 +152,7 @@ def test_llama_servers_timings_give_counts_that_nobody_asked_for(through):
 
 
 def test_counts_that_ollama_left_out_are_marked_as_estimates(through):
-    clients = through("ollama")
+    clients = through("ollama", request_usage=False)
     list(clients.openai.chat.completions.create(messages=STORY, stream=True, **SHORT))
     record = clients.record()
     assert record["token_source"] == "estimated"
@@ -162,7 +162,7 @@ def test_counts_that_ollama_left_out_are_marked_as_estimates(through):
 def test_the_models_own_tokenizer_counts_what_ollama_left_out(through):
     pytest.importorskip("tokenizers")
     tokenizer = str(MODELS / "smollm2/tokenizer.json")
-    clients = through("ollama", models={MODEL: {"tokenizer": tokenizer}})
+    clients = through("ollama", models={MODEL: {"tokenizer": tokenizer}}, request_usage=False)
     list(clients.openai.chat.completions.create(messages=STORY, stream=True, **SHORT))
     record = clients.record()
     assert (record["token_source"], record["output_tokens"]) == ("tokenizer", SHORT["max_tokens"])
@@ -170,7 +170,7 @@ def test_the_models_own_tokenizer_counts_what_ollama_left_out(through):
 
 @both_servers
 def test_request_usage_gets_counts_and_hides_the_extra_chunk(through, server):
-    clients = through(server, request_usage=True)
+    clients = through(server)
     create = clients.openai.chat.completions.create
     asked = list(create(messages=STORY, **SHORT, **WITH_USAGE))
     usage = asked[-1].usage

@@ -89,7 +89,10 @@ class Visit:
         if self.client is None:
             await self.connect()
         tag = self.note.tag
-        self.body = json.dumps(chat_body(stream=stream, user=tag + " " * padding)).encode()
+        # It asks for usage itself, so every byte must pass unchanged both ways.
+        options = {"stream_options": {"include_usage": True}} if stream else {}
+        body = chat_body(stream=stream, user=tag + " " * padding, **options)
+        self.body = json.dumps(body).encode()
         # The task's hash finds the request in the journal, even if no response ever gave its id.
         own = {TAG_HEADER: tag, "X-Sidecar-Task": tag, "Content-Type": "application/json"}
         return self.client.request("POST", CHAT, self.body, own | dict(headers))

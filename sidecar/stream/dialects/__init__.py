@@ -1,6 +1,5 @@
 """One file for each dialect. `tests/stream/test_dialects.py` runs them all through one suite."""
 
-from sidecar.config.schema import DialectName
 from sidecar.stream.dialects.anthropic import Anthropic
 from sidecar.stream.dialects.base import Dialect
 from sidecar.stream.dialects.llamacpp import LlamaCpp
@@ -13,7 +12,7 @@ from sidecar.stream.dialects.openai_responses import OpenAIResponses
 from sidecar.stream.dialects.sglang import SGLang
 from sidecar.stream.dialects.tgi import Tgi
 
-DIALECTS: dict[DialectName, type[Dialect]] = {
+DIALECTS: dict[str, type[Dialect]] = {
     dialect.name: dialect
     for dialect in (
         OpenAIChat,

@@ -5,7 +5,6 @@ from typing import Any, ClassVar, TypeVar
 
 import msgspec
 
-from sidecar.config.schema import DialectName
 from sidecar.record import short_text
 from sidecar.stream.ask import Ask, measure_prompt, media_in
 from sidecar.stream.media import MEDIA_FIELDS
@@ -26,7 +25,7 @@ def as_list(document: T | list[T]) -> list[T]:
 class Dialect:
     """An instance reads one response. Its readers raise ValueError on what they cannot decode."""
 
-    name: ClassVar[DialectName]
+    name: ClassVar[str]
     prompt_fields: ClassVar[tuple[str, ...]] = ()
     usage_is_opt_in: ClassVar[bool] = False
     opaque: ClassVar[bool] = False

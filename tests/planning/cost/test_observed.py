@@ -104,7 +104,7 @@ def test_a_worked_example():
 async def test_a_real_sidecars_journal_and_metrics_agree(rig):
     await rig.start(journal="j.db", prices=PRICES)
     for idle_s in (7, 0):
-        client, call = await rig.open_stream()
+        client, call = await rig.open_stream(stream_options={"include_usage": True})
         await rig.after(0, call, client, delta(content="Hi"))
         rig.clock.advance(4)
         await rig.scrape()
