@@ -61,8 +61,8 @@ def progress(objective: Objective, timeline: Timeline, now: float) -> Progress |
 
 
 def on_time_without_a_miss(verdicts: Mapping[Objective, Verdict]) -> Verdict:
-    """A completed result is on time only if its wait is known to have been."""
-    return Verdict.UNMEASURED if verdicts.get(_WAIT) == Verdict.UNMEASURED else Verdict.MET
+    """A completed result is on time only if every target is known to have been met."""
+    return Verdict.UNMEASURED if Verdict.UNMEASURED in verdicts.values() else Verdict.MET
 
 
 def contradicts_miss(lineage: Lineage, timeline: Timeline, record: Record) -> bool:
@@ -247,6 +247,10 @@ class Judge:
         verdict = Verdict.MISSED if seconds > target else Verdict.MET
         # A wait with an unknown part can be shown to have missed, but not to have met.
         if objective is Objective.WAIT and seconds <= target and (lineage.unmatched or not whole):
+            verdict = Verdict.UNMEASURED
+        # Nor can any time since submission, if the request lay unread for a time that is unknown.
+        lay_unread = timeline and not (timeline.submission_known or lineage.unmatched)
+        if lay_unread and verdict is Verdict.MET and objective not in _PACE:
             verdict = Verdict.UNMEASURED
         self._give(lineage, objective, verdict, timeline)
 
