@@ -120,6 +120,7 @@ class Link(StrEnum):
     HEADER = "header"
     IDEMPOTENCY_KEY = "idempotency_key"
     INFERRED = "inferred"
+    REPEATED = "repeated"
     UNMATCHED = "unmatched"
     SIDECAR = "sidecar"
     OPERATOR = "operator"

@@ -78,6 +78,7 @@ class QueueApi:
             "queued": scheduler.queued,
             "queued_bytes": scheduler.queued_bytes,
             "overflowing": scheduler.overflowing,
+            "overflow": self._overflow_row(),
             "drain_rate": scheduler.drain_rate(self._clock.now()),
             "upstreams": [
                 {
@@ -91,6 +92,19 @@ class QueueApi:
                 for replica in scheduler.replicas.by_name.values()
             ],
             "classes": [*map(self._class_row, scheduler.live_queues())],
+        }
+
+    def _overflow_row(self) -> dict[str, Any] | None:
+        overflow, spending = self._scheduler.config.overflow, self._scheduler.spending
+        if overflow is None:
+            return None
+        return {
+            "name": str(overflow.name),
+            "spent_today": spending.total,
+            "daily_cap": overflow.cap,
+            "currency": str(overflow.price.currency),
+            "cap_reached": spending.cap_reached,
+            "suspended": spending.suspended,
         }
 
     def _class_row(self, queue: ClassQueue) -> dict[str, Any]:

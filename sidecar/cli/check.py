@@ -52,4 +52,6 @@ def _scheduling(config: Config) -> list[str]:
         classes, tenants = overflow.data_boundary.classes, overflow.data_boundary.tenants
         whose = "any tenant" if isinstance(tenants, str) else ", ".join(map(repr, tenants))
         lines.append(f"overflow: {', '.join(classes)} from {whose} may leave for {overflow.url}")
+        cap = "none" if overflow.cap is None else f"{overflow.cap:g} {overflow.price.currency}"
+        lines.append(f"overflow's daily cap: {cap}")
     return lines

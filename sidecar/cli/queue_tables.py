@@ -22,6 +22,12 @@ def print_state(state: dict[str, Any]) -> None:
             for c in state["classes"]
         ),
     )
+    if overflow := state.get("overflow"):
+        print()
+        _print_table(
+            ("OVERFLOW", "STATE", "RUNNING", "SPENT TODAY", "DAILY CAP"),
+            [_overflow_row(overflow, state["overflowing"])],
+        )
     if requests := state.get("requests"):
         keys = ("id", "class", "phase", "upstream", "attempt", "tenant", "model")
         print()
@@ -35,6 +41,20 @@ def _limit(upstream: dict[str, Any]) -> str:
     notes = ["auto"] * (upstream["max_concurrency"] == "auto")
     notes += ["set by an operator"] * upstream["overridden"]
     return f"{upstream['limit'] or 'none'}" + (f" ({', '.join(notes)})" if notes else "")
+
+
+def _overflow_row(overflow: dict[str, Any], running: int) -> Sequence[object]:
+    state = "cap reached" if overflow["cap_reached"] else "open"
+    amounts = (
+        "none" if amount is None else f"{amount:.2f} {overflow['currency']}"
+        for amount in (overflow["spent_today"], overflow["daily_cap"])
+    )
+    return (
+        overflow["name"],
+        "cannot save spending" if overflow["suspended"] else state,
+        running,
+        *amounts,
+    )
 
 
 def _class_state(row: dict[str, Any]) -> str:

@@ -102,6 +102,12 @@ def _check_overflow(config: Config) -> None:
             ("overflow", "reviewed_as_substitute"),
             "must be true: first review the remote models' output as a substitute for your own",
         )
+    if overflow.daily_cap is None:
+        raise SettingError(
+            ("overflow",),
+            "needs the key 'daily_cap', with a value; add `daily_cap: 50` to spend at most"
+            f" 50 {overflow.price.currency} a day, or `daily_cap: none` to spend without limit",
+        )
     if not overflow.models:
         raise SettingError(("overflow", "models"), "map a local model's name to the remote one's")
     if any(upstream.name == overflow.name for upstream in config.upstreams):

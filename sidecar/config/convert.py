@@ -70,7 +70,7 @@ def _convert_union(value: Any, options: tuple[inspect.Type, ...], at: KeyPath) -
         v for k in kinds if isinstance(k, inspect.LiteralType) and k is not wanted for v in k.values
     ]
     word = str(value).lower()
-    if word in keywords:
+    if value is not None and word in keywords:
         return word
     off_is_a_value = isinstance(wanted, inspect.BoolType | inspect.StrType)
     if len(kinds) < len(options) and (value is None or (word == "off" and not off_is_a_value)):

@@ -34,6 +34,8 @@ Money = Annotated[float, Meta(ge=0, le=10**15)]
 Watts = Annotated[float, Meta(ge=0, le=10**7)]
 Concurrency = Count | Literal["auto"] | None
 
+_SHORTEST_DEFAULT_MAX_WAIT = 5 * 60.0
+
 
 class SecretUrl:
     """A URL that is itself a credential. No text form of it, and no error, has any part of it."""
@@ -247,10 +249,24 @@ class Admission(Section, frozen=True, kw_only=True):
     fair_share: bool | None = None
     max_queue: CountOrZero = 1000
     max_queue_bytes: Size = Size(256 * 2**20)
-    max_wait: Duration = Duration(5 * 60)
+    # None: see `max_wait_of`.
+    max_wait: Duration | None = None
     refuse_late: bool = False
     # None: only if there is a limit, or several upstreams.
     hold_while_unready: bool | None = None
+
+    def max_wait_of(self, settings: RequestClass) -> float:
+        """Unless it is set, until waiting alone would miss a target, and at least 5 minutes."""
+        if given := settings.max_wait or self.max_wait:
+            return given
+        targets = settings.targets
+        missable = targets.wait, targets.first_token, targets.first_usable, targets.completion
+        nearest = min(filter(None, missable), default=settings.task_completion)
+        return max(nearest or 0, _SHORTEST_DEFAULT_MAX_WAIT)
+
+    def due_within(self, settings: RequestClass) -> float:
+        """What the `deadline` policy allows a request that names no deadline."""
+        return settings.targets.completion or self.max_wait_of(settings)
 
 
 class Retries(Section, frozen=True, kw_only=True):
@@ -271,6 +287,15 @@ class Price(Section, frozen=True, kw_only=True):
     currency: Name
     as_of: date
 
+    def of(self, input_tokens: float, output_tokens: float, cached_tokens: float = 0) -> float:
+        """The cached tokens are among the input tokens."""
+        cached_price = self.cached_input_per_million
+        return (
+            (input_tokens - cached_tokens) * self.input_per_million
+            + cached_tokens * (self.input_per_million if cached_price is None else cached_price)
+            + output_tokens * self.output_per_million
+        ) / 1e6
+
 
 class Overflow(Section, frozen=True, kw_only=True):
     url: UpstreamUrl
@@ -281,11 +306,19 @@ class Overflow(Section, frozen=True, kw_only=True):
     data_boundary: DataBoundary
     models: dict[str, Name]
     price: Price
+    # In the price's currency. A file must give it, and `checks` says how.
+    daily_cap: Money | Literal["none"] | None = None
+    # What the cap allows for a reply whose request sets no limit.
+    assumed_output_tokens: Annotated[int, Meta(ge=1, le=10**9)] = 32_768
     reviewed_as_substitute: bool
     routes: Annotated[list[str], Meta(min_length=1)] = field(
         default_factory=lambda: ["/v1/chat/completions"]
     )
     max_concurrency: Count = 64
+
+    @property
+    def cap(self) -> float | None:
+        return None if isinstance(self.daily_cap, str) else self.daily_cap
 
     @property
     def upstream(self) -> Upstream:

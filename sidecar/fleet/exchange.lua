@@ -56,7 +56,21 @@ local function infer(q)
   return best
 end
 
+-- The first to fail whose period for repeats, as its sidecar gave it, holds this arrival.
+local function repeated(q)
+  local failed = key('failed', q.fingerprint)
+  local opened = call('ZRANGEBYSCORE', failed, '-inf', q.arrived, 'LIMIT', 0, CANDIDATES)
+  for _, name in ipairs(opened) do
+    local found = read(key('lineage', name), {'ended', 'completed', 'repeat_closes'})
+    call('ZREM', failed, name)
+    if found.ended and not found.completed and q.arrived < tonumber(found.repeat_closes or 0) then
+      return name
+    end
+  end
+end
+
 local function find(q)
+  if q.says_nothing then return repeated(q), 'repeated', false end
   local completed = false
   if q.named then
     local name, open = call('GET', key('request', q.named)) or q.named, nil
@@ -115,6 +129,11 @@ local function index(q, seconds)
     if request ~= q.key then point(key('request', request), q.key, seconds) end
   end
   if q.idempotency then point(key('idempotency', q.idempotency), q.key, seconds) end
+  if q.repeatable then
+    local failed = key('failed', q.fingerprint)
+    call('ZADD', failed, q.repeatable[1], q.key)
+    keep(failed, window + LEEWAY)
+  end
 end
 
 function answer.lineage(q)
@@ -143,6 +162,7 @@ function answer.lineage(q)
     changes = {
       root = q.root, latest = q.latest, attempts = q.attempts, position = q.position, owner = me,
       told = state, ended = q.ended or nil, idempotency = q.idempotency or nil,
+      repeat_closes = q.ended and (q.repeatable and q.repeatable[2] or 0) or nil,
     }
     if found.told and not q.ended then call('HDEL', lineage, 'ended') end
     index(q, seconds)

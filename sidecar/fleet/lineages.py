@@ -140,6 +140,7 @@ class SharedLineage:
             "position": lineage.signals.rank,
             "attempts": lineage.attempts,
             "ended": not lineage.in_flight and lineage.ended_at + offset,
+            "repeatable": [at + offset for at in lineage.repeatable or ()] or False,
             "completed": lineage.completed,
             "taken_over": self.taken_over,
             "counted": self.counted,

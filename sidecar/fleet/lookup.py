@@ -1,4 +1,4 @@
-"""Asks the store which lineage a retry belongs to."""
+"""Asks the store which lineage a request belongs to, if it is a retry."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -63,6 +63,7 @@ class Lookup:
             "named": request_key(hasher, self.caller, named) if named else False,
             "idempotency": signals.idempotency_key or False,
             "fingerprint": signals.fingerprint,
+            "says_nothing": signals.says_nothing,
             "position": signals.rank,
             "arrived": self.timeline.arrived_at + offset,
         }

@@ -40,14 +40,12 @@ class FleetTracker(KeyedTracker):
         caller = caller_of(headers, self._hasher)
         signals = read_retry_signals(headers, caller, arrival.path, arrival.body, self._hasher)
         lookup = Lookup(self._hasher, timeline, caller, signals, self._looked_up)
-        may_be_retry = signals.claims_retry or signals.idempotency_key
-        if may_be_retry and self.outbox.send(lookup):
+        if self.outbox.send(lookup):
             self._hold(timeline, lookup)
             # The queue orders by this, and cannot wait for the store.
-            known, _ = self._lineages.find(caller, signals)
-            deadline = timeline.hints.deadline
-            own = None if deadline is None else timeline.arrived_at + deadline
-            timeline.deadline_at = known.deadline_at if known else own
+            known, link = self._lineages.find(caller, signals, timeline.arrived_at)
+            own = timeline.hints.deadline_from(timeline.arrived_at)
+            timeline.deadline_at = known.deadline_at if known and link is not Link.REPEATED else own
         else:
             self._enter(timeline, self._join_alone(lookup), arrival.uploaded_at)
         if timeline.hints.warnings:

@@ -3,12 +3,14 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
 
 from sidecar.clock import Clock
 from sidecar.config import Config
 from sidecar.logs import fields
 from sidecar.observers import Observer, Observers, Reading, UpstreamStatus
 from sidecar.proxy import stops
+from sidecar.proxy.spending_file import SpendingFile
 from sidecar.record import Event, EventKind, Objective, Verdict, rfc3339
 from sidecar.scheduling.scheduler import Scheduler
 from sidecar.scheduling.ticket import Decision, Ticket
@@ -26,8 +28,10 @@ class Admission(Observer):
         observers: Observers,
         upstreams: Sequence[UpstreamStatus],
         check_health: Callable[[str], Awaitable[None]],
+        state_dir: Path,
     ) -> None:
         self.scheduler = Scheduler(config)
+        self.spending_file = SpendingFile(state_dir, self.scheduler.spending, clock)
         self._clock = clock
         self._observers = observers
         self._upstreams = upstreams
@@ -50,11 +54,19 @@ class Admission(Observer):
             raise stops.StoppedError(stops.refused(decision.refusal, decision.retry_after or 1))
 
     def release(
-        self, ticket: Ticket, *, served: bool = False, engine_wait: float | None = None
+        self,
+        ticket: Ticket,
+        *,
+        served: bool = False,
+        engine_wait: float | None = None,
+        cost: float | None = None,
     ) -> None:
         """Follow it with `decide`, or with `take_slot` if the request is to keep its place."""
         self._waiting.pop(ticket, None)
-        self.scheduler.release(ticket, self._clock.now(), served=served, engine_wait=engine_wait)
+        overflowed, now = ticket.overflowed, self._clock.now()
+        self.scheduler.release(ticket, now, served=served, engine_wait=engine_wait, cost=cost)
+        if overflowed and (overflow := self.scheduler.config.overflow):
+            self.spending_file.save_soon(overflow)
 
     def first_token(self, ticket: Ticket) -> None:
         if self.scheduler.replicas.first_token(ticket, self._clock.now()):
@@ -63,6 +75,8 @@ class Admission(Observer):
     def decide(self) -> None:
         with self._observers.faults.contained(self.name):
             self._note_readiness()
+            if overflow := self.scheduler.config.overflow:
+                self.spending_file.watch(overflow)
             for decision in self.scheduler.decide(self._clock.now()):
                 # One that was cancelled a moment ago is about to give its slot back.
                 if not (decided := self._waiting.pop(decision.ticket)).done():
@@ -84,6 +98,7 @@ class Admission(Observer):
     def close(self) -> None:
         for check in self._suspects.values():
             check.cancel()
+        self.spending_file.close(self.scheduler.config.overflow)
 
     def verdict(self, class_name: str, objective: Objective, verdict: Verdict) -> None:
         if objective is Objective.ON_TIME and (guard := self.scheduler.guards.get(class_name)):

@@ -19,9 +19,10 @@ from sidecar.proxy import stops
 from sidecar.proxy.forwarder import Caller, Forwarder
 from sidecar.proxy.headers import by_name
 from sidecar.proxy.meter import Meter
+from sidecar.proxy.overflow import cost_of, output_limit
 from sidecar.proxy.relay import Relay, Withheld
 from sidecar.proxy.services import Services
-from sidecar.record import NO_CONNECTION, SERVED, Cause, Link
+from sidecar.record import NO_CONNECTION, SERVED, Cause, Link, Record
 from sidecar.scheduling.ticket import Ticket
 from sidecar.steps import in_turns
 from sidecar.stream.errors import Failure, failure_of_status
@@ -37,6 +38,8 @@ _ANY_FAILURE = range(300, 600)
 # An upstream that passes its health check and takes no request must not keep one circling.
 _MAX_REQUEUES = 8
 _MAX_BACKOFF = 10.0
+# `n` can be a number too large for a float.
+_MAX_CHOICES = 10**9
 
 
 class Attempts:
@@ -58,18 +61,20 @@ class Attempts:
         self._begin(timeline)
         hints = timeline.hints
         self.ticket = Ticket(
-            class_name=timeline.class_name,
+            class_name=self._queue_for(timeline),
             arrived_at=timeline.uploaded_at,
             queued_at=timeline.uploaded_at,
             input_tokens=timeline.reply.ask.input_estimate or 0,
             tenant=hints.tenant if hints.trusted else None,
-            deadline_at=timeline.deadline_at if hints.trusted else None,
+            deadline_at=_deadline_for_queue(timeline) if hints.trusted else None,
             may_overflow=self._may_leave(),
         )
 
     async def run(self, body: bytes) -> None:
         services = self._services
         self.ticket.size = len(body) + len(self.body_with_usage or b"")
+        if self.ticket.may_overflow:
+            await self._note_most_tokens(body)
         if services.config.retries.max_retries:
             services.retry_budget.arrived(services.clock.now())
         while True:
@@ -100,6 +105,18 @@ class Attempts:
         # It leads back to the exchange. The collector stalls every stream while it frees cycles.
         del self.cancel
 
+    def _queue_for(self, timeline: Timeline) -> str:
+        """A header that lowers a request's class is no way round a pause of the class it left."""
+        left, queues = timeline.hints.left_class, self._services.admission.scheduler.queues
+        return left if left and queues[left].paused else timeline.class_name
+
+    async def _note_most_tokens(self, body: bytes) -> None:
+        ticket, timeline = self.ticket, self.meter.timeline
+        # No token of text is shorter than a byte.
+        ticket.most_input_tokens = len(body)
+        ticket.most_output_tokens = await in_turns(output_limit(timeline.route.dialect.name, body))
+        ticket.choices = min(timeline.reply.ask.choices, _MAX_CHOICES)
+
     async def _forward(self, body: bytes) -> None:
         services, ticket, timeline = self._services, self.ticket, self.meter.timeline
         if ticket.overflowed:
@@ -123,10 +140,12 @@ class Attempts:
                 raise ValueError
             model = route.settings.models[ask.model or ""]
             bodies = await in_turns(bodies_for(timeline.route, body, model, ask.stream))
-            if route is not services.overflow:  # Or while it was rewritten.
-                raise ValueError
         except ValueError:
             self._requeue()
+            return
+        confirmed = await services.admission.spending_file.confirm(self.ticket, route.settings)
+        if not confirmed or route is not services.overflow:  # Then it is decided afresh.
+            services.admission.release(self.ticket, cost=0.0)
             return
         with services.observers.faults.contained("measuring"):
             now = services.clock.now()
@@ -200,7 +219,7 @@ class Attempts:
 
     def _requeue(self) -> None:
         self._leave_upstream()
-        self._services.admission.release(self.ticket)
+        self._services.admission.release(self.ticket, cost=0.0)
 
     def _allow_retry(self, asked_pause: float) -> float | None:
         services, settings = self._services, self._services.config.retries
@@ -241,11 +260,13 @@ class Attempts:
 
     def _close(self, timeline: Timeline, failure: Failure | None, now: float) -> None:
         services, faults = self._services, self._services.observers.faults
+        record: Record | None = None
 
         def close(counted: Usage | None) -> None:
+            nonlocal record
             with faults.contained("measuring"):
                 timeline.end(failure, now)
-                services.tracker.close(timeline, counted)
+                record = services.tracker.close(timeline, counted)
 
         del services.attempts[timeline.id]
         engine_wait = None
@@ -259,4 +280,13 @@ class Attempts:
         # There is no outcome yet while a tokenizer counts.
         worked = timeline.outcome in SERVED if timeline.outcome else failure is None
         served = worked and timeline.generates
-        services.admission.release(self.ticket, served=served, engine_wait=engine_wait)
+        ticket = self.ticket
+        cost = cost_of(timeline, record, ticket.reserved) if ticket.overflowed else None
+        services.admission.release(ticket, served=served, engine_wait=engine_wait, cost=cost)
+
+
+def _deadline_for_queue(timeline: Timeline) -> float | None:
+    """A `repeated` link is a guess, so the deadline that it brings must refuse no request."""
+    if timeline.link is Link.REPEATED:
+        return timeline.hints.deadline_from(timeline.arrived_at)
+    return timeline.deadline_at

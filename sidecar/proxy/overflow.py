@@ -1,5 +1,6 @@
-"""The remote service: what may leave for it, and exactly what it is sent."""
+"""The remote service: what may leave for it, exactly what it is sent, and what that may cost."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from sidecar.clock import Clock
@@ -7,10 +8,22 @@ from sidecar.config import Config, ConfigError
 from sidecar.config.schema import Overflow
 from sidecar.proxy.headers import Header, only
 from sidecar.proxy.pool import Pool
+from sidecar.record import Outcome, Record, TokenSource
+from sidecar.steps import Steps
+from sidecar.stream.rewriting import fields_of
 from sidecar.tracking.timeline import Timeline
 
 # A list of what may go, because a credential can be in any header.
 _FORWARDED = frozenset({b"accept", b"anthropic-version"})
+_OUTPUT_LIMITS = {
+    "openai_chat": ("max_completion_tokens", "max_tokens"),
+    "openai_completions": ("max_tokens",),
+    "openai_responses": ("max_output_tokens",),
+    "anthropic": ("max_tokens",),
+}
+_WHOLE_NUMBER = re.compile(rb"\s*([1-9]\d{0,17})\s*")
+# A gateway gave up, and the model behind it may have gone on.
+_TIMED_OUT_STATUSES = frozenset({504, 524})
 
 
 class OverflowRoute:
@@ -43,3 +56,30 @@ class OverflowRoute:
         elif authorization := (f"Bearer {self._key}" if self._key else url.authorization):
             headers.append((b"Authorization", authorization.encode()))
         return headers
+
+
+def output_limit(dialect: str, body: bytes) -> Steps[int | None]:
+    """The most tokens that a request allows each choice. Of two limits, either might be obeyed."""
+    try:
+        fields = yield from fields_of(body)
+    except ValueError:
+        return None
+    given = (
+        _WHOLE_NUMBER.fullmatch(fields.get(key, b"")) for key in _OUTPUT_LIMITS.get(dialect, ())
+    )
+    return max((int(number[1]) for number in given if number), default=None)
+
+
+def cost_of(timeline: Timeline, record: Record | None, reserved: float) -> float:
+    """What an ended call counts toward the cap. There is no record while a tokenizer counts.
+
+    A service may finish and bill a reply that nobody reads, and an estimate misses hidden
+    reasoning. So only a refusal, or its own count of a whole reply, frees what was reserved.
+    """
+    if not timeline.served_by_engine and timeline.engine_status not in _TIMED_OUT_STATUSES:
+        return 0.0
+    if record is None or record.charge is None:
+        return reserved
+    whole = record.outcome in (Outcome.COMPLETED, Outcome.UNUSABLE)
+    reported = record.token_source is TokenSource.REPORTED and record.output_tokens is not None
+    return record.charge if whole and reported else max(record.charge, reserved)

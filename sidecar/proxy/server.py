@@ -25,6 +25,7 @@ from sidecar.proxy.port import Port
 from sidecar.proxy.services import Services
 from sidecar.proxy.tokenizers import Tokenizers
 from sidecar.proxy.watchdog import TimeLimits
+from sidecar.state import state_dir
 from sidecar.stream.routes import Routes
 from sidecar.tracking.tracker import Tracker
 
@@ -49,7 +50,9 @@ class Proxy:
         environ: Mapping[str, str],
     ) -> None:
         self._environ = environ
-        self.admission = Admission(config, clock, observers, upstreams, check_health)
+        self.admission = Admission(
+            config, clock, observers, upstreams, check_health, state_dir(environ)
+        )
         observers.add(self.admission)
         idle = config.timeouts.upstream_idle
         self._services = Services(

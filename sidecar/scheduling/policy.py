@@ -22,8 +22,7 @@ class Policy:
         ticket.share = ticket.tenant if self._fair else None
         ticket.rank = ticket.arrived_at
         if self._settings.policy == "deadline":
-            allowed = settings.targets.completion or settings.max_wait or self._settings.max_wait
-            implied = ticket.arrived_at + allowed
+            implied = ticket.arrived_at + self._settings.due_within(settings)
             ticket.rank = implied if ticket.deadline_at is None else ticket.deadline_at
 
     def count_turn(self) -> None:

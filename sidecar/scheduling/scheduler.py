@@ -17,11 +17,14 @@ from sidecar.scheduling.hold_times import HoldTimes
 from sidecar.scheduling.policy import Policy
 from sidecar.scheduling.ranked import Ranked
 from sidecar.scheduling.replicas import Replicas
+from sidecar.scheduling.spending import Spending
 from sidecar.scheduling.stopping_rule import Guard
 from sidecar.scheduling.ticket import Decision, Ticket
 
 # The official SDKs ignore a longer Retry-After, and come back within seconds instead.
 MAX_RETRY_AFTER = 60
+# How far a decision looks past those too dear for what is left of the overflow's cap.
+_PASSED_OVER = 64
 
 
 class Scheduler:
@@ -33,6 +36,7 @@ class Scheduler:
         self.paused = False
         self.draining = False
         self.overflowing = 0
+        self.spending = Spending()
         self.queued = self.queued_bytes = 0
         self._holds = HoldTimes()
         self._serials = itertools.count()
@@ -44,6 +48,7 @@ class Scheduler:
         waiting = list(self.waiting())
         for ticket in waiting:
             self._dequeue(ticket)
+        self.spending.cap_reached = False
         self.config = config
         self._policy = Policy(config.admission)
         self.replicas.configure(config)
@@ -78,13 +83,23 @@ class Scheduler:
         return True
 
     def release(
-        self, ticket: Ticket, now: float, *, served: bool = False, engine_wait: float | None = None
+        self,
+        ticket: Ticket,
+        now: float,
+        *,
+        served: bool = False,
+        engine_wait: float | None = None,
+        cost: float | None = None,
     ) -> None:
-        """Gives up its place or its slot. It does nothing to a ticket that has neither."""
+        """Gives up its place or its slot. It does nothing to a ticket that has neither.
+
+        `cost` is what the overflow charged for it, if that is known.
+        """
         if ticket.queued:
             self._dequeue(ticket)
         elif ticket.overflowed:
             self.overflowing -= 1
+            self.spending.settle(ticket, cost, now)
         elif ticket.upstream is not None:
             self.queues[ticket.class_name].finish(ticket, now - ticket.started_at)
             self.replicas.give_back(ticket, now, served, engine_wait)
@@ -113,12 +128,14 @@ class Scheduler:
         config, moment = self.config, math.inf
         for queue in self.queues.values():
             if queue.waiting:
-                limit = queue.settings.max_wait or config.admission.max_wait
+                limit = config.admission.max_wait_of(queue.settings)
                 moment = min(moment, queue.waiting[0].queued_at + limit)
             if queue.may_overflow and config.overflow:
                 # One that is overdue already goes when there is room, which an ending makes.
                 due = queue.may_overflow[0].queued_at + config.overflow.when_wait_exceeds
                 moment = min(moment, due) if due >= now else moment
+        if self.spending.cap_reached:
+            moment = min(moment, self.spending.renews_at)
         if config.admission.refuse_late and self._with_deadline:
             moment = min(moment, self._with_deadline[0].deadline_at or 0)
         return moment
@@ -230,18 +247,26 @@ class Scheduler:
         # A prediction can be wrong, so those that have really waited that long go too.
         overdue = itertools.takewhile(lambda t: now - t.queued_at > limit, oldest_first)
         room = overflow.max_concurrency - self.overflowing
-        for ticket in [*(itertools.islice(overdue, room) if room > 0 else ()), *newcomers]:
+        self.spending.advance(now)
+        # Once the cap has turned one away, the few that might still fit are worth a short search.
+        searched = room + _PASSED_OVER * self.spending.cap_reached if room > 0 else 0
+        for ticket in [*itertools.islice(overdue, searched), *newcomers]:
             if (
                 ticket.queued
                 and ticket.may_overflow
                 and self.overflowing < overflow.max_concurrency
                 and not self.is_held(self.queues[ticket.class_name])
-                and now - ticket.queued_at + self.predicted_wait(ticket, now) > limit
+                and self._waits_longer(ticket, limit, now)
+                and self.spending.reserve(ticket, overflow)
             ):
                 self._dequeue(ticket)
                 self.overflowing += 1
                 ticket.upstream, ticket.overflowed, ticket.started_at = overflow.name, True, now
                 yield Decision(ticket)
+
+    def _waits_longer(self, ticket: Ticket, limit: float, now: float) -> bool:
+        waited = now - ticket.queued_at
+        return waited > limit or waited + self.predicted_wait(ticket, now) > limit
 
     def _refuse_hopeless(self, now: float) -> Iterator[Decision]:
         """Those that must not start even if a slot is free."""
@@ -257,7 +282,7 @@ class Scheduler:
         for queue in self.queues.values():
             if not queue.waiting:
                 continue
-            limit = queue.settings.max_wait or admission.max_wait
+            limit = admission.max_wait_of(queue.settings)
             while queue.waiting and now - queue.waiting[0].queued_at >= limit:
                 yield self._refuse(queue.waiting[0], Cause.QUEUE_TIMEOUT, now)
             # Another sidecar may serve them. This one would only keep them until it exits.

@@ -22,6 +22,10 @@ class Ticket(msgspec.Struct, eq=False, kw_only=True, gc=False):
     tenant: str | None = None
     deadline_at: float | None = None
     may_overflow: bool = False
+    # What the overflow could bill it for. None: the request sets no limit.
+    most_input_tokens: int = 0
+    most_output_tokens: int | None = None
+    choices: int = 1
     # An upstream that has failed it, to be used again only if no other has room.
     avoid: str | None = None
 
@@ -33,6 +37,8 @@ class Ticket(msgspec.Struct, eq=False, kw_only=True, gc=False):
     share: str | None = None
     upstream: str | None = None
     overflowed: bool = False
+    # Of the overflow's daily cap.
+    reserved: float = 0.0
     started_at: float = 0.0
     first_token_at: float | None = None
     # How many were running on its upstream when it started, itself included.

@@ -123,6 +123,12 @@ OVERFLOW_REQUESTS = _add("counter", "overflow_requests_total", "class outcome",
     "Requests that ended at the overflow.")
 OVERFLOW_CHARGE = _add("counter", "overflow_charge_total", "class currency",
     "What they cost, at the configured price.")
+OVERFLOW_SPENT = _add("gauge", "overflow_spent_today", "currency",
+    "What counts toward the daily cap. A call of unknown cost counts as the most it could be.")
+OVERFLOW_CAP = _add("gauge", "overflow_daily_cap", "currency",
+    "That cap. Absent if there is none.")
+OVERFLOW_CAPPED = _add("gauge", "overflow_capped", "",
+    "1 while the cap keeps requests in the queue, or the day's spending cannot be saved.")
 OVERFLOW_PRICE_DATE = _add("gauge", "overflow_price_timestamp_seconds", "",
     "The date of that price.")
 PRICE = _add("gauge", "price_per_second", "part currency",

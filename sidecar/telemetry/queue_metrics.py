@@ -62,6 +62,11 @@ class QueueMetrics(Observer):
         if overflow := scheduler.config.overflow:
             dated = datetime.combine(overflow.price.as_of, time(), UTC)
             yield Sample("overflow_price_timestamp_seconds", {}, dated.timestamp())
+            spending, currency = scheduler.spending, {"currency": str(overflow.price.currency)}
+            yield Sample("overflow_spent_today", currency, spending.total)
+            if overflow.cap is not None:
+                yield Sample("overflow_daily_cap", currency, overflow.cap)
+                yield Sample("overflow_capped", {}, spending.cap_reached or spending.suspended)
         for replica in scheduler.replicas.by_name.values():
             if replica.limit < math.inf:
                 yield Sample(

@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import math
 from collections.abc import Mapping
 
 from sidecar.config import ClassRule, Config
@@ -38,25 +39,46 @@ class _Rule:
 
 class Classifier:
     def __init__(self, config: Config) -> None:
+        self._config = config
         self._classes = config.classes
-        self._default = config.default_class
         self._rules = [_Rule(rule) for rule in config.class_rules]
 
     def choose(self, path: str, ask: Ask, headers: Mapping[str, str], hints: Hints) -> str:
-        chosen = self._default
+        chosen, by_rule = self._config.default_class, False
         for rule in self._rules:
             if rule.fits(path, ask, headers):
-                chosen = rule.class_name
+                chosen, by_rule = rule.class_name, True
                 break
-        if hints.class_name is None:
+        if hints.class_name is None or (wanted := hints.class_name.lower()) == chosen:
             return chosen
-        wanted = hints.class_name.lower()
         if wanted not in self._classes:
             hints.warnings.append(f"X-Sidecar-Class ignored: use {', '.join(self._classes)}")
-        elif hints.trusted or self._classes[wanted].priority <= self._classes[chosen].priority:
+            return chosen
+        if hints.trusted:
             return wanted
+        settings = self._classes[chosen]
+        bound = by_rule or settings.max_slots is not None or settings.spare_only
+        if self._classes[wanted].priority > settings.priority:
+            forbidden = f"raise a class above {chosen}"
+        elif bound and not self._is_lower_and_as_limited(wanted, chosen):
+            forbidden = f"leave {chosen} for a class that is not lower, or is less limited"
         else:
-            hints.warnings.append(
-                f"X-Sidecar-Class ignored: only a trusted proxy can raise a class above {chosen}"
-            )
+            hints.left_class = chosen if bound else None
+            return wanted
+        hints.warnings.append(f"X-Sidecar-Class ignored: only a trusted proxy can {forbidden}")
         return chosen
+
+    def _is_lower_and_as_limited(self, wanted: str, chosen: str) -> bool:
+        """A stopping rule needs no check: one that stops a class stops all those below it."""
+        new, old = self._classes[wanted], self._classes[chosen]
+        admission, overflow = self._config.admission, self._config.overflow
+        may_leave = overflow.data_boundary.classes if overflow else ()
+        goes_sooner = admission.due_within(new) < admission.due_within(old)
+        return (
+            new.priority < old.priority
+            and (new.max_slots or math.inf) <= (old.max_slots or math.inf)
+            and new.spare_only >= old.spare_only
+            and new.reserved_slots <= old.reserved_slots
+            and (chosen in may_leave or wanted not in may_leave)
+            and not (admission.policy == "deadline" and goes_sooner)
+        )

@@ -22,6 +22,8 @@ _TRACE_ID = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-")
 class Hints(msgspec.Struct):
     trusted: bool = False
     class_name: str | None = None
+    # The class that a rule or a cap bound it to, if its header took it lower.
+    left_class: str | None = None
     task: str | None = None
     tenant: str | None = None
     # Seconds from this request's arrival, and negative if passed.
@@ -31,6 +33,9 @@ class Hints(msgspec.Struct):
     warnings: list[str] = []
     # Sent upstream after all. Only a replay sets these, because its target may be a sidecar too.
     passed_on: tuple[tuple[bytes, bytes], ...] = ()
+
+    def deadline_from(self, arrived_at: float) -> float | None:
+        return None if self.deadline is None else arrived_at + self.deadline
 
 
 def read_hints(headers: Mapping[str, str], tasks: Tasks, *, trusted: bool, wall: float) -> Hints:

@@ -8,11 +8,12 @@ import msgspec
 
 from sidecar.observers import Trace
 from sidecar.record import Link, Objective, Record, Verdict
+from sidecar.tracking.repeats import RepeatPeriod, repeat_period
 from sidecar.tracking.retry_signals import RetrySignals
 from sidecar.tracking.timeline import Timeline
 
 _IDS_PER_LINEAGE = 32
-_CANDIDATES_SEARCHED = 256
+CANDIDATES_SEARCHED = 256
 
 
 class Lineage(msgspec.Struct, eq=False):
@@ -37,6 +38,8 @@ class Lineage(msgspec.Struct, eq=False):
     in_flight: list[Timeline] = []
     last_record: Record | None = None
     ended_at: float = 0.0
+    # Set while it has failed and an identical request would be its retry.
+    repeatable: RepeatPeriod | None = None
     completed: bool = False
     # The caller withdrew it, so nothing more is judged unless a retry comes.
     withdrawn: bool = False
@@ -56,23 +59,23 @@ class Lineages:
         self._by_key: dict[str, Lineage] = {}
         # Dicts as ordered sets.
         self._by_fingerprint: dict[str, dict[Lineage, None]] = {}
+        self._repeatable: dict[str, dict[Lineage, None]] = {}
         self._waiting_for_retry: OrderedDict[Lineage, None] = OrderedDict()
 
     def join(
         self, timeline: Timeline, caller: str, signals: RetrySignals, *, repeats_completed: bool
     ) -> Lineage:
         """Finds or starts the timeline's lineage, and fills in its place there."""
-        lineage, link = self.find(caller, signals)
+        lineage, link = self.find(caller, signals, timeline.arrived_at)
         if lineage is None:
             unmatched = signals.claims_retry and not repeats_completed
             link = Link.UNMATCHED if unmatched else None
-            deadline = timeline.hints.deadline
             lineage = Lineage(
                 root_id=timeline.id,
                 caller=caller,
                 class_name=timeline.class_name,
                 submitted_at=timeline.submitted_at,
-                deadline_at=None if deadline is None else timeline.arrived_at + deadline,
+                deadline_at=timeline.hints.deadline_from(timeline.arrived_at),
                 deadline_is_trusted=timeline.hints.trusted,
                 unmatched=unmatched,
                 signals=signals,
@@ -139,6 +142,22 @@ class Lineages:
         elif not lineage.in_flight:
             lineage.last_record, lineage.ended_at = record, now
             self._waiting_for_retry[lineage] = None
+            if not lineage.withdrawn:
+                self._await_repeat(lineage, timeline, record)
+
+    def _await_repeat(self, lineage: Lineage, timeline: Timeline, record: Record) -> None:
+        fingerprint = lineage.signals.fingerprint
+        lineage.repeatable = repeat_period(
+            fingerprint=fingerprint,
+            attempts=lineage.attempts,
+            submitted_at=lineage.submitted_at,
+            last_outcome=record.outcome,
+            last_arrived_at=timeline.arrived_at,
+            ended_at=lineage.ended_at,
+            retry_window=self._retry_window,
+        )
+        if lineage.repeatable:
+            self._repeatable.setdefault(fingerprint, {})[lineage] = None
 
     def take_expired(self, now: float) -> Iterator[tuple[Lineage, bool]]:
         """Those that no retry can join any more, and whether the bound cut their wait short."""
@@ -150,15 +169,25 @@ class Lineages:
             self._unindex(oldest)
             yield oldest, not expired
 
-    def find(self, caller: str, signals: RetrySignals) -> tuple[Lineage | None, Link | None]:
+    def find(
+        self, caller: str, signals: RetrySignals, arrived_at: float
+    ) -> tuple[Lineage | None, Link | None]:
+        if signals.says_nothing:
+            # The first to fail is the likeliest to be retried first.
+            for failed in islice(
+                self._repeatable.get(signals.fingerprint, ()), CANDIDATES_SEARCHED
+            ):
+                if failed.repeatable and failed.repeatable.holds(arrived_at):
+                    return failed, Link.REPEATED
+            return None, None
         named = self._by_id.get(signals.retry_of or "")
         if named and named.caller == caller:
             return named, Link.HEADER
         if signals.idempotency_key:
             return self._by_key.get(signals.idempotency_key), Link.IDEMPOTENCY_KEY
-        if signals.position == (0, 0):  # Identical first attempts are separate requests.
+        if signals.position == (0, 0):
             return None, None
-        same = islice(self._by_fingerprint.get(signals.fingerprint, ()), _CANDIDATES_SEARCHED)
+        same = islice(self._by_fingerprint.get(signals.fingerprint, ()), CANDIDATES_SEARCHED)
         earlier = [lineage for lineage in same if lineage.signals.position < signals.position]
         # One that has ended is the likelier original; then the nearest count; then the oldest.
         likeliest = max(earlier, key=lambda c: (not c.in_flight, c.signals.position), default=None)
@@ -177,7 +206,14 @@ class Lineages:
         signals = lineage.signals
         if signals.idempotency_key and self._by_key.get(signals.idempotency_key) is lineage:
             del self._by_key[signals.idempotency_key]
-        same = self._by_fingerprint.get(signals.fingerprint, {})
-        same.pop(lineage, None)
-        if not same:
-            self._by_fingerprint.pop(signals.fingerprint, None)
+        _discard(self._by_fingerprint, lineage)
+        if lineage.repeatable:
+            lineage.repeatable = None
+            _discard(self._repeatable, lineage)
+
+
+def _discard(by_fingerprint: dict[str, dict[Lineage, None]], lineage: Lineage) -> None:
+    same = by_fingerprint.get(lineage.signals.fingerprint, {})
+    same.pop(lineage, None)
+    if not same:
+        by_fingerprint.pop(lineage.signals.fingerprint, None)

@@ -9,6 +9,8 @@ from sidecar.state import Hasher
 
 # Hashing more would stall the event loop. A body's length and both its ends tell it apart.
 _HASHED_END_BYTES = 512 * 1024
+# Begins the fingerprint of a request whose body was never read, and so could have been any.
+NO_BODY = "-"
 _AMZ_ATTEMPT = re.compile(r"\battempt=(\d+)")
 
 
@@ -23,6 +25,11 @@ class RetrySignals(msgspec.Struct, gc=False):
     @property
     def claims_retry(self) -> bool:
         return self.retry_of is not None or self.position > (0, 0)
+
+    @property
+    def says_nothing(self) -> bool:
+        """Only its body could show that it is a retry."""
+        return not (self.claims_retry or self.idempotency_key)
 
     @property
     def rank(self) -> int:
@@ -41,10 +48,11 @@ def read_retry_signals(
     size = len(body)
     if size > 2 * _HASHED_END_BYTES:
         body = body[:_HASHED_END_BYTES] + body[-_HASHED_END_BYTES:]
+    digest = hasher.digest("request", f"{caller} {size} {path}", body)
     return RetrySignals(
         retry_of=headers.get("x-sidecar-retry-of") or None,
         idempotency_key=hasher.digest("idempotency", caller, path, key) if key else None,
-        fingerprint=hasher.digest("request", f"{caller} {size} {path}", body),
+        fingerprint=digest if size else NO_BODY + digest,
         position=(by_sdk, by_gateway),
     )
 

@@ -50,10 +50,4 @@ def charge_for(record: Record, price: Price) -> float | None:
     if record.input_tokens is None and record.output_tokens is None:
         return None
     read = record.input_tokens or 0
-    cached = min(record.cached_tokens or 0, read)
-    cached_price = price.cached_input_per_million
-    return (
-        (read - cached) * price.input_per_million
-        + cached * (price.input_per_million if cached_price is None else cached_price)
-        + (record.output_tokens or 0) * price.output_per_million
-    ) / 1e6
+    return price.of(read, record.output_tokens or 0, min(record.cached_tokens or 0, read))

@@ -110,8 +110,8 @@ async def test_it_shows_the_limit_and_who_holds_a_class(rig):
 
 async def test_the_tables_are_bounded_and_successes_hide_no_failure(rig):
     await rig.start()
-    for _ in range(5):
-        failed = await rig.call(status=500)
+    for seed in range(5):
+        failed = await rig.call(status=500, seed=seed)
         for _ in range(6):
             failed = await rig.call(headers={"X-Sidecar-Retry-Of": failed["id"]}, status=500)
     for number in range(13):

@@ -29,9 +29,10 @@ def test_a_valid_file_is_summarised(check):
 
 def test_the_summary_says_what_may_leave(check):
     result = check(json.dumps({"admission": {"max_concurrency": "auto"}, "overflow": OVERFLOW}))
-    assert result.stdout.splitlines()[-2:] == [
+    assert result.stdout.splitlines()[-3:] == [
         "limit: auto; the rest wait in priority order",
         "overflow: interactive from any tenant may leave for https://remote.invalid",
+        "overflow's daily cap: none",
     ]
 
 

@@ -49,6 +49,7 @@ def scheduling(engine):
             "data_boundary": {"classes": ["batch"], "tenants": "any"},
             "models": {"simulated": "simulated"},
             "price": price | {"as_of": "2025-01-01"},
+            "daily_cap": "none",
             "reviewed_as_substitute": True,
         },
     }

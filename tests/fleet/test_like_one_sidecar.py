@@ -21,7 +21,7 @@ TIMES = ["before_s", "first_token_s", "final_s", "ended_s", "deadline_s"]
 async def play(fleet, rigs, seed):
     draw, place = random.Random(seed), random.Random(seed + 1)
     for number in range(12):
-        link, stream = draw.choice(["header", "key", "count"]), draw.random() < 0.5
+        link, stream = draw.choice(["header", "key", "count", "body"]), draw.random() < 0.5
         common = {"X-Sidecar-Task": f"job-{number // 3}", "X-Sidecar-Deadline": "6s"}
         earlier = None
         for retries in range(3):

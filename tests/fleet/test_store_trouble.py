@@ -76,7 +76,9 @@ async def test_beyond_the_queue_requests_are_handled_alone(valkey, fleet):
     a = await fleet.add(valkey, limits={"max_fleet_queue": 2})
     with valkey.frozen():
         for _ in range(6):
-            await a.call()
+            client, call = await a.chat()
+            call.respond()
+            assert (await client.whole()).status == 200
             assert len(a.sidecar.tracker.outbox) <= 2
     assert await fleet.total("exporter_dropped_total", exporter="fleet") > 0
     assert await fleet.verdicts() == dict.fromkeys(ON_TIME, 6)

@@ -16,6 +16,7 @@ OVERFLOW = {
         "currency": "USD",
         "as_of": "2023-11-01",
     },
+    "daily_cap": "none",
     "reviewed_as_substitute": True,
 }
 

@@ -1,5 +1,7 @@
 """Who is turned away or sent elsewhere, and what they are told."""
 
+import pytest
+
 from sidecar.scheduling.retry_budget import RetryBudget
 from tests.scheduling.desk import OVERFLOW, Desk
 
@@ -35,6 +37,41 @@ def test_a_class_may_have_its_own_time_limit():
     assert not desk.refused
     desk.after(0.1)
     assert desk.refused == {"i1": "queue_timeout"}
+
+
+def test_a_hundred_batch_jobs_may_take_their_hour():
+    desk = Desk()
+    desk.submit(" ".join(f"b{n}" for n in range(100)))
+    desk.finish_all(each=30)
+    assert (len(desk.started), desk.refused) == (100, {})
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "limit"),
+    [
+        ("i1", {}, 300),
+        ("l1", {}, 300),
+        ("b1", {}, 3600),
+        ("b1", {"max_wait": "5m"}, 300),
+        ("b1", {"classes": {"batch": {"max_wait": "1m"}}}, 60),
+        ("b1", {"classes": {"batch": {"targets": {"wait": "20m", "silence": "1s"}}}}, 1200),
+        ("b1", {"classes": {"batch": {"targets": {"first_token": "10m"}}}}, 600),
+        ("b1", {"classes": {"batch": {"targets": {"completion": None}}}}, 300),
+        (
+            "b1",
+            {"classes": {"batch": {"targets": {"completion": None}, "task_completion": "2h"}}},
+            7200,
+        ),
+    ],
+)
+def test_unless_it_is_set_a_class_waits_while_its_targets_could_be_met(name, settings, limit):
+    desk = Desk(**settings)
+    desk.submit(f"i0 {name}")
+    assert desk.scheduler.next_moment(0) == limit
+    desk.after(limit - 1)
+    assert not desk.refused
+    desk.after(1)
+    assert desk.refused == {name: "queue_timeout"}
 
 
 def busy(hold, *arguments, **settings):

@@ -18,6 +18,7 @@ OVERFLOW = {
     "data_boundary": {"classes": ["batch"], "tenants": "any"},
     "models": {"a": "b"},
     "price": DATED | {"input_per_million": 1, "output_per_million": 2},
+    "daily_cap": "none",
     "reviewed_as_substitute": True,
 }
 

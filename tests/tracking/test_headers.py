@@ -5,6 +5,7 @@ import hashlib
 import pytest
 
 from tests.rig import has
+from tests.scheduling.desk import OVERFLOW
 from tests.wire import chat_body
 
 TRUSTED = {"trusted_proxies": ["127.0.0.0/8"]}
@@ -106,3 +107,70 @@ async def test_odd_ids_and_models_are_kept_as_bounded_text(rig):
     record, _ = await served(rig, headers, **chat_body(model='a"\\\n\ud83d'))
     has(record, task="caf?", tenant="t" * 200, model='a"\\\n?')
     assert 'a"\\\n?' in (await rig.scrape()).label_values("model")
+
+
+BY_RULE = {"class_rules": [{"class": "bulk", "route": "*"}]}
+BY_DEFAULT = {"default_class": "bulk"}
+LOWER = {"priority": 10}
+
+
+def leaving(*classes):
+    return {"overflow": OVERFLOW | {"data_boundary": {"classes": [*classes], "tenants": "any"}}}
+
+
+@pytest.mark.parametrize(
+    ("settings", "bulk", "other", "allowed"),
+    [
+        (BY_RULE, {"max_slots": 1}, {}, False),
+        (BY_RULE, {"max_slots": 1}, {"max_slots": 1}, False),
+        (BY_RULE, {"max_slots": 1}, LOWER, False),
+        (BY_RULE, {"max_slots": 1}, LOWER | {"max_slots": 2}, False),
+        (BY_RULE, {"max_slots": 2}, LOWER | {"max_slots": 2}, True),
+        (BY_RULE | TRUSTED, {"max_slots": 1}, {}, True),
+        (BY_RULE, {}, {}, False),
+        (BY_RULE, {}, LOWER, True),
+        (BY_RULE, {}, LOWER | {"reserved_slots": 1}, False),
+        (BY_RULE, {"spare_only": True}, LOWER, False),
+        (BY_RULE, {"spare_only": True}, LOWER | {"spare_only": True}, True),
+        (BY_RULE | leaving("other"), {}, LOWER, False),
+        (BY_RULE | leaving("other", "bulk"), {}, LOWER, True),
+        (BY_RULE | {"admission": {"policy": "deadline"}}, {}, LOWER | {"max_wait": "1s"}, False),
+        (BY_DEFAULT, {"max_slots": 1}, {}, False),
+        (BY_DEFAULT, {"max_slots": 1}, LOWER, False),
+        (BY_DEFAULT, {"spare_only": True}, LOWER, False),
+        (BY_DEFAULT, {}, {}, True),
+        (BY_DEFAULT, {}, LOWER | {"reserved_slots": 1}, True),
+    ],
+)
+async def test_a_header_escapes_no_rule_or_cap(rig, settings, bulk, other, allowed):
+    await rig.start(classes={"bulk": bulk, "other": other}, **settings)
+    record, warning = await served(rig, {"X-Sidecar-Class": "other"})
+    assert record["class"] == ("other" if allowed else "bulk")
+    assert warning is None if allowed else "only a trusted proxy can leave bulk" in warning
+    assert (await served(rig, {"X-Sidecar-Class": "bulk"}))[1] is None
+
+
+async def test_a_flood_that_names_an_equal_class_keeps_to_its_slots(rig):
+    await rig.start(
+        admission={"max_concurrency": 2},
+        classes={"bulk": {"priority": 30, "max_slots": 1}},
+        class_rules=[{"class": "bulk", "model": "big"}],
+    )
+    job = {"X-Sidecar-Task": "job"}
+    earlier = await rig.call(1, job, 503)
+    escape = {"X-Sidecar-Class": "interactive"}
+    await rig.chat(escape, model="big")
+    # Nor does the class of its task, or of the request that it claims to retry, get it a slot.
+    for headers in (escape, job, {"X-Sidecar-Retry-Of": earlier["id"]}):
+        await rig.enqueue(headers, model="big")
+    has(await rig.call(1, seed=1), class_="interactive", queue_s=0)
+
+
+async def test_a_lower_class_is_no_way_round_a_pause(rig):
+    await rig.start(class_rules=[{"class": "long_running", "model": "big"}])
+    rig.sidecar.control.pause("long_running")
+    client = await rig.enqueue({"X-Sidecar-Class": "batch"}, model="big")
+    has(await rig.call(3, {"X-Sidecar-Class": "batch"}), queue_s=0)
+    rig.sidecar.control.resume("long_running")
+    (await rig.upstream.next()).respond()
+    has(await rig.record(await client.whole()), class_="batch", queue_s=3)

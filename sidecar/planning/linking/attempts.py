@@ -45,6 +45,7 @@ class Rules:
                 self._since.append(datetime.fromisoformat(each.at).timestamp())
                 self._settings.append(settings)
         self.known = bool(self._settings)
+        self.longest_retry_window = max(s.retry_window for s in self._settings or [Settings()])
 
     def at(self, moment: float) -> Settings:
         if not self.known:
@@ -63,6 +64,8 @@ class Attempt:
     at: float
     ended_at: float
     position: int
+    # Its sidecar took it for a repeat, and the other sidecars' attempts show otherwise.
+    cut_off: bool = False
 
     @property
     def completed(self) -> bool:

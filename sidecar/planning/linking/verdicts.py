@@ -54,14 +54,22 @@ def _verdicts(
     return verdicts
 
 
-def _was_given_up(last: Attempt, settings: ClassRules, said: dict[Objective, str]) -> bool:
-    """It failed, and no retry came in time."""
+def has_failed(last: Attempt, settings: ClassRules, since_submission: float) -> bool:
+    """It has ended, with no result, and its caller did not withdraw it."""
     outcome, limit = last.row["outcome"], settings.excuse_abandonment_within
     if outcome == Outcome.ABANDONED and limit is not None:
-        # Its own sidecar did not know how long its user had waited.
-        return bool((last.row["ended_s"] or 0) > limit)
-    dropped = outcome in (None, Outcome.CLIENT_ERROR, Outcome.CANCELLED)
-    return not dropped and said.get(Objective.COMPLETION) == Verdict.MISSED
+        return since_submission > limit
+    return outcome not in (None, Outcome.COMPLETED, Outcome.CLIENT_ERROR, Outcome.CANCELLED)
+
+
+def _was_given_up(last: Attempt, settings: ClassRules, said: dict[Objective, str]) -> bool:
+    """It failed, and no retry came in time."""
+    if not has_failed(last, settings, last.row["ended_s"] or 0):
+        return False
+    # Its own sidecar did not know how long its user had waited, and may have excused it.
+    abandoned = last.row["outcome"] == Outcome.ABANDONED
+    excusable = abandoned and settings.excuse_abandonment_within is not None
+    return excusable or said.get(Objective.COMPLETION) == Verdict.MISSED
 
 
 def _measured(

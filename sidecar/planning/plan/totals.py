@@ -64,7 +64,10 @@ def totals_of(study: Study, scenario: Scenario) -> Totals:
         calls = len(study.demand) * scenario.demand
         found = _estimate(study, scenario)
         # A charge that came out too low could make an overflow pass for the cheapest.
-        if not (found.hides_backlog and scenario.config.overflow and calls <= MOST_CALLS):
+        # And each stretch would have a whole day's cap to itself.
+        overflow = scenario.config.overflow
+        misleads = overflow and (found.hides_backlog or overflow.cap is not None)
+        if not (misleads and calls <= MOST_CALLS):
             return found
     return _of_whole_runs([simulate(study.demand, scenario, study.model)])
 

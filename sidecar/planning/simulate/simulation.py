@@ -111,6 +111,8 @@ class _Simulation:
             tenant=row.tenant,
             deadline_at=call.lineage.deadline_at,
             may_overflow=row.class_name in self._overflows,
+            most_input_tokens=row.input_tokens,
+            most_output_tokens=max(1, row.output_tokens),
             call=call,
             timeline=self._judging.arrived(call, now),
         )

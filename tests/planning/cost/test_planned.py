@@ -35,6 +35,7 @@ def overflow(per_call):
         "data_boundary": {"classes": ["interactive"], "tenants": "any"},
         "models": {"a": "b"},
         "price": price | {"currency": "USD", "as_of": "2025-01-01"},
+        "daily_cap": "none",
         "reviewed_as_substitute": True,
     }
 

@@ -8,6 +8,7 @@ from sidecar.config import parse_config
 from sidecar.planning.simulate import Demand, EngineModel, Scenario, demand_of, simulate
 from sidecar.planning.simulate.changes import moved_off_peak, multiplied
 from sidecar.planning.traces import load_trace
+from tests.scheduling.desk import OVERFLOW
 
 TEN_SECONDS = EngineModel(service_s=10)
 LIMITED = {"max_concurrency": 1}
@@ -88,6 +89,20 @@ def test_the_queue_times_out_with_nothing_else_happening():
     found = run(config=config, scenario={"client_retries": 0}, at=[0, 1])
     assert times(found, "ended_s") == [10, 3]
     assert found.outcomes["rejected"] == 1
+
+
+def test_batch_jobs_wait_for_as_long_as_their_target_allows():
+    found = run(config={"admission": LIMITED}, at=[0] * 100, kind=["batch"] * 100)
+    assert found.outcomes == {"completed": 100}
+
+
+def test_the_overflow_keeps_to_its_cap_each_day():
+    # Each call there costs 0.4.
+    overflow = OVERFLOW | {"daily_cap": 1, "when_wait_exceeds": 1}
+    at = [0] * 5 + [100_000] * 5
+    config = {"admission": LIMITED, "overflow": overflow}
+    found = run(config=config, at=at, input_tokens=[100_000] * 10, output_tokens=[20_000] * 10)
+    assert (found.calls["overflowed"].sum(), found.outcomes) == (4, {"completed": 10})
 
 
 def test_those_that_have_waited_too_long_overflow():
