@@ -28,6 +28,7 @@ from sidecar.proxy.tokenizers import Tokenizers
 from sidecar.proxy.unread import Delays
 from sidecar.proxy.usage_policy import UsagePolicy
 from sidecar.proxy.watchdog import TimeLimits
+from sidecar.state import state_dir
 from sidecar.stream.routes import Routes
 from sidecar.tracking.tracker import Tracker
 
@@ -51,7 +52,9 @@ class Proxy:
         delays: Delays | None,
     ) -> None:
         self._environ = environ
-        self.admission = Admission(config, clock, observers, upstreams, check_health)
+        self.admission = Admission(
+            config, clock, observers, upstreams, check_health, state_dir(environ)
+        )
         observers.add(self.admission)
         idle = config.timeouts.upstream_idle
         self._services = Services(
