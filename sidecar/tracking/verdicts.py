@@ -60,7 +60,7 @@ def progress(objective: Objective, timeline: Timeline, now: float) -> Progress |
     return None
 
 
-def on_time_without_a_miss(verdicts: Mapping[Objective, Verdict]) -> Verdict:
+def on_time_without_a_miss(verdicts: Mapping[Objective, str]) -> Verdict:
     """A completed result is on time only if every target is known to have been met."""
     return Verdict.UNMEASURED if Verdict.UNMEASURED in verdicts.values() else Verdict.MET
 
