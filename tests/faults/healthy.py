@@ -1,4 +1,4 @@
-"""Requests that nothing is wrong with. Each is owed exactly the bytes that the upstream sent."""
+"""Requests that nothing is wrong with. Each is owed exactly the bytes that it asked for."""
 
 import asyncio
 import contextlib
@@ -8,11 +8,13 @@ import json
 from tests.faults.visit import TOKEN
 from tests.wire import ANSWER, DONE, JSON, SSE, delta, usage
 
+USAGE = usage(3, 9)
+
 
 def answer(visit):
     """Unlike any other, so that bytes which reach the wrong client show."""
     words = (f"{visit.note.tag}é{n}" for n in range(visit.random.randint(1, 40)))
-    return b"".join([*(delta(content=word) for word in words), delta("stop"), usage(3, 9), DONE])
+    return b"".join([*(delta(content=word) for word in words), delta("stop"), USAGE, DONE])
 
 
 async def send_in_pieces(visit, call, body):
@@ -28,12 +30,17 @@ async def is_served(visit, call=None):
     call, body = call or await visit.called(), answer(visit)
     call.start()
     await send_in_pieces(visit, call, body)
-    await visit.receives(body)
+    await visit.receives(body if visit.asks_for_usage else body.replace(USAGE, b""))
 
 
 async def stream(visit):
     await visit.ask(padding=visit.random.choice((0, 0, 1000, 200_000)))
     await is_served(visit)
+
+
+async def stream_without_usage(visit):
+    visit.asks_for_usage = False
+    await stream(visit)
 
 
 async def compressed_stream(visit):
@@ -77,6 +84,7 @@ async def one(stage):
 
 SCRIPTS = {
     "healthy stream": stream,
+    "healthy stream without usage": stream_without_usage,
     "healthy compressed stream": compressed_stream,
     "healthy whole answer": whole_answer,
 }

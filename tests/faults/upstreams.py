@@ -30,6 +30,7 @@ async def resets_before_answering(visit):
 
 async def resets_in_a_stream(visit):
     visit.expect("upstream_error/connection_lost")
+    visit.asks_for_usage = visit.random.random() < 0.5
     (await visit.streaming()).end.reset()
     await visit.is_broken_off()
 
@@ -59,6 +60,7 @@ async def sends_garbage_for_a_chunk(visit):
 
 async def sends_garbage_for_events(visit):
     visit.expect("upstream_error/truncated")
+    visit.asks_for_usage = visit.random.random() < 0.5
     call = await visit.streaming()
     garbage = b"".join(b"data: \0%b\n\n" % visit.random.randbytes(200) for _ in range(20))
     call.finish(garbage)
@@ -88,6 +90,7 @@ async def sends_a_line_too_long_to_parse(visit):
 async def sends_an_endless_line(visit):
     """So long that a sidecar which kept it would fail the check of its peak memory."""
     visit.expect("cancelled/streaming")
+    visit.asks_for_usage = False
     call = await visit.streaming()
     visit.note.exact = True
     for number in range(FLOOD_MIB):

@@ -64,6 +64,8 @@ class Visit:
         self.note = note
         self.random = random.Random(seed)
         self.client = None
+        # If not, the sidecar asks, and the usage event is not for the client.
+        self.asks_for_usage = True
         self.calls = asyncio.Queue()
         self.on_call = self.calls.put_nowait
         self._url = urlsplit(url)
@@ -89,10 +91,9 @@ class Visit:
         if self.client is None:
             await self.connect()
         tag = self.note.tag
-        # It asks for usage itself, so every byte must pass unchanged both ways.
-        options = {"stream_options": {"include_usage": True}} if stream else {}
-        body = chat_body(stream=stream, user=tag + " " * padding, **options)
-        self.body = json.dumps(body).encode()
+        body = chat_body(stream=stream, user=tag + " " * padding)
+        self.forwarded = body | ({"stream_options": {"include_usage": True}} if stream else {})
+        self.body = json.dumps(self.forwarded if self.asks_for_usage else body).encode()
         # The task's hash finds the request in the journal, even if no response ever gave its id.
         own = {TAG_HEADER: tag, "X-Sidecar-Task": tag, "Content-Type": "application/json"}
         return self.client.request("POST", CHAT, self.body, own | dict(headers))
@@ -102,7 +103,8 @@ class Visit:
 
     async def called(self):
         call = await asyncio.wait_for(self.calls.get(), PATIENCE)
-        assert call.body == self.body, "the upstream got another body than was sent"
+        is_same = call.body == self.body if self.asks_for_usage else call.json() == self.forwarded
+        assert is_same, "the upstream got another body than was sent"
         return call
 
     async def streaming(self, headers=()):
