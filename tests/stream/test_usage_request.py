@@ -130,3 +130,49 @@ def test_a_named_event_is_not_left_without_data():
 def test_what_cannot_be_the_usage_event_is_never_held_back(piece):
     usage_filter = UsageFilter()
     assert [usage_filter.feed(piece) for _ in range(3)] == [piece] * 3
+
+
+LAST = chat("stop")
+each_newline = pytest.mark.parametrize("newline", [b"\n", b"\r\n"])
+
+
+@each_newline
+@pytest.mark.parametrize(
+    "shape",
+    [b"event: chunk\n%b\n\n", b"id: 1\nevent: a\n%b\n\n", b"%b\nid: 1\n\n", b"event: a\n%b\n"],
+)
+def test_the_usage_events_name_and_id_go_with_it(shape, newline):
+    def stream(*events):
+        return b"".join(shape % event.strip() for event in events).replace(b"\n", newline)
+
+    for reads in every_cut(stream(TOKEN, LAST, usage(), DONE)):
+        assert filtered(reads) == stream(TOKEN, LAST, DONE)
+
+
+def test_a_name_with_no_data_is_passed_on():
+    sent = TOKEN + LAST + b"event: ping\n\n" + DONE + b"id: 1\nev"
+    for reads in every_cut(sent):
+        assert filtered(reads) == sent
+
+
+def test_the_usage_event_is_dropped_from_json_lines():
+    token, last, counted = (event[6:-1] for event in (TOKEN, LAST, usage()))
+    assert filtered([token, last, counted]) == token + last
+    assert filtered([counted]) == counted
+
+
+def test_litellms_usage_event_is_dropped_although_it_has_a_choice():
+    counted = sse({"choices": [{"index": 0, "delta": {}}], "usage": counts()})
+    assert filtered([TOKEN, LAST, counted, DONE]) == TOKEN + LAST + DONE
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        sse({"response": "It", "usage": counts()}),
+        sse({"choices": [{"delta": {"content": "It"}}], "usage": counts(0, 0)}),
+        sse({"choices": [{"delta": {}, "finish_reason": "stop"}], "usage": counts()}),
+    ],
+)
+def test_an_event_that_has_more_than_usage_is_left_alone(event):
+    assert filtered([TOKEN, event, DONE]) == TOKEN + event + DONE
