@@ -7,6 +7,7 @@ from sidecar.stream.think_tags import Thinking, ThinkTags
 
 _TOKEN_LIMIT_REASONS = frozenset(
     {"length", "max_tokens", "max_output_tokens", "limit", "model_context_window_exceeded"}
+    | {"model_length"}
 )
 
 
@@ -139,6 +140,8 @@ class Choice:
         if self._inline_calls and self._inline_calls.is_cut(by_token_limit=by_token_limit):
             self.cut = Cause.TOOL_CALL_CUT
             self._answer_at = self._answer_at if self._inline_calls.has_more else None
+        if reason == "malformed_function_call":
+            self.cut = Cause.TOOL_CALL_CUT
         answered_in_json = self._json if self._answer_at is not None else None
         if answered_in_json and answered_in_json.is_cut(by_token_limit=by_token_limit):
             self.cut = Cause.JSON_CUT

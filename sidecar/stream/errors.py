@@ -4,6 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 from sidecar.record import Cause, Outcome
+from sidecar.stream.ask import dig
 from sidecar.stream.json_text import json_or_text
 
 
@@ -16,7 +17,7 @@ ENGINE_ABORT = Failure(Outcome.UPSTREAM_ERROR, Cause.ENGINE_ABORT)
 
 _TEXT_CHARACTERS = 4096
 _QUEUE_FULL = re.compile(
-    r"queue|\bbusy\b|overload|backlog|pending requests|too many requests"
+    r"queue|\bbusy\b|overload|backlog|pending requests|too many requests|no slot available"
     r"|higher priority|waiting timeout",  # SGLang sheds from its queue in these two ways too.
     re.I,
 )
@@ -24,9 +25,11 @@ _LOADING = re.compile(r"loading model|model is (?:still |currently )?loading", r
 _TOO_LONG = re.compile(
     r"exceed_context_size_error|context_length_exceeded|ContextWindowExceeded"
     r"|maximum context length|exceeds the (?:available )?context (?:size|length|window)"
-    r"|longer than the (?:model's context length|maximum model length)|prompt is too long",
+    r"|longer than the (?:model's context length|maximum model length)|(?:prompt|input) is too long"
+    r"|too large to process|exceeds the maximum number of tokens|context length of only",
     re.I,
 )
+_SUCCESS = ("ok", "success")
 # Under a 500, only these are believed. A gateway's own 401 or 404 is not the caller's fault.
 _BELIEVED_UNDER_500 = frozenset({400, 413, 422, 429, 529})
 # Anthropic, TGI and the Responses API name an error where others give its status.
@@ -47,6 +50,8 @@ _STATUS_OF_NAME = {
     "missing_template_variable": 422,
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
+    "insufficient_quota": 429,
+    "server_is_overloaded": 529,
     "overloaded": 529,
     "overloaded_error": 529,
 }
@@ -63,7 +68,9 @@ def failure_of_status(status: int, text: str) -> Failure:
     """A status other than 2xx, with the start of its body."""
     if 300 <= status < 400:
         return Failure(Outcome.CLIENT_ERROR, Cause.REDIRECTED)
-    if status == 500:
+    if status > 500 and _TOO_LONG.search(text):  # A gateway's status, around the engine's error.
+        status = 400
+    elif status == 500:
         status = _status_under_500(
             _status_of(*_unwrap(json_or_text(text.encode(errors="replace"))))
         )
@@ -79,8 +86,16 @@ def is_bare_error(document: Any) -> bool:
         or document.get("error_message")
         or "error" in (document.get("object"), document.get("type"))
         or (document.get("detail") and len(document) == 1)
-        or (document.get("message") and _code_of(document))
+        or document.get("errors")
+        or dig(document, "base_resp", "status_code")  # MiniMax, where 0 is success.
+        or ((document.get("message") or document.get("msg")) and _has_error_code(document))
     )
+
+
+def _has_error_code(document: dict[str, Any]) -> bool:
+    name = document.get("code")
+    is_named = isinstance(name, str) and name[:1].isalpha() and name.lower() not in _SUCCESS
+    return is_named or _code_of(document) is not None
 
 
 def _status_under_500(status: int | None) -> int:
@@ -107,6 +122,8 @@ def failure_of_event(error: Any, otherwise: Cause = Cause.ERROR_EVENT) -> Failur
 
 
 def _unwrap(error: Any) -> tuple[dict[str, Any], str]:
+    if isinstance(error, list) and error:  # Gemini puts its error in a list.
+        error = error[0]
     if not isinstance(error, dict):
         error = {"message": error}
     inner = error.get("error")
@@ -123,7 +140,8 @@ def _unwrap(error: Any) -> tuple[dict[str, Any], str]:
 
 
 def _code_of(error: dict[str, Any]) -> int | None:
-    codes = (str(error[key]) for key in ("code", "status_code", "status") if key in error)
+    keys = ("code", "status_code", "statusCode", "status")
+    codes = (str(error[key]) for key in keys if key in error)
     return next((int(code) for code in codes if re.fullmatch(r"[45][0-9][0-9]", code)), None)
 
 

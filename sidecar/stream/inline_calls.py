@@ -14,11 +14,24 @@ _CLOSING_OF = {
     "<|tool_call_begin|>": "<|tool_call_end|>",
     "<\uff5ctool▁call▁begin\uff5c>": "<\uff5ctool▁call▁end\uff5c>",
     "<|python_tag|>": "<|eom_id|>",
+    "<|python_start|>": "<|python_end|>",
     "[TOOL_CALLS]": "</s>",
+    "<tool_calls>": "</tool_calls>",
+    "<TOOLCALL>": "</TOOLCALL>",
+    "<function_calls>": "</function_calls>",
+    "<\uff5cDSML\uff5cfunction_calls>": "</\uff5cDSML\uff5cfunction_calls>",
+    "<longcat_tool_call>": "</longcat_tool_call>",
+    "<start_function_call>": "<end_function_call>",
+    "<|tool_call|>": "<|end_of_text|>",
+    "<|tool_call_start|>": "<|tool_call_end|>",
+    "<|action_start|>": "<|action_end|>",
+    "<|START_ACTION|>": "<|END_ACTION|>",
 }
-_OPENING = re.compile("|".join(map(re.escape, _CLOSING_OF)))
+# These only come before a list of calls, and are no text of the answer.
+_HEADINGS = ("<|tool_calls_section_begin|>", "<\uff5ctool▁calls▁begin\uff5c>")
+_OPENING = re.compile("|".join(map(re.escape, (*_CLOSING_OF, *_HEADINGS))))
 _FIRST_CHARACTERS = frozenset(tag[0] for tag in _CLOSING_OF)
-_OVERLAP = max(len(tag) for pair in _CLOSING_OF.items() for tag in pair) - 1
+_OVERLAP = max(map(len, (*_CLOSING_OF, *_CLOSING_OF.values(), *_HEADINGS))) - 1
 MAX_TOOL_CALLS = 256
 
 
@@ -58,7 +71,7 @@ class InlineCalls:
         window = self._tail + text
         if opening := _OPENING.search(window):
             self.has_more |= bool(window[: opening.start()].strip())
-            self._closing, self._tail = _CLOSING_OF[opening[0]], ""
+            self._closing, self._tail = _CLOSING_OF.get(opening[0]), ""
             self._json, self._name = JsonProgress(), ""
             return window[opening.end() :]
         start = max(window.rfind(first, -_OVERLAP) for first in _FIRST_CHARACTERS)

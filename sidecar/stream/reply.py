@@ -16,6 +16,7 @@ from sidecar.stream.usage import NO_USAGE, Usage, sum_of_choices
 _MAX_CHOICES = 4096
 _ABORT_REASONS = frozenset(
     {"abort", "aborted", "error", "cancelled", "server_error", "insufficient_system_resource"}
+    | {"network_error", "timeout"}
 )
 
 
@@ -178,7 +179,7 @@ class Reply:
     def finish(self, index: int, reason: str | None) -> None:
         self.understood = True
         self.finish_reason = short_text(reason, 40) or self.finish_reason
-        if reason in _ABORT_REASONS:
+        if reason and reason.lower() in _ABORT_REASONS:
             self.fail(ENGINE_ABORT)
         self._finish(self.choice(index), reason)
 
@@ -277,6 +278,7 @@ class Reply:
         # After a failure, an end does not show that open reasoning or an open call was whole.
         if self.failure is None:
             last_at = self.pace.last_at
+            reason = reason and reason.lower()
             choice.finish(reason, self.now if self.produced or last_at is None else last_at)
 
     def _count_kept(self, text: str) -> None:

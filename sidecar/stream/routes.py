@@ -62,7 +62,10 @@ _RESTRICTABLE = {
     **_routes(Cohere, "/cohere/v2/chat"),
     **_routes(Pooling, "/rerank", "/reranking", "/v2/rerank", "/v2/embed", "/score", "/classify"),
     **_routes(Pooling, "/pooling", "/encode", "/generative_scoring"),
-    **_routes(Media, "/audio/transcriptions", "/audio/translations"),
+    **_routes(Pooling, "/embed", "/embed_all", "/embed_sparse", "/similarity", "/v1/moderations"),
+    **_routes(Media, "/audio/transcriptions", "/audio/translations", "/audio/speech"),
+    **_routes(Media, "/images/generations", "/images/edits", "/images/variations"),
+    **_routes("opaque", "/responses/compact", stream=False),
     **_routes("opaque", "/invocations", "/predict", "/vertex", "/vertex_generate", stream=False),
     # Triton's, where the model is in the path.
     **_routes("opaque", "/v2/models/*/infer", "/v2/models/*/generate", stream=False),

@@ -18,11 +18,18 @@ _TEMPLATE_TAGS = {
     "◁think▷": "◁/think▷",
     "<|channel>": "<channel|>",
     "<|START_THINKING|>": "<|END_THINKING|>",
+    "<longcat_think>": "</longcat_think>",
+    "<|inner_prefix|>": "<|inner_suffix|>",
     "<|channel|>": _HARMONY_FINAL,
 }
 _TAGS = _TEMPLATE_TAGS | {
     "<thinking>": "</thinking>",
     "<reasoning>": "</reasoning>",
+    "<reason>": "</reason>",
+    "<Thought>": "</Thought>",
+    "<THINK>": "</THINK>",
+    "<|think|>": "<|end|>",
+    "<unused94>": "<unused95>",
     "<|begin_of_thought|>": "<|end_of_thought|>",
     "<|start|>assistant": _HARMONY_FINAL,
 }

@@ -29,8 +29,12 @@ def _newer(old: int | None, new: int | None) -> int | None:
 
 
 def with_parts_included(usage: Usage, total: int | None) -> Usage:
-    """Some servers leave reasoning out of the output, or cached tokens out of the input."""
+    """Some servers count reasoning, cached tokens or one whole side only in the total."""
     prompt, cached, output, reasoning = usage
+    if total and prompt is None and output and total > output:
+        return usage._replace(input=total - output)
+    if total and output is None and prompt and total > prompt:
+        return usage._replace(output=total - prompt)
     if prompt is None or output is None:
         return usage
     uncounted = total - prompt - output if total and prompt else 0

@@ -26,6 +26,9 @@ class MessageUsage(Wire):
     cache_creation_input_tokens: int | None = None
     output_tokens: int | None = None
     output_tokens_details: OutputDetails | None = None
+    # A gateway may leave OpenAI's names.
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
 
 
 class Block(Wire):
@@ -96,6 +99,12 @@ class Anthropic(Dialect):
                 self.reply.open()
             # The output count here is a placeholder, which would flatter a stream that is cut.
             self._read_input(event.message.usage)
+            if event.message.content:  # A gateway has put a whole reply here.
+                self._read_message(event.message)
+                if event.message.stop_reason:
+                    self.reply.finish(0, event.message.stop_reason)
+        elif event.type == "message":
+            self.read_body(data)
         elif event.type == "message_stop":
             self.reply.close()
         if event.usage:
@@ -110,16 +119,20 @@ class Anthropic(Dialect):
             self.reply.fail(failure_of_event(message.error))
         if message.content is None:
             return
+        self._read_message(message)
+        self.reply.finish(0, message.stop_reason)
+        self.reply.close()
+
+    def _read_message(self, message: Message) -> None:
         self.note_model(message.model)
-        for index, block in enumerate(message.content):
+        blocks = message.content or []
+        for index, block in enumerate(blocks):
             # The API closes the input of a call that it cut off, so only the reason shows it.
-            if index == len(message.content) - 1 and message.stop_reason == "max_tokens":
+            if index == len(blocks) - 1 and message.stop_reason == "max_tokens":
                 block.input = None
             self._read_block(index, block)
         if message.usage:
             self._read_usage(message.usage)
-        self.reply.finish(0, message.stop_reason)
-        self.reply.close()
 
     def _read_block(self, index: int, block: Block) -> None:
         reply = self.reply
@@ -145,6 +158,8 @@ class Anthropic(Dialect):
         self._read_input(usage)
         thinking = (usage.output_tokens_details or OutputDetails()).thinking_tokens
         self.reply.report(Usage(output=usage.output_tokens, reasoning=thinking))
+        if usage.input_tokens is None and usage.output_tokens is None:
+            self.reply.report(Usage(usage.prompt_tokens, output=usage.completion_tokens))
 
     def _read_input(self, usage: MessageUsage | None) -> None:
         """`input_tokens` leaves out cached ones, and a later event may restate any part."""

@@ -41,6 +41,8 @@ class Message(Wire):
     reasoning_text: Any = None
     reasoning_details: Any = None
     thinking: Any = None
+    thinking_blocks: Any = None
+    thought: Any = None
     images: Any = None
     refusal: str | None = None
     audio: Any = None
@@ -52,14 +54,20 @@ class Message(Wire):
             self.reasoning_details
             or self.reasoning_text
             or self.thinking
+            or self.thinking_blocks
+            or self.thought
             or self.images
             or self.audio
         )
 
 
+_EMPTY = Message()
+
+
 class ChatChoice(BaseChoice):
     delta: Message | None = None
     message: Message | None = None
+    text: Any = None
 
 
 class OpenAIChat(ChoicesDialect[ChatChoice]):
@@ -77,7 +85,12 @@ class OpenAIChat(ChoicesDialect[ChatChoice]):
 
     def read_choice(self, index: int, choice: ChatChoice) -> None:
         message = choice.delta or choice.message
+        # A message beside an empty delta restates the text, unless none has been streamed.
+        if choice.message and message == _EMPTY and not self.reply.choice(index).characters:
+            message = choice.message
         if message is None:
+            if choice.text and isinstance(choice.text, str):
+                self.reply.text(index, choice.text)
             return
         # An engine that fills both fields puts the same text in each.
         if reasoning := message.reasoning or message.reasoning_content:
@@ -130,7 +143,8 @@ class OpenAIChat(ChoicesDialect[ChatChoice]):
         reply = self.reply
         if message.images or dig(message.audio, "data") or dig(message.audio, "transcript"):
             reply.result(index)
-        texts = [message.reasoning_text, message.thinking]
+        texts = [message.reasoning_text, message.thinking, message.thought]
+        texts += (dig(block, "thinking") for block in as_list(message.thinking_blocks))
         for detail in as_list(message.reasoning_details):
             if dig(detail, "summary") or dig(detail, "data"):  # A digest, or encrypted.
                 reply.reasoning_hidden = True

@@ -40,15 +40,21 @@ class OpenAIUsage(Wire):
     reasoning_tokens: int | None = None
     cached_tokens: int | None = None
     prompt_cache_hit_tokens: int | None = None
+    num_cached_tokens: int | None = None
     cache_read_input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
 
     def usage(self) -> Usage:
         prompt = self.prompt_tokens_details or self.input_tokens_details or _NO_DETAILS
         completion = self.completion_tokens_details or self.output_tokens_details or _NO_DETAILS
-        cached = self.cached_tokens, self.prompt_cache_hit_tokens, self.cache_read_input_tokens
+        cached = self.cached_tokens, self.prompt_cache_hit_tokens, self.num_cached_tokens
+        read = self.input_tokens
+        # Counts in Anthropic's shape, whose input leaves out the cache.
+        if read is not None and self.total_tokens is None:
+            read += (self.cache_read_input_tokens or 0) + (self.cache_creation_input_tokens or 0)
         counts = Usage(
-            _first_count(self.prompt_tokens, self.input_tokens),
-            _first_count(prompt.cached_tokens, *cached),
+            _first_count(self.prompt_tokens, read),
+            _first_count(prompt.cached_tokens, *cached, self.cache_read_input_tokens),
             _first_count(self.completion_tokens, self.output_tokens),
             _first_count(completion.reasoning_tokens, self.reasoning_tokens),
         )
@@ -106,7 +112,11 @@ class ChoicesDialect(Dialect, Generic[C]):
     def ask(cls, request: dict[str, Any]) -> Ask:
         ask = super().ask(request)
         ask.choices_per_prompt = count(request.get("n"))
-        ask.hides_reasoning = request.get("include_reasoning") is False
+        ask.hides_reasoning = (
+            request.get("include_reasoning") is False
+            or dig(request, "reasoning", "exclude") is True
+            or request.get("reasoning_format") == "hidden"
+        )
         ask.wants_json = bool(
             dig(request, "response_format", "type") in ("json_object", "json_schema")
             or dig(request, "structured_outputs", "json")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sidecar.stream.ask import Ask, batch_size
+from sidecar.stream.ask import Ask, batch_size, dig
 from sidecar.stream.dialects.openai_choices import BaseChoice, ChoicesDialect, Chunk
 from sidecar.stream.json_text import Decoder
 from sidecar.stream.repeats import SoleText
@@ -10,6 +10,9 @@ from sidecar.stream.repeats import SoleText
 
 class TextChoice(BaseChoice):
     text: str | None = None
+    # Mistral's fill-in-the-middle route, and some gateways, answer in the shape of a chat.
+    delta: Any = None
+    message: Any = None
 
 
 class OpenAICompletions(ChoicesDialect[TextChoice]):
@@ -24,8 +27,9 @@ class OpenAICompletions(ChoicesDialect[TextChoice]):
         return ask
 
     def read_choice(self, index: int, choice: TextChoice) -> None:
-        if choice.text:
-            self.reply.text(index, choice.text)
+        text = choice.text or dig(choice.delta or choice.message, "content")
+        if text and isinstance(text, str):
+            self.reply.text(index, text)
 
     def sole_text_of(self, index: int, choice: TextChoice) -> SoleText | None:
         return SoleText(index, choice.text) if choice.text else None

@@ -1,6 +1,7 @@
 """OpenAI embeddings, the bare lists of llama.cpp and TEI, and vLLM's raw bytes."""
 
 import contextlib
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,13 +26,16 @@ class BareVector(msgspec.Struct, array_like=True, gc=False):
 
 class Embeddings(Wire):
     data: list[Vector] | None = None
+    embeddings: list[BareVector] | None = None
+    embedding: BareVector | None = None
     model: str | None = None
     usage: OpenAIUsage | None = None
     error: Any = None
 
 
 _DECODER: Decoder[Embeddings | list[Vector]] = Decoder(Embeddings | list[Vector])
-_BARE: Decoder[list[BareVector]] = Decoder(list[BareVector])
+_BARE: Decoder[BareVector] = Decoder(BareVector)
+_LIST_OF_NUMBERS_OR_LISTS = re.compile(rb"\s*\[\s*[-\d\[]")
 
 
 class OpenAIEmbeddings(Dialect):
@@ -58,15 +62,22 @@ class OpenAIEmbeddings(Dialect):
                     self._read_counts(metadata)
 
     def read_body(self, data: bytes) -> None:
-        is_bare = data[:64].translate(None, b" \t\r\n").startswith(b"[[")
-        body = [Vector() for _ in _BARE.decode(data)[:1]] if is_bare else _DECODER.decode(data)
-        if isinstance(body, list):
-            body = Embeddings(data=body)
+        if _LIST_OF_NUMBERS_OR_LISTS.match(data):
+            self._read_vectors(Embeddings(embedding=_BARE.decode(data)))
+        else:
+            self._read_objects(data)
+
+    def _read_objects(self, data: bytes) -> None:
+        body = _DECODER.decode(data)
+        self._read_vectors(Embeddings(data=body) if isinstance(body, list) else body)
+
+    def _read_vectors(self, body: Embeddings) -> None:
         if body.error:
             self.reply.fail(failure_of_event(body.error))
-        if body.data is None:
+        vectors = body.embedding or body.embeddings or body.data
+        if vectors is None:
             return
-        if body.data:
+        if vectors:
             self.reply.result()
         self._read_counts(body)
         self.reply.close()

@@ -34,7 +34,7 @@ class Part(Wire):
 class Item(Wire):
     type: str | None = None
     status: str | None = None
-    content: list[Part] | None = None
+    content: list[Part] | str | None = None
     summary: list[Part] | None = None
     arguments: Any = None
 
@@ -43,6 +43,7 @@ class Response(Wire):
     status: str | None = None
     model: str | None = None
     output: list[Item] | None = None
+    output_text: Any = None
     usage: OpenAIUsage | None = None
     metrics: Any = None
     incomplete_details: Any = None
@@ -51,6 +52,8 @@ class Response(Wire):
 
 class Event(Wire):
     type: str | None = None
+    object: Any = None
+    part: Any = None
     delta: Any = None
     output_index: int | None = None
     text: Any = None
@@ -106,15 +109,24 @@ class OpenAIResponses(Dialect):
         elif kind == "output_item.done" and event.item:
             self._read_done_item(event.item)
         elif kind == "output_item.added" and event.item and event.item.type == "reasoning":
-            if self.reply.opened_at is None:  # The engine has begun, though it may show no more.
+            # The engine has begun, though it may show none of this item's text.
+            self.reply.reasoning_hidden |= "reasoning" not in self._in_deltas
+            if self.reply.opened_at is None:
                 self.reply.open()
         elif kind in _ITEM_OF_PART:
             self._read_done_part(_ITEM_OF_PART[kind], event.text or event.refusal)
+        elif kind == "content_part.done" and dig(event.part, "type") == "output_text":
+            if "message" not in self._in_parts:
+                self._read_done_part("message", event.part.get("text"))
         elif kind == "function_call_arguments.done":
             if self._awaiting_arguments and event.arguments:
                 self._add_to_call(event, _arguments_text(event.arguments))
         elif kind in ("completed", "incomplete", "failed"):
             self._read_end(event.response or Response(), kind)
+        elif kind == "done":  # OpenRouter's name for all three.
+            self._read_end(event.response or Response(), "completed")
+        elif event.object == "response" and not kind:
+            self.read_body(data)
         elif event.response:
             self.note_model(event.response.model)
 
@@ -134,13 +146,14 @@ class OpenAIResponses(Dialect):
     def _read_delta(self, kind: str, event: Event, delta: str) -> None:
         reply = self.reply
         match kind:
-            case "output_text.delta" | "refusal.delta":
+            case "output_text.delta" | "refusal.delta" | "content_part.delta":
                 self._answer_streamed = True
                 self._in_deltas.add("message")
                 reply.text(0, delta)
             case "function_call_arguments.delta":
                 self._add_to_call(event, delta)
             case "reasoning_text.delta" | "reasoning.delta":
+                reply.reasoning_hidden = reply.ask.hides_reasoning
                 self._in_deltas.add("reasoning")
                 reply.reasoning(0, delta)
             case "reasoning_summary_text.delta":
@@ -206,6 +219,9 @@ class OpenAIResponses(Dialect):
             for position, item in enumerate(response.output or ()):
                 if not (had_reasoning and item.type == "reasoning"):
                     self._read_item(position, item)
+            text = response.output_text
+            if text and isinstance(text, str) and not response.output:
+                self._add_text("message", text)
         if response.metrics:
             reply.report_times(vllm_times(response.metrics))
         if response.usage:
@@ -219,7 +235,9 @@ class OpenAIResponses(Dialect):
 
     def _read_item(self, position: int, item: Item) -> None:
         parts = item.content or item.summary or ()
-        text = "".join(part.text or part.refusal or "" for part in parts)
+        text = (
+            parts if isinstance(parts, str) else "".join(p.text or p.refusal or "" for p in parts)
+        )
         if item.type in ("message", "reasoning") and text:
             self._add_text(item.type, text)
         elif item.type == "function_call":

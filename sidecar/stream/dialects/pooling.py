@@ -5,10 +5,11 @@ from typing import Any
 from sidecar.stream.ask import dig
 from sidecar.stream.dialects.base import Wire, as_list
 from sidecar.stream.dialects.openai_embeddings import OpenAIEmbeddings
-from sidecar.stream.errors import failure_of_event
-from sidecar.stream.json_text import Decoder
+from sidecar.stream.errors import failure_of_event, is_bare_error
+from sidecar.stream.json_text import Decoder, json_or_text
 from sidecar.stream.usage import Usage
 
+_MAX_ERROR_BYTES = 4096
 _INPUTS = (
     *("text", "texts", "input_ids", "query", "queries", "documents", "items"),
     *("text_1", "text_2", "data_1", "data_2"),
@@ -42,7 +43,10 @@ class Pooling(OpenAIEmbeddings):
     def prompt(cls, request: dict[str, Any]) -> list[Any]:
         return super().prompt(request) + [request[name] for name in _INPUTS if name in request]
 
-    def read_body(self, data: bytes) -> None:
+    def _read_objects(self, data: bytes) -> None:
+        # Any object would pass for results. The reader judges an error that is left unread.
+        if len(data) <= _MAX_ERROR_BYTES and is_bare_error(json_or_text(data)):
+            return
         reply, parts = self.reply, as_list(_DECODER.decode(data))
         for part in parts:
             self.note_model(part.model)
