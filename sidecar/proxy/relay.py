@@ -219,7 +219,8 @@ class Relay:
             streams = unsized or is_stream(named)
             self.is_compressed = named.get("content-encoding", "identity") != "identity"
         headers = self._headers_for_client(head, streams)
-        if self._added_usage and streams and head.status < 300 and not self.is_compressed:
+        # Whatever its label: a gateway that buffers a stream may call it JSON.
+        if self._added_usage and head.status < 300 and not self.is_compressed:
             self._filter = UsageFilter()
             headers = without(headers, {b"content-length"})
         self._response.start(head.status, head.reason, headers, send_follows=head.came_with_body)

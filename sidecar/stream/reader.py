@@ -132,9 +132,18 @@ class ResponseReader:
         reply = self._reply
         if self._lost_last_event and reply.closed_at is None:
             return True  # The event that could not be read may well have been the end marker.
+        if self._is_plain_text:
+            return True
         # A server that speaks the dialect at all must end as the dialect does.
         ended = reply.closed_at is not None or reply.seen_choices_finished
         return self._is_unknown_stream and (ended or not self._knew_an_event)
+
+    @property
+    def _is_plain_text(self) -> bool:
+        """It is labelled as events and has none, and one line of it came in several reads."""
+        has_stray_line = self._framing is not None and self._framing.stray_lines > 0
+        has_events = self._knew_an_event or self._reply.pace.first_at is not None
+        return has_stray_line and not has_events and self._reads_of_event >= _FLOWING
 
     @property
     def _is_unknown_stream(self) -> bool:

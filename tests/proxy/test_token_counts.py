@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from sidecar.proxy import tokenizers
 from tests.rig import has
-from tests.wire import CHAT, DONE, SSE, chat_body, delta, event, until, usage
+from tests.wire import CHAT, DONE, JSON, SSE, chat_body, delta, event, until, usage
 
 CONTENT = delta(content="one two three four ") * 5 + delta("stop")
 
@@ -50,6 +50,13 @@ async def test_the_usage_event_is_hidden_among_events_that_come_one_at_a_time(ri
     await until(lambda: rig.sidecar.tracker.in_flight[client.id].reply.usage.output)
     call.finish(DONE)
     assert (await client.whole()).body == token * 4 + DONE
+
+
+async def test_the_usage_event_is_hidden_in_a_stream_that_was_buffered_and_called_json(rig):
+    await rig.start()
+    client, call = await rig.chat(stream=True)
+    call.respond(CONTENT + usage(31, 20) + DONE, 200, JSON)
+    assert (await client.whole()).body == CONTENT + DONE
 
 
 async def test_usage_that_rides_on_content_is_never_dropped(rig):

@@ -85,3 +85,9 @@ def test_unread_bytes_are_not_silence_and_do_not_hide_the_silence_before_them():
     assert play(Chat.path, {}, [text, (9, text[:9]), (9, text[9:]), (9, DONE)]).silence_s == 8
     ping = named("ping")
     assert play(Chat.path, {}, [text, ping[:-4], ping[-4:], text, DONE]).silence_s == 3
+
+
+def test_plain_text_that_is_labelled_as_events_is_not_a_failure():
+    expect(play(Chat.path, {}, [b"word "] * 3), outcome="completed", cause="unreadable", final_s=3)
+    expect(play(Chat.path, {}, [b"Oops"]), cause="truncated")
+    expect(play(Chat.path, {}, [b"data: {", b'"choices"', b": ["]), cause="truncated")
