@@ -24,7 +24,8 @@ NOT_A_QUEUE = 0.05
 class History(Generic[T]):
     """The latest items in order of time, with a running number for each."""
 
-    def __init__(self) -> None:
+    def __init__(self, kept: int = _KEPT) -> None:
+        self._kept = kept
         self._times: list[float] = []
         self._items: list[T] = []
         self._forgotten = 0
@@ -37,9 +38,9 @@ class History(Generic[T]):
         position = bisect_right(self._times, at)
         self._times.insert(position, at)
         self._items.insert(position, item)
-        if len(self._times) > 2 * _KEPT:
-            del self._times[:_KEPT], self._items[:_KEPT]
-            self._forgotten += _KEPT
+        if len(self._times) > 2 * self._kept:
+            del self._times[: self._kept], self._items[: self._kept]
+            self._forgotten += self._kept
 
     def time_of(self, number: int) -> float:
         position = max(0, number - self._forgotten)
@@ -104,6 +105,8 @@ class Visit(msgspec.Struct, eq=False, gc=False):
     # The most that `sure_wait` has given.
     seen_wait: float = 0.0
     began_on_arrival: bool = False
+    # These three tell how a stream stood at its first token.
+    nobody_left: bool = False
     uncontended: bool = False
     waited_for_nobody: bool = False
 
@@ -112,7 +115,12 @@ class Visit(msgspec.Struct, eq=False, gc=False):
 
     def is_alone(self) -> bool:
         """Whether it has had the engine to itself, as far as we can see."""
-        return not self.ahead and self.is_newest()
+        return not self.most_beside
+
+    @property
+    def most_beside(self) -> int:
+        """The most other requests that can have shared the engine with it."""
+        return self.ahead + self.traffic.arrivals.count - self.visits_before - 1
 
     def could_be_prefill(self, start: float, end: float) -> bool:
         """More time is allowed once something else shows that work on it has begun."""

@@ -8,7 +8,7 @@ learned. `whole_replies` has the requests that do not stream.
 from sidecar.config import Config
 from sidecar.observers import Reading, UpstreamStatus
 from sidecar.record import SERVED, Outcome, WaitSource, ollama_name
-from sidecar.tracking.engine_traffic import NOT_A_QUEUE, EngineTraffic, Gauges, Visit
+from sidecar.tracking.engine_traffic import NOT_A_QUEUE, SAME_TIME, EngineTraffic, Gauges, Visit
 from sidecar.tracking.prefill import ModelPrefill
 from sidecar.tracking.stalls import Stalls
 from sidecar.tracking.timeline import EngineWait, Timeline
@@ -20,6 +20,9 @@ from sidecar.tracking.work_times import Size
 _SAME_STEP = 0.005
 # How far a prefill may stray from its prediction without being taken for a wait.
 _PREFILL_NOISE = 0.5
+# A slot can be handed on this long before the end of its last response is read.
+_HANDOVER = 0.05
+_STREAMS_AFTER_HIDDEN_REASONING = 32
 # They send a stream's role frame with its first token, even if that token is not shown.
 _ENGINES_THAT_OPEN_WITH_OUTPUT = ("vllm", "sglang", "simulated")
 
@@ -27,9 +30,11 @@ _ENGINES_THAT_OPEN_WITH_OUTPUT = ("vllm", "sglang", "simulated")
 class _Model:
     """What has been learned of one model's speed."""
 
-    def __init__(self) -> None:
+    def __init__(self, engine: str | None) -> None:
         self.prefill = ModelPrefill()
-        self.whole_replies = WholeReplies()
+        self.whole_replies = WholeReplies(usually_one_slot=engine == "ollama")
+        # How many more streams are taken to reason unseen before their first token.
+        self.hides_reasoning_for = 0
 
 
 class EngineWaits:
@@ -39,13 +44,14 @@ class EngineWaits:
         self.traffic = EngineTraffic(stalls, gauges_fresh_for=config.probes.interval * 2.5)
         self._models: dict[str | None, _Model] = {}
         self._max_models = config.limits.max_models * 2
+        self._engine: str | None = None
         self._opens_with_output = False
         # The models in memory, for an engine that loads them on demand.
         self._loaded: set[str | None] | None = None
 
     def note_reading(self, reading: Reading, upstream: UpstreamStatus, now: float) -> None:
         traffic, engine = self.traffic, upstream.engine
-        self._opens_with_output = engine in _ENGINES_THAT_OPEN_WITH_OUTPUT
+        self._engine, self._opens_with_output = engine, engine in _ENGINES_THAT_OPEN_WITH_OUTPUT
         values = {sample.name: sample.value for sample in reading.samples}
         if (waiting := values.get("engine_waiting_requests")) is not None:
             gauges = Gauges(
@@ -69,16 +75,17 @@ class EngineWaits:
         self.traffic.slots = None
 
     def enter(self, timeline: Timeline, now: float) -> None:
-        traffic, ask = self.traffic, timeline.reply.ask
+        traffic, ask, model = self.traffic, timeline.reply.ask, self._model(timeline)
+        hides_reasoning = ask.hides_reasoning or model.hides_reasoning_for
         alone = not (traffic.inside or traffic.others_queued(now, now))
-        prefill = self._model(timeline).prefill.expect(
+        prefill = model.prefill.expect(
             ask, timeline.repeats_prefix, alone=alone, unread=timeline.route.dialect.opaque
         )
         timeline.visit = Visit(
             traffic=traffic,
             sent_at=now,
             stream=ask.stream,
-            shows_its_start=ask.stream and (self._opens_with_output or not ask.hides_reasoning),
+            shows_its_start=ask.stream and (self._opens_with_output or not hides_reasoning),
             ahead=len(traffic.inside),
             visits_before=traffic.arrivals.count,
             departures_before=traffic.departures.count,
@@ -89,6 +96,7 @@ class EngineWaits:
             cold=self._loaded is not None and ollama_name(ask.model) not in self._loaded,
         )
         traffic.enter(timeline.visit)
+        model.whole_replies.slot_count.enter(timeline.visit)
 
     def progressed(self, timeline: Timeline) -> None:
         """A stream has had its role frame or its first token."""
@@ -99,7 +107,7 @@ class EngineWaits:
         if at is None or visit is None or visit not in traffic.awaiting_prefill:
             return
         # A request that had to wait for a slot gets one only when another request leaves.
-        nobody_left = traffic.departures.count == visit.departures_before
+        visit.nobody_left = nobody_left = traffic.departures.count == visit.departures_before
         readings = traffic.readings(visit.sent_at, at)
         # A busy engine always has someone leaving, so there its own word has to do.
         had_room = not any(gauges.waiting for gauges in readings) and (
@@ -112,8 +120,8 @@ class EngineWaits:
         traffic.prefilled(visit, at)
         self._note_loaded(timeline)
 
-    def recall(self, visit: Visit, now: float) -> None:
-        self.traffic.leave(visit, now, freed_a_place=False)
+    def recall(self, timeline: Timeline, visit: Visit, now: float) -> None:
+        self._depart(timeline, visit, now, freed_a_place=False)
 
     def leave(self, timeline: Timeline, now: float) -> EngineWait | None:
         """None leaves the timeline with what it knows by itself: an upper bound, or nothing."""
@@ -123,6 +131,7 @@ class EngineWaits:
         wait = None
         if served and timeline.generates:
             size = _size(timeline)
+            _note_late_handover(visit)
             wait = self._split(timeline, visit, size, now)
             if timeline.outcome in SERVED:
                 self._learn_prefill(timeline, visit)
@@ -130,8 +139,14 @@ class EngineWaits:
                 self.traffic.stalls.working(now)
         if timeline.outcome in SERVED:
             self._note_loaded(timeline)
-        self.traffic.leave(visit, now, freed_a_place=served)
+        ended_at = timeline.stream and timeline.reply.closed_at
+        self._depart(timeline, visit, ended_at or now, freed_a_place=served)
         return wait
+
+    def _depart(self, timeline: Timeline, visit: Visit, at: float, *, freed_a_place: bool) -> None:
+        self.traffic.leave(visit, at, freed_a_place=freed_a_place)
+        slot_count = self._model(timeline).whole_replies.slot_count
+        slot_count.leave(visit, at, freed_a_place=freed_a_place)
 
     def _split(self, timeline: Timeline, visit: Visit, size: Size, now: float) -> EngineWait | None:
         reply = timeline.reply
@@ -171,7 +186,11 @@ class EngineWaits:
         return _likeliest_start(visit, first_at, prefill) - visit.sent_at
 
     def _learn_prefill(self, timeline: Timeline, visit: Visit) -> None:
-        seconds = timeline.reply.engine_times.prefill
+        model, seconds = self._model(timeline), timeline.reply.engine_times.prefill
+        if timeline.stream:
+            model.hides_reasoning_for = max(0, model.hides_reasoning_for - 1)
+            if _includes_reasoning(timeline, visit) and not timeline.reply.ask.hides_reasoning:
+                model.hides_reasoning_for = _STREAMS_AFTER_HIDDEN_REASONING
         # Until there is a better sample, one that shared its prefill with others will do.
         usable = visit.uncontended or (visit.waited_for_nobody and visit.predicted_prefill is None)
         if seconds is None and usable and visit.prefilled_at is not None:
@@ -183,8 +202,8 @@ class EngineWaits:
             ):
                 return
         if seconds is not None:
-            learned, ask = self._model(timeline).prefill, timeline.reply.ask
-            learned.learn(ask, timeline.repeats_prefix, _uncached_tokens(timeline), seconds)
+            ask = timeline.reply.ask
+            model.prefill.learn(ask, timeline.repeats_prefix, _uncached_tokens(timeline), seconds)
 
     def _learn_work(
         self, timeline: Timeline, visit: Visit, size: Size, wait: EngineWait | None, now: float
@@ -213,8 +232,17 @@ class EngineWaits:
             if len(models) >= self._max_models:
                 # The least used, so that made-up names cannot push out what has been learned.
                 del models[min(models, key=lambda each: models[each].whole_replies.times.count)]
-            models[name] = _Model()
+            models[name] = _Model(self._engine)
         return models[name]
+
+
+def _note_late_handover(visit: Visit) -> None:
+    """A response can stay open after its slot has gone to the next, and is seen to leave late."""
+    sent_at, first_at = visit.sent_at, visit.prefilled_at
+    if first_at is None or first_at - sent_at <= SAME_TIME or not visit.nobody_left:
+        return
+    if visit.traffic.departures.near(first_at, sent_at + NOT_A_QUEUE, first_at + _HANDOVER, 1):
+        visit.uncontended = visit.waited_for_nobody = False
 
 
 def _likeliest_start(visit: Visit, first_at: float, prefill: float) -> float:
@@ -251,7 +279,8 @@ def _size(timeline: Timeline) -> Size:
     reply = timeline.reply
     usage = best_counts(reply, None)[0]
     prompt = (usage.input or reply.ask.input_estimate or 0) - (usage.cached or 0)
-    return Size(max(prompt, 0), (usage.output or 0) // max(len(reply.choices), 1))
+    output = (usage.output or 0) // max(len(reply.choices), 1)
+    return Size(max(prompt, 0), output, counted=bool(reply.usage.output))
 
 
 def _uncached_tokens(timeline: Timeline) -> int | None:

@@ -19,6 +19,8 @@ _REACH_WITHOUT_SLOPE = 2.0
 _SLOWEST_TOKEN = 0.02
 _SLOWEST_MEDIA = 30.0
 _SLOWEST_OVERHEAD = 1.0
+# And on a small GPU.
+_SLOW_TOKEN = 0.001
 # A prefill may take this many times its prediction. Caches and busy hosts make it vary that much.
 _SLOWER_THAN_PREDICTED = 4.0
 # A fresh sidecar may meet a run of prompts that the engine has cached.
@@ -71,7 +73,9 @@ class ModelPrefill:
         likely = possible
         trusted = not alone or self._curves["new"].samples >= _SAMPLES_TO_TRUST
         if uncached is not None and trusted and not media:
-            likely = min(possible, _SLOWEST_OVERHEAD + uncached * _SLOWER_THAN_PREDICTED)
+            # All that was learned of its length may have come from the cache.
+            read = (ask.input_estimate or 0) * _SLOW_TOKEN if alone else 0
+            likely = min(possible, _SLOWEST_OVERHEAD + max(read, uncached * _SLOWER_THAN_PREDICTED))
         return Prefill(self.predict(ask, repeats) if repeats else uncached, possible, likely)
 
 

@@ -114,7 +114,7 @@ class Tracker:
     def recall(self, timeline: Timeline, now: float) -> None:
         """Back into the queue, because its upstream never took it on."""
         if timeline.visit:
-            self._engine_waits[timeline.upstream or ""].recall(timeline.visit, now)
+            self._engine_waits[timeline.upstream or ""].recall(timeline, timeline.visit, now)
         timeline.upstream = timeline.dispatched_at = timeline.price = timeline.visit = None
         self._judge.review(self._groups[timeline][0], now, timeline)
 

@@ -266,6 +266,10 @@ class Judge:
         elif record := lineage.last_record:
             # A new dict, because an observer may be reading the old one on another thread.
             record.verdicts = record.verdicts | {objective: verdict}
+            short = record.wait_s is not None and record.wait_s <= lineage.targets.get(_WAIT, 0)
+            if objective is _WAIT and verdict is Verdict.MISSED and short:
+                # Its user was never served, so the wait did not end with this attempt.
+                record.wait_s = None
             self._observer.request_revised(record)
         # Anyone can send a deadline that cannot be met, and that must not page.
         counts = objective is not Objective.DEADLINE or lineage.deadline_is_trusted

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from sidecar.tracking.engine_traffic import NOT_A_QUEUE, SAME_TIME, Departure, Gauges, Visit
 from sidecar.tracking.slots import SlotCount
-from sidecar.tracking.work_times import Size, WorkTimes
+from sidecar.tracking.work_times import NOISE, PEERS, Size, WorkTimes
 
 # A large model on a CPU. A reply that is slower than this spent its time on something else.
 _SLOWEST_OUTPUT_TOKEN = 0.5
@@ -18,8 +18,6 @@ _SLOWER_THAN_ALONE = 4.0
 # So many estimates in a row must show a queue before others are said to be waiting in it.
 _ESTIMATES_OF_A_QUEUE = 3
 
-# The usual error in an expected time, as a share of it.
-_NOISE = 0.2
 # Moments are compared by a cost: the negative log of how likely each is.
 # With no sign of a queue, a request must be about 1.6 times as slow as its peers to have waited.
 _COST_OF_UNSEEN_QUEUE = 2.5
@@ -41,9 +39,9 @@ class _Start(NamedTuple):
 class WholeReplies:
     """For one model on one engine."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, usually_one_slot: bool) -> None:
         self.times = WorkTimes()
-        self._slot_count = SlotCount()
+        self.slot_count = SlotCount(usually_one=usually_one_slot)
         self._queued_in_a_row = 0
 
     def wait(self, visit: Visit, size: Size, now: float) -> float | None:
@@ -62,17 +60,24 @@ class WholeReplies:
         queue_seen = any(gauges.waiting for gauges in readings)
         if not queue_seen and traffic.was_seen_running(sent_at):
             return 0.0
-        if not (queue_seen or traffic.slots or visit.cold):
-            self._slot_count.learn(visit, self.times.work(size), now)
-        if not nobody_left:
+        turn = None
+        if not (queue_seen or traffic.slots):
+            turn = self.slot_count.start(visit, self.times.work(size), now)
+        if turn is not None and turn > sent_at:
+            for _, place in traffic.departures.near(turn, turn, turn, 1):
+                place.taken = True
+            return turn - sent_at
+        if not nobody_left and (turn is None or visit.cold):
             start = self._likeliest_start(visit, size, now, queue_seen or self._queued_in_a_row > 1)
             if start is None:
-                return None
+                return self._held_up(visit, size, elapsed)
             if start.place:
                 start.place.taken = True
                 return start.at - sent_at
         seen_running = any(gauges.running for gauges in readings[1:] or readings)
-        return 0.0 if seen_running or self._could_be_work(visit, size, elapsed) else None
+        if seen_running or self._could_be_work(visit, size, elapsed):
+            return 0.0
+        return self._held_up(visit, size, elapsed)
 
     def learn(self, visit: Visit, size: Size, began_at: float, now: float) -> None:
         others = visit.traffic.prefills_beside(visit, began_at, now, self._slots(visit))
@@ -84,7 +89,7 @@ class WholeReplies:
         return self._queued_in_a_row >= _ESTIMATES_OF_A_QUEUE
 
     def _slots(self, visit: Visit) -> int | None:
-        return visit.traffic.slots or self._slot_count.likeliest
+        return visit.traffic.slots or self.slot_count.likeliest
 
     def _could_be_work(self, visit: Visit, size: Size, seconds: float) -> bool:
         alone = self.times.alone(size) if visit.is_alone() else None
@@ -92,6 +97,14 @@ class WholeReplies:
             size.output * _SLOWEST_OUTPUT_TOKEN if alone is None else alone * _SLOWER_THAN_ALONE
         )
         return seconds <= visit.likely_prefill + longest
+
+    def _held_up(self, visit: Visit, size: Size, seconds: float) -> float | None:
+        """The time beyond its work, if even all those beside it cannot have made it so slow."""
+        alone = self.times.alone(size)
+        if alone is None or not size.counted or self.times.count < PEERS:
+            return None
+        longest = visit.possible_prefill + alone * (_SLOWER_THAN_ALONE + visit.most_beside)
+        return seconds - alone if seconds > longest else None
 
     def _likeliest_start(
         self, visit: Visit, size: Size, now: float, queue_seen: bool
@@ -103,7 +116,10 @@ class WholeReplies:
             self.times,
             self._slots(visit),
         )
-        known = [(times.pace_since(sent_at), 0.0), (times.pace_alone(), _COST_OF_PACE_ALONE)]
+        beside, alone = times.pace_since(sent_at), times.pace_alone()
+        # No engine is slower with a request to itself, so such a sample was an accident.
+        alone = None if alone and beside and alone > beside else alone
+        known = [(beside, 0.0), (alone, _COST_OF_PACE_ALONE)]
         paces = [(pace, cost) for pace, cost in known if pace]
         if not paces:
             return None
@@ -115,10 +131,10 @@ class WholeReplies:
             # Were it quicker than expected even from its arrival, no later moment would fit better.
             least = 0 if at == sent_at else -math.inf
             misfit = min(
-                (max(math.log(worked / work / pace), least) / _NOISE) ** 2 / 2 + cost
+                (max(math.log(worked / work / pace), least) / NOISE) ** 2 / 2 + cost
                 for pace, cost in paces
             )
-            in_order = earliest - _NOISE / 2 * worked <= at <= latest
+            in_order = earliest - NOISE / 2 * worked <= at <= latest
             return misfit + (0 if in_order else _COST_OF_DISORDER)
 
         best = _Start(cost_of(sent_at) + (0 if has_place else _COST_OF_TAKEN_PLACE), sent_at, None)

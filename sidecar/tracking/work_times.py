@@ -11,8 +11,11 @@ from itertools import islice
 from statistics import median_high
 from typing import NamedTuple
 
+# The usual error in an expected time, as a share of it.
+NOISE = 0.2
+# How many of the latest requests set the pace.
+PEERS = 5
 _SAMPLES = 32
-_PEERS = 5
 _REFIT_AFTER = 16
 # From a large GPU to a small CPU, and the likelier first.
 _INPUT_WEIGHTS = (1 / 16, 1 / 32, 1 / 8, 1 / 64, 1 / 4, 1 / 128, 1 / 2, 1 / 256)
@@ -22,6 +25,8 @@ _CLEARLY_LONGER = 1.1
 class Size(NamedTuple):
     input: float
     output: int
+    # The engine counted the output, so it holds no hidden reasoning that is not in the count.
+    counted: bool = False
 
     def work(self, input_weight: float) -> float:
         return self.input * input_weight + max(self.output, 1)
@@ -37,7 +42,7 @@ class WorkTimes:
     def __init__(self) -> None:
         self.count = 0
         self._samples: deque[_Sample] = deque(maxlen=_SAMPLES)
-        self._alone: deque[_Sample] = deque(maxlen=_PEERS)
+        self._alone: deque[_Sample] = deque(maxlen=PEERS)
         self._mean_input = 0.0
         self._input_weight = _INPUT_WEIGHTS[0]
         self._fitted_at = 0
@@ -67,9 +72,7 @@ class WorkTimes:
 
     def pace_since(self, moment: float) -> float | None:
         """Of the latest requests, as far as they ended since then."""
-        return self._pace(
-            s for s in islice(reversed(self._samples), _PEERS) if s.ended_at >= moment
-        )
+        return self._pace(s for s in islice(reversed(self._samples), PEERS) if s.ended_at >= moment)
 
     def share_longer_than(self, size: Size) -> float:
         """Never quite 0 or 1."""

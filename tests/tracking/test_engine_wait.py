@@ -153,12 +153,37 @@ async def test_one_cache_hit_on_a_long_prompt_does_not_spoil_later_ones(rig, cac
         assert set(record["verdicts"].values()) == {"met"}
 
 
+@pytest.mark.parametrize("hits", [1, 3])
+async def test_a_length_that_was_only_ever_cached_is_not_late_when_it_is_read(rig, hits):
+    await start(rig)
+    for n in range(20 + hits):
+        await alone(rig, 100 if n < 20 else 70_000, 0.15, chr(0x30 + n))
+    assert [(await alone(rig, 70_000, 7, letter))["wait_s"] for letter in "xyz"] == [0, 0, 0]
+
+
 async def test_the_estimate_recovers_from_bad_samples_within_three_requests(rig):
     await start(rig)
     for n in range(20):
         await alone(rig, 2000, 0.1, chr(0x30 + n))
     waits = [(await alone(rig, 2000, 4, letter))["wait_s"] for letter in "vwxyz"]
+    assert waits[0] > 3
     assert waits[3:] == [0, 0]
+
+
+async def test_a_slot_that_is_handed_on_before_its_response_closes_was_waited_for(rig):
+    await start(rig)
+    first_client, first = await rig.open_stream(**prompt(500, "a"))
+    await rig.after(0.02, first, first_client, delta(content="a"))
+    client, second = await rig.open_stream(**prompt(500, "b"))
+    await rig.after(7, first, first_client, STOP)
+    await rig.after(0.02, second, client, delta(content="a"))
+    rig.clock.advance(0.5)
+    first.finish()
+    await rig.record(first_client)
+    second.finish(STOP)
+    record = await rig.record(client)
+    has(record, wait_s=7)
+    assert record["verdicts"]["wait"] == "missed"
 
 
 async def test_the_first_long_prompt_ever_seen_is_not_a_wait(rig):
@@ -245,6 +270,14 @@ async def test_hidden_reasoning_with_no_role_frame_is_never_a_missed_wait(rig):
     )
 
 
+async def test_a_model_that_was_seen_to_hide_its_reasoning_misses_no_more_waits(rig):
+    await start(rig)
+    usage = {"completion_tokens": 400, "completion_tokens_details": {"reasoning_tokens": 399}}
+    report = event({"choices": [], "usage": usage | {"prompt_tokens": 2}})
+    await alone(rig, 2, 0.5, "a", report)
+    assert (await alone(rig, 2, 8, "b", report))["verdicts"]["wait"] == "unmeasured"
+
+
 async def test_a_model_load_is_a_wait_and_is_not_learned_as_prefill(rig):
     await start(rig)
     await warm_up(rig)
@@ -261,6 +294,19 @@ async def test_a_report_of_a_wait_that_was_not_seen_is_judged(rig):
     await start(rig)
     record = await alone(rig, 2000, 8, "a", reporting(prefill=1))
     assert (record["wait_s"], record["verdicts"]["wait"]) == (7, "missed")
+
+
+async def test_the_wait_of_a_user_who_was_never_served_has_no_figure(rig):
+    await start(rig)
+    client, _call = await rig.open_stream()
+    rig.clock.advance(1)
+    client.close()
+    has(await rig.record(), wait_s=1)
+    rig.clock.advance(10)
+    assert (await rig.verdicts())["wait missed"] == 1
+    record = await rig.record()
+    has(record, wait_s=None, engine_wait_s=1)
+    assert record["verdicts"]["wait"] == "missed"
 
 
 async def test_a_miss_never_stands_beside_a_wait_that_is_within_target(rig):

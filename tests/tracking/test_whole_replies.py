@@ -40,9 +40,70 @@ async def test_seven_of_ten_calls_to_one_slot_miss(rig, order, tokens):
     assert (verdicts["on_time missed"], verdicts["on_time met"]) == (7, 3)
 
 
-@pytest.mark.parametrize("longer_by", [0, 1, 40])
-async def test_ten_long_replies_that_are_served_together_miss_nothing(rig, longer_by):
+@pytest.mark.parametrize(
+    "earlier",
+    [[(1, 20)], [(3, 20)], [(0.2, 1)], [(30, 20)], [(3, 20)] * 5],
+    ids=["slow", "very slow", "one token", "held up", "five slow"],
+)
+async def test_a_slow_call_does_not_hide_the_queues_that_follow(rig, earlier):
     await start(rig, classes=TIGHT)
+    for seconds, tokens in earlier:
+        await finish(rig, await rig.chat(), seconds, answer(tokens))
+    for _ in range(2):
+        calls = [await rig.chat() for _ in range(10)]
+        records = [await finish(rig, call, 0.3, answer(20)) for call in calls]
+        assert [r["wait_s"] for r in records] == pytest.approx([0.3 * n for n in range(10)])
+
+
+@pytest.mark.parametrize(
+    ("loaded", "seconds"),
+    [
+        ([], [15.8, 2.2, 3.7, 3.3, 3, 3.3, 2.3, 3.4, 1.3, 1.5]),
+        (["m"], [2, 1.4, 1.2, 1.3, 1.2, 0.8, 1.5, 0.8, 0.8, 1.4]),
+        (["m"], [1.4, 0.8, 0.5, 0.7, 0.6, 0.8, 1, 0.9, 0.9, 1]),
+    ],
+    ids=["with a load", "uneven", "a slow start"],
+)
+async def test_a_burst_on_ollama_waits_in_turn_from_the_first(rig, loaded, seconds):
+    """The times are real Ollama's, with one slot, on a busy machine."""
+    await start(rig)
+    loaded_models(rig, *loaded)
+    calls = [await rig.chat() for _ in range(10)]
+    order = [0, 7, 8, 5, 3, 6, 1, 2, 9, 4]
+    waits = [
+        (await finish(rig, calls[n], took, answer(25)))["wait_s"]
+        for n, took in zip(order, seconds, strict=True)
+    ]
+    assert waits[1:] == pytest.approx([sum(seconds[:n]) for n in range(1, 10)], rel=0.11)
+
+
+async def test_on_ollama_another_models_calls_are_not_a_queue(rig):
+    await start(rig, classes=TIGHT)
+    loaded_models(rig, "m", "small")
+    await finish(rig, await rig.chat(), 4, answer(100))
+    call = await rig.chat()
+    for _ in range(4):
+        has(await finish(rig, await rig.chat(model="small"), 1, answer(20)), wait_s=0)
+    has(await finish(rig, call, 2, answer(100)), wait_s=0)
+
+
+async def test_calls_that_took_far_too_long_for_their_tokens_were_held_up(rig):
+    """As when Ollama's runner freezes, while Ollama itself answers the probe."""
+    await start(rig)
+    for _ in range(5):
+        await finish(rig, await rig.chat(), 1, answer(20))
+    calls = [await rig.chat() for _ in range(5)]
+    rig.clock.advance(40)
+    waits = [(await finish(rig, call, 1, answer(20)))["wait_s"] for call in calls]
+    assert waits == pytest.approx([40, 41, 42, 43, 44])
+
+
+@pytest.mark.parametrize("ollama", [False, True])
+@pytest.mark.parametrize("longer_by", [0, 1, 40])
+async def test_ten_long_replies_that_are_served_together_miss_nothing(rig, longer_by, ollama):
+    await start(rig, classes=TIGHT)
+    if ollama:
+        loaded_models(rig, "m")
     await finish(rig, await rig.chat(), 0.2, answer(20))
     calls = [await rig.chat() for _ in range(10)]
     rig.clock.advance(8)
@@ -202,6 +263,24 @@ def test_waits_are_found_under_any_load(load, mixed, has_gauges):
     assert len(errors) > 10
     assert statistics.median(errors) < 0.15
     assert_few_false_misses(jobs)
+
+
+@pytest.mark.parametrize(("slots", "per_second"), [(24, 12), (32, 15)])
+def test_the_queue_of_a_wide_engine_is_found_without_gauges(slots, per_second):
+    jobs = steady(0, mixed=True, per_second=per_second)
+    serve(jobs, slots, slowdown=0.02, prefill_rate=20_000)
+    observe(jobs, wait_target="1s")
+    late = [job.record.verdicts["wait"] for job in jobs if job.wait > 1.1]
+    assert late.count("missed") > 0.97 * len(late) > 50
+    assert_few_false_misses(jobs)
+
+
+@pytest.mark.parametrize("slots", [8, 256])
+def test_an_even_load_is_a_queue_only_if_it_grows(slots):
+    jobs = [Job(n / 2, 40, 250) for n in range(200)]
+    serve(jobs, slots, slowdown=0.02)
+    observe(jobs, wait_target="1s")
+    assert statistics.median(abs(job.record.wait_s - job.wait) for job in jobs) < 0.1
 
 
 @pytest.mark.parametrize("has_gauges", [False, True])
