@@ -100,7 +100,7 @@ class Wire:
 
     def _finish(self, text: str, field: str = "content") -> bytes:
         content = {"delta": {field: text}} if self._chat else {"text": text}
-        choice = _choice(self._work.finish_reason, **content)
+        choice = _choice(self._work.finish_reason, **content) | {"stop_reason": None}
         # Only the last event has it.
         fingerprint = {} if self._work.include_usage else _FINGERPRINT
         return event({**self._envelope, "choices": [choice], **fingerprint})

@@ -196,6 +196,9 @@ class UsageFilter:
         self.had_timings = dig(document, "timings", "cache_n") is not None
         moved = [name.decode() for name in _MOVED.findall(line) if name not in self._given]
         last_choice = self.release()
+        # Clients read the finish reason from the last event, so a fingerprint is not worth another.
+        if not last_choice and moved == ["system_fingerprint"]:
+            moved = []
         try:
             restored = _with_fields(last_choice, line, moved) if moved else last_choice
         except (KeyError, ValueError, RecursionError):

@@ -236,10 +236,7 @@ async def test_vllms_last_choice_waits_only_a_moment_for_its_fingerprint(rig):
     rig.clock.advance(0.1)
     await client.receive(last)
     call.finish(event({"choices": [], "usage": {"a": 1}, "system_fingerprint": "fp"}), DONE)
-    assert (await client.whole()).body == (
-        last + b'data: {"choices":[{"index":0,"delta":{},"finish_reason":null}],'
-        b'"system_fingerprint":"fp"}\n\n' + DONE
-    )
+    assert (await client.whole()).body == last + DONE
 
 
 @pytest.fixture
