@@ -12,6 +12,9 @@ from tests.e2e.processes import eventually, fake_engine, free_addresses, sidecar
 from tests.rig import WITH_TOKEN
 from tests.wire import CHAT, Client, chat_body
 
+# Any setting will do. With none, the sidecar is given no file to reload.
+IN_FILE = {"retry_window": "60s"}
+
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
@@ -22,7 +25,9 @@ def folder(tmp_path_factory):
 def sidecar(folder, tmp_path_factory):
     with (
         fake_engine(tmp_path_factory.mktemp("engine"), "--any-model") as (engine, _),
-        sidecar_process(folder, engine, WITH_TOKEN | {"SIDECAR_MAX_CONCURRENCY": 1}) as running,
+        sidecar_process(
+            folder, engine, WITH_TOKEN | {"SIDECAR_MAX_CONCURRENCY": 1}, **IN_FILE
+        ) as running,
     ):
         yield running
 

@@ -54,7 +54,8 @@ async def test_a_journal_that_the_real_sidecar_wrote(rig):
     await rig.record(await shed.whole())
     await rig.call(1, [("X-Sidecar-Retry-Of", shed.id)])
     await rig.call(status=500)
-    await rig.call(4, [("X-Sidecar-Class", "batch"), ("X-Sidecar-Task", "job-17")])
+    # With the same body, it would be taken for a retry of that failure.
+    await rig.call(4, [("X-Sidecar-Class", "batch"), ("X-Sidecar-Task", "job-17")], seed=1)
     assert (await rig.operate("/api/tasks/job-17/end", accepted=False)).status == 200
     rig.clock.advance(61)
     counted = await rig.verdicts()

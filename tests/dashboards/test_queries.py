@@ -104,9 +104,10 @@ def test_the_service_level_figures(scenario, prometheus):
     # One sidecar's series are scraped together, so their ratios are exact.
     read = partial(prometheus.read, "service-level", at=scenario.overloaded, instance="full")
     # Of the five misses, three are still waiting. The failure that was retried is not among them.
-    assert read("On time, in this range") == pytest.approx({"interactive": 14 / 19, "batch": 1})
+    # The retry that could not be linked is unmeasured, so it is neither on time nor a miss.
+    assert read("On time, in this range") == pytest.approx({"interactive": 13 / 19, "batch": 1})
     assert read("Error budget left, $period") == pytest.approx(
-        {"interactive": 1 - 5 / 1.9, "batch": 1}
+        {"interactive": 1 - 5 / 1.8, "batch": 1}
     )
     goal = find("service-level", "Goal, last 5 minutes")
     assert {name: shown(goal, value) for name, value in read(goal["title"]).items()} == {
@@ -120,7 +121,7 @@ def test_the_service_level_figures(scenario, prometheus):
     assert {
         name: value / rates["abandoned"] for name, value in rates.items() if value
     } == pytest.approx(
-        {"completed": 17, "upstream_error": 1, "abandoned": 1, "effective completion rate": 16}
+        {"completed": 17, "upstream_error": 1, "abandoned": 1, "effective completion rate": 15}
     )
 
 
@@ -189,7 +190,7 @@ def test_the_cost_figures(scenario, prometheus):
     assert total / read("Cost per request")["USD"] == pytest.approx(24, rel=0.3)
     # Prometheus stretches a counter that began above zero a little more, but all counts alike.
     per_request = read("Cost per request")["USD"]
-    assert read("Cost per on-time result")["USD"] == pytest.approx(per_request * 24 / 16)
+    assert read("Cost per on-time result")["USD"] == pytest.approx(per_request * 24 / 15)
     assert read("Cost per task")["USD"] == pytest.approx(per_request * 2)
     assert read("Cost of idle time")["USD"] + read("Cost of wasted work")["USD"] <= total * 1.001
     assert read("Cost per request", **{"class": "batch"}) == {"USD": pytest.approx(per_request)}

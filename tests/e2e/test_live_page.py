@@ -74,14 +74,16 @@ async def busy_morning(rig, name):
     named = {"X-Sidecar-Task": name, "X-Sidecar-Tenant": name}
     failed = await rig.call(1, named, 500, model=name)
     await rig.call(1, named | {"X-Sidecar-Retry-Of": failed["id"]}, model=name)
+    # No engine takes 2 s over a short prompt, so that would be read as a wait.
+    prompt = [{"role": "user", "content": "Hello " * 100}]
     for _ in range(2):
-        client, call = await rig.open_stream(model=name)
+        client, call = await rig.open_stream(model=name, messages=prompt)
         await rig.after(2, call, client, delta(reasoning_content="Hm"))
         await rig.after(1, call, client, delta(content="Hi"))
         await rig.after(1, call, client, delta(content=" there"))
         call.finish(delta("stop"), DONE)
         await rig.record(await client.whole())
-    waiter, _ = await rig.open_stream({"X-Sidecar-Tenant": name}, model=name)
+    waiter, _ = await rig.open_stream({"X-Sidecar-Tenant": name}, model=name, messages=prompt)
     for _ in range(4):
         rig.clock.advance(2)
         await rig.admin("/live/state")  # Lets the history take its point.

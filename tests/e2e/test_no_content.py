@@ -22,12 +22,18 @@ HEADERS = {
     "X-Sidecar-Tenant": PERSON,
 }
 TOOL_CALL = [{"index": 0, "function": {"name": SECRET, "arguments": f'{{"a": "{SECRET}"}}'}}]
+
+
+def refuse(call):
+    call.respond({"error": {"message": SECRET, "code": SECRET}}, 400)
+
+
 REPLIES = (
     lambda call: call.stream(delta(reasoning=SECRET), delta("stop", content=SECRET), DONE),
     lambda call: call.stream(delta("tool_calls", tool_calls=TOOL_CALL), DONE),
     lambda call: call.stream(event({"error": {"message": SECRET, "type": SECRET}})),
     lambda call: call.stream(f"data: {{{SECRET}\n\n".encode()),
-    lambda call: call.respond({"error": {"message": SECRET, "code": SECRET}}, 400),
+    refuse,
     lambda call: call.end.write(f"{SECRET}\r\n\r\n".encode()),
 )
 
@@ -37,7 +43,9 @@ async def send_everything(rig):
     for path in (f"{CHAT}?key={SECRET}", f"/rag/{SECRET}", f"/files/{SECRET}"):
         for reply in REPLIES:
             client = await rig.send("POST", path, body, HEADERS)
-            reply(await rig.upstream.next())
+            reply(call := await rig.upstream.next())
+            if reply is refuse and b"include_usage" in call.body:  # It goes again without that.
+                reply(await rig.upstream.next())
             await client.whole()
     client = await rig.send("POST", CHAT, SECRET.encode(), HEADERS)
     (await rig.upstream.next()).respond(SECRET.encode(), 500)

@@ -55,10 +55,12 @@ class Replicas:
         self.time.advance(seconds)
         await self.settle()
 
-    async def call(self, rig, seconds, headers=(), status=200, **fields):
+    async def call(self, rig, seconds, headers=(), status=200, answer=ANSWER, **fields):
+        if fields.get("stream"):  # Or the sidecar asks, and sends it again after a 400.
+            fields["stream_options"] = {"include_usage": True}
         client, call = await rig.chat(headers, **fields)
         await self.wait(seconds)
-        call.respond(ANSWER if status == 200 else {"error": {"message": "no"}}, status)
+        call.respond(answer if status == 200 else {"error": {"message": "no"}}, status)
         return await self._record(rig, client)
 
     async def stream(self, rig, first, rest, headers=(), *, cut=False, **fields):

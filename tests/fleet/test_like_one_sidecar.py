@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 from sidecar.cli import app
 from sidecar.planning.traces import load_trace
 from tests.fleet.replicas import Replicas, attempt, verdicts_in
+from tests.wire import ANSWER
 
 SETTINGS = {
     "classes": {"interactive": {"task_completion": "25s", "targets": {"completion": "12s"}}},
@@ -36,8 +37,12 @@ async def play(fleet, rigs, seed):
                 earlier = await fleet.stream(rig, seconds, 0.71, headers, cut=cut, seed=number)
             else:
                 status = 503 if stream and status == 200 else status
+                # Each replica estimates from the replies that it has seen, so the engine reports.
+                answer = ANSWER | {
+                    "timings": {"prompt_ms": 10, "predicted_ms": seconds * 1000 - 10}
+                }
                 earlier = await fleet.call(
-                    rig, seconds, headers, status, stream=stream, seed=number
+                    rig, seconds, headers, status, answer, stream=stream, seed=number
                 )
             await fleet.wait(draw.choice([0.53, 2.09]))
             if earlier["outcome"] in ("completed", "client_error"):

@@ -112,7 +112,11 @@ async def test_junk_in_the_store_is_ignored_and_logged(valkey, fleet, caplog, ju
                 valkey.client.hset(key, field, b"\xff" if junk != "attempts" else "1e300")
     has(await fleet.call(b, 1, attempt(1) | job), link="unmatched", outcome="completed")
     await fleet.wait(400)
-    assert await b.verdicts() == ON_TIME
+    assert await b.verdicts() == {
+        "wait unmeasured": 1,
+        "completion met": 1,
+        "on_time unmeasured": 1,
+    }
     assert await fleet.total("task_verdicts_total") >= 1
     assert "an entry that no sidecar wrote" in logged(caplog)
 

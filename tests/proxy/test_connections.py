@@ -143,14 +143,26 @@ async def test_the_body_limit_is_exact(rig, chunked):
     assert len((await rig.upstream.next()).body) == 1024
 
 
-async def test_a_3_mib_event_is_relayed_and_read(rig):
+def tool_call_of(size):
+    function = {"name": "f", "arguments": json.dumps({"text": "x" * size})}
+    return delta("tool_calls", tool_calls=[{"index": 0, "function": function}])
+
+
+@pytest.mark.parametrize(
+    ("large", "cause"),
+    [
+        pytest.param(delta("stop", content="x" * 3 * 2**20), None, id="3 MiB of text"),
+        pytest.param(tool_call_of(10**6), None, id="a call of 1 MB"),
+        # Condensing drops the end of its arguments, so nothing shows whether they were whole.
+        pytest.param(tool_call_of(3 * 2**20), "unreadable", id="a call of 3 MiB"),
+    ],
+)
+async def test_a_large_event_is_relayed_and_read(rig, large, cause):
     await rig.start()
     client, call = await rig.chat(stream=True, stream_options={"include_usage": True})
-    function = {"name": "f", "arguments": json.dumps({"text": "x" * 3 * 2**20})}
-    tool_call = delta("tool_calls", tool_calls=[{"index": 0, "function": function}])
-    call.stream(body := tool_call + usage(31, 9) + DONE)
+    call.stream(body := large + usage(31, 9) + DONE)
     assert (await client.whole()).body == body
-    has(await rig.record(), outcome="completed", cause=None, input_tokens=31, output_tokens=9)
+    has(await rig.record(), outcome="completed", cause=cause, input_tokens=31, output_tokens=9)
 
 
 async def test_an_80_mib_line_is_relayed_and_skipped(rig):

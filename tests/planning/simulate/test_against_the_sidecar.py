@@ -42,7 +42,8 @@ async def served(rig, engine, calls):
         if waiting and waiting[0][0] == tick:
             _, name, tokens = waiting.pop(0)
             body = {"model": "simulated", "stream": True, "max_tokens": tokens, "ignore_eos": True}
-            body["messages"] = [{"role": "user", "content": "hello"}]
+            # An identical request after a refusal would be taken for its retry.
+            body["messages"] = [{"role": "user", "content": f"hello {tick}"}]
             client = await rig.send("POST", CHAT, body, {"X-Sidecar-Class": name})
             reading.append(asyncio.create_task(client.whole()))
             await until(lambda: len(tracker.newest(99)) == len(reading))
