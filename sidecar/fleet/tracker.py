@@ -70,7 +70,9 @@ class FleetTracker(KeyedTracker):
         lookup.held.append(place)
         return timeline
 
-    def close(self, timeline: Timeline, counted: Usage | None = None) -> Record:
+    def close(
+        self, timeline: Timeline, counted: Usage | None = None, own_delay: float = 0.0
+    ) -> Record:
         """One that is still being looked up stays in flight until then. Its client has gone on."""
         if lookup := self._unplaced.get(timeline):
             lookup.held.append(functools.partial(self.close, timeline, counted))
@@ -79,7 +81,7 @@ class FleetTracker(KeyedTracker):
         shared = self._judge.share(lineage)
         if shared.taken_over:
             self.tasks.handed_over(self._groups[timeline][1], timeline)
-        record = super().close(timeline, counted)
+        record = super().close(timeline, counted, own_delay)
         shared.publish()
         if shared.taken_over and not lineage.in_flight:
             self._lineages.forget(lineage)

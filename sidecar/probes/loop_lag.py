@@ -21,12 +21,13 @@ class LoopLag:
         self._due = math.inf
         self._stall = self._caught_up_at = 0.0
         self._ticked = asyncio.Event()
-        self._longest = 0.0
+        self._longest = self._total = 0.0
         self._rounds: deque[tuple[float, float]] = deque()
 
     async def run(self) -> None:
         while True:
             self._ticked.clear()
+            self._total = self.total()
             self._due = self._clock.now() + TICK
             timer = self._clock.call_later(TICK, self._tick)
             try:
@@ -51,6 +52,12 @@ class LoopLag:
         """How long the loop has just been, or still is, away from its sockets."""
         now = self._clock.now()
         return max(now - self._due, self._stall if now < self._caught_up_at else 0.0)
+
+    def total(self) -> float:
+        """The sum of its stalls so far, with the one that is under way."""
+        late = self._clock.now() - self._due
+        # Every timer is a little late, and over a long request that would add up.
+        return self._total + (late if late >= TICK else 0.0)
 
     def _tick(self) -> None:
         now = self._clock.now()

@@ -100,7 +100,7 @@ class Attempts:
                 await wait(services.clock, pause, asyncio.Event())
 
     def end(self, failure: Failure | None, now: float) -> None:
-        self._close(self.meter.timeline, failure, now)
+        self._close(self.meter, failure, now)
         self._services.admission.decide()
         # It leads back to the exchange. The collector stalls every stream while it frees cycles.
         del self.cancel
@@ -124,6 +124,7 @@ class Attempts:
             return
         name = ticket.upstream or ""
         self.meter.on_first_token = partial(services.admission.first_token, ticket)
+        self.meter.on_dispatch()
         with services.observers.faults.contained("measuring"):
             services.tracker.dispatch(timeline, name, services.clock.now())
         self.forwarder = Forwarder(
@@ -241,8 +242,9 @@ class Attempts:
         services, earlier, now = self._services, self.meter.timeline, self._services.clock.now()
         self._leave_upstream()
         following = services.tracker.repeat(earlier, link, self._caller.request.headers, now)
+        meter = self.meter
         self._begin(following)
-        self._close(earlier, failure, now)
+        self._close(meter, failure, now)
         self.ticket = replace(self.ticket, queued_at=now)
 
     def _leave_upstream(self) -> None:
@@ -253,20 +255,21 @@ class Attempts:
     def _begin(self, timeline: Timeline) -> None:
         services = self._services
         limit = services.config.limits.max_parse_bytes
-        faults, account = services.observers.faults, self._caller.connection.account
-        self.meter = Meter(timeline, services.tracker, faults, limit, account)
+        faults, client = services.observers.faults, self._caller.connection
+        self.meter = Meter(timeline, services.tracker, faults, limit, client.account, client.lag)
         self.meter.tells_route = services.overflow is not None
         services.attempts[timeline.id] = self
 
-    def _close(self, timeline: Timeline, failure: Failure | None, now: float) -> None:
+    def _close(self, meter: Meter, failure: Failure | None, now: float) -> None:
         services, faults = self._services, self._services.observers.faults
+        timeline, own_delay = meter.timeline, meter.own_delay()
         record: Record | None = None
 
         def close(counted: Usage | None) -> None:
             nonlocal record
             with faults.contained("measuring"):
                 timeline.end(failure, now)
-                record = services.tracker.close(timeline, counted)
+                record = services.tracker.close(timeline, counted, own_delay)
 
         del services.attempts[timeline.id]
         engine_wait = None

@@ -18,6 +18,7 @@ from sidecar.proxy.client import ClientConnection, ClientResponse
 from sidecar.proxy.cors import is_preflight
 from sidecar.proxy.forwarder import Caller, Forwarder
 from sidecar.proxy.gate import Target
+from sidecar.proxy.grace import Grace
 from sidecar.proxy.meter import Meter
 from sidecar.proxy.relay import Relay
 from sidecar.proxy.request_body import read_body
@@ -71,7 +72,13 @@ class Exchange:
         services = self._services
         self._task = task = asyncio.current_task()
         self._client.listener = self
-        watchdog = Watchdog(services.time_limits, services.clock, self._waiting, self._out_of_time)
+        watchdog = Watchdog(
+            services.time_limits,
+            services.clock,
+            Grace(self._client.lag),
+            self._waiting,
+            self._out_of_time,
+        )
         try:
             await self._serve()
         except stops.StoppedError as error:

@@ -19,9 +19,10 @@ from aiohttp.web_protocol import RequestHandler
 
 from sidecar.clock import Timer
 from sidecar.proxy import stops
+from sidecar.proxy.grace import Grace
 from sidecar.proxy.headers import serialise
 from sidecar.proxy.port import Port
-from sidecar.proxy.unread import Unread
+from sidecar.proxy.unread import Lag, Unread
 from sidecar.stream.budget import FREE_BYTES, Account
 from sidecar.stream.dialects.base import Dialect
 
@@ -37,8 +38,6 @@ _PAUSE_BYTES = 2**16
 _MAX_UNSENT_BYTES = 2**20
 # How long a refused client may go on sending. To close sooner would cost it the answer.
 _LINGER = 10.0
-# Timers can fire a little early.
-_TIMER_SLACK = 0.001
 
 
 class Intake(RequestHandler):
@@ -78,11 +77,18 @@ class Intake(RequestHandler):
         # When an unfinished head began, or the time that an unfinished body's bytes have paid for.
         self._on_pace_at = 0.0
         self._timer: Timer | None = None
+        self._grace = Grace(port.lag)
+
+    @property
+    def lag(self) -> Lag:
+        return self._port.lag
 
     def accepted(self, connection: socket.socket, *, in_tls: bool) -> None:
         self._socket = connection
         self.unread = Unread(self._port.delays, connection, self._now(), in_tls=in_tls)
         self._counted = True
+        if in_tls:
+            self._start_timing(self._port.timeouts.client_head)
         self._no_room = self._port.enter(self)
 
     def stop_request(self, stop: stops.Stop) -> None:
@@ -154,6 +160,7 @@ class Intake(RequestHandler):
         self.socket_transport.set_write_buffer_limits(_PAUSE_BYTES)  # TLS would allow 8 times it.
         super().connection_made(transport)
         self._opened = True
+        self._stop_timing()
         self.unread.opened(self._now())
 
     def connection_lost(self, exc: BaseException | None) -> None:
@@ -289,10 +296,13 @@ class Intake(RequestHandler):
         timeouts, in_head = self._port.timeouts, self._newest_body.is_eof()
         limit = timeouts.client_head if in_head else timeouts.client_stall
         waits_its_turn = self._serving is not None and self._serving.content.is_eof()
+        since = self._on_pace_at
         if limit is None or waits_its_turn:
             self._start_timing(limit)
-        elif (remaining := self._on_pace_at + limit - self._now()) > _TIMER_SLACK:
-            self._timer = self._port.clock.call_later(remaining, self._check_pace)
+        elif delay := self._grace.next_look(since + limit - self._now(), since):
+            self._timer = self._port.clock.call_later(delay, self._check_pace)
+        elif not self._opened:
+            self.evict()
         elif in_head:
             self._refuse(stops.head_too_slow(limit))
         else:

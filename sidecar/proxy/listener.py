@@ -12,6 +12,7 @@ import ssl
 from collections.abc import Callable
 
 from sidecar.config import Address
+from sidecar.proxy.grace import NO_HANDSHAKE_LIMIT
 from sidecar.proxy.intake import Intake
 from sidecar.proxy.port import Port
 
@@ -87,7 +88,7 @@ class Listener:
             task.add_done_callback(self._opening.discard)
 
     async def _open(self, connection: Intake, accepted: socket.socket) -> None:
-        limit = self._port.timeouts.client_head if self._tls else None
+        limit = NO_HANDSHAKE_LIMIT if self._tls else None
         try:
             await self._loop.connect_accepted_socket(
                 lambda: connection, accepted, ssl=self._tls, ssl_handshake_timeout=limit

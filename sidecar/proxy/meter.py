@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 from sidecar.observers import Faults
 from sidecar.proxy.headers import Header, has, only, without
+from sidecar.proxy.unread import Lag
 from sidecar.proxy.upstream import ResponseHead
 from sidecar.stream.budget import Account
 from sidecar.stream.reader import ResponseReader
@@ -24,6 +25,9 @@ class Meter:
         "_faults",
         "_had_token",
         "_had_usable",
+        "_lag",
+        "_lag_at_dispatch",
+        "_lag_at_first_token",
         "_max_parse_bytes",
         "_reader",
         "_repeat",
@@ -40,6 +44,7 @@ class Meter:
         faults: Faults,
         max_parse_bytes: int,
         account: Account,
+        lag: Lag,
     ) -> None:
         self.timeline = timeline
         # Set where an overflow is configured, so that every response says which route it took.
@@ -52,6 +57,19 @@ class Meter:
         self._reader: ResponseReader | None = None
         self._repeat: Repeat | None = None
         self._had_token = self._had_usable = False
+        self._lag = lag
+        self._lag_at_dispatch: float | None = None
+        self._lag_at_first_token: float | None = None
+
+    def on_dispatch(self) -> None:
+        self._lag_at_dispatch = self._lag.total()
+
+    def own_delay(self) -> float:
+        """The most that our stalls held the request or its first output up, after dispatch."""
+        start, end = self._lag_at_dispatch, self._lag_at_first_token
+        if start is None:
+            return 0.0
+        return (self._lag.total() if end is None else end) - start
 
     def with_own_headers(self, headers: list[Header], *, streams: bool) -> list[Header]:
         remote = self.timeline.price is not None
@@ -111,7 +129,7 @@ class Meter:
         if self._had_usable or not self._had_token:
             self._tracker.progressed(self.timeline, now)
         if not self._had_token:
-            self._had_token = True
+            self._had_token, self._lag_at_first_token = True, self._lag.total()
             if self.on_first_token:
                 self.on_first_token()
 

@@ -8,11 +8,9 @@ from collections import deque
 from sidecar.clock import Clock, ReadClock, Timer
 from sidecar.config import Upstream
 from sidecar.proxy import stops
+from sidecar.proxy.grace import NO_HANDSHAKE_LIMIT
 from sidecar.proxy.upstream import UpstreamConnection
 from sidecar.record import Cause
-
-# The exchange applies `timeouts.connect`, so the loop's own 60 s must not come first.
-_NO_HANDSHAKE_LIMIT = 86400.0
 
 
 class Pool:
@@ -45,7 +43,7 @@ class Pool:
                     url.host,
                     url.port,
                     ssl=self._ssl,
-                    ssl_handshake_timeout=_NO_HANDSHAKE_LIMIT if self._ssl else None,
+                    ssl_handshake_timeout=NO_HANDSHAKE_LIMIT if self._ssl else None,
                 )
         except ssl.SSLError as error:
             detail = getattr(error, "verify_message", None) or error.reason

@@ -8,7 +8,7 @@ from typing import Protocol
 from sidecar.clock import Clock
 from sidecar.config import Config, Size
 from sidecar.proxy import stops
-from sidecar.proxy.unread import Delays
+from sidecar.proxy.unread import Delays, Lag, NoLag
 from sidecar.stream.budget import Budget
 
 # Past the limit, this many more are let in only to be told so.
@@ -71,6 +71,10 @@ class Port:
         self._max_connections: int = getattr(config.limits, self._setting)
 
     @property
+    def lag(self) -> Lag:
+        return self.delays.lag if self.delays else NoLag()
+
+    @property
     def is_short_of_files(self) -> bool:
         return self.open >= self._fit_in_files
 
@@ -97,7 +101,7 @@ class Port:
         if self.open <= self._max_connections:
             return None
         longest_idle, since = next(iter(self.idle.items()))
-        if now - since >= _EVICTABLE_AFTER:
+        if now - since >= _EVICTABLE_AFTER and not longest_idle.has_unread_bytes():
             longest_idle.evict()
             return None
         if self.open > self._max_connections + _SURPLUS:

@@ -79,7 +79,7 @@ class Relay:
         self._response = response
         self._meter = meter
         self._clock = clock
-        self._sent_at = clock.now()
+        self._sent_at = self._time_less_stalls()
         self._wants_websocket = self._added_usage = self._withholds_for_good = False
         self._withheld_statuses: Container[int] = ()
         self._headers_for_client = headers_for_client
@@ -206,9 +206,12 @@ class Relay:
     def on_broken(self, cause: Cause) -> None:
         self._flush_filter()
         connection = self._connection
-        at_once = self._clock.now() - self._sent_at <= _STALE_WITHIN
+        at_once = self._time_less_stalls() - self._sent_at <= _STALE_WITHIN
         stale = at_once and connection and connection.was_used and not connection.head_bytes
         self._settle(Result.STALE_CONNECTION if stale else stops.upstream_failed(cause))
+
+    def _time_less_stalls(self) -> float:
+        return self._clock.now() - self._client.lag.total()
 
     def _pass_head(self, head: ResponseHead) -> None:
         streams = False

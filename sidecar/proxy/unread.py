@@ -22,7 +22,23 @@ class Lag(Protocol):
     def stalled_for(self) -> float:
         """How long the loop has just been, or still is, away from its sockets."""
 
+    def total(self) -> float:
+        """The sum of its stalls so far, with the one that is under way."""
+
     def note(self, seconds: float) -> None: ...
+
+
+class NoLag:
+    """For where the loop's lag is not measured."""
+
+    def stalled_for(self) -> float:
+        return 0.0
+
+    def total(self) -> float:
+        return 0.0
+
+    def note(self, seconds: float) -> None:
+        return None
 
 
 def since_last_data(connection: socket.socket) -> float | None:

@@ -6,10 +6,8 @@ from typing import NamedTuple
 from sidecar.clock import Clock, Timer
 from sidecar.config import Duration, Timeouts
 from sidecar.proxy import stops
+from sidecar.proxy.grace import Grace
 from sidecar.record import Cause
-
-# Timers can fire a little early, and waiting again for less than this would spin.
-_TIMER_SLACK = 0.001
 
 
 class Waiting(NamedTuple):
@@ -39,11 +37,13 @@ class Watchdog:
         self,
         limits: TimeLimits,
         clock: Clock,
+        grace: Grace,
         waiting: Callable[[], Waiting | None],
         stop: Callable[[stops.Stop], None],
     ) -> None:
         self._limits = limits
         self._clock = clock
+        self._grace = grace
         self._waiting = waiting
         self._stop = stop
         self._timer: Timer | None = None
@@ -59,9 +59,9 @@ class Watchdog:
         waiting = self._waiting()
         if waiting and (limit := self._limits.by_cause.get(waiting.cause)):
             remaining = waiting.since + limit - self._clock.now()
-            if remaining <= _TIMER_SLACK:
+            if (next_look := self._grace.next_look(remaining, waiting)) is None:
                 # It keeps looking, because the request may go on to another upstream.
                 self._stop(stops.timed_out(waiting.cause, limit))
             else:
-                delay = min(delay, remaining)
+                delay = min(delay, next_look)
         self._timer = self._clock.call_later(delay, self._look)

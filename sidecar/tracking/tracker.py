@@ -12,7 +12,16 @@ import msgspec
 from sidecar.config import Config
 from sidecar.config.schema import Price
 from sidecar.observers import Detail, Incident, Observer, Reading, Trace, Tracer, UpstreamStatus
-from sidecar.record import Event, EventKind, Link, Objective, Outcome, Record, Verdict, rfc3339
+from sidecar.record import (
+    Event,
+    EventKind,
+    Link,
+    Objective,
+    Outcome,
+    Record,
+    Verdict,
+    rfc3339,
+)
 from sidecar.state import Hasher
 from sidecar.stream.ask import Ask
 from sidecar.stream.reply import Reply
@@ -124,8 +133,13 @@ class Tracker:
             self._engine_waits[timeline.upstream or ""].progressed(timeline)
         self._judge.review(self._groups[timeline][0], now, timeline)
 
-    def close(self, timeline: Timeline, counted: Usage | None = None) -> Record:
-        """Take an ended timeline out of flight, and tell the observers."""
+    def close(
+        self, timeline: Timeline, counted: Usage | None = None, own_delay: float = 0.0
+    ) -> Record:
+        """Take an ended timeline out of flight, and tell the observers.
+
+        `own_delay` is how much of its time at the engine may have been the sidecar's instead.
+        """
         reply, now = timeline.reply, timeline.ended_at or 0.0
         del self.in_flight[timeline.id]
         lineage, task = self._groups.pop(timeline)
@@ -134,6 +148,11 @@ class Tracker:
         record = timeline.record(counted)
         if contradicts_miss(lineage, timeline, record):
             timeline.keep_seen_wait()
+            record = timeline.record(counted)
+        target, wait = lineage.targets.get(Objective.WAIT), record.wait_s
+        if target is not None and wait is not None and wait <= target < wait + own_delay:
+            # Our delay may have been taken for the engine's work, so only the bound is known.
+            timeline.engine_wait = None
             record = timeline.record(counted)
         self._judge.ended(lineage, timeline, record, now)
         record.verdicts = timeline.verdicts

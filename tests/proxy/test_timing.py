@@ -174,7 +174,15 @@ async def test_reads_in_one_turn_of_the_loop_share_a_time():
     clock = FakeClock(start=5)
     reads = ReadClock(clock)
     first = reads.now()
-    clock.advance(1)
+    clock.advance(0.01)
     assert (first, reads.now()) == (5, 5)
     await asyncio.sleep(0)
+    assert reads.now() == 5.01
+
+
+async def test_a_read_late_in_a_long_turn_has_its_own_time():
+    clock = FakeClock(start=5)
+    reads = ReadClock(clock)
+    reads.now()
+    clock.advance(1)
     assert reads.now() == 6

@@ -76,10 +76,12 @@ class ReplayTracker(Tracker):
             self._join(flight, timeline)
         return timeline
 
-    def close(self, timeline: Timeline, counted: Usage | None = None) -> Record:
+    def close(
+        self, timeline: Timeline, counted: Usage | None = None, own_delay: float = 0.0
+    ) -> Record:
         flight = self._flights.pop(timeline, None)
         if flight is None:
-            return super().close(timeline, counted)
+            return super().close(timeline, counted, own_delay)
         reply = timeline.reply
         if flight.cut and timeline.outcome in _CLIENT_LEFT:
             # No user left, and a cancellation would excuse it from its verdicts.
@@ -91,7 +93,7 @@ class ReplayTracker(Tracker):
         if flight.real and (choice := reply.choices.get(0)):
             flight.text = "".join(choice.answer.parts or ())
         try:
-            flight.records.append(record := super().close(timeline, counted))
+            flight.records.append(record := super().close(timeline, counted, own_delay))
         finally:
             flight.open_attempts -= 1
             flight.changed.set()
