@@ -123,7 +123,7 @@ class EngineWaits:
     def recall(self, timeline: Timeline, visit: Visit, now: float) -> None:
         self._depart(timeline, visit, now, freed_a_place=False)
 
-    def leave(self, timeline: Timeline, now: float) -> EngineWait | None:
+    def leave(self, timeline: Timeline, now: float, own_delay: float) -> EngineWait | None:
         """None leaves the timeline with what it knows by itself: an upper bound, or nothing."""
         visit, served = timeline.visit, timeline.served_by_engine
         if visit is None:
@@ -134,7 +134,7 @@ class EngineWaits:
             _note_late_handover(visit)
             wait = self._split(timeline, visit, size, now)
             if timeline.outcome in SERVED:
-                self._learn_prefill(timeline, visit)
+                self._learn_prefill(timeline, visit, own_delay)
                 self._learn_work(timeline, visit, size, wait, now)
                 self.traffic.stalls.working(now)
         if timeline.outcome in SERVED:
@@ -185,7 +185,7 @@ class EngineWaits:
             return 0.0 if did_not_queue else None
         return _likeliest_start(visit, first_at, prefill) - visit.sent_at
 
-    def _learn_prefill(self, timeline: Timeline, visit: Visit) -> None:
+    def _learn_prefill(self, timeline: Timeline, visit: Visit, own_delay: float) -> None:
         model, seconds = self._model(timeline), timeline.reply.engine_times.prefill
         if timeline.stream:
             model.hides_reasoning_for = max(0, model.hides_reasoning_for - 1)
@@ -197,6 +197,7 @@ class EngineWaits:
             seconds = visit.prefilled_at - visit.sent_at
             if (
                 visit.cold
+                or own_delay > seconds / 2
                 or seconds > visit.possible_prefill
                 or _includes_reasoning(timeline, visit)
             ):

@@ -12,16 +12,7 @@ import msgspec
 from sidecar.config import Config
 from sidecar.config.schema import Price
 from sidecar.observers import Detail, Incident, Observer, Reading, Trace, Tracer, UpstreamStatus
-from sidecar.record import (
-    Event,
-    EventKind,
-    Link,
-    Objective,
-    Outcome,
-    Record,
-    Verdict,
-    rfc3339,
-)
+from sidecar.record import Event, EventKind, Link, Objective, Outcome, Record, Verdict, rfc3339
 from sidecar.state import Hasher
 from sidecar.stream.ask import Ask
 from sidecar.stream.reply import Reply
@@ -144,7 +135,8 @@ class Tracker:
         del self.in_flight[timeline.id]
         lineage, task = self._groups.pop(timeline)
         if timeline.visit:
-            timeline.engine_wait = self._engine_waits[timeline.upstream or ""].leave(timeline, now)
+            waits = self._engine_waits[timeline.upstream or ""]
+            timeline.engine_wait = waits.leave(timeline, now, own_delay)
         record = timeline.record(counted)
         if contradicts_miss(lineage, timeline, record):
             timeline.keep_seen_wait()

@@ -12,6 +12,7 @@ from sidecar.proxy.unread import Delays, since_last_data
 from tests.fake_clock import FakeClock
 from tests.proxy.test_passthrough import pki  # noqa: F401
 from tests.rig import has
+from tests.tracking.readings import gauges
 from tests.wire import ANSWER, CHAT, DONE, chat_body, delta, until
 
 
@@ -150,6 +151,23 @@ async def test_a_stall_after_the_first_token_leaves_the_wait_known(rig, kernel):
     kernel.stalls = 5
     call.finish(delta("stop"), DONE)
     has(await rig.record(await client.whole()), wait_s=1.5)
+
+
+@pytest.mark.parametrize(("stall", "wait"), [(0.8, 0.9), (0, 0)])
+async def test_our_stalls_are_not_learned_as_prefill(rig, kernel, stall, wait):
+    async def stream(letter, seconds, stall=0):
+        client, call = await rig.open_stream(messages=[{"role": "user", "content": letter * 400}])
+        kernel.stalls += stall
+        await rig.after(seconds, call, client, delta(content="Hi"))
+        call.finish(delta("stop"), DONE)
+        return await rig.record(await client.whole())
+
+    await start(rig, kernel)
+    await stream("a", 0.1)
+    for letter in "bcdef":
+        await stream(letter, 0.9, stall)
+    gauges(rig, waiting=3, running=2)
+    assert (await stream("g", 1))["engine_wait_s"] == pytest.approx(wait, abs=0.01)
 
 
 # In these, the clock passes the limit with no turn of the loop, as it does in a stall.

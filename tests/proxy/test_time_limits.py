@@ -98,4 +98,4 @@ async def test_an_upload_that_stalls_gives_a_408(rig):
     await client.head()
     rig.clock.advance(300)
     assert (await client.whole()).status == 408
-    has(await rig.record(), outcome="timeout", cause="client_stall", upload_s=300, wait_s=0)
+    has(await rig.record(), outcome="timeout", cause="client_stall", upload_s=300, queue_s=0)
