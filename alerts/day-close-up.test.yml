@@ -49,8 +49,8 @@ tests:
   - series: llm_sidecar_in_flight_requests{job="llm", instance="a", class="interactive", phase="streaming"}
     values: 0x2 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1 0x116
   - series: llm_sidecar_oldest_wait_seconds{job="llm", instance="a", class="interactive"}
-    values: 0x40 10 20 30 40 50 60 70 80 90 100 110 120 130 140 150 160 170 180 190 199.5 209.5 219.5
-      229.5 239.5 249.5 259.5 269.5 279.5 289.5 158.875 0x79
+    values: 0x40 10 20 30 40 50 60 70 80 90 100 110 120 130 140 150 160 170 180 190 199.25 209.25 219.25
+      229.25 239.25 249.25 259.25 269.25 279.25 289.25 158.625 0x79
   - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="abandoned"}
     values: '0x150'
   - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="cancelled"}

@@ -123,7 +123,7 @@ async def compare_waits(vllm: Vllm, count: int, seed: int, stream: bool) -> list
     met = []
     for source in ("reported", "estimated"):
         records = [measured.records[source] for measured in sent]
-        assert {r["engine_wait_source"] == "reported" for r in records} == {source == "reported"}
+        assert any(r["engine_wait_source"] == "reported" for r in records) == (source == "reported")
         # A wait that was left unknown is wholly wrong.
         waits = [float("inf") if r["wait_s"] is None else r["wait_s"] for r in records]
         met.append(judge_waits(f"{KINDS[stream]}, {source}", waits, truths, total))
@@ -134,21 +134,26 @@ def judge_waits(name: str, waits: list[float], truths: list[float], total: float
     pairs = list(zip(waits, truths, strict=True))
     long = [abs(wait - true) / true for wait, true in pairs if true > LONG_WAIT]
     short = [abs(wait - true) for wait, true in pairs if true <= LONG_WAIT]
-    right = sum(error <= ERROR_TARGET for error in long) + sum(e <= FALSE_WAIT for e in short)
+    right_long = sum(error <= ERROR_TARGET for error in long)
+    right_short = sum(error <= FALSE_WAIT for error in short)
     return row(
         name,
-        f"{right} of {len(pairs)}",
+        f"{right_long} of {len(long)}",
         f"{harness.percentile(long, 0.5):.1%}, {max(long):.1%}",
+        f"{right_short} of {len(short)}",
         f"{max(short) * 1000:.0f} ms",
         f"{sum(waits):.1f} s, {total:.1f} s",
-        met=right == len(pairs) and abs(sum(waits) - total) <= ERROR_TARGET * total,
+        met=right_long + right_short == len(pairs)
+        and abs(sum(waits) - total) <= ERROR_TARGET * total,
     )
 
 
 async def compare(vllm: Vllm, count: int, seed: int) -> bool:
     met = await compare_tokens(vllm)
     print()
-    row("Waits", "within target", "over 1 s: p50, max", "under 1 s: max", "sum, vLLM's sum")
+    row(
+        "Waits", "over 1 s: right", "p50, max error", "under 1 s: right", "max error", "sum, vLLM's"
+    )
     for stream in KINDS:
         met += await compare_waits(vllm, count, seed, stream)
     return all(met)

@@ -28,6 +28,8 @@ MEDIAN_ERROR_TARGET = {True: 0.10, False: 0.15}
 LONG_WAIT = 1.0
 FALSE_WAIT, FALSE_SHARE_TARGET = 0.25, 0.05
 SETTINGS = {"classes": {"interactive": {"targets": {"wait": "750ms"}}}}
+# A record gives up the engine's report where that contradicts a miss, so the truth has no target.
+TRUTH_SETTINGS = {"classes": {"interactive": {"targets": {"wait": None}}}}
 SLOTS = 2
 REPORTS = re.compile(rb'"timings"|"metrics"')
 WORDS = "the a of river stone light north keeper storm ship rope salt wind lamp tide gull".split()  # noqa: SIM905
@@ -110,7 +112,7 @@ def by_id(url: str) -> dict[str, Any]:
 
 
 async def against_real(engine: str, load: Load, *, probes: bool) -> list[Row]:
-    with harness.sidecar(engine) as inner:
+    with harness.sidecar(engine, **TRUTH_SETTINGS) as inner:
         async with (
             hiding_times(inner.proxy, probes=probes) as hidden,
             harness.in_thread(harness.sidecar(hidden, **SETTINGS)) as outer,

@@ -19,6 +19,8 @@ _KEPT = 8192
 SAME_TIME = 0.2
 # Less than this is the engine's overhead.
 NOT_A_QUEUE = 0.05
+# How far a prefill may stray from its prediction without being taken for a wait.
+PREFILL_NOISE = 0.5
 
 
 class History(Generic[T]):
@@ -136,7 +138,8 @@ class Visit(msgspec.Struct, eq=False, gc=False):
         queued = min(traffic.waited_until(sent_at), moment) - sent_at
         seconds = max(queued, traffic.stalls.between(sent_at, moment))
         if self.shows_its_start and not self.could_be_prefill(sent_at, moment):
-            seconds = max(seconds, moment - sent_at - (self.predicted_prefill or 0))
+            prefill = (self.predicted_prefill or 0) * (1 + PREFILL_NOISE)
+            seconds = max(seconds, moment - sent_at - prefill)
         self.seen_wait = max(self.seen_wait, seconds)
         return seconds
 

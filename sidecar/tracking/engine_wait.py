@@ -8,7 +8,14 @@ learned. `whole_replies` has the requests that do not stream.
 from sidecar.config import Config
 from sidecar.observers import Reading, UpstreamStatus
 from sidecar.record import SERVED, Outcome, WaitSource, ollama_name
-from sidecar.tracking.engine_traffic import NOT_A_QUEUE, SAME_TIME, EngineTraffic, Gauges, Visit
+from sidecar.tracking.engine_traffic import (
+    NOT_A_QUEUE,
+    PREFILL_NOISE,
+    SAME_TIME,
+    EngineTraffic,
+    Gauges,
+    Visit,
+)
 from sidecar.tracking.prefill import ModelPrefill
 from sidecar.tracking.stalls import Stalls
 from sidecar.tracking.timeline import EngineWait, Timeline
@@ -18,8 +25,6 @@ from sidecar.tracking.work_times import Size
 
 # First tokens this close together came out of one step of the engine.
 _SAME_STEP = 0.005
-# How far a prefill may stray from its prediction without being taken for a wait.
-_PREFILL_NOISE = 0.5
 # A slot can be handed on this long before the end of its last response is read.
 _HANDOVER = 0.05
 _STREAMS_AFTER_HIDDEN_REASONING = 32
@@ -256,7 +261,7 @@ def _likeliest_start(visit: Visit, first_at: float, prefill: float) -> float:
     # of those moments fits the prediction, it is more exact than the prediction is.
     guesses = []
     for duration in (prefill, shared):
-        start, noise = first_at - duration, duration * _PREFILL_NOISE
+        start, noise = first_at - duration, duration * PREFILL_NOISE
         moments = traffic.openings(start, max(start - noise, sent_at), start + noise)
         moments += [sent_at] if abs(start - sent_at) <= noise else []
         guesses += [(abs(at - start) / (duration or 1), at) for at in moments]

@@ -296,6 +296,18 @@ async def test_a_report_of_a_wait_that_was_not_seen_is_judged(rig):
     assert (record["wait_s"], record["verdicts"]["wait"]) == (7, "missed")
 
 
+async def test_a_prefill_a_little_longer_than_predicted_causes_no_miss(rig):
+    await start(rig)
+    await warm_up(rig)
+    await rig.open_stream()
+    client, call = await rig.open_stream(**prompt(400, "c"))
+    await rig.after(5.53, call, client, delta(content="a"))
+    call.finish(delta("stop"), reporting(prefill=0.57), DONE)
+    record = await rig.record(client)
+    has(record, wait_s=4.96, engine_wait_source="reported")
+    assert record["verdicts"]["wait"] == "met"
+
+
 async def test_the_wait_of_a_user_who_was_never_served_has_no_figure(rig):
     await start(rig)
     client, _call = await rig.open_stream()
