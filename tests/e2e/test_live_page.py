@@ -59,9 +59,9 @@ def panel(page, name):
 
 
 async def busy_morning(rig, name):
-    """Three served on time, one of them by a retry. Then one who has had no output for 8 s.
+    """Three served on time, one of them by a retry. Then one who has had no output for 9 s.
 
-    That is a wait of 6 s, since the streams before it showed that a prefill takes 2 s.
+    At least 6 s of that is a wait, since the prefills before it took 2 s and one may take 3 s.
     """
     await rig.start()
     await rig.ready()
@@ -85,7 +85,7 @@ async def busy_morning(rig, name):
         await rig.record(await client.whole())
     waiter, _ = await rig.open_stream({"X-Sidecar-Tenant": name}, model=name, messages=prompt)
     for _ in range(4):
-        rig.clock.advance(2)
+        rig.clock.advance(2.25)
         await rig.admin("/live/state")  # Lets the history take its point.
     return waiter
 

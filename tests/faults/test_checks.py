@@ -34,7 +34,8 @@ async def test_every_check_catches_what_is_planted(tmp_path):
         # A request that the generator forgets, and one whose row is taken from the journal.
         await healthy.one(stage)
         stage.notes.pop()
-        catches(checks.generator_count, await come_to_rest(stage, baseline), "24 requests were")
+        miscount = f"{len(stage.notes)} requests were sent, but {len(stage.notes) + 1}"
+        catches(checks.generator_count, await come_to_rest(stage, baseline), miscount)
         catches(checks.journal_matches_generator, remains_of(stage, 0, 1000), "nobody sent")
         sql(stage.journal, "DELETE FROM requests WHERE rowid = 1")
         catches(checks.journal_matches_metrics, await come_to_rest(stage, baseline, 0), "completed")
