@@ -138,10 +138,17 @@ class Visit(msgspec.Struct, eq=False, gc=False):
         queued = min(traffic.waited_until(sent_at), moment) - sent_at
         seconds = max(queued, traffic.stalls.between(sent_at, moment))
         if self.shows_its_start and not self.could_be_prefill(sent_at, moment):
-            prefill = (self.predicted_prefill or 0) * (1 + PREFILL_NOISE)
-            seconds = max(seconds, moment - sent_at - prefill)
+            seconds = max(seconds, self._earliest_start(moment) - sent_at)
         self.seen_wait = max(self.seen_wait, seconds)
         return seconds
+
+    def _earliest_start(self, moment: float) -> float:
+        """Of a prefill that is still going on then."""
+        if self.predicted_prefill is not None:
+            return moment - self.predicted_prefill * (1 + PREFILL_NOISE)
+        since = moment - self.likely_prefill
+        left = self.traffic.departures.near(since, since, moment, 1)
+        return left[0][0] if left else moment
 
     def is_waiting(self) -> bool:
         """Whether the latest evidence shows that the engine is not at work on it."""

@@ -266,12 +266,26 @@ def _likeliest_start(visit: Visit, first_at: float, prefill: float) -> float:
         moments += [sent_at] if abs(start - sent_at) <= noise else []
         guesses += [(abs(at - start) / (duration or 1), at) for at in moments]
     if guesses:
-        return min(guesses)[1]
+        start = min(guesses)[1]
+        is_departure = traffic.departures.near(start, start, start, 1)
+        return _take_free_place(traffic, start, first_at) if is_departure else start
     start = max(sent_at, first_at - prefill)
-    # Nothing of ours happened then that could have let it in, so the prediction may be too short.
+    if visit.cold or traffic.others_queued(sent_at, first_at):
+        return start
+    # Nothing of ours happened then that could have let it in, so the prediction may be wrong.
     opened_at = max(traffic.openings(start, sent_at, start), default=sent_at)
-    held_up = visit.cold or not visit.could_be_prefill(opened_at, first_at)
-    return start if held_up or traffic.others_queued(sent_at, first_at) else opened_at
+    if visit.could_be_prefill(opened_at, first_at):
+        return opened_at
+    return _take_free_place(traffic, start, first_at)
+
+
+def _take_free_place(traffic: EngineTraffic, start: float, first_at: float) -> float:
+    """The first departure since `start` that has let no other request in, or else `start`."""
+    for at, place in traffic.departures.near(start, start, first_at - NOT_A_QUEUE, 8):
+        if not place.taken:
+            place.taken = True
+            return at
+    return start
 
 
 def _includes_reasoning(timeline: Timeline, visit: Visit) -> bool:

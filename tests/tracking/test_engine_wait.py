@@ -4,6 +4,7 @@ import pytest
 
 from tests.recordings import CAPTURES
 from tests.rig import has
+from tests.tracking.batching import Job, observe
 from tests.tracking.readings import gauges, loaded_models, start
 from tests.wire import ANSWER, DONE, JSON, chat_body, delta, event
 
@@ -306,6 +307,28 @@ async def test_a_prefill_a_little_longer_than_predicted_causes_no_miss(rig):
     record = await rig.record(client)
     has(record, wait_s=4.96, engine_wait_source="reported")
     assert record["verdicts"]["wait"] == "met"
+
+
+def streams(*times):
+    """Sent together. Each is given as the times of its first token and of its end."""
+    jobs = [Job(0, 10, 16, True, first_token=first, ended=end) for first, end in times]
+    observe(jobs)
+    return [job.record for job in jobs]
+
+
+def test_a_prefill_that_is_under_way_at_the_target_is_no_miss_before_any_is_learned():
+    last = streams((0.62, 4.38), (1.13, 4.83), (4.84, 8.69), (5.34, 9.18))[-1]
+    assert (last.wait_s, last.verdicts["wait"]) == (pytest.approx(4.83, abs=0.02), "met")
+
+
+@pytest.mark.parametrize(
+    ("second_round", "second_end"),
+    [(((2.95, 5.1), (2.95, 5.1)), 2.79), (((3.0, 5.1), (3.3, 5.4)), 3.0)],
+    ids=["together", "in turn"],
+)
+def test_streams_with_a_quicker_prefill_each_begin_when_a_slot_is_freed(second_round, second_end):
+    records = streams((0.6, 2.7), (0.6, second_end), *second_round)
+    assert [record.wait_s for record in records[2:]] == pytest.approx([2.7, second_end])
 
 
 async def test_the_wait_of_a_user_who_was_never_served_has_no_figure(rig):
