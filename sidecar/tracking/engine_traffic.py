@@ -17,6 +17,8 @@ T = TypeVar("T")
 _KEPT = 8192
 # Requests sent this close together may reach the engine's queue in either order.
 SAME_TIME = 0.2
+# Tokens this close together came out of one step of the engine.
+SAME_STEP = 0.005
 # Less than this is the engine's overhead.
 NOT_A_QUEUE = 0.05
 # How far a prefill may stray from its prediction without being taken for a wait.
@@ -65,6 +67,8 @@ class Departure(msgspec.Struct, gc=False):
 
     # Our own requests that stayed.
     remaining: int
+    # Our own streams that had output until then, this one among them.
+    producing: int
     # A request that has since ended is known to have begun then.
     taken: bool = False
 
@@ -165,6 +169,7 @@ class EngineTraffic:
         self.inside: dict[Visit, None] = {}
         self.arrivals: History[Visit] = History()
         self.awaiting_prefill: set[Visit] = set()
+        self._producing: set[Visit] = set()
         self.departures: History[Departure] = History()
         self.prefills: History[Visit] = History()
         self.stalls = stalls
@@ -188,6 +193,9 @@ class EngineTraffic:
     def prefilled(self, visit: Visit, at: float) -> None:
         visit.prefilled_at = at
         self.awaiting_prefill.discard(visit)
+        self._producing.add(visit)
+        for _, departure in self.departures.near(at, at - SAME_STEP, at):
+            departure.producing += 1
         self.prefills.add(at, visit)
         self.stalls.working(at)
 
@@ -195,7 +203,8 @@ class EngineTraffic:
         del self.inside[visit]
         self.awaiting_prefill.discard(visit)
         if freed_a_place:
-            self.departures.add(at, Departure(len(self.inside)))
+            self.departures.add(at, Departure(len(self.inside), len(self._producing)))
+        self._producing.discard(visit)
 
     def note_start(self, visit: Visit, at: float, *, queued: bool) -> None:
         """`queued`: it surely waited for a place until then."""
@@ -248,6 +257,14 @@ class EngineTraffic:
         if ahead < slots:
             return visit.sent_at
         return self.departures.time_of(visit.departures_before + ahead - slots)
+
+    def full_until(self, sent_at: float, first_at: float) -> float:
+        """For an engine with a queue: the last moment in a stream's wait when it had no room."""
+        left = self.departures.near(first_at, sent_at, first_at - NOT_A_QUEUE, 32)
+        # An engine that is short of memory runs more at some times than at others.
+        running = [gauges.running or 0 for gauges in self.readings(sent_at, first_at)]
+        slots = max([self.slots or 1, *running, *(departure.producing for _, departure in left)])
+        return max((at for at, departure in left if departure.producing >= slots), default=sent_at)
 
     def prefills_beside(self, visit: Visit, began_at: float, now: float, slots: int | None) -> int:
         """How many other prompts the engine read while it worked on this one, and so held it up."""

@@ -10,7 +10,6 @@ from sidecar.observers import Reading, UpstreamStatus
 from sidecar.record import SERVED, Outcome, WaitSource, ollama_name
 from sidecar.tracking.engine_traffic import (
     NOT_A_QUEUE,
-    PREFILL_NOISE,
     SAME_TIME,
     EngineTraffic,
     Gauges,
@@ -18,13 +17,12 @@ from sidecar.tracking.engine_traffic import (
 )
 from sidecar.tracking.prefill import ModelPrefill
 from sidecar.tracking.stalls import Stalls
+from sidecar.tracking.stream_start import likeliest_start, start_when_a_slot_was_freed
 from sidecar.tracking.timeline import EngineWait, Timeline
 from sidecar.tracking.tokens import best_counts
 from sidecar.tracking.whole_replies import WholeReplies
 from sidecar.tracking.work_times import Size
 
-# First tokens this close together came out of one step of the engine.
-_SAME_STEP = 0.005
 # A slot can be handed on this long before the end of its last response is read.
 _HANDOVER = 0.05
 _STREAMS_AFTER_HIDDEN_REASONING = 32
@@ -186,9 +184,13 @@ class EngineWaits:
             return 0.0
         learned, ask = self._model(timeline).prefill, timeline.reply.ask
         prefill = learned.predict(ask, timeline.repeats_prefix, _uncached_tokens(timeline))
-        if prefill is None or _includes_reasoning(timeline, visit):
-            return 0.0 if did_not_queue else None
-        return _likeliest_start(visit, first_at, prefill) - visit.sent_at
+        reasoned = _includes_reasoning(timeline, visit)
+        if prefill is not None and not reasoned:
+            return likeliest_start(visit, first_at, prefill) - visit.sent_at
+        if did_not_queue:
+            return 0.0
+        start = None if reasoned else start_when_a_slot_was_freed(visit, first_at)
+        return None if start is None else start - visit.sent_at
 
     def _learn_prefill(self, timeline: Timeline, visit: Visit, own_delay: float) -> None:
         model, seconds = self._model(timeline), timeline.reply.engine_times.prefill
@@ -249,43 +251,6 @@ def _note_late_handover(visit: Visit) -> None:
         return
     if visit.traffic.departures.near(first_at, sent_at + NOT_A_QUEUE, first_at + _HANDOVER, 1):
         visit.uncontended = visit.waited_for_nobody = False
-
-
-def _likeliest_start(visit: Visit, first_at: float, prefill: float) -> float:
-    """When a stream's prefill began."""
-    traffic, sent_at = visit.traffic, visit.sent_at
-    together = traffic.prefills.near(first_at, first_at - _SAME_STEP, first_at + _SAME_STEP)
-    # Prompts in one batch take as long as all of them, or on some engines as long as their own.
-    shared = prefill + sum(v.predicted_prefill or 0 for _, v in together if v is not visit)
-    # Work begins on arrival, or when another request leaves or finishes its prefill. If one
-    # of those moments fits the prediction, it is more exact than the prediction is.
-    guesses = []
-    for duration in (prefill, shared):
-        start, noise = first_at - duration, duration * PREFILL_NOISE
-        moments = traffic.openings(start, max(start - noise, sent_at), start + noise)
-        moments += [sent_at] if abs(start - sent_at) <= noise else []
-        guesses += [(abs(at - start) / (duration or 1), at) for at in moments]
-    if guesses:
-        start = min(guesses)[1]
-        is_departure = traffic.departures.near(start, start, start, 1)
-        return _take_free_place(traffic, start, first_at) if is_departure else start
-    start = max(sent_at, first_at - prefill)
-    if visit.cold or traffic.others_queued(sent_at, first_at):
-        return start
-    # Nothing of ours happened then that could have let it in, so the prediction may be wrong.
-    opened_at = max(traffic.openings(start, sent_at, start), default=sent_at)
-    if visit.could_be_prefill(opened_at, first_at):
-        return opened_at
-    return _take_free_place(traffic, start, first_at)
-
-
-def _take_free_place(traffic: EngineTraffic, start: float, first_at: float) -> float:
-    """The first departure since `start` that has let no other request in, or else `start`."""
-    for at, place in traffic.departures.near(start, start, first_at - NOT_A_QUEUE, 8):
-        if not place.taken:
-            place.taken = True
-            return at
-    return start
 
 
 def _includes_reasoning(timeline: Timeline, visit: Visit) -> bool:

@@ -29,11 +29,12 @@ class Job:
         return self.began - self.sent
 
 
-def serve(jobs, slots, step=0.02, slowdown=0.1, prefill_rate=1000, noise=0.05, seed=0):
+def serve(jobs, slots, step=0.02, slowdown=0.1, prefill_rate=1000, noise=0.05, seed=0, warm_up=0):
     """Fills in each job's times. Returns the engine's gauges as (time, waiting, running, tokens).
 
     Each request beside the first makes a step longer by `slowdown` of it. The engine's speed
-    wanders by about `noise`, and jobs that are sent together reach it in any order.
+    wanders by about `noise`, and jobs that are sent together reach it in any order. The first
+    step takes `warm_up` longer.
     """
     choose = random.Random(seed)
     reaches = {job: job.sent + choose.uniform(0.001, 0.01) for job in jobs}
@@ -50,6 +51,7 @@ def serve(jobs, slots, step=0.02, slowdown=0.1, prefill_rate=1000, noise=0.05, s
         drift = 0.99 * drift + choose.gauss(0, noise / 7)
         seconds = step * (1 + slowdown * (len(running) - 1))
         now += (seconds + sum(job.input for job in entering) / prefill_rate) * (1 + drift)
+        now += 0 if gauges else warm_up
         tokens += len(running)
         for job in list(running):
             job.first_token, running[job] = job.first_token or now, running[job] - 1

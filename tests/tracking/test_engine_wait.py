@@ -1,10 +1,11 @@
 import json
+import random
 
 import pytest
 
 from tests.recordings import CAPTURES
 from tests.rig import has
-from tests.tracking.batching import Job, observe
+from tests.tracking.batching import Job, observe, serve
 from tests.tracking.readings import gauges, loaded_models, start
 from tests.wire import ANSWER, DONE, JSON, chat_body, delta, event
 
@@ -329,6 +330,26 @@ def test_a_prefill_that_is_under_way_at_the_target_is_no_miss_before_any_is_lear
 def test_streams_with_a_quicker_prefill_each_begin_when_a_slot_is_freed(second_round, second_end):
     records = streams((0.6, 2.7), (0.6, second_end), *second_round)
     assert [record.wait_s for record in records[2:]] == pytest.approx([2.7, second_end])
+
+
+@pytest.mark.parametrize("has_gauges", [True, False])
+@pytest.mark.parametrize("slots", [2, 4])
+@pytest.mark.parametrize("warm_up", [0, 0.6, 1.5])
+def test_a_slow_first_prefill_does_not_shorten_the_waits_of_later_bursts(
+    warm_up, slots, has_gauges
+):
+    choose, burst = random.Random(0), 4 * slots
+    jobs = [Job(0, 40, 24, True) for _ in range(burst)]
+    for sent in (100, 200, 300):
+        jobs += [
+            Job(sent, choose.randint(40, 115), choose.randint(12, 36), True) for _ in range(burst)
+        ]
+    gauges = serve(jobs, slots, step=0.1, prefill_rate=250, warm_up=warm_up)
+    observe(jobs, gauges if has_gauges else None)
+    queued = [job for job in jobs[burst:] if job.wait > 2]
+    assert len(queued) >= 8 * slots
+    waits = [job.record.wait_s for job in queued]
+    assert waits == pytest.approx([job.wait for job in queued], rel=0.1)
 
 
 async def test_the_wait_of_a_user_who_was_never_served_has_no_figure(rig):
