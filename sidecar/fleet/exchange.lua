@@ -88,7 +88,10 @@ local answer = {}
 
 function answer.lookup(q)
   local name, link, completed = find(q)
-  if not name then return {completed = completed} end
+  if not name then
+    if q.as_root then answer.lineage(q.as_root) end
+    return {completed = completed}
+  end
   local lineage = key('lineage', name)
   local found = read(lineage, {'root', 'latest', 'attempts', 'owner', 'idempotency'})
   if found.owner ~= me then notify(found.owner, 'request:' .. found.latest) end

@@ -49,6 +49,9 @@ class Lookup:
     caller: str
     signals: RetrySignals
     done: Callable[["Lookup", float], None]
+    # Announces the request as the root of a new lineage, should the store find none to join.
+    # A second exchange for that would come too late for a retry that is sent at once.
+    as_root: Callable[[float], Question] | None = None
     found: Found | None = None
     repeats_completed: bool = False
     # What has happened to the request meanwhile, to be done in order once it has its place.
@@ -66,6 +69,7 @@ class Lookup:
             "says_nothing": signals.says_nothing,
             "position": signals.rank,
             "arrived": self.timeline.arrived_at + offset,
+            "as_root": self.as_root(offset) if self.as_root else False,
         }
 
     def answered(self, answer: bytes, offset: float, now: float) -> None:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Mapping, Sequence
 
 from sidecar.config import Config
-from sidecar.fleet.lineages import SharedJudge
+from sidecar.fleet.lineages import SharedJudge, SharedLineage
 from sidecar.fleet.lookup import Found, Lookup
 from sidecar.fleet.outbox import Outbox
 from sidecar.fleet.sealing import unseal
@@ -46,6 +46,11 @@ class FleetTracker(KeyedTracker):
             known, link = self._lineages.find(caller, signals, timeline.arrived_at)
             own = timeline.hints.deadline_from(timeline.arrived_at)
             timeline.deadline_at = known.deadline_at if known and link is not Link.REPEATED else own
+            if not known and not signals.claims_retry:
+                root = _lineage(signals, caller, timeline)
+                root.deadline_at, root.attempts = own, 1
+                root.ids, root.in_flight = {timeline.id: None}, [timeline]
+                lookup.as_root = SharedLineage(self._judge, root).question
         else:
             self._enter(timeline, self._join_alone(lookup), arrival.uploaded_at)
         if timeline.hints.warnings:
@@ -66,6 +71,7 @@ class FleetTracker(KeyedTracker):
             lineage = self._groups[earlier][0]
             self._lineages.repeat(lineage, timeline, earlier, link)
             self._place(timeline, lineage, now)
+            self._judge.share(lineage).publish()
 
         lookup.held.append(place)
         return timeline
@@ -122,6 +128,8 @@ class FleetTracker(KeyedTracker):
         lineage = self._join_found(lookup, found) if found else self._join_alone(lookup)
         self._judge.share(lineage).take_back(found.verdicts if found else {})
         self._place(timeline, lineage, timeline.uploaded_at)
+        if timeline.link or not lookup.as_root:
+            self._judge.share(lineage).publish()
         if timeline.link:
             self._observer.request_linked(timeline.record())
         for step in lookup.held:
@@ -133,7 +141,6 @@ class FleetTracker(KeyedTracker):
         name = timeline.hints.task
         task = self.tasks.call_began(lineage.caller, name, timeline, arrived) if name else None
         self._groups[timeline] = lineage, task
-        self._judge.share(lineage).publish()
 
     def _join_alone(self, lookup: Lookup) -> Lineage:
         timeline, signals = lookup.timeline, lookup.signals

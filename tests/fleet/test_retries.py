@@ -1,5 +1,6 @@
 import pytest
 
+from sidecar.fleet.lineages import SharedLineage
 from tests.fleet.replicas import attempt, verdicts_in
 from tests.rig import has
 from tests.wire import ANSWER, until
@@ -29,6 +30,17 @@ async def test_a_retry_on_another_replica_is_one_lineage_whatever_the_clocks(val
     trace = await fleet.merged()
     assert verdicts_in(trace) == ON_TIME | {"deadline met": 1}
     assert not [note for note in trace.notes if "Linked" in note]
+
+
+async def test_a_first_attempt_is_announced_by_its_look_up(valkey, fleet, monkeypatch):
+    a, b = await fleet.add(valkey), await fleet.add(valkey)
+    with monkeypatch.context() as patch:
+        # A retry with no back-off gets to the store before any later word of its original.
+        patch.setattr(SharedLineage, "publish", lambda self: None)
+        first = await fleet.call(a, 1, attempt(0), 503)
+    has(await fleet.call(b, 1, attempt(1)), root_id=first["id"], attempt=2, link="inferred")
+    await fleet.wait(100)
+    assert await fleet.verdicts() == ON_TIME
 
 
 async def test_a_miss_already_counted_stands_and_is_not_counted_again(valkey, fleet):
