@@ -13,13 +13,14 @@ _LONGEST_STEP = 30.0
 # Seconds. A probe that took this long to fail was not refused, but got no answer.
 _NO_ANSWER = 1.0
 _KEPT = 16
+_GAUGES_OF_REQUESTS = ("engine_running_requests", "engine_waiting_requests")
 
 
 class Stalls:
     def __init__(self, *, probes_the_engine: bool) -> None:
         """`probes_the_engine`: its metrics are read from the engine itself, not from elsewhere."""
         self.ongoing = False
-        self._quiet_since = 0.0
+        self._quiet_since = self._read_at = 0.0
         self._probes_the_engine = probes_the_engine
         self._samples: Sequence[Sample] | None = None
         # When each began, and the last reading that showed it.
@@ -33,9 +34,11 @@ class Stalls:
         self, reading: Reading, engine: str | None, prefills: Iterable[float], now: float
     ) -> None:
         """`prefills` has the longest that each prompt in the engine could take to read."""
-        longest_step = sum(prefills)
+        longest_step, read_before, self._read_at = sum(prefills), self._read_at, now
         if not (self._shows_no_work(reading, engine) and longest_step):
-            self.working(now)
+            # Counts that rose in an engine which holds nothing are of the work that was last seen.
+            if not (self._quiet_since > read_before and _holds_nothing(reading)):
+                self.working(now)
         elif self.ongoing:
             self._stalls[-1] = self._quiet_since, now
         elif now - self._quiet_since >= max(_SHORTEST_STALL, min(longest_step, _LONGEST_STEP)):
@@ -54,3 +57,8 @@ class Stalls:
         before, self._samples = self._samples, reading.samples
         counts_tokens = any(each.name == "engine_output_tokens_total" for each in reading.samples)
         return engine in ENGINES_THAT_COUNT_LIVE and counts_tokens and reading.samples == before
+
+
+def _holds_nothing(reading: Reading) -> bool:
+    held = [each.value for each in reading.samples if each.name in _GAUGES_OF_REQUESTS]
+    return bool(held) and not any(held)

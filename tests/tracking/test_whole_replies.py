@@ -193,6 +193,16 @@ async def test_calls_to_a_frozen_engine_are_overdue_and_then_late(rig, caplog, r
         assert record["wait_s"] == pytest.approx(133, abs=1)
 
 
+@pytest.mark.parametrize(("running", "wait"), [(0, 22), (1, 20)])
+async def test_tokens_of_an_earlier_reply_are_no_sign_of_work_on_a_later_one(rig, running, wait):
+    await start(rig)
+    gauges(rig, waiting=0, running=0, engine="vllm", tokens=0)
+    await finish(rig, await rig.chat(), 0.1, answer(8))
+    call = await rig.chat()
+    await hold(rig, 22, waiting=0, running=running, tokens=8)
+    has(await finish(rig, call, 0.1, answer(8)), wait_s=wait)
+
+
 @pytest.mark.parametrize(
     ("engine", "tokens_a_reading"), [("vllm", 40), ("sglang", 40), ("llamacpp", 0), ("tgi", 0)]
 )
