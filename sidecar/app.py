@@ -24,6 +24,7 @@ from sidecar.fleet.membership import linking_rules, tracker_type_for
 from sidecar.fleet.tracker import FleetTracker
 from sidecar.garbage import collect_on_a_timer
 from sidecar.journal.journal import Journal
+from sidecar.ledger.tracker import Tracker
 from sidecar.logs import fields
 from sidecar.observers import Detail, Faults, Observer, Observers, Reading, UpstreamStatus
 from sidecar.probes.runner import Probes
@@ -37,7 +38,6 @@ from sidecar.telemetry.metrics import Metrics
 from sidecar.telemetry.notify import Notifier
 from sidecar.telemetry.otel import start_otel
 from sidecar.telemetry.request_log import RequestLog
-from sidecar.tracking.tracker import Tracker
 
 log = logging.getLogger(__name__)
 

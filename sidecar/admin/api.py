@@ -7,8 +7,8 @@ from aiohttp import web
 from sidecar.admin.access import Access
 from sidecar.admin.messages import error, json_response, read_choice, read_limit
 from sidecar.config import Config
+from sidecar.ledger.tracker import Tracker
 from sidecar.record import Outcome
-from sidecar.tracking.tracker import Tracker
 
 
 class RequestsApi:

@@ -8,10 +8,10 @@ from aiohttp import web
 from sidecar.admin.access import Access
 from sidecar.admin.messages import error, json_response, read_body, read_limit
 from sidecar.clock import Clock
+from sidecar.ledger.task import Task
+from sidecar.ledger.tasks import Tasks
 from sidecar.observers import Observer
 from sidecar.record import Event, EventKind, rfc3339, short_text
-from sidecar.tracking.task import Task
-from sidecar.tracking.tasks import Tasks
 
 
 class _Ending(msgspec.Struct, forbid_unknown_fields=True):

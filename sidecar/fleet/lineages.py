@@ -8,14 +8,14 @@ import msgspec
 from sidecar.config import Config
 from sidecar.fleet.outbox import Outbox, Question, read_answer
 from sidecar.fleet.sealing import seal
+from sidecar.ledger.lineage import Lineage
+from sidecar.ledger.link_keys import request_key
+from sidecar.ledger.recent import RecentRecords
+from sidecar.ledger.timeline import Timeline
+from sidecar.ledger.verdicts import Judge, on_time_without_a_miss
 from sidecar.observers import Observer
 from sidecar.record import Objective, Record, Verdict
 from sidecar.state import Hasher
-from sidecar.tracking.lineage import Lineage
-from sidecar.tracking.link_keys import request_key
-from sidecar.tracking.recent import RecentRecords
-from sidecar.tracking.timeline import Timeline
-from sidecar.tracking.verdicts import Judge, on_time_without_a_miss
 
 
 class Root(msgspec.Struct, array_like=True):

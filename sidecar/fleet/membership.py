@@ -4,9 +4,9 @@ from typing import Any
 
 from sidecar.config import Config, ConfigError
 from sidecar.fleet.tracker import FleetTracker
+from sidecar.ledger.keyed import KeyedTracker
+from sidecar.ledger.tracker import Tracker
 from sidecar.state import Hasher
-from sidecar.tracking.keyed import KeyedTracker
-from sidecar.tracking.tracker import Tracker
 
 
 def tracker_type_for(config: Config, shared: Hasher | None) -> type[Tracker]:

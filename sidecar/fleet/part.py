@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import msgspec
 
 from sidecar.fleet.outbox import Count, Number
+from sidecar.ledger.task import Task
 from sidecar.record import TaskRecord, Verdict
-from sidecar.tracking.task import Task
 
 
 class Totals(msgspec.Struct):

@@ -11,13 +11,13 @@ from sidecar.config import Config
 from sidecar.fleet.outbox import Outbox, Question, read_answer
 from sidecar.fleet.part import Part, Totals, Whole
 from sidecar.fleet.sealing import seal, unseal
+from sidecar.ledger.keyed import KeyedTasks
+from sidecar.ledger.link_keys import task_key
+from sidecar.ledger.task import Task
+from sidecar.ledger.timeline import Timeline
 from sidecar.observers import Incident, Observer
 from sidecar.record import Cause, Outcome, Record, TaskRecord, Verdict
 from sidecar.state import Hasher
-from sidecar.tracking.keyed import KeyedTasks
-from sidecar.tracking.link_keys import task_key
-from sidecar.tracking.task import Task
-from sidecar.tracking.timeline import Timeline
 
 _LEAVING = ("shutdown", "evicted")
 # A time of our own comes back from the store a little changed.

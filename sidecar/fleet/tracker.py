@@ -9,16 +9,16 @@ from sidecar.fleet.lookup import Found, Lookup
 from sidecar.fleet.outbox import Outbox
 from sidecar.fleet.sealing import unseal
 from sidecar.fleet.tasks import SharedTasks
+from sidecar.ledger.hints import caller_of
+from sidecar.ledger.keyed import KeyedTracker
+from sidecar.ledger.lineage import Lineage
+from sidecar.ledger.retry_signals import RetrySignals, read_retry_signals
+from sidecar.ledger.timeline import Timeline
+from sidecar.ledger.tracker import Arrival
 from sidecar.observers import Incident, Observer
 from sidecar.record import Link, Record
 from sidecar.state import Hasher
 from sidecar.stream.usage import Usage
-from sidecar.tracking.hints import caller_of
-from sidecar.tracking.keyed import KeyedTracker
-from sidecar.tracking.lineage import Lineage
-from sidecar.tracking.retry_signals import RetrySignals, read_retry_signals
-from sidecar.tracking.timeline import Timeline
-from sidecar.tracking.tracker import Arrival
 
 
 class FleetTracker(KeyedTracker):

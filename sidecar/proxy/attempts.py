@@ -14,6 +14,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from sidecar.clock import wait
+from sidecar.ledger.timeline import Timeline
+from sidecar.ledger.tokens import lacks_counts
 from sidecar.observers import Incident
 from sidecar.proxy import stops
 from sidecar.proxy.forwarder import Caller, Forwarder
@@ -28,8 +30,6 @@ from sidecar.steps import in_turns
 from sidecar.stream.errors import Failure, failure_of_status
 from sidecar.stream.substitute import bodies_for
 from sidecar.stream.usage import Usage
-from sidecar.tracking.timeline import Timeline
-from sidecar.tracking.tokens import lacks_counts
 
 _RETRIED_STATUSES = frozenset({429, 502, 503, 504, 529})
 _LOADING_STATUS = frozenset({503})

@@ -12,6 +12,7 @@ from typing import Any
 
 from aiohttp import web
 
+from sidecar.ledger.tracker import Arrival
 from sidecar.proxy import stops
 from sidecar.proxy.attempts import Attempts
 from sidecar.proxy.client import ClientConnection, ClientResponse
@@ -29,7 +30,6 @@ from sidecar.steps import PAUSE, Steps, at_once, in_turns
 from sidecar.stream.request_json import STEP_BYTES
 from sidecar.stream.routes import Inference, dialect_beside
 from sidecar.stream.usage_request import with_usage_requested
-from sidecar.tracking.tracker import Arrival
 
 
 class Exchange:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from aiohttp import web
 
 from sidecar.config import UpstreamUrl
+from sidecar.ledger.tokens import lacks_counts
 from sidecar.observers import Incident
 from sidecar.proxy import headers, stops
 from sidecar.proxy.client import ClientConnection, ClientResponse
@@ -20,7 +21,6 @@ from sidecar.proxy.pool import Pool
 from sidecar.proxy.relay import Outgoing, Relay, Result
 from sidecar.proxy.services import Services
 from sidecar.proxy.upstream import ResponseHead, UpstreamConnection
-from sidecar.tracking.tokens import lacks_counts
 
 _IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS"})
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping
 
+from sidecar.ledger.timeline import Timeline
+from sidecar.ledger.tracker import Tracker
 from sidecar.observers import Faults
 from sidecar.proxy.headers import Header, has, only, without
 from sidecar.proxy.unread import Lag
@@ -9,8 +11,6 @@ from sidecar.proxy.upstream import ResponseHead
 from sidecar.stream.budget import Account
 from sidecar.stream.reader import ResponseReader
 from sidecar.stream.repeats import Repeat
-from sidecar.tracking.timeline import Timeline
-from sidecar.tracking.tracker import Tracker
 
 # The rest describe the operator's account there: cookies, organisation, rate limits.
 _FROM_OVERFLOW = frozenset(

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from sidecar.clock import Clock
 from sidecar.config import Config, ConfigError
 from sidecar.config.schema import Overflow
+from sidecar.ledger.timeline import Timeline
 from sidecar.proxy.headers import Header, only
 from sidecar.proxy.pool import Pool
 from sidecar.record import Outcome, Record, TokenSource
 from sidecar.steps import Steps
 from sidecar.stream.rewriting import fields_of
-from sidecar.tracking.timeline import Timeline
 
 # A list of what may go, because a credential can be in any header.
 _FORWARDED = frozenset({b"accept", b"anthropic-version"})

@@ -11,6 +11,7 @@ from aiohttp import web
 
 from sidecar.clock import Clock
 from sidecar.config import Address, Config
+from sidecar.ledger.tracker import Tracker
 from sidecar.logs import fields
 from sidecar.observers import Observers, UpstreamStatus
 from sidecar.proxy import stops
@@ -30,7 +31,6 @@ from sidecar.proxy.usage_policy import UsagePolicy
 from sidecar.proxy.watchdog import TimeLimits
 from sidecar.state import state_dir
 from sidecar.stream.routes import Routes
-from sidecar.tracking.tracker import Tracker
 
 log = logging.getLogger(__name__)
 

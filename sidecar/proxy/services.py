@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from sidecar.clock import Clock
 from sidecar.config import Config
+from sidecar.ledger.tracker import Tracker
 from sidecar.observers import Observers
 from sidecar.proxy.admission import Admission
 from sidecar.proxy.cors import AllowedOrigins
@@ -17,7 +18,6 @@ from sidecar.proxy.usage_policy import UsagePolicy
 from sidecar.proxy.watchdog import TimeLimits
 from sidecar.scheduling.retry_budget import RetryBudget
 from sidecar.stream.routes import Routes
-from sidecar.tracking.tracker import Tracker
 
 if TYPE_CHECKING:
     from sidecar.proxy.attempts import Attempts

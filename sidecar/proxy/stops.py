@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from sidecar.config import Duration, Size
+from sidecar.ledger import outcome
 from sidecar.record import Cause, Outcome
 from sidecar.stream.errors import Failure
-from sidecar.tracking import outcome
 
 
 class Stop(NamedTuple):

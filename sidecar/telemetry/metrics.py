@@ -7,6 +7,9 @@ from operator import itemgetter
 from sidecar import __version__
 from sidecar.clock import Clock
 from sidecar.config import Config
+from sidecar.ledger.cohorts import Cohort, cohorts_of
+from sidecar.ledger.timeline import Timeline
+from sidecar.ledger.tracker import Tracker
 from sidecar.observers import Incident, Observer, Observers, UpstreamStatus
 from sidecar.record import Event, EventKind, Phase
 from sidecar.scheduling.scheduler import Scheduler
@@ -22,9 +25,6 @@ from sidecar.telemetry.request_metrics import RequestMetrics
 from sidecar.telemetry.saturation import Saturation
 from sidecar.telemetry.series import Series
 from sidecar.telemetry.verdict_metrics import VerdictMetrics
-from sidecar.tracking.cohorts import Cohort, cohorts_of
-from sidecar.tracking.timeline import Timeline
-from sidecar.tracking.tracker import Tracker
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _CODES = ("1xx", "2xx", "3xx", "4xx", "5xx")

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 
 from sidecar.clock import Clock
 from sidecar.config import Config
+from sidecar.ledger.timeline import Timeline
+from sidecar.ledger.tracker import Tracker
 from sidecar.observers import Detail, Observer, Reading, Sample, UpstreamStatus
 from sidecar.record import Outcome, Record
-from sidecar.tracking.timeline import Timeline
-from sidecar.tracking.tracker import Tracker
 
 # A shorter one is not counted: a request for a model that does not exist looks the same.
 SHORTEST_LOAD = 2.0

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from sidecar.clock import Clock
 from sidecar.config import Config
+from sidecar.ledger.cohorts import Cohort
 from sidecar.observers import Observer, Reading
 from sidecar.record import Outcome, Phase
 from sidecar.scheduling.scheduler import Scheduler
 from sidecar.telemetry import catalogue as m
 from sidecar.telemetry.series import Series
-from sidecar.tracking.cohorts import Cohort
 
 WINDOW_S = 60
 # However often it is scraped, a window holds few totals.

@@ -10,7 +10,7 @@ import pytest
 from sidecar.admin.live import census
 from sidecar.admin.live.census import Census
 from sidecar.admin.live.history import History
-from sidecar.tracking.timeline import Timeline
+from sidecar.ledger.timeline import Timeline
 from tests.fake_clock import FakeClock
 from tests.programs import ROOT
 from tests.rig import WITH_TOKEN, has

@@ -4,6 +4,7 @@ import json
 from collections import defaultdict, deque
 
 from sidecar.config import parse_config
+from sidecar.ledger.tracker import Arrival, Tracker
 from sidecar.observers import Faults, Observers, Reading, Sample, UpstreamStatus
 from sidecar.scheduling.scheduler import Scheduler
 from sidecar.steps import at_once
@@ -11,7 +12,6 @@ from sidecar.stream.reader import ResponseReader
 from sidecar.stream.routes import Routes
 from sidecar.telemetry.buckets import pace_edges
 from sidecar.telemetry.metrics import Metrics
-from sidecar.tracking.tracker import Arrival, Tracker
 from tests.fake_clock import FakeClock
 
 PATH = "/v1/chat/completions"

@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from sidecar.config import load_config
+from sidecar.ledger.classes import Classifier
+from sidecar.ledger.hints import Hints
 from sidecar.stream.ask import Ask
-from sidecar.tracking.classes import Classifier
-from sidecar.tracking.hints import Hints
 from tests.deploy.tools import DEPLOY
 from tests.programs import require
 

@@ -6,9 +6,9 @@ import random
 
 import pytest
 
+from sidecar.ledger.timeline import Timeline
 from sidecar.proxy.exchange import Exchange
 from sidecar.proxy.pool import Pool
-from sidecar.tracking.timeline import Timeline
 from tests.rig import has
 from tests.wire import CHAT, DONE, BrokenResponseError, chat_body, delta, until
 

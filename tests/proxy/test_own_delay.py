@@ -10,9 +10,9 @@ import pytest
 from sidecar.probes.loop_lag import TICK, LoopLag
 from sidecar.proxy.unread import Delays, since_last_data
 from tests.fake_clock import FakeClock
+from tests.ledger.readings import gauges
 from tests.proxy.test_passthrough import pki  # noqa: F401
 from tests.rig import has
-from tests.tracking.readings import gauges
 from tests.wire import ANSWER, CHAT, DONE, chat_body, delta, until
 
 

@@ -5,10 +5,10 @@ import random
 from itertools import pairwise
 
 from sidecar.config import parse_config
+from sidecar.ledger.tracker import Arrival, Tracker
 from sidecar.observers import Observer
 from sidecar.stream.reader import ResponseReader
 from sidecar.stream.routes import Routes, normalise_path
-from sidecar.tracking.tracker import Arrival, Tracker
 
 SSE = "text/event-stream"
 NDJSON = "application/x-ndjson"

@@ -2,10 +2,10 @@
 
 import pytest
 
+from sidecar.ledger.outcome import CLIENT_LEFT
 from sidecar.record import Cause, Outcome
 from sidecar.stream.dialects import DIALECTS
 from sidecar.stream.errors import Failure
-from sidecar.tracking.outcome import CLIENT_LEFT
 from tests.stream.drive import JSON, Driver, cuts, dump, expect, play
 from tests.stream.writers import EVERY, GENERATING, Tgi
 

@@ -6,6 +6,7 @@ from functools import partial
 
 import pytest
 
+from sidecar.ledger.prefixes import prefix_hashes
 from sidecar.state import Hasher
 from sidecar.steps import at_once
 from sidecar.stream import json_pieces
@@ -15,7 +16,6 @@ from sidecar.stream.rewriting import fields_of
 from sidecar.stream.routes import Routes
 from sidecar.stream.substitute import bodies_for
 from sidecar.stream.usage_request import with_usage_requested
-from sidecar.tracking.prefixes import prefix_hashes
 
 SIZE = 5_000_000
 

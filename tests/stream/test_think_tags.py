@@ -2,7 +2,7 @@
 
 import pytest
 
-from sidecar.tracking.outcome import CLIENT_LEFT
+from sidecar.ledger.outcome import CLIENT_LEFT
 from tests.stream.drive import DONE, Driver, expect
 from tests.stream.writers import Chat, Completions, call, chat
 

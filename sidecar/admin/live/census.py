@@ -11,11 +11,11 @@ from typing import TypeVar
 
 from sidecar.clock import Clock
 from sidecar.config import Config
+from sidecar.ledger.cohorts import Cohort, cohorts_of
+from sidecar.ledger.task import Task
+from sidecar.ledger.timeline import Timeline
+from sidecar.ledger.tracker import Tracker
 from sidecar.record import Phase
-from sidecar.tracking.cohorts import Cohort, cohorts_of
-from sidecar.tracking.task import Task
-from sidecar.tracking.timeline import Timeline
-from sidecar.tracking.tracker import Tracker
 
 T = TypeVar("T")
 SLICE = 250

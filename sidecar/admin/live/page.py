@@ -17,8 +17,8 @@ from sidecar.admin.live.recent import Recent
 from sidecar.admin.messages import error, json_response
 from sidecar.clock import Clock, wait
 from sidecar.config import Config
+from sidecar.ledger.tracker import Tracker
 from sidecar.observers import Observers, UpstreamStatus
-from sidecar.tracking.tracker import Tracker
 
 # Every viewer within this time shares one census.
 _CENSUS_LIFE = 0.9

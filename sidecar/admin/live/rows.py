@@ -9,12 +9,12 @@ from sidecar.admin.live.census import Census, ClassCensus
 from sidecar.admin.live.history import Counts, by_label
 from sidecar.admin.live.recent import Attempt
 from sidecar.config import Config
+from sidecar.ledger.task import Task
+from sidecar.ledger.timeline import Timeline
+from sidecar.ledger.tracker import Tracker
 from sidecar.observers import Sample, UpstreamStatus
 from sidecar.record import Objective, Verdict
 from sidecar.telemetry.phases import PhaseSpan, phases
-from sidecar.tracking.task import Task
-from sidecar.tracking.timeline import Timeline
-from sidecar.tracking.tracker import Tracker
 
 Row = dict[str, Any]
 

@@ -13,8 +13,8 @@ import polars as pl
 
 from sidecar.config import Config
 from sidecar.journal.layout import Environment
+from sidecar.ledger.link_keys import SEPARATOR, LinkKeys
 from sidecar.record import Cause, Outcome
-from sidecar.tracking.link_keys import SEPARATOR, LinkKeys
 
 Row = dict[str, Any]
 # How much later than its retry an original may seem to arrive, on another host's clock.

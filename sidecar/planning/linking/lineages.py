@@ -13,6 +13,8 @@ from itertools import islice, pairwise
 import polars as pl
 
 from sidecar.journal.layout import Environment
+from sidecar.ledger.lineage import CANDIDATES_SEARCHED
+from sidecar.ledger.repeats import EARLIEST, RepeatPeriod, repeat_period
 from sidecar.planning.linking.attempts import (
     SKEW,
     Attempt,
@@ -25,8 +27,6 @@ from sidecar.planning.linking.attempts import (
 from sidecar.planning.linking.tasks import join_tasks
 from sidecar.planning.linking.verdicts import has_failed, judge_again
 from sidecar.record import Link, Objective, Outcome, Verdict
-from sidecar.tracking.lineage import CANDIDATES_SEARCHED
-from sidecar.tracking.repeats import EARLIEST, RepeatPeriod, repeat_period
 
 _FROM_SUBMISSION = ("first_token_s", "first_usable_s", "final_s", "ended_s")
 _VERDICTS = [f"verdict_{objective}" for objective in Objective]

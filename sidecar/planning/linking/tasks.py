@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from sidecar.ledger.task_time import Doing, Span, TaskTime
 from sidecar.planning.linking.attempts import (
     Attempt,
     ClassRules,
@@ -16,7 +17,6 @@ from sidecar.planning.linking.attempts import (
     with_rows,
 )
 from sidecar.record import Cause, Outcome, Verdict
-from sidecar.tracking.task_time import Doing, Span, TaskTime
 
 _WITHDRAWN = (Outcome.CLIENT_ERROR, Outcome.CANCELLED)
 _LET_GO = ("shutdown", "evicted")

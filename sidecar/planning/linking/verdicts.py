@@ -1,8 +1,8 @@
 """Gives a lineage one verdict for each objective, from its records, as `tracking.verdicts` does."""
 
+from sidecar.ledger.verdicts import on_time_without_a_miss
 from sidecar.planning.linking.attempts import Attempt, ClassRules, Rules
 from sidecar.record import NO_GENERATION, Link, Objective, Outcome, Verdict, WaitSource
-from sidecar.tracking.verdicts import on_time_without_a_miss
 
 _OF_OUTPUT = {Objective.FIRST_TOKEN: "first_token_s", Objective.FIRST_USABLE: "first_usable_s"}
 _OF_PACE = {Objective.TPOT: "tpot_s", Objective.SILENCE: "silence_s"}

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from sidecar.clock import Clock
+from sidecar.ledger.timeline import Timeline
 from sidecar.planning.replay.client import Client
 from sidecar.planning.replay.schedule import Call
 from sidecar.planning.replay.tracker import FLIGHT_HEADER, Flight, ReplayTracker
 from sidecar.proxy.headers import by_name
 from sidecar.record import rfc3339
-from sidecar.tracking.timeline import Timeline
 
 # As in the OpenAI and Anthropic SDKs.
 MAX_RETRIES = 2

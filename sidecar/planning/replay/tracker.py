@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from sidecar.ledger.timeline import Timeline
+from sidecar.ledger.tracker import Arrival, Tracker
 from sidecar.record import Cause, Link, Outcome, Record
 from sidecar.stream.reply import Reply
 from sidecar.stream.usage import Usage
-from sidecar.tracking.timeline import Timeline
-from sidecar.tracking.tracker import Arrival, Tracker
 
 FLIGHT_HEADER = "x-sidecar-flight"
 # The proxy keeps these to itself, but the target may be a sidecar that schedules by them.

@@ -9,6 +9,10 @@ from collections import Counter
 from collections.abc import Mapping
 
 from sidecar.config import Config
+from sidecar.ledger.hints import read_hints
+from sidecar.ledger.lineage import Lineage
+from sidecar.ledger.retry_signals import RetrySignals
+from sidecar.ledger.verdicts import Judge
 from sidecar.observers import Observer
 from sidecar.planning.simulate.events import Events
 from sidecar.planning.simulate.request import Call, KnownTimeline, Request, Row
@@ -18,10 +22,6 @@ from sidecar.stream.ask import Ask
 from sidecar.stream.dialects import DIALECTS
 from sidecar.stream.reply import Reply
 from sidecar.stream.routes import Route
-from sidecar.tracking.hints import read_hints
-from sidecar.tracking.lineage import Lineage
-from sidecar.tracking.retry_signals import RetrySignals
-from sidecar.tracking.verdicts import Judge
 
 _ROUTE = Route("/v1/chat/completions", DIALECTS["openai_chat"], None)
 _SIGNALS = RetrySignals(None, None, "", (0, 0))

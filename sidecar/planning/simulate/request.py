@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import msgspec
 
+from sidecar.ledger.lineage import Lineage
+from sidecar.ledger.timeline import Timeline
 from sidecar.scheduling.ticket import Ticket
-from sidecar.tracking.lineage import Lineage
-from sidecar.tracking.timeline import Timeline
 
 
 class Row(NamedTuple):

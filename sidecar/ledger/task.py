@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from sidecar.ledger.task_time import Doing, Span, TaskTime
+from sidecar.ledger.timeline import Timeline
 from sidecar.record import Cause, Outcome, Record, TaskRecord, Verdict, rfc3339
-from sidecar.tracking.task_time import Doing, Span, TaskTime
-from sidecar.tracking.timeline import Timeline
 
 _WITHDRAWN = (Outcome.CLIENT_ERROR, Outcome.CANCELLED)
 

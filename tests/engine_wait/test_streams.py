@@ -3,10 +3,10 @@ import random
 
 import pytest
 
+from tests.engine_wait.batching import Job, observe, serve
+from tests.ledger.readings import gauges, loaded_models, start
 from tests.recordings import CAPTURES
 from tests.rig import has
-from tests.tracking.batching import Job, observe, serve
-from tests.tracking.readings import gauges, loaded_models, start
 from tests.wire import ANSWER, DONE, JSON, chat_body, delta, event
 
 STOP = delta("stop") + DONE

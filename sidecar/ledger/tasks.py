@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from itertools import chain
 
 from sidecar.config import Config
+from sidecar.ledger.agenda import Agenda
+from sidecar.ledger.task import Task
+from sidecar.ledger.task_time import TaskTime
+from sidecar.ledger.timeline import Timeline
 from sidecar.observers import Incident, Observer
 from sidecar.record import Record, Verdict
-from sidecar.tracking.agenda import Agenda
-from sidecar.tracking.task import Task
-from sidecar.tracking.task_time import TaskTime
-from sidecar.tracking.timeline import Timeline
 
 
 class Tasks:

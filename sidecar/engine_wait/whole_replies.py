@@ -7,9 +7,9 @@ that leaves as much time as its tokens should have taken, and that fits the orde
 import math
 from typing import NamedTuple
 
-from sidecar.tracking.engine_traffic import NOT_A_QUEUE, SAME_TIME, Departure, Gauges, Visit
-from sidecar.tracking.slots import SlotCount
-from sidecar.tracking.work_times import NOISE, PEERS, Size, WorkTimes
+from sidecar.engine_wait.slots import SlotCount
+from sidecar.engine_wait.traffic import NOT_A_QUEUE, SAME_TIME, Departure, EngineRequest, Gauges
+from sidecar.engine_wait.work_times import NOISE, PEERS, Size, WorkTimes
 
 # A large model on a CPU. A reply that is slower than this spent its time on something else.
 _SLOWEST_OUTPUT_TOKEN = 0.5
@@ -44,17 +44,17 @@ class WholeReplies:
         self.slot_count = SlotCount(usually_one=usually_one_slot)
         self._queued_in_a_row = 0
 
-    def wait(self, visit: Visit, size: Size, now: float) -> float | None:
+    def wait(self, request: EngineRequest, size: Size, now: float) -> float | None:
         """None if nothing shows how long it was."""
-        traffic, sent_at = visit.traffic, visit.sent_at
+        traffic, sent_at = request.traffic, request.sent_at
         elapsed = now - sent_at - traffic.stalls.between(sent_at, now)
         if elapsed <= NOT_A_QUEUE:
             return 0.0
         readings = traffic.readings(sent_at, now)
         if any(gauges.show_other_clients for gauges in readings):
             return _mean_reported(readings)
-        nobody_left = traffic.departures.count == visit.departures_before
-        if visit.cold and nobody_left:
+        nobody_left = traffic.departures.count == request.departures_before
+        if request.cold and nobody_left:
             alone = self.times.alone(size)
             return None if alone is None else max(0.0, elapsed - alone)
         queue_seen = any(gauges.waiting for gauges in readings)
@@ -62,59 +62,61 @@ class WholeReplies:
             return 0.0
         turn = None
         if not (queue_seen or traffic.slots):
-            turn = self.slot_count.start(visit, self.times.work(size), now)
+            turn = self.slot_count.start(request, self.times.work(size), now)
         if turn is not None and turn > sent_at:
             for _, place in traffic.departures.near(turn, turn, turn, 1):
                 place.taken = True
             return turn - sent_at
-        if not nobody_left and (turn is None or visit.cold):
-            start = self._likeliest_start(visit, size, now, queue_seen or self._queued_in_a_row > 1)
+        if not nobody_left and (turn is None or request.cold):
+            start = self._likeliest_start(
+                request, size, now, queue_seen or self._queued_in_a_row > 1
+            )
             if start is None:
-                return self._held_up(visit, size, elapsed)
+                return self._held_up(request, size, elapsed)
             if start.place:
                 start.place.taken = True
                 return start.at - sent_at
         seen_running = any(gauges.running for gauges in readings[1:] or readings)
-        if seen_running or self._could_be_work(visit, size, elapsed):
+        if seen_running or self._could_be_work(request, size, elapsed):
             return 0.0
-        return self._held_up(visit, size, elapsed)
+        return self._held_up(request, size, elapsed)
 
-    def learn(self, visit: Visit, size: Size, began_at: float, now: float) -> None:
-        others = visit.traffic.prefills_beside(visit, began_at, now, self._slots(visit))
-        self.times.learn(size, others, now - began_at, now, alone=visit.is_alone())
+    def learn(self, request: EngineRequest, size: Size, began_at: float, now: float) -> None:
+        others = request.traffic.prefills_beside(request, began_at, now, self._slots(request))
+        self.times.learn(size, others, now - began_at, now, alone=request.is_alone())
 
     def shows_a_queue(self, *, queued: bool) -> bool:
         """Notes whether a request is thought to have queued. True once that is beyond doubt."""
         self._queued_in_a_row = self._queued_in_a_row + 1 if queued else 0
         return self._queued_in_a_row >= _ESTIMATES_OF_A_QUEUE
 
-    def _slots(self, visit: Visit) -> int | None:
-        return visit.traffic.slots or self.slot_count.likeliest
+    def _slots(self, request: EngineRequest) -> int | None:
+        return request.traffic.slots or self.slot_count.likeliest
 
-    def _could_be_work(self, visit: Visit, size: Size, seconds: float) -> bool:
-        alone = self.times.alone(size) if visit.is_alone() else None
+    def _could_be_work(self, request: EngineRequest, size: Size, seconds: float) -> bool:
+        alone = self.times.alone(size) if request.is_alone() else None
         longest = (
             size.output * _SLOWEST_OUTPUT_TOKEN if alone is None else alone * _SLOWER_THAN_ALONE
         )
-        return seconds <= visit.likely_prefill + longest
+        return seconds <= request.likely_prefill + longest
 
-    def _held_up(self, visit: Visit, size: Size, seconds: float) -> float | None:
+    def _held_up(self, request: EngineRequest, size: Size, seconds: float) -> float | None:
         """The time beyond its work, if even all those beside it cannot have made it so slow."""
         alone = self.times.alone(size)
         if alone is None or not size.counted or self.times.count < PEERS:
             return None
-        longest = visit.possible_prefill + alone * (_SLOWER_THAN_ALONE + visit.most_beside)
+        longest = request.possible_prefill + alone * (_SLOWER_THAN_ALONE + request.most_beside)
         return seconds - alone if seconds > longest else None
 
     def _likeliest_start(
-        self, visit: Visit, size: Size, now: float, queue_seen: bool
+        self, request: EngineRequest, size: Size, now: float, queue_seen: bool
     ) -> _Start | None:
         """None if nothing says how long it should have taken, or if no moment fits that."""
         traffic, sent_at, times, slots = (
-            visit.traffic,
-            visit.sent_at,
+            request.traffic,
+            request.sent_at,
             self.times,
-            self._slots(visit),
+            self._slots(request),
         )
         beside, alone = times.pace_since(sent_at), times.pace_alone()
         # No engine is slower with a request to itself, so such a sample was an accident.
@@ -123,11 +125,11 @@ class WholeReplies:
         paces = [(pace, cost) for pace, cost in known if pace]
         if not paces:
             return None
-        earliest, latest, has_place = _turn(visit, slots, now)
+        earliest, latest, has_place = _turn(request, slots, now)
 
         def cost_of(at: float) -> float:
             worked = max(now - at - traffic.stalls.between(at, now), 1e-6)
-            work = times.work(size, traffic.prefills_beside(visit, at, now, slots))
+            work = times.work(size, traffic.prefills_beside(request, at, now, slots))
             # Were it quicker than expected even from its arrival, no later moment would fit better.
             least = 0 if at == sent_at else -math.inf
             misfit = min(
@@ -151,18 +153,18 @@ class WholeReplies:
         return best if best.cost < _COST_OF_NO_FIT else None
 
 
-def _turn(visit: Visit, slots: int | None, now: float) -> tuple[float, float, bool]:
+def _turn(request: EngineRequest, slots: int | None, now: float) -> tuple[float, float, bool]:
     """Between which times the queue's order lets it begin, and if a slot was free on arrival."""
-    traffic = visit.traffic
-    earliest, latest = traffic.waited_until(visit.sent_at), traffic.began_by(visit.sent_at)
+    traffic = request.traffic
+    earliest, latest = traffic.waited_until(request.sent_at), traffic.began_by(request.sent_at)
     if not slots:
         return earliest, latest, True
-    tied = traffic.sent_with(visit, SAME_TIME)
-    before = sum(other.visits_before < visit.visits_before for other in tied)
-    fewest_ahead, most_ahead = max(0, visit.ahead - before), visit.ahead + len(tied) - before
+    tied = traffic.sent_with(request, SAME_TIME)
+    before = sum(other.arrivals_before < request.arrivals_before for other in tied)
+    fewest_ahead, most_ahead = max(0, request.ahead - before), request.ahead + len(tied) - before
     return (
-        max(earliest, min(traffic.turn_at(visit, fewest_ahead, slots), now)),
-        min(latest, traffic.turn_at(visit, most_ahead, slots)),
+        max(earliest, min(traffic.turn_at(request, fewest_ahead, slots), now)),
+        min(latest, traffic.turn_at(request, most_ahead, slots)),
         sum(other.began_on_arrival for other in tied) < slots - fewest_ahead,
     )
 

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from sidecar.config import Config
+from sidecar.ledger.lineage import Lineage
+from sidecar.ledger.link_keys import LinkKeys, request_key, task_key
+from sidecar.ledger.task import Task
+from sidecar.ledger.tasks import Tasks
+from sidecar.ledger.timeline import Timeline
+from sidecar.ledger.tracker import Tracker
 from sidecar.observers import Detail, Incident, Observer
 from sidecar.record import Record
 from sidecar.state import Hasher
-from sidecar.tracking.lineage import Lineage
-from sidecar.tracking.link_keys import LinkKeys, request_key, task_key
-from sidecar.tracking.task import Task
-from sidecar.tracking.tasks import Tasks
-from sidecar.tracking.timeline import Timeline
-from sidecar.tracking.tracker import Tracker
 
 
 class _Stamping(Observer):

@@ -5,6 +5,10 @@ from typing import NamedTuple
 import msgspec
 
 from sidecar.config.schema import Price
+from sidecar.engine_wait.traffic import EngineRequest
+from sidecar.ledger.hints import Hints
+from sidecar.ledger.outcome import judge
+from sidecar.ledger.tokens import best_counts, charge_for, time_per_token
 from sidecar.observers import Trace
 from sidecar.record import (
     NO_CONNECTION,
@@ -24,10 +28,6 @@ from sidecar.stream.errors import Failure
 from sidecar.stream.reply import Reply
 from sidecar.stream.routes import Route
 from sidecar.stream.usage import Usage
-from sidecar.tracking.engine_traffic import Visit
-from sidecar.tracking.hints import Hints
-from sidecar.tracking.outcome import judge
-from sidecar.tracking.tokens import best_counts, charge_for, time_per_token
 
 
 class EngineWait(NamedTuple):
@@ -62,7 +62,7 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
     # Set while it is at the overflow.
     price: Price | None = None
     dispatched_at: float | None = None
-    visit: Visit | None = None
+    engine_request: EngineRequest | None = None
     engine_wait: EngineWait | None = None
     engine_status: int | None = None
     status: int | None = None
@@ -107,14 +107,14 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
         if self.dispatched_at is None:
             return self.before + moment - self.uploaded_at
         known = self.before + self.dispatched_at - self.uploaded_at
-        if self.visit:
-            return known + self.visit.sure_wait(moment)
+        if self.engine_request:
+            return known + self.engine_request.sure_wait(moment)
         return known + max(0.0, moment - self.dispatched_at) if self.stream else known
 
     def longest_wait(self, now: float) -> float:
         """The most that it has waited, which is all its time without output."""
         first_at = self.reply.pace.first_at if self.stream else None
-        began_by = (self.visit and self.visit.prefilled_at) or first_at or now
+        began_by = (self.engine_request and self.engine_request.prefilled_at) or first_at or now
         return self.before + began_by - self.uploaded_at
 
     def live_wait(self, now: float) -> float | None:
@@ -122,7 +122,7 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
         phase = self.phase
         waiting = phase is Phase.QUEUED
         if phase is Phase.AWAITING_OUTPUT:
-            waiting = self.visit.is_waiting() if self.visit else self.stream
+            waiting = self.engine_request.is_waiting() if self.engine_request else self.stream
         return self.wait_until(now) if waiting and self.generates else None
 
     def quiet_until(self, now: float) -> float:
@@ -139,16 +139,23 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
         """For a request that has just ended, even if its record is not closed yet."""
         if self.engine_wait:
             return self.engine_wait.seconds
-        visit = self.visit
-        if visit is None or visit.prefilled_at is None or visit.predicted_prefill is None:
+        engine_request = self.engine_request
+        if (
+            engine_request is None
+            or engine_request.prefilled_at is None
+            or engine_request.predicted_prefill is None
+        ):
             return None
-        return max(0.0, visit.prefilled_at - visit.sent_at - visit.predicted_prefill)
+        return max(
+            0.0,
+            engine_request.prefilled_at - engine_request.sent_at - engine_request.predicted_prefill,
+        )
 
     def keep_seen_wait(self) -> None:
         """What was seen overrules an estimate. Against a report, the wait is left unknown."""
         found, self.engine_wait = self.engine_wait, None
-        if self.visit and found and found.source is WaitSource.ESTIMATED:
-            self.engine_wait = found._replace(seconds=self.visit.seen_wait)
+        if self.engine_request and found and found.source is WaitSource.ESTIMATED:
+            self.engine_wait = found._replace(seconds=self.engine_request.seen_wait)
 
     def release(self, now: float) -> None:
         """The client has caught up, or the request is over."""

@@ -6,11 +6,11 @@ from itertools import islice
 
 import msgspec
 
+from sidecar.ledger.repeats import RepeatPeriod, repeat_period
+from sidecar.ledger.retry_signals import RetrySignals
+from sidecar.ledger.timeline import Timeline
 from sidecar.observers import Trace
 from sidecar.record import Link, Objective, Record, Verdict
-from sidecar.tracking.repeats import RepeatPeriod, repeat_period
-from sidecar.tracking.retry_signals import RetrySignals
-from sidecar.tracking.timeline import Timeline
 
 _IDS_PER_LINEAGE = 32
 CANDIDATES_SEARCHED = 256

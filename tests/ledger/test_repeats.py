@@ -4,8 +4,8 @@ import socket
 
 import pytest
 
+from tests.ledger.test_lineage import attempt
 from tests.rig import has
-from tests.tracking.test_lineage import attempt
 from tests.wire import CHAT, DONE, JSON, chat_body, delta, until
 
 VERCEL = {"Authorization": "Bearer a", "User-Agent": "ai-sdk/provider-utils runtime/node.js"}

@@ -6,9 +6,9 @@ import math
 from collections.abc import Mapping
 
 from sidecar.config import ClassRule, Config
+from sidecar.ledger.hints import Hints, credential_of
 from sidecar.stream.ask import Ask
 from sidecar.stream.routes import glob
-from sidecar.tracking.hints import Hints, credential_of
 
 
 class _Rule:

@@ -4,9 +4,9 @@ import statistics
 
 import pytest
 
+from tests.engine_wait.batching import Job, bursts, observe, serve, steady
+from tests.ledger.readings import gauges, loaded_models, no_answer, start
 from tests.rig import has
-from tests.tracking.batching import Job, bursts, observe, serve, steady
-from tests.tracking.readings import gauges, loaded_models, no_answer, start
 from tests.wire import ANSWER, until
 
 TIGHT = {"interactive": {"targets": {"wait": "750ms"}}}

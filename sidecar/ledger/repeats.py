@@ -5,8 +5,8 @@ A sidecar, a fleet's store and the merger of journals all get the answer from he
 
 from typing import NamedTuple
 
+from sidecar.ledger.retry_signals import NO_BODY
 from sidecar.record import Outcome
-from sidecar.tracking.retry_signals import NO_BODY
 
 # A health check that fails through an outage looks like a client that never gives up. So a lineage
 # takes repeats up to the first count, and up to the second while it is younger than the window.

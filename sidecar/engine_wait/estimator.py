@@ -6,22 +6,22 @@ learned. `whole_replies` has the requests that do not stream.
 """
 
 from sidecar.config import Config
-from sidecar.observers import Reading, UpstreamStatus
-from sidecar.record import SERVED, Outcome, WaitSource, ollama_name
-from sidecar.tracking.engine_traffic import (
+from sidecar.engine_wait.prefill import ModelPrefill
+from sidecar.engine_wait.stalls import Stalls
+from sidecar.engine_wait.stream_start import likeliest_start, start_when_a_slot_was_freed
+from sidecar.engine_wait.traffic import (
     NOT_A_QUEUE,
     SAME_TIME,
+    EngineRequest,
     EngineTraffic,
     Gauges,
-    Visit,
 )
-from sidecar.tracking.prefill import ModelPrefill
-from sidecar.tracking.stalls import Stalls
-from sidecar.tracking.stream_start import likeliest_start, start_when_a_slot_was_freed
-from sidecar.tracking.timeline import EngineWait, Timeline
-from sidecar.tracking.tokens import best_counts
-from sidecar.tracking.whole_replies import WholeReplies
-from sidecar.tracking.work_times import Size
+from sidecar.engine_wait.whole_replies import WholeReplies
+from sidecar.engine_wait.work_times import Size
+from sidecar.ledger.timeline import EngineWait, Timeline
+from sidecar.ledger.tokens import best_counts
+from sidecar.observers import Reading, UpstreamStatus
+from sidecar.record import SERVED, Outcome, WaitSource, ollama_name
 
 # A slot can be handed on this long before the end of its last response is read.
 _HANDOVER = 0.05
@@ -84,13 +84,13 @@ class EngineWaits:
         prefill = model.prefill.expect(
             ask, timeline.repeats_prefix, alone=alone, unread=timeline.route.dialect.opaque
         )
-        timeline.visit = Visit(
+        timeline.engine_request = EngineRequest(
             traffic=traffic,
             sent_at=now,
             stream=ask.stream,
             shows_its_start=ask.stream and (self._opens_with_output or not hides_reasoning),
             ahead=len(traffic.inside),
-            visits_before=traffic.arrivals.count,
+            arrivals_before=traffic.arrivals.count,
             departures_before=traffic.departures.count,
             behind_a_prefill=bool(traffic.awaiting_prefill),
             predicted_prefill=prefill.predicted,
@@ -98,65 +98,69 @@ class EngineWaits:
             likely_prefill=prefill.likely,
             cold=self._loaded is not None and ollama_name(ask.model) not in self._loaded,
         )
-        traffic.enter(timeline.visit)
-        model.whole_replies.slot_count.enter(timeline.visit)
+        traffic.enter(timeline.engine_request)
+        model.whole_replies.slot_count.enter(timeline.engine_request)
 
     def progressed(self, timeline: Timeline) -> None:
         """A stream has had its role frame or its first token."""
-        visit, traffic, reply = timeline.visit, self.traffic, timeline.reply
+        request, traffic, reply = timeline.engine_request, self.traffic, timeline.reply
         # Other servers may send the role frame at once, and then let the request queue.
         opens_with_output = reply.reasoning_hidden or self._opens_with_output
         at = (reply.opened_at if opens_with_output else None) or reply.pace.first_at
-        if at is None or visit is None or visit not in traffic.awaiting_prefill:
+        if at is None or request is None or request not in traffic.awaiting_prefill:
             return
         # A request that had to wait for a slot gets one only when another request leaves.
-        visit.nobody_left = nobody_left = traffic.departures.count == visit.departures_before
-        readings = traffic.readings(visit.sent_at, at)
+        request.nobody_left = nobody_left = traffic.departures.count == request.departures_before
+        readings = traffic.readings(request.sent_at, at)
         # A busy engine always has someone leaving, so there its own word has to do.
         had_room = not any(gauges.waiting for gauges in readings) and (
-            nobody_left or any((gauges.running or 0) > visit.ahead for gauges in readings)
+            nobody_left or any((gauges.running or 0) > request.ahead for gauges in readings)
         )
-        alone_in_prefill = not visit.behind_a_prefill and visit.is_newest()
-        visit.uncontended = alone_in_prefill and had_room
+        alone_in_prefill = not request.behind_a_prefill and request.is_newest()
+        request.uncontended = alone_in_prefill and had_room
         others_queued = any(gauges.show_other_clients for gauges in readings)
-        visit.waited_for_nobody = (nobody_left or had_room) and not others_queued
-        traffic.prefilled(visit, at)
+        request.waited_for_nobody = (nobody_left or had_room) and not others_queued
+        traffic.prefilled(request, at)
         self._note_loaded(timeline)
 
-    def recall(self, timeline: Timeline, visit: Visit, now: float) -> None:
-        self._depart(timeline, visit, now, freed_a_place=False)
+    def recall(self, timeline: Timeline, request: EngineRequest, now: float) -> None:
+        self._depart(timeline, request, now, freed_a_place=False)
 
     def leave(self, timeline: Timeline, now: float, own_delay: float) -> EngineWait | None:
         """None leaves the timeline with what it knows by itself: an upper bound, or nothing."""
-        visit, served = timeline.visit, timeline.served_by_engine
-        if visit is None:
+        request, served = timeline.engine_request, timeline.served_by_engine
+        if request is None:
             return None
         wait = None
         if served and timeline.generates:
             size = _size(timeline)
-            _note_late_handover(visit)
-            wait = self._split(timeline, visit, size, now)
+            _note_late_handover(request)
+            wait = self._split(timeline, request, size, now)
             if timeline.outcome in SERVED:
-                self._learn_prefill(timeline, visit, own_delay)
-                self._learn_work(timeline, visit, size, wait, now)
+                self._learn_prefill(timeline, request, own_delay)
+                self._learn_work(timeline, request, size, wait, now)
                 self.traffic.stalls.working(now)
         if timeline.outcome in SERVED:
             self._note_loaded(timeline)
         ended_at = timeline.stream and timeline.reply.closed_at
-        self._depart(timeline, visit, ended_at or now, freed_a_place=served)
+        self._depart(timeline, request, ended_at or now, freed_a_place=served)
         return wait
 
-    def _depart(self, timeline: Timeline, visit: Visit, at: float, *, freed_a_place: bool) -> None:
-        self.traffic.leave(visit, at, freed_a_place=freed_a_place)
+    def _depart(
+        self, timeline: Timeline, request: EngineRequest, at: float, *, freed_a_place: bool
+    ) -> None:
+        self.traffic.leave(request, at, freed_a_place=freed_a_place)
         slot_count = self._model(timeline).whole_replies.slot_count
-        slot_count.leave(visit, at, freed_a_place=freed_a_place)
+        slot_count.leave(request, at, freed_a_place=freed_a_place)
 
-    def _split(self, timeline: Timeline, visit: Visit, size: Size, now: float) -> EngineWait | None:
+    def _split(
+        self, timeline: Timeline, request: EngineRequest, size: Size, now: float
+    ) -> EngineWait | None:
         reply = timeline.reply
-        until = (timeline.stream and (visit.prefilled_at or reply.pace.first_at)) or now
-        without_output = until - visit.sent_at
-        reported = reply.engine_times.wait(visit.sent_at, without_output)
-        stalled = self.traffic.stalls.between(visit.sent_at, until)
+        until = (timeline.stream and (request.prefilled_at or reply.pace.first_at)) or now
+        without_output = until - request.sent_at
+        reported = reply.engine_times.wait(request.sent_at, without_output)
+        stalled = self.traffic.stalls.between(request.sent_at, until)
         if reported is not None:
             # An engine that froze halfway through counts that as work. A long prefill looks alike.
             if stalled <= reported + (reply.engine_times.prefill or 0):
@@ -164,49 +168,51 @@ class EngineWaits:
             return EngineWait(stalled, WaitSource.ESTIMATED)
         seconds = None
         if timeline.stream:
-            seconds = self._stream_wait(timeline, visit)
+            seconds = self._stream_wait(timeline, request)
         elif timeline.outcome in SERVED:
-            seconds = self._model(timeline).whole_replies.wait(visit, size, now)
+            seconds = self._model(timeline).whole_replies.wait(request, size, now)
         if seconds is None and not timeline.stream:
-            seconds = visit.sure_wait(now) or None
+            seconds = request.sure_wait(now) or None
         if seconds is None:
             return None
         seconds = max(seconds, stalled, reply.engine_times.load or 0)
         return EngineWait(min(seconds, without_output), WaitSource.ESTIMATED)
 
-    def _stream_wait(self, timeline: Timeline, visit: Visit) -> float | None:
+    def _stream_wait(self, timeline: Timeline, request: EngineRequest) -> float | None:
         # With no output, nothing says that its prefill ever began.
-        if (first_at := visit.prefilled_at) is None:
+        if (first_at := request.prefilled_at) is None:
             return None
-        plausible = not visit.cold and visit.could_be_prefill(visit.sent_at, first_at)
-        did_not_queue = visit.waited_for_nobody and plausible
-        if did_not_queue and not visit.behind_a_prefill:
+        plausible = not request.cold and request.could_be_prefill(request.sent_at, first_at)
+        did_not_queue = request.waited_for_nobody and plausible
+        if did_not_queue and not request.behind_a_prefill:
             return 0.0
         learned, ask = self._model(timeline).prefill, timeline.reply.ask
         prefill = learned.predict(ask, timeline.repeats_prefix, _uncached_tokens(timeline))
-        reasoned = _includes_reasoning(timeline, visit)
+        reasoned = _includes_reasoning(timeline, request)
         if prefill is not None and not reasoned:
-            return likeliest_start(visit, first_at, prefill) - visit.sent_at
+            return likeliest_start(request, first_at, prefill) - request.sent_at
         if did_not_queue:
             return 0.0
-        start = None if reasoned else start_when_a_slot_was_freed(visit, first_at)
-        return None if start is None else start - visit.sent_at
+        start = None if reasoned else start_when_a_slot_was_freed(request, first_at)
+        return None if start is None else start - request.sent_at
 
-    def _learn_prefill(self, timeline: Timeline, visit: Visit, own_delay: float) -> None:
+    def _learn_prefill(self, timeline: Timeline, request: EngineRequest, own_delay: float) -> None:
         model, seconds = self._model(timeline), timeline.reply.engine_times.prefill
         if timeline.stream:
             model.hides_reasoning_for = max(0, model.hides_reasoning_for - 1)
-            if _includes_reasoning(timeline, visit) and not timeline.reply.ask.hides_reasoning:
+            if _includes_reasoning(timeline, request) and not timeline.reply.ask.hides_reasoning:
                 model.hides_reasoning_for = _STREAMS_AFTER_HIDDEN_REASONING
         # Until there is a better sample, one that shared its prefill with others will do.
-        usable = visit.uncontended or (visit.waited_for_nobody and visit.predicted_prefill is None)
-        if seconds is None and usable and visit.prefilled_at is not None:
-            seconds = visit.prefilled_at - visit.sent_at
+        usable = request.uncontended or (
+            request.waited_for_nobody and request.predicted_prefill is None
+        )
+        if seconds is None and usable and request.prefilled_at is not None:
+            seconds = request.prefilled_at - request.sent_at
             if (
-                visit.cold
+                request.cold
                 or own_delay > seconds / 2
-                or seconds > visit.possible_prefill
-                or _includes_reasoning(timeline, visit)
+                or seconds > request.possible_prefill
+                or _includes_reasoning(timeline, request)
             ):
                 return
         if seconds is not None:
@@ -214,21 +220,26 @@ class EngineWaits:
             model.prefill.learn(ask, timeline.repeats_prefix, _uncached_tokens(timeline), seconds)
 
     def _learn_work(
-        self, timeline: Timeline, visit: Visit, size: Size, wait: EngineWait | None, now: float
+        self,
+        timeline: Timeline,
+        request: EngineRequest,
+        size: Size,
+        wait: EngineWait | None,
+        now: float,
     ) -> None:
         traffic, learned = self.traffic, self._model(timeline).whole_replies
-        sent_at = began_at = visit.sent_at
+        sent_at = began_at = request.sent_at
         if wait and wait.seconds is not None:
             began_at += wait.seconds
             somebody_left = traffic.departures.near(sent_at, sent_at, began_at + NOT_A_QUEUE, 1)
-            queued = wait.seconds > NOT_A_QUEUE and bool(somebody_left) and not visit.cold
+            queued = wait.seconds > NOT_A_QUEUE and bool(somebody_left) and not request.cold
             sure = learned.shows_a_queue(queued=queued) or wait.source is WaitSource.REPORTED
-            visit.began_on_arrival = not queued
-            traffic.note_start(visit, began_at, queued=queued and sure)
-        elif traffic.departures.count > visit.departures_before or visit.cold:
+            request.began_on_arrival = not queued
+            traffic.note_start(request, began_at, queued=queued and sure)
+        elif traffic.departures.count > request.departures_before or request.cold:
             return
         if timeline.outcome is not Outcome.CANCELLED and not traffic.stalls.between(sent_at, now):
-            learned.learn(visit, size, began_at, now)
+            learned.learn(request, size, began_at, now)
 
     def _note_loaded(self, timeline: Timeline) -> None:
         if self._loaded is not None:
@@ -244,20 +255,20 @@ class EngineWaits:
         return models[name]
 
 
-def _note_late_handover(visit: Visit) -> None:
+def _note_late_handover(request: EngineRequest) -> None:
     """A response can stay open after its slot has gone to the next, and is seen to leave late."""
-    sent_at, first_at = visit.sent_at, visit.prefilled_at
-    if first_at is None or first_at - sent_at <= SAME_TIME or not visit.nobody_left:
+    sent_at, first_at = request.sent_at, request.prefilled_at
+    if first_at is None or first_at - sent_at <= SAME_TIME or not request.nobody_left:
         return
-    if visit.traffic.departures.near(first_at, sent_at + NOT_A_QUEUE, first_at + _HANDOVER, 1):
-        visit.uncontended = visit.waited_for_nobody = False
+    if request.traffic.departures.near(first_at, sent_at + NOT_A_QUEUE, first_at + _HANDOVER, 1):
+        request.uncontended = request.waited_for_nobody = False
 
 
-def _includes_reasoning(timeline: Timeline, visit: Visit) -> bool:
+def _includes_reasoning(timeline: Timeline, request: EngineRequest) -> bool:
     """Whether hidden reasoning came before the first sign of a stream's work."""
     reply = timeline.reply
     hidden = reply.reasoning_hidden or (reply.usage.reasoning and not reply.reasoning_seen)
-    return bool(hidden) and visit.prefilled_at != reply.opened_at
+    return bool(hidden) and request.prefilled_at != reply.opened_at
 
 
 def _size(timeline: Timeline) -> Size:

@@ -5,11 +5,11 @@ import random
 from dataclasses import dataclass
 
 from sidecar.config import parse_config
+from sidecar.ledger.tracker import Arrival, Tracker
 from sidecar.observers import Observer, Reading, Sample, UpstreamStatus
 from sidecar.record import Record
 from sidecar.stream.routes import Routes
 from sidecar.stream.usage import Usage
-from sidecar.tracking.tracker import Arrival, Tracker
 from tests.wire import CHAT, chat_body
 
 

@@ -11,6 +11,18 @@ import msgspec
 
 from sidecar.config import Config
 from sidecar.config.schema import Price
+from sidecar.engine_wait.estimator import EngineWaits
+from sidecar.ledger.classes import Classifier
+from sidecar.ledger.hints import caller_of, read_hints, task_of
+from sidecar.ledger.lineage import Lineage, Lineages
+from sidecar.ledger.models import Models
+from sidecar.ledger.prefixes import SeenPrefixes, prefix_hashes
+from sidecar.ledger.recent import RecentRecords
+from sidecar.ledger.retry_signals import read_retry_signals
+from sidecar.ledger.task import Task
+from sidecar.ledger.tasks import Tasks
+from sidecar.ledger.timeline import Timeline
+from sidecar.ledger.verdicts import Judge, contradicts_miss
 from sidecar.observers import Detail, Incident, Observer, Reading, Trace, Tracer, UpstreamStatus
 from sidecar.record import Event, EventKind, Link, Objective, Outcome, Record, Verdict, rfc3339
 from sidecar.state import Hasher
@@ -18,18 +30,6 @@ from sidecar.stream.ask import Ask
 from sidecar.stream.reply import Reply
 from sidecar.stream.routes import Inference, Route
 from sidecar.stream.usage import Usage
-from sidecar.tracking.classes import Classifier
-from sidecar.tracking.engine_wait import EngineWaits
-from sidecar.tracking.hints import caller_of, read_hints, task_of
-from sidecar.tracking.lineage import Lineage, Lineages
-from sidecar.tracking.models import Models
-from sidecar.tracking.prefixes import SeenPrefixes, prefix_hashes
-from sidecar.tracking.recent import RecentRecords
-from sidecar.tracking.retry_signals import read_retry_signals
-from sidecar.tracking.task import Task
-from sidecar.tracking.tasks import Tasks
-from sidecar.tracking.timeline import Timeline
-from sidecar.tracking.verdicts import Judge, contradicts_miss
 
 
 class Arrival(msgspec.Struct, kw_only=True):
@@ -113,14 +113,16 @@ class Tracker:
 
     def recall(self, timeline: Timeline, now: float) -> None:
         """Back into the queue, because its upstream never took it on."""
-        if timeline.visit:
-            self._engine_waits[timeline.upstream or ""].recall(timeline, timeline.visit, now)
-        timeline.upstream = timeline.dispatched_at = timeline.price = timeline.visit = None
+        if timeline.engine_request:
+            self._engine_waits[timeline.upstream or ""].recall(
+                timeline, timeline.engine_request, now
+            )
+        timeline.upstream = timeline.dispatched_at = timeline.price = timeline.engine_request = None
         self._judge.review(self._groups[timeline][0], now, timeline)
 
     def progressed(self, timeline: Timeline, now: float) -> None:
         """A stream has had its role frame, its first token, or its first usable output."""
-        if timeline.visit:
+        if timeline.engine_request:
             self._engine_waits[timeline.upstream or ""].progressed(timeline)
         self._judge.review(self._groups[timeline][0], now, timeline)
 
@@ -134,7 +136,7 @@ class Tracker:
         reply, now = timeline.reply, timeline.ended_at or 0.0
         del self.in_flight[timeline.id]
         lineage, task = self._groups.pop(timeline)
-        if timeline.visit:
+        if timeline.engine_request:
             waits = self._engine_waits[timeline.upstream or ""]
             timeline.engine_wait = waits.leave(timeline, now, own_delay)
         record = timeline.record(counted)

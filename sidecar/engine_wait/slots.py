@@ -10,8 +10,8 @@ from itertools import islice
 from statistics import median_low
 from typing import NamedTuple
 
-from sidecar.tracking.engine_traffic import SAME_TIME, History, Visit
-from sidecar.tracking.work_times import NOISE, PEERS
+from sidecar.engine_wait.traffic import SAME_TIME, EngineRequest, History
+from sidecar.engine_wait.work_times import NOISE, PEERS
 
 # Past 16, people choose round numbers.
 _NUMBERS = (*range(1, 17), 20, 24, 32, 48, 64, 96, 128, 256)
@@ -67,7 +67,7 @@ class _Guess:
 class SlotCount:
     def __init__(self, *, usually_one: bool) -> None:
         self.likeliest: int | None = None
-        self._inside: dict[Visit, _Place] = {}
+        self._inside: dict[EngineRequest, _Place] = {}
         # With the running number of each request's arrival.
         self._departures: History[int] = History(_DEPARTURES_KEPT)
         self._free_paces: deque[float] = deque(maxlen=PEERS)
@@ -75,20 +75,20 @@ class SlotCount:
         if usually_one:
             self._guesses[1].free_misfit, self._guesses[1].log_error = _HEAD_START, -_HEAD_START
 
-    def enter(self, visit: Visit) -> None:
-        self._inside[visit] = _Place(len(self._inside), self._departures.count)
+    def enter(self, request: EngineRequest) -> None:
+        self._inside[request] = _Place(len(self._inside), self._departures.count)
 
-    def leave(self, visit: Visit, at: float, *, freed_a_place: bool) -> None:
-        if self._inside.pop(visit, None) and freed_a_place:
-            self._departures.add(at, visit.visits_before)
+    def leave(self, request: EngineRequest, at: float, *, freed_a_place: bool) -> None:
+        if self._inside.pop(request, None) and freed_a_place:
+            self._departures.add(at, request.arrivals_before)
 
-    def start(self, visit: Visit, work: float, now: float) -> float | None:
+    def start(self, request: EngineRequest, work: float, now: float) -> float | None:
         """Learns from a request that has just ended. Returns when it began, if that is clear."""
-        if (place := self._inside.get(visit)) is None:
+        if (place := self._inside.get(request)) is None:
             return None
-        aheads = {place.ahead, self._ahead_by_ending(visit, place, now)}
+        aheads = {place.ahead, self._ahead_by_ending(request, place, now)}
         peers = min(self._departures.count - place.departures_before or PEERS, PEERS)
-        free = _fit([visit.sent_at], work, now, self._free_paces, peers)
+        free = _fit([request.sent_at], work, now, self._free_paces, peers)
         fits = {}
         for slots in _NUMBERS:
             if slots not in self._guesses:
@@ -96,14 +96,14 @@ class SlotCount:
                     break
                 self._guesses[slots] = _Guess(self._free_paces)
             guess = self._guesses[slots]
-            turns = [self._turn(visit, place, ahead - slots) for ahead in aheads]
+            turns = [self._turn(request, place, ahead - slots) for ahead in aheads]
             fits[slots] = fit = _fit(turns, work, now, guess.paces, peers)
             if fit != free:
                 _score(guess, fit, free, now)
             # The first request for a model that was not loaded has the load in its time.
-            if fit.began_at < now and not (visit.cold and fit.began_at == visit.sent_at):
+            if fit.began_at < now and not (request.cold and fit.began_at == request.sent_at):
                 guess.paces.append(fit.pace)
-        if not visit.cold:
+        if not request.cold:
             self._free_paces.append(free.pace)
         believed = [slots for slots, guess in self._guesses.items() if guess.beats_no_queue]
         self.likeliest = min(believed, key=lambda n: self._guesses[n].log_error, default=None)
@@ -113,24 +113,24 @@ class SlotCount:
         if self.likeliest == 1:
             return fit.began_at if abs(fit.slower) <= _FITS_ONE_SLOT else None
         # The number may be a little off, which matters only for one at the head of the queue.
-        in_doubt = fit.began_at > visit.sent_at and any(
-            fits[slots].began_at == visit.sent_at and fits[slots].misfit < fit.misfit + 1
+        in_doubt = fit.began_at > request.sent_at and any(
+            fits[slots].began_at == request.sent_at and fits[slots].misfit < fit.misfit + 1
             for slots in believed
         )
         return fit.began_at if abs(fit.slower) <= _FITS and not in_doubt else None
 
-    def _ahead_by_ending(self, visit: Visit, place: _Place, now: float) -> int:
+    def _ahead_by_ending(self, request: EngineRequest, place: _Place, now: float) -> int:
         """How many were ahead, if those that were sent with it began in the order that they end."""
-        own, tied = visit.visits_before, visit.traffic.sent_with(visit, SAME_TIME)
-        passed = sum(other.visits_before < own and other in self._inside for other in tied)
-        last_tied = max((other.visits_before for other in tied), default=own)
-        left = self._departures.near(now, visit.sent_at, now, 64)
+        own, tied = request.arrivals_before, request.traffic.sent_with(request, SAME_TIME)
+        passed = sum(other.arrivals_before < own and other in self._inside for other in tied)
+        last_tied = max((other.arrivals_before for other in tied), default=own)
+        left = self._departures.near(now, request.sent_at, now, 64)
         passed_by = sum(own < number <= last_tied for _, number in left)
         return place.ahead - passed + passed_by
 
-    def _turn(self, visit: Visit, place: _Place, queued_ahead: int) -> float:
+    def _turn(self, request: EngineRequest, place: _Place, queued_ahead: int) -> float:
         if queued_ahead < 0:
-            return visit.sent_at
+            return request.sent_at
         return self._departures.time_of(place.departures_before + queued_ahead)
 
 

@@ -11,7 +11,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from sidecar.tracking.stalls import Stalls
+from sidecar.engine_wait.stalls import Stalls
 
 T = TypeVar("T")
 _KEPT = 8192
@@ -86,7 +86,7 @@ class Gauges(NamedTuple):
         return bool(self.waiting) and self.waiting + (self.running or 0) > self.ours * 1.2
 
 
-class Visit(msgspec.Struct, eq=False, gc=False):
+class EngineRequest(msgspec.Struct, eq=False, gc=False):
     """One request's stay at the engine, and how things stood when it went in."""
 
     traffic: "EngineTraffic"
@@ -96,7 +96,7 @@ class Visit(msgspec.Struct, eq=False, gc=False):
     shows_its_start: bool
     # Our own requests that were in there already, and the running numbers of what had happened.
     ahead: int
-    visits_before: int
+    arrivals_before: int
     departures_before: int
     behind_a_prefill: bool
     # Its prefill with no other prompt in the batch, or None until that has been learned.
@@ -117,7 +117,7 @@ class Visit(msgspec.Struct, eq=False, gc=False):
     waited_for_nobody: bool = False
 
     def is_newest(self) -> bool:
-        return self.traffic.arrivals.count == self.visits_before + 1
+        return self.traffic.arrivals.count == self.arrivals_before + 1
 
     def is_alone(self) -> bool:
         """Whether it has had the engine to itself, as far as we can see."""
@@ -126,7 +126,7 @@ class Visit(msgspec.Struct, eq=False, gc=False):
     @property
     def most_beside(self) -> int:
         """The most other requests that can have shared the engine with it."""
-        return self.ahead + self.traffic.arrivals.count - self.visits_before - 1
+        return self.ahead + self.traffic.arrivals.count - self.arrivals_before - 1
 
     def could_be_prefill(self, start: float, end: float) -> bool:
         """More time is allowed once something else shows that work on it has begun."""
@@ -166,12 +166,12 @@ class EngineTraffic:
         # How many the engine runs at once, if it has said so or been seen full.
         self.slots: int | None = None
         # A dict as an ordered set.
-        self.inside: dict[Visit, None] = {}
-        self.arrivals: History[Visit] = History()
-        self.awaiting_prefill: set[Visit] = set()
-        self._producing: set[Visit] = set()
+        self.inside: dict[EngineRequest, None] = {}
+        self.arrivals: History[EngineRequest] = History()
+        self.awaiting_prefill: set[EngineRequest] = set()
+        self._producing: set[EngineRequest] = set()
         self.departures: History[Departure] = History()
-        self.prefills: History[Visit] = History()
+        self.prefills: History[EngineRequest] = History()
         self.stalls = stalls
         self._gauges: History[Gauges] = History()
         self._gauges_fresh_for = gauges_fresh_for
@@ -182,36 +182,36 @@ class EngineTraffic:
         # Those sent after this were waiting at the latest evidence.
         self._queued_after = math.inf
 
-    def enter(self, visit: Visit) -> None:
+    def enter(self, request: EngineRequest) -> None:
         if not self.inside:
-            self.stalls.working(visit.sent_at)
-        self.inside[visit] = None
-        self.arrivals.add(visit.sent_at, visit)
-        if visit.stream:
-            self.awaiting_prefill.add(visit)
+            self.stalls.working(request.sent_at)
+        self.inside[request] = None
+        self.arrivals.add(request.sent_at, request)
+        if request.stream:
+            self.awaiting_prefill.add(request)
 
-    def prefilled(self, visit: Visit, at: float) -> None:
-        visit.prefilled_at = at
-        self.awaiting_prefill.discard(visit)
-        self._producing.add(visit)
+    def prefilled(self, request: EngineRequest, at: float) -> None:
+        request.prefilled_at = at
+        self.awaiting_prefill.discard(request)
+        self._producing.add(request)
         for _, departure in self.departures.near(at, at - SAME_STEP, at):
             departure.producing += 1
-        self.prefills.add(at, visit)
+        self.prefills.add(at, request)
         self.stalls.working(at)
 
-    def leave(self, visit: Visit, at: float, *, freed_a_place: bool) -> None:
-        del self.inside[visit]
-        self.awaiting_prefill.discard(visit)
+    def leave(self, request: EngineRequest, at: float, *, freed_a_place: bool) -> None:
+        del self.inside[request]
+        self.awaiting_prefill.discard(request)
         if freed_a_place:
             self.departures.add(at, Departure(len(self.inside), len(self._producing)))
-        self._producing.discard(visit)
+        self._producing.discard(request)
 
-    def note_start(self, visit: Visit, at: float, *, queued: bool) -> None:
+    def note_start(self, request: EngineRequest, at: float, *, queued: bool) -> None:
         """`queued`: it surely waited for a place until then."""
-        self._began.add(visit.sent_at - SAME_TIME, at)
+        self._began.add(request.sent_at - SAME_TIME, at)
         if queued:
-            self._note_queue(visit.sent_at + SAME_TIME, at)
-        elif visit.sent_at > self._queued_after:
+            self._note_queue(request.sent_at + SAME_TIME, at)
+        elif request.sent_at > self._queued_after:
             self._queued_after = math.inf
 
     def note_gauges(self, gauges: Gauges, now: float) -> None:
@@ -252,11 +252,11 @@ class EngineTraffic:
         soon = self._gauges.near(sent_at, sent_at, sent_at + self._gauges_fresh_for, 2)
         return any((gauges.running or 0) >= gauges.ours for _, gauges in soon)
 
-    def turn_at(self, visit: Visit, ahead: int, slots: int) -> float:
+    def turn_at(self, request: EngineRequest, ahead: int, slots: int) -> float:
         """When it begins, behind that many, in an engine with that many slots."""
         if ahead < slots:
-            return visit.sent_at
-        return self.departures.time_of(visit.departures_before + ahead - slots)
+            return request.sent_at
+        return self.departures.time_of(request.departures_before + ahead - slots)
 
     def full_until(self, sent_at: float, first_at: float) -> float:
         """For an engine with a queue: the last moment in a stream's wait when it had no room."""
@@ -266,20 +266,22 @@ class EngineTraffic:
         slots = max([self.slots or 1, *running, *(departure.producing for _, departure in left)])
         return max((at for at, departure in left if departure.producing >= slots), default=sent_at)
 
-    def prefills_beside(self, visit: Visit, began_at: float, now: float, slots: int | None) -> int:
+    def prefills_beside(
+        self, request: EngineRequest, began_at: float, now: float, slots: int | None
+    ) -> int:
         """How many other prompts the engine read while it worked on this one, and so held it up."""
         if not slots:
             return 0
         left = self.departures.near(began_at, began_at + 1e-9, now, 32)
         count = sum(departure.remaining >= slots for _, departure in left)
-        if began_at == visit.sent_at:
-            count += min(len(self.sent_with(visit, SAME_TIME)), slots - 1)
+        if began_at == request.sent_at:
+            count += min(len(self.sent_with(request, SAME_TIME)), slots - 1)
         return count
 
-    def sent_with(self, visit: Visit, within: float) -> list[Visit]:
-        at = visit.sent_at
+    def sent_with(self, request: EngineRequest, within: float) -> list[EngineRequest]:
+        at = request.sent_at
         near = self.arrivals.near(at, at - within, at + within, 64)
-        return [other for _, other in near if other is not visit]
+        return [other for _, other in near if other is not request]
 
     def openings(self, at: float, start: float, end: float) -> list[float]:
         """The moments nearest to `at` when a request left, or finished its prefill."""
@@ -296,9 +298,9 @@ class EngineTraffic:
         later = self._began.near(sent_at, sent_at, math.inf, 8)
         return min((at for _, at in later), default=math.inf)
 
-    def is_queued(self, visit: Visit) -> bool:
-        sent_at = visit.sent_at
-        behind_another = visit is not next(iter(self.inside), visit)
+    def is_queued(self, request: EngineRequest) -> bool:
+        sent_at = request.sent_at
+        behind_another = request is not next(iter(self.inside), request)
         return (
             behind_another
             and self._queued_after <= sent_at < self.waited_until(sent_at)

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from sidecar.ledger.timeline import Timeline
 from sidecar.record import Phase
-from sidecar.tracking.timeline import Timeline
 
 
 class Cohort(NamedTuple):

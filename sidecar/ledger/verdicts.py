@@ -12,11 +12,11 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 import msgspec
 
 from sidecar.config import Config
+from sidecar.ledger.agenda import Agenda
+from sidecar.ledger.lineage import Lineage
+from sidecar.ledger.timeline import Timeline
 from sidecar.observers import Observer
 from sidecar.record import Objective, Outcome, Record, Verdict, WaitSource
-from sidecar.tracking.agenda import Agenda
-from sidecar.tracking.lineage import Lineage
-from sidecar.tracking.timeline import Timeline
 
 _STREAMS_ONLY = frozenset(
     {Objective.FIRST_TOKEN, Objective.FIRST_USABLE, Objective.TPOT, Objective.SILENCE}

@@ -1,0 +1,1 @@
+"""Works out how long a request waited inside an engine. It has no I/O and no clock."""
