@@ -133,7 +133,7 @@ class Lineages:
         self._index(lineage)
         timeline.root_id, timeline.attempt, timeline.link = lineage.root_id, lineage.attempts, link
         timeline.submitted_at, timeline.deadline_at = lineage.submitted_at, lineage.deadline_at
-        timeline.submission_known = not lineage.unmatched
+        timeline.submission_known = timeline.arrival_known and not lineage.unmatched
 
     def leave(self, lineage: Lineage, timeline: Timeline, record: Record, now: float) -> None:
         lineage.in_flight.remove(timeline)

@@ -48,6 +48,7 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
     prefix_hashes: list[str]
     repeats_prefix: bool
     trace: Trace | None
+    arrival_known: bool = True
 
     root_id: str = ""
     parent_id: str | None = None
@@ -156,6 +157,16 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
         found, self.engine_wait = self.engine_wait, None
         if self.engine_request and found and found.source is WaitSource.ESTIMATED:
             self.engine_wait = found._replace(seconds=self.engine_request.seen_wait)
+
+    def engine_answered(self, status: int) -> None:
+        self.status = self.engine_status = status
+
+    def client_answered(self, status: int | None) -> None:
+        self.status = status
+
+    def hold(self, since: float | None) -> None:
+        """The client has stopped reading."""
+        self.held_since = since
 
     def release(self, now: float) -> None:
         """The client has caught up, or the request is over."""

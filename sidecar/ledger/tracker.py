@@ -42,6 +42,8 @@ class Arrival(msgspec.Struct, kw_only=True):
     arrived_at: float
     uploaded_at: float
     body: bytes = b""
+    # False if it lay unread in a socket for a time that the kernel could not give.
+    arrival_known: bool = True
 
 
 class Tracker:
@@ -249,6 +251,7 @@ class Tracker:
             prefix_hashes=prefixes,
             repeats_prefix=self._prefixes.repeats(prefixes),
             trace=self._new_trace(headers),
+            arrival_known=arrival.arrival_known,
         )
 
     def _next_attempt(self, earlier: Timeline, headers: Mapping[str, str], now: float) -> Timeline:
@@ -264,6 +267,7 @@ class Tracker:
             uploaded_at=now,
             prefix_hashes=earlier.prefix_hashes,
             repeats_prefix=earlier.repeats_prefix,
+            arrival_known=earlier.arrival_known,
             trace=self._new_trace(headers),
         )
 

@@ -116,7 +116,7 @@ class Exchange:
 
     def client_paused(self) -> None:
         if self._meter:
-            self._meter.timeline.held_since = self._client.paused_at
+            self._meter.timeline.hold(self._client.paused_at)
         if self._relay:
             self._relay.pause()
 
@@ -216,9 +216,9 @@ class Exchange:
                 arrived_at=self._arrived_at,
                 uploaded_at=uploaded_at,
                 body=body,
+                arrival_known=self._client.unread.is_known,
             )
         )
-        timeline.submission_known &= self._client.unread.is_known
         return Attempts(services, self._caller, timeline, self.stop)
 
     def _out_of_time(self, stop: stops.Stop) -> None:
@@ -268,7 +268,7 @@ class Exchange:
         if self._attempts is None:
             services.observers.passthrough_ended(self._request.method, self._response.sent_status)
             return
-        self._attempts.meter.timeline.status = self._response.sent_status
+        self._attempts.meter.timeline.client_answered(self._response.sent_status)
         self._attempts.end(stop.failure if stop else None, ended_at)
 
     def _tell_client(self, stop: stops.Stop) -> None:

@@ -87,7 +87,7 @@ class Meter:
     def on_head(self, head: ResponseHead, headers: Mapping[str, str]) -> None:
         timeline = self.timeline
         dialect, reply = timeline.route.dialect, timeline.reply
-        timeline.status = timeline.engine_status = head.status
+        timeline.engine_answered(head.status)
         try:
             self._reader = ResponseReader(
                 dialect, reply, head.status, headers, self._max_parse_bytes, self._account
