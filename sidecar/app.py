@@ -9,6 +9,8 @@ import signal
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any
 
+import msgspec
+
 from sidecar import __version__
 from sidecar.admin.access import Access
 from sidecar.admin.api import RequestsApi
@@ -20,10 +22,11 @@ from sidecar.clock import Clock, SystemClock, Timer
 from sidecar.config import Address, Config, ConfigError
 from sidecar.config.changes import needing_restart
 from sidecar.fleet.courier import Courier
-from sidecar.fleet.membership import linking_rules, tracker_type_for
+from sidecar.fleet.membership import tracker_type_for
 from sidecar.fleet.tracker import FleetTracker
 from sidecar.garbage import collect_on_a_timer
 from sidecar.journal.journal import Journal
+from sidecar.ledger.rules import rules_of
 from sidecar.ledger.tracker import Tracker
 from sidecar.logs import fields
 from sidecar.observers import Detail, Faults, Observer, Observers, Reading, UpstreamStatus
@@ -114,7 +117,9 @@ class Sidecar:
         tracker_type = tracker_type or tracker_type_for(config, shared)
         # With no journal, no hash outlives the process, so nothing need be written at all.
         hasher = shared or (load_hasher(state_dir(environ)) if config.journal else Hasher())
-        self.tracker = tracker = tracker_type(config, observers, pace_edges(config), hasher)
+        self.tracker = tracker = tracker_type(
+            config, observers, pace_edges(config), hasher, observers.faults
+        )
         self.courier = None
         if isinstance(tracker, FleetTracker):
             self.courier = Courier(config, tracker, hasher, clock, observers.faults)
@@ -255,7 +260,9 @@ class Sidecar:
             }
             for name, settings in self.config.classes.items()
         }
-        linking = {"linking": linking_rules(self.config)} if self._shared_key else {}
+        linking = (
+            {"linking": msgspec.to_builtins(rules_of(self.config))} if self._shared_key else {}
+        )
         return self._probes.environment() | {"classes": classes} | linking
 
     def _tick(self) -> None:

@@ -5,6 +5,8 @@ did not wait, and any other waited for its time to first token less the prefill 
 learned. `whole_replies` has the requests that do not stream.
 """
 
+from typing import NamedTuple, Protocol
+
 from sidecar.config import Config
 from sidecar.engine_wait.prefill import ModelPrefill
 from sidecar.engine_wait.stalls import Stalls
@@ -18,16 +20,40 @@ from sidecar.engine_wait.traffic import (
 )
 from sidecar.engine_wait.whole_replies import WholeReplies
 from sidecar.engine_wait.work_times import Size
-from sidecar.ledger.timeline import EngineWait, Timeline
-from sidecar.ledger.tokens import best_counts
 from sidecar.observers import Reading, UpstreamStatus
 from sidecar.record import SERVED, Outcome, WaitSource, ollama_name
+from sidecar.stream.reply import Reply
+from sidecar.stream.routes import Route
+from sidecar.stream.usage import Usage
 
 # A slot can be handed on this long before the end of its last response is read.
 _HANDOVER = 0.05
 _STREAMS_AFTER_HIDDEN_REASONING = 32
 # They send a stream's role frame with its first token, even if that token is not shown.
 _ENGINES_THAT_OPEN_WITH_OUTPUT = ("vllm", "sglang", "simulated")
+
+
+class EngineWait(NamedTuple):
+    seconds: float | None
+    source: WaitSource
+
+
+class TimelineView(Protocol):
+    """What is read here of the ledger's timeline of a request."""
+
+    route: Route
+    reply: Reply
+    repeats_prefix: bool
+    engine_request: EngineRequest | None
+    outcome: Outcome | None
+
+    @property
+    def stream(self) -> bool: ...
+    @property
+    def generates(self) -> bool: ...
+    @property
+    def served_by_engine(self) -> bool: ...
+    def token_counts(self) -> Usage: ...
 
 
 class _Model:
@@ -77,14 +103,14 @@ class EngineWaits:
         self._models.clear()
         self.traffic.slots = None
 
-    def enter(self, timeline: Timeline, now: float) -> None:
+    def enter(self, timeline: TimelineView, now: float) -> EngineRequest:
         traffic, ask, model = self.traffic, timeline.reply.ask, self._model(timeline)
         hides_reasoning = ask.hides_reasoning or model.hides_reasoning_for
         alone = not (traffic.inside or traffic.others_queued(now, now))
         prefill = model.prefill.expect(
             ask, timeline.repeats_prefix, alone=alone, unread=timeline.route.dialect.opaque
         )
-        timeline.engine_request = EngineRequest(
+        request = EngineRequest(
             traffic=traffic,
             sent_at=now,
             stream=ask.stream,
@@ -98,10 +124,11 @@ class EngineWaits:
             likely_prefill=prefill.likely,
             cold=self._loaded is not None and ollama_name(ask.model) not in self._loaded,
         )
-        traffic.enter(timeline.engine_request)
-        model.whole_replies.slot_count.enter(timeline.engine_request)
+        traffic.enter(request)
+        model.whole_replies.slot_count.enter(request)
+        return request
 
-    def progressed(self, timeline: Timeline) -> None:
+    def progressed(self, timeline: TimelineView) -> None:
         """A stream has had its role frame or its first token."""
         request, traffic, reply = timeline.engine_request, self.traffic, timeline.reply
         # Other servers may send the role frame at once, and then let the request queue.
@@ -123,16 +150,26 @@ class EngineWaits:
         traffic.prefilled(request, at)
         self._note_loaded(timeline)
 
-    def recall(self, timeline: Timeline, request: EngineRequest, now: float) -> None:
+    def recall(self, timeline: TimelineView, request: EngineRequest, now: float) -> None:
         self._depart(timeline, request, now, freed_a_place=False)
 
-    def leave(self, timeline: Timeline, now: float, own_delay: float) -> EngineWait | None:
+    def leave(self, timeline: TimelineView, now: float, own_delay: float) -> EngineWait | None:
         """None leaves the timeline with what it knows by itself: an upper bound, or nothing."""
         request, served = timeline.engine_request, timeline.served_by_engine
         if request is None:
             return None
+        try:
+            return self._conclude(timeline, request, now, own_delay) if served else None
+        finally:
+            # Even after a fault, or every later request would seem to be behind this one.
+            ended_at = timeline.stream and timeline.reply.closed_at
+            self._depart(timeline, request, ended_at or now, freed_a_place=served)
+
+    def _conclude(
+        self, timeline: TimelineView, request: EngineRequest, now: float, own_delay: float
+    ) -> EngineWait | None:
         wait = None
-        if served and timeline.generates:
+        if timeline.generates:
             size = _size(timeline)
             _note_late_handover(request)
             wait = self._split(timeline, request, size, now)
@@ -142,19 +179,17 @@ class EngineWaits:
                 self.traffic.stalls.working(now)
         if timeline.outcome in SERVED:
             self._note_loaded(timeline)
-        ended_at = timeline.stream and timeline.reply.closed_at
-        self._depart(timeline, request, ended_at or now, freed_a_place=served)
         return wait
 
     def _depart(
-        self, timeline: Timeline, request: EngineRequest, at: float, *, freed_a_place: bool
+        self, timeline: TimelineView, request: EngineRequest, at: float, *, freed_a_place: bool
     ) -> None:
         self.traffic.leave(request, at, freed_a_place=freed_a_place)
         slot_count = self._model(timeline).whole_replies.slot_count
         slot_count.leave(request, at, freed_a_place=freed_a_place)
 
     def _split(
-        self, timeline: Timeline, request: EngineRequest, size: Size, now: float
+        self, timeline: TimelineView, request: EngineRequest, size: Size, now: float
     ) -> EngineWait | None:
         reply = timeline.reply
         until = (timeline.stream and (request.prefilled_at or reply.pace.first_at)) or now
@@ -178,7 +213,7 @@ class EngineWaits:
         seconds = max(seconds, stalled, reply.engine_times.load or 0)
         return EngineWait(min(seconds, without_output), WaitSource.ESTIMATED)
 
-    def _stream_wait(self, timeline: Timeline, request: EngineRequest) -> float | None:
+    def _stream_wait(self, timeline: TimelineView, request: EngineRequest) -> float | None:
         # With no output, nothing says that its prefill ever began.
         if (first_at := request.prefilled_at) is None:
             return None
@@ -196,7 +231,9 @@ class EngineWaits:
         start = None if reasoned else start_when_a_slot_was_freed(request, first_at)
         return None if start is None else start - request.sent_at
 
-    def _learn_prefill(self, timeline: Timeline, request: EngineRequest, own_delay: float) -> None:
+    def _learn_prefill(
+        self, timeline: TimelineView, request: EngineRequest, own_delay: float
+    ) -> None:
         model, seconds = self._model(timeline), timeline.reply.engine_times.prefill
         if timeline.stream:
             model.hides_reasoning_for = max(0, model.hides_reasoning_for - 1)
@@ -221,7 +258,7 @@ class EngineWaits:
 
     def _learn_work(
         self,
-        timeline: Timeline,
+        timeline: TimelineView,
         request: EngineRequest,
         size: Size,
         wait: EngineWait | None,
@@ -241,11 +278,11 @@ class EngineWaits:
         if timeline.outcome is not Outcome.CANCELLED and not traffic.stalls.between(sent_at, now):
             learned.learn(request, size, began_at, now)
 
-    def _note_loaded(self, timeline: Timeline) -> None:
+    def _note_loaded(self, timeline: TimelineView) -> None:
         if self._loaded is not None:
             self._loaded.add(ollama_name(timeline.reply.ask.model))
 
-    def _model(self, timeline: Timeline) -> _Model:
+    def _model(self, timeline: TimelineView) -> _Model:
         models, name = self._models, timeline.reply.ask.model
         if name not in models:
             if len(models) >= self._max_models:
@@ -264,22 +301,22 @@ def _note_late_handover(request: EngineRequest) -> None:
         request.uncontended = request.waited_for_nobody = False
 
 
-def _includes_reasoning(timeline: Timeline, request: EngineRequest) -> bool:
+def _includes_reasoning(timeline: TimelineView, request: EngineRequest) -> bool:
     """Whether hidden reasoning came before the first sign of a stream's work."""
     reply = timeline.reply
     hidden = reply.reasoning_hidden or (reply.usage.reasoning and not reply.reasoning_seen)
     return bool(hidden) and request.prefilled_at != reply.opened_at
 
 
-def _size(timeline: Timeline) -> Size:
+def _size(timeline: TimelineView) -> Size:
     reply = timeline.reply
-    usage = best_counts(reply, None)[0]
+    usage = timeline.token_counts()
     prompt = (usage.input or reply.ask.input_estimate or 0) - (usage.cached or 0)
     output = (usage.output or 0) // max(len(reply.choices), 1)
     return Size(max(prompt, 0), output, counted=bool(reply.usage.output))
 
 
-def _uncached_tokens(timeline: Timeline) -> int | None:
+def _uncached_tokens(timeline: TimelineView) -> int | None:
     usage = timeline.reply.usage
     if usage.input is None or (usage.cached is None and timeline.repeats_prefix):
         return None

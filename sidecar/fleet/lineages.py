@@ -11,6 +11,7 @@ from sidecar.fleet.sealing import seal
 from sidecar.ledger.lineage import Lineage
 from sidecar.ledger.link_keys import request_key
 from sidecar.ledger.recent import RecentRecords
+from sidecar.ledger.rules import rules_of
 from sidecar.ledger.timeline import Timeline
 from sidecar.ledger.verdicts import Judge, on_time_without_a_miss
 from sidecar.observers import Observer
@@ -60,7 +61,7 @@ class SharedJudge(Judge):
         outbox: Outbox,
         recent: RecentRecords,
     ) -> None:
-        super().__init__(config, _OnlyRevisions(observer))
+        super().__init__(rules_of(config), _OnlyRevisions(observer))
         self.observer, self.hasher, self.outbox = observer, hasher, outbox
         self._recent = recent
 

@@ -14,12 +14,12 @@ from sidecar.fleet.sealing import seal, unseal
 from sidecar.ledger.keyed import KeyedTasks
 from sidecar.ledger.link_keys import task_key
 from sidecar.ledger.task import Task
+from sidecar.ledger.tasks import LET_GO
 from sidecar.ledger.timeline import Timeline
 from sidecar.observers import Incident, Observer
 from sidecar.record import Cause, Outcome, Record, TaskRecord, Verdict
 from sidecar.state import Hasher
 
-_LEAVING = ("shutdown", "evicted")
 # A time of our own comes back from the store a little changed.
 _SAME_TIME = 0.005
 
@@ -154,7 +154,7 @@ class SharedTasks(KeyedTasks):
             "verdict": part.verdict or False,
             "claims": part.claiming,
             "ended_by": part.reporting and part.ended_by,
-            "leaves": part.ended_by in _LEAVING,
+            "leaves": part.ended_by in LET_GO,
         }
 
     def merge(self, part: Part, whole: Whole, offset: float, now: float) -> None:
@@ -224,7 +224,7 @@ class SharedTasks(KeyedTasks):
     def _review(self, task: Task, now: float) -> None:
         """Only what would change something is worth a question."""
         late = task.verdict is None and now > self._limit(task) and task.unfinished
-        idle = not task.in_flight and now >= task.last_active_at + self._config.tasks.idle
+        idle = not task.in_flight and now >= task.last_active_at + self._idle
         if late or idle:
             self._tell(_part(task), now)
         else:

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from sidecar.config import Config
 from sidecar.ledger.lineage import Lineage
 from sidecar.ledger.link_keys import LinkKeys, request_key, task_key
+from sidecar.ledger.rules import rules_of
 from sidecar.ledger.task import Task
 from sidecar.ledger.tasks import Tasks
 from sidecar.ledger.timeline import Timeline
 from sidecar.ledger.tracker import Tracker
-from sidecar.observers import Detail, Incident, Observer
+from sidecar.observers import Detail, Faults, Incident, Observer
 from sidecar.record import Record
 from sidecar.state import Hasher
 
@@ -39,7 +40,7 @@ class _Stamping(Observer):
 
 class KeyedTasks(Tasks):
     def __init__(self, config: Config, observer: Observer, hasher: Hasher) -> None:
-        super().__init__(config, observer)
+        super().__init__(rules_of(config), config.limits, observer)
         self._hasher = hasher
 
     def _begin(self, caller: str, name: str, timeline: Timeline) -> Task:
@@ -50,17 +51,18 @@ class KeyedTasks(Tasks):
 
 class KeyedTracker(Tracker):
     def __init__(
-        self, config: Config, observer: Observer, gap_edges: Sequence[float], hasher: Hasher
+        self,
+        config: Config,
+        observer: Observer,
+        gap_edges: Sequence[float],
+        hasher: Hasher,
+        faults: Faults,
     ) -> None:
-        super().__init__(config, observer, gap_edges, hasher)
+        super().__init__(config, observer, gap_edges, hasher, faults)
         self.tasks = KeyedTasks(config, observer, hasher)
         self._observer = self._stamping = _Stamping(observer)
 
-    def _enter(self, timeline: Timeline, lineage: Lineage, now: float) -> None:
-        self._note_keys(timeline, lineage)
-        super()._enter(timeline, lineage, now)
-
-    def _note_keys(self, timeline: Timeline, lineage: Lineage) -> None:
+    def _arrived(self, timeline: Timeline, lineage: Lineage) -> None:
         hasher, caller, signals = self._hasher, lineage.caller, lineage.signals
         task = timeline.hints.task
         self._stamping.keys[timeline.id] = LinkKeys(
@@ -72,3 +74,4 @@ class KeyedTracker(Tracker):
             position=str(signals.rank),
             trusted=str(int(lineage.deadline_is_trusted)),
         ).text()
+        super()._arrived(timeline, lineage)

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Iterator
 from itertools import islice
+from typing import TypeVar
 
 import msgspec
 
@@ -13,7 +14,10 @@ from sidecar.observers import Trace
 from sidecar.record import Link, Objective, Record, Verdict
 
 _IDS_PER_LINEAGE = 32
-CANDIDATES_SEARCHED = 256
+_MOST_SEARCHED = 256
+K = TypeVar("K")
+# Whether a lineage has nothing in flight, and the position of its latest attempt.
+_Rank = tuple[bool, tuple[int, int]]
 
 
 class Lineage(msgspec.Struct, eq=False):
@@ -47,55 +51,59 @@ class Lineage(msgspec.Struct, eq=False):
     due: float | None = None
     # What a fleet keeps about it.
     shared: object = None
+    # Where it is in the index of fingerprints, while a retry could join it.
+    rank: _Rank | None = None
+
+    @classmethod
+    def of(cls, root: Timeline, caller: str, signals: RetrySignals) -> "Lineage":
+        return cls(
+            root_id=root.id,
+            caller=caller,
+            class_name=root.class_name,
+            submitted_at=root.submitted_at,
+            deadline_at=root.hints.deadline_from(root.arrived_at),
+            deadline_is_trusted=root.hints.trusted,
+            unmatched=False,
+            signals=signals,
+        )
+
+    def is_repeated_at(self, arrived_at: float) -> bool:
+        """Whether an identical request that arrives then is its retry."""
+        return self.repeatable is not None and self.repeatable.holds(arrived_at)
 
 
 class Lineages:
     """Those that a retry could still join: in flight, or ended lately without completing."""
 
     def __init__(self, retry_window: float, max_waiting: int) -> None:
-        self._retry_window = retry_window
+        self.retry_window = retry_window
         self._max_waiting = max_waiting
         self._by_id: dict[str, Lineage] = {}
         self._by_key: dict[str, Lineage] = {}
-        # Dicts as ordered sets.
-        self._by_fingerprint: dict[str, dict[Lineage, None]] = {}
+        # The innermost dicts are ordered sets.
+        self._by_fingerprint: dict[str, dict[_Rank, dict[Lineage, None]]] = {}
         self._repeatable: dict[str, dict[Lineage, None]] = {}
         self._waiting_for_retry: OrderedDict[Lineage, None] = OrderedDict()
 
-    def join(
-        self, timeline: Timeline, caller: str, signals: RetrySignals, *, repeats_completed: bool
+    def start(
+        self, timeline: Timeline, caller: str, signals: RetrySignals, *, unmatched: bool
     ) -> Lineage:
-        """Finds or starts the timeline's lineage, and fills in its place there."""
-        lineage, link = self.find(caller, signals, timeline.arrived_at)
-        if lineage is None:
-            unmatched = signals.claims_retry and not repeats_completed
-            link = Link.UNMATCHED if unmatched else None
-            lineage = Lineage(
-                root_id=timeline.id,
-                caller=caller,
-                class_name=timeline.class_name,
-                submitted_at=timeline.submitted_at,
-                deadline_at=timeline.hints.deadline_from(timeline.arrived_at),
-                deadline_is_trusted=timeline.hints.trusted,
-                unmatched=unmatched,
-                signals=signals,
-                attempts=max(1, sum(signals.position)) if unmatched else 0,
-            )
-        else:
-            self._unindex(lineage)
-            parent = signals.retry_of if link is Link.HEADER else None
-            timeline.parent_id = parent or next(reversed(lineage.ids))
-            timeline.previous_trace = lineage.ids[timeline.parent_id]
-            signals.idempotency_key = signals.idempotency_key or lineage.signals.idempotency_key
-        lineage.signals = signals
-        self._add(lineage, timeline, link)
+        lineage = Lineage.of(timeline, caller, signals)
+        if unmatched:
+            lineage.unmatched, lineage.attempts = True, max(1, sum(signals.position))
+        self._add(lineage, timeline, Link.UNMATCHED if unmatched else None)
         return lineage
 
-    def repeat(self, lineage: Lineage, timeline: Timeline, parent: Timeline, link: Link) -> None:
-        """Adds an attempt that the sidecar itself makes."""
-        self._unindex(lineage)
-        timeline.parent_id, timeline.previous_trace = parent.id, parent.trace
-        self._add(lineage, timeline, link)
+    def join(self, timeline: Timeline, signals: RetrySignals, lineage: Lineage, link: Link) -> None:
+        """Adds a client's retry to the lineage that it repeats."""
+        named = signals.retry_of if link is Link.HEADER else None
+        signals.idempotency_key = signals.idempotency_key or lineage.signals.idempotency_key
+        parent_id = named or next(reversed(lineage.ids))
+        self.adopt(lineage, timeline, signals, parent_id, lineage.attempts, link)
+
+    def repeat(self, lineage: Lineage, timeline: Timeline, parent_id: str, link: Link) -> None:
+        """Adds an attempt that a sidecar makes itself."""
+        self.adopt(lineage, timeline, lineage.signals, parent_id, lineage.attempts, link)
 
     def adopt(
         self,
@@ -141,6 +149,8 @@ class Lineages:
             self._unindex(lineage)
         elif not lineage.in_flight:
             lineage.last_record, lineage.ended_at = record, now
+            self._unindex(lineage)
+            self._index(lineage)
             self._waiting_for_retry[lineage] = None
             if not lineage.withdrawn:
                 self._await_repeat(lineage, timeline, record)
@@ -154,7 +164,7 @@ class Lineages:
             last_outcome=record.outcome,
             last_arrived_at=timeline.arrived_at,
             ended_at=lineage.ended_at,
-            retry_window=self._retry_window,
+            retry_window=self.retry_window,
         )
         if lineage.repeatable:
             self._repeatable.setdefault(fingerprint, {})[lineage] = None
@@ -163,7 +173,7 @@ class Lineages:
         """Those that no retry can join any more, and whether the bound cut their wait short."""
         while self._waiting_for_retry:
             oldest = next(iter(self._waiting_for_retry))
-            expired = now - oldest.ended_at >= self._retry_window
+            expired = now - oldest.ended_at >= self.retry_window
             if not expired and len(self._waiting_for_retry) <= self._max_waiting:
                 return
             self._unindex(oldest)
@@ -171,49 +181,55 @@ class Lineages:
 
     def find(
         self, caller: str, signals: RetrySignals, arrived_at: float
-    ) -> tuple[Lineage | None, Link | None]:
+    ) -> tuple[Lineage, Link] | None:
         if signals.says_nothing:
             # The first to fail is the likeliest to be retried first.
-            for failed in islice(
-                self._repeatable.get(signals.fingerprint, ()), CANDIDATES_SEARCHED
-            ):
-                if failed.repeatable and failed.repeatable.holds(arrived_at):
+            for failed in islice(self._repeatable.get(signals.fingerprint, ()), _MOST_SEARCHED):
+                if failed.is_repeated_at(arrived_at):
                     return failed, Link.REPEATED
-            return None, None
+            return None
         named = self._by_id.get(signals.retry_of or "")
         if named and named.caller == caller:
             return named, Link.HEADER
         if signals.idempotency_key:
-            return self._by_key.get(signals.idempotency_key), Link.IDEMPOTENCY_KEY
-        if signals.position == (0, 0):
-            return None, None
-        same = islice(self._by_fingerprint.get(signals.fingerprint, ()), CANDIDATES_SEARCHED)
-        earlier = [lineage for lineage in same if lineage.signals.position < signals.position]
+            keyed = self._by_key.get(signals.idempotency_key)
+            return (keyed, Link.IDEMPOTENCY_KEY) if keyed else None
+        same = self._by_fingerprint.get(signals.fingerprint, {})
+        earlier = [rank for rank in islice(same, _MOST_SEARCHED) if rank[1] < signals.position]
         # One that has ended is the likelier original; then the nearest count; then the oldest.
-        likeliest = max(earlier, key=lambda c: (not c.in_flight, c.signals.position), default=None)
-        return likeliest, Link.INFERRED
+        return (next(iter(same[max(earlier)])), Link.INFERRED) if earlier else None
 
     def _index(self, lineage: Lineage) -> None:
-        self._by_id.update(dict.fromkeys(lineage.ids, lineage))
-        self._by_fingerprint.setdefault(lineage.signals.fingerprint, {})[lineage] = None
-        if lineage.signals.idempotency_key:
-            self._by_key[lineage.signals.idempotency_key] = lineage
+        signals = lineage.signals
+        for request_id in lineage.ids:
+            self._by_id[request_id] = lineage
+        lineage.rank = rank = not lineage.in_flight, signals.position
+        self._by_fingerprint.setdefault(signals.fingerprint, {}).setdefault(rank, {})[lineage] = (
+            None
+        )
+        if signals.idempotency_key:
+            self._by_key[signals.idempotency_key] = lineage
 
     def _unindex(self, lineage: Lineage) -> None:
+        signals, rank = lineage.signals, lineage.rank
+        if rank is None:
+            return
+        lineage.rank = None
         self._waiting_for_retry.pop(lineage, None)
         for request_id in lineage.ids:
             self._by_id.pop(request_id, None)
-        signals = lineage.signals
         if signals.idempotency_key and self._by_key.get(signals.idempotency_key) is lineage:
             del self._by_key[signals.idempotency_key]
-        _discard(self._by_fingerprint, lineage)
+        same = self._by_fingerprint[signals.fingerprint]
+        _discard(same, rank, lineage)
+        if not same:
+            del self._by_fingerprint[signals.fingerprint]
         if lineage.repeatable:
             lineage.repeatable = None
-            _discard(self._repeatable, lineage)
+            _discard(self._repeatable, signals.fingerprint, lineage)
 
 
-def _discard(by_fingerprint: dict[str, dict[Lineage, None]], lineage: Lineage) -> None:
-    same = by_fingerprint.get(lineage.signals.fingerprint, {})
-    same.pop(lineage, None)
-    if not same:
-        by_fingerprint.pop(lineage.signals.fingerprint, None)
+def _discard(sets: dict[K, dict[Lineage, None]], key: K, lineage: Lineage) -> None:
+    del sets[key][lineage]
+    if not sets[key]:
+        del sets[key]

@@ -11,6 +11,7 @@ from sidecar.state import Hasher
 _HASHED_END_BYTES = 512 * 1024
 # Begins the fingerprint of a request whose body was never read, and so could have been any.
 NO_BODY = "-"
+_RANK_BASE = 100_000
 _AMZ_ATTEMPT = re.compile(r"\battempt=(\d+)")
 
 
@@ -34,7 +35,11 @@ class RetrySignals(msgspec.Struct, gc=False):
     @property
     def rank(self) -> int:
         """`position` as one number, in the same order."""
-        return self.position[0] * 100_000 + self.position[1]
+        return self.position[0] * _RANK_BASE + self.position[1]
+
+
+def position_of(rank: int) -> tuple[int, int]:
+    return divmod(rank, _RANK_BASE)
 
 
 def read_retry_signals(

@@ -6,22 +6,26 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from itertools import chain
 
-from sidecar.config import Config
+from sidecar.config.schema import Limits
 from sidecar.ledger.agenda import Agenda
+from sidecar.ledger.rules import Rules
 from sidecar.ledger.task import Task
 from sidecar.ledger.task_time import TaskTime
 from sidecar.ledger.timeline import Timeline
 from sidecar.observers import Incident, Observer
 from sidecar.record import Record, Verdict
 
+# A task that a sidecar ended for one of these reasons may yet succeed elsewhere.
+LET_GO = ("evicted", "shutdown")
+
 
 class Tasks:
     _new_task: type[Task] = Task
 
-    def __init__(self, config: Config, observer: Observer) -> None:
-        self._config = config
+    def __init__(self, rules: Rules, limits: Limits, observer: Observer) -> None:
+        self._idle, self._limits = rules.task_idle, limits
         # A reload adds to these, because an open task may be of a class that it removes.
-        self.classes = dict(config.classes)
+        self.classes = dict(rules.classes)
         self._observer = observer
         # By caller and name, least recently active first.
         self._open: OrderedDict[tuple[str, str], Task] = OrderedDict()
@@ -47,7 +51,7 @@ class Tasks:
             self._review(earlier, timeline.arrived_at)
         task = self._open.get((caller, name))
         if task is None:
-            if len(self._open) >= self._config.limits.max_tasks:
+            if len(self._open) >= self._limits.max_tasks:
                 self._observer.incident(Incident.TASK_EVICTED)
                 self.end(next(iter(self._open.values())), now, "evicted")
             task = self._open[caller, name] = self._begin(caller, name, timeline)
@@ -75,13 +79,12 @@ class Tasks:
         task.end(now, by, has_result=has_result)
         del self._open[task.caller, task.name]
         self._recent[task.id] = task
-        if len(self._recent) > self._config.limits.recent_requests:
+        if len(self._recent) > self._limits.recent_requests:
             self._recent.popitem(last=False)
         if task.result_at is not None:
             on_time = task.result_at <= self._limit(task)
             self._give(task, Verdict.MET if on_time else Verdict.MISSED)
-        # One that the sidecar had to let go of may yet succeed elsewhere.
-        elif task.failed_at is not None and by not in ("evicted", "shutdown"):
+        elif task.failed_at is not None and by not in LET_GO:
             self._give(task, Verdict.MISSED)
         self._observer.task_ended(task.record())
 
@@ -113,7 +116,7 @@ class Tasks:
         unfinished = task.unfinished
         if (unfinished and now > limit) or (task.result_at or 0) > limit:
             self._give(task, Verdict.MISSED)
-        idle_at = math.inf if task.in_flight else task.last_active_at + self._config.tasks.idle
+        idle_at = math.inf if task.in_flight else task.last_active_at + self._idle
         if now >= idle_at:
             self.end(task, now, "idle")
         else:

@@ -1,10 +1,9 @@
 """One request from arrival to end, and the record that it makes."""
 
-from typing import NamedTuple
-
 import msgspec
 
 from sidecar.config.schema import Price
+from sidecar.engine_wait.estimator import EngineWait
 from sidecar.engine_wait.traffic import EngineRequest
 from sidecar.ledger.hints import Hints
 from sidecar.ledger.outcome import judge
@@ -28,11 +27,6 @@ from sidecar.stream.errors import Failure
 from sidecar.stream.reply import Reply
 from sidecar.stream.routes import Route
 from sidecar.stream.usage import Usage
-
-
-class EngineWait(NamedTuple):
-    seconds: float | None
-    source: WaitSource
 
 
 class Timeline(msgspec.Struct, eq=False, kw_only=True):
@@ -158,6 +152,17 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
         if self.engine_request and found and found.source is WaitSource.ESTIMATED:
             self.engine_wait = found._replace(seconds=self.engine_request.seen_wait)
 
+    def await_lineage(
+        self,
+        root_id: str,
+        deadline_at: float | None,
+        parent_id: str | None = None,
+        link: Link | None = None,
+    ) -> None:
+        """What holds for it until a fleet's store has said which lineage it belongs to."""
+        self.root_id, self.deadline_at = root_id, deadline_at
+        self.parent_id, self.link = parent_id, link
+
     def engine_answered(self, status: int) -> None:
         self.status = self.engine_status = status
 
@@ -180,10 +185,13 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
         self.outcome, self.cause = judge(self.reply, stop, self.phase)
         self.ended_at = now
 
-    def record(self, counted: Usage | None = None) -> Record:
-        """`counted` is a tokenizer's count, if one was made."""
+    def token_counts(self) -> Usage:
+        return best_counts(self.reply, None)[0]
+
+    def unmeasured_record(self) -> Record:
+        """Who asked for what, and how it ended, without anything that has to be worked out."""
         reply, hints = self.reply, self.hints
-        record = Record(
+        return Record(
             id=self.id,
             root_id=self.root_id,
             parent_id=self.parent_id,
@@ -215,6 +223,10 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
             cause=self.cause,
             verdicts=self.verdicts.copy(),
         )
+
+    def record(self, counted: Usage | None = None) -> Record:
+        """`counted` is a tokenizer's count, if one was made."""
+        record, reply = self.unmeasured_record(), self.reply
         if self.outcome is not None and not self.route.dialect.opaque:
             usage, record.token_source = best_counts(reply, counted)
             record.input_tokens, record.cached_tokens = usage.input, usage.cached

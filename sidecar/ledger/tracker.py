@@ -1,9 +1,11 @@
-"""Holds every request from arrival to end. Arrivals = ended + in flight, after every call."""
+"""The ledger of a running sidecar: it reads live requests, and tells observers of each.
+
+After every call, arrivals = ended requests + requests in flight.
+"""
 
 import heapq
-import math
 import secrets
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
@@ -14,19 +16,39 @@ from sidecar.config.schema import Price
 from sidecar.engine_wait.estimator import EngineWaits
 from sidecar.ledger.classes import Classifier
 from sidecar.ledger.hints import caller_of, read_hints, task_of
-from sidecar.ledger.lineage import Lineage, Lineages
+from sidecar.ledger.ledger import Ledger
+from sidecar.ledger.lineage import Lineage
 from sidecar.ledger.models import Models
 from sidecar.ledger.prefixes import SeenPrefixes, prefix_hashes
 from sidecar.ledger.recent import RecentRecords
-from sidecar.ledger.retry_signals import read_retry_signals
-from sidecar.ledger.task import Task
-from sidecar.ledger.tasks import Tasks
+from sidecar.ledger.retry_signals import RetrySignals, read_retry_signals
+from sidecar.ledger.rules import rules_of
 from sidecar.ledger.timeline import Timeline
-from sidecar.ledger.verdicts import Judge, contradicts_miss
-from sidecar.observers import Detail, Incident, Observer, Reading, Trace, Tracer, UpstreamStatus
-from sidecar.record import Event, EventKind, Link, Objective, Outcome, Record, Verdict, rfc3339
+from sidecar.ledger.verdicts import contradicts_miss
+from sidecar.observers import (
+    Detail,
+    Faults,
+    Incident,
+    Observer,
+    Reading,
+    Trace,
+    Tracer,
+    UpstreamStatus,
+)
+from sidecar.record import (
+    Cause,
+    Event,
+    EventKind,
+    Link,
+    Objective,
+    Outcome,
+    Record,
+    Verdict,
+    rfc3339,
+)
 from sidecar.state import Hasher
 from sidecar.stream.ask import Ask
+from sidecar.stream.errors import Failure
 from sidecar.stream.reply import Reply
 from sidecar.stream.routes import Inference, Route
 from sidecar.stream.usage import Usage
@@ -46,51 +68,38 @@ class Arrival(msgspec.Struct, kw_only=True):
     arrival_known: bool = True
 
 
-class Tracker:
+class Tracker(Ledger):
     def __init__(
         self,
         config: Config,
         observer: Observer,
         gap_edges: Sequence[float] = (),
         hasher: Hasher | None = None,
+        faults: Faults | None = None,
     ) -> None:
-        self.in_flight: dict[str, Timeline] = {}
+        super().__init__(rules_of(config), config.limits, observer, faults or Faults())
         self.models = Models(config.models, config.limits.max_models * 8)
-        self.tasks = Tasks(config, observer)
         self.tracer: Tracer | None = None
         self._ids = _request_ids()
         self._config = config
-        self._observer = observer
         self._gap_edges = gap_edges
         self._hasher = hasher or Hasher()
         self._classifier = Classifier(config)
         self._prefixes = SeenPrefixes()
         self._engine_waits = defaultdict[str, EngineWaits](lambda: EngineWaits(config))
-        self._lineages = Lineages(config.retry_window, config.limits.max_lineages)
-        self._judge = Judge(config, observer)
-        self._groups: dict[Timeline, tuple[Lineage, Task | None]] = {}
         self._recent = RecentRecords(config.limits.recent_requests)
 
     def configure(self, config: Config, gap_edges: Sequence[float]) -> None:
         """For requests that arrive from now on."""
         self._config, self._gap_edges = config, gap_edges
         self._classifier = Classifier(config)
-        self._judge.configure(config)
-        self.tasks.classes |= config.classes
+        self.apply(rules_of(config))
 
     def arrive(self, arrival: Arrival) -> Timeline:
-        now, headers = arrival.uploaded_at, arrival.headers
-        self._expire_lineages(arrival.arrived_at)
-        timeline = self._new_timeline(arrival)
+        timeline, headers = self._new_timeline(arrival), arrival.headers
         caller = caller_of(headers, self._hasher)
         signals = read_retry_signals(headers, caller, arrival.path, arrival.body, self._hasher)
-        repeats_completed = signals.retry_of is not None and self._has_completed(signals.retry_of)
-        lineage = self._lineages.join(
-            timeline, caller, signals, repeats_completed=repeats_completed
-        )
-        if lineage.root_id == timeline.id:
-            self._judge.begin(lineage)
-        self._enter(timeline, lineage, now)
+        self._place(timeline, caller, signals)
         if timeline.hints.warnings:
             self._observer.incident(Incident.IGNORED_HEADER, len(timeline.hints.warnings))
         return timeline
@@ -100,9 +109,7 @@ class Tracker:
     ) -> Timeline:
         """The next attempt at a request. Close the earlier one afterwards."""
         timeline = self._next_attempt(earlier, headers, now)
-        lineage = self._groups[earlier][0]
-        self._lineages.repeat(lineage, timeline, earlier, link)
-        self._enter(timeline, lineage, now)
+        self.enter_again(timeline, self._groups[earlier][0], earlier.id, link)
         return timeline
 
     def dispatch(
@@ -111,7 +118,7 @@ class Tracker:
         """A price marks the overflow, whose queue nothing here could estimate."""
         timeline.upstream, timeline.dispatched_at, timeline.price = upstream, now, price
         if price is None:
-            self._engine_waits[upstream].enter(timeline, now)
+            timeline.engine_request = self._engine_waits[upstream].enter(timeline, now)
 
     def recall(self, timeline: Timeline, now: float) -> None:
         """Back into the queue, because its upstream never took it on."""
@@ -120,81 +127,38 @@ class Tracker:
                 timeline, timeline.engine_request, now
             )
         timeline.upstream = timeline.dispatched_at = timeline.price = timeline.engine_request = None
-        self._judge.review(self._groups[timeline][0], now, timeline)
+        self.review(timeline, now)
 
     def progressed(self, timeline: Timeline, now: float) -> None:
         """A stream has had its role frame, its first token, or its first usable output."""
         if timeline.engine_request:
             self._engine_waits[timeline.upstream or ""].progressed(timeline)
-        self._judge.review(self._groups[timeline][0], now, timeline)
+        self.review(timeline, now)
+
+    def end(self, timeline: Timeline, stop: Failure | None, now: float) -> None:
+        """Gives it its outcome. `stop` is what cut it short, if anything did."""
+        try:
+            timeline.end(stop, now)
+        except Exception:
+            self._faults.report("measuring")
+            timeline.outcome, timeline.cause = stop or (Outcome.COMPLETED, Cause.UNREADABLE)
+            timeline.ended_at = now
 
     def close(
         self, timeline: Timeline, counted: Usage | None = None, own_delay: float = 0.0
     ) -> Record:
-        """Take an ended timeline out of flight, and tell the observers.
+        """Takes an ended timeline out of flight, and tells the observers.
 
         `own_delay` is how much of its time at the engine may have been the sidecar's instead.
         """
-        reply, now = timeline.reply, timeline.ended_at or 0.0
-        del self.in_flight[timeline.id]
-        lineage, task = self._groups.pop(timeline)
-        if timeline.engine_request:
-            waits = self._engine_waits[timeline.upstream or ""]
-            timeline.engine_wait = waits.leave(timeline, now, own_delay)
-        record = timeline.record(counted)
-        if contradicts_miss(lineage, timeline, record):
-            timeline.keep_seen_wait()
-            record = timeline.record(counted)
-        target, wait = lineage.targets.get(Objective.WAIT), record.wait_s
-        if target is not None and wait is not None and wait <= target < wait + own_delay:
-            # Our delay may have been taken for the engine's work, so only the bound is known.
-            timeline.engine_wait = None
-            record = timeline.record(counted)
-        self._judge.ended(lineage, timeline, record, now)
-        record.verdicts = timeline.verdicts
-        self._lineages.leave(lineage, timeline, record, now)
-        self._recent.add(record)
-        self.models.learn(reply, timeline.route.path)
-        detail = Detail(
-            reply.pace.events,
-            reply.pace.gap_counts,
-            reply.pace.gap_sum,
-            reply.pace.gap_edges,
-            arrived_wall=timeline.arrived_wall,
-            ended_wall=timeline.arrived_wall + now - timeline.arrived_at,
-            served_by_engine=timeline.served_by_engine,
-            last_output_s=timeline.since_submission(
-                reply.pace.last_at if reply.pace.events else None
-            ),
-            reasoning_seen=reply.reasoning_seen,
-            late=Verdict.MISSED in lineage.verdicts.values(),
-            trace=timeline.trace,
-            previous_attempt=timeline.previous_trace,
-        )
-        if self.tracer and timeline.trace and self.tracer.keeps(record, detail):
-            record.trace_id = timeline.trace.trace_id
-        self._observer.request_ended(record, detail)
-        if reply.skipped_events:
-            self._observer.incident(Incident.SKIPPED_EVENT, reply.skipped_events)
-        if task:
-            self.tasks.call_ended(task, timeline, record, now)
-        if not lineage.completed:
-            self._judge.review(lineage, now)
-            self._expire_lineages(now)
+        try:
+            record = self._measure(timeline, counted, own_delay)
+            self.models.learn(timeline.reply, timeline.route.path)
+        except Exception:
+            self._faults.report("measuring")
+            record = timeline.unmeasured_record()
+        self.leave(timeline, record)
         return record
-
-    def advance(self, now: float) -> None:
-        """Count the misses, and end the lineages and tasks, whose time has come."""
-        self._judge.advance(now)
-        self._expire_lineages(now)
-        self.tasks.advance(now)
-
-    def shut_down(self, now: float) -> None:
-        """No retry or further call can reach this sidecar."""
-        self.advance(now)
-        self._expire_lineages(math.inf)
-        for task in list(self.tasks.open):
-            self.tasks.end(task, now, "shutdown")
 
     def passed_through(self, headers: Mapping[str, str], now: float) -> None:
         """Polling for a job's result keeps its task open."""
@@ -210,10 +174,6 @@ class Tracker:
     def event(self, event: Event) -> None:
         if event.kind is EventKind.ENGINE_RESTARTED and event.upstream:
             self._engine_waits[event.upstream].forget_speeds()
-
-    def overdue(self, timelines: Iterable[Timeline], now: float) -> Counter[tuple[str, Objective]]:
-        """Which of these requests in flight are past a target now, by class and objective."""
-        return self._judge.overdue(((self._groups[each][0], each) for each in timelines), now)
 
     def find(self, request_id: str) -> Record | None:
         timeline = self.in_flight.get(request_id)
@@ -289,19 +249,53 @@ class Tracker:
             return None
         return self.tracer.begin(headers.get("traceparent"), headers.get("tracestate"))
 
-    def _enter(self, timeline: Timeline, lineage: Lineage, now: float) -> None:
-        name = timeline.hints.task
-        task = self.tasks.call_began(lineage.caller, name, timeline, now) if name else None
-        self.in_flight[timeline.id] = timeline
-        self._groups[timeline] = lineage, task
-        self._observer.request_arrived(timeline.record())
-        self._judge.arrived(lineage, now)
+    def _place(self, timeline: Timeline, caller: str, signals: RetrySignals) -> None:
+        repeats_completed = signals.retry_of is not None and self._has_completed(signals.retry_of)
+        self.enter(timeline, caller, signals, repeats_completed=repeats_completed)
 
-    def _expire_lineages(self, now: float) -> None:
-        for lineage, evicted in self._lineages.take_expired(now):
-            if evicted:
-                self._observer.incident(Incident.LINEAGE_EVICTED)
-            self._judge.close(lineage)
+    def _measure(self, timeline: Timeline, counted: Usage | None, own_delay: float) -> Record:
+        lineage = self._groups[timeline][0]
+        if timeline.engine_request:
+            waits = self._engine_waits[timeline.upstream or ""]
+            timeline.engine_wait = waits.leave(timeline, timeline.ended_at or 0.0, own_delay)
+        record = timeline.record(counted)
+        if contradicts_miss(lineage, timeline, record):
+            timeline.keep_seen_wait()
+            record = timeline.record(counted)
+        target, wait = lineage.targets.get(Objective.WAIT), record.wait_s
+        if target is not None and wait is not None and wait <= target < wait + own_delay:
+            # Our delay may have been taken for the engine's work, so only the bound is known.
+            timeline.engine_wait = None
+            record = timeline.record(counted)
+        return record
+
+    def _arrived(self, timeline: Timeline, lineage: Lineage) -> None:
+        self._observer.request_arrived(timeline.record())
+
+    def _ended(self, timeline: Timeline, lineage: Lineage, record: Record) -> None:
+        reply, pace = timeline.reply, timeline.reply.pace
+        self._recent.add(record)
+        detail = Detail(
+            pace.events,
+            pace.gap_counts,
+            pace.gap_sum,
+            pace.gap_edges,
+            arrived_wall=timeline.arrived_wall,
+            ended_wall=timeline.arrived_wall + (timeline.ended_at or 0.0) - timeline.arrived_at,
+            served_by_engine=timeline.served_by_engine,
+            last_output_s=timeline.since_submission(pace.last_at if pace.events else None),
+            reasoning_seen=reply.reasoning_seen,
+            late=Verdict.MISSED in lineage.verdicts.values(),
+            trace=timeline.trace,
+            previous_attempt=timeline.previous_trace,
+        )
+        if self.tracer and timeline.trace:
+            with self._faults.contained("measuring"):
+                if self.tracer.keeps(record, detail):
+                    record.trace_id = timeline.trace.trace_id
+        self._observer.request_ended(record, detail)
+        if reply.skipped_events:
+            self._observer.incident(Incident.SKIPPED_EVENT, reply.skipped_events)
 
 
 def _request_ids() -> Iterator[str]:

@@ -11,9 +11,9 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 import msgspec
 
-from sidecar.config import Config
 from sidecar.ledger.agenda import Agenda
 from sidecar.ledger.lineage import Lineage
+from sidecar.ledger.rules import Rules
 from sidecar.ledger.timeline import Timeline
 from sidecar.observers import Observer
 from sidecar.record import Objective, Outcome, Record, Verdict, WaitSource
@@ -72,22 +72,15 @@ def contradicts_miss(lineage: Lineage, timeline: Timeline, record: Record) -> bo
 
 
 class Judge:
-    def __init__(self, config: Config, observer: Observer) -> None:
+    def __init__(self, rules: Rules, observer: Observer) -> None:
+        self.classes = rules.classes
         self._observer = observer
         self._agenda: Agenda[Lineage] = Agenda()
-        self.configure(config)
-
-    def configure(self, config: Config) -> None:
-        self._classes = config.classes
-        self._targets = {
-            name: {Objective(key): value for key, value in c.targets.by_objective().items()}
-            for name, c in config.classes.items()
-        }
 
     def begin(self, lineage: Lineage) -> None:
-        name = lineage.class_name
-        lineage.targets = self._targets[name]
-        lineage.excuse_abandonment_within = self._classes[name].excuse_abandonment_within
+        rules = self.classes[lineage.class_name]
+        lineage.targets = rules.targets
+        lineage.excuse_abandonment_within = rules.excuse_abandonment_within
 
     def arrived(self, lineage: Lineage, now: float) -> None:
         """Nothing can pass sooner than the nearest target, so most need no review yet."""

@@ -2,28 +2,34 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from functools import partial
 
+import msgspec
 import polars as pl
 
-from sidecar.ledger.task_time import Doing, Span, TaskTime
-from sidecar.planning.linking.attempts import (
-    Attempt,
-    ClassRules,
+from sidecar.config.schema import Limits
+from sidecar.ledger.task import Task
+from sidecar.ledger.tasks import LET_GO, Tasks
+from sidecar.observers import Observer
+from sidecar.planning.linking.stored import (
     Row,
-    Rules,
+    StoredRules,
+    StoredTimeline,
     key_column,
-    read_attempts,
+    read_timelines,
     with_rows,
 )
-from sidecar.record import Cause, Outcome, Verdict
+from sidecar.record import TaskRecord
 
-_WITHDRAWN = (Outcome.CLIENT_ERROR, Outcome.CANCELLED)
-_LET_GO = ("shutdown", "evicted")
+# Times are rounded.
+_SAME_TIME = 1e-3
+_FROM_THE_PART = ("id", "task", "tenant", "link_keys")
 
 
 def join_tasks(
-    tasks: pl.DataFrame, requests: pl.DataFrame, rules: Rules
+    tasks: pl.DataFrame, requests: pl.DataFrame, rules: StoredRules
 ) -> tuple[pl.DataFrame, int]:
     """Also says how many tasks were made of several parts."""
     key = pl.col("link_keys")
@@ -36,16 +42,20 @@ def join_tasks(
         return tasks, 0
     keys = [parts[0]["link_keys"] for parts in spread]
     wanted = requests.select(key_column("task").is_in(keys).fill_null(False)).to_series()
-    calls: dict[str, list[Attempt]] = defaultdict(list)
-    for attempt in read_attempts(requests, wanted):
+    calls: dict[str, list[StoredTimeline]] = defaultdict(list)
+    for attempt in read_timelines(requests, wanted):
         calls[attempt.keys.task].append(attempt)
-    wholes = {p[0]["index"]: _whole(p, calls[p[0]["link_keys"]], rules) for p in spread}
-    others = [part["index"] for parts in spread for part in parts[1:]]
-    joined = with_rows(tasks, wholes, tasks.columns)
-    return joined.filter(~pl.int_range(pl.len()).is_in(others)), len(spread)
+    rows: dict[int, Row] = {}
+    dropped: list[int] = []
+    for parts in spread:
+        if wholes := _Playback(parts, rules).run(calls[parts[0]["link_keys"]]):
+            rows |= {part["index"]: whole for part, whole in zip(parts, wholes, strict=False)}
+            dropped += (part["index"] for part in parts[len(wholes) :])
+    joined = with_rows(tasks, rows, tasks.columns)
+    return joined.filter(~pl.int_range(pl.len()).is_in(dropped)), len(spread)
 
 
-def _runs(parts: list[Row], rules: Rules) -> Iterator[list[Row]]:
+def _runs(parts: list[Row], rules: StoredRules) -> Iterator[list[Row]]:
     """A name is used again once its task has gone idle, or the application has ended it."""
     run: list[Row] = []
     for part in parts:
@@ -66,95 +76,60 @@ def _end(part: Row) -> float:
     return _start(part) + float(part["ended_s"] or 0)
 
 
-def _whole(parts: list[Row], same_name: list[Attempt], rules: Rules) -> Row:
-    start, end = _start(parts[0]), max(map(_end, parts))
-    # A thousandth for the rounding of times; the calls are on the clocks that the parts are on.
-    attempts = [each for each in same_name if start - 1e-3 <= each.at <= end + 1e-3]
-    told = next((part for part in parts if part["ended_by"] == "api"), None)
-    # A sidecar that only let go of its part says nothing of how the task ended.
-    last = told or max(parts, key=lambda part: (part["ended_by"] not in _LET_GO, _end(part)))
-    settings = rules.at(start).classes.get(parts[0]["class"])
-    deadlines = (_start(p) + p["deadline_s"] - start for p in parts if p["deadline_s"] is not None)
-    calls = {each.row["root_id"] for each in attempts}
-    served = {each.row["root_id"] for each in attempts if each.completed}
-    times = TaskTime(start)
-    times.add(span for attempt in attempts for span in _spans(attempt))
-    totals = times.totals(end)
-    whole = parts[0] | {
-        "deadline_s": next(deadlines, None),
-        "calls": len(calls),
-        "requests": len(attempts),
-        "failed_calls": len(calls - served),
-        "input_tokens": sum(each.row["input_tokens"] or 0 for each in attempts),
-        "output_tokens": sum(each.row["output_tokens"] or 0 for each in attempts),
-        "ended_s": end - start,
-        "waiting_s": totals[Doing.WAITING],
-        "model_s": totals[Doing.MODEL],
-        "unsplit_s": totals[Doing.UNSPLIT],
-        "between_calls_s": max(0.0, end - start - sum(totals.values())),
-        "ended_by": last["ended_by"],
-        "accepted": next((p["accepted"] for p in parts if p["accepted"] is not None), None),
-    }
-    if told:
-        result_at, failed = (None, True) if told["final_s"] is None else (_end(told), False)
-    else:
-        result_at, failed = _result(list(_deciding(attempts)), settings or ClassRules())
-    whole["final_s"] = None if result_at is None else result_at - start
-    whole["verdict"] = _verdict(whole, settings, failed=failed) if settings else last["verdict"]
-    return whole
+class _Playback(Observer):
+    """Plays the parts' calls into the ledger's tasks, with the application's word on their end."""
 
+    def __init__(self, parts: list[Row], rules: StoredRules) -> None:
+        self._parts, self._start, self._end = parts, _start(parts[0]), max(map(_end, parts))
+        self._has_targets = rules.describes(parts[0]["class"], self._start)
+        # Polls keep a task open and leave no row, so the parts tell when it went idle.
+        never_idle = msgspec.structs.replace(rules.at(self._start), task_idle=math.inf)
+        self._tasks = Tasks(never_idle, Limits(), self)
+        self._task_of: dict[StoredTimeline, Task] = {}
+        self._wholes: list[Row] = []
+        # A sidecar that only let go of its part says nothing of how the task ended.
+        self._last = max(parts, key=lambda part: (part["ended_by"] not in LET_GO, _end(part)))
 
-def _deciding(attempts: list[Attempt]) -> Iterator[Attempt]:
-    """In order of their ends. Of attempts that overlap, the first to complete, or else the last."""
-    lineages: dict[str, list[Attempt]] = defaultdict(list)
-    for attempt in attempts:
-        lineages[attempt.row["root_id"]].append(attempt)
-    answered = set()
-    for attempt in sorted(attempts, key=lambda each: each.ended_at):
-        root = attempt.row["root_id"]
-        others = (each for each in lineages[root] if each is not attempt)
-        overlapped = any(each.at < attempt.ended_at < each.ended_at for each in others)
-        if root not in answered and (attempt.completed or not overlapped):
-            yield attempt
-        if attempt.completed:
-            answered.add(root)
+    def run(self, same_name: list[StoredTimeline]) -> list[Row]:
+        """More than one, if calls went on at one sidecar after the application told another."""
+        events: list[tuple[float, Callable[[float], None]]] = []
+        for call in same_name:
+            if self._start - _SAME_TIME <= call.arrived_at <= self._end + _SAME_TIME:
+                call.arrive(call.arrived_at, call.row["before_s"] or 0)
+                events.append((call.arrived_at, partial(self._began, call)))
+                events += [(call.ends_at, partial(self._ended, call))] if call.ends_at else []
+        for part in self._parts:
+            if part["ended_by"] == "api":
+                events.append((_end(part) + _SAME_TIME, partial(self._told, part)))
+        for now, happen in sorted(events, key=lambda event: event[0]):
+            self._tasks.advance(now)
+            happen(now)
+        self._tasks.advance(self._end)
+        by = "idle" if self._last["ended_by"] == "api" else self._last["ended_by"]
+        for task in list(self._tasks.open):
+            self._tasks.end(task, self._end, by)
+        return self._wholes
 
+    def task_ended(self, task: TaskRecord) -> None:
+        part = self._parts[min(len(self._wholes), len(self._parts) - 1)]
+        row = msgspec.to_builtins(task) | {name: part[name] for name in _FROM_THE_PART}
+        row["at"] = round(datetime.fromisoformat(task.submitted_at).timestamp() * 1e6)
+        marks = (each["accepted"] for each in self._parts if each["accepted"] is not None)
+        row["accepted"] = None if self._wholes else next(marks, None)
+        if not self._has_targets:
+            row["verdict"] = self._last["verdict"]
+        self._wholes.append(row)
 
-def _result(calls: list[Attempt], settings: ClassRules) -> tuple[float | None, bool]:
-    """When it had its result, and whether it failed."""
-    result_at = failed_at = None
-    awaits_application = settings.tasks_end_by_api
-    for call in calls:
-        row = call.row
-        if not call.completed:
-            failed_at = failed_at if row["outcome"] in _WITHDRAWN else call.ended_at
-            continue
-        if failed_at is not None and call.at >= failed_at:
-            failed_at = None
-        awaits_application |= row["cause"] == Cause.ACKNOWLEDGED
-        if row["final_s"] is not None:
-            result_at = max(result_at or 0, call.at - (row["before_s"] or 0) + row["final_s"])
-    if awaits_application or failed_at is not None:
-        return None, True
-    return (None if calls and calls[-1].row["outcome"] in _WITHDRAWN else result_at), False
+    def _began(self, call: StoredTimeline, now: float) -> None:
+        for part in self._parts:
+            if part["deadline_s"] is not None and _start(part) <= now + _SAME_TIME:
+                call.hints.task_deadline = _start(part) + part["deadline_s"] - now
+                break
+        self._task_of[call] = self._tasks.call_began("", "", call, now)
 
+    def _ended(self, call: StoredTimeline, now: float) -> None:
+        self._tasks.call_ended(self._task_of[call], call, call.finish(now), now)
 
-def _verdict(whole: Row, settings: ClassRules, *, failed: bool) -> Verdict | None:
-    limits = (whole["deadline_s"], settings.task_completion)
-    limit = min((each for each in limits if each is not None), default=math.inf)
-    if whole["final_s"] is not None:
-        return Verdict.MET if whole["final_s"] <= limit else Verdict.MISSED
-    missed = whole["ended_s"] > limit or (failed and whole["ended_by"] not in _LET_GO)
-    return Verdict.MISSED if missed else None
-
-
-def _spans(attempt: Attempt) -> Iterator[Span]:
-    row, at = attempt.row, attempt.at
-    if row["ended_s"] is None:
-        return
-    uploaded_at = at + (row["upload_s"] or 0)
-    work_began_at = uploaded_at + (row["queue_s"] or 0) + (row["engine_wait_s"] or 0)
-    yield at - (row["before_s"] or 0), at, Doing.WAITING
-    yield uploaded_at, work_began_at, Doing.WAITING
-    doing = Doing.UNSPLIT if row["engine_wait_s"] is None else Doing.MODEL
-    yield work_began_at, attempt.ended_at, doing
+    def _told(self, part: Row, now: float) -> None:
+        for task in list(self._tasks.open):
+            self._tasks.end(task, _end(part), "api", has_result=part["final_s"] is not None)

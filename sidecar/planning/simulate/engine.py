@@ -76,7 +76,7 @@ class Engine:
         model, row, now = self._model, request.call.row, self._events.now
         self.running += 1
         self._kv_free -= row.input_tokens + row.output_tokens
-        request.work_began_at = request.timeline.work_began_at = now
+        request.begin_work(now)
         if model.service_s is not None:
             self._events.at(now, self._serve_in_fixed_time, request)
             return

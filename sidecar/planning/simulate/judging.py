@@ -4,26 +4,24 @@ When a verdict is counted never changes what it is. So the judge hears of a requ
 end, unless a stopping rule needs the misses as they happen.
 """
 
-import math
 from collections import Counter
 from collections.abc import Mapping
 
 from sidecar.config import Config
 from sidecar.ledger.hints import read_hints
+from sidecar.ledger.known_timeline import ANY_ROUTE, KnownTimeline
 from sidecar.ledger.lineage import Lineage
 from sidecar.ledger.retry_signals import RetrySignals
+from sidecar.ledger.rules import rules_of
 from sidecar.ledger.verdicts import Judge
 from sidecar.observers import Observer
 from sidecar.planning.simulate.events import Events
-from sidecar.planning.simulate.request import Call, KnownTimeline, Request, Row
+from sidecar.planning.simulate.request import Call, Request, Row
 from sidecar.record import Objective, Outcome, Record, Verdict
 from sidecar.scheduling.stopping_rule import Guard
 from sidecar.stream.ask import Ask
-from sidecar.stream.dialects import DIALECTS
 from sidecar.stream.reply import Reply
-from sidecar.stream.routes import Route
 
-_ROUTE = Route("/v1/chat/completions", DIALECTS["openai_chat"], None)
 _SIGNALS = RetrySignals(None, None, "", (0, 0))
 _COMPLETED = Outcome.COMPLETED
 
@@ -32,7 +30,7 @@ class Judging(Observer):
     def __init__(self, config: Config, events: Events, guards: Mapping[str, Guard]) -> None:
         self.counts = Counter[tuple[str, Objective, Verdict]]()
         self._events, self._guards = events, guards
-        self._judge = Judge(config, self)
+        self._judge = Judge(rules_of(config), self)
         self._hints = read_hints({}, config.tasks, trusted=True, wall=0)
         # Shared by all that have had no output, and so never written to.
         self._no_reply = {stream: Reply(Ask(stream=stream)) for stream in (True, False)}
@@ -62,7 +60,7 @@ class Judging(Observer):
     def arrived(self, call: Call, now: float) -> KnownTimeline:
         timeline = KnownTimeline(
             id="",
-            route=_ROUTE,
+            route=ANY_ROUTE,
             class_name=call.row.class_name,
             hints=self._hints,
             reply=self._no_reply[call.row.stream],
@@ -86,12 +84,10 @@ class Judging(Observer):
     def first_token(self, request: Request, now: float) -> None:
         """Only while there are guards."""
         timeline = request.timeline
-        timeline.reply = reply = Reply(timeline.reply.ask)
-        reply.now = now
-        reply.text(0, "token")
-        reply.pace.output(now)
-        # Its tokens have no events, so its silence is judged at its end.
-        reply.pace.quiet_since = math.inf
+        timeline.first_token(now)
+        timeline.first_usable(now)
+        # Its silence is judged at its end.
+        timeline.longest_silence(0.0)
         self._judge.review(request.call.lineage, now, timeline)
 
     def ended(self, request: Request, outcome: Outcome, now: float) -> Record:

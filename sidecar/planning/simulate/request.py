@@ -1,13 +1,12 @@
 """A call on its way through the simulation."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
 
+from sidecar.ledger.known_timeline import KnownTimeline
 from sidecar.ledger.lineage import Lineage
-from sidecar.ledger.timeline import Timeline
 from sidecar.scheduling.ticket import Ticket
 
 
@@ -42,15 +41,6 @@ class Call(msgspec.Struct, eq=False):
     leaves_at: float | None = None
 
 
-class KnownTimeline(Timeline, eq=False, kw_only=True):
-    """A live wait leaves out the prefill, which the sidecar is taken to have learned exactly."""
-
-    work_began_at: float = math.inf
-
-    def wait_until(self, moment: float) -> float:
-        return super().wait_until(min(moment, self.work_began_at))
-
-
 class Request(Ticket, eq=False, kw_only=True, gc=False):
     """One attempt. Nothing refers back to it from its call, so it is in no cycle."""
 
@@ -65,3 +55,7 @@ class Request(Ticket, eq=False, kw_only=True, gc=False):
     uncached_tokens: float = 0.0
     decoding_since: int | None = None
     longest_gap: float = 0.0
+
+    def begin_work(self, now: float) -> None:
+        self.work_began_at = now
+        self.timeline.began_work(now)

@@ -151,11 +151,11 @@ class _Simulation:
             self._events.at(self._events.now + _GUARD_INTERVAL, self._watch, None)
 
     def _dispatch(self, request: Request) -> None:
-        request.timeline.dispatched_at = now = self._events.now
+        now = self._events.now
+        request.timeline.sent(now, request.upstream if request.overflowed else None)
         if request.overflowed:
-            request.timeline.upstream = request.upstream
             request.prefill_s, decode_s = unloaded(self._model, request)
-            request.work_began_at = request.timeline.work_began_at = now
+            request.begin_work(now)
             self._events.at(now + request.prefill_s, self._overflow_output, request)
             self._events.at(now + request.prefill_s + decode_s, self._completed, request)
         else:
