@@ -21,8 +21,8 @@ from sidecar.admin.tasks_api import TasksApi
 from sidecar.clock import Clock, SystemClock, Timer
 from sidecar.config import Address, Config, ConfigError
 from sidecar.config.changes import needing_restart
-from sidecar.fleet.courier import Courier
 from sidecar.fleet.membership import tracker_type_for
+from sidecar.fleet.store_client import StoreClient
 from sidecar.fleet.tracker import FleetTracker
 from sidecar.garbage import collect_on_a_timer
 from sidecar.journal.journal import Journal
@@ -120,10 +120,10 @@ class Sidecar:
         self.tracker = tracker = tracker_type(
             config, observers, pace_edges(config), hasher, observers.faults
         )
-        self.courier = None
+        self.store_client = None
         if isinstance(tracker, FleetTracker):
-            self.courier = Courier(config, tracker, hasher, clock, observers.faults)
-            observers.add(self.courier)
+            self.store_client = StoreClient(config, tracker, hasher, clock, observers.faults)
+            observers.add(self.store_client)
         self._probes = probes = Probes(config, upstreams, observers, clock, environ, self._decide)
         # The kernel's times mean nothing on any other clock.
         delays = Delays(probes.lag) if isinstance(clock, SystemClock) else None
@@ -175,8 +175,8 @@ class Sidecar:
         self.admin_url = f"http://{admin}"
         if self._journal:
             self._journal.start()
-        if self.courier:
-            self.courier.start()
+        if self.store_client:
+            self.store_client.start()
         self._run_in_background(self._probes.run(), "probes")
         self._run_in_background(self._page.run(), "live page")
         self._run_in_background(self._notifier.run(), "webhook")
@@ -240,12 +240,12 @@ class Sidecar:
         await asyncio.gather(*self._background, return_exceptions=True)
         if self._ticker:
             self._ticker.cancel()
-        if self.courier:
-            await self.courier.catch_up()
+        if self.store_client:
+            await self.store_client.catch_up()
         with self.observers.faults.contained("measuring"):
             self.tracker.shut_down(self.clock.now())
-        if self.courier:
-            await self.courier.close()
+        if self.store_client:
+            await self.store_client.close()
         await self._probes.close()
         await asyncio.gather(*(part.close() for part in (self._journal, self._otel) if part))
         await self._admin.close()

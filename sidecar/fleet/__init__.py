@@ -1,7 +1,7 @@
 """Shares lineages and tasks between the sidecars of a fleet.
 
 - The **store** is Valkey or Redis. Only `store.py` talks to it, and only it needs the extra.
-- An **errand** is something to ask or tell the store. It waits in the **outbox**, never a request.
+- A **query** is something to ask or tell the store. It waits in the **outbox**, never a request.
 - A retry is **looked up** while it runs, and takes its place in a lineage when the answer comes.
 - The replica with a lineage's latest attempt is its **owner**. Only the owner can find it late.
 - A verdict is **claimed** before it is counted, and the store grants each one once.

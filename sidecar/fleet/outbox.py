@@ -15,7 +15,7 @@ Number = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=10**12)]
 
 
-class Errand(Protocol):
+class Query(Protocol):
     """The store's time is ours plus `offset`."""
 
     def question(self, offset: float) -> Question:
@@ -40,27 +40,27 @@ class Outbox:
     def __init__(self, size: int) -> None:
         self.open = False
         self.dropped = 0
-        self.on_errand: Callable[[], None] = lambda: None
+        self.on_query: Callable[[], None] = lambda: None
         self._size = size
         # A dict as an ordered set.
-        self._waiting: dict[Errand, None] = {}
+        self._waiting: dict[Query, None] = {}
 
     def __len__(self) -> int:
         return len(self._waiting)
 
-    def send(self, errand: Errand) -> bool:
+    def send(self, query: Query) -> bool:
         """False if no answer will come."""
-        if errand in self._waiting:
+        if query in self._waiting:
             return True
         if not self.open or len(self._waiting) >= self._size:
             self.dropped += 1
             return False
-        self._waiting[errand] = None
-        self.on_errand()
+        self._waiting[query] = None
+        self.on_query()
         return True
 
-    def take(self, most: int) -> list[Errand]:
+    def take(self, most: int) -> list[Query]:
         taken = list(islice(self._waiting, most))
-        for errand in taken:
-            del self._waiting[errand]
+        for query in taken:
+            del self._waiting[query]
         return taken

@@ -25,7 +25,7 @@ _SAME_TIME = 0.005
 
 
 @dataclass(slots=True, frozen=True)
-class _Telling:
+class _PartUpdate:
     tasks: "SharedTasks"
     part: Part
 
@@ -125,7 +125,7 @@ class SharedTasks(KeyedTasks):
 
     def publish_all(self) -> None:
         for part in self._by_key.values():
-            self._outbox.send(_Telling(self, part))
+            self._outbox.send(_PartUpdate(self, part))
 
     def question(self, part: Part, offset: float) -> Question:
         key, own = part.link_keys or "", Task.record(part)
@@ -211,7 +211,7 @@ class SharedTasks(KeyedTasks):
         super().end(part, now, by, has_result=has_result)
 
     def _tell(self, part: Part, now: float) -> None:
-        if not self._outbox.send(_Telling(self, part)):
+        if not self._outbox.send(_PartUpdate(self, part)):
             self.go_on_alone(part, now)
 
     def _count_alone(self, part: Part) -> None:
@@ -234,7 +234,7 @@ class SharedTasks(KeyedTasks):
         part = _part(task)
         if part.verdict is None:
             part.verdict, part.unclaimed = verdict, True
-            if part.ended_by is None and not self._outbox.send(_Telling(self, part)):
+            if part.ended_by is None and not self._outbox.send(_PartUpdate(self, part)):
                 self._count_alone(part)
 
 

@@ -47,8 +47,8 @@ class Replicas:
     async def settle(self):
         # Twice, because what one replica tells the store is news to another.
         for rig in self.rigs * 2:
-            if rig.sidecar.courier:
-                await rig.sidecar.courier.settled()
+            if rig.sidecar.store_client:
+                await rig.sidecar.store_client.settled()
 
     async def wait(self, seconds):
         await self.settle()

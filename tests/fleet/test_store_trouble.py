@@ -88,7 +88,7 @@ async def test_verdicts_counted_on_both_sides_of_an_outage_are_one_in_the_journa
     a, b = await fleet.add(valkey), await fleet.add(valkey)
     await fleet.call(a, 1, attempt(0), 503)
     _, call = await b.chat(attempt(1))
-    await b.sidecar.courier.settled()
+    await b.sidecar.store_client.settled()
     for inbox in valkey.client.scan_iter("*:inbox:*"):
         valkey.client.delete(inbox)
     valkey.kill()

@@ -68,6 +68,8 @@ def _lineages(requests: pl.LazyFrame, trace: Trace) -> pl.LazyFrame:
     marked = requests.with_columns(retried=pl.lit(retried))
     had_output = pl.col("first_token_s").is_not_null()
     special = [
+        # A retry may ask for another class, and is still judged in that of its root.
+        CLASS.sort_by("attempt").first(),
         *(pl.col(name).min() for name in ("at", "first_token_s", "first_usable_s")),
         *(verdict(objective).drop_nulls().first() for objective in Objective),
         # The wait ended with the first output, even if that attempt then failed.

@@ -1,4 +1,4 @@
-"""Carries errands to the store and back, beside the requests, and says when it cannot."""
+"""Sends queries to the store in batches, beside the requests, and reports when it cannot."""
 
 import asyncio
 import contextlib
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from sidecar.clock import Clock
 from sidecar.config import Config, ConfigError
-from sidecar.fleet.outbox import Errand
+from sidecar.fleet.outbox import Query
 from sidecar.fleet.sealing import JunkError
 from sidecar.fleet.tracker import FleetTracker
 from sidecar.logs import fields
@@ -26,7 +26,7 @@ _MARK = "llm-slo:fleet"
 _MARK_EVERY = 5.0
 
 
-class Courier(Observer):
+class StoreClient(Observer):
     name = "fleet"
 
     def __init__(
@@ -42,8 +42,8 @@ class Courier(Observer):
         self._store = Store(config.fleet.store.secret, config.fleet.timeout)
         self._tracker, self._outbox = tracker, tracker.outbox
         self._clock, self._faults = clock, faults
-        self._patience = config.fleet.timeout
-        self._heading = {
+        self._timeout = config.fleet.timeout
+        self._common_fields = {
             # Fleets with different keys never touch each other's entries.
             "prefix": f"llm-slo:{hasher.digest('fleet')[:8]}:",
             "replica": secrets.token_hex(8),
@@ -56,7 +56,7 @@ class Courier(Observer):
         self._written = self._junk = 0
         self._work, self._idle = asyncio.Event(), asyncio.Event()
         self._running: asyncio.Task[None] | None = None
-        self._outbox.on_errand = self._wake
+        self._outbox.on_query = self._wake
 
     def samples(self) -> Sequence[Sample]:
         labels = {"exporter": self.name}
@@ -70,7 +70,7 @@ class Courier(Observer):
         self._running = asyncio.create_task(self._run(), name=self.name)
 
     async def settled(self) -> None:
-        """Until every errand is answered or given up, and the notices have been fetched."""
+        """Until every query is answered or given up, and the notices have been fetched."""
         if self._running and self._outbox.open:
             self._wake()
             await self._idle.wait()
@@ -89,7 +89,7 @@ class Courier(Observer):
 
     async def _settled_or_out_of_time(self) -> None:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(2 * self._patience):
+            async with asyncio.timeout(2 * self._timeout):
                 await self.settled()
 
     def _wake(self) -> None:
@@ -113,11 +113,11 @@ class Courier(Observer):
     async def _exchange(self) -> None:
         from sidecar.fleet.store import StoreError
 
-        errands, offset, sent_at = self._outbox.take(_BATCH), self._offset, self._clock.now()
+        queries, offset, sent_at = self._outbox.take(_BATCH), self._offset, self._clock.now()
         reply = None
         try:
-            questions = [errand.question(offset) for errand in errands]
-            batch = {**self._heading, "now": sent_at + offset, "questions": questions}
+            questions = [query.question(offset) for query in queries]
+            batch = {**self._common_fields, "now": sent_at + offset, "questions": questions}
             if not self._outbox.open or sent_at - self._marked_at >= _MARK_EVERY:
                 batch["mark"], self._marked_at = _MARK, sent_at
             reply = await self._store.exchange(batch)
@@ -128,7 +128,7 @@ class Courier(Observer):
             return
         finally:
             if reply is None:
-                self._go_alone(errands)
+                self._go_alone(queries)
         now = self._clock.now()
         # The store read its clock between these two readings of ours. The offset moves only as far
         # as that demands, so the quickest round trips set it, and it follows drift and jumps.
@@ -141,26 +141,26 @@ class Courier(Observer):
                     self._tracker.noticed(notice.decode(errors="replace"), now)
                 except JunkError:
                     self._note_junk()
-        for errand, answer in zip(errands, reply.answers, strict=True):
+        for query, answer in zip(queries, reply.answers, strict=True):
             with self._faults.contained(self.name):
                 try:
-                    errand.answered(answer, offset, now)
+                    query.answered(answer, offset, now)
                     self._written += 1
                 except JunkError:
                     self._note_junk()
-                    errand.unanswered(now)
+                    query.unanswered(now)
         if not self._outbox.open:
             log.info("fleet store connected" if self._problem is None else "fleet store is back")
             self._problem, self._outbox.open = None, True
             self._tracker.publish_all()
 
-    def _go_alone(self, errands: list[Errand]) -> None:
+    def _go_alone(self, queries: list[Query]) -> None:
         outbox = self._outbox
         outbox.open = False
-        for errand in dict.fromkeys((*errands, *outbox.take(len(outbox)))):
+        for query in dict.fromkeys((*queries, *outbox.take(len(outbox)))):
             outbox.dropped += 1
             with self._faults.contained(self.name):
-                errand.unanswered(self._clock.now())
+                query.unanswered(self._clock.now())
 
     def _note_key(self, same: bool) -> None:
         if self._same_key and not same:
