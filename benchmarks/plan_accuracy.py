@@ -19,6 +19,7 @@ import msgspec
 
 from benchmarks.harness import TOOLS, hardware, llama_server, verdict
 from benchmarks.planning_commands import answer_of
+from sidecar.ledger.percentiles import value_at
 from sidecar.planning.calibrate import calibrate
 from sidecar.planning.calibrate.explanation import explain
 from sidecar.planning.calibrate.selection import engine_requests
@@ -150,8 +151,7 @@ def measured(folder: Path, name: str) -> dict[str, float]:
         "calls": calls["scheduled"],
         "per_s": (requests.height - 1) / requests["at"][-1],
         "completion_mean": requests["final_s"].mean(),
-        # By rank, as in the prediction.
-        "first_token_p95": requests["first_token_s"].quantile(0.95, "higher"),
+        "first_token_p95": value_at(0.95, sorted(requests["first_token_s"].drop_nulls())),
     }
 
 

@@ -6,7 +6,7 @@ from rich.table import Table
 from rich.text import Text
 
 from sidecar.app import Sidecar
-from sidecar.demo.summary import TIMES, ClassSummary, Percentiles
+from sidecar.demo.summary import ClassSummary, Percentiles
 
 _HEADINGS = ("wait", "first token", "first usable", "final")
 
@@ -20,7 +20,7 @@ def render(sidecar: Sidecar, classes: dict[str, ClassSummary], elapsed: float) -
         _requests(sidecar, classes),
         Text(),
         _times(classes),
-        Text("The wait includes those who gave up, so it can exceed the first token.", "dim"),
+        Text("A dash falls on those who failed or gave up, who rank last.", "dim"),
     )
 
 
@@ -55,9 +55,11 @@ def _requests(sidecar: Sidecar, classes: dict[str, ClassSummary]) -> Table:
 def _times(classes: dict[str, ClassSummary]) -> Table:
     table = _table("Seconds from submission, median / p95", *_HEADINGS)
     for name, summary in classes.items():
-        table.add_row(name, *(_pair(summary.times[field]) for field in TIMES))
+        table.add_row(name, *map(_pair, summary.times.values()))
     return table
 
 
 def _pair(times: Percentiles | None) -> str:
-    return f"{times.p50:.2f} / {times.p95:.2f}" if times else "-"
+    if times is None:
+        return "-"
+    return " / ".join("-" if each is None else f"{each:.2f}" for each in (times.p50, times.p95))

@@ -1,21 +1,22 @@
 """Sums up a demo's records, by class."""
 
-import math
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 
 from msgspec import Struct
 
+from sidecar.ledger.percentiles import FIELDS, FROM_SUBMISSION, Ranking, rank_lineages
 from sidecar.observers import Detail, Observer
 from sidecar.record import Record
 
-TIMES = ("wait_s", "first_token_s", "first_usable_s", "final_s")
 _RECORDS_FOR_PERCENTILES = 2000
 
 
 class Percentiles(Struct):
-    p50: float
-    p95: float
+    """None where it falls on a lineage that did not get that far."""
+
+    p50: float | None
+    p95: float | None
 
 
 class ClassSummary(Struct):
@@ -24,11 +25,10 @@ class ClassSummary(Struct):
     times: dict[str, Percentiles | None]
 
 
-def _percentiles(values: list[float]) -> Percentiles | None:
-    values.sort()
-    if not values:
+def _percentiles(ranking: Ranking) -> Percentiles | None:
+    if not ranking.reached:
         return None
-    return Percentiles(*(values[math.ceil(share * len(values)) - 1] for share in (0.5, 0.95)))
+    return Percentiles(ranking.percentile(0.5).reached_in, ranking.percentile(0.95).reached_in)
 
 
 class Tally(Observer):
@@ -50,9 +50,12 @@ class Tally(Observer):
         return {name: self._summary(name) for name in self._arrivals}
 
     def _summary(self, name: str) -> ClassSummary:
-        records = [record for record in self._records if record.class_name == name]
+        lineages = defaultdict[str, list[Record]](list)
+        for record in self._records:
+            if record.class_name == name:
+                lineages[record.root_id].append(record)
         times = {
-            field: _percentiles([t for r in records if (t := getattr(r, field)) is not None])
-            for field in TIMES
+            FIELDS[measure]: _percentiles(rank_lineages(measure, lineages.values()))
+            for measure in FROM_SUBMISSION
         }
         return ClassSummary(self._arrivals[name], dict(self._outcomes[name].most_common()), times)

@@ -5,6 +5,7 @@ import polars as pl
 from scipy.stats import t as student
 
 from sidecar.config import Config, RequestClass
+from sidecar.ledger.percentiles import value_at
 from sidecar.planning.calibrate.explanation import Explanation, Spans
 from sidecar.planning.calibrate.visits import Floats, Visits
 from sidecar.planning.simulate import Demand, EngineModel, Scenario, simulate
@@ -87,5 +88,5 @@ def _errors(predicted: Floats, measured: Floats) -> tuple[float | None, float | 
     if not len(measured) or not measured.all():
         return None, None
     mean = predicted.mean() / measured.mean()
-    p95 = np.quantile(predicted, 0.95) / np.quantile(measured, 0.95)
-    return round(abs(float(mean) - 1), 4), round(abs(float(p95) - 1), 4)
+    p95 = value_at(0.95, sorted(predicted)) / value_at(0.95, sorted(measured))
+    return round(abs(float(mean) - 1), 4), round(abs(p95 - 1), 4)

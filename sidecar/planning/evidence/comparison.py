@@ -147,7 +147,8 @@ def _lines(result: Result, name: str) -> Lines:
         for measure in ("first_token", "completion") if stage.load == PEAK_LOAD else ():
             if service and (timing := service.timings.get(measure)):
                 label = f"{MEASURE_NAMES[measure]} at the peak"
-                lines[label] = f"p50 {timing.p50}, p95 {timing.p95}, p99 {timing.p99}"
+                p50, p95, p99 = map(words.percentile, (timing.p50, timing.p95, timing.p99))
+                lines[label] = f"p50 {p50}, p95 {p95}, p99 {p99}"
     for drill in decision.drills:
         finding = wording.finding_cell(drill.finding)
         figures = f"{drill.on_time:,} on time, {drill.late:,} late, {drill.lost:,} lost"

@@ -127,7 +127,7 @@ def _time(result: Result) -> Iterator[Block]:
         [
             name,
             MEASURE_NAMES[measure],
-            *map(str, (timing.p50, timing.p95, timing.p99, timing.max)),
+            *map(words.percentile, (timing.p50, timing.p95, timing.p99, timing.max)),
             words.duration(decision.targets.get(measure)),
             f"{timing.unfinished + timing.failed:,}",
         ]

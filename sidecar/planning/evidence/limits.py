@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from msgspec import structs
 
+from sidecar.ledger.percentiles import nearest_rank
 from sidecar.planning.confidence import CONFIDENCE, lower_bound
 from sidecar.planning.evidence.plan import PEAK_LOAD, TaskType
 from sidecar.planning.evidence.results import Limits, Stage, Task
 from sidecar.planning.evidence.tally import tally
 from sidecar.planning.pages import words
-from sidecar.planning.report.timings import nearest_rank
 
 Measured = tuple[Stage, list[Task]]
 

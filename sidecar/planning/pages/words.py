@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from sidecar.ledger.percentiles import Percentile
+
 UNKNOWN = "-"
 
 
@@ -25,6 +27,12 @@ def duration(seconds: float | None) -> str:
         if abs(seconds) < below:
             return f"{number(seconds / per_unit)} {unit}"
     return f"{number(seconds / 86400)} days"
+
+
+def percentile(point: Percentile) -> str:
+    if point.kind == "never":
+        return "never"
+    return {"at_most": "≤ ", "at_least": "≥ "}.get(point.kind, "") + duration(point.seconds)
 
 
 def percent(share: float | None) -> str:

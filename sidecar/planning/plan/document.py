@@ -20,6 +20,7 @@ from sidecar.planning.plan.result import Asked, Plan
 from sidecar.planning.plan.validation import Validation
 
 Format = Callable[[float | None], str]
+_NOT_REACHED = "Times; a p95 is a dash if over 5% of calls did not get that far"
 _AWAITING = "awaiting validation"
 
 
@@ -154,10 +155,10 @@ def _prediction(plan: Plan, charts: Sequence[Chart]) -> Section:
         for name, found in prediction.classes.items()
     ]
     times = {
-        "Wait, mean": timings.wait_mean,
+        "Wait, mean of those served": timings.wait_mean,
         "Wait, p95": timings.wait_p95,
         "First token, p95": timings.first_token_p95,
-        "Completion, mean": timings.completion_mean,
+        "Completion, mean of those served": timings.completion_mean,
         "Completion, p95": timings.completion_p95,
     }
     rows = [(label, _with_range(found, words.duration)) for label, found in times.items()]
@@ -170,7 +171,7 @@ def _prediction(plan: Plan, charts: Sequence[Chart]) -> Section:
         Table(("Class", "Calls", "On time", "Goal", "Missed"), classes, text_columns=(0, 4)),
         Note(f"Requests: {ends}. Slots were {words.percent(prediction.utilization)} used."),
         *charts,
-        Table(("Of those that got that far", "Time"), rows, page_only=True),
+        Table(("Measure", "Time"), rows, _NOT_REACHED, page_only=True),
     ]
     return Section("Prediction", blocks)
 

@@ -13,6 +13,7 @@ from sidecar.planning.plan.sample import Sample, busiest_stretch
 from sidecar.planning.plan.study import Study
 from sidecar.planning.simulate import Run, simulate
 from sidecar.planning.simulate.changes import moved_off_peak
+from sidecar.planning.simulate.run import finite
 
 # Beyond this, minutes and gigabytes would buy little.
 MOST_CALLS = 2_000_000
@@ -26,7 +27,10 @@ class Estimate(msgspec.Struct):
 
 
 class Timings(msgspec.Struct, kw_only=True):
-    """In seconds, of the calls that got that far."""
+    """In seconds. A mean is of the calls that got that far.
+
+    A percentile that falls on one that did not is None.
+    """
 
     wait_mean: Estimate
     wait_p95: Estimate
@@ -92,11 +96,11 @@ class Predictor:
             on_time=self._share(lambda run: run.on_time_share, calls),
             classes=classes,
             timings=Timings(
-                wait_mean=estimate(lambda run: run.mean("wait_s")),
-                wait_p95=estimate(lambda run: run.quantile("wait_s", 0.95)),
-                first_token_p95=estimate(lambda run: run.quantile("first_token_s", 0.95)),
-                completion_mean=estimate(lambda run: run.mean("final_s")),
-                completion_p95=estimate(lambda run: run.quantile("final_s", 0.95)),
+                wait_mean=estimate(lambda run: run.mean("wait")),
+                wait_p95=estimate(lambda run: run.percentile("wait", 0.95)),
+                first_token_p95=estimate(lambda run: run.percentile("first_token", 0.95)),
+                completion_mean=estimate(lambda run: run.mean("completion")),
+                completion_p95=estimate(lambda run: run.percentile("completion", 0.95)),
             ),
             peak_backlog=estimate(lambda run: run.peak_backlog),
             drain_seconds=estimate(lambda run: run.drain_seconds),
@@ -154,12 +158,12 @@ class Predictor:
             for runs in (self.runs, self._middle, self._spread)
         )
         value = statistics.fmean(values) if values else None
-        if value is None or not middles:
-            return Estimate(value, None, None)
-        middle = statistics.fmean(middles)
+        middle = statistics.fmean(middles) if middles else math.inf
+        if value is None or math.inf in (value, middle):
+            return Estimate(finite(value), None, None)
         scale = value / middle if by_ratio and middle > value else 1.0
         low, high = (value + (end(spread) - middle) * scale for end in (min, max))
-        return Estimate(value, max(0.0, min(low, value)), max(high, value))
+        return Estimate(value, max(0.0, min(low, value)), finite(max(high, value)))
 
     def _share(self, measure: Measure, calls: int) -> Estimate:
         """No narrower than that many calls could show."""

@@ -11,6 +11,7 @@ from sidecar.planning.plan.study import MOST_REPLICAS, Study
 from sidecar.planning.plan.totals import Counts, totals_of
 from sidecar.planning.plan.validation import Validation, Validator
 from sidecar.planning.simulate import Run, Scenario
+from sidecar.planning.simulate.run import finite
 
 # Of these replica-hours, and of what overflowed, if anything could. None if prices do not cover it.
 Pricing = Callable[[float, Counts | None], float | None]
@@ -130,7 +131,7 @@ def _tried(study: Study, change: Change, validator: Validator) -> WhatIf:
 
     def mean(measure: Callable[[Run], float | None]) -> float | None:
         values = [value for value in map(measure, runs) if value is not None]
-        return statistics.fmean(values) if values else None
+        return finite(statistics.fmean(values)) if values else None
 
     def share(name: str) -> float | None:
         return mean(lambda run: run.classes[name].share if name in run.classes else None)
@@ -141,8 +142,8 @@ def _tried(study: Study, change: Change, validator: Validator) -> WhatIf:
         meets_targets=study.meets_targets(runs),
         on_time=mean(lambda run: run.on_time_share),
         on_time_by_class={name: share(name) for name in study.demand.classes},
-        first_token_p95=mean(lambda run: run.quantile("first_token_s", 0.95)),
-        completion_mean=mean(lambda run: run.mean("final_s")),
+        first_token_p95=mean(lambda run: run.percentile("first_token", 0.95)),
+        completion_mean=mean(lambda run: run.mean("completion")),
         peak_backlog=round(statistics.fmean(run.peak_backlog for run in runs)),
         drain_seconds=statistics.fmean(run.drain_seconds for run in runs),
         validation=validator.of(change.scenario),

@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 import numpy as np
 
+from sidecar.ledger.percentiles import rank_lineages
 from sidecar.planning import confidence
 from sidecar.planning.replay.harm import BACKLOG
 from sidecar.planning.replay.result import UNSENT, CallResult, Peaks, RunResult
@@ -113,7 +114,7 @@ def judge(
     grew = result.stopped == BACKLOG or (by == "rate" and backlog_grew(result))
     run_up = int(load) if by == "concurrency" else len(calls) // 10
     outcomes = [str(call.outcome or UNSENT) for call in calls]
-    records = [record for call in calls if (record := call.record)]
+    lineages = [call.records for call in calls if call.sent]
     return Stage(
         purpose=purpose,
         by=by,
@@ -129,8 +130,8 @@ def judge(
         ),
         on_time=tallies,
         throughput=_throughput(calls, run_up, weight),
-        first_token_p95_s=_p95([record.first_token_s for record in records if record.stream]),
-        completion_p95_s=_p95([record.final_s for record in records]),
+        first_token_p95_s=rank_lineages("first_token", lineages).percentile(0.95).reached_in,
+        completion_p95_s=rank_lineages("completion", lineages).percentile(0.95).reached_in,
         send_lag_p99_s=result.send_lag.p99_s,
         peaks=result.peaks,
     )
@@ -179,9 +180,3 @@ def _throughput(
             totals += work * inside / (ended - began) / (until - since)
     done, inputs, outputs = totals.tolist()
     return Throughput(calls_per_s=done, input_tokens_per_s=inputs, output_tokens_per_s=outputs)
-
-
-def _p95(seconds: Sequence[float | None]) -> float | None:
-    reached = sorted(value for value in seconds if value is not None)
-    rank = -(-len(seconds) * 95 // 100)
-    return reached[rank - 1] if 0 < rank <= len(reached) else None

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from sidecar.ledger.percentiles import value_at
 from sidecar.planning.replay.schedule import Call
 from sidecar.record import Event, Objective, Outcome, Record, TaskRecord, TokenSource, Verdict
 
@@ -89,7 +90,7 @@ class SendLag(msgspec.Struct, kw_only=True):
 
 
 def _quantile(values: Sequence[float], share: float) -> float | None:
-    return float(np.quantile(values, share, method="inverted_cdf")) if values else None
+    return value_at(share, sorted(values)) if values else None
 
 
 class Fidelity(msgspec.Struct, kw_only=True):

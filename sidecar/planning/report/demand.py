@@ -5,9 +5,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from sidecar.ledger.percentiles import nearest_rank
 from sidecar.planning.report.arrivals import MINUTE, arrival_times
 from sidecar.planning.report.lineages import CLASS, OUTCOME, Population, one_of, tally
-from sidecar.planning.report.timings import nearest_rank
 from sidecar.planning.traces import busiest
 from sidecar.record import Outcome, TokenSource
 

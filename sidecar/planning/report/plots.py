@@ -11,13 +11,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from sidecar.planning.pages import Chart, Mark, Series, Tone, words
+from sidecar.planning.ranking import rank_frame
 from sidecar.planning.report.arrivals import MINUTE, arrival_times
 from sidecar.planning.report.demand import lengths
 from sidecar.planning.report.lineages import CLASS, Population, verdict
 from sidecar.planning.report.operation import GPU_USED, HIGHEST, KV_CACHE, gpu_names, peaks
 from sidecar.planning.report.service import ServiceSummary
 from sidecar.planning.report.service_blocks import MEASURE_NAMES
-from sidecar.planning.report.timings import Sample
 from sidecar.planning.traces import Trace, verdict_column
 from sidecar.record import Objective, Verdict
 
@@ -112,8 +112,8 @@ def _curves(everyone: Population, summary: ServiceSummary, measure: str) -> Char
     """A curve that stops short of 100% shows those that never got there."""
     series, slowest = [], 0.0
     for name, rows in _by_class(everyone, everyone.lineages):
-        sample = Sample(rows, measure, everyone.end)
-        reached, timed = sample.reached, len(sample.reached)
+        ranking = rank_frame(measure, rows, everyone.end)
+        reached, timed = np.asarray(ranking.reached), len(ranking.reached)
         if not timed:
             series.append(Series(name, [], []))
             continue
@@ -121,7 +121,7 @@ def _curves(everyone: Population, summary: ServiceSummary, measure: str) -> Char
         # Even steps, and finer ones in the tail.
         tail = timed - np.geomspace(1, timed, _CURVE_POINTS // 3)
         ranks = np.unique(np.r_[np.linspace(0, timed - 1, _CURVE_POINTS), tail].astype(int))
-        share = (ranks + 1) / timed * (timed + sample.unmeasured) / sample.count * 100
+        share = (ranks + 1) / timed * (timed + ranking.unmeasured) / ranking.count * 100
         series.append(Series(name, reached[ranks].clip(1e-3).tolist(), share.tolist(), "steps"))
     targets = {n: s.targets[measure] for n, s in summary.classes.items() if measure in s.targets}
     # A target far beyond every request would only squeeze the curves.

@@ -3,9 +3,11 @@
 import msgspec
 import polars as pl
 
+from sidecar.ledger.percentiles import FIELDS
 from sidecar.planning import confidence
+from sidecar.planning.ranking import rank_frame
 from sidecar.planning.report.lineages import CLASS, COMPLETED, Population, one_of, tally
-from sidecar.planning.report.timings import MEASURES, Sample, Timing
+from sidecar.planning.report.timings import Timing
 from sidecar.planning.traces import ClassTargets, Trace, verdict_column
 from sidecar.record import (
     NO_CONNECTION,
@@ -138,7 +140,7 @@ def _service(everyone: Population, name: str | None, seconds: float) -> Service:
         outcomes={outcome.value: 0 for outcome in Outcome} | outcomes,
         in_flight=count - sum(outcomes.values()),
         causes=_causes(requests),
-        timings={measure: Sample(lineages, measure, everyone.end).timing() for measure in MEASURES},
+        timings={each: Timing.of(rank_frame(each, lineages, everyone.end)) for each in FIELDS},
         goal=targets.goal,
         targets=targets.targets,
         on_time=on_time,

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from sidecar.ledger.percentiles import Percentile
 from sidecar.planning.pages import Block, Cell, Note, Table, Tone, words
 from sidecar.planning.report.service import Attainment, Service, ServiceSummary
-from sidecar.planning.report.timings import Percentile, Timing
+from sidecar.planning.report.timings import Timing
 
 MEASURE_NAMES = {
     "wait": "Waiting",
@@ -111,10 +112,10 @@ def _applies(timing: Timing) -> bool:
 def _cell(point: Percentile, target: float | None) -> Cell:
     over = target is not None and (point.seconds or 0) > target
     if point.kind == "at_most":
-        return Cell(str(point), "warn" if over else None)
+        return Cell(words.percentile(point), "warn" if over else None)
     if over or point.kind == "never":
-        return Cell(str(point), "bad")
-    return Cell(str(point), "warn" if point.kind == "at_least" else None)
+        return Cell(words.percentile(point), "bad")
+    return Cell(words.percentile(point), "warn" if point.kind == "at_least" else None)
 
 
 def _outcomes(classes: dict[str, Service]) -> Table:

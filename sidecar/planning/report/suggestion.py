@@ -4,18 +4,17 @@ import json
 import re
 from collections.abc import Iterator
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from sidecar.config import parse_config
 from sidecar.config.schema import RequestClass
 from sidecar.config.values import Duration
+from sidecar.ledger.percentiles import Seconds, value_at
 from sidecar.planning import confidence
 from sidecar.planning.pages import words
+from sidecar.planning.ranking import rank_frame
 from sidecar.planning.report.lineages import CLASS, OTHER, UNCLASSIFIED, Population
 from sidecar.planning.report.service import Service, ServiceSummary
-from sidecar.planning.report.timings import Sample, nearest_rank
 
 _HEADROOM = 1.5
 # The least that is suggested. Below it, a target would page on a hiccup that nobody notices.
@@ -38,7 +37,7 @@ _HOUR = 3600
 
 
 def suggest(everyone: Population, summary: ServiceSummary) -> str:
-    """As YAML. Its comments say what each target came from, and what to doubt."""
+    """As YAML. Its comments say what each target came from, and warn of weak evidence."""
     lines = [
         f"# Each target is {_HEADROOM} times what was measured, rounded up. It describes the",
         "# service as it was: tighten any that your users would not accept.",
@@ -65,21 +64,21 @@ def _class(everyone: Population, name: str, service: Service, goal: float) -> It
     lineages = everyone.lineages.filter(CLASS.eq(name))
     reached = [m for m in _FLOORS if service.timings[m].reached]
     wanted = [measure for measure in reached if measure in (service.targets or _USUAL)]
-    yield from (f"# {doubt}" for doubt in _doubts(service, goal))
+    yield from (f"# {warning}" for warning in _warnings(service, goal))
     yield f"goal: {goal}"
     if wanted:
         yield "targets:"
     for measure in wanted:
         # `on_time` needs every target met, so they share the goal's allowance for misses.
         share = 1 - (1 - goal) / len(wanted)
-        times = Sample(lineages, measure, everyone.end).reached
+        times = rank_frame(measure, lineages, everyone.end).reached
         yield f"  {measure}: {_target(times, share, _FLOORS[measure])}"
     tasks = everyone.tasks.filter(CLASS.eq(name)).select(pl.col("final_s").drop_nulls().sort())
-    if len(times := tasks.collect().to_series().to_numpy()):
+    if times := tasks.collect().to_series().to_list():
         yield f"task_completion: {_target(times, goal, _FLOORS['completion'])}"
 
 
-def _doubts(service: Service, goal: float) -> Iterator[str]:
+def _warnings(service: Service, goal: float) -> Iterator[str]:
     ends = service.timings["completion"]
     lost, needed = ends.failed + ends.unfinished, confidence.samples_needed(goal)
     if not ends.reached:
@@ -94,8 +93,8 @@ def _doubts(service: Service, goal: float) -> Iterator[str]:
         yield f"Only {on_time} met the targets then in force, so these may describe an overload."
 
 
-def _target(times: NDArray[np.float64], share: float, floor: float) -> str:
-    measured = float(times[nearest_rank(share, len(times)) - 1])
+def _target(times: Seconds, share: float, floor: float) -> str:
+    measured = value_at(share, times)
     least = max(measured * _HEADROOM, floor)
     target = next((step for step in _ROUND if step >= least), -(-least // _HOUR) * _HOUR)
     point = "p" + words.percent(share).strip(">%")

@@ -3,6 +3,7 @@
 import msgspec
 import numpy as np
 
+from sidecar.ledger.percentiles import value_at
 from sidecar.planning.simulate.demand import MADE_AT, Demand
 from sidecar.planning.simulate.model import EngineModel
 
@@ -51,6 +52,6 @@ def load_level(demand: Demand, replicas: int = 1) -> LoadLevel:
         requests_per_s=rates[0],
         input_tokens_per_s=rates[1],
         output_tokens_per_s=rates[2],
-        input_tokens_p95=float(np.quantile(inputs, 0.95)),
-        output_tokens_p95=float(np.quantile(outputs, 0.95)),
+        input_tokens_p95=value_at(0.95, np.sort(inputs).tolist()),
+        output_tokens_p95=value_at(0.95, np.sort(outputs).tolist()),
     )

@@ -7,7 +7,7 @@ from random import Random
 from sidecar.planning.simulate.events import ORIGIN, Events
 from sidecar.planning.simulate.judging import Judging
 from sidecar.planning.simulate.request import Call, Request, Row
-from sidecar.planning.simulate.run import NOT_REACHED
+from sidecar.planning.simulate.run import NOT_REACHED, OUTCOME_NUMBERS
 from sidecar.planning.simulate.scenario import Scenario
 from sidecar.record import Objective, Outcome, Record, Verdict
 
@@ -67,6 +67,8 @@ class Clients:
                 call.attempts,
                 call.lineage.verdicts.get(_ON_TIME) is _MET,
                 request.timeline.upstream is not None,
+                row.stream,
+                OUTCOME_NUMBERS[record.outcome],
             )
         )
         if call.on_end:

@@ -10,8 +10,10 @@ import numpy as np
 import polars as pl
 
 from sidecar.config import Config
+from sidecar.ledger.percentiles import Ranking
+from sidecar.planning.ranking import rank_frame
 from sidecar.planning.simulate.demand import Demand
-from sidecar.record import Objective, Verdict
+from sidecar.record import Objective, Outcome, Verdict
 
 # A row for each call that was made. Times are of its last attempt, and null where it did not get
 # that far. `at` is its submission, from the first arrival, and the others count from there.
@@ -29,6 +31,11 @@ LOG = {
     "attempts": pl.Int64(),
     "on_time": pl.Boolean(),
     "overflowed": pl.Boolean(),
+    "stream": pl.Boolean(),
+    "outcome": pl.Int64(),
+}
+OUTCOME_NUMBERS: dict[Outcome | None, int] = {
+    outcome: number for number, outcome in enumerate(Outcome)
 }
 
 
@@ -52,7 +59,7 @@ class ClassRun(msgspec.Struct, kw_only=True):
 class Run:
     # After the scenario's changes.
     demand: Demand
-    # `LOG`, with the class by name.
+    # `LOG`, with the class and outcome by name.
     calls: pl.DataFrame
     classes: dict[str, ClassRun]
     # Requests, retries included, by outcome.
@@ -88,14 +95,24 @@ class Run:
         spans = np.diff(np.minimum(moments, self.duration_s), append=self.duration_s)
         return float(spans @ paid) / 3600
 
-    def mean(self, column: str) -> float | None:
-        """Of those that got that far."""
-        value = self.calls[column].mean()
-        return value if isinstance(value, float) else None
+    def mean(self, measure: str) -> float | None:
+        """Of the calls that got that far."""
+        reached = self._ranking(measure).reached
+        return float(np.mean(reached)) if len(reached) else None
 
-    def quantile(self, column: str, share: float) -> float | None:
-        """Of those that got that far."""
-        return self.calls[column].quantile(share, "higher")
+    def percentile(self, measure: str, share: float) -> float | None:
+        """Infinite if it falls on a call that did not get that far, so that no mean hides it."""
+        point = self._ranking(measure).percentile(share)
+        return point.seconds if point.is_reached else math.inf
+
+    def _ranking(self, measure: str) -> Ranking:
+        lineages = self.calls.lazy().with_columns(cause=pl.lit(None, pl.String))
+        return rank_frame(measure, lineages, self.duration_s)
+
+
+def finite(seconds: float | None) -> float | None:
+    """For a result, in which a point that was not reached is None."""
+    return None if seconds == math.inf else seconds
 
 
 def calls_frame(log: "array[float]", classes: list[str]) -> pl.DataFrame:
@@ -104,7 +121,10 @@ def calls_frame(log: "array[float]", classes: list[str]) -> pl.DataFrame:
         pl.Series(name, values[:, place]).fill_nan(None).cast(kind)
         for place, (name, kind) in enumerate(LOG.items())
     )
-    return frame.with_columns(pl.Series("class", classes).gather(frame["class"]))
+    return frame.with_columns(
+        pl.Series("class", classes).gather(frame["class"]),
+        pl.Series("outcome", [outcome.value for outcome in Outcome]).gather(frame["outcome"]),
+    )
 
 
 def class_runs(

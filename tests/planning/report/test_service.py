@@ -1,9 +1,10 @@
 import polars as pl
 import pytest
 
+from sidecar.ledger.percentiles import Percentile
+from sidecar.planning.pages import words
 from sidecar.planning.report.plots import probe_charts
 from sidecar.planning.report.service import summarise
-from sidecar.planning.report.timings import Percentile
 from sidecar.planning.traces import Gap, columns
 from sidecar.record import Event, EventKind
 from tests.journal.feed import at, record, task
@@ -31,7 +32,11 @@ def test_those_who_left_or_failed_rank_behind_everyone_who_was_served():
         assert (timing.p95, timing.p99) == (Percentile(200, "at_least"), NEVER)
     assert (timings["silence"].unfinished, timings["silence"].failed) == (0, 0)
     assert timings["execution"].p90 == Percentile(1, "exact")
-    assert [str(p) for p in (timing.p50, timing.p95, timing.p99)] == ["51 s", "≥ 3.33 min", "never"]
+    assert [words.percentile(p) for p in (timing.p50, timing.p95, timing.p99)] == [
+        "51 s",
+        "≥ 3.33 min",
+        "never",
+    ]
 
 
 def test_leaving_at_once_does_not_look_like_quick_service():
@@ -61,7 +66,7 @@ def test_an_unknown_wait_may_have_been_as_long_as_its_request():
     records += [unmeasured(n, wait=0, prefill=0, generation=20) for n in (8, 9)]
     wait = service(records).timings["wait"]
     assert (wait.p50, wait.p95) == (Percentile(0, "exact"), Percentile(20, "at_most"))
-    assert str(wait.p95) == "≤ 20 s"
+    assert words.percentile(wait.p95) == "≤ 20 s"
 
 
 def test_work_in_flight_stays_in_view():

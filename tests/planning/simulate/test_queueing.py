@@ -35,7 +35,7 @@ def test_the_textbook_backlog():
 )
 def test_m_d_1(model):
     run = simulate(poisson(0.5, 12_000), PLAIN, model)
-    assert run.mean("wait_s") == pytest.approx(0.5 / (2 * (1 - 0.5)), rel=0.07)
+    assert run.mean("wait") == pytest.approx(0.5 / (2 * (1 - 0.5)), rel=0.07)
     assert (run.calls["wait_s"] > 1e-9).mean() == pytest.approx(0.5, abs=0.02)
 
 
@@ -54,7 +54,7 @@ def test_m_m_c(scenario, model):
     run = simulate(poisson(1.8, 25_000), scenario, model)
     waits = erlang_c(3, 1.8)
     assert (run.calls["wait_s"] > 1e-9).mean() == pytest.approx(waits, abs=0.02)
-    assert run.mean("wait_s") == pytest.approx(waits / (3 - 1.8), rel=0.1)
+    assert run.mean("wait") == pytest.approx(waits / (3 - 1.8), rel=0.1)
     late = waits * math.exp(-(3 - 1.8) * 1)
     assert (run.calls["wait_s"] > 1).mean() == pytest.approx(late, abs=0.015)
 
