@@ -1,5 +1,9 @@
 """Each figure is the same in every place that gives it, and is the right one."""
 
+from itertools import product
+
+import msgspec
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -7,6 +11,9 @@ from hypothesis import strategies as st
 from sidecar.config import parse_config
 from sidecar.demo.summary import Tally
 from sidecar.ledger.percentiles import FIELDS, FROM_SUBMISSION, Percentile, rank_lineages
+from sidecar.ledger.waste import is_wasted, work_seconds
+from sidecar.planning.cost.observed import observed_cost
+from sidecar.planning.cost.sidecars import ENDED_AT, sidecars_of
 from sidecar.planning.ramp.stage import judge
 from sidecar.planning.replay import Call, CallResult, RunResult, SendLag
 from sidecar.planning.replay.summary import service_of
@@ -14,9 +21,13 @@ from sidecar.planning.report.service import summarise
 from sidecar.planning.report.timings import Timing
 from sidecar.planning.simulate import Demand, EngineModel, Scenario, simulate
 from sidecar.planning.simulate.run import finite
-from sidecar.record import Cause, Outcome
+from sidecar.planning.traces import trace_from_records
+from sidecar.planning.work import WASTED, WORK_BEGAN_AT
+from sidecar.record import Cause, Outcome, Record, WaitSource
 from tests.journal.feed import DETAIL, record
+from tests.planning.cost.test_observed import PRICES
 from tests.planning.report.made import population, served, unserved
+from tests.wire import delta
 
 CALL = Call(class_name="interactive", input_tokens=1, output_tokens=1)
 
@@ -100,3 +111,89 @@ def test_those_who_left_rank_before_those_who_failed():
         Percentile(9, "at_least"),
         Percentile(None, "never"),
     ]
+
+
+async def records_of(rig):
+    return msgspec.convert(await rig.records(), list[Record])
+
+
+async def wasted_seconds(rig):
+    """In the metrics, and in a report at a price of one for each second."""
+    everyone = population(await records_of(rig))
+    trace, end = everyone.trace, everyone.end
+    cost = observed_cost(trace, sidecars_of(trace, end), end, rig.sidecar.config.prices)
+    return (await rig.scrape())("wasted_seconds_total"), cost.by_use.wasted
+
+
+async def test_a_stream_given_up_before_its_first_token_wasted_its_whole_time(rig):
+    await rig.start(prices=PRICES)
+    client, _ = await rig.open_stream()
+    rig.clock.advance(10)
+    client.close()
+    assert await wasted_seconds(rig) == pytest.approx((10, 10))
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "wasted"), [(500, "out of memory", 10), (503, "Loading model", 0)]
+)
+async def test_an_error_is_waste_if_the_engine_took_the_request_on(rig, status, message, wasted):
+    await rig.start(prices=PRICES)
+    client, call = await rig.chat()
+    rig.clock.advance(10)
+    call.respond({"error": {"message": message}}, status)
+    await client.whole()
+    assert await wasted_seconds(rig) == pytest.approx((wasted, wasted))
+
+
+def test_records_and_a_reports_frames_find_the_same_waste():
+    kinds = product(Outcome, [None, *Cause], WaitSource, [None, "engine"])
+    times = {"before_s": 1.0, "upload_s": 0.5, "queue_s": 2.0, "engine_wait_s": 3.0, "ended_s": 9.0}
+    records = [
+        record(n, outcome=outcome, cause=cause, engine_wait_source=source, upstream=to, **times)
+        for n, (outcome, cause, source, to) in enumerate(kinds)
+    ]
+    wasted = pl.when(WASTED).then(ENDED_AT - WORK_BEGAN_AT).otherwise(0.0)
+    found = trace_from_records(records).requests.select(wasted).to_series().to_list()
+    assert found == [work_seconds(each) * is_wasted(each) for each in records]
+    assert set(found) == {0, 2.5, 5.5}
+
+
+async def overdue(rig):
+    """The page's count, the rows that it marks, and the metric."""
+    rig.clock.advance(1)
+    page = await (await rig.admin("/live/state")).json()
+    return (
+        sum(row["overdue"] for row in page["classes"]),
+        sum(row["overdue"] for row in page["waiting"]),
+        (await rig.scrape())("overdue_requests", objective="wait"),
+    )
+
+
+async def test_a_retry_whose_lineage_met_its_wait_is_overdue_nowhere(rig):
+    await rig.start()
+    client, call = await rig.open_stream()
+    await rig.after(1, call, client, delta(reasoning="So"))
+    client.close()
+    await rig.record()
+    await rig.open_stream({"X-Sidecar-Retry-Of": client.id})
+    rig.clock.advance(9)
+    assert await overdue(rig) == (0, 0, 0)
+
+
+@pytest.mark.parametrize(("before", "after", "late"), [("20s", "2s", 0), ("2s", "20s", 1)])
+async def test_a_request_is_overdue_by_the_target_that_it_arrived_under(rig, before, after, late):
+    await rig.start(classes={"interactive": {"targets": {"wait": before}}})
+    await rig.open_stream()
+    rig.reload(classes={"interactive": {"targets": {"wait": after}}})
+    rig.clock.advance(9)
+    assert await overdue(rig) == (late, late, late)
+
+
+async def test_a_retry_whose_original_is_unknown_is_a_retry_everywhere(rig):
+    await rig.start()
+    await rig.call()
+    await rig.call(headers={"X-Stainless-Retry-Count": "1"}, seed=1)
+    scrape, report = await rig.scrape(), summarise(population(await records_of(rig))).overall
+    assert scrape("retries_total") == report.retries == 1
+    amplification = scrape("retry_amplification_ratio", class_="interactive")
+    assert amplification == report.requests / (report.requests - report.retries) == 2

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from sidecar.app import Sidecar
 from sidecar.demo.summary import ClassSummary, Percentiles
+from sidecar.record import Objective
 
 _HEADINGS = ("wait", "first token", "first usable", "final")
 
@@ -38,8 +39,7 @@ def _requests(sidecar: Sidecar, classes: dict[str, ClassSummary]) -> Table:
     for name, summary in classes.items():
         in_flight = [t for t in sidecar.tracker.in_flight.values() if t.class_name == name]
         longest = max((t.live_wait(now) or 0 for t in in_flight), default=0)
-        target = sidecar.config.classes[name].targets.wait
-        late = target is not None and longest > target
+        late = sidecar.tracker.overdue(in_flight, now)[name, Objective.WAIT]
         others = (f"{n} {kind}" for kind, n in summary.outcomes.items() if kind != "completed")
         table.add_row(
             name,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import product
 
 from sidecar.config import Config
+from sidecar.ledger.waste import is_wasted, work_seconds
 from sidecar.observers import Detail, Observer, UpstreamStatus
 from sidecar.record import (
     NO_GENERATION,
@@ -28,15 +29,6 @@ _LATENCY_METRICS = (m.WAIT, m.TIME_TO_FINAL, m.TIME_TO_FIRST_TOKEN, m.TIME_TO_FI
 _PHASES = ("before", "queue", "engine_wait", "prefill", "reasoning", "generation", "unsplit")
 # More than this many requests, moved to `other` at once, would show there as a burst.
 _MAX_MOVED_REQUESTS = 100
-_NOT_RECEIVED = frozenset(
-    {
-        Outcome.ABANDONED,
-        Outcome.TIMEOUT,
-        Outcome.UPSTREAM_ERROR,
-        Outcome.INTERRUPTED,
-        Outcome.OPERATOR_CANCELLED,
-    }
-)
 
 
 class RequestMetrics(Observer):
@@ -91,8 +83,8 @@ class RequestMetrics(Observer):
         self._count_phases(record, detail)
         if detail.served_by_engine:
             self._series.add(m.WAIT_SOURCES, (record.class_name, record.engine_wait_source))
-            if record.outcome in _NOT_RECEIVED:
-                self._count_waste(record)
+        if is_wasted(record):
+            self._count_waste(record)
 
     def _count_tokens(self, record: Record, labels: Labels) -> None:
         input_tokens, output_tokens = record.input_tokens or 0, record.output_tokens or 0
@@ -124,9 +116,7 @@ class RequestMetrics(Observer):
 
     def _count_waste(self, record: Record) -> None:
         class_name = record.class_name
-        not_working = record.before_s, record.upload_s, record.queue_s, record.engine_wait_s
-        worked = (record.ended_s or 0.0) - sum(part or 0.0 for part in not_working)
-        self._series.add(m.WASTED_SECONDS, (class_name,), max(0.0, worked))
+        self._series.add(m.WASTED_SECONDS, (class_name,), work_seconds(record))
         self._series.add(m.WASTED_TOKENS, (class_name, "input"), record.input_tokens or 0)
         self._series.add(m.WASTED_TOKENS, (class_name, "output"), record.output_tokens or 0)
 

@@ -176,7 +176,8 @@ async def test_one_that_does_not_stream_is_waiting_or_unseen_and_never_both(rig,
     monkeypatch.setattr(
         Timeline, "live_wait", lambda self, now: 9.0 if self.reply.ask.model == "seen" else None
     )
-    rig.clock.advance(2)
+    monkeypatch.setattr(Timeline, "wait_until", lambda self, now: self.live_wait(now) or 0.0)
+    rig.clock.advance(9)
     shown = await state(rig)
     has(shown["classes"][0], in_flight=2, waiting=1, overdue=1, unseen=1)
     assert [row["model"] for row in shown["waiting"]] == ["seen"]

@@ -218,7 +218,7 @@ async def test_the_phases_add_up_to_the_whole_and_unreceived_work_is_waste(rig):
     scrape = await rig.scrape()
     spent = {s.labels["phase"]: s.value for s in scrape.select("phase_seconds_total") if s.value}
     assert spent == {"engine_wait": 2, "reasoning": 3, "unsplit": 1}
-    assert scrape("wasted_seconds_total") == 4
+    assert scrape("wasted_seconds_total") == 6  # The wait is only a bound, and holds the prefill.
     assert scrape("wasted_tokens_total", type="output") == 4
 
 

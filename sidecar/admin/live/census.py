@@ -2,7 +2,6 @@
 
 import asyncio
 import heapq
-import math
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field
@@ -10,12 +9,11 @@ from operator import attrgetter, itemgetter
 from typing import TypeVar
 
 from sidecar.clock import Clock
-from sidecar.config import Config
 from sidecar.ledger.cohorts import Cohort, cohorts_of
 from sidecar.ledger.task import Task
 from sidecar.ledger.timeline import Timeline
 from sidecar.ledger.tracker import Tracker
-from sidecar.record import Phase
+from sidecar.record import Objective, Phase
 
 T = TypeVar("T")
 SLICE = 250
@@ -41,7 +39,7 @@ class Census:
     # Whether it is overdue, its wait, and the request. The overdue come first, then the longest.
     waiting: list[tuple[bool, float, Timeline]] = field(default_factory=list)
 
-    def add(self, cohort: Cohort, target: float, now: float) -> None:
+    def add(self, cohort: Cohort, tracker: Tracker, now: float) -> None:
         counts, size = self.classes[cohort.class_name], len(cohort.timelines)
         counts.phases[cohort.phase] += size
         self.upstreams[cohort.upstream] += size
@@ -49,23 +47,34 @@ class Census:
         if cohort.phase is Phase.AWAITING_OUTPUT:
             counts.unseen += sum(each.generates and not each.stream for each in cohort.timelines)
             counts.unseen -= sum(not each.stream for _, each in waiting)
-        if waiting:
-            longest = heapq.nlargest(_LONGEST_WAITS, waiting, itemgetter(0))
-            counts.waiting += len(waiting)
-            counts.overdue += sum(wait > target for wait, _ in waiting)
-            counts.oldest_wait_s = max(counts.oldest_wait_s, longest[0][0])
-            self.waiting += ((wait > target, wait, each) for wait, each in longest)
-            self.waiting = heapq.nlargest(_LONGEST_WAITS, self.waiting, itemgetter(0, 1))
+        if not waiting:
+            return
+        overdue = _overdue_waits(tracker, cohort.timelines, now)
+        for name, count in overdue.items():
+            self.classes[name].overdue += count
+        counts.waiting += len(waiting)
+        counts.oldest_wait_s = max(counts.oldest_wait_s, *map(itemgetter(0), waiting))
+        # Asking about each request is slow, and is needed only if they differ.
+        if overdue.total() in (0, len(waiting)):
+            rows = [(bool(overdue), wait, each) for wait, each in waiting]
+        else:
+            rows = [(bool(_overdue_waits(tracker, [each], now)), w, each) for w, each in waiting]
+        self.waiting = heapq.nlargest(_LONGEST_WAITS, self.waiting + rows, itemgetter(0, 1))
 
 
-async def take_census(tracker: Tracker, config: Config, clock: Clock) -> Census:
+async def take_census(tracker: Tracker, clock: Clock) -> Census:
     census = Census(clock.now())
-    targets = {name: settings.targets.wait for name, settings in config.classes.items()}
     async for timelines in _slices(tracker.in_flight.values()):
         now = clock.now()
+        tracker.advance(now)
         for cohort in cohorts_of(each for each in timelines if each.ended_at is None):
-            census.add(cohort, targets.get(cohort.class_name) or math.inf, now)
+            census.add(cohort, tracker, now)
     return census
+
+
+def _overdue_waits(tracker: Tracker, timelines: list[Timeline], now: float) -> Counter[str]:
+    overdue = tracker.overdue(timelines, now)
+    return Counter({name: n for (name, target), n in overdue.items() if target is Objective.WAIT})
 
 
 async def newest_tasks(tracker: Tracker) -> list[Task]:

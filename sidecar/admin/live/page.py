@@ -118,7 +118,7 @@ class LivePage:
     async def _recent_census(self) -> Census:
         async with self._counting:
             if self._clock.now() - self._census.at >= _CENSUS_LIFE:
-                self._census = await take_census(self._tracker, self._config(), self._clock)
+                self._census = await take_census(self._tracker, self._clock)
             return self._census
 
 

@@ -13,17 +13,10 @@ from sidecar.planning.cost.shares import replica_seconds
 from sidecar.planning.cost.sidecars import OVERFLOWED, Sidecar
 from sidecar.planning.pages import words
 from sidecar.planning.traces import Trace, verdict_column
+from sidecar.planning.work import WASTED
 from sidecar.record import Objective, Outcome, Verdict
 from sidecar.telemetry.prices import hourly
 
-# Nobody received the result. `wasted_seconds_total` counts the same.
-WASTED = (
-    Outcome.ABANDONED,
-    Outcome.TIMEOUT,
-    Outcome.UPSTREAM_ERROR,
-    Outcome.INTERRUPTED,
-    Outcome.OPERATOR_CANCELLED,
-)
 _COMPLETED = pl.col("outcome").eq_missing(Outcome.COMPLETED.value)
 _ON_TIME = pl.col(verdict_column(Objective.ON_TIME))
 _MET = _ON_TIME.eq_missing(Verdict.MET.value)
@@ -79,12 +72,11 @@ def observed_cost(trace: Trace, sidecars: Sequence[Sidecar], end: float, prices:
     # A lineage's verdict can be on another row than its result.
     met_elsewhere = pl.col("root_id").filter(_MET & ~_COMPLETED).implode()
     on_time = _COMPLETED & (_MET | pl.col("root_id").is_in(met_elsewhere).fill_null(False))
-    wasted = pl.any_horizontal(pl.col("outcome").eq_missing(each.value) for each in WASTED)
     in_task = pl.col("task").is_not_null()
     sums = trace.requests.select(
         on_time=own.filter(on_time).sum(),
-        other_results=own.filter(~on_time & ~wasted).sum(),
-        wasted=own.filter(wasted).sum(),
+        other_results=own.filter(~on_time & ~WASTED).sum(),
+        wasted=own.filter(WASTED).sum(),
         in_tasks=own.filter(in_task).sum(),
         overflow=pl.col("charge").sum(),
         requests=pl.col("route").count(),

@@ -8,20 +8,15 @@ from numpy.typing import NDArray
 
 from sidecar.planning.cost.sidecars import AT_A_REPLICA, ENDED_AT, Sidecar
 from sidecar.planning.traces import Trace
-from sidecar.record import WaitSource
-
-# An upper bound includes the prefill, which is work.
-_KNOWN_WAIT = pl.when(pl.col("engine_wait_source").ne_missing(WaitSource.UPPER_BOUND.value)).then(
-    "engine_wait_s"
-)
-_BEGAN_AT = pl.sum_horizontal("at", "upload_s", "queue_s", _KNOWN_WAIT)
+from sidecar.planning.work import TAKEN_ON, WORK_BEGAN_AT
 
 
 def replica_seconds(trace: Trace, sidecars: Sequence[Sidecar]) -> NDArray[np.float64]:
     """For each request. Each moment of a replica is shared equally by those at work in it."""
     seconds = np.zeros(trace.requests.height)
+    worked = AT_A_REPLICA & TAKEN_ON & (ENDED_AT > WORK_BEGAN_AT)
     times = trace.requests.select(
-        "upstream", began=_BEGAN_AT, ended=ENDED_AT, worked=AT_A_REPLICA & (ENDED_AT > _BEGAN_AT)
+        "upstream", began=WORK_BEGAN_AT, ended=ENDED_AT, worked=worked
     ).with_row_index()
     for sidecar in sidecars:
         own = times.filter(sidecar.rows & pl.col("worked"))

@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from sidecar.ledger.percentiles import nearest_rank
 from sidecar.planning.report.arrivals import MINUTE, arrival_times
-from sidecar.planning.report.lineages import CLASS, OUTCOME, Population, one_of, tally
+from sidecar.planning.report.lineages import CLASS, OUTCOME, Population, tally
 from sidecar.planning.traces import busiest
+from sidecar.planning.traces.columns import one_of
 from sidecar.record import Outcome, TokenSource
 
 _MOST_MODELS = 50

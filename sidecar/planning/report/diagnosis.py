@@ -12,8 +12,9 @@ from typing import Literal
 import msgspec
 import polars as pl
 
-from sidecar.planning.report.lineages import CLASS, Population, one_of, tally, verdict
+from sidecar.planning.report.lineages import CLASS, Population, tally, verdict
 from sidecar.planning.report.remedies import remedy
+from sidecar.planning.traces.columns import one_of
 from sidecar.record import Cause, Objective, Outcome, Verdict, WaitSource
 
 PARTS = ("waiting", "prefill", "generation", "between_calls", "unsplit")

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from sidecar.planning.traces import Trace, verdict_column
+from sidecar.planning.traces.columns import one_of
 from sidecar.record import NO_GENERATION, Objective, Outcome
 
 UNCLASSIFIED, OTHER = "unclassified", "(other)"
@@ -18,10 +19,6 @@ _MOST_CLASSES = 50
 CLASS, OUTCOME = pl.col("class"), pl.col("outcome")
 COMPLETED = OUTCOME.eq_missing(Outcome.COMPLETED.value)
 _EXECUTION = (pl.col("final_s") - pl.col("wait_s") - pl.col("upload_s").fill_null(0)).clip(0)
-
-
-def one_of(column: str, *words: str) -> pl.Expr:
-    return pl.any_horizontal(pl.col(column).eq_missing(str(word)) for word in words)
 
 
 def verdict(objective: str) -> pl.Expr:

@@ -6,12 +6,12 @@ import polars as pl
 from sidecar.ledger.percentiles import FIELDS
 from sidecar.planning import confidence
 from sidecar.planning.ranking import rank_frame
-from sidecar.planning.report.lineages import CLASS, COMPLETED, Population, one_of, tally
+from sidecar.planning.report.lineages import CLASS, COMPLETED, Population, tally
 from sidecar.planning.report.timings import Timing
 from sidecar.planning.traces import ClassTargets, Trace, verdict_column
+from sidecar.planning.traces.columns import IS_RETRY, one_of
+from sidecar.planning.work import TAKEN_ON
 from sidecar.record import (
-    NO_CONNECTION,
-    Cause,
     Objective,
     Outcome,
     TokenSource,
@@ -19,11 +19,7 @@ from sidecar.record import (
     WaitSource,
 )
 
-_ACCEPTED = COMPLETED | (
-    pl.col("upstream").is_not_null()
-    & ~one_of("outcome", Outcome.REJECTED)
-    & ~one_of("cause", *NO_CONNECTION, Cause.NOT_READY, Cause.MODEL_LOADING)
-)
+_ACCEPTED = COMPLETED | TAKEN_ON
 
 
 class Attainment(msgspec.Struct, kw_only=True):
@@ -124,7 +120,7 @@ def _service(everyone: Population, name: str | None, seconds: float) -> Service:
         for rows in (everyone.requests, everyone.lineages, everyone.tasks)
     )
     outcomes = tally(requests, "outcome")
-    count, roots = requests.select(pl.len(), pl.col("root").sum()).collect().row(0)
+    count, retries = requests.select(pl.len(), IS_RETRY.sum()).collect().row(0)
     verdicts = {
         objective.value: attainment(counts)
         for objective in Objective
@@ -136,7 +132,7 @@ def _service(everyone: Population, name: str | None, seconds: float) -> Service:
     return Service(
         requests=count,
         lineages=lineages.select(pl.len()).collect().item(),
-        retries=count - roots,
+        retries=retries,
         outcomes={outcome.value: 0 for outcome in Outcome} | outcomes,
         in_flight=count - sum(outcomes.values()),
         causes=_causes(requests),

@@ -9,6 +9,8 @@ from sidecar.record import Objective, Record, TaskRecord
 
 Schema = Mapping[str, pl.DataType]
 IS_ROOT = pl.col("root")
+# An `unmatched` retry is a root too, because no earlier attempt was found.
+IS_RETRY = ~IS_ROOT | pl.col("link").is_not_null()
 
 # Text that has few values takes a quarter of the memory as a category.
 _FEW_VALUES = {
@@ -19,6 +21,10 @@ _FEW_VALUES = {
 
 def verdict_column(objective: str) -> str:
     return f"verdict_{objective}"
+
+
+def one_of(column: str, *words: str) -> pl.Expr:
+    return pl.any_horizontal(pl.col(column).eq_missing(str(word)) for word in words)
 
 
 def scalar_fields(kind: type[Struct]) -> dict[str, pl.DataType]:

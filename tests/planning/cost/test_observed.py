@@ -13,10 +13,8 @@ from typer.testing import CliRunner
 from sidecar.cli import app
 from sidecar.journal.layout import Series, Window
 from sidecar.journal.writer import Writer
-from sidecar.planning.cost.observed import WASTED
 from sidecar.planning.cost.prices import money
 from sidecar.planning.cost.shares import equal_shares
-from sidecar.telemetry.request_metrics import _NOT_RECEIVED
 from tests.journal.feed import at, spoil_page
 from tests.planning.report.made import served, unmeasured, unserved
 from tests.wire import DONE, delta, usage
@@ -225,7 +223,6 @@ def test_a_failed_attempt_is_wasted_though_its_retry_was_on_time():
     assert cost["by_use"] == pytest.approx(
         {"on_time": 10, "other_results": 0, "wasted": 4, "idle": 1}
     )
-    assert set(WASTED) == _NOT_RECEIVED
 
 
 def test_nothing_to_divide_by_is_null():

@@ -25,9 +25,9 @@ export function headline({ classes, upstreams }) {
   if (noUpstream) return { tone: "bad", text: "No upstream is ready", more: inFlight };
   const unmeasured = sum(classes.map((c) => c.counts.on_time?.unmeasured ?? 0));
   if (!unseen && !unmeasured) return { tone: "good", text: "Nobody is waiting past the target", more: inFlight };
-  const inDoubt = classes.some((c) => c.counts.on_time?.unmeasured && standing(c.counts.on_time, c.goal).share < c.goal);
+  const belowGoal = classes.some((c) => c.counts.on_time?.unmeasured && standing(c.counts.on_time, c.goal).share < c.goal);
   const more = unmeasured ? `${inFlight} ${plural(unmeasured, "request")} could not be measured.` : inFlight;
-  return { tone: inDoubt ? "warn" : "quiet", text: "Nobody is seen to be waiting past the target", more };
+  return { tone: belowGoal ? "warn" : "quiet", text: "Nobody is seen to be waiting past the target", more };
 }
 
 function standing(verdicts = {}, goal) {
