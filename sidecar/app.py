@@ -147,7 +147,9 @@ class Sidecar:
 
         access = Access(config, environ.get("SIDECAR_ADMIN_TOKEN"))
         self._notifier = Notifier(lambda: self.config, clock, metrics.snapshot_in_steps, observers)
-        self._page = LivePage(lambda: self.config, clock, tracker, upstreams, observers, access)
+        self._page = LivePage(
+            lambda: self.config, clock, tracker, upstreams, observers, access, metrics.series
+        )
         apis = (
             self._page,
             RequestsApi(lambda: self.config, tracker, access),
@@ -269,6 +271,7 @@ class Sidecar:
         self._ticker = self.clock.call_later(_TICK, self._tick)
         with self.observers.faults.contained("measuring"):
             self.tracker.advance(self.clock.now())
+            self._metrics.amplification.advance(self.clock.now())
         self._decide()
 
     def _decide(self) -> None:

@@ -1,49 +1,48 @@
-"""How many arrivals each first attempt has lately turned into."""
+"""How many arrivals each first attempt has lately turned into.
+
+It is worked out from the counters of arrivals and retries, so a request costs nothing more.
+"""
 
 from collections import Counter, deque
+from typing import NamedTuple
 
-from sidecar.clock import Clock
-from sidecar.config import Config
-from sidecar.observers import Observer, Sample
-from sidecar.record import Record
+from sidecar.telemetry import catalogue as m
+from sidecar.telemetry.series import Series
 
-_STEP = 10.0
-_STEPS = 30
+_STEP_S = 10.0
+_WINDOW_S = 300.0
 
 
-class Amplification(Observer):
-    name = "metrics"
+class _ArrivalTotals(NamedTuple):
+    at: float
+    # By class.
+    arrivals: Counter[str]
+    retries: Counter[str]
 
-    def __init__(self, config: Config, clock: Clock) -> None:
-        self._classes = config.classes
-        self._clock = clock
-        # Arrivals in each step of time, by class and by whether they were retries.
-        self._steps: deque[tuple[int, Counter[tuple[str, bool]]]] = deque(maxlen=_STEPS)
 
-    def reconfigured(self, config: Config) -> None:
-        self._classes = config.classes
+class Amplification:
+    def __init__(self, series: Series, now: float) -> None:
+        self._series = series
+        self._totals = deque([self._read(now)])
 
-    def request_arrived(self, record: Record) -> None:
-        step = int(self._clock.now() // _STEP)
-        if not self._steps or self._steps[-1][0] != step:
-            self._steps.append((step, Counter()))
-        self._steps[-1][1][record.class_name, record.link is not None] += 1
+    def advance(self, now: float) -> None:
+        totals = self._totals
+        if now - totals[-1].at >= _STEP_S:
+            totals.append(self._read(now))
+        while totals[0].at < now - _WINDOW_S:
+            totals.popleft()
 
-    def request_linked(self, record: Record) -> None:
-        self.request_arrived(record)
-        self._steps[-1][1][record.class_name, False] -= 1
+    def add_to(self, snapshot: Series, now: float) -> None:
+        self.advance(now)
+        old, new = self._totals[0], self._read(now)
+        for name in new.arrivals:
+            retries = new.retries[name] - old.retries[name]
+            first_attempts = new.arrivals[name] - old.arrivals[name] - retries
+            snapshot.set(m.RETRY_AMPLIFICATION, (name,), 1 + retries / max(1, first_attempts))
 
-    def samples(self) -> list[Sample]:
-        oldest = self._clock.now() // _STEP - _STEPS
-        counts: Counter[tuple[str, bool]] = Counter()
-        for step, arrivals in self._steps:
-            if step > oldest:
-                counts.update(arrivals)
-        return [
-            Sample(
-                "retry_amplification_ratio",
-                {"class": name},
-                1 + counts[name, True] / max(1, counts[name, False]),
-            )
-            for name in self._classes
-        ]
+    def _read(self, now: float) -> _ArrivalTotals:
+        totals = _ArrivalTotals(now, Counter(), Counter())
+        for by_class, metric in ((totals.arrivals, m.ARRIVALS), (totals.retries, m.RETRIES)):
+            for (name, _), count in self._series.numbers[metric].items():
+                by_class[name] += int(count)
+        return totals

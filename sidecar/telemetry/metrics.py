@@ -51,14 +51,15 @@ class Metrics(Observer):
         self._tracker = tracker
         self._upstreams = upstreams
         self._observers = observers
-        self._series = series = Series()
+        self.series = series = Series()
         self._start_at_zero()
         self.requests = requests = RequestMetrics(config, series, upstreams)
         self.models = requests.models
-        parts = VerdictMetrics(config, series), Amplification(config, clock), Readings(clock)
+        parts = VerdictMetrics(config, series), Readings(clock)
         for observer in (self, requests, QueueMetrics(scheduler, series, clock), *parts):
             observers.add(observer)
-        observers.add(OnDemandLoads(config, clock, tracker, upstreams))
+        observers.add(OnDemandLoads(config, clock, tracker, upstreams, observers))
+        self.amplification = Amplification(series, clock.now())
         self._saturation = Saturation(clock, scheduler)
         observers.add(self._saturation)
         self._spending = Spending(clock.now())
@@ -70,19 +71,15 @@ class Metrics(Observer):
     def passthrough_ended(self, method: str, status: int | None) -> None:
         code = f"{status // 100}xx" if status else "none"
         labels = method if method in _METHODS else "other", code if code in _CODES else "none"
-        self._series.add(m.HTTP_REQUESTS, labels)
-
-    def relayed(self, request_bytes: int, response_bytes: int) -> None:
-        self._series.add(m.RELAYED_BYTES, ("request",), request_bytes)
-        self._series.add(m.RELAYED_BYTES, ("response",), response_bytes)
+        self.series.add(m.HTTP_REQUESTS, labels)
 
     def incident(self, kind: Incident, count: int = 1) -> None:
-        self._series.add(m.INCIDENTS, (kind,), count)
+        self.series.add(m.INCIDENTS, (kind,), count)
 
     def event(self, event: Event) -> None:
         if event.upstream is None:
             return
-        series, labels = self._series, (event.upstream,)
+        series, labels = self.series, (event.upstream,)
         if event.kind is EventKind.ENGINE_RESTARTED:
             series.add(m.ENGINE_RESTARTS, labels)
         if event.kind in (
@@ -101,8 +98,8 @@ class Metrics(Observer):
         """
         now = self._clock.now()
         self._tracker.advance(now)
-        self.models.seat_listed()
-        series = self._series.copy()
+        self.models.add_listed()
+        series = self.series.copy()
         in_flight = list(self._tracker.in_flight.values())
         cohorts = cohorts_of(in_flight)
         self._add_in_flight(series, cohorts)
@@ -112,6 +109,7 @@ class Metrics(Observer):
             metric = _BY_NAME[name]
             series.set(metric, tuple(labels[label] for label in metric.labels), value)
         with self._observers.faults.contained(self.name):
+            self.amplification.add_to(series, now)
             self._saturation.add_to(series, cohorts, now)
             self._spending.add_to(series, self._config.prices, now)
         for component, count in self._observers.faults.counts.items():
@@ -153,7 +151,7 @@ class Metrics(Observer):
             series.set(m.MODEL_INFO, (name, model["name"], str(version)), 1)
 
     def _start_at_zero(self) -> None:
-        series, classes = self._series, self._config.classes
+        series, classes = self.series, self._config.classes
         upstreams = [upstream.name for upstream in self._upstreams]
         series.start_at_zero(m.IN_FLIGHT, classes, Phase)
         series.start_at_zero(m.OLDEST_WAIT, classes)

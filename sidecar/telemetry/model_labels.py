@@ -1,9 +1,9 @@
 """Chooses the `model` label, so that junk can neither grow the series nor crowd out real names.
 
-A name in the config always has a label. The rest share `max_models` seats. Only a request that the
-engine served can win one. A name that the engine lists takes the seat of any that it does not, and
-otherwise only a name that is little used, or no longer used, gives way. Everything without a seat
-is `other`.
+A name in the config always has a label. Up to `max_models` other names have one too, and only a
+request that the engine served can gain one. A name that the engine lists replaces any that it does
+not. Otherwise only a name that is little used, or no longer used, is replaced. The rest are
+`other`.
 """
 
 from collections import OrderedDict, deque
@@ -14,10 +14,10 @@ from sidecar.observers import UpstreamStatus
 from sidecar.record import SERVED, Record
 
 OTHER = "other"
-_MAX_CONTENDERS = 1024
-# Each seat costs some 700 series, so a longer list of models gets seats only as they are used.
-_MAX_SEATED_UNUSED = 3
-# A name used this often keeps its seat for as long as it is in use.
+_MAX_CANDIDATES = 1024
+# Each label costs some 700 series, so a longer list of models gets labels only as they are used.
+_MAX_UNUSED_LABELS = 3
+# A name used this often keeps its label for as long as it is in use.
 _ESTABLISHED = 10
 # It is no longer in use once another name was served this often since its last request.
 _RUN = 32
@@ -44,21 +44,21 @@ class ModelLabels:
     def __init__(
         self,
         configured: Iterable[str],
-        seats: int,
+        limit: int,
         upstreams: Sequence[UpstreamStatus],
-        on_seated: Callable[[str], None],
-        on_unseated: Callable[[str, int], None],
+        on_added: Callable[[str], None],
+        on_removed: Callable[[str, int], None],
     ) -> None:
         self._configured = {OTHER, *configured} - {"*"}
-        self._seats = seats
+        self._limit = limit
         self._upstreams = upstreams
-        self._on_seated = on_seated
-        self._on_unseated = on_unseated
-        self._seated: dict[str, _Use] = {}
-        self._contenders: OrderedDict[str, _Use] = OrderedDict()
+        self._on_added = on_added
+        self._on_removed = on_removed
+        self._labelled: dict[str, _Use] = {}
+        self._candidates: OrderedDict[str, _Use] = OrderedDict()
         self._requests = 0
         for name in sorted(self._configured):
-            on_seated(name)
+            on_added(name)
 
     @property
     def _listed(self) -> frozenset[str]:
@@ -66,26 +66,26 @@ class ModelLabels:
         return first.union(*others) if others else first
 
     def in_use(self) -> list[str]:
-        return [*self._configured, *self._seated]
+        return [*self._configured, *self._labelled]
 
-    def seat_listed(self) -> None:
-        """Give free seats to an engine's few models, so that their series start at 0."""
+    def add_listed(self) -> None:
+        """Give free labels to an engine's few models, so that their series start at 0."""
         listed = {self._canonical(name) for name in self._listed}
-        if len(listed) <= _MAX_SEATED_UNUSED:
+        if len(listed) <= _MAX_UNUSED_LABELS:
             for name in sorted(listed):
-                self._offer_free_seat(name)
+                self._add_if_room(name)
 
     def expect(self, record: Record) -> None:
         """A request has arrived. If its model is listed, its series can be at 0 before it ends."""
-        if record.model not in self._seated and (name := self._name(record)) in self._listed:
-            self._offer_free_seat(name)
+        if record.model not in self._labelled and (name := self._name(record)) in self._listed:
+            self._add_if_room(name)
 
     def count(self, record: Record) -> str:
-        """The label of an ended request, whose use may win its model a seat."""
+        """The label of an ended request, whose use may gain its model a label."""
         name = self._name(record)
         self._requests += 1
-        if name in self._seated:
-            self._seated[name].add(self._requests)
+        if name in self._labelled:
+            self._labelled[name].add(self._requests)
         elif name not in self._configured:
             may_win = name in self._listed or record.outcome in SERVED
             return name if may_win and self._wins(name) else OTHER
@@ -93,9 +93,11 @@ class ModelLabels:
 
     def label(self, record: Record) -> str:
         name = self._name(record)
-        return name if name in self._seated or name in self._configured else OTHER
+        return name if name in self._labelled or name in self._configured else OTHER
 
     def _name(self, record: Record) -> str:
+        if record.model in self._labelled and record.served_model in (None, record.model):
+            return record.model
         listed, name = self._listed, self._canonical(record.model or OTHER)
         # llama.cpp answers to any name, and says in its reply which model really did.
         if name not in listed and name not in self._configured and record.served_model in listed:
@@ -108,30 +110,30 @@ class ModelLabels:
                 return name.lower().removesuffix(":latest")
         return name
 
-    def _offer_free_seat(self, name: str) -> None:
-        has_label = name in self._seated or name in self._configured
-        if not has_label and len(self._seated) < self._seats:
-            self._seat(name, _Use())
+    def _add_if_room(self, name: str) -> None:
+        has_label = name in self._labelled or name in self._configured
+        if not has_label and len(self._labelled) < self._limit:
+            self._add(name, _Use())
 
     def _wins(self, name: str) -> bool:
-        use = self._contenders.pop(name, None) or _Use()
+        use = self._candidates.pop(name, None) or _Use()
         use.add(self._requests)
-        if len(self._seated) >= self._seats:
+        if len(self._labelled) >= self._limit:
             loser = self._loser(name, use)
             if loser is None:
-                self._contenders[name] = use
-                if len(self._contenders) > _MAX_CONTENDERS:
-                    self._contenders.popitem(last=False)
+                self._candidates[name] = use
+                if len(self._candidates) > _MAX_CANDIDATES:
+                    self._candidates.popitem(last=False)
                 return False
-            self._on_unseated(loser, self._seated.pop(loser).count)
-        self._seat(name, use)
+            self._on_removed(loser, self._labelled.pop(loser).count)
+        self._add(name, use)
         return True
 
     def _loser(self, name: str, use: _Use) -> str | None:
-        """The seated name with the weakest claim, of those that give way to this one."""
+        """The labelled name with the weakest claim, of those that give way to this one."""
         listed, claims = self._listed, []
-        for holder, held in self._seated.items():
-            # By a clear margin, so that two names cannot keep trading one seat.
+        for holder, held in self._labelled.items():
+            # By a clear margin, so that two names cannot keep trading one label.
             outdone = held.count < _ESTABLISHED and use.count > 2 * held.count + 1
             replaced = len(use.latest) == _RUN and use.latest[0] > held.last
             recent = self._requests - held.last < _LONG_IDLE
@@ -143,6 +145,6 @@ class ModelLabels:
                 claims.append((holder in listed, recent, held.count, holder))
         return min(claims)[-1] if claims else None
 
-    def _seat(self, name: str, use: _Use) -> None:
-        self._seated[name] = use
-        self._on_seated(name)
+    def _add(self, name: str, use: _Use) -> None:
+        self._labelled[name] = use
+        self._on_added(name)

@@ -1,6 +1,6 @@
-"""Cuts an ended request into the phases that its record can vouch for."""
+"""Cuts an ended request into the phases whose start and end are known."""
 
-from typing import NamedTuple
+import msgspec
 
 from sidecar.observers import Detail
 from sidecar.record import Record, WaitSource
@@ -9,7 +9,7 @@ from sidecar.record import Record, WaitSource
 _SHORTEST_UPLOAD = 0.001
 
 
-class PhaseSpan(NamedTuple):
+class PhaseSpan(msgspec.Struct, gc=False):
     name: str
     # Seconds since this attempt arrived.
     start: float
@@ -33,12 +33,10 @@ def phases(record: Record, detail: Detail) -> list[PhaseSpan]:
             found += _at_engine(record, detail, sent)
     # An engine's own figures come from another clock, and may overshoot ours.
     ended = since_arrival(record, record.ended_s) or 0.0
-    return [
-        span
-        if span.start <= span.end <= ended
-        else span._replace(start=min(span.start, ended), end=min(max(span.start, span.end), ended))
-        for span in found
-    ]
+    for span in found:
+        if not span.start <= span.end <= ended:
+            span.start, span.end = min(span.start, ended), min(max(span.start, span.end), ended)
+    return found
 
 
 def _at_engine(record: Record, detail: Detail, sent: float) -> list[PhaseSpan]:

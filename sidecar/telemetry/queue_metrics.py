@@ -6,13 +6,13 @@ from datetime import UTC, datetime, time
 
 from sidecar.clock import Clock
 from sidecar.config import Config
-from sidecar.observers import Detail, Observer, Sample
-from sidecar.record import Cause, Event, Outcome, Record, ServedBy
+from sidecar.observers import Observer, Sample
+from sidecar.record import Cause, Event, Outcome
 from sidecar.scheduling.scheduler import Scheduler
 from sidecar.telemetry import catalogue as m
 from sidecar.telemetry.series import Series
 
-_REFUSALS = (
+REFUSALS = (
     Cause.QUEUE_FULL,
     Cause.QUEUE_TIMEOUT,
     Cause.TOO_LATE,
@@ -32,20 +32,11 @@ class QueueMetrics(Observer):
         self.reconfigured(scheduler.config)
 
     def reconfigured(self, config: Config) -> None:
-        self._series.start_at_zero(m.REFUSALS, config.classes, _REFUSALS)
+        self._series.start_at_zero(m.REFUSALS, config.classes, REFUSALS)
         if overflow := config.overflow:
             classes = overflow.data_boundary.classes
             self._series.start_at_zero(m.OVERFLOW_REQUESTS, classes, Outcome)
             self._series.start_at_zero(m.OVERFLOW_CHARGE, classes, [str(overflow.price.currency)])
-
-    def request_ended(self, record: Record, detail: Detail) -> None:
-        series, name = self._series, record.class_name
-        if record.cause in _REFUSALS:
-            series.add(m.REFUSALS, (name, str(record.cause)))
-        if record.served_by is ServedBy.OVERFLOW:
-            series.add(m.OVERFLOW_REQUESTS, (name, str(record.outcome)))
-        if record.charge and record.currency:
-            series.add(m.OVERFLOW_CHARGE, (name, record.currency), record.charge)
 
     def event(self, event: Event) -> None:
         if event.detail.get("action") == "reload":

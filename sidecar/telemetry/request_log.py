@@ -9,6 +9,8 @@ from sidecar.observers import Detail, Observer
 from sidecar.record import Record
 
 log = logging.getLogger("sidecar.requests")
+# A caller's ids may name people, and logs travel further than the admin port.
+_LEFT_OUT = frozenset({"task", "tenant", "prefix_hashes"})
 
 
 class RequestLog(Observer):
@@ -19,8 +21,9 @@ class RequestLog(Observer):
         log.setLevel(logging.INFO)
 
     def request_ended(self, record: Record, detail: Detail) -> None:
-        # A caller's ids may name people, and logs travel further than the admin port.
-        values = msgspec.to_builtins(msgspec.structs.replace(record, task=None, tenant=None))
-        del values["prefix_hashes"]
-        known = {k: round(v, 6) if isinstance(v, float) else v for k, v in values.items()}
-        log.info("request", extra=fields(**{k: v for k, v in known.items() if v is not None}))
+        values = {
+            name: round(value, 6) if type(value) is float else value
+            for name, value in msgspec.to_builtins(record).items()
+            if value is not None and name not in _LEFT_OUT
+        }
+        log.info("request", extra=fields(**values))

@@ -1,7 +1,10 @@
-"""Turns each request's arrival and record into series."""
+"""Every series that a request moves. It runs for each request, so it makes few calls."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import product
+
+import msgspec
 
 from sidecar.config import Config
 from sidecar.ledger.waste import is_wasted, work_seconds
@@ -10,16 +13,19 @@ from sidecar.record import (
     NO_GENERATION,
     Cause,
     Link,
+    Objective,
     Outcome,
     Record,
     ServedBy,
     TokenSource,
+    Verdict,
     WaitSource,
 )
 from sidecar.telemetry import catalogue as m
 from sidecar.telemetry.buckets import LENGTH_EDGES, latency_edges, pace_edges
 from sidecar.telemetry.model_labels import OTHER, ModelLabels
 from sidecar.telemetry.phases import phases
+from sidecar.telemetry.queue_metrics import REFUSALS
 from sidecar.telemetry.series import Exemplar, Histogram, Labels, Series
 
 _TOKEN_TYPES = ("input_uncached", "input_cached", "output_answer", "output_reasoning")
@@ -27,8 +33,22 @@ _TOKEN_SOURCES = (TokenSource.REPORTED, TokenSource.TOKENIZER, TokenSource.ESTIM
 _PACE_METRICS = (m.TIME_PER_OUTPUT_TOKEN, m.OUTPUT_GAP)
 _LATENCY_METRICS = (m.WAIT, m.TIME_TO_FINAL, m.TIME_TO_FIRST_TOKEN, m.TIME_TO_FIRST_USABLE)
 _PHASES = ("before", "queue", "engine_wait", "prefill", "reasoning", "generation", "unsplit")
+_OWN_LINKS = (Link.SIDECAR, Link.OPERATOR)
 # More than this many requests, moved to `other` at once, would show there as a burst.
 _MAX_MOVED_REQUESTS = 100
+
+
+class _RequestHistograms(msgspec.Struct):
+    """Those of one class, model and kind of request, kept so that each is looked up only once."""
+
+    wait: Histogram
+    final: Histogram
+    first_token: Histogram
+    first_usable: Histogram
+    per_token: Histogram
+    gap: Histogram
+    input_length: Histogram
+    output_length: Histogram
 
 
 class RequestMetrics(Observer):
@@ -37,6 +57,8 @@ class RequestMetrics(Observer):
     def __init__(self, config: Config, series: Series, upstreams: Sequence[UpstreamStatus]) -> None:
         self._classes = config.classes
         self._series = series
+        self._numbers = series.numbers
+        self._histograms: dict[tuple[str, str, bool], _RequestHistograms] = {}
         self._latency_edges = latency_edges(config)
         self.pace_edges = pace_edges(config)
         self._start_at_zero()
@@ -44,12 +66,13 @@ class RequestMetrics(Observer):
             config.models,
             config.limits.max_models,
             upstreams,
-            on_seated=self._start_model_at_zero,
-            on_unseated=self._end_model,
+            on_added=self._start_model_at_zero,
+            on_removed=self._end_model,
         )
 
     def reconfigured(self, config: Config) -> None:
         self._classes = config.classes
+        self._histograms.clear()
         self._latency_edges = sorted({*self._latency_edges, *latency_edges(config)})
         self.pace_edges = sorted({*self.pace_edges, *pace_edges(config)})
         for metric in _LATENCY_METRICS:
@@ -62,86 +85,121 @@ class RequestMetrics(Observer):
 
     def request_arrived(self, record: Record) -> None:
         self.models.expect(record)
-        origin = record.link if record.link in (Link.SIDECAR, Link.OPERATOR) else "client"
-        self._series.add(m.ARRIVALS, (record.class_name, str(origin)))
+        origin = str(record.link) if record.link in _OWN_LINKS else "client"
+        self._numbers[m.ARRIVALS][record.class_name, origin] += 1
         if record.link:
-            self._series.add(m.RETRIES, (record.class_name, record.link))
+            self.request_linked(record)
 
     def request_linked(self, record: Record) -> None:
-        self._series.add(m.RETRIES, (record.class_name, str(record.link)))
+        self._numbers[m.RETRIES][record.class_name, str(record.link)] += 1
+
+    def verdict(self, class_name: str, objective: Objective, verdict: Verdict) -> None:
+        self._numbers[m.VERDICTS][class_name, objective, verdict] += 1
+
+    def relayed(self, request_bytes: int, response_bytes: int) -> None:
+        relayed = self._numbers[m.RELAYED_BYTES]
+        relayed["request",] += request_bytes
+        relayed["response",] += response_bytes
 
     def request_ended(self, record: Record, detail: Detail) -> None:
-        labels = record.class_name, self.models.count(record)
-        self._series.add(m.REQUESTS, (*labels, str(record.outcome)))
-        self._series.add(m.OUTCOMES, (record.class_name, str(record.outcome)))
+        numbers, name, outcome = self._numbers, record.class_name, str(record.outcome)
+        model = self.models.count(record)
+        numbers[m.REQUESTS][name, model, outcome] += 1
+        numbers[m.OUTCOMES][name, outcome] += 1
         if record.upstream and record.served_by is ServedBy.LOCAL:
-            self._series.add(m.OUTPUT_EVENTS, (record.upstream,), detail.output_events)
-        self._count_tokens(record, labels)
+            numbers[m.OUTPUT_EVENTS][record.upstream,] += detail.output_events
+        elif record.served_by is ServedBy.OVERFLOW:
+            numbers[m.OVERFLOW_REQUESTS][name, outcome] += 1
+        if record.charge and record.currency:
+            numbers[m.OVERFLOW_CHARGE][name, record.currency] += record.charge
+        self._count_tokens(record, model)
+        self._observe(record, detail, model)
         if record.cause in NO_GENERATION:
             return
-        self._observe_times(record, detail, labels)
         self._count_phases(record, detail)
         if detail.served_by_engine:
-            self._series.add(m.WAIT_SOURCES, (record.class_name, record.engine_wait_source))
-        if is_wasted(record):
-            self._count_waste(record)
+            numbers[m.WAIT_SOURCES][name, record.engine_wait_source] += 1
+        if record.outcome is not Outcome.COMPLETED:
+            self._count_failure(record)
 
-    def _count_tokens(self, record: Record, labels: Labels) -> None:
+    def _count_tokens(self, record: Record, model: str) -> None:
         input_tokens, output_tokens = record.input_tokens or 0, record.output_tokens or 0
-        cached = min(record.cached_tokens or 0, input_tokens)
-        reasoning = min(record.reasoning_tokens or 0, output_tokens)
+        cached = min(record.cached_tokens, input_tokens) if record.cached_tokens else 0
+        reasoning = min(record.reasoning_tokens, output_tokens) if record.reasoning_tokens else 0
         counts = input_tokens - cached, cached, output_tokens - reasoning, reasoning
-        for kind, count in zip(_TOKEN_TYPES, counts, strict=True):
-            if count:
-                self._series.add(m.TOKENS, (*labels, record.token_source, kind), count)
-        if record.outcome is Outcome.COMPLETED:
-            for metric, length in (
-                (m.INPUT_LENGTH, input_tokens),
-                (m.OUTPUT_LENGTH, output_tokens),
-            ):
-                if length:
-                    self._series.histogram(metric, labels[:1], LENGTH_EDGES).observe(length)
+        tokens = self._numbers[m.TOKENS]
+        for at, kind in enumerate(_TOKEN_TYPES):
+            if counts[at]:
+                tokens[record.class_name, model, record.token_source, kind] += counts[at]
 
     def _count_phases(self, record: Record, detail: Detail) -> None:
-        class_name, before = record.class_name, record.before_s or 0.0
+        seconds, name = self._numbers[m.PHASE_SECONDS], record.class_name
+        before = record.before_s or 0.0
         unsplit = (record.ended_s or 0.0) - before
-        for name, start, end, _ in phases(record, detail):
-            unsplit -= end - start
-            if name == "upload":
-                before += end - start
+        for phase in phases(record, detail):
+            length = phase.end - phase.start
+            unsplit -= length
+            if phase.name == "upload":
+                before += length
             else:
-                self._series.add(m.PHASE_SECONDS, (class_name, name), end - start)
-        self._series.add(m.PHASE_SECONDS, (class_name, "before"), before)
-        self._series.add(m.PHASE_SECONDS, (class_name, "unsplit"), max(0.0, unsplit))
+                seconds[name, phase.name] += length
+        seconds[name, "before"] += before
+        if unsplit > 0:
+            seconds[name, "unsplit"] += unsplit
 
-    def _count_waste(self, record: Record) -> None:
-        class_name = record.class_name
-        self._series.add(m.WASTED_SECONDS, (class_name,), work_seconds(record))
-        self._series.add(m.WASTED_TOKENS, (class_name, "input"), record.input_tokens or 0)
-        self._series.add(m.WASTED_TOKENS, (class_name, "output"), record.output_tokens or 0)
+    def _count_failure(self, record: Record) -> None:
+        numbers, name = self._numbers, record.class_name
+        if record.cause in REFUSALS:
+            numbers[m.REFUSALS][name, str(record.cause)] += 1
+        if is_wasted(record):
+            numbers[m.WASTED_SECONDS][name,] += work_seconds(record)
+            numbers[m.WASTED_TOKENS][name, "input"] += record.input_tokens or 0
+            numbers[m.WASTED_TOKENS][name, "output"] += record.output_tokens or 0
 
-    def _observe_times(self, record: Record, detail: Detail, labels: Labels) -> None:
-        def observe(metric: m.Metric, labels: Labels, value: float | None) -> None:
+    def _observe(self, record: Record, detail: Detail, model: str) -> None:
+        key = record.class_name, model, record.stream
+        own = self._histograms.get(key) or self._find_histograms(*key)
+        completed = record.outcome is Outcome.COMPLETED
+        # Each with the trace that it may be an exemplar of.
+        values: list[tuple[Histogram, float | None, str | None]] = []
+        if completed:
+            values.append((own.input_length, record.input_tokens or None, None))
+            values.append((own.output_length, record.output_tokens or None, None))
+        if record.cause not in NO_GENERATION:
+            trace_id = record.trace_id
+            values.append((own.final, record.final_s, trace_id))
+            if completed or _was_waiting_for_service(record):
+                values.append((own.wait, record.wait_s, trace_id))
+            if record.stream:
+                values.append((own.first_token, record.first_token_s, trace_id))
+                values.append((own.per_token, record.tpot_s, trace_id))
+                # The start of an answer that then failed was of no use after all.
+                if completed or record.outcome is Outcome.CANCELLED:
+                    values.append((own.first_usable, record.first_usable_s, trace_id))
+                if detail.output_events > 1:
+                    own.gap.add(detail.gap_counts, detail.gap_sum, detail.gap_edges)
+        for histogram, value, trace_id in values:
             if value is not None:
-                trace_id = record.trace_id
-                exemplar = Exemplar(trace_id, value, detail.ended_wall) if trace_id else None
-                self._histogram(metric, labels).observe(value, exemplar)
+                bucket = bisect_left(histogram.edges, value)
+                histogram.counts[bucket] += 1
+                histogram.total += value
+                if trace_id:
+                    histogram.exemplars[bucket] = Exemplar(trace_id, value, detail.ended_wall)
 
-        by_stream = (*labels, "true" if record.stream else "false")
-        if _was_waiting_for_service(record):
-            observe(m.WAIT, by_stream, record.wait_s)
-        observe(m.TIME_TO_FINAL, by_stream, record.final_s)
-        if not record.stream:
-            return
-        observe(m.TIME_TO_FIRST_TOKEN, labels, record.first_token_s)
-        # The start of an answer that then failed was of no use after all.
-        if record.outcome in (Outcome.COMPLETED, Outcome.CANCELLED):
-            observe(m.TIME_TO_FIRST_USABLE, labels, record.first_usable_s)
-        observe(m.TIME_PER_OUTPUT_TOKEN, labels, record.tpot_s)
-        if detail.output_events > 1:
-            self._histogram(m.OUTPUT_GAP, labels).add(
-                detail.gap_counts, detail.gap_sum, detail.gap_edges
-            )
+    def _find_histograms(self, class_name: str, model: str, stream: bool) -> _RequestHistograms:
+        labels = class_name, model
+        by_stream = (*labels, "true" if stream else "false")
+        found = self._histograms[class_name, model, stream] = _RequestHistograms(
+            wait=self._histogram(m.WAIT, by_stream),
+            final=self._histogram(m.TIME_TO_FINAL, by_stream),
+            first_token=self._histogram(m.TIME_TO_FIRST_TOKEN, labels),
+            first_usable=self._histogram(m.TIME_TO_FIRST_USABLE, labels),
+            per_token=self._histogram(m.TIME_PER_OUTPUT_TOKEN, labels),
+            gap=self._histogram(m.OUTPUT_GAP, labels),
+            input_length=self._series.histogram(m.INPUT_LENGTH, (class_name,), LENGTH_EDGES),
+            output_length=self._series.histogram(m.OUTPUT_LENGTH, (class_name,), LENGTH_EDGES),
+        )
+        return found
 
     def _histogram(self, metric: m.Metric, labels: Labels) -> Histogram:
         edges = self.pace_edges if metric in _PACE_METRICS else self._latency_edges
@@ -156,19 +214,15 @@ class RequestMetrics(Observer):
         series.start_at_zero(m.WAIT_SOURCES, classes, WaitSource)
         series.start_at_zero(m.WASTED_SECONDS, classes)
         series.start_at_zero(m.WASTED_TOKENS, classes, ("input", "output"))
-        for metric, name in product((m.INPUT_LENGTH, m.OUTPUT_LENGTH), classes):
-            series.histogram(metric, (name,), LENGTH_EDGES)
 
     def _start_model_at_zero(self, model: str) -> None:
         self._series.start_at_zero(m.REQUESTS, self._classes, [model], Outcome)
         self._series.start_at_zero(m.TOKENS, self._classes, [model], _TOKEN_SOURCES, _TOKEN_TYPES)
-        for labels in product(self._classes, [model]):
-            for metric, stream in product((m.WAIT, m.TIME_TO_FINAL), ("true", "false")):
-                self._histogram(metric, (*labels, stream))
-            for metric in (m.TIME_TO_FIRST_TOKEN, m.TIME_TO_FIRST_USABLE, *_PACE_METRICS):
-                self._histogram(metric, labels)
+        for name, stream in product(self._classes, (True, False)):
+            self._find_histograms(name, model, stream)
 
     def _end_model(self, model: str, requests: int) -> None:
+        self._histograms.clear()
         if requests > _MAX_MOVED_REQUESTS:
             # The count of requests still moves, because it must add up to the arrivals.
             self._series.remove("model", model, (m.TOKENS, *_LATENCY_METRICS, *_PACE_METRICS))

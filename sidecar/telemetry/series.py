@@ -4,7 +4,9 @@ prometheus-client's own classes take a lock for each sample, and can neither tak
 observations nor merge two series. Everything here happens on the event loop, so these need none.
 """
 
+import operator
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import product
@@ -30,19 +32,16 @@ class Histogram:
     # The latest for each bucket.
     exemplars: dict[int, Exemplar] = field(default_factory=dict)
 
-    def observe(self, value: float, exemplar: Exemplar | None = None) -> None:
-        bucket = bisect_left(self.edges, value)
-        self.counts[bucket] += 1
+    def observe(self, value: float) -> None:
+        self.counts[bisect_left(self.edges, value)] += 1
         self.total += value
-        if exemplar:
-            self.exemplars[bucket] = exemplar
 
     def add(self, counts: Sequence[int], total: float, edges: Sequence[float]) -> None:
         """`edges` may lack some of ours. A count stays under the edge that it was under."""
         if edges != self.edges:
             under = dict(zip(edges, counts, strict=False))
             counts = [*(under.get(edge, 0) for edge in self.edges), counts[-1]]
-        self.counts = [mine + theirs for mine, theirs in zip(self.counts, counts, strict=True)]
+        self.counts = list(map(operator.add, self.counts, counts))
         self.total += total
 
     def copy(self) -> "Histogram":
@@ -53,14 +52,11 @@ class Series:
     """A set of series, each created by its first use."""
 
     def __init__(self) -> None:
-        self.numbers: dict[Metric, dict[Labels, float]] = {}
+        self.numbers = defaultdict[Metric, dict[Labels, float]](lambda: defaultdict(int))
         self.histograms: dict[Metric, dict[Labels, Histogram]] = {}
 
     def add(self, metric: Metric, labels: Labels, amount: float = 1) -> None:
-        try:
-            self.numbers[metric][labels] += amount
-        except KeyError:
-            self.set(metric, labels, amount)
+        self.numbers[metric][labels] += amount
 
     def start_at_zero(self, metric: Metric, *label_values: Iterable[str]) -> None:
         """Prometheus cannot see the first increment of a series that it has never scraped."""
@@ -68,7 +64,7 @@ class Series:
             self.add(metric, labels, 0)
 
     def set(self, metric: Metric, labels: Labels, value: float) -> None:
-        self.numbers.setdefault(metric, {})[labels] = value
+        self.numbers[metric][labels] = value
 
     def histogram(self, metric: Metric, labels: Labels, edges: Sequence[float]) -> Histogram:
         try:
@@ -84,7 +80,7 @@ class Series:
 
     def copy(self) -> "Series":
         copy = Series()
-        copy.numbers = {metric: numbers.copy() for metric, numbers in self.numbers.items()}
+        copy.numbers.update((metric, numbers.copy()) for metric, numbers in self.numbers.items())
         copy.histograms = {
             metric: {labels: histogram.copy() for labels, histogram in histograms.items()}
             for metric, histograms in self.histograms.items()

@@ -1,4 +1,4 @@
-"""Series for targets, verdicts and tasks."""
+"""Series for targets and tasks. It also starts those of verdicts at zero."""
 
 from sidecar.config import Config
 from sidecar.observers import Observer
@@ -42,9 +42,6 @@ class VerdictMetrics(Observer):
             series.start_at_zero(m.VERDICTS, [name], [Objective.ON_TIME], list(Verdict))
             if Objective.WAIT in targets:
                 series.add(m.VERDICTS, (name, Objective.WAIT, Verdict.UNMEASURED), 0)
-
-    def verdict(self, class_name: str, objective: Objective, verdict: Verdict) -> None:
-        self._series.add(m.VERDICTS, (class_name, objective, verdict))
 
     def task_verdict(self, class_name: str, verdict: Verdict) -> None:
         self._series.add(m.TASK_VERDICTS, (class_name, verdict))

@@ -11,6 +11,7 @@ from sidecar.admin.live import census
 from sidecar.admin.live.census import Census
 from sidecar.admin.live.history import History
 from sidecar.ledger.timeline import Timeline
+from sidecar.telemetry.series import Series
 from tests.fake_clock import FakeClock
 from tests.programs import ROOT
 from tests.rig import WITH_TOKEN, has
@@ -151,9 +152,9 @@ async def test_a_browser_gets_only_new_points_unless_its_own_are_from_another_ru
 
 
 def test_the_history_keeps_its_newest_900_points():
-    history = History(FakeClock())
+    history = History(FakeClock(), Series())
     for at in range(1000):
-        history.close_step(Census(at))
+        history.close_step(Census(at), {})
     assert [point.at for point in history.points(-1)] == list(range(100, 1000))
 
 

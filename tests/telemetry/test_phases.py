@@ -1,7 +1,7 @@
 import pytest
 
 from sidecar.record import WaitSource
-from sidecar.telemetry.phases import phases
+from sidecar.telemetry.phases import PhaseSpan, phases
 from tests.telemetry.otel.feed import ended
 
 NO_OUTPUT = {"first_token_s": None, "first_usable_s": None, "last_output_s": None}
@@ -44,7 +44,7 @@ def test_only_phases_that_were_reached_and_are_known_get_a_span(changes, expecte
 
 
 def test_an_unmatched_retry_counts_from_its_arrival():
-    assert phases(*ended(before_s=None))[-1] == ("generation", 18, 21, False)
+    assert phases(*ended(before_s=None))[-1] == PhaseSpan("generation", 18, 21)
 
 
 def test_a_request_refused_at_the_door_has_no_phases():

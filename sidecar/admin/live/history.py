@@ -8,9 +8,11 @@ from msgspec import Struct
 
 from sidecar.admin.live.census import Census
 from sidecar.clock import Clock
-from sidecar.observers import Detail, Observer, Reading, Sample
-from sidecar.record import Objective, Phase, Record, Verdict
+from sidecar.observers import Observer, Reading, Sample
+from sidecar.record import Phase
+from sidecar.telemetry import catalogue as m
 from sidecar.telemetry.readings import Readings
+from sidecar.telemetry.series import Series
 
 MAX_POINTS = 900
 _SHORTEST_STEP = 2.0
@@ -38,25 +40,17 @@ class Point(Struct):
 class History(Observer):
     name = "live_page"
 
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, series: Series) -> None:
         self.readings = Readings(clock)
+        self._series = series
         self._steps: deque[tuple[Point, Counts]] = deque(maxlen=MAX_POINTS)
-        self._counts: Counts = Counter()
-        self._waited: dict[str, float] = {}
+        # When the last step closed.
+        self._totals: Counts = Counter()
 
     def probed(self, reading: Reading) -> None:
         self.readings.probed(reading)
 
-    def verdict(self, class_name: str, objective: Objective, verdict: Verdict) -> None:
-        self._counts[class_name, objective, verdict] += 1
-
-    def request_ended(self, record: Record, detail: Detail) -> None:
-        name = record.class_name
-        self._counts[name, "outcome", str(record.outcome)] += 1
-        if record.wait_s is not None:
-            self._waited[name] = max(self._waited.get(name, 0.0), round(record.wait_s, 3))
-
-    def close_step(self, census: Census) -> None:
+    def close_step(self, census: Census, waited: dict[str, float]) -> None:
         readings = self.readings.samples()
         queues = by_label(readings, "engine_waiting_requests", "upstream")
         totals = by_label(readings, "gpu_memory_total_bytes", "gpu")
@@ -64,25 +58,34 @@ class History(Observer):
         point = Point(
             at=census.at,
             waiting={name: round(c.oldest_wait_s, 3) for name, c in census.classes.items()},
-            waited=self._waited,
+            waited={name: round(wait, 3) for name, wait in waited.items()},
             phases={p: sum(c.phases[p] for c in census.classes.values()) for p in Phase},
             engine_queue=sum(queues.values()) if queues else None,
             gpus={gpu: round(n / totals[gpu], 4) for gpu, n in used.items() if totals.get(gpu)},
             kv_cache=by_label(readings, "engine_kv_cache_usage_ratio", "upstream"),
         )
-        self._steps.append((point, self._counts))
-        self._counts, self._waited = Counter(), {}
+        earlier, self._totals = self._totals, self._read_totals()
+        self._steps.append((point, self._totals - earlier))
 
     def points(self, after: float) -> list[Point]:
         return [point for point, _ in self._since(after)][::-1]
 
     def counts(self, after: float) -> Counts:
         """Those of the steps that closed after this time, and of the step that is open."""
-        total = self._counts.copy()
+        total = self._read_totals() - self._totals
         for _, counts in self._since(after):
             for key, count in counts.items():
                 total[key] += count
         return total
+
+    def _read_totals(self) -> Counts:
+        """From the metrics' own counters, so that the two cannot differ."""
+        totals: Counts = Counter()
+        for (name, objective, verdict), count in self._series.numbers[m.VERDICTS].items():
+            totals[name, objective, verdict] = int(count)
+        for (name, outcome), count in self._series.numbers[m.OUTCOMES].items():
+            totals[name, "outcome", outcome] = int(count)
+        return totals
 
     def _since(self, after: float) -> list[tuple[Point, Counts]]:
         return list(takewhile(lambda step: step[0].at > after, reversed(self._steps)))

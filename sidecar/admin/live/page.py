@@ -19,6 +19,7 @@ from sidecar.clock import Clock, wait
 from sidecar.config import Config
 from sidecar.ledger.tracker import Tracker
 from sidecar.observers import Observers, UpstreamStatus
+from sidecar.telemetry.series import Series
 
 # Every viewer within this time shares one census.
 _CENSUS_LIFE = 0.9
@@ -35,6 +36,7 @@ class LivePage:
         upstreams: Sequence[UpstreamStatus],
         observers: Observers,
         access: Access,
+        series: Series,
     ) -> None:
         self._config = config
         self._clock = clock
@@ -49,7 +51,7 @@ class LivePage:
         self._started_at = clock.now()
         self._census = Census(-math.inf)
         self._counting = asyncio.Lock()
-        self._history, self._recent = History(clock), Recent()
+        self._history, self._recent = History(clock, series), Recent()
         observers.add(self._history)
         observers.add(self._recent)
 
@@ -64,7 +66,8 @@ class LivePage:
         while True:
             await wait(self._clock, step_for(self._config().limits.live_history), asyncio.Event())
             with self._faults.contained(self._history.name):
-                self._history.close_step(await self._recent_census())
+                census = await self._recent_census()
+                self._history.close_step(census, self._recent.take_longest_waits())
 
     async def _index(self, request: web.Request) -> web.Response:
         response = self._files.response("index.html")

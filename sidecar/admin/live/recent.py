@@ -1,7 +1,8 @@
 """The latest requests and retried lineages, with what a waterfall needs beyond their records."""
 
 from collections import OrderedDict, deque
-from typing import NamedTuple
+
+import msgspec
 
 from sidecar.observers import Detail, Observer
 from sidecar.record import Outcome, Record, Verdict
@@ -13,7 +14,7 @@ _ATTEMPTS = 5
 _CANDIDATES = 1000
 
 
-class Attempt(NamedTuple):
+class Attempt(msgspec.Struct):
     record: Record
     # None while it is in flight.
     detail: Detail | None
@@ -29,6 +30,12 @@ class Recent(Observer):
         # By root, and then by request.
         self.lineages: OrderedDict[str, dict[str, Attempt]] = OrderedDict()
         self._candidates: OrderedDict[str, Attempt] = OrderedDict()
+        self._longest_waits: dict[str, float] = {}
+
+    def take_longest_waits(self) -> dict[str, float]:
+        """By class, of the requests that ended since the last call."""
+        waits, self._longest_waits = self._longest_waits, {}
+        return waits
 
     def request_arrived(self, record: Record) -> None:
         if record.root_id == record.id:
@@ -46,6 +53,9 @@ class Recent(Observer):
         attempt = Attempt(record, detail)
         failed = record.outcome is not Outcome.COMPLETED
         self.requests.appendleft(attempt)
+        wait, longest = record.wait_s, self._longest_waits
+        if wait is not None and wait >= longest.get(record.class_name, 0.0):
+            longest[record.class_name] = wait
         if failed or detail.late or Verdict.MISSED in record.verdicts.values():
             self.troubled.appendleft(attempt)
         if (attempts := self.lineages.get(record.root_id)) is not None:

@@ -77,7 +77,7 @@ def waiting_row(overdue: bool, wait: float, timeline: Timeline) -> Row:
 
 def request_row(attempt: Attempt, tracker: Tracker, now: float) -> Row:
     """Its spans are in seconds since submission, so a lineage's attempts share one axis."""
-    record, detail = attempt
+    record, detail = attempt.record, attempt.detail
     before, end = record.before_s or 0.0, record.ended_s
     spans = phases(record, detail) if detail else []
     if timeline := tracker.in_flight.get(record.id):
