@@ -103,6 +103,10 @@ class Rig:
             running = sum(replica.running for replica in scheduler.replicas.by_name.values())
             assert (scheduler.queued, running, scheduler.overflowing) == (0, 0, 0)
 
+    def proxy_connections(self):
+        """The sidecar's ends of the open connections to its proxy port."""
+        return [c for c in self.sidecar._proxy.port.connections if c.is_open and not c.gone]
+
     async def connect(self, ssl=None):
         self._clients.append(client := await Client.connect(self.sidecar.url, ssl))
         return client

@@ -12,8 +12,8 @@ from aiohttp import web
 from sidecar.admin.access import Access
 from sidecar.admin.messages import error, json_response, read_body, read_choice, read_limit
 from sidecar.clock import Clock
-from sidecar.proxy.attempts import Attempts
 from sidecar.proxy.control import Control, NotFoundError, NotNowError
+from sidecar.proxy.meter import Meter
 from sidecar.scheduling.class_queue import ClassQueue
 
 
@@ -44,11 +44,13 @@ class QueueApi:
     async def _list(self, request: web.Request) -> web.Response:
         self._access.check_read(request)
         wanted = read_choice(request, "class", self._scheduler.queues)
-        attempts = (
-            a for a in self._control.attempts.values() if wanted in (None, a.ticket.class_name)
+        requests = (
+            (meter, exchange.relay is not None)
+            for exchange in self._control.exchanges
+            if (meter := exchange.meter) and wanted in (None, meter.ticket.class_name)
         )
-        oldest = heapq.nsmallest(read_limit(request), attempts, lambda a: a.ticket.arrived_at)
-        return json_response(self._state() | {"requests": [*map(self._request_row, oldest)]})
+        oldest = heapq.nsmallest(read_limit(request), requests, lambda r: r[0].ticket.arrived_at)
+        return json_response(self._state() | {"requests": [self._request_row(*r) for r in oldest]})
 
     async def _pause_or_resume(self, request: web.Request) -> web.Response:
         self._access.check_change(request)
@@ -117,8 +119,8 @@ class QueueApi:
             "stopped": self._scheduler.stopped(queue),
         }
 
-    def _request_row(self, attempts: Attempts) -> dict[str, Any]:
-        timeline = attempts.meter.timeline
+    def _request_row(self, meter: Meter, is_sent: bool) -> dict[str, Any]:
+        timeline = meter.timeline
         return {
             "id": timeline.id,
             "attempt": timeline.attempt,
@@ -128,7 +130,7 @@ class QueueApi:
             "phase": timeline.phase,
             "upstream": timeline.upstream,
             "age_s": self._clock.now() - timeline.submitted_at,
-            "can_retry": attempts.forwarder is not None and timeline.status is None,
+            "can_retry": is_sent and timeline.status is None,
         }
 
 

@@ -8,9 +8,9 @@ from typing import cast
 from aiohttp import web
 
 from sidecar.admin.access import Access
+from sidecar.admin.connection import AdminConnection, report_end
 from sidecar.clock import Clock
-from sidecar.config import Address, Config
-from sidecar.proxy.intake import Intake
+from sidecar.config import Address, Config, Size
 from sidecar.proxy.listener import Listener
 from sidecar.proxy.port import Port
 from sidecar.steps import PAUSE, Steps, in_turns
@@ -19,7 +19,7 @@ from sidecar.telemetry.series import Series
 
 # Its own, so that health checks and scrapes are answered while the proxy's is spent.
 _BUDGET_BYTES = 64 * 2**20
-_MAX_BODY_BYTES = 64 * 2**10
+_MAX_BODY_BYTES = Size(64 * 2**10)
 
 _Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
@@ -39,9 +39,11 @@ class AdminServer:
         self._snapshot = snapshot
         self._exposition = Exposition()
         self._why_not_ready = why_not_ready
-        self._port = Port(config, clock, "max_admin_connections", _BUDGET_BYTES)
+        self._port = Port(
+            config, clock, "max_admin_connections", _BUDGET_BYTES, fixed_body_limit=_MAX_BODY_BYTES
+        )
         self._listener: Listener | None = None
-        app = web.Application(client_max_size=_MAX_BODY_BYTES)
+        app = web.Application()
         app.router.add_get("/metrics", self._metrics)
         app.router.add_get("/healthz", self._healthz)
         app.router.add_get("/readyz", self._readyz)
@@ -53,7 +55,7 @@ class AdminServer:
         server = cast(web.Server, self._runner.server)
         # Not a middleware, which never sees a request that is refused for its `Expect`.
         server.request_handler = partial(self._guard, server.request_handler)
-        self._listener = Listener(self._port, lambda: Intake(server, self._port))
+        self._listener = Listener(self._port, lambda: AdminConnection(self._port, server))
         return await self._listener.listen(self._address)
 
     async def close(self) -> None:
@@ -62,24 +64,11 @@ class AdminServer:
         await self._runner.cleanup()
 
     async def _guard(self, handler: _Handler, request: web.BaseRequest) -> web.StreamResponse:
-        connection = cast(Intake, request.protocol)
-        connection.begin(request)
         try:
-            if connection.refusal:
-                return connection.error_response(connection.refusal)
             self._access.check_site(request)
-            response = await handler(request)
-            if not connection.may_be_reused(request):
-                response.force_close()
-            return response
-        except web.HTTPException as refusal:
-            if not connection.may_be_reused(request):
-                refusal.force_close()
-            raise
-        except ConnectionError:  # It left in mid-upload, which aiohttp would log as our fault.
-            raise web.HTTPBadRequest from None
+            return await handler(request)
         finally:
-            connection.end(request)
+            report_end(request)
 
     async def _metrics(self, request: web.Request) -> web.Response:
         accept = request.headers.get("accept", "")

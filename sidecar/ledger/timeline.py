@@ -169,6 +169,16 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
     def client_answered(self, status: int | None) -> None:
         self.status = status
 
+    def reading_failed(self) -> None:
+        """The rest of the response is relayed unread."""
+        self.reply.unreadable = True
+
+    def unread_bytes_came(self, now: float) -> None:
+        self.reply.pace.quiet_since = now
+
+    def unread_body_ended(self, now: float) -> None:
+        self.reply.pace.last_at = now
+
     def hold(self, since: float | None) -> None:
         """The client has stopped reading."""
         self.held_since = since

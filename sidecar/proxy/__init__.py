@@ -1,8 +1,10 @@
 """The sockets: accept a request, send it upstream, and relay the response as it arrives.
 
-- An **exchange** is one HTTP request and its response, from the first byte to the last.
-- The **relay** copies a response from the upstream's socket to the client's inside the read
+- A **client connection** parses requests, applies the limits on them, and serves them in order.
+- An **exchange** is one request and its response. `exchange.py` is the whole flow, top to bottom.
+- A **relay** sends a request once, and copies the response to the client inside the read
   callback. Waking a coroutine for each chunk would about double the cost of an event.
-- The **meter** measures an exchange that is an inference request. Other ones **pass through**.
+- A **meter** reports one attempt at an inference request to the ledger. Other requests **pass
+  through** unmeasured.
 - A **stop** is anything that cuts an exchange short.
 """

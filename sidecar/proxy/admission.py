@@ -13,12 +13,12 @@ from sidecar.proxy import stops
 from sidecar.proxy.spending_file import SpendingFile
 from sidecar.record import Event, EventKind, Objective, Verdict, rfc3339
 from sidecar.scheduling.scheduler import Scheduler
-from sidecar.scheduling.ticket import Decision, Ticket
+from sidecar.scheduling.ticket import Ticket, TicketDecision
 
 log = logging.getLogger(__name__)
 
 
-class Admission(Observer):
+class AdmissionQueue(Observer):
     name = "scheduling"
 
     def __init__(
@@ -36,17 +36,18 @@ class Admission(Observer):
         self._observers = observers
         self._upstreams = upstreams
         self._check_health = check_health
-        self._waiting: dict[Ticket, asyncio.Future[Decision]] = {}
+        self._waiting: dict[Ticket, asyncio.Future[TicketDecision]] = {}
         # Upstreams that failed a request, and get no other until their health has been checked.
         self._suspects: dict[str, asyncio.Task[None]] = {}
         self._engaged: set[str] = set()
 
-    async def take_slot(self, ticket: Ticket) -> None:
-        """However this ends, the ticket must be released."""
+    def take_free_slot(self, ticket: Ticket) -> bool:
+        """False if it must queue. However either ends, the ticket must be released."""
         self._note_readiness()
-        if self.scheduler.start_at_once(ticket, self._clock.now()):
-            return
-        self._waiting[ticket] = decided = asyncio.Future[Decision]()
+        return self.scheduler.start_at_once(ticket, self._clock.now())
+
+    async def wait_for_slot(self, ticket: Ticket) -> None:
+        self._waiting[ticket] = decided = asyncio.Future[TicketDecision]()
         self.scheduler.submit(ticket)
         self.decide()
         decision = await decided
@@ -61,12 +62,16 @@ class Admission(Observer):
         engine_wait: float | None = None,
         cost: float | None = None,
     ) -> None:
-        """Follow it with `decide`, or with `take_slot` if the request is to keep its place."""
+        """Follow it with `slot_freed`, unless the request is about to ask for another slot."""
         self._waiting.pop(ticket, None)
         overflowed, now = ticket.overflowed, self._clock.now()
         self.scheduler.release(ticket, now, served=served, engine_wait=engine_wait, cost=cost)
         if overflowed and (overflow := self.scheduler.config.overflow):
             self.spending_file.save_soon(overflow)
+
+    def slot_freed(self) -> None:
+        if self.scheduler.queued or self.scheduler.guards:
+            self.decide()
 
     def first_token(self, ticket: Ticket) -> None:
         if self.scheduler.replicas.first_token(ticket, self._clock.now()):

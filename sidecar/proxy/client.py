@@ -1,23 +1,40 @@
-"""The client's side of an exchange. aiohttp parses the request; we write the response ourselves.
+"""One client's connection: reads its requests, serves them in order, and applies the limits on it.
 
-aiohttp's own writer is a coroutine, adds headers that the upstream never sent, and ends a broken
-stream with a clean last chunk.
+Once a connection is refused, the rest of what it sends is thrown away, and it is closed after the
+response that is under way.
 """
 
 import asyncio
-import sys
-from collections.abc import Awaitable
-from typing import Any, Protocol
+import contextlib
+import socket
+import struct
+from collections.abc import Awaitable, Callable
+from typing import Protocol, cast
 
-from aiohttp import HttpVersion11, web
+from sidecar.proxy import stops
+from sidecar.proxy.headers import serialise
+from sidecar.proxy.port import LINGER, Port
+from sidecar.proxy.request import ClientRequest
+from sidecar.proxy.unread import Unread
+from sidecar.proxy.watchdog import Deadline, Watchdog
+from sidecar.steps import in_turns
+from sidecar.stream.budget import FREE_BYTES, Account
 
-from sidecar.proxy.headers import Header, has, serialise
-from sidecar.proxy.intake import Intake
-from sidecar.proxy.stops import Stop
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+# Where a writer is paused. Room that is taken past this is given back when it resumes.
+_PAUSE_BYTES = 2**16
+# Back-pressure stops a response well short of this, so only pipelined ones can add up to it.
+_MAX_UNSENT_BYTES = 2**20
+# Reading pauses here, which bounds the work of parsing the next request in one turn.
+_MAX_PIPELINED_BYTES = 2**21
+
+Handler = Callable[[ClientRequest, "ClientConnection"], Awaitable[None]]
 
 
 class ClientListener(Protocol):
-    def stop(self, stop: Stop) -> bool: ...
+    """The exchange under way. It hears at once when its client leaves or falls behind."""
+
+    def stop(self, stop: stops.Stop) -> bool: ...
 
     def client_left(self) -> None: ...
 
@@ -25,147 +42,287 @@ class ClientListener(Protocol):
 
     def client_resumed(self) -> None: ...
 
-
-class _LoopWithoutTasks:
-    """Has aiohttp await each handler in its connection's task, and not in a new one.
-
-    A new task starts a turn of the loop later, behind every token that is read meanwhile.
-    From Python 3.12, aiohttp starts it at once by itself.
-    """
-
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
-        self.create_future, self.time = loop.create_future, loop.time
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loop, name)
-
-    def create_task(self, handler: Awaitable[Any]) -> Awaitable[Any]:
-        return handler
+    def deadline(self) -> Deadline | None: ...
 
 
-class ClientConnection(Intake):
-    """Tells the current exchange, with no delay, when its client leaves or falls behind."""
+class ClientConnection(asyncio.Protocol):
+    """Call `accepted` first. `handle` then runs for each request, as soon as its head is whole."""
 
-    listener: ClientListener | None = None
-    paused_at: float | None = None
-    gone = False
+    def __init__(self, port: Port, handle: Handler) -> None:
+        self.loop = port.loop
+        self.lag = port.lag
+        self.account = Account(port.budget)
+        self.listener: ClientListener | None = None
+        self.task: asyncio.Task[None] | None = None
+        self.refusal: stops.Stop | None = None
+        self.is_open = self.gone = self.closes_after_response = False
+        self.last_read_at = 0.0
+        self.paused_at: float | None = None
+        self.peer = ""
+        self.transport: asyncio.Transport
+        self.unread: Unread
+        self._socket: socket.socket
+        self._port = port
+        self._handle = handle
+        self._now = port.clock.now
+        self._no_room: stops.Stop | None = None
+        self._request = ClientRequest(port)
+        # What came after the request that is being served, unparsed.
+        self._pipelined = bytearray()
+        self._body_waiter: asyncio.Future[None] | None = None
+        self._tunnel: asyncio.Transport | None = None
+        # When a handshake or head began, or the time that an unfinished body's bytes have paid for.
+        self._on_pace_at = 0.0
+        self._lingers_until: float | None = None
+        self._watchdog = Watchdog(port.clock, self.lag)
+
+    def accepted(self, connection: socket.socket, peer: str, *, in_tls: bool) -> None:
+        self._socket, self.peer = connection, peer
+        self._on_pace_at = now = self._now()
+        self.unread = Unread(self._port.delays, connection, now, in_tls=in_tls)
+        self._watchdog.start(self._deadline, self._port.shortest_limit)
+        self._no_room = self._port.enter(self)
 
     @property
-    def is_pipelining(self) -> bool:
-        return bool(self._messages)
+    def may_be_reused(self) -> bool:
+        request = self._request
+        ends = self.refusal or self.closes_after_response or self.gone
+        return request.keeps_alive and request.is_whole and not ends
+
+    @property
+    def unsent_bytes(self) -> int:
+        return self.transport.get_write_buffer_size() if self.is_open and not self.gone else 0
+
+    async def read_body(self) -> bytes:
+        """The whole body of the request that is being served. Raises `StoppedError`."""
+        request = self._request
+        if not (request.is_whole or self.refusal or self.gone):
+            if request.expects_continue:
+                self.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            self._body_waiter = self.loop.create_future()
+            await self._body_waiter
+        if self.refusal or not request.is_whole:
+            raise stops.StoppedError(self.refusal or stops.CLIENT_LEFT_UPLOADING)
+        body = request.body
+        return body if isinstance(body, bytes) else await in_turns(body.take_whole())
+
+    def write(self, data: bytes) -> None:
+        if not self.transport.is_closing():
+            self.transport.write(data)
+
+    def write_refusal(self, stop: stops.Stop) -> None:
+        """A whole response, after which the connection closes."""
+        self.closes_after_response = True
+        status, reason, headers, body = stops.error_response(stop)
+        headers.append((b"Connection", b"close"))
+        self.write(serialise(b"HTTP/1.1 %d %b" % (status, reason), headers) + body)
+
+    def tunnel_to(self, upstream: asyncio.Transport) -> None:
+        """From now on, what the client sends goes there unread."""
+        self._tunnel = upstream
+        self._resume_reading()
+        early, self._pipelined = bytes(self._pipelined), bytearray()
+        upstream.write(early)
+
+    def close(self) -> None:
+        """After what is unsent has gone."""
+        if self.is_open:
+            self.transport.close()
+        else:
+            self.evict()
+
+    def evict(self) -> None:
+        self._leave_port()
+        if self.is_open:
+            self.transport.abort()
+            return
+        with contextlib.suppress(OSError):  # This ends a handshake, unless it is over already.
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def reset(self) -> None:
+        """Drops the connection and whatever is unsent, in a way that the peer sees as an error."""
+        with contextlib.suppress(OSError, ValueError, AttributeError):  # It is closed already.
+            raw = self.transport.get_extra_info("socket")
+            raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+        self.transport.abort()
+
+    def has_unread_bytes(self) -> bool:
+        try:
+            return bool(self._socket.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT))
+        except OSError:
+            return False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        super().connection_made(transport)
-        if sys.version_info < (3, 12):
-            self._loop = _LoopWithoutTasks(self._loop)  # type: ignore[assignment]
+        self.transport, self.is_open = cast(asyncio.Transport, transport), True
+        self.transport.set_write_buffer_limits(_PAUSE_BYTES)  # TLS would allow 8 times it.
+        self.unread.opened(self._now())
 
-    def stop_request(self, stop: Stop) -> None:
-        if self.listener:
-            self.listener.stop(stop)
-
-    def end(self, request: web.BaseRequest) -> None:
-        super().end(request)
-        transport = self.socket_transport
-        # The answer is whole, so the client need not wait while the rest of its body is dropped.
-        if self.refusal and not transport.is_closing() and transport.can_write_eof():
-            transport.write_eof()
+    def data_received(self, data: bytes) -> None:
+        if self.refusal or self.gone:
+            return
+        if self._tunnel:
+            if not self._tunnel.is_closing():
+                self._tunnel.write(data)
+            return
+        request, port, stop = self._request, self._port, None
+        self.last_read_at = now = self._now()
+        self.unread.read(len(data), now, begins_request=request.is_whole or not request.has_begun)
+        received = request.size + len(self._pipelined) + len(data)
+        if received > port.max_received_bytes:
+            stop = port.body_too_large
+        elif not self.account.hold("received", received):
+            stop = stops.BUFFERS_FULL
+        if stop:  # Enough to see whose request it is, so that it is recorded.
+            data = data[:FREE_BYTES]
+        used = 0 if request.is_whole else self._parse(data, now)
+        if stop := stop or request.refusal:
+            self._refuse(stop)
+        elif used < len(data):
+            self._pipelined += data[used:]
+            if len(self._pipelined) > _MAX_PIPELINED_BYTES:
+                self.transport.pause_reading()
 
     def eof_received(self) -> None:
-        self._leave()
+        self._client_left()
 
-    def connection_lost(self, exc: BaseException | None) -> None:
-        self._leave()
-        super().connection_lost(exc)
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._client_left()
+        self._leave_port()
+        if self._tunnel:
+            self._tunnel.close()
 
     def pause_writing(self) -> None:
         self.paused_at = self._now()
-        if self._unsent_fits() and self.listener:
-            self.listener.client_paused()
+        if self._hold_unsent():
+            if self.listener:
+                self.listener.client_paused()
+            return
+        if self.listener:
+            self.listener.stop(stops.TOO_FAR_BEHIND)
+        self.reset()
 
     def resume_writing(self) -> None:
-        super().resume_writing()
+        self.account.hold("unsent", 0)
         self.paused_at = None
         if self.listener:
             self.listener.client_resumed()
 
-    def _leave(self) -> None:
+    def _parse(self, data: bytes | bytearray, now: float) -> int:
+        """Gives the request its bytes, and returns how many those were."""
+        request, port = self._request, self._port
+        if not request.has_begun:
+            self._on_pace_at = now
+            self._watchdog.check_every(port.shortest_limit, now)
+        used = request.feed(data)
+        if self.task:
+            # A fast start buys no time for later, or a large body could then be held for hours.
+            self._on_pace_at = min(self._on_pace_at + used / port.limits.min_upload_rate, now)
+            if request.is_whole:
+                self._wake_body_reader()
+        elif request.has_head:
+            self._on_pace_at, self.refusal = now, self._no_room
+            del port.idle[self]
+            self.task = self.loop.create_task(self._serve(request))
+        return used
+
+    async def _serve(self, request: ClientRequest) -> None:
+        try:
+            await self._handle(request, self)
+        finally:
+            self.task = self.listener = None
+            self._after_response(request)
+
+    def _after_response(self, request: ClientRequest) -> None:
+        port, now = self._port, self._now()
+        request.release()
+        self.account.clear()
+        if self not in port.connections:
+            return
+        port.idle[self] = now
+        if (unsent := self.transport.get_write_buffer_size()) > _PAUSE_BYTES:
+            self._hold_unsent()
+        if not request.is_whole:
+            self._linger()
+        elif unsent > _MAX_UNSENT_BYTES or not self.may_be_reused:
+            self._pipelined.clear()
+            self.transport.close()
+        else:
+            self._request = ClientRequest(port)
+            if self._pipelined:
+                self._parse_pipelined(now)
+
+    def _parse_pipelined(self, now: float) -> None:
+        self.account.hold("received", len(self._pipelined), may_use_reserve=True)
+        del self._pipelined[: self._parse(self._pipelined, now)]
+        if len(self._pipelined) <= _MAX_PIPELINED_BYTES:
+            self._resume_reading()
+        if stop := self._request.refusal:
+            self._refuse(stop)
+
+    def _resume_reading(self) -> None:
+        if not self.transport.is_closing():
+            self.transport.resume_reading()
+
+    def _refuse(self, stop: stops.Stop) -> None:
+        """If the request that is being served is whole, it is a later one that is refused."""
+        self.refusal, request = self.refusal or stop, self._request
+        self._pipelined.clear()
+        if not request.is_whole:
+            # Now, or every other upload that is read in this turn would be refused as well.
+            request.release()
+            self.account.clear()
+            self._wake_body_reader()
+        if not request.has_head:
+            self._port.on_unparsed(stop.status or 400)
+            self.write_refusal(stop)
+            self._linger()
+
+    def _linger(self) -> None:
+        """Discards what the client still sends for a while. To close now would lose the answer."""
+        self.refusal = self.refusal or stops.UNREAD_BODY
+        self._lingers_until = self._now() + LINGER
+        if not self.transport.is_closing() and self.transport.can_write_eof():
+            self.transport.write_eof()
+
+    def _wake_body_reader(self) -> None:
+        if self._body_waiter and not self._body_waiter.done():
+            self._body_waiter.set_result(None)
+
+    def _hold_unsent(self) -> bool:
+        """False if the budget has no room for it."""
+        unsent, is_counted = self.transport.get_write_buffer_size(), self in self._port.connections
+        return not is_counted or self.account.hold("unsent", unsent, may_use_reserve=True)
+
+    def _deadline(self) -> Deadline | None:
+        """The time limit that applies to what the connection is waiting for now."""
+        request, port, since = self._request, self._port, self._on_pace_at
+        timeouts = port.timeouts
+        if self._lingers_until is not None:
+            return Deadline(self._lingers_until, self.evict)
+        if request.is_whole:
+            return self.listener.deadline() if self.listener else None
+        if request.has_head:
+            if (stall := timeouts.client_stall) is None:
+                return None
+            rate = port.limits.min_upload_rate
+            return Deadline(since + stall, lambda: self._refuse(stops.body_too_slow(rate, stall)))
+        limit = timeouts.client_head
+        if not self.is_open:
+            return Deadline(since + limit, self.evict)
+        if request.has_begun:
+            return Deadline(since + limit, lambda: self._refuse(stops.head_too_slow(limit)))
+        return Deadline(port.idle[self] + timeouts.client_idle, self.close, is_idle=True)
+
+    def _client_left(self) -> None:
         self.gone = True
+        self._wake_body_reader()
         if self.listener:
             self.listener.client_left()
 
-
-class ClientResponse(web.StreamResponse):
-    """Writes straight to the socket, and leaves aiohttp nothing to send when it is returned."""
-
-    def __init__(self, request: web.BaseRequest, client: ClientConnection) -> None:
-        super().__init__()
-        self.sent_status: int | None = None
-        self.sent_bytes = 0
-        self._request = request
-        self._client = client
-        self._transport = client.socket_transport
-        self._reusable = request.keep_alive
-        self._unsent_head = b""
-        self._in_chunks = False
-        self._ends_by_closing = False
-
-    def start(
-        self, status: int, reason: bytes, headers: list[Header], *, send_follows: bool = False
-    ) -> None:
-        """If `send` follows at once, the head goes with it, which saves a packet."""
-        self.sent_status = status
-        modern = self._request.version >= HttpVersion11
-        bodyless = self._request.method == "HEAD" or status in (101, 204, 304)
-        if not bodyless and not has(headers, b"content-length"):
-            self._in_chunks, self._ends_by_closing = modern, not modern
-        if self._ends_by_closing or not self._client.may_be_reused(self._request):
-            self._reusable = False
-        if status == 400 and "transfer-encoding" in self._request.headers:
-            self._reusable = False  # Where its body ends is in doubt.
-        if self._in_chunks:
-            headers = [*headers, (b"Transfer-Encoding", b"chunked")]
-        if status != 101 and self._reusable != modern:
-            headers = [*headers, (b"Connection", b"keep-alive" if self._reusable else b"close")]
-        self._unsent_head = serialise(b"HTTP/1.1 %d %s" % (status, reason), headers)
-        if not send_follows:
-            self.send(b"")
-
-    def send(self, data: bytes, chunk: bytes | None = None) -> None:
-        """`chunk` is the data as an HTTP chunk, if the caller has that already."""
-        if self._transport.is_closing():
-            return
-        if data:
-            self.sent_bytes += len(data)
-            if self._in_chunks:
-                data = chunk or b"%x\r\n%b\r\n" % (len(data), data)
-        if self._unsent_head:
-            data, self._unsent_head = self._unsent_head + data, b""
-        if data:
-            self._transport.write(data)
-
-    def finish(self) -> None:
-        if self._in_chunks:
-            self._client.write(b"0\r\n\r\n")
-
-    def break_off(self) -> None:
-        """End so that the client can tell that the body is not whole."""
-        self._reusable = False
-        # A missing last chunk or a short body shows by itself. A plain close would not.
-        if self._ends_by_closing or self._client.gone:
-            self._client.reset()
-        else:
-            self._transport.close()
-
-    def force_close(self) -> None:
-        self._reusable = False
-
-    @property
-    def keep_alive(self) -> bool:
-        return self._reusable
-
-    async def prepare(self, request: web.BaseRequest) -> None:
-        return None
-
-    async def write_eof(self, data: bytes = b"") -> None:
-        return None
+    def _leave_port(self) -> None:
+        self.gone = True
+        self._watchdog.stop()
+        self._port.leave(self)
+        if self.task is None:
+            self._request.release()
+            self.account.clear()

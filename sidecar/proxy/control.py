@@ -1,12 +1,13 @@
 """What an operator can do to the queue. Each action that takes effect is recorded as an event."""
 
 import logging
+from collections.abc import Iterable
 from typing import Literal
 
 from sidecar.config.schema import Concurrency
 from sidecar.logs import fields
 from sidecar.proxy import stops
-from sidecar.proxy.attempts import Attempts
+from sidecar.proxy.exchange import Exchange
 from sidecar.proxy.services import Services
 from sidecar.record import Event, EventKind, rfc3339
 
@@ -22,21 +23,21 @@ class NotNowError(Exception):
 
 
 class Control:
-    def __init__(self, services: Services) -> None:
-        self.attempts = services.attempts
+    def __init__(self, services: Services, exchanges: Iterable[Exchange]) -> None:
+        self.exchanges = exchanges
         self.scheduler = services.admission.scheduler
         self._services = services
 
     def cancel(self, request_id: str) -> None:
-        if not self._find(request_id).cancel(stops.OPERATOR_CANCEL):
+        if not self._find(request_id).stop(stops.OPERATOR_CANCEL):
             raise NotNowError("this request is ending already")
         self.record("cancel", request_id=request_id)
 
     def retry(self, request_id: str) -> None:
-        forwarder = self._find(request_id).forwarder
-        if forwarder is None:
+        exchange = self._find(request_id)
+        if exchange.relay is None:
             raise NotNowError("this request is still queued, so it has not run")
-        if not forwarder.give_up(stops.OPERATOR_RETRY):
+        if not exchange.give_up_attempt(stops.OPERATOR_RETRY):
             raise NotNowError("its response has begun, so it can only be cancelled")
         self.record("retry", request_id=request_id)
 
@@ -80,10 +81,11 @@ class Control:
         services.observers.event(Event(at=at, kind=EventKind.OPERATOR_ACTION, detail=detail))
         services.admission.decide()
 
-    def _find(self, request_id: str) -> Attempts:
-        if request_id not in self.attempts:
-            raise NotFoundError("no such request in flight")
-        return self.attempts[request_id]
+    def _find(self, request_id: str) -> Exchange:
+        for exchange in self.exchanges:
+            if exchange.meter and exchange.meter.timeline.id == request_id:
+                return exchange
+        raise NotFoundError("no such request in flight")
 
     def _check_class(self, name: str) -> None:
         if name not in self.scheduler.queues:

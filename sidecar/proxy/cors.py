@@ -3,9 +3,8 @@
 The sidecar has no policy of its own. It repeats what the engine last told that origin.
 """
 
-from aiohttp import web
-
 from sidecar.proxy.headers import Header, only
+from sidecar.proxy.request import ClientRequest
 from sidecar.proxy.upstream import ResponseHead
 
 _MAX_ORIGINS = 1024
@@ -21,7 +20,7 @@ _EXPOSED = (
 _ANY = "*"
 
 
-def is_preflight(request: web.BaseRequest) -> bool:
+def is_preflight(request: ClientRequest) -> bool:
     return request.method == "OPTIONS" and "access-control-request-method" in request.headers
 
 
@@ -30,7 +29,7 @@ class AllowedOrigins:
         # The engine's own headers, by origin. The one that was last seen is last.
         self._headers: dict[str, list[Header]] = {}
 
-    def learn(self, request: web.BaseRequest, head: ResponseHead, *, is_inference: bool) -> None:
+    def learn(self, request: ClientRequest, head: ResponseHead, *, is_inference: bool) -> None:
         origin = request.headers.get("origin")
         if origin is None or len(origin) > _MAX_ORIGIN_CHARACTERS:
             return
@@ -54,13 +53,13 @@ class AllowedOrigins:
         while len(known) > _MAX_ORIGINS:
             del known[next(iter(known))]
 
-    def headers_for(self, request: web.BaseRequest) -> list[Header]:
+    def headers_for(self, request: ClientRequest) -> list[Header]:
         origin = request.headers.get("origin")
         if origin is None or not (known := self._headers.get(origin) or self._headers.get(_ANY)):
             return []
         return [*only(known, _PERMISSION), _EXPOSED, (b"Vary", b"Origin")]
 
-    def preflight_for(self, request: web.BaseRequest) -> list[Header]:
+    def preflight_for(self, request: ClientRequest) -> list[Header]:
         """The engine's last answer, if this is a preflight from an origin that it has passed."""
         known = self._headers.get(request.headers.get("origin", ""), [])
         if is_preflight(request) and only(known, _PREFLIGHT):

@@ -3,19 +3,22 @@
 from collections.abc import Iterable, Sequence
 
 from sidecar.config import UpstreamUrl
+from sidecar.observers import Trace
 
 Header = tuple[bytes, bytes]
 
-_HOP_BY_HOP = frozenset(
+HOP_BY_HOP = frozenset(
     {b"connection", b"keep-alive", b"proxy-connection", b"te", b"trailer", b"transfer-encoding"}
     | {b"upgrade", b"proxy-authenticate", b"proxy-authorization"}
 )
 # The body was read whole before this hop, so its framing and `Expect` are settled.
-_NOT_FOR_UPSTREAM = _HOP_BY_HOP | {b"host", b"content-length", b"expect"}
+_NOT_FOR_UPSTREAM = HOP_BY_HOP | {b"host", b"content-length", b"expect"}
+# The sidecar gives an inference response its own.
+_NOT_FOR_CALLER = HOP_BY_HOP | {b"x-sidecar-request-id", b"x-sidecar-served-by"}
 
 
-def end_to_end(headers: Sequence[Header]) -> list[Header]:
-    return _crossing(headers, _HOP_BY_HOP, ())
+def end_to_end(headers: Sequence[Header], *, is_inference: bool = False) -> list[Header]:
+    return _crossing(headers, _NOT_FOR_CALLER if is_inference else HOP_BY_HOP, ())
 
 
 def _crossing(
@@ -38,10 +41,6 @@ def without(headers: Iterable[Header], names: frozenset[bytes] | set[bytes]) -> 
     return [header for header in headers if header[0].lower() not in names]
 
 
-def by_name(headers: Iterable[Header]) -> dict[str, str]:
-    return {name.lower().decode("latin-1"): value.decode("latin-1") for name, value in headers}
-
-
 def only(headers: Iterable[Header], names: frozenset[bytes]) -> list[Header]:
     return [header for header in headers if header[0].lower() in names]
 
@@ -50,13 +49,19 @@ def has(headers: Iterable[Header], wanted: bytes) -> bool:
     return wanted in [name.lower() for name, _ in headers]
 
 
-def for_upstream(headers: Sequence[Header], url: UpstreamUrl, via: str) -> list[Header]:
+def for_upstream(headers: Sequence[Header], url: UpstreamUrl) -> list[Header]:
     forwarded = [(b"Host", url.authority.encode())]
     forwarded += _crossing(headers, _NOT_FOR_UPSTREAM, (b"x-sidecar-",))
     if url.authorization and not has(forwarded, b"authorization"):
         forwarded.append((b"Authorization", url.authorization.encode()))
-    forwarded.append((b"Via", via.encode()))
     return forwarded
+
+
+def with_trace(headers: list[Header], trace: Trace) -> list[Header]:
+    ours = {b"traceparent": trace.traceparent, b"tracestate": trace.tracestate}
+    return without(headers, set(ours)) + [
+        (name, value.encode(errors="surrogateescape")) for name, value in ours.items() if value
+    ]
 
 
 def serialise(first_line: bytes, headers: Iterable[Header]) -> bytes:

@@ -12,9 +12,9 @@ import ssl
 from collections.abc import Callable
 
 from sidecar.config import Address
-from sidecar.proxy.grace import NO_HANDSHAKE_LIMIT
-from sidecar.proxy.intake import Intake
+from sidecar.proxy.client import ClientConnection
 from sidecar.proxy.port import Port
+from sidecar.proxy.watchdog import NO_HANDSHAKE_LIMIT
 
 # The kernel lowers this to its own maximum. The usual 128 drops connections in a burst.
 _BACKLOG = 65535
@@ -25,13 +25,16 @@ _TRY_AGAIN_AFTER = 0.02
 
 class Listener:
     def __init__(
-        self, port: Port, new_connection: Callable[[], Intake], tls: ssl.SSLContext | None = None
+        self,
+        port: Port,
+        new_connection: Callable[[], ClientConnection],
+        tls: ssl.SSLContext | None = None,
     ) -> None:
         self.sockets: list[socket.socket] = []
         self._port = port
         self._new_connection = new_connection
         self._tls = tls
-        self._loop = asyncio.get_running_loop()
+        self._loop = port.loop
         self._opening: set[asyncio.Task[None]] = set()
         self._spare: socket.socket | None = None
 
@@ -51,6 +54,7 @@ class Listener:
         for listening in self.sockets:
             listening.setblocking(False)
             listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            listening.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             self._watch(listening)
         return Address(address.host, self.sockets[0].getsockname()[1])
 
@@ -76,18 +80,18 @@ class Listener:
                 self._pause(listening)
                 return
             try:
-                accepted, _ = listening.accept()
+                accepted, peer = listening.accept()
             except (BlockingIOError, ConnectionAbortedError):
                 return
             except OSError:
                 self._turn_away(listening)
                 return
             connection = self._new_connection()
-            connection.accepted(accepted, in_tls=self._tls is not None)
+            connection.accepted(accepted, peer[0], in_tls=self._tls is not None)
             self._opening.add(task := self._loop.create_task(self._open(connection, accepted)))
             task.add_done_callback(self._opening.discard)
 
-    async def _open(self, connection: Intake, accepted: socket.socket) -> None:
+    async def _open(self, connection: ClientConnection, accepted: socket.socket) -> None:
         limit = NO_HANDSHAKE_LIMIT if self._tls else None
         try:
             await self._loop.connect_accepted_socket(

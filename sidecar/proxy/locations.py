@@ -17,6 +17,7 @@ _URL_IN = {
     b"link": re.compile(r"(?<=<)[^<>]+(?=>)"),
     b"refresh": re.compile(r"(?i)(?:(?<=url=)|(?<=url=['\"]))[^'\"]+"),
 }
+HAVE_URLS = frozenset(name.decode() for name in _URL_IN)
 _ORIGIN = re.compile(
     r"(?:(https?):)?//(?:[^/?#@]*@)?(\[[^]/]*]|[^/?#:]*)(?::(\d{0,5}))?(?=[/?#]|$)", re.IGNORECASE
 )

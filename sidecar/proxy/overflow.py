@@ -9,6 +9,7 @@ from sidecar.config.schema import Overflow
 from sidecar.ledger.timeline import Timeline
 from sidecar.proxy.headers import Header, only
 from sidecar.proxy.pool import Pool
+from sidecar.proxy.request import ClientRequest
 from sidecar.record import Outcome, Record, TokenSource
 from sidecar.steps import Steps
 from sidecar.stream.rewriting import fields_of
@@ -36,14 +37,15 @@ class OverflowRoute:
         if settings.api_key_env and self._key is None:
             raise ConfigError(f"overflow.api_key_env: {settings.api_key_env} holds no key")
 
-    def admits(self, timeline: Timeline, path: str) -> bool:
+    def admits(self, timeline: Timeline, request: ClientRequest) -> bool:
         settings, hints, ask = self.settings, timeline.hints, timeline.reply.ask
         boundary = settings.data_boundary
         return (
             timeline.class_name in boundary.classes
             and (boundary.tenants == "any" or (hints.trusted and hints.tenant in boundary.tenants))
             and ask.model in settings.models
-            and path in settings.routes
+            and request.path in settings.routes
+            and "content-encoding" not in request.headers
             and not ask.only_loads_model
         )
 

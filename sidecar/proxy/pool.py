@@ -8,8 +8,8 @@ from collections import deque
 from sidecar.clock import Clock, ReadClock, Timer
 from sidecar.config import Upstream
 from sidecar.proxy import stops
-from sidecar.proxy.grace import NO_HANDSHAKE_LIMIT
 from sidecar.proxy.upstream import UpstreamConnection
+from sidecar.proxy.watchdog import NO_HANDSHAKE_LIMIT
 from sidecar.record import Cause
 
 

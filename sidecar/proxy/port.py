@@ -1,12 +1,13 @@
 """What the connections of one listening port share: their limits, their count and their budget."""
 
+import asyncio
 import resource
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Protocol
 
 from sidecar.clock import Clock
-from sidecar.config import Config, Size
+from sidecar.config import Config, Size, Timeouts
 from sidecar.proxy import stops
 from sidecar.proxy.unread import Delays, Lag, NoLag
 from sidecar.stream.budget import Budget
@@ -20,9 +21,20 @@ _SURPLUS_FILES = 16
 _EVICTABLE_FOR_A_FILE_AFTER = 0.1
 # For the journal, the probes, exports and the loop itself.
 _OWN_FILES = 64
+# How long a refused client may go on sending.
+LINGER = 10.0
 
 
-class Evictable(Protocol):
+class PortConnection(Protocol):
+    closes_after_response: bool
+
+    @property
+    def unsent_bytes(self) -> int: ...
+
+    def close(self) -> None: ...
+
+    def reset(self) -> None: ...
+
     def evict(self) -> None: ...
 
     def has_unread_bytes(self) -> bool: ...
@@ -40,6 +52,11 @@ def connections_that_fit(files: int) -> dict[str, int]:
     return {"max_connections": proxy, "max_admin_connections": admin}
 
 
+def _time_limits(timeouts: Timeouts) -> tuple[float | None, ...]:
+    client = timeouts.client_head, timeouts.client_stall, timeouts.client_idle
+    return *client, timeouts.connect, timeouts.first_token, timeouts.silence, timeouts.non_streaming
+
+
 class Port:
     def __init__(
         self,
@@ -49,26 +66,36 @@ class Port:
         budget: int,
         on_unparsed: Callable[[int], None] = lambda status: None,
         delays: Delays | None = None,
+        fixed_body_limit: Size | None = None,
     ) -> None:
         """`setting` is the key under `limits` that caps this port's connections."""
         self.clock = clock
+        self.loop = asyncio.get_running_loop()
         self.budget = Budget(budget)
         # Told the status of each refusal that came before there was a request to record.
         self.on_unparsed = on_unparsed
         self.delays = delays
-        self.open = 0
+        self.connections: set[PortConnection] = set()
         # Those with no request under way, and since when. The longest idle is first.
-        self.idle: OrderedDict[Evictable, float] = OrderedDict()
+        self.idle: OrderedDict[PortConnection, float] = OrderedDict()
         self._setting = setting
         self._fit_in_files = connections_that_fit(open_file_limit())[setting]
+        self._fixed_body_limit = fixed_body_limit
         self.configure(config, budget)
 
     def configure(self, config: Config, budget: int) -> None:
         self.limits, self.timeouts, self.budget.limit = config.limits, config.timeouts, budget
+        self.max_body_bytes = limit = self._fixed_body_limit or config.limits.max_request_bytes
+        self.body_too_large = stops.body_too_large(limit, is_setting=not self._fixed_body_limit)
         self.max_head_bytes = Size(4 * config.limits.max_header_bytes)
         # A body with its head, its chunks' framing, and whatever is pipelined behind it.
-        self.max_received_bytes = config.limits.max_request_bytes * 5 // 4 + 2 * self.max_head_bytes
+        self.max_received_bytes = limit * 5 // 4 + 2 * self.max_head_bytes
         self._max_connections: int = getattr(config.limits, self._setting)
+        self.shortest_limit: float = min(LINGER, *filter(None, _time_limits(config.timeouts)))
+
+    @property
+    def open(self) -> int:
+        return len(self.connections)
 
     @property
     def lag(self) -> Lag:
@@ -91,10 +118,10 @@ class Port:
         # With nearly all of them at work, it is let in to be told so.
         return len(self.idle) < _SURPLUS_FILES and self.open < self._fit_in_files + _SURPLUS_FILES
 
-    def enter(self, connection: Evictable) -> stops.Stop | None:
+    def enter(self, connection: PortConnection) -> stops.Stop | None:
         """Returns the answer to its first request, if there is no room for it."""
         now = self.clock.now()
-        self.open += 1
+        self.connections.add(connection)
         self.idle[connection] = now
         if self.open > self._fit_in_files:
             return stops.too_many_connections("the open-file limit")
@@ -108,6 +135,6 @@ class Port:
             longest_idle.evict()
         return stops.too_many_connections(f"limits.{self._setting}")
 
-    def leave(self, connection: Evictable) -> None:
-        self.open -= 1
+    def leave(self, connection: PortConnection) -> None:
+        self.connections.discard(connection)
         self.idle.pop(connection, None)

@@ -5,9 +5,6 @@ import logging
 import socket
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
-from typing import cast
-
-from aiohttp import web
 
 from sidecar.clock import Clock
 from sidecar.config import Address, Config
@@ -15,7 +12,7 @@ from sidecar.ledger.tracker import Tracker
 from sidecar.logs import fields
 from sidecar.observers import Observers, UpstreamStatus
 from sidecar.proxy import stops
-from sidecar.proxy.admission import Admission
+from sidecar.proxy.admission import AdmissionQueue
 from sidecar.proxy.client import ClientConnection
 from sidecar.proxy.control import Control
 from sidecar.proxy.exchange import Exchange
@@ -24,11 +21,11 @@ from sidecar.proxy.listener import Listener
 from sidecar.proxy.overflow import OverflowRoute
 from sidecar.proxy.pool import Pool
 from sidecar.proxy.port import Port
+from sidecar.proxy.request import ClientRequest
 from sidecar.proxy.services import Services
 from sidecar.proxy.tokenizers import Tokenizers
 from sidecar.proxy.unread import Delays
 from sidecar.proxy.usage_policy import UsagePolicy
-from sidecar.proxy.watchdog import TimeLimits
 from sidecar.state import state_dir
 from sidecar.stream.routes import Routes
 
@@ -52,7 +49,7 @@ class Proxy:
         delays: Delays | None,
     ) -> None:
         self._environ = environ
-        self.admission = Admission(
+        self.admission = AdmissionQueue(
             config, clock, observers, upstreams, check_health, state_dir(environ)
         )
         observers.add(self.admission)
@@ -62,27 +59,25 @@ class Proxy:
             clock=clock,
             observers=observers,
             tracker=tracker,
-            gate=Gate(config, upstreams, check_health),
+            gate=Gate(config, clock, upstreams, check_health),
             routes=_routes(config),
             pools={upstream.name: Pool(upstream, clock, idle) for upstream in config.upstreams},
             overflow=self._overflow_route(config, clock),
             admission=self.admission,
-            tokenizers=Tokenizers(config, observers),
-            time_limits=TimeLimits(config.timeouts),
+            tokenizers=Tokenizers(config, tracker.models, observers),
             usage=UsagePolicy(upstreams, clock, observers),
         )
-        self.control = Control(self._services)
+        # A dict for its order, which is that of arrival.
+        self._exchanges: dict[Exchange, None] = {}
+        self.control = Control(self._services, self._exchanges)
         unparsed = partial(observers.passthrough_ended, "unparsed")
         self.port = Port(config, clock, "max_connections", config.buffer_budget, unparsed, delays)
-        self._exchanges: set[Exchange] = set()
-        # Exchanges stop themselves when a client leaves, so aiohttp need not cancel them.
-        self._server = web.Server(self._handle, handler_cancellation=False)
         self._listener: Listener | None = None
 
     async def listen(self) -> Address:
         config = self._services.config
         tls = config.tls.ssl_context() if config.tls else None
-        self._listener = Listener(self.port, lambda: ClientConnection(self._server, self.port), tls)
+        self._listener = Listener(self.port, lambda: ClientConnection(self.port, self._handle), tls)
         address = await self._listener.listen(config.listen)
         if config.timeouts.client_stall and hasattr(socket, "TCP_USER_TIMEOUT"):
             # Frees the socket of a client that stops reading after its exchange has ended.
@@ -98,7 +93,6 @@ class Proxy:
         if earlier:
             earlier.pool.close()
         services.config, services.routes = config, _routes(config)
-        services.time_limits = TimeLimits(config.timeouts)
         services.gate.configure(config)
         self.port.configure(config, config.buffer_budget)
         self.admission.scheduler.configure(config)
@@ -108,8 +102,8 @@ class Proxy:
         """Refuse new requests, and let running ones finish until `out_of_time` is set."""
         self._services.draining = self.admission.scheduler.draining = True
         self.admission.decide()
-        for exchange in self._exchanges:
-            exchange.close_connection_after()
+        for connection in self.port.connections.difference(self.port.idle):
+            connection.closes_after_response = True
         await _until(lambda: out_of_time.is_set() or not self._has_work())
         if self._listener:
             self._listener.close()
@@ -118,11 +112,12 @@ class Proxy:
         for exchange in list(self._exchanges):
             exchange.stop(stops.SHUTDOWN)
         await _until(lambda: not self._exchanges and not self._has_work(), _FINAL_GRACE)
-        for client in self._clients():
-            if client.socket_transport.get_write_buffer_size():
-                client.reset()
-        self._server.pre_shutdown()
-        await self._server.shutdown(_DRAIN_POLL)
+        for connection in list(self.port.connections):
+            if connection.unsent_bytes:
+                connection.reset()
+            else:
+                connection.close()
+        await asyncio.sleep(0)  # For a request that was read in this turn to be recorded.
         self.admission.close()
         for pool in self._services.pools.values():
             pool.close()
@@ -139,26 +134,17 @@ class Proxy:
         # A WebSocket has no natural end to wait for.
         return (
             bool(self._services.tracker.in_flight)
-            or any(not exchange.is_tunnel for exchange in self._exchanges)
-            or any(client.socket_transport.get_write_buffer_size() for client in self._clients())
+            or any(not (each.relay and each.relay.is_tunnel) for each in self._exchanges)
+            or any(connection.unsent_bytes for connection in self.port.connections)
         )
 
-    def _clients(self) -> list[ClientConnection]:
-        return [c for c in cast(list[ClientConnection], self._server.connections) if not c.gone]
-
-    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        client = cast(ClientConnection, request.protocol)
-        if client.is_pipelining:
-            # Refusals never wait, so a long run of them would keep the loop from everyone else.
-            await asyncio.sleep(0)
+    async def _handle(self, request: ClientRequest, client: ClientConnection) -> None:
         exchange = Exchange(self._services, request, client)
-        self._exchanges.add(exchange)
-        client.begin(request)
+        self._exchanges[exchange] = None
         try:
-            return await exchange.run()
+            await exchange.run()
         finally:
-            self._exchanges.discard(exchange)
-            client.end(request)
+            del self._exchanges[exchange]
 
 
 def _routes(config: Config) -> Routes:

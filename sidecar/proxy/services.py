@@ -2,25 +2,20 @@
 
 import asyncio
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from sidecar.clock import Clock
 from sidecar.config import Config
 from sidecar.ledger.tracker import Tracker
 from sidecar.observers import Observers
-from sidecar.proxy.admission import Admission
+from sidecar.proxy.admission import AdmissionQueue
 from sidecar.proxy.cors import AllowedOrigins
 from sidecar.proxy.gate import Gate
 from sidecar.proxy.overflow import OverflowRoute
 from sidecar.proxy.pool import Pool
 from sidecar.proxy.tokenizers import Tokenizers
 from sidecar.proxy.usage_policy import UsagePolicy
-from sidecar.proxy.watchdog import TimeLimits
 from sidecar.scheduling.retry_budget import RetryBudget
 from sidecar.stream.routes import Routes
-
-if TYPE_CHECKING:
-    from sidecar.proxy.attempts import Attempts
 
 
 @dataclass(kw_only=True)
@@ -33,14 +28,11 @@ class Services:
     routes: Routes
     pools: dict[str, Pool]
     overflow: OverflowRoute | None
-    admission: Admission
+    admission: AdmissionQueue
     tokenizers: Tokenizers
-    time_limits: TimeLimits
     usage: UsagePolicy
     origins: AllowedOrigins = field(default_factory=AllowedOrigins)
     retry_budget: RetryBudget = field(default_factory=RetryBudget)
-    # By the id of each one's current request.
-    attempts: dict[str, "Attempts"] = field(default_factory=dict)
     draining: bool = False
     # Large bodies are decoded one at a time, because the decoded copy is outside the budget.
     decoding: asyncio.Lock = field(default_factory=asyncio.Lock)

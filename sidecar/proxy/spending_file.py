@@ -13,7 +13,7 @@ from pathlib import Path
 from sidecar.clock import Clock
 from sidecar.config.schema import Overflow
 from sidecar.logs import fields
-from sidecar.scheduling.spending import Spending
+from sidecar.scheduling.spending import OverflowSpending
 from sidecar.scheduling.ticket import Ticket
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ _OTHERS = """SELECT total(amount) FROM spending
 class SpendingFile:
     """Each run keeps a row of its own, so sidecars that share a state folder share the cap."""
 
-    def __init__(self, state_dir: Path, spending: Spending, clock: Clock) -> None:
+    def __init__(self, state_dir: Path, spending: OverflowSpending, clock: Clock) -> None:
         self._path = state_dir / "overflow" / "spending.sqlite"
         self._spending = spending
         self._clock = clock
@@ -76,13 +76,13 @@ class SpendingFile:
         for task in self._saving:
             task.cancel()
         if overflow and overflow.cap is not None:
-            self._thread.submit(self._exchange_for(overflow))
+            self._thread.submit(self._sync_for(overflow))
         self._thread.shutdown()
 
     async def _save(self, overflow: Overflow) -> None:
         spending, day = self._spending, self._spending.day
         try:
-            elsewhere = await asyncio.wrap_future(self._thread.submit(self._exchange_for(overflow)))
+            elsewhere = await asyncio.wrap_future(self._thread.submit(self._sync_for(overflow)))
         except (OSError, sqlite3.Error) as error:
             if not spending.suspended:
                 log.error(
@@ -97,11 +97,11 @@ class SpendingFile:
         if spending.day == day:
             spending.elsewhere = elsewhere
 
-    def _exchange_for(self, overflow: Overflow) -> Callable[[], float]:
+    def _sync_for(self, overflow: Overflow) -> Callable[[], float]:
         account = f"{overflow.name} {overflow.price.currency}"
-        return partial(self._exchange, self._spending.day, account, self._spending.own)
+        return partial(self._sync, self._spending.day, account, self._spending.own)
 
-    def _exchange(self, day: int, account: str, amount: float) -> float:
+    def _sync(self, day: int, account: str, amount: float) -> float:
         """Writes this run's amount, and returns that of all the others."""
         row = {"day": day, "account": account, "run": self._run, "amount": amount}
         self._path.parent.mkdir(parents=True, exist_ok=True)

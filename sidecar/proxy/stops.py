@@ -1,10 +1,13 @@
 """Every way in which an exchange is cut short: its outcome, and what the client is told."""
 
+import json
+from http import HTTPStatus
 from typing import NamedTuple
 
 from sidecar.config import Duration, Size
 from sidecar.ledger import outcome
 from sidecar.record import Cause, Outcome
+from sidecar.stream.dialects.base import Dialect
 from sidecar.stream.errors import Failure
 
 
@@ -50,9 +53,6 @@ OPERATOR_RETRY = Stop(
 LOOP = Stop(
     Failure(Outcome.UPSTREAM_ERROR, Cause.CONNECT_FAILED), 508, "the upstream leads back to itself"
 )
-BAD_CHUNKS = Stop(
-    Failure(Outcome.CLIENT_ERROR, Cause.BAD_REQUEST), 400, "the body's chunks are not valid"
-)
 BUFFERS_FULL = Stop(
     Failure(Outcome.REJECTED, Cause.BUFFERS_FULL),
     429,
@@ -86,8 +86,19 @@ _TIME_LIMITS = {
     Cause.FIRST_TOKEN_TIMEOUT: (Outcome.TIMEOUT, 504, "no output from the upstream"),
     Cause.SILENCE_TIMEOUT: (Outcome.TIMEOUT, 504, "no more output from the upstream"),
     Cause.NON_STREAMING_TIMEOUT: (Outcome.TIMEOUT, 504, "no response from the upstream"),
-    Cause.CLIENT_STALL: (Outcome.TIMEOUT, 408, "no more of the request body"),
+    Cause.CLIENT_STALL: (Outcome.TIMEOUT, 408, "nothing was read by the client"),
 }
+
+
+def error_response(
+    stop: Stop, dialect: type[Dialect] = Dialect
+) -> tuple[int, bytes, list[tuple[bytes, bytes]], bytes]:
+    """The status, reason, headers and body that tell a client of a stop."""
+    status = stop.status or 400
+    error = dialect.error_body(status, stop.failure.cause, f"sidecar: {stop.message}")
+    body = json.dumps(error).encode()
+    headers = [(b"Content-Type", b"application/json"), (b"Content-Length", b"%d" % len(body))]
+    return status, HTTPStatus(status).phrase.encode(), [*headers, *stop.headers], body
 
 
 def upstream_failed(cause: Cause, detail: str | None = None) -> Stop:
@@ -105,14 +116,20 @@ def refused(cause: Cause, retry_after: int) -> Stop:
     return Stop(failure, 503 if down else 429, _REFUSALS[cause], headers)
 
 
+def setting_of(cause: Cause) -> str:
+    """The key under `timeouts` of the time limit that gives this cause."""
+    return cause.removesuffix("_timeout")
+
+
 def timed_out(cause: Cause, limit: Duration) -> Stop:
     result, status, problem = _TIME_LIMITS[cause]
-    setting = "timeouts." + cause.removesuffix("_timeout")
+    setting = f"timeouts.{setting_of(cause)}"
     return Stop(Failure(result, cause), status, f"{problem} within {limit!s} ({setting})")
 
 
-def body_too_large(limit: Size) -> Stop:
-    message = f"the request body is over {limit!s} (limits.max_request_bytes: {limit:d} bytes)"
+def body_too_large(limit: Size, *, is_setting: bool) -> Stop:
+    setting = f" (limits.max_request_bytes: {limit:d} bytes)" if is_setting else ""
+    message = f"the request body is over {limit!s}{setting}"
     return Stop(Failure(Outcome.CLIENT_ERROR, Cause.BODY_TOO_LARGE), 413, message)
 
 
@@ -150,6 +167,13 @@ def forbidden(message: str) -> Stop:
     return Stop(Failure(Outcome.CLIENT_ERROR, Cause.FORBIDDEN), 403, message)
 
 
+NOT_HTTP = bad_request(
+    "the request is not valid HTTP, "
+    "or its head is over limits.max_header_bytes or limits.max_headers"
+)
+BAD_TRANSFER_CODING = bad_request("Transfer-Encoding must be just `chunked`, and needs HTTP/1.1")
+BAD_CHUNKS = bad_request("the body's chunks are not valid")
+UNREAD_BODY = bad_request("the request was answered before its body had arrived")
 NOT_IN_ALLOWED_PATHS = forbidden("this path is not in allowed_paths")
 ADMINISTERS_ENGINE = forbidden(
     "this route administers the engine, and the listener is not on loopback; "

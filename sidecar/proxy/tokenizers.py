@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from sidecar.config import Config, ConfigError
+from sidecar.ledger.models import Models
+from sidecar.ledger.timeline import Timeline
 from sidecar.observers import Incident, Observers
 from sidecar.stream.ask import prompt_parts
 from sidecar.stream.json_text import ANY_JSON
@@ -18,11 +20,16 @@ _Count = Callable[[str], int]
 
 
 class Tokenizers:
-    def __init__(self, config: Config, observers: Observers) -> None:
+    def __init__(self, config: Config, models: Models, observers: Observers) -> None:
+        self._models = models
         self._counters = load_tokenizers(config)
         self._observers = observers
         self._free_jobs = config.limits.max_tokenizer_jobs
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="tokenizer")
+
+    def of(self, timeline: Timeline) -> Path | None:
+        """The tokenizer that is configured for a request's model."""
+        return self._models.settings(timeline.reply.ask.model).tokenizer if self._counters else None
 
     def count(
         self,
@@ -44,7 +51,8 @@ class Tokenizers:
                 counted = None if job.cancelled() else job.result()
             except Exception:
                 self._observers.faults.report("tokenizer")
-            then(counted)
+            with self._observers.faults.contained("measuring"):
+                then(counted)
 
         self._free_jobs -= 1
         asyncio.get_running_loop().run_in_executor(

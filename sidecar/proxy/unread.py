@@ -15,7 +15,7 @@ _MAY_FILL_A_BUFFER = 16 * 1024
 # A request that follows its TLS handshake later than this was not waiting for it.
 _FOLLOWS_HANDSHAKE_WITHIN = 0.25
 # Where the kernel cannot tell, less than this is not worth giving up a measurement for.
-_WORTH_DOUBTING = 0.25
+_UNKNOWN_FROM = 0.25
 
 
 class Lag(Protocol):
@@ -29,7 +29,7 @@ class Lag(Protocol):
 
 
 class NoLag:
-    """For where the loop's lag is not measured."""
+    """Stands in where the loop's lag is not measured."""
 
     def stalled_for(self) -> float:
         return 0.0
@@ -61,7 +61,7 @@ class Delays(NamedTuple):
 
 
 class Unread:
-    """Adds up that time for the newest request of one connection."""
+    """Adds up how long the newest request of one connection lay unread."""
 
     __slots__ = ("_delays", "_in_tls", "_looked_at", "_socket", "_waited", "is_known", "seconds")
 
@@ -81,7 +81,7 @@ class Unread:
             delays.lag.note(age)
 
     def opened(self, now: float) -> None:
-        """Any handshake is over."""
+        """Call this once any TLS handshake is over."""
         if self._in_tls:
             self._waited += now - self._looked_at if self._waited else 0
             self._looked_at = now
@@ -105,4 +105,4 @@ class Unread:
         elif told is None or size >= _MAY_FILL_A_BUFFER:
             # With no word from the kernel, a new connection's time before `accept` is unseen too.
             unseen = lag.stalled_for() if told is None else min(gap, lag.stalled_for())
-            self.is_known &= unseen < _WORTH_DOUBTING
+            self.is_known &= unseen < _UNKNOWN_FROM

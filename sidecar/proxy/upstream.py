@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Protocol
 
 import httptools
+import msgspec
 
 from sidecar.clock import ReadClock
-from sidecar.proxy.headers import Header, has
+from sidecar.proxy.headers import Header
 from sidecar.record import Cause
 
 _MAX_HEAD_BYTES = 1024 * 1024
@@ -23,11 +23,12 @@ _CHUNK_BYTES = {
 _FIRST_WITH_THREE_DIGITS = _CHUNK_BYTES[b"100\r\n"]
 
 
-@dataclass(slots=True)
-class ResponseHead:
+class ResponseHead(msgspec.Struct):
     status: int = 0
     reason: bytes = b""
-    headers: list[Header] = field(default_factory=list)
+    headers: list[Header] = []
+    # The last value of each, by lower-case name.
+    by_name: dict[str, str] = {}
     # Some of the body came in the same read, so `on_body` is next.
     came_with_body: bool = False
 
@@ -50,7 +51,7 @@ class ResponseSink(Protocol):
     def on_broken(self, cause: Cause) -> None: ...
 
 
-class _Response:
+class _ResponseParser:
     """Collects httptools' callbacks for one response, to be acted on after each read."""
 
     def __init__(self) -> None:
@@ -72,6 +73,7 @@ class _Response:
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self.head_complete:  # Otherwise it is a trailer.
             self.head.headers.append((name, value))
+            self.head.by_name[name.decode().lower()] = value.decode("latin-1")
 
     def on_headers_complete(self) -> None:
         self.head.status = self.parser.get_status_code()
@@ -93,7 +95,7 @@ class _Response:
         chunked = any(
             n.lower() == b"transfer-encoding" and b"chunked" in v.lower() for n, v in headers
         )
-        return not chunked and not has(headers, b"content-length")
+        return not chunked and "content-length" not in self.head.by_name
 
 
 class UpstreamConnection(asyncio.Protocol):
@@ -105,7 +107,7 @@ class UpstreamConnection(asyncio.Protocol):
         self._now = clock.now
         self._on_idle = on_idle
         self._sink: ResponseSink | None = None
-        self._response = _Response()
+        self._response = _ResponseParser()
         self._head_delivered = self._between_chunks = False
         self._expects_body = True
         self._sent_body = self._is_last_use = self._paused = False
@@ -117,7 +119,7 @@ class UpstreamConnection(asyncio.Protocol):
     def send(self, head: bytes, body: bytes, sink: ResponseSink) -> None:
         self._sink = sink
         self._response.discard()
-        self._response = _Response()
+        self._response = _ResponseParser()
         self._head_delivered = self._between_chunks = False
         self._expects_body = not head.startswith(b"HEAD ")
         self._sent_body = bool(body)

@@ -1,4 +1,4 @@
-"""Learns which upstreams to ask for a stream's counts: not those that refuse, or tell anyway."""
+"""Learns which upstreams to ask for a stream's counts. Some refuse, and some give them unasked."""
 
 import logging
 import re
@@ -6,9 +6,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from sidecar.clock import Clock
+from sidecar.ledger.timeline import Timeline
+from sidecar.ledger.tokens import lacks_counts
 from sidecar.logs import fields
 from sidecar.observers import Incident, Observer, UpstreamStatus
 from sidecar.stream.ask import Ask, dig
+from sidecar.stream.reply import Reply
 from sidecar.stream.routes import Inference, Route
 
 log = logging.getLogger(__name__)
@@ -39,7 +42,7 @@ class UsagePolicy:
     def may_ask(self, inference: Inference, headers: Mapping[str, str]) -> bool:
         """Whether to prepare a body that asks. The upstream is not chosen yet."""
         route, ask = inference.route, inference.ask
-        if not (ask.stream and route.dialect.usage_is_opt_in) or _is_sealed(headers):
+        if not (ask.stream and route.dialect.usage_is_opt_in) or _must_not_change(headers):
             return False
         # SGLang obeys this option by itself, and asking would turn it off.
         if dig(inference.document, "stream_options", "continuous_usage_stats") and any(
@@ -55,11 +58,17 @@ class UsagePolicy:
         is_llamacpp = self._upstreams[upstream].engine == "llamacpp"
         return not self._tells_anyway.get((upstream, ask.model), is_llamacpp)
 
-    def accepted(self, upstream: str, route: Route) -> None:
-        self._refusals_to_go[upstream, route.path] = _REFUSALS_IN_A_ROW
+    def accepted(self, upstream: str, timeline: Timeline, *, had_timings: bool) -> None:
+        self._refusals_to_go[upstream, timeline.route.path] = _REFUSALS_IN_A_ROW
+        self._note_tells_anyway(upstream, timeline.reply.ask, had_timings)
+
+    def learn_unasked(self, upstream: str, reply: Reply) -> None:
+        """A whole stream with no counts shows that its model must be asked after all."""
+        if reply.closed_at is not None and not reply.failure and lacks_counts(reply):
+            self._note_tells_anyway(upstream, reply.ask, False)
 
     def refused(self, upstream: str, route: Route) -> None:
-        """Asking, and nothing of the caller's, spoiled a request."""
+        """A request failed, or its stream was compressed, only because usage was asked for."""
         key = upstream, route.path
         self._refusals_to_go[key] -= 1
         if self._refusals_to_go[key] <= 0:
@@ -70,13 +79,13 @@ class UsagePolicy:
                 extra=fields(upstream=upstream, route=route.path),
             )
 
-    def tells_anyway(self, upstream: str, ask: Ask, tells: bool) -> None:
+    def _note_tells_anyway(self, upstream: str, ask: Ask, tells: bool) -> None:
         self._tells_anyway[upstream, ask.model] = tells
         if len(self._tells_anyway) > _MAX_MODELS:
             del self._tells_anyway[next(iter(self._tells_anyway))]
 
 
-def _is_sealed(headers: Mapping[str, str]) -> bool:
-    """The body is compressed or signed, so it must go as it came."""
+def _must_not_change(headers: Mapping[str, str]) -> bool:
+    """Whether the body is compressed or signed."""
     is_signed = headers.get("authorization", "").lower().startswith(_SIGNED)
     return is_signed or _ABOUT_THE_BYTES.search(" ".join(headers).lower()) is not None

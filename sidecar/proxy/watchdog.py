@@ -1,67 +1,76 @@
-"""Applies an exchange's time limits with one timer, and no work for each event."""
+"""Applies all of a connection's time limits with one timer, and no work for each event."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 from sidecar.clock import Clock, Timer
-from sidecar.config import Duration, Timeouts
-from sidecar.proxy import stops
-from sidecar.proxy.grace import Grace
-from sidecar.record import Cause
+from sidecar.proxy.unread import Lag
+
+# Handshakes are under our own limits, so the loop's 60 s must not come first.
+NO_HANDSHAKE_LIMIT = 86400.0
+# Timers can fire a little early, and waiting again for less than this would spin.
+_TIMER_SLACK = 0.001
+# A limit that passes while the loop is behind gets a grace of this many steps, because what it
+# waits for may have arrived unread. A look-up, a connection and TLS need about ten turns.
+_GRACE_STEPS = 20
+_GRACE_STEP = 0.05
 
 
-class Waiting(NamedTuple):
-    """What the exchange is waiting for now, named by what to call it if that takes too long."""
-
-    cause: Cause
-    since: float
-
-
-class TimeLimits:
-    def __init__(self, timeouts: Timeouts) -> None:
-        limits = {
-            Cause.CONNECT_TIMEOUT: timeouts.connect,
-            Cause.FIRST_TOKEN_TIMEOUT: timeouts.first_token,
-            Cause.SILENCE_TIMEOUT: timeouts.silence,
-            Cause.NON_STREAMING_TIMEOUT: timeouts.non_streaming,
-            Cause.CLIENT_STALL: timeouts.client_stall,
-        }
-        self.by_cause: dict[Cause, Duration] = {c: d for c, d in limits.items() if d is not None}
-        self.shortest = min(self.by_cause.values(), default=None)
+class Deadline(NamedTuple):
+    at: float
+    expire: Callable[[], object]
+    # No other limit can start before `check_every` is called again.
+    is_idle: bool = False
 
 
 class Watchdog:
-    """It looks again at least once per shortest limit, so no limit can start and pass unseen."""
+    """Asks for the current deadline once per shortest limit, so none can start and pass unseen."""
 
-    def __init__(
-        self,
-        limits: TimeLimits,
-        clock: Clock,
-        grace: Grace,
-        waiting: Callable[[], Waiting | None],
-        stop: Callable[[stops.Stop], None],
-    ) -> None:
-        self._limits = limits
+    def __init__(self, clock: Clock, lag: Lag) -> None:
         self._clock = clock
-        self._grace = grace
-        self._waiting = waiting
-        self._stop = stop
+        self._lag = lag
+        self._deadline: Callable[[], Deadline | None] | None = None
+        self._interval = self._due = math.inf
         self._timer: Timer | None = None
-        if limits.shortest:
-            self._timer = clock.call_later(limits.shortest, self._look)
+        self._in_grace: float | None = None
+        self._grace_left = 0
 
-    def cancel(self) -> None:
+    def start(self, deadline: Callable[[], Deadline | None], interval: float) -> None:
+        self._deadline = deadline
+        self.check_every(interval, self._clock.now())
+
+    def check_every(self, interval: float, now: float) -> None:
+        self._interval = interval
+        if now + interval < self._due:
+            self._check_in(interval, now)
+
+    def stop(self) -> None:
         if self._timer:
             self._timer.cancel()
+        self._deadline = self._timer = None
 
-    def _look(self) -> None:
-        delay: float = self._limits.shortest or 0
-        waiting = self._waiting()
-        if waiting and (limit := self._limits.by_cause.get(waiting.cause)):
-            remaining = waiting.since + limit - self._clock.now()
-            if (next_look := self._grace.next_look(remaining, waiting)) is None:
-                # It keeps looking, because the request may go on to another upstream.
-                self._stop(stops.timed_out(waiting.cause, limit))
-            else:
-                delay = min(delay, next_look)
-        self._timer = self._clock.call_later(delay, self._look)
+    def _check_in(self, delay: float, now: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if self._deadline:
+            self._due, self._timer = now + delay, self._clock.call_later(delay, self._check)
+
+    def _check(self) -> None:
+        now, delay = self._clock.now(), self._interval
+        if self._deadline and (deadline := self._deadline()):
+            remaining = deadline.at - now
+            if remaining > _TIMER_SLACK:
+                delay = remaining if deadline.is_idle else min(delay, remaining)
+            elif self._has_grace(deadline):
+                delay = min(delay, _GRACE_STEP)
+            else:  # The checks go on, because the request may move to another upstream.
+                deadline.expire()
+        self._check_in(delay, now)
+
+    def _has_grace(self, deadline: Deadline) -> bool:
+        if deadline.at != self._in_grace:
+            self._in_grace = deadline.at
+            self._grace_left = _GRACE_STEPS if self._lag.stalled_for() >= _GRACE_STEP else 0
+        self._grace_left -= 1
+        return self._grace_left >= 0

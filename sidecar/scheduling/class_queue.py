@@ -44,12 +44,12 @@ class ClassQueue:
 
     @property
     def first(self) -> Ticket:
-        """From the tenant that holds the fewest slots, and then has had the least time."""
+        """The next to start: from the tenant that holds the fewest slots, then the least time."""
         return self._by_turn[0].waiting[0]
 
     @property
     def last(self) -> Ticket:
-        """From the tenant with the most waiting, so that a flood sheds its own."""
+        """The first to be refused: from the tenant with the most waiting."""
         return self._by_length[-1].waiting[-1]
 
     @property
@@ -118,7 +118,7 @@ class ClassQueue:
         self.last_started_at = now
 
     def _take_share(self, ticket: Ticket) -> _Share:
-        """Out of the two orders, because it is about to change."""
+        """Removes the ticket's share from the two sorted lists, so that it may change."""
         share = self._shares.get(ticket.share)
         if share is None:
             share = self._shares[ticket.share] = _Share(next(self._serials), self._even_share)

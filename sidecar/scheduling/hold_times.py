@@ -8,7 +8,7 @@ from sidecar.scheduling.ticket import Ticket
 _MEMORY = 32
 
 
-class _Mean:
+class _MovingMean:
     def __init__(self) -> None:
         self.value = 0.0
         self._count = 0
@@ -20,8 +20,8 @@ class _Mean:
 
 class HoldTimes:
     def __init__(self) -> None:
-        self._overall = _Mean()
-        self._by_class = defaultdict[str, _Mean](_Mean)
+        self._overall = _MovingMean()
+        self._by_class = defaultdict[str, _MovingMean](_MovingMean)
         self._running = 0
         self._sum_of_starts = 0.0
 
@@ -42,6 +42,6 @@ class HoldTimes:
         return self._by_class.get(class_name, self._overall).value
 
     def of_running(self, now: float) -> float:
-        """At least their age, so that the rate falls when an engine freezes."""
+        """The mean, or the running requests' mean age if more, as when an engine freezes."""
         age = now - self._sum_of_starts / self._running if self._running else 0.0
         return max(self._overall.value, age)

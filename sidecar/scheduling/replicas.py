@@ -31,7 +31,7 @@ class Replica:
         return self.auto.limit if self.setting == "auto" else self.setting or math.inf
 
 
-class Replicas:
+class ReplicaSet:
     def __init__(self, config: Config) -> None:
         self.by_name: dict[str, Replica] = {}
         self._turns = itertools.count(1)
@@ -66,14 +66,17 @@ class Replicas:
                     return True
         return False
 
-    def take(self, ticket: Ticket) -> None:
-        """A slot must be free."""
+    def take(self, ticket: Ticket) -> bool:
+        """Gives the ticket a slot on the least loaded upstream. False if none is free."""
         roomy = [replica for replica in self.usable() if replica.running < replica.limit]
+        if not roomy:
+            return False
         replica = roomy[0] if len(roomy) == 1 else _least_loaded(roomy, ticket.avoid)
         replica.running += 1
         replica.work += ticket.work
         replica.last_turn = next(self._turns)
         ticket.upstream, ticket.level = replica.name, replica.running
+        return True
 
     def first_token(self, ticket: Ticket, now: float) -> bool:
         """True if that has raised a limit."""

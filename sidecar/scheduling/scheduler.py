@@ -1,4 +1,4 @@
-"""Decides the fate of every ticket, once: it starts, goes to the overflow, or is refused.
+"""Decides once for each ticket whether it starts, goes to the overflow, or is refused.
 
 The other methods only take note of what has happened. Call `decide` after any of them, and as
 time passes.
@@ -16,27 +16,27 @@ from sidecar.scheduling.class_queue import ClassQueue, by_age
 from sidecar.scheduling.hold_times import HoldTimes
 from sidecar.scheduling.policy import Policy
 from sidecar.scheduling.ranked import Ranked
-from sidecar.scheduling.replicas import Replicas
-from sidecar.scheduling.spending import Spending
+from sidecar.scheduling.replicas import ReplicaSet
+from sidecar.scheduling.spending import OverflowSpending
 from sidecar.scheduling.stopping_rule import Guard
-from sidecar.scheduling.ticket import Decision, Ticket
+from sidecar.scheduling.ticket import Ticket, TicketDecision
 
 # The official SDKs ignore a longer Retry-After, and come back within seconds instead.
 MAX_RETRY_AFTER = 60
-# How far a decision looks past those too dear for what is left of the overflow's cap.
+# How far a decision looks past tickets that cost more than what is left of the overflow's cap.
 _PASSED_OVER = 64
 
 
 class Scheduler:
     def __init__(self, config: Config) -> None:
-        self.replicas = Replicas(config)
+        self.replicas = ReplicaSet(config)
         # A class that a reload removes stays, for the requests that it may still have.
         self.queues: dict[str, ClassQueue] = {}
         self.guards: dict[str, Guard] = {}
         self.paused = False
         self.draining = False
         self.overflowing = 0
-        self.spending = Spending()
+        self.spending = OverflowSpending()
         self.queued = self.queued_bytes = 0
         self._holds = HoldTimes()
         self._serials = itertools.count()
@@ -73,13 +73,14 @@ class Scheduler:
         """What `submit` and `decide` would do when nothing is in its way, at less cost."""
         queue = self.queues[ticket.class_name]
         may_be_refused = self.guards or ticket.deadline_at is not None
-        if self.queued or may_be_refused or self.is_paused(queue) or not self._has_room(queue):
+        if self.queued or may_be_refused or self.is_paused(queue):
+            return False
+        if not (self._may_take_a_slot(queue) and self._give_slot(ticket, now)):
             return False
         ticket.serial = next(self._serials)
         self._policy.place(ticket, queue.settings)
         self._policy.count_turn()
         queue.pass_through(ticket, now)
-        self._give_slot(ticket, now)
         return True
 
     def release(
@@ -106,7 +107,7 @@ class Scheduler:
             self._holds.finished(ticket, now, served=served)
         ticket.upstream, ticket.overflowed = None, False
 
-    def decide(self, now: float) -> list[Decision]:
+    def decide(self, now: float) -> list[TicketDecision]:
         if self.guards:
             self._watch_service_levels(now)
         newcomers, self._newcomers = self._newcomers, []
@@ -185,7 +186,7 @@ class Scheduler:
         return max((running + sum(work.values())) / slots, within_cap)
 
     def expected_wait(self, class_name: str, now: float) -> float | None:
-        """For a request that came now. None while its class cannot start at all."""
+        """The wait of a request that came now. None while its class cannot start at all."""
         queue = self.queues[class_name]
         if self.is_held(queue):
             return None
@@ -198,7 +199,7 @@ class Scheduler:
         return max(capacity - reserved, min(capacity, own.settings.reserved_slots))
 
     def _is_stuck(self, queue: ClassQueue) -> bool:
-        """No request's ending would let it start."""
+        """Whether the class could not start even if running requests ended."""
         return self.is_held(queue) or self._slots_open_to(queue) <= 0
 
     def _wait_at_the_back(self, queue: ClassQueue, tenant: str | None, now: float) -> float:
@@ -207,18 +208,21 @@ class Scheduler:
         self._policy.place(newcomer, queue.settings)
         return self.predicted_wait(newcomer, now)
 
-    def _start(self, now: float) -> Iterator[Decision]:
+    def _start(self, now: float) -> Iterator[TicketDecision]:
         while self.queued and self.replicas.has_free() and (eligible := self._eligible()):
             queue = self._policy.choose(eligible, now)
             ticket = queue.first
             self._dequeue(ticket, starting_at=now)
             self._give_slot(ticket, now)
-            yield Decision(ticket)
+            yield TicketDecision(ticket)
 
-    def _give_slot(self, ticket: Ticket, now: float) -> None:
+    def _give_slot(self, ticket: Ticket, now: float) -> bool:
+        """False if no upstream has one free."""
+        if not self.replicas.take(ticket):
+            return False
         ticket.started_at = now
-        self.replicas.take(ticket)
         self._holds.started(ticket)
+        return True
 
     def _eligible(self) -> list[ClassQueue]:
         return [
@@ -231,7 +235,7 @@ class Scheduler:
         return self.replicas.has_free() and self._may_take_a_slot(queue)
 
     def _may_take_a_slot(self, queue: ClassQueue) -> bool:
-        """Given that one is free."""
+        """Whether the class's cap and the other classes' reserves let it take a free slot."""
         if queue.running >= (queue.settings.max_slots or math.inf):
             return False
         if not self._reserving or queue.unused_reserve:
@@ -240,7 +244,7 @@ class Scheduler:
 
     def _overflow(
         self, overflow: Overflow, newcomers: list[Ticket], now: float
-    ) -> Iterator[Decision]:
+    ) -> Iterator[TicketDecision]:
         limit = overflow.when_wait_exceeds
         unheld = (queue.may_overflow for queue in self.queues.values() if not self.is_held(queue))
         oldest_first = heapq.merge(*unheld, key=by_age)
@@ -262,14 +266,14 @@ class Scheduler:
                 self._dequeue(ticket)
                 self.overflowing += 1
                 ticket.upstream, ticket.overflowed, ticket.started_at = overflow.name, True, now
-                yield Decision(ticket)
+                yield TicketDecision(ticket)
 
     def _waits_longer(self, ticket: Ticket, limit: float, now: float) -> bool:
         waited = now - ticket.queued_at
         return waited > limit or waited + self.predicted_wait(ticket, now) > limit
 
-    def _refuse_hopeless(self, now: float) -> Iterator[Decision]:
-        """Those that must not start even if a slot is free."""
+    def _refuse_hopeless(self, now: float) -> Iterator[TicketDecision]:
+        """Refuses those that must not start even if a slot is free."""
         late = self._with_deadline
         while self.config.admission.refuse_late and late and (late[0].deadline_at or 0) <= now:
             yield self._refuse(late[0], Cause.TOO_LATE, now)
@@ -277,7 +281,7 @@ class Scheduler:
             while queue.waiting and self.stopped(queue) == "shed":
                 yield self._refuse(queue.last, Cause.CLASS_STOPPED, now)
 
-    def _refuse_waiting(self, newcomers: list[Ticket], now: float) -> Iterator[Decision]:
+    def _refuse_waiting(self, newcomers: list[Ticket], now: float) -> Iterator[TicketDecision]:
         admission = self.config.admission
         for queue in self.queues.values():
             if not queue.waiting:
@@ -294,7 +298,7 @@ class Scheduler:
                 if now + takes > ticket.deadline_at:
                     yield self._refuse(ticket, Cause.TOO_LATE, now)
 
-    def _shed(self, newcomers: list[Ticket], now: float) -> Iterator[Decision]:
+    def _shed(self, newcomers: list[Ticket], now: float) -> Iterator[TicketDecision]:
         admission, queues = self.config.admission, self.queues.values()
         for ticket in newcomers if self.queued_bytes > admission.max_queue_bytes else ():
             # Nobody is shed for one that would not fit even then.
@@ -309,7 +313,7 @@ class Scheduler:
             )
             yield self._refuse(lowest.last, Cause.QUEUE_FULL, now)
 
-    def _refuse(self, ticket: Ticket, cause: Cause, now: float) -> Decision:
+    def _refuse(self, ticket: Ticket, cause: Cause, now: float) -> TicketDecision:
         self._dequeue(ticket)
         # With no engine at all, to say busy would hide an outage.
         if cause in (Cause.QUEUE_FULL, Cause.QUEUE_TIMEOUT) and not self.replicas.usable():
@@ -317,7 +321,7 @@ class Scheduler:
         queue = self.queues[ticket.class_name]
         pauses = (guard.rule.resume_after for guard in self.guards_stopping(queue))
         wait = max([self._wait_at_the_back(queue, ticket.tenant, now), *pauses])
-        return Decision(ticket, cause, max(1, math.ceil(min(wait, MAX_RETRY_AFTER) - 1e-6)))
+        return TicketDecision(ticket, cause, max(1, math.ceil(min(wait, MAX_RETRY_AFTER) - 1e-6)))
 
     def _watch_service_levels(self, now: float) -> None:
         for name, guard in self.guards.items():

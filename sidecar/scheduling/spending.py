@@ -6,7 +6,7 @@ from sidecar.scheduling.ticket import Ticket
 _DAY = 86_400
 
 
-class Spending:
+class OverflowSpending:
     """A call counts as the most that it could cost, until it is known to have cost less."""
 
     def __init__(self) -> None:
@@ -60,7 +60,7 @@ class Spending:
         return True
 
     def still_allows(self, ticket: Ticket, overflow: Overflow) -> bool:
-        """Now that more is known of what was spent elsewhere."""
+        """Whether a reserved call fits, now that more is known of what was spent elsewhere."""
         return self._allows(self._in_flight[ticket], overflow)
 
     def settle(self, ticket: Ticket, cost: float | None, now: float) -> None:

@@ -11,7 +11,7 @@ _CLEAN_SHARE = 1 / 3
 
 
 @dataclass(slots=True)
-class _Spell:
+class _Period:
     began_at: float
     last_failed_at: float
     met: int = 0
@@ -28,30 +28,30 @@ class Guard:
         self.goal = goal
         self.engaged = False
         # The failure so far or, once engaged, the recovery so far.
-        self._spell: _Spell | None = None
+        self._period: _Period | None = None
 
     def met(self) -> None:
-        if spell := self._spell:
-            spell.met += 1
-            spell.met_since_failure = True
+        if period := self._period:
+            period.met += 1
+            period.met_since_failure = True
 
     def missed(self, now: float) -> None:
-        spell = self._spell_at(now)
-        spell.missed += 1
-        if spell.exceeds((1 - self.goal) * (_RESUME_BUDGET_SHARE if self.engaged else 1)):
+        period = self._period_at(now)
+        period.missed += 1
+        if period.exceeds((1 - self.goal) * (_RESUME_BUDGET_SHARE if self.engaged else 1)):
             self.failing(now)
 
     def failing(self, now: float) -> None:
-        spell = self._spell_at(now)
-        spell.last_failed_at, spell.met_since_failure = now, False
-        if self.engaged or now - spell.began_at >= self.rule.after:
-            self.engaged, self._spell = True, _Spell(now, now)
+        period = self._period_at(now)
+        period.last_failed_at, period.met_since_failure = now, False
+        if self.engaged or now - period.began_at >= self.rule.after:
+            self.engaged, self._period = True, _Period(now, now)
 
     def advance(self, now: float) -> None:
-        if (spell := self._spell) is None:
+        if (period := self._period) is None:
             return
-        quiet = now - spell.last_failed_at
-        recovered = spell.met_since_failure and quiet >= self.rule.after * _CLEAN_SHARE
+        quiet = now - period.last_failed_at
+        recovered = period.met_since_failure and quiet >= self.rule.after * _CLEAN_SHARE
         if self.engaged:
             over = quiet >= self.rule.resume_after
         else:
@@ -60,9 +60,9 @@ class Guard:
             self.release()
 
     def release(self) -> None:
-        self.engaged, self._spell = False, None
+        self.engaged, self._period = False, None
 
-    def _spell_at(self, now: float) -> _Spell:
+    def _period_at(self, now: float) -> _Period:
         self.advance(now)
-        self._spell = self._spell or _Spell(now, now)
-        return self._spell
+        self._period = self._period or _Period(now, now)
+        return self._period

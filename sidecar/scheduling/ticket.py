@@ -28,6 +28,9 @@ class Ticket(msgspec.Struct, eq=False, kw_only=True, gc=False):
     choices: int = 1
     # An upstream that has failed it, to be used again only if no other has room.
     avoid: str | None = None
+    # How often the sidecar has sent it again.
+    requeues: int = 0
+    retries: int = 0
 
     # The rest is the scheduler's.
     serial: int = 0
@@ -48,8 +51,13 @@ class Ticket(msgspec.Struct, eq=False, kw_only=True, gc=False):
     def work(self) -> int:
         return _PROMPT_TOKENS_PER_REQUEST + self.input_tokens
 
+    def avoid_its_upstream(self) -> None:
+        """After a failure there. The overflow gets no second try."""
+        self.avoid = self.upstream
+        self.may_overflow &= not self.overflowed
 
-class Decision(NamedTuple):
+
+class TicketDecision(NamedTuple):
     """With no refusal, the ticket names its upstream, and holds a slot until it is released."""
 
     ticket: Ticket

@@ -101,10 +101,11 @@ async def test_a_client_that_leaves_as_its_slot_is_granted_never_reaches_the_eng
     await limited(rig)
     scheduler, control = rig.sidecar.scheduler, rig.sidecar.control
     scheduler.paused = True
-    client = await rig.enqueue(user="gone")
+    await rig.enqueue(user="gone")
     control.resume(None)
     assert scheduler.replicas.by_name["engine"].running == 1
-    control.attempts[client.queued_id].cancel.__self__.client_left()
+    (exchange,) = control.exchanges
+    exchange.client_left()
     assert (await rig.call(user="next"))["outcome"] == "completed"
     has((await rig.records())[0], outcome="abandoned", cause="queued", upstream=None)
 

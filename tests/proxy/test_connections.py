@@ -196,5 +196,6 @@ async def test_a_request_is_freed_without_the_collector(rig, ending):
     finally:
         gc.set_debug(0)
         gc.garbage.clear()
-    ours = {"Exchange", "Timeline", "Reply", "Relay", "_Response", "ClientConnection"}
+    ours = {"Exchange", "Timeline", "Reply", "Relay", "Meter", "_ResponseParser"}
+    ours |= {"ClientConnection", "ClientRequest", "Watchdog"}
     assert kinds & ours == set()

@@ -124,7 +124,7 @@ async def test_one_refusal_makes_room_for_the_next_upload_in_the_same_turn(rig):
     await rig.start(limits=TIGHT)
     for _ in range(2):
         await upload(rig, MIB, 900_000)
-    first, second = rig.sidecar._proxy._clients()
+    first, second = rig.proxy_connections()
     for connection in (first, second):
         connection.data_received(b" " * 100_000)
     assert (bool(first.refusal), bool(second.refusal)) == (True, False)
@@ -170,7 +170,7 @@ async def test_a_kept_connection_does_not_add_up_its_requests(rig, head):
 async def test_pipelining_past_the_limit_ends_the_connection_after_the_running_request(rig):
     await rig.start(limits=TIGHT)
     client, call = await rig.chat()
-    (connection,) = rig.sidecar._proxy._clients()
+    (connection,) = rig.proxy_connections()
     for _ in range(20):
         client.write(
             b"PUT /x HTTP/1.1\r\nHost: a\r\nContent-Length: 200000\r\n\r\n" + b"x" * 200_000
@@ -187,12 +187,12 @@ async def test_pipelined_refusals_do_not_pile_up_for_a_client_that_never_reads(r
     client = await connect(rig)
     (connection,) = port(rig).idle
     # Stands in for the megabytes of refusals that the kernel would take first.
-    while not connection.socket_transport.get_write_buffer_size():
+    while not connection.transport.get_write_buffer_size():
         connection.write(b"x" * 2**18)
         await asyncio.sleep(0.001)
     client.write((GET + b"\r\n") * 100_000)
-    await until(connection.socket_transport.is_closing, 60)
-    assert connection.socket_transport.get_write_buffer_size() < 2 * MIB
+    await until(connection.transport.is_closing, 60)
+    assert connection.transport.get_write_buffer_size() < 2 * MIB
 
 
 async def test_a_response_with_no_room_to_be_measured_is_relayed_unharmed(rig):
@@ -444,8 +444,8 @@ async def test_a_tls_client_is_behind_at_the_same_point_and_gives_its_room_back(
     client = (await rig.connect(pki[1])).request("POST", CHAT, chat_body(stream=True))
     call = await rig.upstream.next()
     call.start()
-    (connection,) = rig.sidecar._proxy._clients()
-    while connection.socket_transport.get_write_buffer_size() <= 2**16:
+    (connection,) = rig.proxy_connections()
+    while connection.transport.get_write_buffer_size() <= 2**16:
         call.send(delta(content="x" * 30_000))
         await asyncio.sleep(0.001)
     assert used(rig) > 2**16
@@ -490,3 +490,44 @@ async def test_a_client_that_leaves_while_its_body_is_decoded_is_counted_once(
         decoding.release()
     has(await rig.call(padding="x" * MIB), outcome="completed")
     assert (await rig.scrape())("arrivals_total") == 2
+
+
+@both_ports
+async def test_a_connection_is_closed_once_it_has_been_idle_since_its_last_response(rig, admin):
+    await rig.start(allowed_paths=[], timeouts={"client_idle": "100s"})
+    client = await connect(rig, admin)
+    for _ in range(3):
+        rig.clock.advance(99)
+        await client.request("GET", "/healthz").whole()
+        await until(lambda: port(rig, admin).idle)
+    rig.clock.advance(100)
+    assert await asyncio.wait_for(client.reader.read(), 10) == b""
+
+
+async def test_a_large_pipelined_request_waits_unread_and_is_then_served(rig):
+    await rig.start()
+    client, call = await rig.chat()
+    client.write(b"PUT /x HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % (8 * MIB))
+    client.write(b"x" * 8 * MIB)
+    (connection,) = rig.proxy_connections()
+    await until(lambda: not connection.transport.is_reading())
+    assert used(rig) < 3 * MIB
+    call.respond()
+    assert (await rig.upstream.next()).body == b"x" * 8 * MIB
+
+
+@both_ports
+async def test_what_is_not_http_is_refused_after_the_requests_before_it(rig, admin):
+    await rig.start(allowed_paths=[])
+    client = await connect(rig, admin)
+    client.write((GET + b"\r\n") * 3 + b"nonsense\r\n\r\n" + GET + b"\r\n")
+    answers = (await asyncio.wait_for(client.reader.read(), 10)).split(b"HTTP/1.1 ")[1:]
+    assert [int(answer[:3]) for answer in answers] == [200 if admin else 403] * 3 + [400]
+
+
+@pytest.mark.parametrize(("size", "status"), [(2**16, 200), (2**16 + 1, 413)])
+async def test_a_body_on_the_admin_port_is_limited(rig, size, status):
+    await rig.start(environ={"SIDECAR_ADMIN_TOKEN": "t"})
+    client = await connect(rig, admin=True)
+    client.request("POST", "/api/queue/pause", b" " * size, {"Authorization": "Bearer t"})
+    assert (await client.whole()).status == status

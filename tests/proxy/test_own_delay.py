@@ -46,7 +46,7 @@ async def start(rig, kernel, **settings):
 
 async def connect(rig, ssl=None):
     client = await rig.connect(ssl)
-    await until(rig.sidecar._proxy._clients)
+    await until(rig.proxy_connections)
     return client
 
 
@@ -208,7 +208,7 @@ async def test_a_head_that_was_finished_during_a_stall_is_served(rig, kernel, st
     await start(rig, kernel)
     client = await connect(rig)
     client.write(b"GET /x HTTP/1.1\r\n")
-    (connection,) = rig.sidecar._proxy._clients()
+    (connection,) = rig.proxy_connections()
     await until(lambda: connection.last_read_at)
     client.write(b"Host: localhost\r\n\r\n")
     kernel.stall = stall

@@ -30,7 +30,7 @@ async def kept_connection(rig):
     client, call = await rig.chat()
     call.respond()
     await rig.record(await client.whole())
-    (connection,) = rig.sidecar._proxy._clients()
+    (connection,) = rig.proxy_connections()
     return client, connection
 
 
@@ -68,7 +68,7 @@ async def test_a_head_goes_with_the_body_that_came_with_it_and_waits_for_no_othe
 ):
     await rig.start()
     client, connection = await kept_connection(rig)
-    connection.socket_transport = transport = mock.Mock(wraps=connection.socket_transport)
+    connection.transport = transport = mock.Mock(wraps=connection.transport)
     client.request("POST", CHAT, chat_body())
     call = await rig.upstream.next()
     call.end.write(b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\n" + first_bytes)

@@ -11,7 +11,6 @@ from sidecar.ledger.timeline import Timeline
 from sidecar.planning.replay.client import Client
 from sidecar.planning.replay.schedule import Call
 from sidecar.planning.replay.tracker import FLIGHT_HEADER, Flight, ReplayTracker
-from sidecar.proxy.headers import by_name
 from sidecar.record import rfc3339
 
 # As in the OpenAI and Anthropic SDKs.
@@ -113,7 +112,7 @@ class Sender:
             for name, value in head.headers
         )
         # No SDK retries a stream that breaks after it has begun.
-        return _retry_for(head.status, by_name(head.headers)) if head.status >= 400 else None
+        return _retry_for(head.status, head.by_name) if head.status >= 400 else None
 
 
 def _retry_for(status: int, headers: Mapping[str, str]) -> _Again | None:

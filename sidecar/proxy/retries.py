@@ -1,0 +1,48 @@
+"""Decides whether a request that failed is sent again, and after how long.
+
+A request that no engine took on is requeued, and stays the same request. Any other is retried, as
+a new request in the same lineage. Both need a client that has been sent nothing.
+"""
+
+import math
+import random
+
+from sidecar.observers import Incident
+from sidecar.proxy.services import Services
+from sidecar.scheduling.ticket import Ticket
+
+# An upstream that passes its health check and takes no request must not keep one circling.
+_MAX_REQUEUES = 8
+_MAX_BACKOFF = 10.0
+
+
+def allow_requeue(services: Services, ticket: Ticket) -> bool:
+    """For another upstream, or for the same one once it is back. Counts the requeue."""
+    name = ticket.upstream or ""
+    can_wait = services.config.holds_while_unready or services.admission.has_other_than(name)
+    if not can_wait or ticket.requeues >= _MAX_REQUEUES:
+        return False
+    ticket.requeues += 1
+    services.admission.suspect(name)
+    services.observers.incident(Incident.REQUEUED)
+    return True
+
+
+def allow_retry(services: Services, ticket: Ticket, retry_after: str = "0") -> float | None:
+    """The pause before the retry, which is counted. None if there is to be no retry."""
+    settings = services.config.retries
+    if ticket.retries >= settings.max_retries or services.draining:
+        return None
+    pause = 0.0
+    if not services.admission.has_other_than(ticket.upstream or ""):
+        backoff = min(settings.backoff * 2 ** min(ticket.retries, 16), _MAX_BACKOFF)
+        # A date is for the client to honour.
+        asked = float(retry_after) if retry_after.strip().isdecimal() else math.inf
+        pause = max(asked, backoff * random.uniform(0.5, 1))
+    if pause > _MAX_BACKOFF:
+        return None
+    if not services.retry_budget.spend(settings.budget, services.clock.now()):
+        services.observers.incident(Incident.RETRY_BUDGET_SPENT)
+        return None
+    ticket.retries += 1
+    return pause
