@@ -35,7 +35,7 @@ class Text:
             self.parts.clear()
 
 
-class Tally:
+class ChoiceTotals:
     """Shared by a reply's choices, so that no event has to visit them all."""
 
     __slots__ = ("finished", "had_usable")
@@ -49,7 +49,7 @@ class Choice:
     def __init__(
         self,
         thinking: Thinking,
-        tally: Tally,
+        totals: ChoiceTotals,
         *,
         wants_json: bool,
         offers_tools: bool,
@@ -62,7 +62,7 @@ class Choice:
         # What this choice showed about the model's template, if anything.
         self.preopened: bool | None = None
         self._thinking = thinking
-        self._tally = tally
+        self._totals = totals
         self._tags = ThinkTags(thinking)
         self._json = JsonProgress() if wants_json else None
         self._calls: dict[object, JsonProgress] = {}
@@ -116,13 +116,13 @@ class Choice:
     def add_result(self, now: float) -> None:
         if self._result_at is None:
             self._result_at = now
-            self._tally.had_usable = True
+            self._totals.had_usable = True
 
     def finish(self, reason: str | None, last_output_at: float) -> None:
         if self.finished:
             return
         self.finished = True
-        self._tally.finished += 1
+        self._totals.finished += 1
         by_token_limit = reason in _TOKEN_LIMIT_REASONS
         self._add_split(*self._tags.flush(), last_output_at)
         is_guess = self._thinking is Thinking.LEARNED_PREOPENED or self._tags.is_bare_harmony
@@ -130,7 +130,7 @@ class Choice:
             # It ended by itself without closing a tag, so it was an answer all along.
             self.reasoning.move_to(self.answer)
             self._answer_at = self._first_text_at
-            self._tally.had_usable |= self._answer_at is not None
+            self._totals.had_usable |= self._answer_at is not None
             self.preopened = False
         for call in self._calls.values():
             if call.is_cut(by_token_limit=by_token_limit):
@@ -171,7 +171,7 @@ class Choice:
         if self._answer_at is None and not answer.isspace():
             # The start of an answer is held back for as long as it could be the start of a tag.
             self._answer_at = now if self._text_began_as_reasoning else self._first_text_at
-            self._tally.had_usable = True
+            self._totals.had_usable = True
         if self._json:
             self._json.feed(answer)
         if self._inline_calls:

@@ -3,7 +3,7 @@
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeAlias
+from typing import Protocol
 
 import brotli
 
@@ -14,7 +14,6 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-_Decompressor: TypeAlias = "zlib._Decompress | zstd.ZstdDecompressor"
 # Takes compressed bytes and a size, and gives what they inflate to in pieces of about that size.
 _Inflate = Callable[[bytes, int], Iterator[bytes]]
 _PIECE_BYTES = 256 * 1024
@@ -35,6 +34,18 @@ _WINDOW_BYTES = {"br": 2**24, "zstd": 2**_ZSTD_WINDOW_LOG}
 
 class EncodingError(Exception):
     """The encoding is unknown, the data is corrupt, or it inflates past a cap."""
+
+
+class _Decompressor(Protocol):
+    """What zlib's and zstd's decompressors have in common."""
+
+    @property
+    def eof(self) -> bool: ...
+
+    @property
+    def unused_data(self) -> bytes: ...
+
+    def decompress(self, data: bytes, /, max_length: int) -> bytes: ...
 
 
 class Inflater:
@@ -94,17 +105,17 @@ def _fail(chunk: bytes, size: int) -> Iterator[bytes]:
     raise EncodingError
 
 
-def _drain(stream: "_Decompressor", data: bytes, size: int) -> Iterator[bytes]:
+def _drain(stream: _Decompressor, data: bytes, size: int) -> Iterator[bytes]:
     while not stream.eof and (piece := stream.decompress(data, size)):
         yield piece
         # zlib hands back the input that it has not used, and zstd keeps it.
-        data = b"" if isinstance(stream, zstd.ZstdDecompressor) else stream.unconsumed_tail
+        data = getattr(stream, "unconsumed_tail", b"")
 
 
 class _Members:
     """gzip and zstd bodies may be several compressed members in a row, one for each flush."""
 
-    def __init__(self, start: Callable[[], "_Decompressor"]) -> None:
+    def __init__(self, start: Callable[[], _Decompressor]) -> None:
         self._start = start
         self._member = start()
 
@@ -126,7 +137,7 @@ class _Deflate:
     """`deflate` means a zlib stream, but some servers leave off its header."""
 
     def __init__(self) -> None:
-        self._stream: zlib._Decompress | None = None
+        self._stream: _Decompressor | None = None
 
     def __call__(self, chunk: bytes, size: int) -> Iterator[bytes]:
         if not chunk:

@@ -220,7 +220,7 @@ class ResponseReader:
 
     def _read_events(self, framing: Framing, chunk: bytes) -> None:
         dialect = self._dialect
-        began_at_rest, dialect.sole_text = framing.at_rest, None
+        began_at_rest, dialect.text_delta = framing.at_rest, None
         events = framing.feed(chunk)
         for event in events:
             self._read(event)
@@ -229,8 +229,8 @@ class ResponseReader:
             self._stray_lines = framing.stray_lines
             self._note_unknown()
         elif len(events) == 1 and began_at_rest and framing.at_rest:
-            if dialect.sole_text and not self._inflater and self._max_bytes >= MAX_BYTES:
-                self.repeat = Repeat.of(chunk, dialect.sole_text, self._reply)
+            if dialect.text_delta and not self._inflater and self._max_bytes >= MAX_BYTES:
+                self.repeat = Repeat.of(chunk, dialect.text_delta, self._reply)
             return
         if not self._unfinished:
             if was_unfinished:

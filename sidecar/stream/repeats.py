@@ -14,7 +14,7 @@ MAX_BYTES = _MAX_EVENT_BYTES + 256
 _has_no_tag = TAG_CHARACTERS.isdisjoint
 
 
-class SoleText(NamedTuple):
+class TextDelta(NamedTuple):
     """All that an event held: to add it to the reply is everything that reading it did."""
 
     choice: int
@@ -25,24 +25,24 @@ class SoleText(NamedTuple):
 class Repeat:
     """One whole event, with a hole between the quotes where its text was."""
 
-    __slots__ = ("_after", "_before", "_counted", "_end", "_pace", "_reply", "_sole", "_start")
+    __slots__ = ("_after", "_before", "_counted", "_delta", "_end", "_pace", "_reply", "_start")
 
-    def __init__(self, before: bytes, after: bytes, sole: SoleText, reply: Reply) -> None:
+    def __init__(self, before: bytes, after: bytes, delta: TextDelta, reply: Reply) -> None:
         self._before, self._after = before, after
         self._start, self._end = len(before), -len(after)
-        self._sole, self._reply, self._pace = sole, reply, reply.pace
-        self._counted = reply.choice(sole.choice).only_counts(reasoning=sole.is_reasoning)
+        self._delta, self._reply, self._pace = delta, reply, reply.pace
+        self._counted = reply.choice(delta.choice).only_counts(reasoning=delta.is_reasoning)
 
     @classmethod
-    def of(cls, event: bytes, sole: SoleText, reply: Reply) -> "Repeat | None":
+    def of(cls, event: bytes, delta: TextDelta, reply: Reply) -> "Repeat | None":
         """None unless the text can be in only one place."""
         if len(event) > _MAX_EVENT_BYTES or b"\\" in event:
             return None
-        quoted = b'"%b"' % sole.text.encode(errors="replace")
+        quoted = b'"%b"' % delta.text.encode(errors="replace")
         at = event.find(quoted)
-        if at < 0 or at != event.rfind(quoted) or "\ufffd" in sole.text:
+        if at < 0 or at != event.rfind(quoted) or "\ufffd" in delta.text:
             return None
-        return cls(event[: at + 1], event[at + len(quoted) - 1 :], sole, reply)
+        return cls(event[: at + 1], event[at + len(quoted) - 1 :], delta, reply)
 
     def read(self, chunk: bytes, now: float) -> bool:
         """False, with nothing done, if the chunk is anything but this event with other text."""
@@ -75,6 +75,6 @@ class Repeat:
         return chunk[start:]
 
     def _add(self, text: str) -> None:
-        reply, (index, _, is_reasoning) = self._reply, self._sole
+        reply, (index, _, is_reasoning) = self._reply, self._delta
         (reply.reasoning if is_reasoning else reply.text)(index, text)
         self._counted = reply.choice(index).only_counts(reasoning=is_reasoning)

@@ -7,7 +7,7 @@ from itertools import islice
 
 from sidecar.record import Cause, short_text
 from sidecar.stream.ask import Ask
-from sidecar.stream.choice import Choice, Tally
+from sidecar.stream.choice import Choice, ChoiceTotals
 from sidecar.stream.engine_times import EngineTimes
 from sidecar.stream.errors import ENGINE_ABORT, Failure
 from sidecar.stream.think_tags import Thinking
@@ -131,7 +131,7 @@ class Reply:
         self.usage_is_estimated = False
         self.first_event_characters = 0
         self._thinking = thinking
-        self._tally = Tally()
+        self._totals = ChoiceTotals()
         self._closed_choices = 0
         self._keep_characters = keep_characters
         self._whole_usage = NO_USAGE
@@ -217,7 +217,7 @@ class Reply:
                 return next(reversed(self.choices.values()))
             self.choices[index] = Choice(
                 self._thinking,
-                self._tally,
+                self._totals,
                 wants_json=self.ask.wants_json,
                 offers_tools=self.ask.offers_tools,
                 keep_text=self._keep_characters > 0,
@@ -234,7 +234,7 @@ class Reply:
     @property
     def first_usable_at(self) -> float | None:
         # Asked after each event of reasoning.
-        if not self._tally.had_usable:
+        if not self._totals.had_usable:
             return None
         first = None
         for choice in self.choices.values():
@@ -244,7 +244,7 @@ class Reply:
 
     @property
     def seen_choices_finished(self) -> bool:
-        return 0 < self._tally.finished == len(self.choices)
+        return 0 < self._totals.finished == len(self.choices)
 
     @property
     def every_choice_finished(self) -> bool:

@@ -16,7 +16,7 @@ from sidecar.stream.ask import Ask
 from sidecar.stream.dialects import DIALECTS
 from sidecar.stream.dialects.base import Dialect
 from sidecar.stream.dialects.cohere import Cohere
-from sidecar.stream.dialects.media import Media, form_fields
+from sidecar.stream.dialects.media import AudioOrImage, form_fields
 from sidecar.stream.dialects.pooling import Pooling
 from sidecar.stream.dialects.vllm import ChatBatch, TokensIn
 from sidecar.stream.nesting import is_too_deep
@@ -53,8 +53,10 @@ _BUILT_IN = {
     **_routes(ChatBatch, "/v1/chat/completions/batch"),
     **_routes(Pooling, "/v1/rerank", "/v1/reranking", "/v1/score", "/v1/classify"),
     **_routes(Pooling, "/v1/decisions", "/v1/systemone"),
-    **_routes(Media, "/v1/audio/transcriptions", "/v1/audio/translations", "/v1/audio/speech"),
-    **_routes(Media, "/v1/images/generations", "/v1/images/edits"),
+    **_routes(
+        AudioOrImage, "/v1/audio/transcriptions", "/v1/audio/translations", "/v1/audio/speech"
+    ),
+    **_routes(AudioOrImage, "/v1/images/generations", "/v1/images/edits"),
 }
 # `allowed_paths` is what shuts these off, since vLLM's API key leaves many of them open.
 _RESTRICTABLE = {
@@ -63,8 +65,8 @@ _RESTRICTABLE = {
     **_routes(Pooling, "/rerank", "/reranking", "/v2/rerank", "/v2/embed", "/score", "/classify"),
     **_routes(Pooling, "/pooling", "/encode", "/generative_scoring"),
     **_routes(Pooling, "/embed", "/embed_all", "/embed_sparse", "/similarity", "/v1/moderations"),
-    **_routes(Media, "/audio/transcriptions", "/audio/translations", "/audio/speech"),
-    **_routes(Media, "/images/generations", "/images/edits", "/images/variations"),
+    **_routes(AudioOrImage, "/audio/transcriptions", "/audio/translations", "/audio/speech"),
+    **_routes(AudioOrImage, "/images/generations", "/images/edits", "/images/variations"),
     **_routes("opaque", "/responses/compact", stream=False),
     **_routes("opaque", "/invocations", "/predict", "/vertex", "/vertex_generate", stream=False),
     # Triton's, where the model is in the path.
@@ -166,7 +168,7 @@ class Routes:
         ):
             return None
         decoded: dict[str, Any] | None = {}
-        if body and route and route.dialect is Media and body.startswith(b"--"):
+        if body and route and route.dialect is AudioOrImage and body.startswith(b"--"):
             decoded = form_fields(body)
         elif body is not None:
             decoded = yield from decode_request(body, content_encoding, self._max_bytes)

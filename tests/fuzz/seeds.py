@@ -6,7 +6,7 @@ import re
 
 import msgspec
 
-from sidecar.stream.dialects.base import Wire
+from sidecar.stream.dialects.base import Payload
 from sidecar.stream.routes import Routes
 from tests.fuzz.targets import COMPRESSORS, CONTENT_TYPES, NAMES, OPTIONS
 from tests.proxy.test_whole_chunks import chunk
@@ -58,7 +58,7 @@ def _field_names(shape):
     return own + [name for kind in shape.__subclasses__() for name in _field_names(kind)]
 
 
-_FIELDS = sorted({*_field_names(Wire), "stream_options", "n", "prompt", "status_code"})
+_FIELDS = sorted({*_field_names(Payload), "stream_options", "n", "prompt", "status_code"})
 
 
 def change_a_value(data, seed):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from sidecar.stream.ask import Ask, dig
-from sidecar.stream.dialects.base import Dialect, Wire
+from sidecar.stream.dialects.base import Dialect, Payload
 from sidecar.stream.dialects.openai_chat import Function
 from sidecar.stream.errors import failure_of_event
 from sidecar.stream.json_text import Decoder
@@ -16,11 +16,11 @@ _DELTAS = ("text_delta", "thinking_delta", "input_json_delta", "signature_delta"
 _FRAMES = ("message_start", "message_delta", "content_block_start", "content_block_stop")
 
 
-class OutputDetails(Wire):
+class OutputDetails(Payload):
     thinking_tokens: int | None = None
 
 
-class MessageUsage(Wire):
+class MessageUsage(Payload):
     input_tokens: int | None = None
     cache_read_input_tokens: int | None = None
     cache_creation_input_tokens: int | None = None
@@ -31,7 +31,7 @@ class MessageUsage(Wire):
     completion_tokens: int | None = None
 
 
-class Block(Wire):
+class AnthropicBlock(Payload):
     """A content block, a delta to one, or a delta to the message."""
 
     type: str | None = None
@@ -42,26 +42,26 @@ class Block(Wire):
     stop_reason: str | None = None
 
 
-class Message(Wire):
+class AnthropicMessage(Payload):
     model: str | None = None
-    content: list[Block] | None = None
+    content: list[AnthropicBlock] | None = None
     stop_reason: str | None = None
     usage: MessageUsage | None = None
     error: Any = None
 
 
-class Event(Wire):
+class AnthropicEvent(Payload):
     type: str | None = None
     index: int = 0
-    delta: Block | None = None
-    content_block: Block | None = None
-    message: Message | None = None
+    delta: AnthropicBlock | None = None
+    content_block: AnthropicBlock | None = None
+    message: AnthropicMessage | None = None
     usage: MessageUsage | None = None
     error: Any = None
 
 
-_EVENT: Decoder[Event] = Decoder(Event)
-_MESSAGE: Decoder[Message] = Decoder(Message)
+_EVENT: Decoder[AnthropicEvent] = Decoder(AnthropicEvent)
+_MESSAGE: Decoder[AnthropicMessage] = Decoder(AnthropicMessage)
 
 
 class Anthropic(Dialect):
@@ -123,7 +123,7 @@ class Anthropic(Dialect):
         self.reply.finish(0, message.stop_reason)
         self.reply.close()
 
-    def _read_message(self, message: Message) -> None:
+    def _read_message(self, message: AnthropicMessage) -> None:
         self.note_model(message.model)
         blocks = message.content or []
         for index, block in enumerate(blocks):
@@ -134,7 +134,7 @@ class Anthropic(Dialect):
         if message.usage:
             self._read_usage(message.usage)
 
-    def _read_block(self, index: int, block: Block) -> None:
+    def _read_block(self, index: int, block: AnthropicBlock) -> None:
         reply = self.reply
         if block.text:
             reply.text(0, block.text)

@@ -9,13 +9,13 @@ from sidecar.record import short_text
 from sidecar.stream.ask import Ask, measure_prompt, media_in
 from sidecar.stream.keep_alives import names_keep_alive
 from sidecar.stream.media import MEDIA_FIELDS
-from sidecar.stream.repeats import SoleText
+from sidecar.stream.repeats import TextDelta
 from sidecar.stream.reply import Reply
 
 T = TypeVar("T")
 
 
-class Wire(msgspec.Struct, gc=False):
+class Payload(msgspec.Struct, gc=False):
     """The few fields that we read of an engine's JSON; the decoder skips the rest."""
 
 
@@ -38,7 +38,7 @@ class Dialect:
     def __init__(self, reply: Reply) -> None:
         self.reply = reply
         # A dialect may set this as it reads an event, to have the like of it read more cheaply.
-        self.sole_text: SoleText | None = None
+        self.text_delta: TextDelta | None = None
 
     @classmethod
     def ask(cls, request: dict[str, Any]) -> Ask:

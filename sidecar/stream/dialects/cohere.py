@@ -3,40 +3,40 @@
 from typing import Any
 
 from sidecar.stream.ask import Ask, dig
-from sidecar.stream.dialects.base import Dialect, Wire, as_list
+from sidecar.stream.dialects.base import Dialect, Payload, as_list
 from sidecar.stream.dialects.openai_chat import Function, ToolCall
 from sidecar.stream.errors import failure_of_event
 from sidecar.stream.json_text import Decoder
 from sidecar.stream.usage import Usage
 
 
-class Block(Wire):
+class CohereBlock(Payload):
     text: str | None = None
     thinking: str | None = None
 
 
-class Message(Wire):
-    content: list[Block] | Block | None = None
+class CohereMessage(Payload):
+    content: list[CohereBlock] | CohereBlock | None = None
     tool_plan: str | None = None
     tool_calls: list[ToolCall] | ToolCall | None = None
 
 
-class Part(Wire):
+class CohereReply(Payload):
     """A whole reply, or the `delta` of an event."""
 
-    message: Message | None = None
+    message: CohereMessage | None = None
     finish_reason: str | None = None
     usage: Any = None
     error: Any = None
 
 
-class Event(Wire):
+class CohereEvent(Payload):
     index: int | None = None
-    delta: Part | None = None
+    delta: CohereReply | None = None
 
 
-_EVENT: Decoder[Event] = Decoder(Event)
-_WHOLE: Decoder[Part] = Decoder(Part)
+_EVENT: Decoder[CohereEvent] = Decoder(CohereEvent)
+_WHOLE: Decoder[CohereReply] = Decoder(CohereReply)
 
 
 class Cohere(Dialect):
@@ -62,13 +62,13 @@ class Cohere(Dialect):
     def read_body(self, data: bytes) -> None:
         self._read(_WHOLE.decode(data), 0)
 
-    def _read(self, part: Part, first_call: int) -> None:
-        reply, message = self.reply, part.message or Message()
+    def _read(self, part: CohereReply, first_call: int) -> None:
+        reply, message = self.reply, part.message or CohereMessage()
         if part.error:
             reply.fail(failure_of_event(part.error))
         if message.tool_plan:
             reply.reasoning(0, message.tool_plan)
-        blocks: list[Block] = as_list(message.content or [])
+        blocks: list[CohereBlock] = as_list(message.content or [])
         for block in blocks:
             if block.thinking:
                 reply.reasoning(0, block.thinking)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from sidecar.stream.ask import Ask, batch_size, count
-from sidecar.stream.dialects.base import Dialect, Wire, as_list
+from sidecar.stream.dialects.base import Dialect, Payload, as_list
 from sidecar.stream.engine_times import EngineTimes, seconds
 from sidecar.stream.errors import failure_of_event
 from sidecar.stream.json_text import Decoder
@@ -11,7 +11,7 @@ from sidecar.stream.reply import Reply
 from sidecar.stream.usage import Usage
 
 
-class Timings(Wire):
+class LlamaCppTimings(Payload):
     prompt_n: int | None = None
     cache_n: int | None = None
     predicted_n: int | None = None
@@ -28,7 +28,7 @@ class Timings(Wire):
         reply.report_times(EngineTimes(prefill=prefill, decode=decode))
 
 
-class Completion(Wire):
+class Completion(Payload):
     index: int = 0
     model: str | None = None
     content: str | None = None
@@ -36,7 +36,7 @@ class Completion(Wire):
     stop_type: str | None = None
     tokens_predicted: int | None = None
     tokens_evaluated: int | None = None
-    timings: Timings | None = None
+    timings: LlamaCppTimings | None = None
     prompt_progress: Any = None
     error: Any = None
 

@@ -13,7 +13,7 @@ _FIELD = re.compile(
 _SEARCHED_BYTES = 32 * 1024
 
 
-class Media(Opaque):
+class AudioOrImage(Opaque):
     @classmethod
     def ask(cls, request: dict[str, Any]) -> Ask:
         ask = super().ask(request)

@@ -6,7 +6,7 @@ import msgspec
 
 from sidecar.record import Cause
 from sidecar.stream.ask import Ask
-from sidecar.stream.dialects.base import Dialect, Wire
+from sidecar.stream.dialects.base import Dialect, Payload
 from sidecar.stream.dialects.openai_chat import ToolCall
 from sidecar.stream.engine_times import EngineTimes, seconds
 from sidecar.stream.errors import failure_of_event
@@ -16,15 +16,15 @@ from sidecar.stream.usage import Usage
 _NO_GENERATION = {"load": Cause.MODEL_LOAD, "unload": Cause.MODEL_UNLOAD}
 
 
-class Message(Wire):
+class OllamaMessage(Payload):
     content: str | None = None
     thinking: str | None = None
     tool_calls: list[ToolCall] | None = None
 
 
-class Line(Message):
+class OllamaLine(OllamaMessage):
     model: str | None = None
-    message: Message | None = None
+    message: OllamaMessage | None = None
     response: str | None = None
     image: str | None = None
     done: bool = False
@@ -41,7 +41,7 @@ class Line(Message):
     error: Any = None
 
 
-_LINE: Decoder[Line] = Decoder(Line)
+_LINE: Decoder[OllamaLine] = Decoder(OllamaLine)
 
 
 class Ollama(Dialect):
@@ -89,7 +89,7 @@ class Ollama(Dialect):
             reply.report(Usage(input=line.prompt_eval_count, output=0))
             reply.close()
 
-    def _read_durations(self, line: Line) -> None:
+    def _read_durations(self, line: OllamaLine) -> None:
         # The wait for a slot is in no part, only in the total. A part that is zero is left out.
         timed = line.prompt_eval_duration or line.eval_duration
         times = EngineTimes(
@@ -100,7 +100,7 @@ class Ollama(Dialect):
         )
         self.reply.report_times(times)
 
-    def _read_end(self, line: Line) -> None:
+    def _read_end(self, line: OllamaLine) -> None:
         reply = self.reply
         if line.image:
             reply.result()

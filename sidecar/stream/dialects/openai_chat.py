@@ -5,17 +5,17 @@ from typing import Any
 
 from sidecar.record import short_text
 from sidecar.stream.ask import dig, prompt_parts
-from sidecar.stream.dialects.base import Wire, as_list
+from sidecar.stream.dialects.base import Payload, as_list
 from sidecar.stream.dialects.openai_choices import BaseChoice, ChoicesDialect, Chunk
 from sidecar.stream.engine_times import EngineTimes
 from sidecar.stream.inline_calls import MAX_TOOL_CALLS
 from sidecar.stream.json_text import Decoder
 from sidecar.stream.keep_alives import LoadingNotice
-from sidecar.stream.repeats import SoleText
+from sidecar.stream.repeats import TextDelta
 from sidecar.stream.reply import Reply
 
 
-class Function(Wire):
+class Function(Payload):
     name: str | None = None
     arguments: Any = None
 
@@ -26,14 +26,14 @@ class Function(Wire):
         return json.dumps(self.arguments, ensure_ascii=False, separators=(",", ":"))
 
 
-class ToolCall(Wire):
+class ToolCall(Payload):
     index: int | None = None
     id: Any = None
     function: Function | None = None
     custom: Any = None
 
 
-class Message(Wire):
+class ChatMessage(Payload):
     role: Any = None
     content: str | list[Any] | None = None
     reasoning: str | None = None
@@ -61,12 +61,12 @@ class Message(Wire):
         )
 
 
-_EMPTY = Message()
+_EMPTY = ChatMessage()
 
 
 class ChatChoice(BaseChoice):
-    delta: Message | None = None
-    message: Message | None = None
+    delta: ChatMessage | None = None
+    message: ChatMessage | None = None
     text: Any = None
 
 
@@ -74,7 +74,7 @@ class OpenAIChat(ChoicesDialect[ChatChoice]):
     name = "openai_chat"
     prompt_fields = ("messages", "tools")
     decoder = Decoder(Chunk[ChatChoice] | list[Chunk[ChatChoice]])
-    delta_fields = frozenset(Message.__struct_fields__)
+    delta_fields = frozenset(ChatMessage.__struct_fields__)
     _notice: LoadingNotice | None = None
 
     def __init__(self, reply: Reply) -> None:
@@ -123,7 +123,7 @@ class OpenAIChat(ChoicesDialect[ChatChoice]):
     def opens(self, choice: ChatChoice) -> bool:
         return bool(choice.delta and choice.delta.role)
 
-    def sole_text_of(self, index: int, choice: ChatChoice) -> SoleText | None:
+    def text_delta_of(self, index: int, choice: ChatChoice) -> TextDelta | None:
         message = choice.delta
         if (
             message is None
@@ -134,12 +134,12 @@ class OpenAIChat(ChoicesDialect[ChatChoice]):
             return None
         reasoning, content = message.reasoning or message.reasoning_content, message.content
         if reasoning and not (content or message.refusal):
-            return SoleText(index, reasoning, is_reasoning=True)
+            return TextDelta(index, reasoning, is_reasoning=True)
         if content and isinstance(content, str) and not reasoning:
-            return SoleText(index, content)
+            return TextDelta(index, content)
         return None
 
-    def _read_rare_parts(self, index: int, message: Message, *, has_reasoning: bool) -> None:
+    def _read_rare_parts(self, index: int, message: ChatMessage, *, has_reasoning: bool) -> None:
         reply = self.reply
         if message.images or dig(message.audio, "data") or dig(message.audio, "transcript"):
             reply.result(index)
@@ -162,7 +162,7 @@ class OpenAIChat(ChoicesDialect[ChatChoice]):
                 texts = (text for text in prompt_parts([thinking]) if isinstance(text, str))
                 self.reply.reasoning(index, "".join(texts))
 
-    def _read_calls(self, index: int, message: Message) -> None:
+    def _read_calls(self, index: int, message: ChatMessage) -> None:
         calls = message.tool_calls or ToolCall(function=message.function_call)
         for position, call in enumerate(calls if isinstance(calls, list) else [calls]):
             function = call.function or Function()

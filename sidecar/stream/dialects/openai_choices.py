@@ -4,21 +4,21 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Generic, TypeVar
 
 from sidecar.stream.ask import Ask, count, dig
-from sidecar.stream.dialects.base import Dialect, Wire, as_list
-from sidecar.stream.dialects.llamacpp import Timings
+from sidecar.stream.dialects.base import Dialect, Payload, as_list
+from sidecar.stream.dialects.llamacpp import LlamaCppTimings
 from sidecar.stream.dialects.tgi import read_tgi_headers
 from sidecar.stream.engine_times import EngineTimes, seconds
 from sidecar.stream.errors import failure_of_event
 from sidecar.stream.json_text import Decoder
 from sidecar.stream.keep_alives import names_keep_alive
-from sidecar.stream.repeats import SoleText
+from sidecar.stream.repeats import TextDelta
 from sidecar.stream.usage import Usage, with_parts_included
 
 # Where other servers put output in a choice.
 _OUTPUT_OF_CHOICE = ("text", "content", "token_ids")
 
 
-class TokenDetails(Wire):
+class TokenDetails(Payload):
     cached_tokens: int | None = None
     reasoning_tokens: int | None = None
 
@@ -26,7 +26,7 @@ class TokenDetails(Wire):
 _NO_DETAILS = TokenDetails()
 
 
-class OpenAIUsage(Wire):
+class OpenAIUsage(Payload):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     prompt_tokens_details: TokenDetails | None = None
@@ -75,27 +75,27 @@ def vllm_times(metrics: Any) -> EngineTimes:
     )
 
 
-class BaseChoice(Wire):
+class BaseChoice(Payload):
     index: int | None = None
     finish_reason: str | None = None
     usage: OpenAIUsage | None = None
     error: Any = None
 
 
-class GroqExtras(Wire):
+class GroqExtras(Payload):
     usage: OpenAIUsage | None = None
 
 
 C = TypeVar("C", bound=BaseChoice)
 
 
-class Chunk(Wire, Generic[C]):
+class Chunk(Payload, Generic[C]):
     id: Any = None
     choices: list[C] | None = None
     model: str | None = None
     usage: OpenAIUsage | None = None
     x_groq: GroqExtras | None = None
-    timings: Timings | None = None
+    timings: LlamaCppTimings | None = None
     metrics: Any = None
     prompt_progress: Any = None
     error: Any = None
@@ -152,7 +152,7 @@ class ChoicesDialect(Dialect, Generic[C]):
     def read_headers(self, headers: Mapping[str, str]) -> None:
         read_tgi_headers(self.reply, headers)
 
-    def sole_text_of(self, index: int, choice: C) -> SoleText | None:
+    def text_delta_of(self, index: int, choice: C) -> TextDelta | None:
         """If the choice holds one piece of text, and nothing else."""
 
     def read_event(self, data: bytes) -> None:
@@ -167,7 +167,7 @@ class ChoicesDialect(Dialect, Generic[C]):
         if len(choices) == 1 and self.reply.produced and not (more or document.x_groq):
             choice = choices[0]
             if not (choice.finish_reason or choice.usage or choice.error):
-                self.sole_text = self.sole_text_of(self._last_index, choice)
+                self.text_delta = self.text_delta_of(self._last_index, choice)
 
     def read_body(self, data: bytes) -> None:
         chunks: list[Chunk[C]] = as_list(self.decoder.decode(data))

@@ -5,7 +5,7 @@ from typing import Any
 from sidecar.stream.ask import Ask, batch_size, dig
 from sidecar.stream.dialects.openai_choices import BaseChoice, ChoicesDialect, Chunk
 from sidecar.stream.json_text import Decoder
-from sidecar.stream.repeats import SoleText
+from sidecar.stream.repeats import TextDelta
 
 
 class TextChoice(BaseChoice):
@@ -31,5 +31,5 @@ class OpenAICompletions(ChoicesDialect[TextChoice]):
         if text and isinstance(text, str):
             self.reply.text(index, text)
 
-    def sole_text_of(self, index: int, choice: TextChoice) -> SoleText | None:
-        return SoleText(index, choice.text) if choice.text else None
+    def text_delta_of(self, index: int, choice: TextChoice) -> TextDelta | None:
+        return TextDelta(index, choice.text) if choice.text else None

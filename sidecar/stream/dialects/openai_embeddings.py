@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from sidecar.stream.ask import Ask
-from sidecar.stream.dialects.base import Dialect, Wire
+from sidecar.stream.dialects.base import Dialect, Payload
 from sidecar.stream.dialects.openai_choices import OpenAIUsage
 from sidecar.stream.dialects.tgi import number_in
 from sidecar.stream.errors import failure_of_event
@@ -16,7 +16,7 @@ from sidecar.stream.json_text import Decoder
 from sidecar.stream.usage import Usage
 
 
-class Vector(Wire):
+class Vector(Payload):
     """Only counted: building megabytes of floats would stall every other stream."""
 
 
@@ -24,7 +24,7 @@ class BareVector(msgspec.Struct, array_like=True, gc=False):
     """Likewise, for one that is only a list."""
 
 
-class Embeddings(Wire):
+class Embeddings(Payload):
     data: list[Vector] | None = None
     embeddings: list[BareVector] | None = None
     embedding: BareVector | None = None

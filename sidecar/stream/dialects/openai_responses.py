@@ -4,7 +4,7 @@ from typing import Any
 
 from sidecar.record import Cause
 from sidecar.stream.ask import Ask, dig
-from sidecar.stream.dialects.base import Dialect, Wire
+from sidecar.stream.dialects.base import Dialect, Payload
 from sidecar.stream.dialects.openai_chat import Function
 from sidecar.stream.dialects.openai_choices import OpenAIUsage, vllm_times
 from sidecar.stream.errors import failure_of_event
@@ -26,23 +26,23 @@ _ITEM_OF_PART = {
 }
 
 
-class Part(Wire):
+class ContentPart(Payload):
     text: str | None = None
     refusal: str | None = None
 
 
-class Item(Wire):
+class OutputItem(Payload):
     type: str | None = None
     status: str | None = None
-    content: list[Part] | str | None = None
-    summary: list[Part] | None = None
+    content: list[ContentPart] | str | None = None
+    summary: list[ContentPart] | None = None
     arguments: Any = None
 
 
-class Response(Wire):
+class Response(Payload):
     status: str | None = None
     model: str | None = None
-    output: list[Item] | None = None
+    output: list[OutputItem] | None = None
     output_text: Any = None
     usage: OpenAIUsage | None = None
     metrics: Any = None
@@ -50,7 +50,7 @@ class Response(Wire):
     error: Any = None
 
 
-class Event(Wire):
+class ResponseEvent(Payload):
     type: str | None = None
     object: Any = None
     part: Any = None
@@ -59,14 +59,14 @@ class Event(Wire):
     text: Any = None
     refusal: Any = None
     arguments: Any = None
-    item: Item | None = None
+    item: OutputItem | None = None
     response: Response | None = None
     error: Any = None
     code: Any = None
     message: Any = None
 
 
-_EVENT: Decoder[Event] = Decoder(Event)
+_EVENT: Decoder[ResponseEvent] = Decoder(ResponseEvent)
 _RESPONSE: Decoder[Response] = Decoder(Response)
 
 
@@ -143,7 +143,7 @@ class OpenAIResponses(Dialect):
         elif response.error or response.status or response.output is not None:
             self._read_end(response, "completed")
 
-    def _read_delta(self, kind: str, event: Event, delta: str) -> None:
+    def _read_delta(self, kind: str, event: ResponseEvent, delta: str) -> None:
         reply = self.reply
         match kind:
             case "output_text.delta" | "refusal.delta" | "content_part.delta":
@@ -166,7 +166,7 @@ class OpenAIResponses(Dialect):
             case "custom_tool_call_input.delta" | "mcp_call_arguments.delta":
                 reply.unusable_output()
 
-    def _read_call(self, kind: str, event: Event, item: Item) -> None:
+    def _read_call(self, kind: str, event: ResponseEvent, item: OutputItem) -> None:
         if kind == "output_item.added":  # It holds the tool's name, which was generated.
             self._calls_added += 1
             self._add_to_call(event, "")
@@ -182,7 +182,7 @@ class OpenAIResponses(Dialect):
             self._in_parts.add(item_type)
             self._add_text(item_type, text)
 
-    def _read_done_item(self, item: Item) -> None:
+    def _read_done_item(self, item: OutputItem) -> None:
         """Some servers send no deltas, so that this is the first sight of the item's text."""
         if item.type not in self._in_deltas and item.type not in self._in_parts:
             self._read_item(0, item)
@@ -195,7 +195,7 @@ class OpenAIResponses(Dialect):
         else:
             self.reply.reasoning(0, text)
 
-    def _add_to_call(self, event: Event, arguments: str) -> None:
+    def _add_to_call(self, event: ResponseEvent, arguments: str) -> None:
         self._answer_streamed = True
         self._in_deltas.add("function_call")
         self._awaiting_arguments = not arguments
@@ -203,7 +203,7 @@ class OpenAIResponses(Dialect):
         call = self._calls_added if event.output_index is None else event.output_index
         self.reply.tool_call(0, call, arguments)
 
-    def _read_result(self, item: Item) -> None:
+    def _read_result(self, item: OutputItem) -> None:
         if item.type in _RESULT_ITEMS and item.status != "incomplete":
             self.reply.result()
 
@@ -233,7 +233,7 @@ class OpenAIResponses(Dialect):
         reply.finish(0, reason if isinstance(reason, str) else status)
         reply.close()
 
-    def _read_item(self, position: int, item: Item) -> None:
+    def _read_item(self, position: int, item: OutputItem) -> None:
         parts = item.content or item.summary or ()
         text = (
             parts if isinstance(parts, str) else "".join(p.text or p.refusal or "" for p in parts)

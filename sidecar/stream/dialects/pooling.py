@@ -3,7 +3,7 @@
 from typing import Any
 
 from sidecar.stream.ask import dig
-from sidecar.stream.dialects.base import Wire, as_list
+from sidecar.stream.dialects.base import Payload, as_list
 from sidecar.stream.dialects.openai_embeddings import OpenAIEmbeddings
 from sidecar.stream.errors import failure_of_event, is_bare_error
 from sidecar.stream.json_text import Decoder, json_or_text
@@ -16,7 +16,7 @@ _INPUTS = (
 )
 
 
-class Pooled(Wire):
+class Pooled(Payload):
     """Each route has its own name for the results, so they are skipped."""
 
     model: str | None = None

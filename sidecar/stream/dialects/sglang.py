@@ -4,7 +4,7 @@ from typing import Any
 
 from sidecar.record import Cause
 from sidecar.stream.ask import Ask, batch_size, count, dig
-from sidecar.stream.dialects.base import Dialect, Wire, as_list
+from sidecar.stream.dialects.base import Dialect, Payload, as_list
 from sidecar.stream.engine_times import EngineTimes, seconds
 from sidecar.stream.errors import failure_of_event
 from sidecar.stream.json_text import Decoder
@@ -15,7 +15,7 @@ from sidecar.stream.usage import Usage
 _REMEMBERED_CHARACTERS = 32
 
 
-class MetaInfo(Wire):
+class MetaInfo(Payload):
     finish_reason: dict[str, Any] | None = None
     prompt_tokens: int | None = None
     cached_tokens: int | None = None
@@ -39,7 +39,7 @@ def _between(start: object, end: object) -> float | None:
     return seconds(ended - began) if began and ended else None
 
 
-class Generation(Wire):
+class SGLangGeneration(Payload):
     index: int | None = None
     text: str | None = None
     meta_info: MetaInfo | None = None
@@ -66,7 +66,9 @@ class _Progress:
         return new
 
 
-_DECODER: Decoder[Generation | list[Generation]] = Decoder(Generation | list[Generation])
+_DECODER: Decoder[SGLangGeneration | list[SGLangGeneration]] = Decoder(
+    SGLangGeneration | list[SGLangGeneration]
+)
 
 
 class SGLang(Dialect):
@@ -103,7 +105,7 @@ class SGLang(Dialect):
     def read_done(self) -> None:
         self.reply.close()
 
-    def _read(self, index: int, generation: Generation) -> None:
+    def _read(self, index: int, generation: SGLangGeneration) -> None:
         reply = self.reply
         if generation.error:
             reply.fail(failure_of_event(generation.error))

@@ -1,10 +1,10 @@
-"""Text Generation Inference's own routes."""
+"""Text TgiGeneration Inference's own routes."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from sidecar.stream.ask import Ask, Media, dig
-from sidecar.stream.dialects.base import Dialect, Wire, as_list
+from sidecar.stream.dialects.base import Dialect, Payload, as_list
 from sidecar.stream.engine_times import EngineTimes, seconds
 from sidecar.stream.errors import failure_of_event
 from sidecar.stream.json_pieces import LongText
@@ -15,18 +15,18 @@ from sidecar.stream.usage import Usage
 _MAX_IMAGES = 100
 
 
-class Token(Wire):
+class Token(Payload):
     text: str = ""
     special: bool = False
 
 
-class Details(Wire):
+class Details(Payload):
     finish_reason: str | None = None
     generated_tokens: int | None = None
     input_length: int | None = None
 
 
-class Generation(Wire):
+class TgiGeneration(Payload):
     token: Token | None = None
     generated_text: str | None = None
     details: Details | None = None
@@ -34,7 +34,9 @@ class Generation(Wire):
     error_type: str | None = None
 
 
-_DECODER: Decoder[Generation | list[Generation]] = Decoder(Generation | list[Generation])
+_DECODER: Decoder[TgiGeneration | list[TgiGeneration]] = Decoder(
+    TgiGeneration | list[TgiGeneration]
+)
 
 
 class Tgi(Dialect):
@@ -65,7 +67,7 @@ class Tgi(Dialect):
         for generation in as_list(_DECODER.decode(data)):
             self._read(generation)
 
-    def _read(self, generation: Generation) -> None:
+    def _read(self, generation: TgiGeneration) -> None:
         reply = self.reply
         if generation.error:
             error = {"message": generation.error, "error_type": generation.error_type}

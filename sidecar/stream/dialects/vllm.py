@@ -6,7 +6,7 @@ from sidecar.stream.ask import Ask, count, dig
 from sidecar.stream.dialects.openai_chat import ChatChoice, OpenAIChat
 from sidecar.stream.dialects.openai_choices import Chunk
 from sidecar.stream.json_text import Decoder
-from sidecar.stream.repeats import SoleText
+from sidecar.stream.repeats import TextDelta
 
 
 class ChatBatch(OpenAIChat):
@@ -45,6 +45,6 @@ class TokensIn(OpenAIChat):
         elif choice.token_ids and choice.text is None:
             self.reply.result(index)
 
-    def sole_text_of(self, index: int, choice: ChatChoice) -> SoleText | None:
+    def text_delta_of(self, index: int, choice: ChatChoice) -> TextDelta | None:
         """No event repeats the one before, because each has its own ids."""
         return None
