@@ -1,45 +1,46 @@
-"""Hides the few values that another replica must be able to read back, such as a root's id.
+"""Encrypts the few values that another replica must be able to read back, such as a root's id.
 
-A keyed hash of the value is both its signature and the seed of the keyed hash that masks it, as in
-SIV. So nothing can be read or forged without the shared key, and junk is told from a value.
+Nothing can be read or forged without the shared key. AES-SIV needs no nonce, so replicas need not
+agree on one.
 """
 
 import base64
-import hashlib
-import hmac
-from typing import TypeVar
+from functools import lru_cache
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
 from sidecar.state import Hasher
 
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESSIV
+
 T = TypeVar("T")
-_TAG_BYTES = 16
 
 
 class JunkError(Exception):
     """The store holds something that no sidecar with this key put there."""
 
 
+@lru_cache(maxsize=1)
+def cipher_of(hasher: Hasher) -> "AESSIV":
+    """Raises ImportError without the fleet extra."""
+    from cryptography.hazmat.primitives.ciphers.aead import AESSIV
+
+    return AESSIV(bytes.fromhex(hasher.digest("seal", "sign") + hasher.digest("seal", "encrypt")))
+
+
 def seal(hasher: Hasher, place: str, value: object) -> str:
     """`place` is where it is kept. Moved anywhere else, it will not open."""
-    plain = msgspec.msgpack.encode(value)
-    tag = bytes.fromhex(hasher.digest("seal", place, plain))
-    return base64.b64encode(tag + _masked(hasher, tag, plain)).decode()
+    sealed = cipher_of(hasher).encrypt(msgspec.msgpack.encode(value), [place.encode()])
+    return base64.b64encode(sealed).decode()
 
 
 def unseal(hasher: Hasher, place: str, text: str, kind: type[T]) -> T:
+    from cryptography.exceptions import InvalidTag
+
     try:
-        sealed = base64.b64decode(text)
-        tag = sealed[:_TAG_BYTES]
-        plain = _masked(hasher, tag, sealed[_TAG_BYTES:])
-        if hmac.compare_digest(tag.hex(), hasher.digest("seal", place, plain)):
-            return msgspec.msgpack.decode(plain, type=kind)
-    except (ValueError, msgspec.DecodeError):
-        pass
-    raise JunkError
-
-
-def _masked(hasher: Hasher, tag: bytes, data: bytes) -> bytes:
-    mask = hashlib.shake_256(hasher.digest("mask", tag).encode()).digest(len(data))
-    return (int.from_bytes(data) ^ int.from_bytes(mask)).to_bytes(len(data))
+        plain = cipher_of(hasher).decrypt(base64.b64decode(text), [place.encode()])
+        return msgspec.msgpack.decode(plain, type=kind)
+    except (ValueError, InvalidTag, msgspec.DecodeError):
+        raise JunkError from None

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from sidecar.clock import Clock
 from sidecar.config import Config, ConfigError
 from sidecar.fleet.outbox import Query
-from sidecar.fleet.sealing import JunkError
+from sidecar.fleet.sealing import JunkError, cipher_of
 from sidecar.fleet.tracker import FleetTracker
 from sidecar.logs import fields
 from sidecar.observers import Faults, Observer, Sample
@@ -34,6 +34,8 @@ class StoreClient(Observer):
     ) -> None:
         try:
             from sidecar.fleet.store import Store
+
+            cipher_of(hasher)
         except ImportError:
             raise ConfigError(
                 "fleet.store needs the fleet extra: pip install 'llm-slo-sidecar[fleet]'"

@@ -146,9 +146,10 @@ async def test_a_missing_or_weak_key_is_refused(key, message):
         Sidecar(parse_config(STORE), {"SIDECAR_FLEET_KEY": key})
 
 
-async def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.delitem(sys.modules, "sidecar.fleet.store")
-    monkeypatch.setitem(sys.modules, "redis", None)
+@pytest.mark.parametrize("missing", ["redis", "cryptography.hazmat.primitives.ciphers.aead"])
+async def test_a_missing_extra_is_named(monkeypatch, missing):
+    monkeypatch.delitem(sys.modules, "sidecar.fleet.store", raising=False)
+    monkeypatch.setitem(sys.modules, missing, None)
     with pytest.raises(ConfigError, match=r"llm-slo-sidecar\[fleet\]"):
         Sidecar(parse_config(STORE), {"SIDECAR_FLEET_KEY": KEY})
 
