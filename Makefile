@@ -32,6 +32,7 @@ record-vllm: vllm ## record real vLLM again, into tests/captures/vllm
 
 lint: $(VENV)/.dev ## check style, formatting, types and import direction
 	$(BIN)/ruff check .
+	$(BIN)/ruff check --preview --ignore-noqa --select SLF001,PLC2701 sidecar
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports

@@ -9,15 +9,18 @@ from opentelemetry.sdk.metrics import (
     AlwaysOffExemplarFilter,
     AlwaysOnExemplarFilter,
     ExemplarFilter,
+    Histogram,
     MeterProvider,
     TraceBasedExemplarFilter,
 )
 from opentelemetry.sdk.metrics.export import (
+    AggregationTemporality,
     InMemoryMetricReader,
     MetricExporter,
     MetricExportResult,
     MetricsData,
 )
+from opentelemetry.sdk.metrics.view import ExponentialBucketHistogramAggregation
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.trace import NonRecordingSpan, set_span_in_context
 
@@ -56,9 +59,10 @@ class MetricExport(Export):
         super().__init__("otlp_metrics", settings.interval)
         self._exporter = exporter
         self._sets: dict[tuple[str | None, ...], dict[str, str]] = {}
-        # The SDK's periodic reader takes these from the exporter too, but hides what an export did.
+        # The SDK's periodic reader would hide whether an export worked.
         self._reader = InMemoryMetricReader(
-            exporter._preferred_temporality, exporter._preferred_aggregation
+            {} if settings.cumulative else {Histogram: AggregationTemporality.DELTA},
+            {Histogram: ExponentialBucketHistogramAggregation()} if settings.exponential else {},
         )
         self._provider = MeterProvider(
             [self._reader], resource, _FILTERS[settings.exemplar_filter], shutdown_on_exit=False

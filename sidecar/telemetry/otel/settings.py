@@ -28,13 +28,8 @@ _SPAN_LIMITS = (
     "OTEL_EVENT_ATTRIBUTE_COUNT_LIMIT",
     "OTEL_LINK_ATTRIBUTE_COUNT_LIMIT",
 )
-_METRIC_CHOICES = {
-    "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE": ("cumulative", "delta", "lowmemory"),
-    "OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION": (
-        "explicit_bucket_histogram",
-        "base2_exponential_bucket_histogram",
-    ),
-}
+_TEMPORALITIES = ("cumulative", "delta", "lowmemory")
+_AGGREGATIONS = ("explicit_bucket_histogram", "base2_exponential_bucket_histogram")
 
 
 @dataclass(frozen=True, repr=False)
@@ -70,6 +65,8 @@ class Metrics:
     destination: Destination
     interval: float
     exemplar_filter: str
+    cumulative: bool
+    exponential: bool
 
 
 @dataclass(frozen=True)
@@ -166,11 +163,18 @@ def _metrics(variables: _Variables) -> Metrics | None:
     destination = _destination(variables, "METRICS")
     if destination is None:
         return None
-    for name, choices in _METRIC_CHOICES.items():
-        variables.choice(name, choices)
+    prefix = "OTEL_EXPORTER_OTLP_METRICS_"
+    temporality = variables.choice(prefix + "TEMPORALITY_PREFERENCE", _TEMPORALITIES)
+    aggregation = variables.choice(prefix + "DEFAULT_HISTOGRAM_AGGREGATION", _AGGREGATIONS)
     interval = variables.duration("OTEL_METRIC_EXPORT_INTERVAL", 60_000) / 1000
     filters = ("trace_based", "always_on", "always_off")
-    return Metrics(destination, interval, variables.choice("OTEL_METRICS_EXEMPLAR_FILTER", filters))
+    return Metrics(
+        destination,
+        interval,
+        variables.choice("OTEL_METRICS_EXEMPLAR_FILTER", filters),
+        cumulative=temporality == "cumulative",
+        exponential="exponential" in aggregation,
+    )
 
 
 def _destination(variables: _Variables, signal: str) -> Destination | None:

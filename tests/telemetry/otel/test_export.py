@@ -177,6 +177,16 @@ async def test_the_sdks_variables_apply(start, each_collector):
     await otel.close()
 
 
+async def test_histograms_can_be_exponential(start, collector):
+    name = "OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION"
+    otel = start(collector.environ(**{name: "base2_exponential_bucket_histogram"}))
+    feed(otel)
+    await otel.close()
+    [export] = [each for each in collector.exports if each.signal == "metrics"]
+    metrics = export.message.resource_metrics[0].scope_metrics[0].metrics
+    assert {metric.WhichOneof("data") for metric in metrics} == {"exponential_histogram"}
+
+
 async def test_each_signal_can_have_its_own_endpoint_and_protocol(start, collector):
     with Collector("grpc") as other:
         own = {"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": other.url}
