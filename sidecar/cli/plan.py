@@ -57,8 +57,8 @@ def plan(
         fail("--input-scale needs a calibrated model: a stated rate takes no account of size")
     check_html(html, [*files, *(calibrate or ()), config_file])
     with progress("starting") as show:
+        from sidecar.planning.comparisons import add_comparisons
         from sidecar.planning.plan import plots, result
-        from sidecar.planning.plan.comparisons import add_comparisons
         from sidecar.planning.plan.document import document
         from sidecar.planning.plan.question import Question, with_one_limit
         from sidecar.planning.plan.replay_command import Inputs

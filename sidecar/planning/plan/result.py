@@ -4,9 +4,9 @@ from typing import Literal
 
 import msgspec
 
-from sidecar.planning.cost.planned import pricing_of
 from sidecar.planning.pages import words
 from sidecar.planning.plan import answers, totals, what_ifs
+from sidecar.planning.plan.deployments import pricing_of
 from sidecar.planning.plan.prediction import Prediction, Predictor
 from sidecar.planning.plan.replay_command import Inputs
 from sidecar.planning.plan.sample import Sample

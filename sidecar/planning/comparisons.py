@@ -1,9 +1,9 @@
-"""The comparisons that other packages make for a plan."""
+"""Adds the comparisons of deployments and of scaling strategies to a plan."""
 
-from sidecar.planning.cost.plan_blocks import deployments_section
-from sidecar.planning.cost.planned import compare_deployments
 from sidecar.planning.cost.prices import NO_PRICES
 from sidecar.planning.pages import Section
+from sidecar.planning.plan.deployment_blocks import deployments_section
+from sidecar.planning.plan.deployments import compare_deployments
 from sidecar.planning.plan.result import Plan
 from sidecar.planning.plan.study import Study
 from sidecar.planning.scaling import compare_scaling, scaling_section

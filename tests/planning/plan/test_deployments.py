@@ -9,10 +9,10 @@ from typer.testing import CliRunner
 
 from sidecar.cli import app
 from sidecar.config import parse_config
-from sidecar.planning.cost.plan_blocks import deployments_section
-from sidecar.planning.cost.planned import compare_deployments, pricing_of
 from sidecar.planning.plan import study as studies
 from sidecar.planning.plan import totals, what_ifs
+from sidecar.planning.plan.deployment_blocks import deployments_section
+from sidecar.planning.plan.deployments import compare_deployments, pricing_of
 from sidecar.planning.plan.replay_command import Inputs
 from sidecar.planning.plan.study import Study
 from sidecar.planning.plan.validation import Validator

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from sidecar.planning.cost.planned import Deployment, Deployments
 from sidecar.planning.cost.prices import money
 from sidecar.planning.pages import Cell, Note, Section, Table, words
+from sidecar.planning.plan.deployments import Deployment, Deployments
 
 _TITLES = {
     "one_server": "one server",
