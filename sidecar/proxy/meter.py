@@ -145,7 +145,7 @@ class Meter:
 
         def close(counted: Usage | None) -> None:
             nonlocal record
-            timeline.end(failure, now)
+            services.tracker.end(timeline, failure, now)
             record = services.tracker.close(timeline, counted, own_delay)
 
         try:

@@ -34,6 +34,8 @@ class Attempt:
     headers: dict = field(default_factory=dict)
     replica: int = 0
     stream: bool = False
+    # In the sidecar's queue, and then in the engine's.
+    queued: float = 0.0
     waits: float = 0.0
     tokens: tuple = ()
     retry_of: "Attempt | None" = None
@@ -64,8 +66,10 @@ def _arrive(rig, attempt):
     )
     timeline = tracker.arrive(arrival)
     attempt.id, reply = timeline.id, timeline.reply
-    if attempt.how != "shed":
-        tracker.dispatch(timeline, "engine", now)
+
+    def dispatch():
+        # An engine each, or an estimate would depend on what else one sidecar had sent there.
+        tracker.dispatch(timeline, f"engine-{attempt.at}", clock.now())
 
     def token():
         reply.now = clock.now()
@@ -85,6 +89,8 @@ def _arrive(rig, attempt):
         tracker.end(timeline, STOPS[attempt.how], clock.now())
         tracker.close(timeline)
 
+    if attempt.how != "shed":
+        clock.call_later(attempt.queued, dispatch)
     for at in attempt.tokens:
         clock.call_later(at, token)
     clock.call_later(attempt.ends, end)
@@ -106,7 +112,8 @@ def random_history(seed, calls=40):
             tokens = [waits + 0.1]
             while len(tokens) < 4:
                 tokens.append(tokens[-1] + draw.expovariate(0.8))
-            ends = tokens.pop()
+            ends = 0.05 if how == "refused" else tokens[-1]
+            del tokens[-1]
             has_output = stream and (how == "completed" or (how == "error" and draw.random() < 0.6))
             attempt = Attempt(at, ends, how, f"call {call}", headers, draw.randrange(3), stream)
             attempt.waits, attempt.tokens = waits, tuple(tokens) if has_output else ()

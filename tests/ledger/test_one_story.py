@@ -132,7 +132,7 @@ async def test_any_simulated_history(sidecars, seed):
         headers = {"x-sidecar-class": call["class"]}
         history.append(Attempt(call["at"], call["ended_s"], how, str(n), headers, stream=True))
         if how == "completed":
-            history[-1].waits, history[-1].tokens = call["wait_s"], (call["first_token_s"],)
+            history[-1].queued, history[-1].tokens = call["wait_s"], (call["first_token_s"],)
     play(fleet, history)
     counts = await in_metrics(fleet)
     assert run.outcomes["rejected"] == counts["interactive rejected"] + counts["batch rejected"] > 0
@@ -153,7 +153,7 @@ async def test_a_silence_that_made_the_client_retry_elsewhere_stays_missed(sidec
 @pytest.mark.parametrize("failing", [0, 150, 299])
 async def test_a_retry_finds_its_failure_among_hundreds_of_identical_requests(sidecars, failing):
     history = [Attempt(n / 100, 9 - n / 100) for n in range(300)]
-    history[failing].ends, history[failing].how = 0.5, "error"
+    history[failing].ends, history[failing].how = 3.5 - failing / 100, "error"
     history.append(Attempt(4, 1, headers={"x-stainless-retry-count": "1"}, replica=1))
     counts, merged = await compare(sidecars, history)
     assert counts["interactive completion met"] == 300

@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 import sys
 from bisect import bisect_right
 from collections import defaultdict
@@ -98,7 +99,8 @@ class _Playback(Ledger):
         self.shut_down(until)
 
     def _at(self, moment: float, step: Callable[..., None], *arguments: object) -> None:
-        heapq.heappush(self._events, (moment, next(self._order), partial(step, *arguments)))
+        happen: Callable[[], None] = partial(step, *arguments)
+        heapq.heappush(self._events, (moment, next(self._order), happen))
 
     def _begin_piece(self, piece: list[StoredTimeline], at: float) -> None:
         first, stored_at = piece[0], piece[0].row["at"] / 1e6
@@ -123,7 +125,7 @@ class _Playback(Ledger):
         earlier = (each for each in alike[first:last] if _position(each) < signals.position)
         original = named or next(earlier, None)
         if original and at < _stored_arrival(original) <= at + _SKEW:
-            return _stored_arrival(original) + 1e-6
+            return math.nextafter(_stored_arrival(original), math.inf)
         return None
 
     def _arrive(self, attempt: StoredTimeline, at: float) -> None:
@@ -172,8 +174,10 @@ class _Playback(Ledger):
         if (first_at := attempt.time_of("first_token_s")) is not None:
             # When its longest silence came is not stored. The earliest time can hide no miss.
             silence, usable_at = attempt.row["silence_s"] or 0, attempt.time_of("first_usable_s")
-            steps = [(first_at, attempt.first_token, first_at)]
-            steps += [(first_at + silence, attempt.longest_silence, silence)]
+            steps: list[tuple[float, Callable[[float], None], float]] = [
+                (first_at, attempt.first_token, first_at),
+                (first_at + silence, attempt.longest_silence, silence),
+            ]
             steps += [] if usable_at is None else [(usable_at, attempt.first_usable, usable_at)]
             for at, step, value in steps:
                 self._at(min(at, due), self._progress, attempt, partial(step, value), at)

@@ -8,8 +8,9 @@ from typing import Any
 
 import msgspec
 import polars as pl
+from msgspec.structs import replace
 
-from sidecar.config import Config
+from sidecar.config import parse_config
 from sidecar.engine_wait.estimator import EngineWait
 from sidecar.journal.layout import Environment
 from sidecar.ledger.hints import Hints
@@ -39,10 +40,10 @@ class StoredRules:
                 self._since.append(datetime.fromisoformat(each.at).timestamp())
                 self._stored.append(rules)
         self.known = bool(self._stored)
-        self._stored = self._stored or [msgspec.structs.replace(rules_of(Config()), classes={})]
+        self._stored = self._stored or [replace(rules_of(parse_config({})), classes={})]
         self.longest_retry_window = max(rules.retry_window for rules in self._stored)
         blank = dict.fromkeys(classes, ClassRules())
-        self._whole = [msgspec.structs.replace(r, classes=blank | r.classes) for r in self._stored]
+        self._whole = [replace(r, classes=blank | r.classes) for r in self._stored]
 
     def at(self, moment: float) -> Rules:
         return self._whole[self._position(moment)]
