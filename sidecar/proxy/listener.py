@@ -56,6 +56,7 @@ class Listener:
             listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             listening.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             self._watch(listening)
+        self._keep_a_spare()
         return Address(address.host, self.sockets[0].getsockname()[1])
 
     def close(self) -> None:
@@ -69,9 +70,10 @@ class Listener:
     def _watch(self, listening: socket.socket) -> None:
         if listening in self.sockets:
             self._loop.add_reader(listening.fileno(), self._accept, listening)
-            self._keep_a_spare()
 
     def _accept(self, listening: socket.socket) -> None:
+        # First, or a connection would take the file that a shortage has just given back.
+        self._keep_a_spare()
         for count in range(_ACCEPTS_PER_TURN):
             # Only the first is known to be there, and no idle one should be closed for nothing.
             if count and self._port.is_short_of_files:
