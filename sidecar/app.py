@@ -31,7 +31,7 @@ from sidecar.ledger.tracker import Tracker
 from sidecar.logs import fields
 from sidecar.observers import Detail, Faults, Observer, Observers, Reading, UpstreamStatus
 from sidecar.probes.runner import Probes
-from sidecar.proxy.port import connections_that_fit, open_file_limit
+from sidecar.proxy.port import open_file_limit
 from sidecar.proxy.server import Proxy
 from sidecar.proxy.unread import Delays
 from sidecar.record import Event, Record
@@ -190,10 +190,8 @@ class Sidecar:
                 admin=self.admin_url,
                 upstream=" ".join(str(upstream.url) for upstream in config.upstreams),
                 version=__version__,
-                open_file_limit=(files := open_file_limit()),
-                max_connections=min(
-                    config.limits.max_connections, connections_that_fit(files)["max_connections"]
-                ),
+                open_file_limit=open_file_limit(),
+                max_connections=min(config.limits.max_connections, self._proxy.port.fit_in_files),
             ),
         )
 

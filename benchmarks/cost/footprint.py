@@ -5,8 +5,6 @@ import resource
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
 
-import psutil
-
 from benchmarks.cost import loads
 from benchmarks.cost.figures import Sample, Samples, Spread, interleaved, number, spread
 from benchmarks.cost.proxies import SIDECAR, TITLES, TRACED
@@ -14,6 +12,7 @@ from benchmarks.cost.table import Row, at_most, marks
 from benchmarks.cost.turn import Bench
 from benchmarks.load.clients import Client
 from benchmarks.load.exchange import Exchange, LoadError
+from sidecar.proxy.port import connections_that_fit
 
 IDLE_MB = 80.0
 STREAMS, STREAM_KB = 10_000, 50.0
@@ -21,7 +20,6 @@ REQUESTS, FLAT = 200_000, 1.05
 START_S = 1.0
 _STEPS = 10
 _USERS = 8
-_SPARE_FILES = 100
 _ONCE = "one run"
 
 
@@ -40,7 +38,7 @@ def start_rows(samples: Samples) -> Iterator[Row]:
 async def open_streams(bench: Bench) -> AsyncIterator[tuple[str, Sample]]:
     # A stream takes two sockets in the sidecar, and two in the load.
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    count = min(bench.count(STREAMS), (files - psutil.Process().num_fds() - _SPARE_FILES) // 2)
+    count = min(bench.count(STREAMS), connections_that_fit(files)["max_connections"])
     async with bench.turn() as turn:
         await asyncio.sleep(bench.seconds(3))
         idle = turn.rss_mb()

@@ -45,10 +45,11 @@ def open_file_limit() -> int:
     return 2**31 if soft == resource.RLIM_INFINITY else soft
 
 
-def connections_that_fit(files: int) -> dict[str, int]:
-    """For each port, by its setting. A proxied request takes a second file, for the upstream."""
+def connections_that_fit(files: int, queued: int = 0) -> dict[str, int]:
+    """For each port, by its setting. A request takes a second file, unless it is queued."""
     admin = max(files // 32, 4)
-    proxy = max((files - admin - _OWN_FILES - 2 * _SURPLUS_FILES) // 2, 4)
+    free = files - admin - _OWN_FILES - 2 * _SURPLUS_FILES
+    proxy = max((free + queued) // 2, 4)
     return {"max_connections": proxy, "max_admin_connections": admin}
 
 
@@ -66,6 +67,7 @@ class Port:
         budget: int,
         on_unparsed: Callable[[int], None] = lambda status: None,
         delays: Delays | None = None,
+        queued: Callable[[], int] = lambda: 0,
         fixed_body_limit: Size | None = None,
     ) -> None:
         """`setting` is the key under `limits` that caps this port's connections."""
@@ -79,7 +81,7 @@ class Port:
         # Those with no request under way, and since when. The longest idle is first.
         self.idle: OrderedDict[PortConnection, float] = OrderedDict()
         self._setting = setting
-        self._fit_in_files = connections_that_fit(open_file_limit())[setting]
+        self._files, self._queued = open_file_limit(), queued
         self._fixed_body_limit = fixed_body_limit
         self.configure(config, budget)
 
@@ -102,8 +104,12 @@ class Port:
         return self.delays.lag if self.delays else NoLag()
 
     @property
+    def fit_in_files(self) -> int:
+        return connections_that_fit(self._files, self._queued())[self._setting]
+
+    @property
     def is_short_of_files(self) -> bool:
-        return self.open >= self._fit_in_files
+        return self.open >= self.fit_in_files
 
     def make_room_in_files(self) -> bool:
         """For one more connection. False if it must wait to be accepted."""
@@ -116,14 +122,14 @@ class Port:
                 longest_idle.evict()
                 return True
         # With nearly all of them at work, it is let in to be told so.
-        return len(self.idle) < _SURPLUS_FILES and self.open < self._fit_in_files + _SURPLUS_FILES
+        return len(self.idle) < _SURPLUS_FILES and self.open < self.fit_in_files + _SURPLUS_FILES
 
     def enter(self, connection: PortConnection) -> stops.Stop | None:
         """Returns the answer to its first request, if there is no room for it."""
         now = self.clock.now()
         self.connections.add(connection)
         self.idle[connection] = now
-        if self.open > self._fit_in_files:
+        if self.open > self.fit_in_files:
             return stops.too_many_connections("the open-file limit")
         if self.open <= self._max_connections:
             return None

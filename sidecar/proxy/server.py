@@ -71,7 +71,10 @@ class Proxy:
         self._exchanges: dict[Exchange, None] = {}
         self.control = Control(self._services, self._exchanges)
         unparsed = partial(observers.passthrough_ended, "unparsed")
-        self.port = Port(config, clock, "max_connections", config.buffer_budget, unparsed, delays)
+        budget, scheduler = config.buffer_budget, self.admission.scheduler
+        self.port = Port(
+            config, clock, "max_connections", budget, unparsed, delays, lambda: scheduler.queued
+        )
         self._listener: Listener | None = None
 
     async def listen(self) -> Address:

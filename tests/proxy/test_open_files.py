@@ -21,6 +21,20 @@ def test_the_usual_limit_leaves_a_file_for_each_upstream_connection():
     assert port.connections_that_fit(1024) == {"max_connections": 448, "max_admin_connections": 32}
 
 
+async def test_a_queue_can_take_more_than_half_of_the_files(rig, monkeypatch):
+    monkeypatch.setattr(port, "open_file_limit", lambda: 300)
+    await rig.start(admission={"max_concurrency": 1})
+    await rig.ready()
+    count = port.connections_that_fit(300)["max_connections"] + 20
+    clients = []
+    for _ in range(count):
+        clients.append(await rig.send("POST", CHAT, chat_body()))
+        await until(lambda: len(rig.sidecar.tracker.in_flight) == len(clients))
+    for _ in clients:
+        (await rig.upstream.next()).respond()
+    assert {(await client.whole()).status for client in clients} == {200}
+
+
 async def test_start_up_names_the_limit(rig, fit, caplog):
     with caplog.at_level(logging.INFO):
         await rig.start()
