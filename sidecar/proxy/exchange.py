@@ -15,7 +15,7 @@ from sidecar.proxy import retries, stops
 from sidecar.proxy.client import ClientConnection
 from sidecar.proxy.cors import is_preflight
 from sidecar.proxy.meter import Meter, ticket_for
-from sidecar.proxy.overflow import output_limit
+from sidecar.proxy.overflow import allow_overflow
 from sidecar.proxy.relay import Relay, RelayResult, RelayTarget, Withheld
 from sidecar.proxy.request import ClientRequest
 from sidecar.proxy.response import ClientResponse
@@ -30,12 +30,8 @@ from sidecar.stream.substitute import bodies_for
 from sidecar.stream.usage_request import with_usage_requested
 
 _IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS"})
-_RETRIED_STATUSES = frozenset({429, 502, 503, 504, 529})
-_LOADING_STATUS = frozenset({503})
 # The overflow's errors are about the operator's account there, and are not for the caller.
 _ANY_FAILURE = range(300, 600)
-# `n` can be a number too large for a float.
-_MAX_CHOICES = 10**9
 
 
 class Exchange:
@@ -132,7 +128,6 @@ class Exchange:
         if (
             body
             and inference
-            and inference.ask.stream
             and services.config.request_usage
             and services.usage.may_ask(inference, request.headers)
         ):
@@ -175,7 +170,7 @@ class Exchange:
         assert meter
         meter.ticket.size = len(self._body) + len(self._body_with_usage or b"")
         if services.overflow and services.overflow.admits(meter.timeline, self._request):
-            await self._allow_overflow(meter)
+            await in_turns(allow_overflow(meter.ticket, meter.timeline, self._body))
         if services.config.retries.max_retries:
             services.retry_budget.arrived(services.clock.now())
         while meter := self.meter:
@@ -203,21 +198,11 @@ class Exchange:
                 services.admission.decide()
                 await wait(services.clock, pause, asyncio.Event())
 
-    async def _allow_overflow(self, meter: Meter) -> None:
-        """Gives the ticket the most that the overflow could bill it for."""
-        ticket, timeline, body = meter.ticket, meter.timeline, self._body
-        ticket.may_overflow = True
-        ticket.most_input_tokens = len(body)  # No token of text is shorter than a byte.
-        ticket.most_output_tokens = await in_turns(output_limit(timeline.route.dialect.name, body))
-        ticket.choices = min(timeline.reply.ask.choices, _MAX_CHOICES)
-
     async def _send_to_upstream(self, meter: Meter) -> None:
         services, timeline, name = self._services, meter.timeline, meter.ticket.upstream or ""
-        config, withheld = services.config, _RETRIED_STATUSES
-        if meter.ticket.retries >= config.retries.max_retries:
-            may_requeue = len(config.upstreams) > 1 or config.holds_while_unready
-            withheld = _LOADING_STATUS if may_requeue else frozenset()
-        target = RelayTarget(services.pools[name], withheld)
+        target = RelayTarget(
+            services.pools[name], retries.statuses_to_withhold(services, meter.ticket)
+        )
         meter.dispatch(name)
         if not (timeline.reply.ask.stream and timeline.route.dialect.usage_is_opt_in):
             await self._send(target)

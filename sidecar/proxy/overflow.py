@@ -11,6 +11,7 @@ from sidecar.proxy.headers import Header, only
 from sidecar.proxy.pool import Pool
 from sidecar.proxy.request import ClientRequest
 from sidecar.record import Outcome, Record, TokenSource
+from sidecar.scheduling.ticket import Ticket
 from sidecar.steps import Steps
 from sidecar.stream.rewriting import fields_of
 
@@ -25,6 +26,8 @@ _OUTPUT_LIMITS = {
 _WHOLE_NUMBER = re.compile(rb"\s*([1-9]\d{0,17})\s*")
 # A gateway gave up, and the model behind it may have gone on.
 _TIMED_OUT_STATUSES = frozenset({504, 524})
+# `n` can be a number too large for a float.
+_MAX_CHOICES = 10**9
 
 
 class OverflowRoute:
@@ -58,6 +61,14 @@ class OverflowRoute:
         elif authorization := (f"Bearer {self._key}" if self._key else url.authorization):
             headers.append((b"Authorization", authorization.encode()))
         return headers
+
+
+def allow_overflow(ticket: Ticket, timeline: Timeline, body: bytes) -> Steps[None]:
+    """Gives the ticket the most that the overflow could bill it for."""
+    ticket.may_overflow = True
+    ticket.most_input_tokens = len(body)  # No token of text is shorter than a byte.
+    ticket.most_output_tokens = yield from output_limit(timeline.route.dialect.name, body)
+    ticket.choices = min(timeline.reply.ask.choices, _MAX_CHOICES)
 
 
 def output_limit(dialect: str, body: bytes) -> Steps[int | None]:

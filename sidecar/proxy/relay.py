@@ -188,8 +188,7 @@ class Relay:
                 self._settle(RelayResult.WITHHELD)
                 return
             self._stop_withholding(withheld)
-        if self._filter:
-            self._flush_filter()
+        self._flush_filter()
         if self._meter:
             self._meter.on_end(self._clock.now())
         # Our own last chunk would vouch for a body that nothing shows to be whole.

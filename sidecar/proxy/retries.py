@@ -14,6 +14,17 @@ from sidecar.scheduling.ticket import Ticket
 # An upstream that passes its health check and takes no request must not keep one circling.
 _MAX_REQUEUES = 8
 _MAX_BACKOFF = 10.0
+_RETRIED_STATUSES = frozenset({429, 502, 503, 504, 529})
+_LOADING_STATUS = frozenset({503})
+
+
+def statuses_to_withhold(services: Services, ticket: Ticket) -> frozenset[int]:
+    """Those after which the request may be sent again, so the client must not get them yet."""
+    config = services.config
+    if ticket.retries < config.retries.max_retries:
+        return _RETRIED_STATUSES
+    may_requeue = len(config.upstreams) > 1 or config.holds_while_unready
+    return _LOADING_STATUS if may_requeue else frozenset()
 
 
 def allow_requeue(services: Services, ticket: Ticket) -> bool:
