@@ -58,7 +58,7 @@ class Metrics(Observer):
         parts = VerdictMetrics(config, series), Readings(clock)
         for observer in (self, requests, QueueMetrics(scheduler, series, clock), *parts):
             observers.add(observer)
-        observers.add(OnDemandLoads(config, clock, tracker, upstreams, observers))
+        observers.add(OnDemandLoads(config, clock, tracker, upstreams))
         self.amplification = Amplification(series, clock.now())
         self._saturation = Saturation(clock, scheduler)
         observers.add(self._saturation)

@@ -12,7 +12,7 @@ from sidecar.clock import Clock
 from sidecar.config import Config
 from sidecar.ledger.timeline import Timeline
 from sidecar.ledger.tracker import Tracker
-from sidecar.observers import Detail, Observer, Observers, Reading, Sample, UpstreamStatus
+from sidecar.observers import Detail, Observer, Reading, Sample, UpstreamStatus
 from sidecar.record import Outcome, Record
 
 # A shorter one is not counted: a request for a model that does not exist looks the same.
@@ -60,39 +60,14 @@ class _Engine:
             self.counted_until = max(until, self.counted_until)
 
 
-class _Completions(Observer):
-    """A completed request shows that its model is in memory."""
-
-    name = "metrics"
-
-    def __init__(self, engines: dict[str, _Engine], clock: Clock) -> None:
-        self._engines = engines
-        self._clock = clock
-
-    def request_ended(self, record: Record, detail: Detail) -> None:
-        engine = self._engines.get(record.upstream or "")
-        if engine and record.outcome is Outcome.COMPLETED and (model := _plain(record.model)):
-            engine.in_memory.add(model)
-            if load := engine.loading.pop(model, None):
-                # A stream's load ended with its first output, which may be all that it sent.
-                since_output = (record.ended_s or 0) - (record.first_token_s or record.ended_s or 0)
-                engine.count(load, self._clock.now() - since_output)
-
-
 class OnDemandLoads(Observer):
     name = "metrics"
 
     def __init__(
-        self,
-        config: Config,
-        clock: Clock,
-        tracker: Tracker,
-        upstreams: Sequence[UpstreamStatus],
-        observers: Observers,
+        self, config: Config, clock: Clock, tracker: Tracker, upstreams: Sequence[UpstreamStatus]
     ) -> None:
         self._clock = clock
         self._tracker = tracker
-        self._observers = observers
         # With a page of metrics to read instead, the probe does not list the models.
         watched = () if config.probes.engine_metrics_url else upstreams
         self._upstreams = {upstream.name: upstream for upstream in watched}
@@ -106,11 +81,17 @@ class OnDemandLoads(Observer):
             # By the old list, since the new one may hold a model that has only begun to load.
             self._look(upstream.name)
         if reading.ok:
-            if not self._engines:
-                # Only now, so that requests to other engines do not pay for it.
-                self._observers.add(_Completions(self._engines, self._clock))
             engine = self._engines.setdefault(upstream.name, _Engine(self._clock.now()))
             engine.in_memory = {_plain(sample.labels.get("model")) for sample in reading.samples}
+
+    def request_ended(self, record: Record, detail: Detail) -> None:
+        engine = self._engines.get(record.upstream or "")
+        if engine and record.outcome is Outcome.COMPLETED and (model := _plain(record.model)):
+            engine.in_memory.add(model)
+            if load := engine.loading.pop(model, None):
+                # A stream's load ended with its first output, which may be all that it sent.
+                since_output = (record.ended_s or 0) - (record.first_token_s or record.ended_s or 0)
+                engine.count(load, self._clock.now() - since_output)
 
     def samples(self) -> list[Sample]:
         samples = []

@@ -1,6 +1,5 @@
 """Every series that a request moves. It runs for each request, so it makes few calls."""
 
-from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import product
 
@@ -180,11 +179,8 @@ class RequestMetrics(Observer):
                     own.gap.add(detail.gap_counts, detail.gap_sum, detail.gap_edges)
         for histogram, value, trace_id in values:
             if value is not None:
-                bucket = bisect_left(histogram.edges, value)
-                histogram.counts[bucket] += 1
-                histogram.total += value
-                if trace_id:
-                    histogram.exemplars[bucket] = Exemplar(trace_id, value, detail.ended_wall)
+                exemplar = Exemplar(trace_id, value, detail.ended_wall) if trace_id else None
+                histogram.observe(value, exemplar)
 
     def _find_histograms(self, class_name: str, model: str, stream: bool) -> _RequestHistograms:
         labels = class_name, model

@@ -32,9 +32,12 @@ class Histogram:
     # The latest for each bucket.
     exemplars: dict[int, Exemplar] = field(default_factory=dict)
 
-    def observe(self, value: float) -> None:
-        self.counts[bisect_left(self.edges, value)] += 1
+    def observe(self, value: float, exemplar: Exemplar | None = None) -> None:
+        bucket = bisect_left(self.edges, value)
+        self.counts[bucket] += 1
         self.total += value
+        if exemplar:
+            self.exemplars[bucket] = exemplar
 
     def add(self, counts: Sequence[int], total: float, edges: Sequence[float]) -> None:
         """`edges` may lack some of ours. A count stays under the edge that it was under."""
