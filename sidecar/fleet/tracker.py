@@ -50,7 +50,7 @@ class FleetTracker(KeyedTracker):
         def place() -> None:
             lineage = self._groups[earlier][0]
             self.lineages.repeat(lineage, timeline, earlier.id, link)
-            self._release(timeline, lineage, now)
+            self._release(timeline, lineage)
             self._judge.share(lineage).publish()
 
         lookup.held.append(place)
@@ -107,9 +107,9 @@ class FleetTracker(KeyedTracker):
         timeline.await_lineage(timeline.id, deadline_at)
         self._hold(timeline, lookup)
 
-    def _enter(self, timeline: Timeline, lineage: Lineage, now: float) -> None:
+    def _enter(self, timeline: Timeline, lineage: Lineage) -> None:
         self._judge.share(lineage).take_back({})
-        super()._enter(timeline, lineage, now)
+        super()._enter(timeline, lineage)
         self._judge.share(lineage).publish()
 
     def _hold(self, timeline: Timeline, lookup: Lookup) -> None:
@@ -124,7 +124,7 @@ class FleetTracker(KeyedTracker):
         timeline, found = lookup.timeline, lookup.found
         lineage = self._join_found(lookup, found) if found else self._join_alone(lookup)
         self._judge.share(lineage).take_back(found.verdicts if found else {})
-        self._release(timeline, lineage, timeline.uploaded_at)
+        self._release(timeline, lineage)
         if timeline.link or not lookup.as_root:
             self._judge.share(lineage).publish()
         if timeline.link:
@@ -133,9 +133,9 @@ class FleetTracker(KeyedTracker):
             step()
         self._judge.review(lineage, now)
 
-    def _release(self, timeline: Timeline, lineage: Lineage, arrived: float) -> None:
+    def _release(self, timeline: Timeline, lineage: Lineage) -> None:
         del self._unplaced[timeline]
-        self._join_task(timeline, lineage, arrived)
+        self._join_task(timeline, lineage)
 
     def _join_alone(self, lookup: Lookup) -> Lineage:
         timeline, signals = lookup.timeline, lookup.signals

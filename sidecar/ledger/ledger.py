@@ -48,7 +48,7 @@ class Ledger:
         """`original` is what it repeats, if that is known. Otherwise the signals must show it."""
         self._expire_lineages(timeline.arrived_at)
         lineage = self._link(timeline, caller, signals, repeats_completed, original)
-        self._enter(timeline, lineage, timeline.uploaded_at)
+        self._enter(timeline, lineage)
 
     def enter_again(self, timeline: Timeline, lineage: Lineage, parent_id: str, link: Link) -> None:
         """For an attempt that a sidecar made itself."""
@@ -57,7 +57,7 @@ class Ledger:
         except Exception:
             self._faults.report("measuring")
             lineage = self._start_lineage(timeline, lineage.caller, lineage.signals, unmatched=True)
-        self._enter(timeline, lineage, timeline.uploaded_at)
+        self._enter(timeline, lineage)
 
     def review(self, timeline: Timeline, now: float) -> None:
         """Gives the verdicts that its latest event has settled."""
@@ -130,18 +130,18 @@ class Ledger:
         self._judge.begin(lineage)
         return lineage
 
-    def _enter(self, timeline: Timeline, lineage: Lineage, now: float) -> None:
+    def _enter(self, timeline: Timeline, lineage: Lineage) -> None:
         self.in_flight[timeline.id] = timeline
         self._groups[timeline] = lineage, None
         try:
             self._arrived(timeline, lineage)
-            self._join_task(timeline, lineage, now)
-            self._judge.arrived(lineage, now)
+            self._join_task(timeline, lineage)
+            self._judge.arrived(lineage, timeline.uploaded_at)
         except Exception:
             self._faults.report("measuring")
 
-    def _join_task(self, timeline: Timeline, lineage: Lineage, now: float) -> None:
-        name = timeline.hints.task
+    def _join_task(self, timeline: Timeline, lineage: Lineage) -> None:
+        name, now = timeline.hints.task, timeline.uploaded_at
         task = self.tasks.call_began(lineage.caller, name, timeline, now) if name else None
         self._groups[timeline] = lineage, task
 

@@ -204,9 +204,8 @@ class Lineages:
         for request_id in lineage.ids:
             self._by_id[request_id] = lineage
         lineage.rank = rank = not lineage.in_flight, signals.position
-        self._by_fingerprint.setdefault(signals.fingerprint, {}).setdefault(rank, {})[lineage] = (
-            None
-        )
+        same = self._by_fingerprint.setdefault(signals.fingerprint, {})
+        same.setdefault(rank, {})[lineage] = None
         if signals.idempotency_key:
             self._by_key[signals.idempotency_key] = lineage
 

@@ -103,7 +103,7 @@ class _Playback(Ledger):
         heapq.heappush(self._events, (moment, next(self._order), happen))
 
     def _begin_piece(self, piece: list[StoredTimeline], at: float) -> None:
-        first, stored_at = piece[0], piece[0].row["at"] / 1e6
+        first, stored_at = piece[0], _stored_arrival(piece[0])
         if at == stored_at and (later := self._later_original(first)):
             self._at(later, self._begin_piece, piece, later)
             return
@@ -111,7 +111,9 @@ class _Playback(Ledger):
         for each in piece[1:]:
             # Times since submission hold across the hosts' clocks, if a store matched those.
             befores = each.row["before_s"], first.row["before_s"]
-            after = each.row["at"] / 1e6 - stored_at if None in befores else befores[0] - befores[1]
+            after = (
+                _stored_arrival(each) - stored_at if None in befores else befores[0] - befores[1]
+            )
             self._at(at + max(0.0, after), self._arrive, each, at + max(0.0, after))
 
     def _later_original(self, retry: StoredTimeline) -> float | None:
