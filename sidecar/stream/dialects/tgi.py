@@ -1,4 +1,4 @@
-"""Text TgiGeneration Inference's own routes."""
+"""Text Generation Inference's own routes."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
