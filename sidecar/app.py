@@ -29,13 +29,13 @@ from sidecar.journal.journal import Journal
 from sidecar.ledger.rules import rules_of
 from sidecar.ledger.tracker import Tracker
 from sidecar.logs import fields
-from sidecar.observers import Detail, Faults, Observer, Observers, Reading, UpstreamStatus
+from sidecar.observers import Faults, Observer, Observers, Reading, UpstreamStatus
 from sidecar.probes.runner import Probes
+from sidecar.proxy.delays import Delays, LoopLag
 from sidecar.proxy.port import open_file_limit
 from sidecar.proxy.server import Proxy
-from sidecar.proxy.unread import Delays
-from sidecar.record import Event, Record
-from sidecar.state import Hasher, load_hasher, shared_hasher, state_dir
+from sidecar.record import Event, Hasher, Record
+from sidecar.state import load_hasher, shared_hasher, state_dir
 from sidecar.telemetry.buckets import pace_edges
 from sidecar.telemetry.metrics import Metrics
 from sidecar.telemetry.notify import Notifier
@@ -86,7 +86,7 @@ class _Feedback(Observer):
     def event(self, event: Event) -> None:
         self._tracker.event(event)
 
-    def request_ended(self, record: Record, detail: Detail) -> None:
+    def load_reported(self, record: Record) -> None:
         if record.load_s is not None and record.load_s >= _REAL_LOAD:
             model = record.served_model or record.model
             self._probes.model_load_seen(record.upstream, model, record.load_s)
@@ -124,9 +124,12 @@ class Sidecar:
         if isinstance(tracker, FleetTracker):
             self.store_client = StoreClient(config, tracker, hasher, clock, observers.faults)
             observers.add(self.store_client)
-        self._probes = probes = Probes(config, upstreams, observers, clock, environ, self._decide)
+        self._lag = lag = LoopLag(clock)
+        self._probes = probes = Probes(
+            config, upstreams, observers, clock, environ, self._decide, lag.longest
+        )
         # The kernel's times mean nothing on any other clock.
-        delays = Delays(probes.lag) if isinstance(clock, SystemClock) else None
+        delays = Delays(lag) if isinstance(clock, SystemClock) else None
         self._proxy: Proxy = Proxy(
             config, clock, tracker, observers, upstreams, probes.check_health, environ, delays
         )
@@ -148,7 +151,7 @@ class Sidecar:
         access = Access(config, environ.get("SIDECAR_ADMIN_TOKEN"))
         self._notifier = Notifier(lambda: self.config, clock, metrics.snapshot_in_steps, observers)
         self._page = LivePage(
-            lambda: self.config, clock, tracker, upstreams, observers, access, metrics.series
+            lambda: self.config, clock, tracker, upstreams, observers, access, metrics
         )
         apis = (
             self._page,
@@ -180,6 +183,7 @@ class Sidecar:
         if self.store_client:
             self.store_client.start()
         self._run_in_background(self._probes.run(), "probes")
+        self._run_in_background(self._lag.run(), "event loop ticks")
         self._run_in_background(self._page.run(), "live page")
         self._run_in_background(self._notifier.run(), "webhook")
         self._tick()

@@ -5,9 +5,6 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-# How long the reads of one turn of the loop may share a time.
-_SHARED_FOR = 0.02
-
 
 class Timer(Protocol):
     def cancel(self) -> None: ...
@@ -39,27 +36,3 @@ async def wait(clock: Clock, seconds: float, event: asyncio.Event) -> None:
         await event.wait()
     finally:
         timer.cancel()
-
-
-class ReadClock:
-    """Gives the socket reads in one short turn of the loop the time of the first.
-
-    They were all readable by then, so the work done on the others is not counted as their delay.
-    In a long turn it is, because their clients really do wait for that work.
-    """
-
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
-        self._turn_began_at: float | None = None
-        # Asking for the running loop makes a system call.
-        self._call_soon = asyncio.get_running_loop().call_soon
-
-    def now(self) -> float:
-        now = self._clock.now()
-        if self._turn_began_at is None:
-            self._turn_began_at = now
-            self._call_soon(self._end_turn)
-        return self._turn_began_at if now - self._turn_began_at <= _SHARED_FOR else now
-
-    def _end_turn(self) -> None:
-        self._turn_began_at = None

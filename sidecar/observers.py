@@ -1,8 +1,9 @@
 """What passes between the request path and the parts that watch it. `app.py` joins them."""
 
+import contextlib
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
@@ -11,9 +12,12 @@ import msgspec
 
 from sidecar.config.schema import Config, Engine
 from sidecar.logs import fields
-from sidecar.record import Event, Objective, Record, TaskRecord, Verdict
+from sidecar.record import Event, Link, Objective, Record, TaskRecord, Verdict, WaitSource
 
 log = logging.getLogger(__name__)
+
+# Most bodies come with their headers, and a span for that would be noise in every trace.
+_SHORTEST_UPLOAD = 0.001
 
 
 @dataclass
@@ -43,7 +47,7 @@ class Trace:
     tracestate: str | None
 
 
-class Detail(msgspec.Struct):
+class Detail(msgspec.Struct, gc=False):
     """What observers need of an ended request beyond its record."""
 
     output_events: int
@@ -63,6 +67,64 @@ class Detail(msgspec.Struct):
     late: bool = False
     trace: Trace | None = None
     previous_attempt: Trace | None = None
+
+
+class PhaseSpan(msgspec.Struct, gc=False):
+    name: str
+    # Seconds since this attempt arrived.
+    start: float
+    end: float
+    # One of its ends was worked out, not seen or reported.
+    estimated: bool = False
+
+
+def since_arrival(record: Record, since_submission: float | None) -> float | None:
+    return None if since_submission is None else since_submission - (record.before_s or 0)
+
+
+def phases(record: Record, detail: Detail) -> list[PhaseSpan]:
+    """Cuts an ended request into the phases whose start and end are known."""
+    uploaded = record.upload_s or 0.0
+    found = [PhaseSpan("upload", 0, uploaded)] if uploaded >= _SHORTEST_UPLOAD else []
+    if record.queue_s is not None:
+        sent = uploaded + record.queue_s
+        if record.upstream is not None or record.queue_s > 0:
+            found.append(PhaseSpan("queue", uploaded, sent))
+        if record.upstream is not None:
+            found += _at_engine(record, detail, sent)
+    # An engine's own figures come from another clock, and may overshoot ours.
+    ended = since_arrival(record, record.ended_s) or 0.0
+    for span in found:
+        if not span.start <= span.end <= ended:
+            span.start, span.end = min(span.start, ended), min(max(span.start, span.end), ended)
+    return found
+
+
+def _at_engine(record: Record, detail: Detail, sent: float) -> list[PhaseSpan]:
+    source = record.engine_wait_source
+    estimated = source is not WaitSource.REPORTED
+    first = since_arrival(record, record.first_token_s)
+    last = since_arrival(record, detail.last_output_s)
+    found = []
+    if record.engine_wait_s is not None and source is not WaitSource.UNKNOWN:
+        began = sent + record.engine_wait_s
+        began = began if first is None else min(began, first)
+        found.append(PhaseSpan("engine_wait", sent, began, estimated))
+        if source is not WaitSource.UPPER_BOUND:
+            if first is not None:
+                found.append(PhaseSpan("prefill", began, first, estimated))
+            elif not record.stream and record.prefill_s is not None and last is not None:
+                prefilled = min(began + record.prefill_s, last)
+                found.append(PhaseSpan("prefill", began, prefilled, estimated))
+                found.append(PhaseSpan("generation", prefilled, last, estimated))
+    if first is None or last is None:
+        return found
+    if not detail.reasoning_seen:
+        return [*found, PhaseSpan("generation", first, last)]
+    usable = since_arrival(record, record.first_usable_s)
+    if usable is None:
+        return [*found, PhaseSpan("reasoning", first, last)]
+    return [*found, PhaseSpan("reasoning", first, usable), PhaseSpan("generation", usable, last)]
 
 
 class Tracer(Protocol):
@@ -121,14 +183,20 @@ class Observer:
     def reconfigured(self, config: Config) -> None:
         """A reload has put this config in force."""
 
-    def request_arrived(self, record: Record) -> None:
+    def request_arrived(self, class_name: str, link: Link | None, model: str | None) -> None:
         pass
 
-    def request_linked(self, record: Record) -> None:
+    def request_in_flight(self, record: Record) -> None:
+        """Its record as it arrived, a moment later. One that has ended by then is left out."""
+
+    def request_linked(self, class_name: str, link: Link) -> None:
         """One that arrived with no `link` has turned out to be a retry. Only in a fleet."""
 
     def request_ended(self, record: Record, detail: Detail) -> None:
         pass
+
+    def load_reported(self, record: Record) -> None:
+        """An ended request's engine has said how long its model took to load."""
 
     def request_revised(self, record: Record) -> None:
         """An ended request's record has gained a verdict."""
@@ -154,11 +222,11 @@ class Observer:
     def passthrough_ended(self, method: str, status: int | None) -> None:
         pass
 
-    def relayed(self, request_bytes: int, response_bytes: int) -> None:
-        pass
-
     def incident(self, kind: Incident, count: int = 1) -> None:
         pass
+
+
+_METHODS = {name for name, value in vars(Observer).items() if callable(value)}
 
 
 class Faults:
@@ -167,8 +235,12 @@ class Faults:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
 
-    def contained(self, component: str) -> "_Contained":
-        return _Contained(self, component)
+    @contextlib.contextmanager
+    def contained(self, component: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            self.report(component)
 
     def report(self, component: str) -> None:
         """Call this while handling the exception."""
@@ -179,90 +251,39 @@ class Faults:
             log.exception("internal fault", extra=fields(component=component, count=count))
 
 
-class _Contained:
-    """A class, because a request passes through several, and a generator costs more."""
-
-    __slots__ = ("_component", "_faults")
-
-    def __init__(self, faults: Faults, component: str) -> None:
-        self._faults, self._component = faults, component
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        if not isinstance(error, Exception):
-            return False
-        self._faults.report(self._component)
-        return True
-
-
 class Observers(Observer):
     """Tells every observer. One that raises affects neither the request nor the others."""
 
     def __init__(self, faults: Faults) -> None:
         self.faults = faults
-        # Those that override each method, so that the others cost nothing.
-        self._listeners: defaultdict[str, list[Observer]] = defaultdict(list)
+        # By method: those that override it, so that the others cost nothing.
+        self._listeners: defaultdict[str, list[tuple[str, Callable[..., Any]]]] = defaultdict(list)
+        for method in _METHODS - {"samples"}:
+            setattr(self, method, self._telling(self._listeners[method]))
 
     def add(self, observer: Observer) -> None:
         self.faults.counts[observer.name] += 0
-        for method, unused in vars(Observer).items():
-            if getattr(type(observer), method, unused) is not unused:
-                self._listeners[method].append(observer)
+        for method in _METHODS:
+            if getattr(type(observer), method) is not getattr(Observer, method):
+                self.listen(observer, method, getattr(observer, method))
+
+    def listen(self, observer: Observer, method: str, listener: Callable[..., None]) -> None:
+        """For an observer that needs to hear of each request only from now on."""
+        self._listeners[method].append((observer.name, listener))
 
     def samples(self) -> Sequence[Sample]:
         samples: list[Sample] = []
-        for observer in self._listeners["samples"]:
-            with self.faults.contained(observer.name):
-                samples += observer.samples()
+        for name, read in self._listeners["samples"]:
+            with self.faults.contained(name):
+                samples += read()
         return samples
 
-    def reconfigured(self, config: Config) -> None:
-        self._tell("reconfigured", config)
+    def _telling(self, listeners: list[tuple[str, Callable[..., Any]]]) -> Callable[..., None]:
+        def tell(*arguments: object) -> None:
+            for name, listener in listeners:
+                try:
+                    listener(*arguments)
+                except Exception:
+                    self.faults.report(name)
 
-    def request_arrived(self, record: Record) -> None:
-        self._tell("request_arrived", record)
-
-    def request_linked(self, record: Record) -> None:
-        self._tell("request_linked", record)
-
-    def request_ended(self, record: Record, detail: Detail) -> None:
-        self._tell("request_ended", record, detail)
-
-    def request_revised(self, record: Record) -> None:
-        self._tell("request_revised", record)
-
-    def verdict(self, class_name: str, objective: Objective, verdict: Verdict) -> None:
-        self._tell("verdict", class_name, objective, verdict)
-
-    def task_verdict(self, class_name: str, verdict: Verdict) -> None:
-        self._tell("task_verdict", class_name, verdict)
-
-    def task_ended(self, task: TaskRecord) -> None:
-        self._tell("task_ended", task)
-
-    def task_marked(self, task: TaskRecord) -> None:
-        self._tell("task_marked", task)
-
-    def event(self, event: Event) -> None:
-        self._tell("event", event)
-
-    def probed(self, reading: Reading) -> None:
-        self._tell("probed", reading)
-
-    def passthrough_ended(self, method: str, status: int | None) -> None:
-        self._tell("passthrough_ended", method, status)
-
-    def relayed(self, request_bytes: int, response_bytes: int) -> None:
-        self._tell("relayed", request_bytes, response_bytes)
-
-    def incident(self, kind: Incident, count: int = 1) -> None:
-        self._tell("incident", kind, count)
-
-    def _tell(self, method: str, *arguments: object) -> None:
-        for observer in self._listeners[method]:
-            try:
-                getattr(observer, method)(*arguments)
-            except Exception:
-                self.faults.report(observer.name)
+        return tell

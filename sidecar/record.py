@@ -1,14 +1,18 @@
-"""The records of a request, a task and an event, with their closed vocabularies.
+"""The records of a request, a task and an event, their vocabularies, and how values are kept.
 
 `docs/record.md` defines each field.
 """
 
 import functools
+import hashlib
 import math
+import secrets
 from datetime import UTC, datetime
 from enum import StrEnum
 
 import msgspec
+
+KEY_BYTES = 32
 
 
 class Outcome(StrEnum):
@@ -145,7 +149,7 @@ class Verdict(StrEnum):
     UNMEASURED = "unmeasured"
 
 
-class Record(msgspec.Struct, kw_only=True):
+class Record(msgspec.Struct, kw_only=True, gc=False):
     """Times are seconds since submission. A point that was not reached is None, never 0."""
 
     id: str
@@ -253,6 +257,28 @@ class Event(msgspec.Struct, kw_only=True):
     # How long a cold start took, where one ended with this event.
     cold_start_s: float | None = None
     detail: dict[str, str | int | float | bool | None] = {}
+
+
+class Hasher:
+    """Makes the keyed hashes that stand in records for ids and prompts."""
+
+    def __init__(self, key: bytes | None = None) -> None:
+        self._key = key or secrets.token_bytes(KEY_BYTES)
+        self._keyed: dict[str, hashlib.blake2b] = {}
+
+    def start(self, purpose: str) -> "hashlib.blake2b":
+        """Hashes made for different purposes cannot be compared with each other."""
+        if purpose not in self._keyed:
+            person = purpose.encode()[:16]
+            self._keyed[purpose] = hashlib.blake2b(key=self._key, person=person, digest_size=16)
+        return self._keyed[purpose].copy()
+
+    def digest(self, purpose: str, *parts: str | bytes) -> str:
+        state = self.start(purpose)
+        for part in parts:
+            data = part.encode("utf-8", "surrogatepass") if isinstance(part, str) else part
+            state.update(len(data).to_bytes(8) + data)
+        return state.hexdigest()
 
 
 def rfc3339(epoch_seconds: float) -> str:

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from sidecar.config import ConfigError
 from sidecar.logs import fields
+from sidecar.record import KEY_BYTES, Hasher
 
 log = logging.getLogger(__name__)
 
-_KEY_BYTES = 32
 _SHORTEST_SHARED_KEY = 32
 
 
@@ -28,27 +28,6 @@ def state_dir(environ: Mapping[str, str]) -> Path:
     # Path.expanduser would raise for a container's user who has no home.
     base = environ.get("XDG_STATE_HOME") or os.path.expanduser(usual)  # noqa: PTH111
     return Path(base, "llm-slo-sidecar")
-
-
-class Hasher:
-    def __init__(self, key: bytes | None = None) -> None:
-        self._key = key or secrets.token_bytes(_KEY_BYTES)
-        self._keyed: dict[str, hashlib.blake2b] = {}
-
-    def start(self, purpose: str) -> "hashlib.blake2b":
-        """Hashes made for different purposes cannot be compared with each other."""
-        if purpose not in self._keyed:
-            person = purpose.encode()[:16]
-            self._keyed[purpose] = hashlib.blake2b(key=self._key, person=person, digest_size=16)
-        return self._keyed[purpose].copy()
-
-    def digest(self, purpose: str, *parts: str | bytes) -> str:
-        state = self.start(purpose)
-        for part in parts:
-            data = part.encode(errors="surrogatepass") if isinstance(part, str) else part
-            state.update(len(data).to_bytes(8))
-            state.update(data)
-        return state.hexdigest()
 
 
 def load_hasher(folder: Path) -> Hasher:
@@ -82,13 +61,13 @@ def shared_hasher(environ: Mapping[str, str]) -> Hasher | None:
 
 
 def _hasher_from(text: bytes) -> Hasher:
-    return Hasher(hashlib.blake2b(text, digest_size=_KEY_BYTES).digest())
+    return Hasher(hashlib.blake2b(text, digest_size=KEY_BYTES).digest())
 
 
 def _create_key(file: Path) -> None:
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile("w", dir=file.parent) as draft:
-        draft.write(secrets.token_hex(_KEY_BYTES) + "\n")
+        draft.write(secrets.token_hex(KEY_BYTES) + "\n")
         draft.flush()
         # A link appears whole or not at all, and loses to another sidecar that got there first.
         try:

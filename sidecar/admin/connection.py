@@ -11,9 +11,9 @@ from typing import cast
 from aiohttp import web
 
 from sidecar.proxy import headers, stops
-from sidecar.proxy.client import ClientConnection
+from sidecar.proxy.client import ClientConnection, Flow
 from sidecar.proxy.port import Port
-from sidecar.proxy.request import ClientRequest
+from sidecar.proxy.request import ClientRequest, serialise
 
 
 class _AppProtocol(web.RequestHandler):
@@ -76,9 +76,9 @@ class AdminConnection(ClientConnection):
         super().resume_writing()
 
 
-async def _hand_over(request: ClientRequest, client: ClientConnection, app: _AppProtocol) -> None:
+def _hand_over(request: ClientRequest, client: ClientConnection, app: _AppProtocol) -> Flow[None]:
     try:
-        body = await client.read_body()
+        body = yield from client.read_body()
     except stops.StoppedError as error:
         if not client.gone:
             client.write_refusal(error.stop)
@@ -91,5 +91,5 @@ async def _hand_over(request: ClientRequest, client: ClientConnection, app: _App
     passed.append((b"Connection", b"keep-alive" if client.may_be_reused else b"close"))
     line = f"{request.method} {request.target} HTTP/{request.version}"
     app.handled.clear()
-    app.data_received(headers.serialise(line.encode(errors="surrogateescape"), passed) + body)
-    await app.handled.wait()
+    app.data_received(serialise(line.encode(errors="surrogateescape"), passed) + body)
+    yield from client.wait_for(app.handled.wait())

@@ -4,6 +4,7 @@ import contextlib
 import heapq
 import math
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -12,8 +13,8 @@ from aiohttp import web
 from sidecar.admin.access import Access
 from sidecar.admin.messages import error, json_response, read_body, read_choice, read_limit
 from sidecar.clock import Clock
+from sidecar.ledger.timeline import Timeline
 from sidecar.proxy.control import Control, NotFoundError, NotNowError
-from sidecar.proxy.meter import Meter
 from sidecar.scheduling.class_queue import ClassQueue
 
 
@@ -45,12 +46,14 @@ class QueueApi:
         self._access.check_read(request)
         wanted = read_choice(request, "class", self._scheduler.queues)
         requests = (
-            (meter, exchange.relay is not None)
+            (ticket.arrived_at, timeline, exchange.relay is not None)
             for exchange in self._control.exchanges
-            if (meter := exchange.meter) and wanted in (None, meter.ticket.class_name)
+            if (timeline := exchange.timeline) and (ticket := exchange.ticket)
+            if wanted in (None, ticket.class_name)
         )
-        oldest = heapq.nsmallest(read_limit(request), requests, lambda r: r[0].ticket.arrived_at)
-        return json_response(self._state() | {"requests": [self._request_row(*r) for r in oldest]})
+        oldest = heapq.nsmallest(read_limit(request), requests, itemgetter(0))
+        rows = [self._request_row(timeline, is_sent) for _, timeline, is_sent in oldest]
+        return json_response(self._state() | {"requests": rows})
 
     async def _pause_or_resume(self, request: web.Request) -> web.Response:
         self._access.check_change(request)
@@ -76,6 +79,7 @@ class QueueApi:
 
     def _state(self) -> dict[str, Any]:
         scheduler = self._scheduler
+        scheduler.count_running()
         return {
             "queued": scheduler.queued,
             "queued_bytes": scheduler.queued_bytes,
@@ -119,8 +123,7 @@ class QueueApi:
             "stopped": self._scheduler.stopped(queue),
         }
 
-    def _request_row(self, meter: Meter, is_sent: bool) -> dict[str, Any]:
-        timeline = meter.timeline
+    def _request_row(self, timeline: Timeline, is_sent: bool) -> dict[str, Any]:
         return {
             "id": timeline.id,
             "attempt": timeline.attempt,

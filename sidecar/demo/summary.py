@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from sidecar.ledger.percentiles import FIELDS, FROM_SUBMISSION, Ranking, rank_lineages
 from sidecar.observers import Detail, Observer
-from sidecar.record import Record
+from sidecar.record import Link, Record
 
 _RECORDS_FOR_PERCENTILES = 2000
 
@@ -39,8 +39,8 @@ class Tally(Observer):
         self._outcomes: dict[str, Counter[str]] = {name: Counter() for name in self._arrivals}
         self._records: deque[Record] = deque(maxlen=_RECORDS_FOR_PERCENTILES)
 
-    def request_arrived(self, record: Record) -> None:
-        self._arrivals[record.class_name] += 1
+    def request_arrived(self, class_name: str, link: Link | None, model: str | None) -> None:
+        self._arrivals[class_name] += 1
 
     def request_ended(self, record: Record, detail: Detail) -> None:
         self._outcomes[record.class_name][str(record.outcome)] += 1

@@ -5,11 +5,12 @@ did not wait, and any other waited for its time to first token less the prefill 
 learned. `whole_replies` has the requests that do not stream.
 """
 
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+import msgspec
 
 from sidecar.config import Config
-from sidecar.engine_wait.prefill import ModelPrefill
-from sidecar.engine_wait.stalls import Stalls
+from sidecar.engine_wait.prefill import OUTLIER_FACTOR, ModelPrefill
 from sidecar.engine_wait.stream_start import likeliest_start, start_when_a_slot_was_freed
 from sidecar.engine_wait.traffic import (
     NOT_A_QUEUE,
@@ -17,23 +18,34 @@ from sidecar.engine_wait.traffic import (
     EngineRequest,
     EngineTraffic,
     Gauges,
+    Stalls,
 )
-from sidecar.engine_wait.whole_replies import WholeReplies
-from sidecar.engine_wait.work_times import Size
+from sidecar.engine_wait.whole_replies import RequestSize, WholeReplies
 from sidecar.observers import Reading, UpstreamStatus
-from sidecar.record import SERVED, Outcome, WaitSource, ollama_name
-from sidecar.stream.reply import Reply
+from sidecar.record import SERVED, Outcome, TokenSource, WaitSource, ollama_name
+from sidecar.stream.engine_times import NO_TIMES
+from sidecar.stream.reply import Reply, Usage
 from sidecar.stream.routes import Route
-from sidecar.stream.usage import Usage
 
 # A slot can be handed on this long before the end of its last response is read.
 _HANDOVER = 0.05
 _STREAMS_AFTER_HIDDEN_REASONING = 32
 # They send a stream's role frame with its first token, even if that token is not shown.
 _ENGINES_THAT_OPEN_WITH_OUTPUT = ("vllm", "sglang", "simulated")
+# Seconds. A large model on a CPU takes about this long for a token, and for an image.
+_SLOWEST_TOKEN = 0.02
+_SLOWEST_MEDIA = 30.0
+_SLOWEST_OVERHEAD = 1.0
+# And on a small GPU.
+_SLOW_TOKEN = 0.001
+# A prefill may take this many times its prediction. Caches and busy hosts make it vary that much.
+_SLOWER_THAN_PREDICTED = 4.0
+# A fresh sidecar may meet a run of prompts that the engine has cached.
+_SAMPLES_TO_TRUST = 16
+_ESTIMATED, _CANCELLED = WaitSource.ESTIMATED, Outcome.CANCELLED
 
 
-class EngineWait(NamedTuple):
+class EngineWait(msgspec.Struct, frozen=True, gc=False):
     seconds: float | None
     source: WaitSource
 
@@ -53,14 +65,14 @@ class TimelineView(Protocol):
     def generates(self) -> bool: ...
     @property
     def served_by_engine(self) -> bool: ...
-    def token_counts(self) -> Usage: ...
+    def token_counts(self) -> tuple[Usage, TokenSource]: ...
 
 
-class _Model:
+class _ModelSpeed:
     """What has been learned of one model's speed."""
 
     def __init__(self, engine: str | None) -> None:
-        self.prefill = ModelPrefill()
+        self.prefill: ModelPrefill | None = None
         self.whole_replies = WholeReplies(usually_one_slot=engine == "ollama")
         # How many more streams are taken to reason unseen before their first token.
         self.hides_reasoning_for = 0
@@ -71,7 +83,7 @@ class EngineWaits:
         self._own_metrics_url = config.probes.engine_metrics_url is not None
         stalls = Stalls(probes_the_engine=not self._own_metrics_url)
         self.traffic = EngineTraffic(stalls, gauges_fresh_for=config.probes.interval * 2.5)
-        self._models: dict[str | None, _Model] = {}
+        self._models: dict[str | None, _ModelSpeed] = {}
         self._max_models = config.limits.max_models * 2
         self._engine: str | None = None
         self._opens_with_output = False
@@ -106,10 +118,7 @@ class EngineWaits:
     def enter(self, timeline: TimelineView, now: float) -> EngineRequest:
         traffic, ask, model = self.traffic, timeline.reply.ask, self._model(timeline)
         hides_reasoning = ask.hides_reasoning or model.hides_reasoning_for
-        alone = not (traffic.inside or traffic.others_queued(now, now))
-        prefill = model.prefill.expect(
-            ask, timeline.repeats_prefix, alone=alone, unread=timeline.route.dialect.opaque
-        )
+        predicted, possible, likely = self._expect_prefill(timeline, model.prefill, now)
         request = EngineRequest(
             traffic=traffic,
             sent_at=now,
@@ -119,13 +128,13 @@ class EngineWaits:
             arrivals_before=traffic.arrivals.count,
             departures_before=traffic.departures.count,
             behind_a_prefill=bool(traffic.awaiting_prefill),
-            predicted_prefill=prefill.predicted,
-            possible_prefill=prefill.possible,
-            likely_prefill=prefill.likely,
+            predicted_prefill=predicted,
+            possible_prefill=possible,
+            likely_prefill=likely,
             cold=self._loaded is not None and ollama_name(ask.model) not in self._loaded,
         )
         traffic.enter(request)
-        model.whole_replies.slot_count.enter(request)
+        model.whole_replies.enter(request)
         return request
 
     def progressed(self, timeline: TimelineView) -> None:
@@ -151,69 +160,94 @@ class EngineWaits:
         self._note_loaded(timeline)
 
     def recall(self, timeline: TimelineView, request: EngineRequest, now: float) -> None:
-        self._depart(timeline, request, now, freed_a_place=False)
+        self._depart(self._model(timeline), request, now, freed_a_place=False)
 
     def leave(self, timeline: TimelineView, now: float, own_delay: float) -> EngineWait | None:
         """None leaves the timeline with what it knows by itself: an upper bound, or nothing."""
         request, served = timeline.engine_request, timeline.served_by_engine
         if request is None:
             return None
+        model, wait, reply = self._model(timeline), None, timeline.reply
         try:
-            return self._conclude(timeline, request, now, own_delay) if served else None
+            worked = served and timeline.outcome in SERVED
+            if served and timeline.generates:
+                size = _size(timeline)
+                wait = self._split(timeline, request, model, size, now)
+                if worked:
+                    if reply.ask.stream or reply.engine_times.prefill is not None:
+                        self._learn_prefill(timeline, request, model, own_delay)
+                    self._learn_work(timeline, request, model.whole_replies, size, wait, now)
+                    self.traffic.stalls.working(now)
+            if worked and self._loaded is not None:
+                self._note_loaded(timeline)
+            return wait
         finally:
             # Even after a fault, or every later request would seem to be behind this one.
-            ended_at = timeline.stream and timeline.reply.closed_at
-            self._depart(timeline, request, ended_at or now, freed_a_place=served)
+            ended_at = reply.ask.stream and reply.closed_at
+            self._depart(model, request, ended_at or now, freed_a_place=served)
 
-    def _conclude(
-        self, timeline: TimelineView, request: EngineRequest, now: float, own_delay: float
-    ) -> EngineWait | None:
-        wait = None
-        if timeline.generates:
-            size = _size(timeline)
-            _note_late_handover(request)
-            wait = self._split(timeline, request, size, now)
-            if timeline.outcome in SERVED:
-                self._learn_prefill(timeline, request, own_delay)
-                self._learn_work(timeline, request, size, wait, now)
-                self.traffic.stalls.working(now)
-        if timeline.outcome in SERVED:
-            self._note_loaded(timeline)
-        return wait
+    def _expect_prefill(
+        self, timeline: TimelineView, learned: ModelPrefill | None, now: float
+    ) -> tuple[float | None, float, float]:
+        """The prediction; the longest that any engine would take; and that this is likely to."""
+        ask, traffic = timeline.reply.ask, self.traffic
+        # A body that was not read may hold anything.
+        media, tokens = ask.media or timeline.route.dialect.opaque, ask.input_estimate or 0
+        possible = _SLOWEST_OVERHEAD + tokens * _SLOWEST_TOKEN + media * _SLOWEST_MEDIA
+        if learned is None:
+            return None, possible, possible
+        uncached = learned.predict(ask, repeats=False)
+        likely = possible = max(possible, _SLOWEST_OVERHEAD + (uncached or 0) * OUTLIER_FACTOR)
+        alone = not (traffic.inside or traffic.others_queued(now, now))
+        trusted = not alone or learned.samples >= _SAMPLES_TO_TRUST
+        if uncached is not None and trusted and not media:
+            # All that was learned of its length may have come from the cache.
+            read = tokens * _SLOW_TOKEN if alone else 0
+            likely = min(possible, _SLOWEST_OVERHEAD + max(read, uncached * _SLOWER_THAN_PREDICTED))
+        predicted = learned.predict(ask, repeats=True) if timeline.repeats_prefix else uncached
+        return predicted, possible, likely
 
     def _depart(
-        self, timeline: TimelineView, request: EngineRequest, at: float, *, freed_a_place: bool
+        self, model: _ModelSpeed, request: EngineRequest, at: float, *, freed_a_place: bool
     ) -> None:
         self.traffic.leave(request, at, freed_a_place=freed_a_place)
-        slot_count = self._model(timeline).whole_replies.slot_count
-        slot_count.leave(request, at, freed_a_place=freed_a_place)
+        model.whole_replies.leave(request, at, freed_a_place=freed_a_place)
 
     def _split(
-        self, timeline: TimelineView, request: EngineRequest, size: Size, now: float
+        self,
+        timeline: TimelineView,
+        request: EngineRequest,
+        model: _ModelSpeed,
+        size: RequestSize,
+        now: float,
     ) -> EngineWait | None:
         reply = timeline.reply
-        until = (timeline.stream and (request.prefilled_at or reply.pace.first_at)) or now
+        stream, times = reply.ask.stream, reply.engine_times
+        if request.prefilled_at is not None:
+            _note_late_handover(request, request.prefilled_at)
+        until = (stream and (request.prefilled_at or reply.pace.first_at)) or now
         without_output = until - request.sent_at
-        reported = reply.engine_times.wait(request.sent_at, without_output)
         stalled = self.traffic.stalls.between(request.sent_at, until)
+        reported = None if times is NO_TIMES else times.wait(request.sent_at, without_output)
         if reported is not None:
             # An engine that froze halfway through counts that as work. A long prefill looks alike.
-            if stalled <= reported + (reply.engine_times.prefill or 0):
+            if stalled <= reported + (times.prefill or 0):
                 return EngineWait(reported, WaitSource.REPORTED)
-            return EngineWait(stalled, WaitSource.ESTIMATED)
+            return EngineWait(stalled, _ESTIMATED)
         seconds = None
-        if timeline.stream:
-            seconds = self._stream_wait(timeline, request)
+        if stream:
+            seconds = self._stream_wait(timeline, request, model.prefill)
         elif timeline.outcome in SERVED:
-            seconds = self._model(timeline).whole_replies.wait(request, size, now)
-        if seconds is None and not timeline.stream:
+            seconds = model.whole_replies.wait(request, size, now)
+        if seconds is None and not stream:
             seconds = request.sure_wait(now) or None
         if seconds is None:
             return None
-        seconds = max(seconds, stalled, reply.engine_times.load or 0)
-        return EngineWait(min(seconds, without_output), WaitSource.ESTIMATED)
+        return EngineWait(min(max(seconds, stalled, times.load or 0), without_output), _ESTIMATED)
 
-    def _stream_wait(self, timeline: TimelineView, request: EngineRequest) -> float | None:
+    def _stream_wait(
+        self, timeline: TimelineView, request: EngineRequest, learned: ModelPrefill | None
+    ) -> float | None:
         # With no output, nothing says that its prefill ever began.
         if (first_at := request.prefilled_at) is None:
             return None
@@ -221,8 +255,8 @@ class EngineWaits:
         did_not_queue = request.waited_for_nobody and plausible
         if did_not_queue and not request.behind_a_prefill:
             return 0.0
-        learned, ask = self._model(timeline).prefill, timeline.reply.ask
-        prefill = learned.predict(ask, timeline.repeats_prefix, _uncached_tokens(timeline))
+        ask, uncached = timeline.reply.ask, _uncached_tokens(timeline)
+        prefill = learned.predict(ask, timeline.repeats_prefix, uncached) if learned else None
         reasoned = _includes_reasoning(timeline, request)
         if prefill is not None and not reasoned:
             return likeliest_start(request, first_at, prefill) - request.sent_at
@@ -232,9 +266,9 @@ class EngineWaits:
         return None if start is None else start - request.sent_at
 
     def _learn_prefill(
-        self, timeline: TimelineView, request: EngineRequest, own_delay: float
+        self, timeline: TimelineView, request: EngineRequest, model: _ModelSpeed, own_delay: float
     ) -> None:
-        model, seconds = self._model(timeline), timeline.reply.engine_times.prefill
+        seconds = timeline.reply.engine_times.prefill
         if timeline.stream:
             model.hides_reasoning_for = max(0, model.hides_reasoning_for - 1)
             if _includes_reasoning(timeline, request) and not timeline.reply.ask.hides_reasoning:
@@ -253,49 +287,51 @@ class EngineWaits:
             ):
                 return
         if seconds is not None:
-            ask = timeline.reply.ask
+            ask, model.prefill = timeline.reply.ask, model.prefill or ModelPrefill()
             model.prefill.learn(ask, timeline.repeats_prefix, _uncached_tokens(timeline), seconds)
 
     def _learn_work(
         self,
         timeline: TimelineView,
         request: EngineRequest,
-        size: Size,
+        learned: WholeReplies,
+        size: RequestSize,
         wait: EngineWait | None,
         now: float,
     ) -> None:
-        traffic, learned = self.traffic, self._model(timeline).whole_replies
+        traffic = self.traffic
         sent_at = began_at = request.sent_at
         if wait and wait.seconds is not None:
             began_at += wait.seconds
-            somebody_left = traffic.departures.near(sent_at, sent_at, began_at + NOT_A_QUEUE, 1)
-            queued = wait.seconds > NOT_A_QUEUE and bool(somebody_left) and not request.cold
-            sure = learned.shows_a_queue(queued=queued) or wait.source is WaitSource.REPORTED
+            queued = wait.seconds > NOT_A_QUEUE and not request.cold
+            if queued:  # Only if somebody left, and so let it in.
+                queued = bool(traffic.departures.near(sent_at, sent_at, began_at + NOT_A_QUEUE, 1))
+            sure = learned.shows_a_queue(queued=queued) or wait.source is not _ESTIMATED
             request.began_on_arrival = not queued
             traffic.note_start(request, began_at, queued=queued and sure)
         elif traffic.departures.count > request.departures_before or request.cold:
             return
-        if timeline.outcome is not Outcome.CANCELLED and not traffic.stalls.between(sent_at, now):
+        if timeline.outcome is not _CANCELLED and not traffic.stalls.between(sent_at, now):
             learned.learn(request, size, began_at, now)
 
     def _note_loaded(self, timeline: TimelineView) -> None:
         if self._loaded is not None:
             self._loaded.add(ollama_name(timeline.reply.ask.model))
 
-    def _model(self, timeline: TimelineView) -> _Model:
+    def _model(self, timeline: TimelineView) -> _ModelSpeed:
         models, name = self._models, timeline.reply.ask.model
         if name not in models:
             if len(models) >= self._max_models:
                 # The least used, so that made-up names cannot push out what has been learned.
                 del models[min(models, key=lambda each: models[each].whole_replies.times.count)]
-            models[name] = _Model(self._engine)
+            models[name] = _ModelSpeed(self._engine)
         return models[name]
 
 
-def _note_late_handover(request: EngineRequest) -> None:
+def _note_late_handover(request: EngineRequest, first_at: float) -> None:
     """A response can stay open after its slot has gone to the next, and is seen to leave late."""
-    sent_at, first_at = request.sent_at, request.prefilled_at
-    if first_at is None or first_at - sent_at <= SAME_TIME or not request.nobody_left:
+    sent_at = request.sent_at
+    if first_at - sent_at <= SAME_TIME or not request.nobody_left:
         return
     if request.traffic.departures.near(first_at, sent_at + NOT_A_QUEUE, first_at + _HANDOVER, 1):
         request.uncontended = request.waited_for_nobody = False
@@ -308,12 +344,11 @@ def _includes_reasoning(timeline: TimelineView, request: EngineRequest) -> bool:
     return bool(hidden) and request.prefilled_at != reply.opened_at
 
 
-def _size(timeline: TimelineView) -> Size:
-    reply = timeline.reply
-    usage = timeline.token_counts()
+def _size(timeline: TimelineView) -> RequestSize:
+    reply, usage = timeline.reply, timeline.token_counts()[0]
     prompt = (usage.input or reply.ask.input_estimate or 0) - (usage.cached or 0)
-    output = (usage.output or 0) // max(len(reply.choices), 1)
-    return Size(max(prompt, 0), output, counted=bool(reply.usage.output))
+    output = (usage.output or 0) // (len(reply.choices) or 1)
+    return RequestSize(prompt if prompt > 0 else 0, output, bool(reply.usage.output))
 
 
 def _uncached_tokens(timeline: TimelineView) -> int | None:

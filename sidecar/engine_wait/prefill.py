@@ -10,28 +10,11 @@ from sidecar.stream.ask import Ask
 # Few, so that three good samples outvote whatever a band held before.
 _SAMPLES_PER_BAND = 5
 # Bands that disagree by more than this cannot both be right.
-_OUTLIER_FACTOR = 2.0
+OUTLIER_FACTOR = 2.0
 _OUTLIER_SLACK = 0.05
 # How far past the longest prompt seen a prediction is still worth making.
 _REACH_WITH_SLOPE = 8.0
 _REACH_WITHOUT_SLOPE = 2.0
-# Seconds. A large model on a CPU takes about this long for a token, and for an image.
-_SLOWEST_TOKEN = 0.02
-_SLOWEST_MEDIA = 30.0
-_SLOWEST_OVERHEAD = 1.0
-# And on a small GPU.
-_SLOW_TOKEN = 0.001
-# A prefill may take this many times its prediction. Caches and busy hosts make it vary that much.
-_SLOWER_THAN_PREDICTED = 4.0
-# A fresh sidecar may meet a run of prompts that the engine has cached.
-_SAMPLES_TO_TRUST = 16
-
-
-class Prefill(NamedTuple):
-    predicted: float | None
-    # The longest that any engine would take, and that this one is likely to.
-    possible: float
-    likely: float
 
 
 class ModelPrefill:
@@ -43,6 +26,11 @@ class ModelPrefill:
 
     def __init__(self) -> None:
         self._curves = defaultdict[str, PrefillCurve](PrefillCurve)
+
+    @property
+    def samples(self) -> int:
+        """Of prompts that were new to the engine."""
+        return self._curves["new"].samples
 
     def learn(self, ask: Ask, repeats: bool, uncached_tokens: int | None, seconds: float) -> None:
         if ask.media:
@@ -63,23 +51,8 @@ class ModelPrefill:
                 return seconds
         return None
 
-    def expect(self, ask: Ask, repeats: bool, *, alone: bool, unread: bool) -> Prefill:
-        """For a request that is about to be sent, `alone` if the engine holds no other."""
-        # A body that was not read may hold anything.
-        media = ask.media or unread
-        slowest = (ask.input_estimate or 0) * _SLOWEST_TOKEN + media * _SLOWEST_MEDIA
-        uncached = self.predict(ask, repeats=False)
-        possible = _SLOWEST_OVERHEAD + max(slowest, (uncached or 0) * _OUTLIER_FACTOR)
-        likely = possible
-        trusted = not alone or self._curves["new"].samples >= _SAMPLES_TO_TRUST
-        if uncached is not None and trusted and not media:
-            # All that was learned of its length may have come from the cache.
-            read = (ask.input_estimate or 0) * _SLOW_TOKEN if alone else 0
-            likely = min(possible, _SLOWEST_OVERHEAD + max(read, uncached * _SLOWER_THAN_PREDICTED))
-        return Prefill(self.predict(ask, repeats) if repeats else uncached, possible, likely)
 
-
-class _Sample(NamedTuple):
+class _PrefillSample(NamedTuple):
     seconds: float
     tokens: int
 
@@ -89,14 +62,14 @@ class PrefillCurve:
 
     def __init__(self) -> None:
         self.samples = 0
-        self._bands: dict[int, deque[_Sample]] = {}
+        self._bands: dict[int, deque[_PrefillSample]] = {}
         self._tokens: list[int] = []
         self._seconds: list[float] = []
 
     def learn(self, tokens: int, seconds: float) -> None:
         tokens = max(tokens, 1)
         band = self._bands.setdefault(round(2 * math.log2(tokens)), deque(maxlen=_SAMPLES_PER_BAND))
-        band.append(_Sample(seconds, tokens))
+        band.append(_PrefillSample(seconds, tokens))
         self.samples += 1
         self._fit()
 
@@ -126,7 +99,7 @@ class PrefillCurve:
         for _, band in sorted(self._bands.items()):
             seconds, tokens = sorted(band)[(len(band) - 1) // 2]
             # One shorter prompt may have been held up. If two took longer, this one was cached.
-            if sum(shorter > seconds * _OUTLIER_FACTOR + _OUTLIER_SLACK for shorter in ys) < 2:
+            if sum(shorter > seconds * OUTLIER_FACTOR + _OUTLIER_SLACK for shorter in ys) < 2:
                 xs.append(tokens)
                 ys.append(seconds)
         for i in reversed(range(len(ys) - 1)):

@@ -8,14 +8,13 @@ import math
 from collections import deque
 from itertools import islice
 from statistics import median_low
-from typing import NamedTuple
 
-from sidecar.engine_wait.traffic import SAME_TIME, EngineRequest, History
-from sidecar.engine_wait.work_times import NOISE, PEERS
+import msgspec
+
+from sidecar.engine_wait.traffic import NOISE, PEERS, SAME_TIME, EngineRequest, History
 
 # Past 16, people choose round numbers.
 _NUMBERS = (*range(1, 17), 20, 24, 32, 48, 64, 96, 128, 256)
-_DEPARTURES_KEPT = 512
 _MEMORY = 0.95
 # That of a request which was five times too quick or slow, or ended before its turn had come.
 _WORST_MISFIT = 6.0
@@ -30,14 +29,14 @@ _EXACT = 0.005
 _FITS_ONE_SLOT, _FITS = math.log(4), math.log(1.3)
 
 
-class _Place(NamedTuple):
+class Place(msgspec.Struct, gc=False):
     """How things stood when a request was sent."""
 
     ahead: int
     departures_before: int
 
 
-class _Fit(NamedTuple):
+class _Fit(msgspec.Struct, gc=False):
     began_at: float
     pace: float
     # The log of how many times slower than expected that is. Infinite if it cannot be so.
@@ -65,22 +64,15 @@ class _Guess:
 
 
 class SlotCount:
-    def __init__(self, *, usually_one: bool) -> None:
+    def __init__(
+        self, inside: dict[EngineRequest, Place], departures: History[int], *, usually_one: bool
+    ) -> None:
         self.likeliest: int | None = None
-        self._inside: dict[EngineRequest, _Place] = {}
-        # With the running number of each request's arrival.
-        self._departures: History[int] = History(_DEPARTURES_KEPT)
+        self._inside, self._departures = inside, departures
         self._free_paces: deque[float] = deque(maxlen=PEERS)
         self._guesses = {1: _Guess(self._free_paces)}
         if usually_one:
             self._guesses[1].free_misfit, self._guesses[1].log_error = _HEAD_START, -_HEAD_START
-
-    def enter(self, request: EngineRequest) -> None:
-        self._inside[request] = _Place(len(self._inside), self._departures.count)
-
-    def leave(self, request: EngineRequest, at: float, *, freed_a_place: bool) -> None:
-        if self._inside.pop(request, None) and freed_a_place:
-            self._departures.add(at, request.arrivals_before)
 
     def start(self, request: EngineRequest, work: float, now: float) -> float | None:
         """Learns from a request that has just ended. Returns when it began, if that is clear."""
@@ -119,7 +111,7 @@ class SlotCount:
         )
         return fit.began_at if abs(fit.slower) <= _FITS and not in_doubt else None
 
-    def _ahead_by_ending(self, request: EngineRequest, place: _Place, now: float) -> int:
+    def _ahead_by_ending(self, request: EngineRequest, place: Place, now: float) -> int:
         """How many were ahead, if those that were sent with it began in the order that they end."""
         own, tied = request.arrivals_before, request.traffic.sent_with(request, SAME_TIME)
         passed = sum(other.arrivals_before < own and other in self._inside for other in tied)
@@ -128,7 +120,7 @@ class SlotCount:
         passed_by = sum(own < number <= last_tied for _, number in left)
         return place.ahead - passed + passed_by
 
-    def _turn(self, request: EngineRequest, place: _Place, queued_ahead: int) -> float:
+    def _turn(self, request: EngineRequest, place: Place, queued_ahead: int) -> float:
         if queued_ahead < 0:
             return request.sent_at
         return self._departures.time_of(place.departures_before + queued_ahead)

@@ -2,15 +2,38 @@
 
 Work begins on arrival, or when another request leaves. Of those moments, the likeliest is the one
 that leaves as much time as its tokens should have taken, and that fits the order of the queue.
+
+A request's **work** is its output tokens, plus its input tokens at a weight that is learned. Its
+**pace** is the seconds that it took for each unit of work.
 """
 
 import math
+from collections import deque
+from collections.abc import Iterable
+from itertools import islice
+from statistics import median_high
 from typing import NamedTuple
 
-from sidecar.engine_wait.slots import SlotCount
-from sidecar.engine_wait.traffic import NOT_A_QUEUE, SAME_TIME, Departure, EngineRequest, Gauges
-from sidecar.engine_wait.work_times import NOISE, PEERS, Size, WorkTimes
+import msgspec
 
+from sidecar.engine_wait.slots import Place, SlotCount
+from sidecar.engine_wait.traffic import (
+    NOISE,
+    NOT_A_QUEUE,
+    PEERS,
+    SAME_TIME,
+    Departure,
+    EngineRequest,
+    Gauges,
+    History,
+)
+
+_DEPARTURES_KEPT = 512
+_SAMPLES = 32
+_REFIT_AFTER = 16
+# From a large GPU to a small CPU, and the likelier first.
+_INPUT_WEIGHTS = (1 / 16, 1 / 32, 1 / 8, 1 / 64, 1 / 4, 1 / 128, 1 / 2, 1 / 256)
+_CLEARLY_LONGER = 1.1
 # A large model on a CPU. A reply that is slower than this spent its time on something else.
 _SLOWEST_OUTPUT_TOKEN = 0.5
 # Alone, a reply this many times slower than its like may have been held up.
@@ -29,6 +52,89 @@ _COST_OF_PACE_ALONE = 1.0
 _COST_OF_NO_FIT = 9.0
 
 
+class RequestSize(msgspec.Struct, gc=False):
+    input: float
+    output: int
+    # The engine counted the output, so it holds no hidden reasoning that is not in the count.
+    counted: bool = False
+
+    def work(self, input_weight: float) -> float:
+        return self.input * input_weight + max(self.output, 1)
+
+
+class _WorkSample(msgspec.Struct, gc=False):
+    size: RequestSize
+    seconds: float
+    ended_at: float
+
+
+class WorkTimes:
+    """How long a model's requests take without their waits."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._samples: deque[_WorkSample] = deque(maxlen=_SAMPLES)
+        self._alone: deque[_WorkSample] = deque(maxlen=PEERS)
+        self._mean_input = 0.0
+        self._input_weight = _INPUT_WEIGHTS[0]
+        self._fitted_at = 0
+
+    def learn(
+        self, size: RequestSize, other_prompts: int, seconds: float, now: float, *, alone: bool
+    ) -> None:
+        if seconds <= 0:
+            return
+        self.count += 1
+        self._mean_input += (size.input - self._mean_input) / min(self.count, _SAMPLES)
+        self._samples.append(sample := _WorkSample(self._with(size, other_prompts), seconds, now))
+        if alone:
+            self._alone.append(sample)
+
+    def work(self, size: RequestSize, other_prompts: int = 0) -> float:
+        """With that of the other prompts which the engine stopped to read meanwhile."""
+        return self._with(size, other_prompts).work(self._input_weight)
+
+    def alone(self, size: RequestSize) -> float | None:
+        """How long it would take with the engine to itself."""
+        pace = self.pace_alone()
+        return None if pace is None else pace * self.work(size)
+
+    def pace_alone(self) -> float | None:
+        return self._pace(self._alone)
+
+    def pace_since(self, moment: float) -> float | None:
+        """Of the latest requests, as far as they ended since then."""
+        return self._pace(s for s in islice(reversed(self._samples), PEERS) if s.ended_at >= moment)
+
+    def share_longer_than(self, size: RequestSize) -> float:
+        """Never quite 0 or 1."""
+        work = self.work(size) * _CLEARLY_LONGER
+        longer = sum(self.work(sample.size) > work for sample in self._samples)
+        return (longer + 0.5) / (len(self._samples) + 1)
+
+    def _with(self, size: RequestSize, other_prompts: int) -> RequestSize:
+        if not other_prompts:
+            return size
+        return RequestSize(size.input + other_prompts * self._mean_input, size.output)
+
+    def _pace(self, samples: Iterable[_WorkSample]) -> float | None:
+        """The median by work, because a short request is mostly overhead."""
+        if self.count > 3 and self.count - self._fitted_at >= min(_REFIT_AFTER, self.count // 4):
+            self._input_weight, self._fitted_at = min(_INPUT_WEIGHTS, key=self._scatter), self.count
+        works = [(sample.seconds, sample.size.work(self._input_weight)) for sample in samples]
+        rest = sum(work for _, work in works) / 2
+        for pace, work in sorted((seconds / work, work) for seconds, work in works):
+            if (rest := rest - work) <= 0:
+                return pace
+        return None
+
+    def _scatter(self, weight: float) -> float:
+        paces = [math.log(s.seconds / s.size.work(weight)) for s in self._samples]
+        middle = median_high(paces)
+        # Rounded, so that requests of one shape leave the likelier weight in place.
+        return round(sum(abs(pace - middle) for pace in paces), 2)
+
+
 class _Start(NamedTuple):
     cost: float
     at: float
@@ -41,10 +147,20 @@ class WholeReplies:
 
     def __init__(self, *, usually_one_slot: bool) -> None:
         self.times = WorkTimes()
-        self.slot_count = SlotCount(usually_one=usually_one_slot)
+        self._inside: dict[EngineRequest, Place] = {}
+        # With the running number of each request's arrival.
+        self._departures: History[int] = History(_DEPARTURES_KEPT)
+        self.slot_count = SlotCount(self._inside, self._departures, usually_one=usually_one_slot)
         self._queued_in_a_row = 0
 
-    def wait(self, request: EngineRequest, size: Size, now: float) -> float | None:
+    def enter(self, request: EngineRequest) -> None:
+        self._inside[request] = Place(len(self._inside), self._departures.count)
+
+    def leave(self, request: EngineRequest, at: float, *, freed_a_place: bool) -> None:
+        if self._inside.pop(request, None) and freed_a_place:
+            self._departures.add(at, request.arrivals_before)
+
+    def wait(self, request: EngineRequest, size: RequestSize, now: float) -> float | None:
         """None if nothing shows how long it was."""
         traffic, sent_at = request.traffic, request.sent_at
         elapsed = now - sent_at - traffic.stalls.between(sent_at, now)
@@ -81,8 +197,9 @@ class WholeReplies:
             return 0.0
         return self._held_up(request, size, elapsed)
 
-    def learn(self, request: EngineRequest, size: Size, began_at: float, now: float) -> None:
-        others = request.traffic.prefills_beside(request, began_at, now, self._slots(request))
+    def learn(self, request: EngineRequest, size: RequestSize, began_at: float, now: float) -> None:
+        slots = self._slots(request)
+        others = request.traffic.prefills_beside(request, began_at, now, slots) if slots else 0
         self.times.learn(size, others, now - began_at, now, alone=request.is_alone())
 
     def shows_a_queue(self, *, queued: bool) -> bool:
@@ -93,14 +210,14 @@ class WholeReplies:
     def _slots(self, request: EngineRequest) -> int | None:
         return request.traffic.slots or self.slot_count.likeliest
 
-    def _could_be_work(self, request: EngineRequest, size: Size, seconds: float) -> bool:
+    def _could_be_work(self, request: EngineRequest, size: RequestSize, seconds: float) -> bool:
         alone = self.times.alone(size) if request.is_alone() else None
         longest = (
             size.output * _SLOWEST_OUTPUT_TOKEN if alone is None else alone * _SLOWER_THAN_ALONE
         )
         return seconds <= request.likely_prefill + longest
 
-    def _held_up(self, request: EngineRequest, size: Size, seconds: float) -> float | None:
+    def _held_up(self, request: EngineRequest, size: RequestSize, seconds: float) -> float | None:
         """The time beyond its work, if even all those beside it cannot have made it so slow."""
         alone = self.times.alone(size)
         if alone is None or not size.counted or self.times.count < PEERS:
@@ -109,7 +226,7 @@ class WholeReplies:
         return seconds - alone if seconds > longest else None
 
     def _likeliest_start(
-        self, request: EngineRequest, size: Size, now: float, queue_seen: bool
+        self, request: EngineRequest, size: RequestSize, now: float, queue_seen: bool
     ) -> _Start | None:
         """None if nothing says how long it should have taken, or if no moment fits that."""
         traffic, sent_at, times, slots = (

@@ -10,13 +10,12 @@ from sidecar.fleet.outbox import Outbox, Question, read_answer
 from sidecar.fleet.sealing import seal
 from sidecar.ledger.lineage import Lineage
 from sidecar.ledger.link_keys import request_key
-from sidecar.ledger.recent import RecentRecords
 from sidecar.ledger.rules import rules_of
 from sidecar.ledger.timeline import Timeline
+from sidecar.ledger.tracker import RecentRecords
 from sidecar.ledger.verdicts import Judge, on_time_without_a_miss
 from sidecar.observers import Observer
-from sidecar.record import Objective, Record, Verdict
-from sidecar.state import Hasher
+from sidecar.record import Hasher, Objective, Record, Verdict
 
 
 class Root(msgspec.Struct, array_like=True):

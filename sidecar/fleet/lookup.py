@@ -9,11 +9,10 @@ import msgspec
 from sidecar.fleet.lineages import Root
 from sidecar.fleet.outbox import Count, Question, read_answer
 from sidecar.fleet.sealing import JunkError, seal, unseal
+from sidecar.ledger.lineage import RetrySignals
 from sidecar.ledger.link_keys import request_key
-from sidecar.ledger.retry_signals import RetrySignals
 from sidecar.ledger.timeline import Timeline
-from sidecar.record import Link, Objective, Verdict
-from sidecar.state import Hasher
+from sidecar.record import Hasher, Link, Objective, Verdict
 
 
 class Found(NamedTuple):

@@ -4,7 +4,7 @@ from sidecar.config import Config, ConfigError
 from sidecar.fleet.tracker import FleetTracker
 from sidecar.ledger.keyed import KeyedTracker
 from sidecar.ledger.tracker import Tracker
-from sidecar.state import Hasher
+from sidecar.record import Hasher
 
 
 def tracker_type_for(config: Config, shared: Hasher | None) -> type[Tracker]:

@@ -13,7 +13,7 @@ from sidecar.fleet.sealing import JunkError, cipher_of
 from sidecar.fleet.tracker import FleetTracker
 from sidecar.logs import fields
 from sidecar.observers import Faults, Observer, Sample
-from sidecar.state import Hasher
+from sidecar.record import Hasher
 
 log = logging.getLogger(__name__)
 

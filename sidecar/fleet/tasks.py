@@ -17,8 +17,7 @@ from sidecar.ledger.task import Task
 from sidecar.ledger.tasks import LET_GO
 from sidecar.ledger.timeline import Timeline
 from sidecar.observers import Incident, Observer
-from sidecar.record import Cause, Outcome, Record, TaskRecord, Verdict
-from sidecar.state import Hasher
+from sidecar.record import Cause, Hasher, Outcome, Record, TaskRecord, Verdict
 
 # A time of our own comes back from the store a little changed.
 _SAME_TIME = 0.005

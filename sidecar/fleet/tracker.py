@@ -10,13 +10,11 @@ from sidecar.fleet.outbox import Outbox
 from sidecar.fleet.sealing import unseal
 from sidecar.fleet.tasks import SharedTasks
 from sidecar.ledger.keyed import KeyedTracker
-from sidecar.ledger.lineage import Lineage
-from sidecar.ledger.retry_signals import RetrySignals
+from sidecar.ledger.lineage import Lineage, RetrySignals
 from sidecar.ledger.timeline import Timeline
 from sidecar.observers import Faults, Observer
-from sidecar.record import Link, Record
-from sidecar.state import Hasher
-from sidecar.stream.usage import Usage
+from sidecar.record import Hasher, Link, Record
+from sidecar.stream.reply import Usage
 
 
 class FleetTracker(KeyedTracker):
@@ -34,7 +32,7 @@ class FleetTracker(KeyedTracker):
         super().__init__(config, observer, gap_edges, hasher, faults)
         self.outbox = outbox = Outbox(config.limits.max_fleet_queue)
         self.tasks = SharedTasks(config, observer, hasher, outbox)
-        self._judge = SharedJudge(config, observer, hasher, outbox, self._recent)
+        self._judge = SharedJudge(config, observer, hasher, outbox, self.recent)
         self._unplaced: dict[Timeline, Lookup] = {}
 
     def repeat(
@@ -96,10 +94,9 @@ class FleetTracker(KeyedTracker):
             return
         self._expire_lineages(timeline.arrived_at)
         # The queue orders by the deadline, and cannot wait for the store.
-        deadline_at = timeline.hints.deadline_from(timeline.arrived_at)
-        known = self.lineages.find(caller, signals, timeline.arrived_at)
-        if known and known[1] is not Link.REPEATED:
-            deadline_at = known[0].deadline_at
+        deadline_at = timeline.own_deadline_at
+        if known := self.lineages.find(caller, signals, timeline.arrived_at):
+            deadline_at = timeline.deadline_in_queue(known[1], known[0].deadline_at)
         if not (known or signals.claims_retry):
             root = Lineage.of(timeline, caller, signals)
             root.attempts, root.ids, root.in_flight = 1, {timeline.id: None}, [timeline]
@@ -128,7 +125,7 @@ class FleetTracker(KeyedTracker):
         if timeline.link or not lookup.as_root:
             self._judge.share(lineage).publish()
         if timeline.link:
-            self._observer.request_linked(timeline.record())
+            self._observer.request_linked(timeline.class_name, timeline.link)
         for step in lookup.held:
             step()
         self._judge.review(lineage, now)
@@ -154,9 +151,7 @@ class FleetTracker(KeyedTracker):
             if root.class_name in self._config.classes:
                 lineage.class_name = root.class_name
             self._judge.begin(lineage)
-        named = signals.retry_of if found.link is Link.HEADER else None
         signals.idempotency_key = signals.idempotency_key or found.idempotency_key
-        self.lineages.adopt(
-            lineage, timeline, signals, named or found.latest_id, found.attempts, found.link
-        )
+        lineage.attempts = max(found.attempts, lineage.attempts)
+        self.lineages.join(timeline, signals, lineage, found.link, found.latest_id)
         return lineage

@@ -57,7 +57,7 @@ class BackgroundWriter(threading.Thread):
         self._calendar = retention.Calendar(clock, keep.max_age)
         self._store: Store | None = None
         self._volume: Volume | None = None
-        self._batch: list[Row] = []
+        self.batch: list[Row] = []
         # Written once, to a log that may since have been lost.
         self._rewrite: list[Row] = []
         self._short_of_room = False
@@ -68,7 +68,7 @@ class BackgroundWriter(threading.Thread):
 
     @property
     def unwritten(self) -> int:
-        return len(self.queue) + len(self._batch)
+        return len(self.queue) + len(self.batch)
 
     def run(self) -> None:
         pause = 0.0
@@ -123,11 +123,11 @@ class BackgroundWriter(threading.Thread):
             del self._rewrite[:most]
         # Only what is here now, so that a steady flood cannot put off the upkeep for ever.
         for _ in range(0, self.unwritten, most):
-            room = min(most - len(self._batch), len(self.queue))
-            self._batch += [self.queue.popleft() for _ in range(room)]
-            self._write(store, self._batch)
-            self.written += len(self._batch)
-            self._batch = []
+            room = min(most - len(self.batch), len(self.queue))
+            self.batch += [self.queue.popleft() for _ in range(room)]
+            self._write(store, self.batch)
+            self.written += len(self.batch)
+            self.batch = []
         due = self._clock.now() >= self._upkeep_at
         self._calendar.observe()
         if due or self._trimming or store.blocked or self._is_large(store):

@@ -2,25 +2,26 @@
 
 import asyncio
 import hashlib
+import itertools
 import logging
 import math
 import os
+import secrets
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
+from sidecar import __version__
 from sidecar.clock import Clock
 from sidecar.config import Config
 from sidecar.journal.background import BackgroundWriter
-from sidecar.journal.layout import Row
-from sidecar.journal.rows import Rows
+from sidecar.journal.layout import Environment, Row, Table, Window
 from sidecar.journal.thinning import OpenWindow
 from sidecar.logs import fields
 from sidecar.observers import Detail, Observer, Reading, Sample
-from sidecar.record import Event, EventKind, Record, TaskRecord, rfc3339
-from sidecar.state import Hasher
+from sidecar.record import Event, EventKind, Hasher, Record, TaskRecord, rfc3339
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,52 @@ _CLOSE_SECONDS = 5.0
 _MAX_AUTO_FILES = 256
 # Of the queue. Probes never rest, so through a long outage they would leave requests no room.
 _SAMPLES_SHARE = 0.25
+_Named = TypeVar("_Named", Record, TaskRecord)
+# Encoding at once is the cheapest copy of something that may still change.
+_encode = msgspec.json.Encoder().encode
+_REQUESTS = Table.REQUESTS
+
+
+class RowMaker:
+    """Turns what a run observed into rows. No id of a person gets past here as it came."""
+
+    def __init__(self, hasher: Hasher | None) -> None:
+        """No hasher is for ids that are hashes already."""
+        self.run = secrets.token_hex(8)
+        self._hasher = hasher
+        self._serial = itertools.count()
+
+    def request(self, record: Record) -> Row:
+        return Row(_REQUESTS, record.received_at, record.id, _encode(self._hashed(record)))
+
+    def task(self, task: TaskRecord) -> Row:
+        return Row(Table.TASKS, task.submitted_at, task.id, _encode(self._hashed(task)))
+
+    def event(self, event: Event) -> Row:
+        return Row(Table.EVENTS, event.at, self._next_id(), _encode(event))
+
+    def window(self, window: Window) -> Row:
+        return Row(Table.SAMPLES, window.at, window.probe, _encode(window))
+
+    def environment(self, at: str, config_digest: str, observed: dict[str, Any]) -> Row:
+        environment = Environment(
+            at=at,
+            run=self.run,
+            sidecar_version=__version__,
+            config_digest=config_digest,
+            observed=observed,
+        )
+        return Row(Table.ENVIRONMENT, at, self._next_id(), _encode(environment))
+
+    def _hashed(self, item: _Named) -> _Named:
+        if self._hasher is None or (item.task is None and item.tenant is None):
+            return item
+        task = item.task and self._hasher.digest("task", item.task)
+        tenant = item.tenant and self._hasher.digest("tenant", item.tenant)
+        return msgspec.structs.replace(item, task=task, tenant=tenant)
+
+    def _next_id(self) -> str:
+        return f"{self.run}-{next(self._serial):010d}"
 
 
 class Journal(Observer):
@@ -42,7 +89,7 @@ class Journal(Observer):
         environment: Callable[[], dict[str, Any]],
     ) -> None:
         assert config.journal is not None
-        self._rows = Rows(hasher)
+        self._rows = RowMaker(hasher)
         self._clock = clock
         self._observe = environment
         self._observed: bytes | None = None
@@ -88,7 +135,7 @@ class Journal(Observer):
         self._config_digest, self._observed = config_digest(config), None
         self._note_environment()
 
-    def request_arrived(self, record: Record) -> None:
+    def request_in_flight(self, record: Record) -> None:
         if self._put(self._rows.request(record)):
             self._awaiting_end.add(record.id)
 
@@ -139,10 +186,11 @@ class Journal(Observer):
             self._unnoted = 0
 
     def _put(self, row: Row, share: float = 1) -> bool:
-        if self._unnoted and self._writer.unwritten < self._max_queue * _SAMPLES_SHARE:
+        writer = self._writer
+        if self._unnoted and writer.unwritten < self._max_queue * _SAMPLES_SHARE:
             self._note_drops()
-        if self._writer.unwritten < self._max_queue * share:
-            self._writer.queue.append(row)
+        if len(writer.queue) + len(writer.batch) < self._max_queue * share:
+            writer.queue.append(row)
             return True
         self._dropped += 1
         self._unnoted += share >= 1

@@ -10,7 +10,7 @@ import sqlite3
 from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -27,7 +27,7 @@ class Table(StrEnum):
     ENVIRONMENT = "environment"
 
 
-class Row(NamedTuple):
+class Row(msgspec.Struct, frozen=True, gc=False):
     table: Table
     # From `rfc3339`, whose text sorts in order of time.
     at: str

@@ -91,7 +91,7 @@ class Store:
         log_bytes = min(_LOG_BYTES, self.limit // 8) if self.limit else _LOG_BYTES
         if not self.blocked and self._wal and self._wal.size() >= log_bytes:
             self.checkpoint()
-        latest = {row[:3]: row for row in rows}
+        latest = {(row.table, row.at, row.id): row for row in rows}
         values: dict[Table, list[object]] = {}
         for row in latest.values():
             values.setdefault(row.table, []).extend((row.at, row.id, self._run, row.body))

@@ -3,11 +3,10 @@
 from pathlib import Path
 from typing import Any, Self
 
+from sidecar.journal.journal import RowMaker
 from sidecar.journal.layout import Row, Window, explained
-from sidecar.journal.rows import Rows
 from sidecar.journal.store import MAX_BATCH, Store
-from sidecar.record import Event, Record, TaskRecord
-from sidecar.state import Hasher
+from sidecar.record import Event, Hasher, Record, TaskRecord
 
 
 class Writer:
@@ -19,7 +18,7 @@ class Writer:
     def __init__(self, file: Path, *, hasher: Hasher | None) -> None:
         """Pass no hasher only if `task` and `tenant` are hashes already, as a Reader's are."""
         self.file = file
-        self._rows = Rows(hasher)
+        self._rows = RowMaker(hasher)
         self._batch: list[Row] = []
         self._closed = False
         with explained(file):

@@ -6,7 +6,8 @@ import math
 from collections.abc import Mapping
 
 from sidecar.config import ClassRule, Config
-from sidecar.ledger.hints import Hints, credential_of
+from sidecar.ledger.hints import Hints
+from sidecar.ledger.lineage import credential_of
 from sidecar.stream.ask import Ask
 from sidecar.stream.routes import glob
 

@@ -12,14 +12,18 @@ import msgspec
 from sidecar.config import Duration
 from sidecar.config.schema import Tasks
 from sidecar.record import short_text
-from sidecar.state import Hasher
 
 # Beyond this, a front proxy's timestamp says more about its clock than about the request.
 _MAX_FRONT_PROXY_DELAY = 3600.0
+# All that `read_hints` reads, unless `tasks` names more.
+HINT_HEADERS = frozenset(
+    {"x-sidecar-class", "x-sidecar-task", "x-sidecar-tenant", "x-sidecar-deadline"}
+    | {"x-sidecar-task-deadline", "x-request-start", "x-queue-start"}
+)
 _TRACE_ID = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-")
 
 
-class Hints(msgspec.Struct):
+class Hints(msgspec.Struct, gc=False):
     trusted: bool = False
     class_name: str | None = None
     # The class that a rule or a cap bound it to, if its header took it lower.
@@ -33,9 +37,6 @@ class Hints(msgspec.Struct):
     warnings: list[str] = []
     # Sent upstream after all. Only a replay sets these, because its target may be a sidecar too.
     passed_on: tuple[tuple[bytes, bytes], ...] = ()
-
-    def deadline_from(self, arrived_at: float) -> float | None:
-        return None if self.deadline is None else arrived_at + self.deadline
 
 
 def read_hints(headers: Mapping[str, str], tasks: Tasks, *, trusted: bool, wall: float) -> Hints:
@@ -59,18 +60,6 @@ def task_of(headers: Mapping[str, str], tasks: Tasks) -> str | None:
         traceparent = _TRACE_ID.match(headers.get("traceparent", ""))
         name = traceparent[1] if traceparent else None
     return short_text(name)
-
-
-def caller_of(headers: Mapping[str, str], hasher: Hasher) -> str:
-    """Never the peer's address: one caller has many, and one gateway hides many callers."""
-    return hasher.digest("caller", credential_of(headers), headers.get("x-sidecar-tenant", ""))
-
-
-def credential_of(headers: Mapping[str, str]) -> str:
-    """The API key, in whichever header this client's SDK puts it."""
-    if authorization := headers.get("authorization"):
-        return authorization.split(maxsplit=1)[-1] if authorization.strip() else ""
-    return headers.get("x-api-key") or headers.get("api-key") or ""
 
 
 def _read_deadline(

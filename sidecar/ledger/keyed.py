@@ -10,32 +10,8 @@ from sidecar.ledger.task import Task
 from sidecar.ledger.tasks import Tasks
 from sidecar.ledger.timeline import Timeline
 from sidecar.ledger.tracker import Tracker
-from sidecar.observers import Detail, Faults, Incident, Observer
-from sidecar.record import Record
-from sidecar.state import Hasher
-
-
-class _Stamping(Observer):
-    """Puts the keys on each record on its way out, so that a plain tracker pays nothing."""
-
-    def __init__(self, observer: Observer) -> None:
-        self.keys: dict[str, str] = {}
-        self._observer = observer
-
-    def request_arrived(self, record: Record) -> None:
-        record.link_keys = self.keys[record.id]
-        self._observer.request_arrived(record)
-
-    def request_linked(self, record: Record) -> None:
-        record.link_keys = self.keys[record.id]
-        self._observer.request_linked(record)
-
-    def request_ended(self, record: Record, detail: Detail) -> None:
-        record.link_keys = self.keys.pop(record.id)
-        self._observer.request_ended(record, detail)
-
-    def incident(self, kind: Incident, count: int = 1) -> None:
-        self._observer.incident(kind, count)
+from sidecar.observers import Faults, Observer
+from sidecar.record import Hasher
 
 
 class KeyedTasks(Tasks):
@@ -60,12 +36,11 @@ class KeyedTracker(Tracker):
     ) -> None:
         super().__init__(config, observer, gap_edges, hasher, faults)
         self.tasks = KeyedTasks(config, observer, hasher)
-        self._observer = self._stamping = _Stamping(observer)
 
     def _arrived(self, timeline: Timeline, lineage: Lineage) -> None:
         hasher, caller, signals = self._hasher, lineage.caller, lineage.signals
         task = timeline.hints.task
-        self._stamping.keys[timeline.id] = LinkKeys(
+        timeline.link_keys = LinkKeys(
             request=request_key(hasher, caller, timeline.id),
             fingerprint=signals.fingerprint,
             idempotency=signals.idempotency_key or "",

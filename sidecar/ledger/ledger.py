@@ -8,8 +8,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from sidecar.config.schema import Limits
-from sidecar.ledger.lineage import Lineage, Lineages
-from sidecar.ledger.retry_signals import RetrySignals
+from sidecar.ledger.lineage import Lineage, Lineages, RetrySignals
 from sidecar.ledger.rules import Rules
 from sidecar.ledger.task import Task
 from sidecar.ledger.tasks import Tasks
@@ -46,7 +45,8 @@ class Ledger:
         original: tuple[Lineage, Link] | None = None,
     ) -> None:
         """`original` is what it repeats, if that is known. Otherwise the signals must show it."""
-        self._expire_lineages(timeline.arrived_at)
+        if self.lineages.waiting_for_retry:
+            self._expire_lineages(timeline.arrived_at)
         lineage = self._link(timeline, caller, signals, repeats_completed, original)
         self._enter(timeline, lineage)
 
@@ -135,8 +135,9 @@ class Ledger:
         self._groups[timeline] = lineage, None
         try:
             self._arrived(timeline, lineage)
-            self._join_task(timeline, lineage)
-            self._judge.arrived(lineage, timeline.uploaded_at)
+            if timeline.hints.task:
+                self._join_task(timeline, lineage)
+            self._judge.arrived(lineage)
         except Exception:
             self._faults.report("measuring")
 

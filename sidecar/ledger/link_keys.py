@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sidecar.state import Hasher
+from sidecar.record import Hasher
 
 # Of each hash. Only those of one caller and one retry window must differ.
 _KEPT_DIGITS = 16

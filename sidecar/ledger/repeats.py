@@ -5,9 +5,10 @@ A sidecar, a fleet's store and the merger of journals all get the answer from he
 
 from typing import NamedTuple
 
-from sidecar.ledger.retry_signals import NO_BODY
 from sidecar.record import Outcome
 
+# Begins the fingerprint of a request whose body was never read, and so could have been any.
+NO_BODY = "-"
 # A health check that fails through an outage looks like a client that never gives up. So a lineage
 # takes repeats up to the first count, and up to the second while it is younger than the window.
 _USUAL_ATTEMPTS, _MOST_ATTEMPTS = 5, 10

@@ -19,14 +19,18 @@ from sidecar.record import (
     Phase,
     Record,
     ServedBy,
+    TokenSource,
     Verdict,
     WaitSource,
     rfc3339,
 )
 from sidecar.stream.errors import Failure
-from sidecar.stream.reply import Reply
+from sidecar.stream.reply import Reply, Usage
 from sidecar.stream.routes import Route
-from sidecar.stream.usage import Usage
+
+# Reading a member from its enum is slow, and these are read for each request.
+_COMPLETED, _REPORTED, _UNMATCHED = Outcome.COMPLETED, TokenSource.REPORTED, Link.UNMATCHED
+_QUEUED, _LOCAL = Phase.QUEUED, ServedBy.LOCAL
 
 
 class Timeline(msgspec.Struct, eq=False, kw_only=True):
@@ -52,6 +56,7 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
     submission_known: bool = True
     deadline_at: float | None = None
     verdicts: dict[Objective, Verdict] = {}
+    link_keys: str | None = None
 
     upstream: str | None = None
     # Set while it is at the overflow.
@@ -88,6 +93,14 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
     @property
     def before(self) -> float:
         return self.arrived_at - self.submitted_at
+
+    @property
+    def own_deadline_at(self) -> float | None:
+        return None if self.hints.deadline is None else self.arrived_at + self.hints.deadline
+
+    def deadline_in_queue(self, link: Link | None, of_lineage: float | None) -> float | None:
+        """A `repeated` link is a guess, so the deadline that it brings must refuse no request."""
+        return self.own_deadline_at if link is Link.REPEATED else of_lineage
 
     @property
     def phase(self) -> Phase:
@@ -150,7 +163,7 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
         """What was seen overrules an estimate. Against a report, the wait is left unknown."""
         found, self.engine_wait = self.engine_wait, None
         if self.engine_request and found and found.source is WaitSource.ESTIMATED:
-            self.engine_wait = found._replace(seconds=self.engine_request.seen_wait)
+            self.engine_wait = EngineWait(self.engine_request.seen_wait, found.source)
 
     def await_lineage(
         self,
@@ -191,16 +204,26 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
             self.reply.pace.held(since, now)
 
     def end(self, stop: Failure | None, now: float) -> None:
-        self.release(now)
-        self.outcome, self.cause = judge(self.reply, stop, self.phase)
+        reply = self.reply
+        if self.held_since is not None:
+            self.release(now)
+        if stop is None and reply.is_plainly_complete:
+            self.outcome = _COMPLETED
+        else:
+            self.outcome, self.cause = judge(reply, stop, self.phase)
         self.ended_at = now
 
-    def token_counts(self) -> Usage:
-        return best_counts(self.reply, None)[0]
+    def token_counts(self, counted: Usage | None = None) -> tuple[Usage, TokenSource]:
+        reply = self.reply
+        usage = reply.usage
+        is_whole = usage.input and usage.output and not reply.usage_is_estimated
+        if is_whole and (usage.reasoning or not reply.reasoning_seen):
+            return usage, _REPORTED
+        return best_counts(reply, counted)
 
-    def unmeasured_record(self) -> Record:
-        """Who asked for what, and how it ended, without anything that has to be worked out."""
-        reply, hints = self.reply, self.hints
+    def arrival_record(self) -> Record:
+        """Who asked for what."""
+        ask, hints, since = self.reply.ask, self.hints, self.submitted_at
         return Record(
             id=self.id,
             root_id=self.root_id,
@@ -211,61 +234,58 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
             class_name=self.class_name,
             task=hints.task,
             tenant=hints.tenant,
-            model=reply.ask.model or reply.model,
-            served_model=reply.model,
+            model=ask.model,
             route=self.route.path,
             dialect=self.route.dialect.name,
-            stream=self.stream,
-            deadline_s=self.since_submission(self.deadline_at),
-            upstream=self.upstream,
-            before_s=None if self.link is Link.UNMATCHED else self.before,
+            stream=ask.stream,
+            deadline_s=None if self.deadline_at is None else self.deadline_at - since,
+            before_s=None if self.link is _UNMATCHED else self.arrived_at - since,
             upload_s=self.uploaded_at - self.arrived_at,
-            prefill_s=reply.engine_times.prefill,
-            load_s=reply.engine_times.load,
-            ended_s=self.since_submission(self.ended_at),
-            client_stall_s=self.client_stall,
-            input_estimate=reply.ask.input_estimate,
+            input_estimate=ask.input_estimate,
             prefix_hashes=self.prefix_hashes,
-            phase=self.phase if self.outcome is None else None,
-            status=self.status,
-            finish_reason=reply.finish_reason,
-            outcome=self.outcome,
-            cause=self.cause,
-            verdicts=self.verdicts.copy(),
+            phase=_QUEUED,
+            link_keys=self.link_keys,
         )
+
+    def unmeasured_record(self) -> Record:
+        """With how it stands or ended, but without anything that has to be worked out."""
+        record, reply = self.arrival_record(), self.reply
+        record.model, record.served_model = record.model or reply.model, reply.model
+        record.upstream, record.status = self.upstream, self.status
+        record.prefill_s, record.load_s = reply.engine_times.prefill, reply.engine_times.load
+        record.ended_s = self.since_submission(self.ended_at)
+        record.client_stall_s, record.finish_reason = self.client_stall, reply.finish_reason
+        record.phase = self.phase if self.outcome is None else None
+        record.outcome, record.cause = self.outcome, self.cause
+        record.verdicts = self.verdicts.copy()
+        return record
 
     def record(self, counted: Usage | None = None) -> Record:
         """`counted` is a tokenizer's count, if one was made."""
-        record, reply = self.unmeasured_record(), self.reply
+        record = self.unmeasured_record()
         if self.outcome is not None and not self.route.dialect.opaque:
-            usage, record.token_source = best_counts(reply, counted)
+            usage, record.token_source = self.token_counts(counted)
             record.input_tokens, record.cached_tokens = usage.input, usage.cached
             record.output_tokens, record.reasoning_tokens = usage.output, usage.reasoning
         if self.upstream is not None:
-            record.served_by = ServedBy.OVERFLOW if self.price else ServedBy.LOCAL
+            record.served_by = ServedBy.OVERFLOW if self.price else _LOCAL
         if self.price and self.outcome is not None and self.served_by_engine:
-            record.charge, record.currency = (
-                charge_for(record, self.price),
-                str(self.price.currency),
-            )
-        if self.dispatched_at is None and self.ended_at is None:
+            record.charge = charge_for(record, self.price)
+            record.currency = str(self.price.currency)
+        left_queue_at = self.ended_at if self.dispatched_at is None else self.dispatched_at
+        if left_queue_at is None:
             return record
-        self._add_wait(record)
+        record.queue_s = left_queue_at - self.uploaded_at
+        wait = self.engine_wait or self._wait_bound()
+        record.engine_wait_s, record.engine_wait_source = wait.seconds, wait.source
+        if self.submission_known and wait.seconds is not None:
+            record.wait_s = self.before + record.queue_s + wait.seconds
         if self.cause not in NO_GENERATION:
             self._add_output_times(record)
         return record
 
     def since_submission(self, moment: float | None) -> float | None:
         return None if moment is None else moment - self.submitted_at
-
-    def _add_wait(self, record: Record) -> None:
-        left_queue_at = self.ended_at if self.dispatched_at is None else self.dispatched_at
-        if left_queue_at is None:
-            return
-        record.queue_s = left_queue_at - self.uploaded_at
-        record.engine_wait_s, record.engine_wait_source = self.engine_wait or self._wait_bound()
-        if self.submission_known and record.engine_wait_s is not None:
-            record.wait_s = self.before + record.queue_s + record.engine_wait_s
 
     def _wait_bound(self) -> EngineWait:
         if self.dispatched_at is None:
@@ -279,9 +299,9 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
 
     def _add_output_times(self, record: Record) -> None:
         reply, pace = self.reply, self.reply.pace
-        if self.outcome is Outcome.COMPLETED:
+        if self.outcome is _COMPLETED:
             record.final_s = self.since_submission(pace.last_at)
-        if not self.stream:
+        if not record.stream:
             record.first_usable_s = record.final_s
             return
         record.first_token_s = self.since_submission(pace.first_at)

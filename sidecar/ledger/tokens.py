@@ -1,10 +1,11 @@
 """A request's token counts: the engine's if it gave them, else a tokenizer's, else an estimate."""
 
+from msgspec.structs import replace
+
 from sidecar.config.schema import Price
 from sidecar.record import Record, TokenSource
 from sidecar.stream.ask import CHARACTERS_PER_TOKEN
-from sidecar.stream.reply import Reply
-from sidecar.stream.usage import Usage
+from sidecar.stream.reply import Reply, Usage
 
 # Output was held back if each event carries more tokens than this, or if they come faster than
 # this, after a longer time with none. No model at all is as fast as the last.
@@ -14,7 +15,7 @@ _BACKLOG_CHARACTERS = 64
 
 def _reported(reply: Reply) -> Usage:
     usage = reply.usage
-    return usage._replace(output=None) if usage.output == 0 and reply.characters else usage
+    return replace(usage, output=None) if usage.output == 0 and reply.characters else usage
 
 
 def lacks_counts(reply: Reply) -> bool:
@@ -30,7 +31,7 @@ def best_counts(reply: Reply, counted: Usage | None) -> tuple[Usage, TokenSource
     if not reported.reasoning and reply.reasoning_seen:
         # Ollama reports 0 whatever happened. The split is known only if there was no answer.
         answered = any(c.answer.characters or c.usable_at for c in reply.choices.values())
-        reported = reported._replace(reasoning=None if answered else reported.output)
+        reported = replace(reported, reasoning=None if answered else reported.output)
     if not lacks_counts(reply):
         known = reported.input is not None and reported.output is not None
         source = TokenSource.ESTIMATED if reply.usage_is_estimated else TokenSource.REPORTED

@@ -5,7 +5,7 @@ After every call, arrivals = ended requests + requests in flight.
 
 import heapq
 import secrets
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
@@ -15,13 +15,10 @@ from sidecar.config import Config
 from sidecar.config.schema import Price
 from sidecar.engine_wait.estimator import EngineWaits
 from sidecar.ledger.classes import Classifier
-from sidecar.ledger.hints import caller_of, read_hints, task_of
+from sidecar.ledger.hints import HINT_HEADERS, Hints, read_hints, task_of
 from sidecar.ledger.ledger import Ledger
-from sidecar.ledger.lineage import Lineage
+from sidecar.ledger.lineage import Lineage, RetrySignals, caller_of, read_retry_signals
 from sidecar.ledger.models import Models
-from sidecar.ledger.prefixes import SeenPrefixes, prefix_hashes
-from sidecar.ledger.recent import RecentRecords
-from sidecar.ledger.retry_signals import RetrySignals, read_retry_signals
 from sidecar.ledger.rules import rules_of
 from sidecar.ledger.timeline import Timeline
 from sidecar.ledger.verdicts import contradicts_miss
@@ -39,6 +36,7 @@ from sidecar.record import (
     Cause,
     Event,
     EventKind,
+    Hasher,
     Link,
     Objective,
     Outcome,
@@ -46,12 +44,14 @@ from sidecar.record import (
     Verdict,
     rfc3339,
 )
-from sidecar.state import Hasher
 from sidecar.stream.ask import Ask
 from sidecar.stream.errors import Failure
-from sidecar.stream.reply import Reply
+from sidecar.stream.reply import Pace, Reply, Usage
 from sidecar.stream.routes import Inference, Route
-from sidecar.stream.usage import Usage
+from sidecar.stream.think_tags import Thinking
+
+_REMEMBERED_PREFIXES = 20_000
+_COMPLETED, _MISSED, _WAIT, _AUTO = Outcome.COMPLETED, Verdict.MISSED, Objective.WAIT, Thinking.AUTO
 
 
 class Arrival(msgspec.Struct, kw_only=True):
@@ -66,6 +66,31 @@ class Arrival(msgspec.Struct, kw_only=True):
     body: bytes = b""
     # False if it lay unread in a socket for a time that the kernel could not give.
     arrival_known: bool = True
+
+
+Ended = tuple[Record, Detail]
+
+
+class RecentRecords:
+    """The latest to end. Failed and late ones are kept apart, so that successes hide none."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self.on_time: OrderedDict[str, Ended] = OrderedDict()
+        self.troubled: OrderedDict[str, Ended] = OrderedDict()
+
+    def add(self, record: Record, detail: Detail) -> None:
+        kept = self.on_time if record.outcome is _COMPLETED and not detail.late else self.troubled
+        kept[record.id] = record, detail
+        if len(kept) > self._size:
+            kept.popitem(False)
+
+    def get(self, request_id: str) -> Record | None:
+        ended = self.on_time.get(request_id) or self.troubled.get(request_id)
+        return ended[0] if ended else None
+
+    def __iter__(self) -> Iterator[Ended]:
+        return chain(self.on_time.values(), self.troubled.values())
 
 
 class Tracker(Ledger):
@@ -85,9 +110,10 @@ class Tracker(Ledger):
         self._gap_edges = gap_edges
         self._hasher = hasher or Hasher()
         self._classifier = Classifier(config)
-        self._prefixes = SeenPrefixes()
+        self._seen_prefixes: OrderedDict[str, bool] = OrderedDict()
+        self._unreported: list[Timeline] = []
         self._engine_waits = defaultdict[str, EngineWaits](lambda: EngineWaits(config))
-        self._recent = RecentRecords(config.limits.recent_requests)
+        self.recent = RecentRecords(config.limits.recent_requests)
 
     def configure(self, config: Config, gap_edges: Sequence[float]) -> None:
         """For requests that arrive from now on."""
@@ -153,12 +179,22 @@ class Tracker(Ledger):
         """
         try:
             record = self._measure(timeline, counted, own_delay)
-            self.models.learn(timeline.reply, timeline.route.path)
+            for choice in timeline.reply.choices.values():
+                if choice.preopened is not None:
+                    model = timeline.reply.ask.model
+                    self.models.learn(model, record.route, preopened=choice.preopened)
         except Exception:
             self._faults.report("measuring")
             record = timeline.unmeasured_record()
         self.leave(timeline, record)
         return record
+
+    def advance(self, now: float) -> None:
+        unreported, self._unreported = self._unreported, []
+        for timeline in unreported:
+            if timeline.id in self.in_flight:
+                self._observer.request_in_flight(timeline.arrival_record())
+        super().advance(now)
 
     def passed_through(self, headers: Mapping[str, str], now: float) -> None:
         """Polling for a job's result keeps its task open."""
@@ -177,13 +213,14 @@ class Tracker(Ledger):
 
     def find(self, request_id: str) -> Record | None:
         timeline = self.in_flight.get(request_id)
-        return timeline.record() if timeline else self._recent.get(request_id)
+        return timeline.record() if timeline else self.recent.get(request_id)
 
     def newest(
         self, limit: int, class_name: str | None = None, outcome: str | None = None
     ) -> list[Record]:
         """Records in flight and ended, newest first. `outcome` may also be `in_flight`."""
-        items: Iterable[Timeline | Record] = chain(self.in_flight.values(), self._recent)
+        ended = (record for record, _ in self.recent)
+        items: Iterable[Timeline | Record] = chain(self.in_flight.values(), ended)
         wanted = (
             item
             for item in items
@@ -195,13 +232,19 @@ class Tracker(Ledger):
 
     def _new_timeline(self, arrival: Arrival) -> Timeline:
         inference, headers = arrival.inference, arrival.headers
-        route, ask = inference.route, inference.ask
-        hints = read_hints(headers, self._config.tasks, trusted=arrival.trusted, wall=arrival.wall)
-        prefixes = prefix_hashes(self._hasher, ask.model, route.dialect.prompt(inference.document))
+        route, ask, config = inference.route, inference.ask, self._config
+        tasks, class_name = config.tasks, config.default_class
+        if tasks.header or tasks.from_trace_id or not HINT_HEADERS.isdisjoint(headers):
+            hints = read_hints(headers, tasks, trusted=arrival.trusted, wall=arrival.wall)
+        else:
+            hints = Hints(arrival.trusted)
+        if hints.class_name or config.class_rules:
+            class_name = self._classifier.choose(arrival.path, ask, headers, hints)
+        prefixes = inference.prompt.prefix_hashes(self._hasher.start("prefix"), ask.model)
         return Timeline(
             id=next(self._ids),
             route=route,
-            class_name=self._classifier.choose(arrival.path, ask, headers, hints),
+            class_name=class_name,
             hints=hints,
             reply=self._new_reply(route, ask),
             arrived_wall=arrival.wall,
@@ -209,10 +252,20 @@ class Tracker(Ledger):
             arrived_at=arrival.arrived_at,
             uploaded_at=arrival.uploaded_at,
             prefix_hashes=prefixes,
-            repeats_prefix=self._prefixes.repeats(prefixes),
+            repeats_prefix=self._repeats_prefix(prefixes),
             trace=self._new_trace(headers),
             arrival_known=arrival.arrival_known,
         )
+
+    def _repeats_prefix(self, hashes: list[str]) -> bool:
+        """Whether most of this prompt was sent lately, so that the engine may have it cached."""
+        seen, repeated = self._seen_prefixes, False
+        for digest in hashes[-2:]:
+            repeated |= seen.pop(digest, False)
+            seen[digest] = True
+            if len(seen) > _REMEMBERED_PREFIXES:
+                seen.popitem(False)
+        return repeated
 
     def _next_attempt(self, earlier: Timeline, headers: Mapping[str, str], now: float) -> Timeline:
         return Timeline(
@@ -232,15 +285,17 @@ class Tracker(Ledger):
         )
 
     def _has_completed(self, request_id: str | None) -> bool:
-        record = self._recent.get(request_id or "")
+        record = self.recent.get(request_id or "")
         return record is not None and record.outcome is Outcome.COMPLETED
 
     def _new_reply(self, route: Route, ask: Ask) -> Reply:
+        if not self.models.any_differs:
+            return Reply(ask, _AUTO, Pace(self._gap_edges))
         has_tokenizer = self.models.settings(ask.model).tokenizer is not None
         return Reply(
             ask,
             self.models.thinking(ask.model, route.path),
-            self._gap_edges,
+            Pace(self._gap_edges),
             keep_characters=self._config.limits.max_parse_bytes if has_tokenizer else 0,
         )
 
@@ -259,10 +314,10 @@ class Tracker(Ledger):
             waits = self._engine_waits[timeline.upstream or ""]
             timeline.engine_wait = waits.leave(timeline, timeline.ended_at or 0.0, own_delay)
         record = timeline.record(counted)
-        if contradicts_miss(lineage, timeline, record):
+        if timeline.verdicts and contradicts_miss(lineage, timeline, record):
             timeline.keep_seen_wait()
             record = timeline.record(counted)
-        target, wait = lineage.targets.get(Objective.WAIT), record.wait_s
+        target, wait = lineage.targets.get(_WAIT), record.wait_s
         if target is not None and wait is not None and wait <= target < wait + own_delay:
             # Our delay may have been taken for the engine's work, so only the bound is known.
             timeline.engine_wait = None
@@ -270,11 +325,11 @@ class Tracker(Ledger):
         return record
 
     def _arrived(self, timeline: Timeline, lineage: Lineage) -> None:
-        self._observer.request_arrived(timeline.record())
+        self._unreported.append(timeline)
+        self._observer.request_arrived(timeline.class_name, timeline.link, timeline.reply.ask.model)
 
     def _ended(self, timeline: Timeline, lineage: Lineage, record: Record) -> None:
         reply, pace = timeline.reply, timeline.reply.pace
-        self._recent.add(record)
         detail = Detail(
             pace.events,
             pace.gap_counts,
@@ -285,7 +340,7 @@ class Tracker(Ledger):
             served_by_engine=timeline.served_by_engine,
             last_output_s=timeline.since_submission(pace.last_at if pace.events else None),
             reasoning_seen=reply.reasoning_seen,
-            late=Verdict.MISSED in lineage.verdicts.values(),
+            late=_MISSED in lineage.verdicts.values(),
             trace=timeline.trace,
             previous_attempt=timeline.previous_trace,
         )
@@ -293,7 +348,10 @@ class Tracker(Ledger):
             with self._faults.contained("measuring"):
                 if self.tracer.keeps(record, detail):
                     record.trace_id = timeline.trace.trace_id
+        self.recent.add(record, detail)
         self._observer.request_ended(record, detail)
+        if record.load_s is not None:
+            self._observer.load_reported(record)
         if reply.skipped_events:
             self._observer.incident(Incident.SKIPPED_EVENT, reply.skipped_events)
 

@@ -8,6 +8,8 @@ a verdict is counted and never what it is.
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
+from itertools import chain, filterfalse
+from operator import attrgetter
 
 import msgspec
 
@@ -23,7 +25,19 @@ _STREAMS_ONLY = frozenset(
 )
 # These measure a response, so they do not run on while the caller gets ready to retry.
 _PACE = frozenset({Objective.TPOT, Objective.SILENCE})
-_WAIT = Objective.WAIT
+# The field of a completed request's record that each is judged by.
+_MEASURED_BY = {
+    Objective.FIRST_TOKEN: "first_token_s",
+    Objective.FIRST_USABLE: "first_usable_s",
+    Objective.TPOT: "tpot_s",
+    Objective.SILENCE: "silence_s",
+    Objective.COMPLETION: "final_s",
+    Objective.DEADLINE: "final_s",
+}
+# Reading a member from its enum is slow, and these are read for each request.
+_WAIT, _ON_TIME, _COMPLETED = Objective.WAIT, Objective.ON_TIME, Outcome.COMPLETED
+_MET, _MISSED, _UNMEASURED = Verdict.MET, Verdict.MISSED, Verdict.UNMEASURED
+_is_completed = attrgetter("completed")
 
 
 class Progress(msgspec.Struct, gc=False):
@@ -62,12 +76,12 @@ def progress(objective: Objective, timeline: Timeline, now: float) -> Progress |
 
 def on_time_without_a_miss(verdicts: Mapping[Objective, str]) -> Verdict:
     """A completed result is on time only if every target is known to have been met."""
-    return Verdict.UNMEASURED if Verdict.UNMEASURED in verdicts.values() else Verdict.MET
+    return _UNMEASURED if _UNMEASURED in verdicts.values() else _MET
 
 
 def contradicts_miss(lineage: Lineage, timeline: Timeline, record: Record) -> bool:
     """Whether a request that was seen to wait too long is now said not to have."""
-    missed = timeline.verdicts.get(_WAIT) is Verdict.MISSED
+    missed = timeline.verdicts.get(_WAIT) is _MISSED
     return missed and record.wait_s is not None and record.wait_s <= lineage.targets[_WAIT]
 
 
@@ -76,22 +90,19 @@ class Judge:
         self.classes = rules.classes
         self._observer = observer
         self._agenda: Agenda[Lineage] = Agenda()
+        self._arrivals: list[Lineage] = []
 
     def begin(self, lineage: Lineage) -> None:
         rules = self.classes[lineage.class_name]
         lineage.targets = rules.targets
         lineage.excuse_abandonment_within = rules.excuse_abandonment_within
 
-    def arrived(self, lineage: Lineage, now: float) -> None:
-        """Nothing can pass sooner than the nearest target, so most need no review yet."""
-        left = min(lineage.targets.values(), default=0) - (now - lineage.submitted_at)
-        if left > 0 and lineage.deadline_at is None:
-            self._agenda.schedule(lineage, left, now)
-        else:
-            self.review(lineage, now)
+    def arrived(self, lineage: Lineage) -> None:
+        self._arrivals.append(lineage)
 
     def advance(self, now: float) -> None:
-        for lineage in self._agenda.take_due(now):
+        arrivals, self._arrivals = self._arrivals, []
+        for lineage in chain(filterfalse(_is_completed, arrivals), self._agenda.take_due(now)):
             self.review(lineage, now)
 
     def review(self, lineage: Lineage, now: float, timeline: Timeline | None = None) -> None:
@@ -117,10 +128,15 @@ class Judge:
                 if state.seconds > target or at_most <= target:
                     self._settle(lineage, objective, state.seconds, target, timeline)
             elif state.seconds > target:
-                self._give(lineage, objective, Verdict.MISSED, timeline)
+                self._give(lineage, objective, _MISSED, timeline)
             else:
-                quiet = timeline and objective is Objective.SILENCE and timeline.quiet_for(now)
-                soonest = min(soonest, target - (quiet or state.seconds))
+                passed = state.seconds
+                if timeline and objective is Objective.SILENCE:
+                    passed = timeline.quiet_for(now) or passed
+                # What is sure of a wait can jump to all of its time without output.
+                elif timeline and objective is _WAIT and timeline.longest_wait(now) <= target:
+                    passed = timeline.longest_wait(now)
+                soonest = min(soonest, target - passed)
         if soonest < math.inf:
             self._agenda.schedule(lineage, soonest, now)
 
@@ -128,23 +144,23 @@ class Judge:
         """Call this while the timeline is still among the lineage's attempts in flight."""
         if lineage.completed:
             return
-        if timeline.generates and record.outcome is Outcome.COMPLETED:
+        generates, completed = timeline.generates, record.outcome is _COMPLETED
+        if generates and completed:
             self._judge_wait(lineage, timeline, record, now)
             self._judge_completed(lineage, timeline, record)
-        elif timeline.generates:
+        elif generates:
             if record.first_token_s is not None:
                 self._judge_wait(lineage, timeline, record, now)
             self.review(lineage, now, timeline)
-        lineage.completed = record.outcome is Outcome.COMPLETED
-        last = len(lineage.in_flight) == 1
-        lineage.withdrawn = last and (not timeline.generates or self._is_excused(lineage, record))
+        excused = not generates or (not completed and self._is_excused(lineage, record))
+        lineage.completed, lineage.withdrawn = completed, excused and len(lineage.in_flight) == 1
 
     def close(self, lineage: Lineage) -> None:
         """No retry came."""
         if not lineage.withdrawn:
             for objective, _ in self._open(lineage):
-                self._give(lineage, objective, Verdict.MISSED, None)
-            self._give(lineage, Objective.ON_TIME, Verdict.MISSED, None)
+                self._give(lineage, objective, _MISSED, None)
+            self._give(lineage, _ON_TIME, _MISSED, None)
         lineage.withdrawn = True
 
     def overdue(
@@ -152,10 +168,9 @@ class Judge:
     ) -> Counter[tuple[str, Objective]]:
         # A queued request has reached nothing, so one can answer for all that are like it.
         alike: dict[Hashable, _Alike] = {}
-        missed = Verdict.MISSED
         for lineage, timeline in in_flight:
             verdicts, ask = lineage.verdicts, timeline.reply.ask
-            if missed not in verdicts.values():
+            if _MISSED not in verdicts.values():
                 continue
             kind: Hashable = timeline
             if timeline.dispatched_at is None:
@@ -172,12 +187,12 @@ class Judge:
 
     def _overdue_for(self, lineage: Lineage, timeline: Timeline, now: float) -> Iterator[Objective]:
         for objective, verdict in lineage.verdicts.items():
-            if verdict is not Verdict.MISSED or objective is Objective.ON_TIME:
+            if verdict is not _MISSED or objective is _ON_TIME:
                 continue
             state = progress(objective, timeline, now)
             if objective is Objective.SILENCE:
                 late = timeline.quiet_for(now) > lineage.targets[objective]
-            elif objective is Objective.WAIT:
+            elif objective is _WAIT:
                 late = timeline.live_wait(now) is not None
             else:
                 late = state is not None and not state.reached
@@ -197,18 +212,10 @@ class Judge:
         ]
 
     def _judge_completed(self, lineage: Lineage, timeline: Timeline, record: Record) -> None:
-        measured = {
-            Objective.FIRST_TOKEN: record.first_token_s,
-            Objective.FIRST_USABLE: record.first_usable_s,
-            Objective.TPOT: record.tpot_s,
-            Objective.SILENCE: record.silence_s,
-            Objective.COMPLETION: record.final_s,
-            Objective.DEADLINE: record.final_s,
-        }
         for objective, target in self._open(lineage):
-            if (seconds := measured[objective]) is not None:
+            if (seconds := getattr(record, _MEASURED_BY[objective])) is not None:
                 self._settle(lineage, objective, seconds, target, timeline)
-        self._give(lineage, Objective.ON_TIME, on_time_without_a_miss(lineage.verdicts), timeline)
+        self._give(lineage, _ON_TIME, on_time_without_a_miss(lineage.verdicts), timeline)
 
     def _judge_wait(self, lineage: Lineage, timeline: Timeline, record: Record, now: float) -> None:
         if (target := lineage.targets.get(_WAIT)) is None:
@@ -237,14 +244,15 @@ class Judge:
         *,
         whole: bool = True,
     ) -> None:
-        verdict = Verdict.MISSED if seconds > target else Verdict.MET
+        verdict = _MET
+        if seconds > target:
+            verdict = _MISSED
         # A wait with an unknown part can be shown to have missed, but not to have met.
-        if objective is Objective.WAIT and seconds <= target and (lineage.unmatched or not whole):
-            verdict = Verdict.UNMEASURED
+        elif objective is _WAIT and (lineage.unmatched or not whole):
+            verdict = _UNMEASURED
         # Nor can any time since submission, if the request lay unread for a time that is unknown.
-        lay_unread = timeline and not (timeline.submission_known or lineage.unmatched)
-        if lay_unread and verdict is Verdict.MET and objective not in _PACE:
-            verdict = Verdict.UNMEASURED
+        elif timeline and not (timeline.submission_known or lineage.unmatched):
+            verdict = _MET if objective in _PACE else _UNMEASURED
         self._give(lineage, objective, verdict, timeline)
 
     def _give(
@@ -260,11 +268,10 @@ class Judge:
             # A new dict, because an observer may be reading the old one on another thread.
             record.verdicts = record.verdicts | {objective: verdict}
             short = record.wait_s is not None and record.wait_s <= lineage.targets.get(_WAIT, 0)
-            if objective is _WAIT and verdict is Verdict.MISSED and short:
+            if objective is _WAIT and verdict is _MISSED and short:
                 # Its user was never served, so the wait did not end with this attempt.
                 record.wait_s = None
             self._observer.request_revised(record)
         # Anyone can send a deadline that cannot be met, and that must not page.
-        counts = objective is not Objective.DEADLINE or lineage.deadline_is_trusted
-        if verdict is Verdict.MISSED and counts:
-            self._give(lineage, Objective.ON_TIME, Verdict.MISSED, timeline)
+        if verdict is _MISSED and (objective != Objective.DEADLINE or lineage.deadline_is_trusted):
+            self._give(lineage, _ON_TIME, _MISSED, timeline)

@@ -1,6 +1,6 @@
 """Readings taken on the side, never on a request's path. `runner` runs them all.
 
 `client` asks, `identify` names the engine, and `health` keeps an `UpstreamStatus` current.
-`engine`, `gpu`, `host` and `loop_lag` are the probes that `polling` repeats. `lifecycle` and
+`engine`, `gpu` and `host` are the probes that `polling` repeats. `lifecycle` and
 `model_loads` make events, and the `doctor` modules work out once what can be measured.
 """

@@ -6,14 +6,13 @@ from typing import Any
 
 from sidecar.clock import Clock
 from sidecar.config import Config
-from sidecar.observers import Observer, UpstreamStatus
+from sidecar.observers import Observer, Sample, UpstreamStatus
 from sidecar.probes.dcgm import DcgmSource
 from sidecar.probes.gpu import GpuProbe
 from sidecar.probes.host import HostProbe
-from sidecar.probes.loop_lag import LoopLag
 from sidecar.probes.metrics_page import MetricsPage
 from sidecar.probes.nvml_thread import NvmlSource
-from sidecar.probes.polling import Poller
+from sidecar.probes.polling import Poller, Round
 from sidecar.probes.upstream import UpstreamProbes
 
 
@@ -33,6 +32,7 @@ class Probes:
         clock: Clock,
         environ: Mapping[str, str],
         on_checked: Callable[[], None] = lambda: None,
+        loop_lag: Callable[[], float] = lambda: 0.0,
     ) -> None:
         self._upstreams = {
             status.name: UpstreamProbes(
@@ -40,9 +40,9 @@ class Probes:
             )
             for upstream, status in zip(config.upstreams, statuses, strict=True)
         }
-        self.lag = LoopLag(clock)
+        self._loop_lag = loop_lag
         self._gpu = gpu_probe(config, clock, environ)
-        reads = {"host": HostProbe().read, "event_loop": self.lag.read}
+        reads = {"host": HostProbe().read, "event_loop": self._read_loop_lag}
         if config.probes.gpu:
             reads["gpu"] = self._gpu.read
         self._pollers = [
@@ -57,7 +57,6 @@ class Probes:
         async with asyncio.TaskGroup() as group:
             for probes in self._upstreams.values():
                 group.create_task(probes.health.run(), name="health probe")
-            group.create_task(self.lag.run(), name="event loop ticks")
             for poller in self._pollers:
                 group.create_task(poller.run(), name="probe")
 
@@ -69,6 +68,9 @@ class Probes:
         for probes in self._upstreams.values():
             await probes.close()
         await self._gpu.close()
+
+    async def _read_loop_lag(self) -> Round:
+        return Round(True, [Sample("event_loop_lag_seconds", {}, self._loop_lag())])
 
     def model_load_seen(self, upstream: str | None, model: str | None, seconds: float) -> None:
         """A reply has said that it waited this long for its model to load."""

@@ -9,7 +9,6 @@ from sidecar.clock import Clock
 from sidecar.config import Config
 from sidecar.logs import fields
 from sidecar.observers import Observer, Observers, Reading, UpstreamStatus
-from sidecar.proxy import stops
 from sidecar.proxy.spending_file import SpendingFile
 from sidecar.record import Event, EventKind, Objective, Verdict, rfc3339
 from sidecar.scheduling.scheduler import Scheduler
@@ -40,19 +39,19 @@ class AdmissionQueue(Observer):
         # Upstreams that failed a request, and get no other until their health has been checked.
         self._suspects: dict[str, asyncio.Task[None]] = {}
         self._engaged: set[str] = set()
+        self._hears_verdicts = False
+        self.reconfigured(config)
 
     def take_free_slot(self, ticket: Ticket) -> bool:
         """False if it must queue. However either ends, the ticket must be released."""
         self._note_readiness()
         return self.scheduler.start_at_once(ticket, self._clock.now())
 
-    async def wait_for_slot(self, ticket: Ticket) -> None:
+    def enqueue(self, ticket: Ticket) -> asyncio.Future[TicketDecision]:
         self._waiting[ticket] = decided = asyncio.Future[TicketDecision]()
         self.scheduler.submit(ticket)
         self.decide()
-        decision = await decided
-        if decision.refusal:
-            raise stops.StoppedError(stops.refused(decision.refusal, decision.retry_after or 1))
+        return decided
 
     def release(
         self,
@@ -71,10 +70,6 @@ class AdmissionQueue(Observer):
 
     def slot_freed(self) -> None:
         if self.scheduler.queued or self.scheduler.guards:
-            self.decide()
-
-    def first_token(self, ticket: Ticket) -> None:
-        if self.scheduler.replicas.first_token(ticket, self._clock.now()):
             self.decide()
 
     def decide(self) -> None:
@@ -105,7 +100,12 @@ class AdmissionQueue(Observer):
             check.cancel()
         self.spending_file.close(self.scheduler.config.overflow)
 
-    def verdict(self, class_name: str, objective: Objective, verdict: Verdict) -> None:
+    def reconfigured(self, config: Config) -> None:
+        if self.scheduler.guards and not self._hears_verdicts:
+            self._hears_verdicts = True
+            self._observers.listen(self, "verdict", self._tell_guard)
+
+    def _tell_guard(self, class_name: str, objective: Objective, verdict: Verdict) -> None:
         if objective is Objective.ON_TIME and (guard := self.scheduler.guards.get(class_name)):
             if verdict is Verdict.MISSED:
                 guard.missed(self._clock.now())

@@ -8,16 +8,15 @@ import asyncio
 import contextlib
 import socket
 import struct
-from collections.abc import Awaitable, Callable
-from typing import Protocol, cast
+from collections.abc import Awaitable, Callable, Generator
+from typing import Any, Protocol, TypeVar, cast
 
 from sidecar.proxy import stops
-from sidecar.proxy.headers import serialise
+from sidecar.proxy.delays import Unread
 from sidecar.proxy.port import LINGER, Port
-from sidecar.proxy.request import ClientRequest
-from sidecar.proxy.unread import Unread
+from sidecar.proxy.request import ClientRequest, serialise
 from sidecar.proxy.watchdog import Deadline, Watchdog
-from sidecar.steps import in_turns
+from sidecar.steps import PAUSE, Steps
 from sidecar.stream.budget import FREE_BYTES, Account
 
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
@@ -27,8 +26,14 @@ _PAUSE_BYTES = 2**16
 _MAX_UNSENT_BYTES = 2**20
 # Reading pauses here, which bounds the work of parsing the next request in one turn.
 _MAX_PIPELINED_BYTES = 2**21
+# A whole request of this size is a small part of what its connection costs, so it takes no room.
+_UNCOUNTED_BYTES = 4096
 
-Handler = Callable[[ClientRequest, "ClientConnection"], Awaitable[None]]
+T = TypeVar("T")
+# The serving of one request, or a part of that. It yields while what it waits for has not
+# happened, and `resume` has it look again. An asyncio task for each would cost a sixth more CPU.
+Flow = Generator[None, None, T]
+Handler = Callable[[ClientRequest, "ClientConnection"], Flow[None]]
 
 
 class ClientListener(Protocol):
@@ -53,7 +58,6 @@ class ClientConnection(asyncio.Protocol):
         self.lag = port.lag
         self.account = Account(port.budget)
         self.listener: ClientListener | None = None
-        self.task: asyncio.Task[None] | None = None
         self.refusal: stops.Stop | None = None
         self.is_open = self.gone = self.closes_after_response = False
         self.last_read_at = 0.0
@@ -69,18 +73,20 @@ class ClientConnection(asyncio.Protocol):
         self._request = ClientRequest(port)
         # What came after the request that is being served, unparsed.
         self._pipelined = bytearray()
-        self._body_waiter: asyncio.Future[None] | None = None
+        self._flow: Flow[None] | None = None
+        self._is_running = False
+        self._interruption: stops.Stop | None = None
         self._tunnel: asyncio.Transport | None = None
         # When a handshake or head began, or the time that an unfinished body's bytes have paid for.
         self._on_pace_at = 0.0
         self._lingers_until: float | None = None
-        self._watchdog = Watchdog(port.clock, self.lag)
+        self._watchdog = Watchdog(port)
 
     def accepted(self, connection: socket.socket, peer: str, *, in_tls: bool) -> None:
         self._socket, self.peer = connection, peer
         self._on_pace_at = now = self._now()
         self.unread = Unread(self._port.delays, connection, now, in_tls=in_tls)
-        self._watchdog.start(self._deadline, self._port.shortest_limit)
+        self._watchdog.start(self._deadline, now)
         self._no_room = self._port.enter(self)
 
     @property
@@ -93,18 +99,60 @@ class ClientConnection(asyncio.Protocol):
     def unsent_bytes(self) -> int:
         return self.transport.get_write_buffer_size() if self.is_open and not self.gone else 0
 
-    async def read_body(self) -> bytes:
+    def read_body(self) -> Flow[bytes]:
         """The whole body of the request that is being served. Raises `StoppedError`."""
         request = self._request
-        if not (request.is_whole or self.refusal or self.gone):
-            if request.expects_continue:
-                self.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            self._body_waiter = self.loop.create_future()
-            await self._body_waiter
+        if request.expects_continue and not (request.is_whole or self.refusal or self.gone):
+            self.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        while not (request.is_whole or self.refusal or self.gone):
+            yield
         if self.refusal or not request.is_whole:
             raise stops.StoppedError(self.refusal or stops.CLIENT_LEFT_UPLOADING)
         body = request.body
-        return body if isinstance(body, bytes) else await in_turns(body.take_whole())
+        return body if isinstance(body, bytes) else (yield from self.in_turns(body.take_whole()))
+
+    def in_turns(self, steps: Steps[T]) -> Flow[T]:
+        """Lets the loop have a turn after each step."""
+        while True:
+            try:
+                next(steps)
+            except StopIteration as done:
+                return cast(T, done.value)
+            self.loop.call_later(PAUSE, self.resume)
+            yield
+
+    def wait_for(self, awaitable: Awaitable[T]) -> Flow[T]:
+        """It is cancelled if the flow is interrupted."""
+        future = asyncio.ensure_future(awaitable)
+        future.add_done_callback(self._resume_after)
+        try:
+            while not future.done():
+                yield
+        finally:
+            future.cancel()
+        return future.result()
+
+    def resume(self) -> None:
+        """Runs the flow until it next has to wait."""
+        flow = self._flow
+        if flow is None or self._is_running:
+            return
+        stop, self._interruption = self._interruption, None
+        self._is_running = ended = True
+        try:
+            flow.throw(stops.StoppedError(stop)) if stop else next(flow)
+            ended = False
+        except StopIteration:
+            pass
+        finally:
+            self._is_running = False
+            if ended:
+                self._after_response()
+
+    def interrupt(self, stop: stops.Stop) -> None:
+        """Has the flow raise `StoppedError` where it waits, in the next turn of the loop."""
+        self._interruption = stop
+        self.loop.call_soon(self.resume)
 
     def write(self, data: bytes) -> None:
         if not self.transport.is_closing():
@@ -170,17 +218,21 @@ class ClientConnection(asyncio.Protocol):
         received = request.size + len(self._pipelined) + len(data)
         if received > port.max_received_bytes:
             stop = port.body_too_large
-        elif not self.account.hold("received", received):
+        elif received > _UNCOUNTED_BYTES and not self.account.hold("received", received):
             stop = stops.BUFFERS_FULL
         if stop:  # Enough to see whose request it is, so that it is recorded.
             data = data[:FREE_BYTES]
         used = 0 if request.is_whole else self._parse(data, now)
+        if received <= _UNCOUNTED_BYTES and not (request.is_whole and used == len(data)):
+            stop = None if self.account.hold("received", received) else stops.BUFFERS_FULL
         if stop := stop or request.refusal:
             self._refuse(stop)
         elif used < len(data):
             self._pipelined += data[used:]
             if len(self._pipelined) > _MAX_PIPELINED_BYTES:
                 self.transport.pause_reading()
+        if used:
+            self.resume()
 
     def eof_received(self) -> None:
         self._client_left()
@@ -212,30 +264,29 @@ class ClientConnection(asyncio.Protocol):
         request, port = self._request, self._port
         if not request.has_begun:
             self._on_pace_at = now
-            self._watchdog.check_every(port.shortest_limit, now)
+            if now + port.shortest_limit < self._watchdog.due:
+                self._watchdog.check_soon(now)
         used = request.feed(data)
-        if self.task:
+        if self._flow:
             # A fast start buys no time for later, or a large body could then be held for hours.
             self._on_pace_at = min(self._on_pace_at + used / port.limits.min_upload_rate, now)
-            if request.is_whole:
-                self._wake_body_reader()
         elif request.has_head:
             self._on_pace_at, self.refusal = now, self._no_room
             del port.idle[self]
-            self.task = self.loop.create_task(self._serve(request))
+            self._flow = self._handle(request, self)
         return used
 
-    async def _serve(self, request: ClientRequest) -> None:
-        try:
-            await self._handle(request, self)
-        finally:
-            self.task = self.listener = None
-            self._after_response(request)
+    def _resume_after(self, future: "asyncio.Future[Any]") -> None:
+        if not future.cancelled():
+            future.exception()  # Or it is logged, should the flow have been interrupted meanwhile.
+        self.resume()
 
-    def _after_response(self, request: ClientRequest) -> None:
-        port, now = self._port, self._now()
+    def _after_response(self) -> None:
+        port, request, now = self._port, self._request, self._now()
+        self._flow = self.listener = self._interruption = None
         request.release()
-        self.account.clear()
+        if self.account.held:
+            self.account.clear()
         if self not in port.connections:
             return
         port.idle[self] = now
@@ -246,18 +297,23 @@ class ClientConnection(asyncio.Protocol):
         elif unsent > _MAX_UNSENT_BYTES or not self.may_be_reused:
             self._pipelined.clear()
             self.transport.close()
+        elif self._pipelined:  # Not at once, or a run of refusals would nest without end.
+            self.loop.call_soon(self._parse_pipelined)
         else:
             self._request = ClientRequest(port)
-            if self._pipelined:
-                self._parse_pipelined(now)
 
-    def _parse_pipelined(self, now: float) -> None:
+    def _parse_pipelined(self) -> None:
+        if not self.may_be_reused:
+            self.transport.close()
+            return
+        self._request = ClientRequest(self._port)
         self.account.hold("received", len(self._pipelined), may_use_reserve=True)
-        del self._pipelined[: self._parse(self._pipelined, now)]
+        del self._pipelined[: self._parse(self._pipelined, self._now())]
         if len(self._pipelined) <= _MAX_PIPELINED_BYTES:
             self._resume_reading()
         if stop := self._request.refusal:
             self._refuse(stop)
+        self.resume()
 
     def _resume_reading(self) -> None:
         if not self.transport.is_closing():
@@ -271,7 +327,7 @@ class ClientConnection(asyncio.Protocol):
             # Now, or every other upload that is read in this turn would be refused as well.
             request.release()
             self.account.clear()
-            self._wake_body_reader()
+            self.loop.call_soon(self.resume)
         if not request.has_head:
             self._port.on_unparsed(stop.status or 400)
             self.write_refusal(stop)
@@ -283,10 +339,6 @@ class ClientConnection(asyncio.Protocol):
         self._lingers_until = self._now() + LINGER
         if not self.transport.is_closing() and self.transport.can_write_eof():
             self.transport.write_eof()
-
-    def _wake_body_reader(self) -> None:
-        if self._body_waiter and not self._body_waiter.done():
-            self._body_waiter.set_result(None)
 
     def _hold_unsent(self) -> bool:
         """False if the budget has no room for it."""
@@ -315,14 +367,14 @@ class ClientConnection(asyncio.Protocol):
 
     def _client_left(self) -> None:
         self.gone = True
-        self._wake_body_reader()
         if self.listener:
             self.listener.client_left()
+        self.resume()  # At once, since its retry may be read next.
 
     def _leave_port(self) -> None:
         self.gone = True
         self._watchdog.stop()
         self._port.leave(self)
-        if self.task is None:
+        if self._flow is None:
             self._request.release()
             self.account.clear()

@@ -69,6 +69,7 @@ class Control:
         replicas = self.scheduler.replicas.by_name
         if upstream is not None and upstream not in replicas:
             raise NotFoundError(f"no such upstream; choose from {', '.join(replicas)}")
+        self.scheduler.count_running()
         for replica in replicas.values():
             if upstream in (None, replica.name):
                 replica.setting = replica.configured if setting == "config" else setting
@@ -83,7 +84,7 @@ class Control:
 
     def _find(self, request_id: str) -> Exchange:
         for exchange in self.exchanges:
-            if exchange.meter and exchange.meter.timeline.id == request_id:
+            if exchange.timeline and exchange.timeline.id == request_id:
                 return exchange
         raise NotFoundError("no such request in flight")
 

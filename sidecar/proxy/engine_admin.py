@@ -1,5 +1,6 @@
 """The routes that administer an engine, under any prefix and however the path is spelled."""
 
+import functools
 import re
 from urllib.parse import unquote
 
@@ -40,6 +41,7 @@ _ACTS_ON_DELETE = _ending_in(*_BY_ANY_METHOD, *_BY_WRITING, "models/.*")
 _IGNORED_BY_SOME_SERVERS = re.compile(r";[^/]*|[\x00#].*|\s", re.DOTALL)
 
 
+@functools.lru_cache(maxsize=64)
 def administers(method: str, raw_path: str) -> bool:
     """Servers differ in how they decode and resolve a path, so any reading of it counts."""
     if method == "OPTIONS":

@@ -1,5 +1,6 @@
 """Decides whether a request may go on, by its head and the rate, and if its peer is trusted."""
 
+import functools
 import ipaddress
 import re
 import secrets
@@ -24,6 +25,7 @@ def host_name(host_header: str) -> str:
     return re.sub(r":\d*$", "", host_header).strip("[]").lower()
 
 
+@functools.lru_cache(maxsize=16)
 def is_local_host(name: str) -> bool:
     """Ollama's test for a name that a web page cannot have pointed at this machine."""
     try:
@@ -106,15 +108,15 @@ class Gate:
         if any(engine_admin.administers(request.method, path) for path in paths):
             raise stops.StoppedError(stops.ADMINISTERS_ENGINE)
 
-    @property
-    def checks_host(self) -> bool:
-        return self._guards_host and self._status.engine in (None, "ollama")
-
-    async def check_host(self, request: ClientRequest) -> None:
+    def doubts_host(self, request: ClientRequest) -> bool:
         """Rewriting `Host` would undo Ollama's guard against DNS rebinding, so we apply it."""
+        if not self._guards_host or self._status.engine not in (None, "ollama"):
+            return False
         name = host_name(request.headers.get("host", ""))
-        if is_local_host(name) or any(pattern.match(name) for pattern in self._allowed_hosts):
-            return
+        return not (is_local_host(name) or any(each.match(name) for each in self._allowed_hosts))
+
+    async def check_host(self) -> None:
+        """For a host that is in doubt. Raises `StoppedError` if the upstream may be Ollama."""
         if self._status.engine is None:
             await self._identify(self._status.name)
         # One that is ready but answers none of the questions that Ollama would is not Ollama.

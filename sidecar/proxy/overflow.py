@@ -8,15 +8,19 @@ from sidecar.config import Config, ConfigError
 from sidecar.config.schema import Overflow
 from sidecar.ledger.timeline import Timeline
 from sidecar.proxy.headers import Header, only
-from sidecar.proxy.pool import Pool
 from sidecar.proxy.request import ClientRequest
+from sidecar.proxy.upstream import Pool
 from sidecar.record import Outcome, Record, TokenSource
 from sidecar.scheduling.ticket import Ticket
-from sidecar.steps import Steps
-from sidecar.stream.rewriting import fields_of
+from sidecar.stream.request_json import fields_of
 
 # A list of what may go, because a credential can be in any header.
 _FORWARDED = frozenset({b"accept", b"anthropic-version"})
+# Of a response. The rest describe the operator's account: cookies, organisation, rate limits.
+FROM_OVERFLOW = frozenset(
+    {b"content-type", b"content-length", b"content-encoding", b"cache-control", b"date"}
+    | {b"x-request-id", b"request-id", b"retry-after", b"x-should-retry"}
+)
 _OUTPUT_LIMITS = {
     "openai_chat": ("max_completion_tokens", "max_tokens"),
     "openai_completions": ("max_tokens",),
@@ -63,18 +67,18 @@ class OverflowRoute:
         return headers
 
 
-def allow_overflow(ticket: Ticket, timeline: Timeline, body: bytes) -> Steps[None]:
+def allow_overflow(ticket: Ticket, timeline: Timeline, body: bytes) -> None:
     """Gives the ticket the most that the overflow could bill it for."""
     ticket.may_overflow = True
     ticket.most_input_tokens = len(body)  # No token of text is shorter than a byte.
-    ticket.most_output_tokens = yield from output_limit(timeline.route.dialect.name, body)
+    ticket.most_output_tokens = output_limit(timeline.route.dialect.name, body)
     ticket.choices = min(timeline.reply.ask.choices, _MAX_CHOICES)
 
 
-def output_limit(dialect: str, body: bytes) -> Steps[int | None]:
+def output_limit(dialect: str, body: bytes) -> int | None:
     """The most tokens that a request allows each choice. Of two limits, either might be obeyed."""
     try:
-        fields = yield from fields_of(body)
+        fields = fields_of(body)
     except ValueError:
         return None
     given = (

@@ -9,7 +9,7 @@ from typing import Protocol
 from sidecar.clock import Clock
 from sidecar.config import Config, Size, Timeouts
 from sidecar.proxy import stops
-from sidecar.proxy.unread import Delays, Lag, NoLag
+from sidecar.proxy.delays import Delays, LoopLag
 from sidecar.stream.budget import Budget
 
 # Past the limit, this many more are let in only to be told so.
@@ -100,8 +100,8 @@ class Port:
         return len(self.connections)
 
     @property
-    def lag(self) -> Lag:
-        return self.delays.lag if self.delays else NoLag()
+    def lag(self) -> LoopLag:
+        return self.delays.lag if self.delays else LoopLag(self.clock)
 
     @property
     def fit_in_files(self) -> int:

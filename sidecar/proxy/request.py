@@ -5,8 +5,12 @@ a blank line, so it is fed up to one blank line at a time, and never sees the ne
 """
 
 import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
 
 import httptools
+import msgspec
 
 from sidecar.proxy import stops
 from sidecar.proxy.port import Port
@@ -23,31 +27,34 @@ _is_normal_path = re.compile(r"(/[\w-]+)+", re.ASCII).fullmatch
 _CHUNKED_HEAD = b"POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 
-class ClientRequest:
+class ClientRequest(msgspec.Struct, eq=False):
     """Filled in by `feed`. The `on_` methods are httptools' callbacks, where raising refuses it."""
 
-    def __init__(self, port: Port) -> None:
-        self.has_begun = self.has_head = self.is_whole = False
-        # Why it cannot be served. It takes no more bytes after this.
-        self.refusal: stops.Stop | None = None
-        # Its bytes on the wire so far.
-        self.size = 0
-        self.method = self.version = ""
-        # The path and query as received, which is what the upstream gets.
-        self.target = ""
-        # Decoded and normalised, which is what routes and rules match.
-        self.path = ""
-        # The first value of each, by lower-case name.
-        self.headers: dict[str, str] = {}
-        self.raw_headers: list[tuple[bytes, bytes]] = []
-        self.keeps_alive = self.asks_upgrade = False
-        # Blocks if it came in more than one piece.
-        self.body: bytes | Blocks = b""
-        self._port = port
-        self._raw_target = b""
-        self._missing_bytes = 0
-        self._chunks: _ChunkedBody | None = None
-        self._parser: httptools.HttpRequestParser | None = None
+    _port: Port
+    has_begun: bool = False
+    has_head: bool = False
+    is_whole: bool = False
+    # Why it cannot be served. It takes no more bytes after this.
+    refusal: stops.Stop | None = None
+    # Its bytes on the wire so far.
+    size: int = 0
+    method: str = ""
+    version: str = ""
+    # The path and query as received, which is what the upstream gets.
+    target: str = ""
+    # Decoded and normalised, which is what routes and rules match.
+    path: str = ""
+    # The first value of each, by lower-case name.
+    headers: dict[str, str] = {}
+    raw_headers: list[tuple[bytes, bytes]] = []
+    keeps_alive: bool = False
+    asks_upgrade: bool = False
+    # Blocks if it came in more than one piece.
+    body: bytes | Blocks = b""
+    _raw_target: bytes = b""
+    _missing_bytes: int = 0
+    _chunks: "_ChunkedBody | None" = None
+    _parser: httptools.HttpRequestParser | None = None
 
     def feed(self, data: bytes | bytearray) -> int:
         """Returns how many of the bytes were this request's."""
@@ -57,7 +64,7 @@ class ClientRequest:
                 piece = data[start : start + self._missing_bytes]
                 self._add_to_body(bytes(piece))
             else:
-                piece = data[start : _after_blank_line(data, start)]
+                piece = data[start : _after_blank_line(data, start, is_new=not self.size)]
                 if self._chunks:
                     self._feed_chunks(self._chunks, piece)
                 else:
@@ -78,7 +85,7 @@ class ClientRequest:
     def values_of(self, name: bytes) -> list[str]:
         """Of a header that may be repeated. `name` is in lower case."""
         values = (value for each, value in self.raw_headers if each.lower() == name)
-        return [value.decode(errors="surrogateescape") for value in values]
+        return [value.decode(errors="surrogateescape").rstrip(" \t") for value in values]
 
     def release(self) -> None:
         """Frees the body, and the parsers, whose cycles would wait for the collector."""
@@ -96,19 +103,20 @@ class ClientRequest:
         if len(self._raw_target) > self._port.limits.max_header_bytes:
             raise ValueError("the target is too long")
 
-    def on_header(self, name: bytes, value: bytes) -> None:
-        key, value = name.decode().lower(), value.rstrip(b" \t")
-        self.raw_headers.append((name, value))
+    def on_header(self, *header: Any) -> None:
+        self.raw_headers.append(header)
         if len(self.raw_headers) > self._port.limits.max_headers:
             raise ValueError("too many headers")
-        if key not in self.headers:
-            self.headers[key] = value.decode("utf-8", "surrogateescape")
-        elif key in _SINGLE_VALUED:
-            raise ValueError("a repeated header")
 
     def on_headers_complete(self) -> None:
-        parser = self._parser
+        parser, raw = self._parser, self.raw_headers
         assert parser
+        self.headers = _by_name(raw)
+        if len(self.headers) < len(raw):
+            counts = Counter(name.decode().lower() for name, _ in raw)
+            if any(counts[name] > 1 for name in _SINGLE_VALUED):
+                raise ValueError("a repeated header")
+            self.headers |= _by_name(raw[::-1])
         self.method, self.version = parser.get_method().decode(), parser.get_http_version()
         self.asks_upgrade = parser.should_upgrade()
         # What follows a declined upgrade was sent as another protocol, and must not pass for HTTP.
@@ -216,12 +224,24 @@ class _ChunkedBody:
         self.is_whole = True
 
 
-def _after_blank_line(data: bytes | bytearray, start: int) -> int:
+def serialise(first_line: bytes, headers: Iterable[tuple[bytes, bytes]]) -> bytes:
+    """The head of a request or a response."""
+    return b"\r\n".join((first_line, *map(b": ".join, headers), b"", b""))
+
+
+def _by_name(headers: list[tuple[bytes, bytes]]) -> dict[str, str]:
+    return {
+        name.decode().lower(): value.rstrip().decode("utf-8", "surrogateescape")
+        for name, value in headers
+    }
+
+
+def _after_blank_line(data: bytes | bytearray, start: int, *, is_new: bool) -> int:
     """The next place at which a blank line may end, or else the end of the data."""
     if start >= 3:
         found = data.find(b"\r\n\r\n", start - 3)
-    elif (line_end := data.find(b"\n", start, 3)) >= 0:  # It may have begun in the last read.
-        return line_end + 1
+    elif not is_new and (line_end := data.find(b"\n", start, 3)) >= 0:
+        return line_end + 1  # It may have begun in the last read.
     else:
         found = data.find(b"\r\n\r\n")
     return len(data) if found < 0 else found + 4

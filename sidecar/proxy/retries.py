@@ -7,6 +7,7 @@ a new request in the same lineage. Both need a client that has been sent nothing
 import math
 import random
 
+from sidecar.config import Config
 from sidecar.observers import Incident
 from sidecar.proxy.services import Services
 from sidecar.scheduling.ticket import Ticket
@@ -14,15 +15,12 @@ from sidecar.scheduling.ticket import Ticket
 # An upstream that passes its health check and takes no request must not keep one circling.
 _MAX_REQUEUES = 8
 _MAX_BACKOFF = 10.0
-_RETRIED_STATUSES = frozenset({429, 502, 503, 504, 529})
+RETRIED_STATUSES = frozenset({429, 502, 503, 504, 529})
 _LOADING_STATUS = frozenset({503})
 
 
-def statuses_to_withhold(services: Services, ticket: Ticket) -> frozenset[int]:
-    """Those after which the request may be sent again, so the client must not get them yet."""
-    config = services.config
-    if ticket.retries < config.retries.max_retries:
-        return _RETRIED_STATUSES
+def requeued_statuses(config: Config) -> frozenset[int]:
+    """Those after which a request with no retries left may still be sent again."""
     may_requeue = len(config.upstreams) > 1 or config.holds_while_unready
     return _LOADING_STATUS if may_requeue else frozenset()
 

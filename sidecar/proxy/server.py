@@ -10,21 +10,21 @@ from sidecar.clock import Clock
 from sidecar.config import Address, Config
 from sidecar.ledger.tracker import Tracker
 from sidecar.logs import fields
-from sidecar.observers import Observers, UpstreamStatus
+from sidecar.observers import Observer, Observers, Sample, UpstreamStatus
 from sidecar.proxy import stops
 from sidecar.proxy.admission import AdmissionQueue
 from sidecar.proxy.client import ClientConnection
 from sidecar.proxy.control import Control
-from sidecar.proxy.exchange import Exchange
+from sidecar.proxy.delays import Delays
+from sidecar.proxy.exchange import Exchange, serve_request
 from sidecar.proxy.gate import Gate
 from sidecar.proxy.listener import Listener
 from sidecar.proxy.overflow import OverflowRoute
-from sidecar.proxy.pool import Pool
 from sidecar.proxy.port import Port
-from sidecar.proxy.request import ClientRequest
+from sidecar.proxy.retries import requeued_statuses
 from sidecar.proxy.services import Services
 from sidecar.proxy.tokenizers import Tokenizers
-from sidecar.proxy.unread import Delays
+from sidecar.proxy.upstream import Pool
 from sidecar.proxy.usage_policy import UsagePolicy
 from sidecar.state import state_dir
 from sidecar.stream.routes import Routes
@@ -36,7 +36,9 @@ _DRAIN_POLL = 0.02
 _FINAL_GRACE = 1.0
 
 
-class Proxy:
+class Proxy(Observer):
+    name = "proxy"
+
     def __init__(
         self,
         config: Config,
@@ -64,6 +66,8 @@ class Proxy:
             pools={upstream.name: Pool(upstream, clock, idle) for upstream in config.upstreams},
             overflow=self._overflow_route(config, clock),
             admission=self.admission,
+            scheduler=self.admission.scheduler,
+            requeued_statuses=requeued_statuses(config),
             tokenizers=Tokenizers(config, tracker.models, observers),
             usage=UsagePolicy(upstreams, clock, observers),
         )
@@ -76,11 +80,17 @@ class Proxy:
             config, clock, "max_connections", budget, unparsed, delays, lambda: scheduler.queued
         )
         self._listener: Listener | None = None
+        observers.add(self)
+
+    def samples(self) -> list[Sample]:
+        sizes = {"request": self._services.request_bytes, "response": self._services.response_bytes}
+        return [Sample("relayed_bytes_total", {"direction": way}, n) for way, n in sizes.items()]
 
     async def listen(self) -> Address:
         config = self._services.config
         tls = config.tls.ssl_context() if config.tls else None
-        self._listener = Listener(self.port, lambda: ClientConnection(self.port, self._handle), tls)
+        handle = partial(serve_request, self._services, self._exchanges)
+        self._listener = Listener(self.port, lambda: ClientConnection(self.port, handle), tls)
         address = await self._listener.listen(config.listen)
         if config.timeouts.client_stall and hasattr(socket, "TCP_USER_TIMEOUT"):
             # Frees the socket of a client that stops reading after its exchange has ended.
@@ -96,6 +106,7 @@ class Proxy:
         if earlier:
             earlier.pool.close()
         services.config, services.routes = config, _routes(config)
+        services.requeued_statuses = requeued_statuses(config)
         services.gate.configure(config)
         self.port.configure(config, config.buffer_budget)
         self.admission.scheduler.configure(config)
@@ -140,14 +151,6 @@ class Proxy:
             or any(not (each.relay and each.relay.is_tunnel) for each in self._exchanges)
             or any(connection.unsent_bytes for connection in self.port.connections)
         )
-
-    async def _handle(self, request: ClientRequest, client: ClientConnection) -> None:
-        exchange = Exchange(self._services, request, client)
-        self._exchanges[exchange] = None
-        try:
-            await exchange.run()
-        finally:
-            del self._exchanges[exchange]
 
 
 def _routes(config: Config) -> Routes:

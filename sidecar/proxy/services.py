@@ -11,10 +11,11 @@ from sidecar.proxy.admission import AdmissionQueue
 from sidecar.proxy.cors import AllowedOrigins
 from sidecar.proxy.gate import Gate
 from sidecar.proxy.overflow import OverflowRoute
-from sidecar.proxy.pool import Pool
 from sidecar.proxy.tokenizers import Tokenizers
+from sidecar.proxy.upstream import Pool
 from sidecar.proxy.usage_policy import UsagePolicy
 from sidecar.scheduling.retry_budget import RetryBudget
+from sidecar.scheduling.scheduler import Scheduler
 from sidecar.stream.routes import Routes
 
 
@@ -29,10 +30,15 @@ class Services:
     pools: dict[str, Pool]
     overflow: OverflowRoute | None
     admission: AdmissionQueue
+    scheduler: Scheduler
+    requeued_statuses: frozenset[int]
     tokenizers: Tokenizers
     usage: UsagePolicy
     origins: AllowedOrigins = field(default_factory=AllowedOrigins)
     retry_budget: RetryBudget = field(default_factory=RetryBudget)
     draining: bool = False
+    # Of the bodies of ended exchanges.
+    request_bytes: int = 0
+    response_bytes: int = 0
     # Large bodies are decoded one at a time, because the decoded copy is outside the budget.
     decoding: asyncio.Lock = field(default_factory=asyncio.Lock)

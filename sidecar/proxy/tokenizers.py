@@ -4,17 +4,14 @@ import asyncio
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 from sidecar.config import Config, ConfigError
 from sidecar.ledger.models import Models
 from sidecar.ledger.timeline import Timeline
 from sidecar.observers import Incident, Observers
-from sidecar.stream.ask import prompt_parts
+from sidecar.stream.ask import Prompt
 from sidecar.stream.json_text import ANY_JSON
-from sidecar.stream.reply import Reply
-from sidecar.stream.request_json import Bulky
-from sidecar.stream.usage import Usage
+from sidecar.stream.reply import Reply, Usage
 
 _Count = Callable[[str], int]
 
@@ -22,19 +19,19 @@ _Count = Callable[[str], int]
 class Tokenizers:
     def __init__(self, config: Config, models: Models, observers: Observers) -> None:
         self._models = models
-        self._counters = load_tokenizers(config)
+        self.counters = load_tokenizers(config)
         self._observers = observers
         self._free_jobs = config.limits.max_tokenizer_jobs
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="tokenizer")
 
     def of(self, timeline: Timeline) -> Path | None:
         """The tokenizer that is configured for a request's model."""
-        return self._models.settings(timeline.reply.ask.model).tokenizer if self._counters else None
+        return self._models.settings(timeline.reply.ask.model).tokenizer if self.counters else None
 
     def count(
         self,
         tokenizer: Path,
-        prompt: list[Any],
+        prompt: Prompt,
         reply: Reply,
         then: Callable[[Usage | None], object],
     ) -> None:
@@ -56,27 +53,28 @@ class Tokenizers:
 
         self._free_jobs -= 1
         asyncio.get_running_loop().run_in_executor(
-            self._thread, _count, self._counters[tokenizer], prompt, reply
+            self._thread, _count, self.counters[tokenizer], prompt, reply
         ).add_done_callback(done)
 
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
 
 
-def _count(count: _Count, prompt: list[Any], reply: Reply) -> Usage | None:
+def _count(count: _Count, prompt: Prompt, reply: Reply) -> Usage | None:
     def total(texts: Iterable[list[str] | None]) -> int:
         return sum(count("".join(parts or ())) for parts in texts)
 
     try:
-        prompt = [ANY_JSON.decode(bytes(p.text)) if isinstance(p, Bulky) else p for p in prompt]
+        rest = Prompt().add(ANY_JSON.decode(bytes(raw)) for raw in prompt.unbuilt)
     except ValueError:
         return None
+    read = sum(part.token_ids + sum(map(count, part.texts)) for part in (prompt, rest))
     choices = reply.choices.values()
     if any(choice.answer.parts is None for choice in choices):  # Too long to have been kept.
         return None
     reasoning = total(choice.reasoning.parts for choice in choices)
     return Usage(
-        input=sum(p if isinstance(p, int) else count(p) for p in prompt_parts(prompt)) or None,
+        input=read or None,
         output=reasoning + total(choice.answer.parts for choice in choices),
         reasoning=reasoning or None,
     )

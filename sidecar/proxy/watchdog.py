@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from sidecar.clock import Clock, Timer
-from sidecar.proxy.unread import Lag
+from sidecar.clock import Timer
+from sidecar.proxy.port import Port
 
 # Handshakes are under our own limits, so the loop's 60 s must not come first.
 NO_HANDSHAKE_LIMIT = 86400.0
@@ -20,30 +20,27 @@ _GRACE_STEP = 0.05
 class Deadline(NamedTuple):
     at: float
     expire: Callable[[], object]
-    # No other limit can start before `check_every` is called again.
+    # No other limit can start before `check_soon` is called.
     is_idle: bool = False
 
 
 class Watchdog:
     """Asks for the current deadline once per shortest limit, so none can start and pass unseen."""
 
-    def __init__(self, clock: Clock, lag: Lag) -> None:
-        self._clock = clock
-        self._lag = lag
+    def __init__(self, port: Port) -> None:
+        self._port = port
         self._deadline: Callable[[], Deadline | None] | None = None
-        self._interval = self._due = math.inf
+        self.due = math.inf
         self._timer: Timer | None = None
         self._in_grace: float | None = None
         self._grace_left = 0
 
-    def start(self, deadline: Callable[[], Deadline | None], interval: float) -> None:
+    def start(self, deadline: Callable[[], Deadline | None], now: float) -> None:
         self._deadline = deadline
-        self.check_every(interval, self._clock.now())
+        self.check_soon(now)
 
-    def check_every(self, interval: float, now: float) -> None:
-        self._interval = interval
-        if now + interval < self._due:
-            self._check_in(interval, now)
+    def check_soon(self, now: float) -> None:
+        self._check_in(self._port.shortest_limit, now)
 
     def stop(self) -> None:
         if self._timer:
@@ -54,10 +51,10 @@ class Watchdog:
         if self._timer:
             self._timer.cancel()
         if self._deadline:
-            self._due, self._timer = now + delay, self._clock.call_later(delay, self._check)
+            self.due, self._timer = now + delay, self._port.clock.call_later(delay, self._check)
 
     def _check(self) -> None:
-        now, delay = self._clock.now(), self._interval
+        now, delay = self._port.clock.now(), self._port.shortest_limit
         if self._deadline and (deadline := self._deadline()):
             remaining = deadline.at - now
             if remaining > _TIMER_SLACK:
@@ -71,6 +68,6 @@ class Watchdog:
     def _has_grace(self, deadline: Deadline) -> bool:
         if deadline.at != self._in_grace:
             self._in_grace = deadline.at
-            self._grace_left = _GRACE_STEPS if self._lag.stalled_for() >= _GRACE_STEP else 0
+            self._grace_left = _GRACE_STEPS if self._port.lag.stalled_for() >= _GRACE_STEP else 0
         self._grace_left -= 1
         return self._grace_left >= 0

@@ -42,9 +42,12 @@ class Scheduler:
         self._serials = itertools.count()
         self._newcomers: list[Ticket] = []
         self._with_deadline: Ranked[Ticket] = Ranked(lambda t: (t.deadline_at or 0, t.serial))
+        # Started with no limit, and left out of every count until one is needed.
+        self._uncounted: dict[Ticket, None] = {}
         self.configure(config)
 
     def configure(self, config: Config) -> None:
+        self.count_running()
         waiting = list(self.waiting())
         for ticket in waiting:
             self._dequeue(ticket)
@@ -61,10 +64,52 @@ class Scheduler:
                 guard = self.guards[name] = guards.get(name) or Guard(rule, settings.goal)
                 guard.rule, guard.goal = rule, settings.goal
         self._reserving = [q for q in self.queues.values() if q.settings.reserved_slots]
+        limits_a_class = self._reserving or any(c.max_slots for c in config.classes.values())
+        may_hold = self.guards or limits_a_class or config.holds_while_unready
+        replicas = [*self.replicas.by_name.values()]
+        self._only_replica = replicas[0] if len(replicas) == 1 and not may_hold else None
         for ticket in waiting:
             self._enqueue(ticket)
 
+    def start_unlimited(self, ticket: Ticket, now: float) -> bool:
+        """With one upstream and no limit there is nothing to decide. False if there is."""
+        replica = self._only_replica
+        if replica is None or replica.setting or self.queued or ticket.deadline_at is not None:
+            return False
+        if self.paused or self.queues[ticket.class_name].paused:
+            return False
+        ticket.upstream, ticket.started_at = replica.name, now
+        self._uncounted[ticket] = None
+        return True
+
+    def end_unlimited(self, ticket: Ticket) -> bool:
+        """False if it has been counted, and so must be released."""
+        if ticket not in self._uncounted:
+            return False
+        del self._uncounted[ticket]
+        ticket.upstream = None
+        return True
+
+    def count_running(self) -> None:
+        """Call this before reading how many run, or changing a limit."""
+        uncounted, self._uncounted = self._uncounted, {}
+        for ticket in uncounted:
+            queue, first_token_at = self.queues[ticket.class_name], ticket.first_token_at
+            self._give_slot(ticket, ticket.started_at)
+            self._pass_through(ticket, queue, ticket.started_at)
+            if first_token_at is not None:
+                ticket.first_token_at = None
+                self.replicas.first_token(ticket, first_token_at)
+
+    def first_token(self, ticket: Ticket, now: float) -> bool:
+        """True if that has raised a limit."""
+        if ticket in self._uncounted:
+            ticket.first_token_at = now
+            return False
+        return self.replicas.first_token(ticket, now)
+
     def submit(self, ticket: Ticket) -> None:
+        self.count_running()
         ticket.serial = next(self._serials)
         self._enqueue(ticket)
         self._newcomers.append(ticket)
@@ -77,10 +122,7 @@ class Scheduler:
             return False
         if not (self._may_take_a_slot(queue) and self._give_slot(ticket, now)):
             return False
-        ticket.serial = next(self._serials)
-        self._policy.place(ticket, queue.settings)
-        self._policy.count_turn()
-        queue.pass_through(ticket, now)
+        self._pass_through(ticket, queue, now)
         return True
 
     def release(
@@ -96,6 +138,8 @@ class Scheduler:
 
         `cost` is what the overflow charged for it, if that is known.
         """
+        if self.end_unlimited(ticket):
+            return
         if ticket.queued:
             self._dequeue(ticket)
         elif ticket.overflowed:
@@ -223,6 +267,12 @@ class Scheduler:
         ticket.started_at = now
         self._holds.started(ticket)
         return True
+
+    def _pass_through(self, ticket: Ticket, queue: ClassQueue, now: float) -> None:
+        ticket.serial = next(self._serials)
+        self._policy.place(ticket, queue.settings)
+        self._policy.count_turn()
+        queue.pass_through(ticket, now)
 
     def _eligible(self) -> list[ClassQueue]:
         return [

@@ -1,40 +1,43 @@
-"""What a request asks for, without its content."""
+"""What a request asks for, and the size and the hashes of its prompt."""
 
-import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import hashlib
+import zlib
+from collections.abc import Iterable
+from typing import Any
 
 import msgspec
+from msgspec import Raw
 
-from sidecar.stream.json_pieces import LongText
 from sidecar.stream.media import (
+    DATA_URL,
     ENCODED_FIELDS,
     MEDIA_FIELDS,
-    is_data_url,
     is_media_part,
+    parts_in,
     text_source,
 )
-from sidecar.stream.request_json import Bulky, slices
 
 # The usual rule of thumb for English. Counts made with it are always marked as estimates.
 CHARACTERS_PER_TOKEN = 4
+# In bytes, from 256 to 1 MiB in steps of √2, so that a shared length is known to within 30%.
+PREFIX_LENGTHS = tuple(round(256 * 2 ** (step / 2)) for step in range(25))
 _NOT_PROMPT_TEXT = ENCODED_FIELDS | {"type"}
 # Names in a tool's schema are the caller's own, whatever they look like.
 _SCHEMA_FIELDS = frozenset({"parameters", "input_schema"})
-_SPECIAL_FIELDS = _NOT_PROMPT_TEXT | _SCHEMA_FIELDS | MEDIA_FIELDS
-_TOKEN_IDS = re.compile(rb"[\[\s]{1,64}\d")
-# Megabytes of text are measured about three times as fast in slices, which reuse their memory.
-_ENCODED_AT_ONCE = 64 * 1024
+_has_only_text = (_NOT_PROMPT_TEXT | _SCHEMA_FIELDS | MEDIA_FIELDS).isdisjoint
+_SAMPLE_BYTES = 16 * 1024
 
 
 class Ask(msgspec.Struct, gc=False):
+    """It holds none of the request's content."""
+
     model: str | None = None
     stream: bool = False
+    offers_tools: bool = False
     prompts: int = 1
     choices_per_prompt: int = 1
     wants_json: bool = False
     wants_bytes: bool = False
-    offers_tools: bool = False
     max_output_tokens: int | None = None
     hides_reasoning: bool = False
     input_estimate: int | None = None
@@ -48,63 +51,109 @@ class Ask(msgspec.Struct, gc=False):
         return self.prompts * self.choices_per_prompt
 
 
-class Media(NamedTuple):
+class MediaParts(msgspec.Struct):
     """Stands in a prompt for parts that are not text."""
 
-    parts: int
+    count: int
 
 
-def media_in(field: Any) -> Media:
-    """The value of one of `MEDIA_FIELDS`."""
-    is_list = isinstance(field, list) and not (field and isinstance(field[0], int | float))
-    return Media(len(field) if is_list else int(bool(field)))
+class TokenIds(msgspec.Struct):
+    """Stands in a prompt for a list of token ids that was not built."""
+
+    count: int
 
 
-def prompt_parts(prompt: list[Any]) -> Iterator[str | int]:
-    """The text in these request fields, and a count for each list of token ids or bulky field."""
-    return (part for part in _parts(prompt) if not isinstance(part, Media))
-
-
-def _parts(prompt: list[Any], *, in_schema: bool = False) -> Iterator[str | int | Media]:
-    pending = prompt[::-1]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, str):
-            yield Media(1) if is_data_url(value) else value
-        elif isinstance(value, dict):
-            if _SPECIAL_FIELDS.isdisjoint(value):
-                pending += reversed(value.values())
-            elif in_schema:
-                pending += [v for k, v in reversed(value.items()) if k not in _NOT_PROMPT_TEXT]
-            else:
-                pending += reversed(_contents(value))
-        elif isinstance(value, list) and value:
-            if type(value[0]) is int:
-                yield len(value)
-            else:
-                pending += reversed(value)
-        elif isinstance(value, _Schema):
-            yield from _parts([value.schema], in_schema=True)
-        elif isinstance(value, Media):
-            yield value
-        elif isinstance(value, LongText):
-            yield from [Media(1)] if is_data_url(value.parts[0]) else value.parts
-        elif isinstance(value, Bulky):
-            yield Media(value.media)
-            yield _bulky_tokens(value)
-
-
-class _Schema(NamedTuple):
+class _Schema(msgspec.Struct):
     schema: Any
+
+
+class Prompt(msgspec.Struct):
+    texts: list[str] = []
+    # JSON that was too long to build, and how many of `texts` come before the first of it.
+    unbuilt: list[Raw] = []
+    texts_before_unbuilt: int | None = None
+    token_ids: int = 0
+    media: int = 0
+
+    def add(self, values: Iterable[Any], *, in_schema: bool = False) -> "Prompt":
+        """Finds the text in these fields of a request."""
+        pending = [*values][::-1]
+        while pending:
+            value = pending.pop()
+            kind = type(value)
+            if kind is str:
+                if DATA_URL.match(value):
+                    self.media += 1
+                else:
+                    self.texts.append(value)
+            elif kind is dict:
+                if _has_only_text(value):
+                    pending += reversed(value.values())
+                elif in_schema:
+                    pending += [v for k, v in reversed(value.items()) if k not in _NOT_PROMPT_TEXT]
+                else:
+                    pending += reversed(_contents(value))
+            elif kind is Raw:
+                if not self.unbuilt:
+                    self.texts_before_unbuilt = len(self.texts)
+                self.unbuilt.append(value)
+            elif kind is list and value:
+                if type(value[0]) is int:
+                    self.token_ids += len(value)
+                else:
+                    pending += reversed(value)
+            elif kind is _Schema:
+                self.add([value.schema], in_schema=True)
+            elif kind is MediaParts:
+                self.media += value.count
+            elif kind is TokenIds:
+                self.token_ids += value.count
+        return self
+
+    def estimate(self) -> int | None:
+        """Of its tokens. It goes by bytes, since other scripts take more tokens than English."""
+        size = len("".join(self.texts).encode("utf-8", "replace"))
+        if self.unbuilt:
+            sample = self._unbuilt_start(_SAMPLE_BYTES)
+            # An escape stands for one byte, or as `\u` usually for three.
+            unescaped = len(sample) - sample.count(b"\\") - 2 * sample.count(b"\\u")
+            size += sum(map(len, self.unbuilt)) * max(unescaped, len(sample) // 2) // len(sample)
+        return self.token_ids - (-size // CHARACTERS_PER_TOKEN) or None
+
+    def prefix_hashes(self, state: "hashlib.blake2b", model: str | None) -> list[str]:
+        """One for each of `PREFIX_LENGTHS` that it reaches. They show sharing, and no text."""
+        text = "".join(self.texts[: self.texts_before_unbuilt]).encode("utf-8", "replace")
+        rest = self._unbuilt_start(PREFIX_LENGTHS[-1]) if self.unbuilt else b""
+        state.update(f"{model}\0".encode())
+        hashes, start, size = [], 0, len(text)
+        for end in PREFIX_LENGTHS:
+            if end > size + len(rest):
+                break
+            state.update(text[start:end])
+            if end > size:  # A checksum is five times as fast, and only its keyed hash is kept.
+                stretch = memoryview(rest)[max(start - size, 0) : end - size]
+                state.update(zlib.crc32(stretch).to_bytes(4))
+            hashes.append(state.hexdigest()[:12])
+            start = end
+        return hashes
+
+    def _unbuilt_start(self, size: int) -> bytes:
+        pieces: list[Raw | memoryview] = []
+        for raw in self.unbuilt:
+            if (size := size - len(raw)) < 0:
+                pieces.append(memoryview(raw)[:size])
+                break
+            pieces.append(raw)
+        return b"".join(pieces)
 
 
 def _contents(part: dict[str, Any]) -> list[Any]:
     if is_media_part(part):
-        return [Media(1)]
+        return [MediaParts(1)]
     if (text := text_source(part)) is not None:
         return [text]
     return [
-        media_in(value)
+        MediaParts(parts_in(value))
         if name in MEDIA_FIELDS
         else _Schema(value)
         if name in _SCHEMA_FIELDS
@@ -112,33 +161,6 @@ def _contents(part: dict[str, Any]) -> list[Any]:
         for name, value in part.items()
         if name not in _NOT_PROMPT_TEXT
     ]
-
-
-def _bulky_tokens(field: Bulky) -> int:
-    if _TOKEN_IDS.match(field.text):
-        return sum(part.count(b",") for part in slices(field.text)) + 1
-    return (len(field.text) - field.media_bytes) // CHARACTERS_PER_TOKEN
-
-
-def measure_prompt(prompt: list[Any]) -> tuple[int | None, int]:
-    """An estimate of the tokens in its text, and the number of its parts that are media."""
-    token_ids = size = media = 0
-    for part in _parts(prompt):
-        if isinstance(part, str):
-            # In bytes, since other scripts take more tokens a character than English does.
-            size += len(part) if part.isascii() else _encoded_size(part)
-        elif isinstance(part, int):
-            token_ids += part
-        else:
-            media += part.parts
-    return token_ids + -(-size // CHARACTERS_PER_TOKEN) or None, media
-
-
-def _encoded_size(text: str) -> int:
-    if len(text) <= _ENCODED_AT_ONCE:
-        return len(text.encode(errors="replace"))
-    starts = range(0, len(text), _ENCODED_AT_ONCE)
-    return sum(_encoded_size(text[start : start + _ENCODED_AT_ONCE]) for start in starts)
 
 
 def count(value: Any) -> int:

@@ -17,32 +17,32 @@ class Budget:
 class Account:
     """What one connection holds of a budget, for each use."""
 
-    __slots__ = ("_budget", "_held")
+    __slots__ = ("_budget", "held")
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
-        self._held: dict[str, int] = {}
+        self.held: dict[str, int] = {}
 
     def hold(self, use: str, size: int, *, may_use_reserve: bool = False) -> bool:
         """Sets what is held for this use. False, with nothing changed, if there is no room."""
         budget = self._budget
-        more = size - self._held.get(use, 0)
+        more = size - self.held.get(use, 0)
         limit = budget.limit
         if size > _SMALL_BYTES and not may_use_reserve:
             limit -= limit // 8
         if more > 0 and budget.used + more > limit:
             return False
         budget.used += more
-        self._held[use] = size
+        self.held[use] = size
         return True
 
     def hold_copy(self, use: str, size: int) -> bool:
         """For what measuring keeps of a response. If there is no room, it must keep none."""
         if size > FREE_BYTES and self.hold(use, size):
             return True
-        self._budget.used -= self._held.pop(use, 0)
+        self._budget.used -= self.held.pop(use, 0)
         return size <= FREE_BYTES
 
     def clear(self) -> None:
-        self._budget.used -= sum(self._held.values())
-        self._held.clear()
+        self._budget.used -= sum(self.held.values())
+        self.held.clear()

@@ -39,7 +39,7 @@ class Condenser:
         self._room = room
         self._kept = bytearray()
         self._failed = self._lost_text = self._lost_results = False
-        self._marks = 0
+        self.marks = 0
         # For each open array, the count of marks at which it is cut. None for an object.
         self._open: list[int | None] = []
         # The string that is being kept, or the rest of an array that is being dropped.
@@ -57,7 +57,7 @@ class Condenser:
 
     def result(self) -> Condensed | None:
         """None if the text was not one array or object, or would not fit."""
-        if self._failed or not self._marks:
+        if self._failed or not self.marks:
             return None
         condensed = Condensed(self._kept.removeprefix(BOM_UTF8).removeprefix(b"data:"))
         condensed.lost_text, condensed.lost_results = self._lost_text, self._lost_results
@@ -70,8 +70,8 @@ class Condenser:
     def _keep_to_mark(self, data: bytes, at: int) -> int:
         mark = _MARK.search(data, at)
         self._kept += data[at : mark.start() if mark else None].translate(None, _SPACE)
-        room = self._room if self._marks else max(map(len, _BEFORE_JSON))
-        if len(self._kept) > room or self._marks > _MAX_MARKS:
+        room = self._room if self.marks else max(map(len, _BEFORE_JSON))
+        if len(self._kept) > room or self.marks > _MAX_MARKS:
             self.fail()
         elif mark:
             self._add_mark(mark[0])
@@ -79,13 +79,13 @@ class Condenser:
 
     def _add_mark(self, mark: bytes) -> None:
         kept, opened = self._kept, self._open
-        if not opened and (self._marks or mark not in b"[{" or bytes(kept) not in _BEFORE_JSON):
+        if not opened and (self.marks or mark not in b"[{" or bytes(kept) not in _BEFORE_JSON):
             self.fail()
             return
-        self._marks += 1
+        self.marks += 1
         if mark == b"," and (last_mark := opened[-1]) is not None:
             is_full = len(kept) > self._room // 2
-            if is_full or self._marks > last_mark or kept[-1:].isdigit():
+            if is_full or self.marks > last_mark or kept[-1:].isdigit():
                 self._lost_text |= is_full
                 self._lost_results |= len(opened) == 1
                 self._closing = Closing(in_string=False)
@@ -96,7 +96,7 @@ class Condenser:
             self._closing, self._string = Closing(in_string=True), (len(kept), len(kept) + allowed)
         elif mark == b"[":
             is_outer = len(opened) < _OUTER_DEPTH
-            opened.append(self._marks + (_OUTER_ARRAY_MARKS if is_outer else _INNER_ARRAY_MARKS))
+            opened.append(self.marks + (_OUTER_ARRAY_MARKS if is_outer else _INNER_ARRAY_MARKS))
         elif mark == b"{":
             opened.append(None)
         elif mark != b",":

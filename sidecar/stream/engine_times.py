@@ -34,6 +34,9 @@ class EngineTimes(NamedTuple):
         return max(not_working, min(self.queue or 0.0, without_output))
 
 
+NO_TIMES = EngineTimes()
+
+
 def seconds(value: object, unit: float = 1.0) -> float | None:
     """A reported duration in seconds, unless it cannot be one."""
     if isinstance(value, int | float) and 0 <= value < 1e18 and math.isfinite(value):

@@ -8,6 +8,8 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 T = TypeVar("T")
+# What `Decoder.strict` raises.
+NOT_STRICT = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 class ShapeError(ValueError):
@@ -19,13 +21,16 @@ class Decoder(Generic[T]):
 
     def __init__(self, shape: Any, float_hook: Callable[[str], float] | None = None) -> None:
         self._shape = shape
-        self._strict = msgspec.json.Decoder(shape, float_hook=float_hook).decode
+        # The first thing that `decode` tries, for a caller that runs for each request.
+        self.strict: Callable[[bytes], T] = msgspec.json.Decoder(
+            shape, float_hook=float_hook
+        ).decode
 
     def decode(self, data: bytes) -> T:
         value: T
         try:
             try:
-                value = self._strict(data)
+                value = self.strict(data)
             except (msgspec.DecodeError, UnicodeDecodeError):
                 # Python engines write and accept -Infinity and half of a surrogate pair.
                 loose = json.loads(data.decode("utf-8-sig", errors="replace"))

@@ -2,37 +2,34 @@
 
 from typing import Any
 
-from sidecar.stream.json_outline import deepest
-from sidecar.stream.request_json import Bulky
+from msgspec import Raw
 
-# Of text that was not decoded, only the start is searched, because every stream waits meanwhile.
+from sidecar.stream.json_outline import deepest
+
+# Of text that was not built, only the start is searched, because every stream waits meanwhile.
 _SEARCHED_BYTES = 128 * 1024
 
 
-def is_too_deep(
-    body: bytes, document: dict[str, Any], limit: int, *, is_compressed: bool = False
-) -> bool:
+def is_too_deep(body: bytes, document: dict[str, Any], limit: int) -> bool:
     """`document` is the decoded body, or empty if there is none."""
-    is_short_text = len(body) <= _SEARCHED_BYTES and not is_compressed
-    if is_short_text and body.count(b"[") + body.count(b"{") <= limit:
-        return False
     if not document:
-        return body[:64].lstrip()[:1] in b"[{" and _depth_of_text(body) > limit
-    bulky = [value.text for value in document.values() if type(value) is Bulky]
-    if any(_depth_of_text(text[: _SEARCHED_BYTES // len(bulky)]) >= limit for text in bulky):
-        return True
+        return body[:64].lstrip()[:1] in b"[{" and deepest(body[:_SEARCHED_BYTES]) > limit
     level: list[Any] = [document]
-    for _ in range(limit):
-        level = [
+    room = _SEARCHED_BYTES
+    for depth in range(1, limit + 1):
+        values = [
             value
             for parent in level
-            for value in (parent.values() if type(parent) is dict else parent)
-            if type(value) in (dict, list)
+            for value in (parent.values() if isinstance(parent, dict) else parent)
         ]
-        if not level:
+        for raw in (value for value in values if type(value) is Raw):
+            if room <= 0:
+                break
+            text = bytes(memoryview(raw)[:room])
+            room -= len(text)
+            could_be = text[:1] != b'"' and text.count(b"[") + text.count(b"{") + depth > limit
+            if could_be and deepest(text) + depth > limit:
+                return True
+        if not (level := [value for value in values if type(value) in (dict, list)]):
             return False
     return True
-
-
-def _depth_of_text(text: bytes | memoryview) -> int:
-    return deepest(bytes(text[:_SEARCHED_BYTES]))

@@ -3,7 +3,9 @@
 from codecs import BOM_UTF8
 from collections.abc import Mapping
 
-from sidecar.stream.budget import Account
+import msgspec
+
+from sidecar.stream.budget import FREE_BYTES, Account
 from sidecar.stream.condensing import Condensed
 from sidecar.stream.dialects.base import Dialect
 from sidecar.stream.encoding import EncodingError, Inflater
@@ -31,61 +33,67 @@ _INSPECTED_BYTES = 64 * 1024
 _FLOWING = 2
 
 
-def media_type(headers: Mapping[str, str]) -> str:
-    return headers.get("content-type", "").partition(";")[0].strip().lower()
+class ResponseReader(msgspec.Struct, gc=False):
+    _dialect: Dialect
+    _reply: Reply
+    _status: int
+    _media_type: str
+    _max_bytes: int
+    _account: Account | None
+    is_stream: bool
+    _opaque: bool
+    # What the next chunk is likely to be. A caller may offer it there first.
+    repeat: Repeat | None = None
+    # Labels are often wrong, so the first bytes decide. These are kept until they do.
+    _framing: Framing | None = None
+    _first_bytes: bytes = b""
+    # A body is JSON lines after all if its first line is whole JSON, and more follows.
+    _may_be_lines: bool = True
+    _first_line_at: float | None = None
+    _error_text: bytes | None = None
+    _inflater: Inflater | None = None
+    _had_bytes: bool = False
+    _gave_up: bool = False
+    _lost_last_event: bool = False
+    _knew_an_event: bool = False
+    # Reads since an event last ended, and since anything was last inflated.
+    _reads_of_event: int = 0
+    _reads_of_block: int = 0
+    _unknown_events: int = 0
+    _stray_lines: int = 0
+    _unfinished: int = 0
+    _first_unknown_at: float | None = None
 
-
-def is_stream(headers: Mapping[str, str]) -> bool:
-    return media_type(headers) in _STREAM_FRAMINGS
-
-
-class ResponseReader:
-    """`headers` has lower-case names."""
-
-    def __init__(
-        self,
-        dialect: type[Dialect],
+    @classmethod
+    def of(
+        cls,
+        kind: type[Dialect],
         reply: Reply,
         status: int,
         headers: Mapping[str, str],
         max_bytes: int,
         account: Account | None = None,
-    ) -> None:
-        self._account = account
-        self._reply = reply
-        self._status = status
-        self._dialect = dialect(reply)
-        self._media_type = media_type(headers)
-        self._max_bytes = max_bytes
-        # Labels are often wrong, so the first bytes decide. These are kept until they do.
-        self._framing: Framing | None = None
-        self._first_bytes = b""
-        self._is_stream = is_stream(headers)
-        # A body is JSON lines after all if its first line is whole JSON, and more follows.
-        self._may_be_lines = True
-        self._first_line_at: float | None = None
-        self._error_text = None if 200 <= status < 300 else b""
-        self._inflater: Inflater | None = None
-        # What the next chunk is likely to be. A caller may offer it there first.
-        self.repeat: Repeat | None = None
-        self._had_bytes = self._gave_up = self._lost_last_event = self._knew_an_event = False
-        # Reads since an event last ended, and since anything was last inflated.
-        self._reads_of_event = self._reads_of_block = 0
-        self._unknown_events = self._stray_lines = self._unfinished = 0
-        self._first_unknown_at: float | None = None
-        if self._error_text is not None:
+    ) -> "ResponseReader":
+        """`headers` has lower-case names."""
+        label = headers.get("content-type", "").partition(";")[0].strip().lower()
+        dialect, is_stream, is_error = kind(reply), label in _STREAM_FRAMINGS, status // 100 != 2
+        if is_error:
             reply.fail(failure_of_status(status, ""))
         else:
-            self._dialect.read_headers(headers)
-            reply.ask.stream |= self._is_stream and not dialect.opaque
-        self._opaque = dialect.opaque or self._dialect.body_is_binary
-        if "content-encoding" in headers and not self._opaque:
+            dialect.read_headers(headers)
+            reply.ask.stream |= is_stream and not kind.opaque
+        opaque = kind.opaque or dialect.body_is_binary
+        reader = cls(dialect, reply, status, label, max_bytes, account, is_stream, opaque)
+        if is_error:
+            reader._error_text = b""
+        if "content-encoding" in headers and not opaque:
             try:
-                self._inflater = Inflater(headers["content-encoding"], max_bytes, account)
+                reader._inflater = Inflater(headers["content-encoding"], max_bytes, account)
             except EncodingError:
-                self._gave_up = reply.unreadable = True
-            if self._inflater and not reply.ask.stream and self._error_text is None:
-                self._inflater.allow_large_body()
+                reader._gave_up = reply.unreadable = True
+            if reader._inflater and not (reply.ask.stream or is_error):
+                reader._inflater.allow_large_body()
+        return reader
 
     def feed(self, chunk: bytes, now: float) -> None:
         if not chunk:
@@ -119,12 +127,15 @@ class ResponseReader:
                 reply.result()
             reply.close()
         elif self._gave_up:
-            reply.ask.stream &= self._is_stream
+            reply.ask.stream &= self.is_stream
         else:
-            for event in self._framing.finish() if self._framing else ():
-                self._read(event)
+            if self._framing:
+                for event in self._framing.finish():
+                    self._read(event)
+            elif reply.answered_at is not None:
+                self._read((b"", self._first_bytes))
             reply.unreadable = self._ended_unread()
-            reply.ask.stream = self._is_stream
+            reply.ask.stream = self.is_stream
         if reply.unreadable or reply.pace.last_at is None:
             reply.pace.last_at = reply.now
 
@@ -132,18 +143,15 @@ class ResponseReader:
         reply = self._reply
         if self._lost_last_event and reply.closed_at is None:
             return True  # The event that could not be read may well have been the end marker.
-        if self._is_plain_text:
+        if self._framing is None:
+            return False
+        # It is labelled as events and has none, and one line of it came in several reads.
+        has_events = self._knew_an_event or reply.pace.first_at is not None
+        if self._framing.stray_lines and not has_events and self._reads_of_event >= _FLOWING:
             return True
         # A server that speaks the dialect at all must end as the dialect does.
         ended = reply.closed_at is not None or reply.seen_choices_finished
         return self._is_unknown_stream and (ended or not self._knew_an_event)
-
-    @property
-    def _is_plain_text(self) -> bool:
-        """It is labelled as events and has none, and one line of it came in several reads."""
-        has_stray_line = self._framing is not None and self._framing.stray_lines > 0
-        has_events = self._knew_an_event or self._reply.pace.first_at is not None
-        return has_stray_line and not has_events and self._reads_of_event >= _FLOWING
 
     @property
     def _is_unknown_stream(self) -> bool:
@@ -180,6 +188,12 @@ class ResponseReader:
             if chunk[:6] in _UNDECIDED:
                 self._first_bytes = chunk
                 return
+            is_short = len(chunk) <= FREE_BYTES and len(chunk) <= self._max_bytes
+            if chunk[:1] == b"{" and is_short and not (reply.ask.stream or b"\n" in chunk):
+                # Most whole replies come in one read, and then need no framing.
+                self._first_bytes, reply.answered_at = chunk, reply.answered_at or reply.now
+                return
+            self._first_bytes = b""
             self._framing = self._start_framing(self._framing_of(chunk))
         if self._may_be_lines and isinstance(self._framing, WholeBody):
             chunk = self._read_first_line(self._framing, chunk)
@@ -193,10 +207,10 @@ class ResponseReader:
 
     def _start_framing(self, kind: type[ServerSentEvents | JsonLines | WholeBody]) -> Framing:
         reply = self._reply
-        self._is_stream = kind is not WholeBody
+        self.is_stream = kind is not WholeBody
         # One that asked for a stream counts as one until its body has ended as something else.
-        reply.ask.stream |= self._is_stream
-        reply.answered_at = None if self._is_stream else reply.now
+        reply.ask.stream |= self.is_stream
+        reply.answered_at = None if self.is_stream else reply.answered_at or reply.now
         return kind(self._max_bytes, self._account)
 
     def _read_first_line(self, body: WholeBody, chunk: bytes) -> bytes:
@@ -248,7 +262,7 @@ class ResponseReader:
                 raise ShapeError
             if name == b"error":
                 reply.fail(failure_of_event(json_or_text(data)))
-            elif not self._is_stream:
+            elif not self.is_stream:
                 self._dialect.read_body(data)
             elif data == b"[DONE]":
                 self._dialect.read_done()
@@ -263,7 +277,7 @@ class ResponseReader:
         if not reply.produced:
             self._inspect(name, data)
             return
-        if reply.pace.first_at is None and self._is_stream:
+        if reply.pace.first_at is None and self.is_stream:
             reply.unreadable, reply.first_event_characters = False, reply.characters
         self._reads_of_event = 0
         reply.pace.output(reply.now)
@@ -273,17 +287,17 @@ class ResponseReader:
         reply.condensed = True
         if data.lost_text:
             reply.lost_text = reply.may_have_missed_output = True
-            reply.skipped_events += self._is_stream
+            reply.skipped_events += self.is_stream
         if data.lost_results and has_counts:  # Each result had counts of its own.
             reply.lost_text = True
             reply.forget_usage()
 
     def _is_another_format(self, body: bytes) -> bool:
         """Whether a body that is not JSON is an answer, and not a web page or JSON cut short."""
-        if self._is_stream or body[:1] == b"<" or (body[:1] in b"{[" and not is_closed(body)):
+        if self.is_stream or body[:1] == b"<" or (body[:1] in b"{[" and not is_closed(body)):
             return False
-        self._is_stream = self._reads_of_event >= _FLOWING
-        return self._is_stream or self._media_type.startswith(_BINARY_TYPES)
+        self.is_stream = self._reads_of_event >= _FLOWING
+        return self.is_stream or self._media_type.startswith(_BINARY_TYPES)
 
     def _inspect(self, name: bytes, data: bytes) -> None:
         """An event gave no output. It is an error, or is known to have none, or is unknown."""
@@ -309,7 +323,7 @@ class ResponseReader:
         ):
             self._knew_an_event = True
             self._note_no_output()
-        elif self._is_stream:
+        elif self.is_stream:
             self._note_unknown()
 
     def _note_part_of_event(self) -> None:

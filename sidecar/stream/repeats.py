@@ -58,7 +58,7 @@ class Repeat:
         self._reply.now = now
         if self._counted is not None and _has_no_tag(text):
             self._counted.characters += len(text)
-            self._counted.only_counted = text
+            self._counted.unsearched = text
         else:
             self._add(text)
         self._pace.output(now)

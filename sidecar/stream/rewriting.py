@@ -1,55 +1,54 @@
-"""Takes a request's body apart and puts it together, with each value in its exact spelling."""
+"""Rewrites a request's body, to ask for usage or for a remote service, keeping each value as it is.
 
-import itertools
+A rewritten body is a list of pieces. Most are views of the original, so nothing large is copied.
+"""
+
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
-from sidecar.steps import Steps
-from sidecar.stream.blocks import Blocks
-from sidecar.stream.json_outline import MAX_FIELDS, find_fields
-from sidecar.stream.request_json import STEP_BYTES, slices
+from sidecar.stream.ask import dig
+from sidecar.stream.request_json import Shortened, fields_of
+from sidecar.stream.routes import Inference, Route
 
-Fields = dict[str, bytes | memoryview]
+Body = list[bytes | memoryview]
+_Fields = Mapping[str, bytes | msgspec.Raw]
 _MAX_OPTIONS_BYTES = 64 * 1024
 
 
-class _Name(str):
-    """A type of our own, so that the decoder calls back for each field and can be stopped."""
-
-
-def fields_of(body: bytes) -> Steps[Fields]:
-    """Raises ValueError if it is not a JSON object. The values of a large one are not checked."""
-    if len(body) > STEP_BYTES:
-        return dict((yield from find_fields(body)))
-    seen = itertools.count(1)
-
-    def name(_: type, text: str) -> _Name:
-        if next(seen) > MAX_FIELDS:
-            raise ValueError("too many fields")
-        return _Name(text)
-
+def with_usage_requested(inference: Inference, body: bytes) -> Body | None:
+    """The body to send instead, or None if there is nothing to ask for."""
+    document = inference.document
+    asks_already = dig(document, "stream_options", "include_usage")
+    if asks_already or not (inference.route.dialect.usage_is_opt_in and inference.ask.stream):
+        return None
+    if document and "stream_options" not in document:
+        return [memoryview(body)[: body.rindex(b"}")], b',"stream_options":{"include_usage":true}}']
     try:
-        fields = msgspec.json.decode(body, type=dict[_Name, msgspec.Raw], dec_hook=name)
-    except (msgspec.DecodeError, RecursionError):
-        raise ValueError("not a JSON object") from None
-    return {str(key): memoryview(raw) for key, raw in fields.items()}
+        return None if isinstance(document, Shortened) else _asking_for_usage(fields_of(body))
+    except ValueError:
+        return None
 
 
-def body_of(fields: Fields) -> Steps[bytes]:
-    body, in_this_step = Blocks(), 0
-    for position, (name, text) in enumerate(fields.items()):
-        body.add(b"%b%b:" % (b"," if position else b"{", msgspec.json.encode(name)))
-        for part in slices(text):
-            body.add(part)
-            if (in_this_step := in_this_step + len(part)) >= STEP_BYTES:
-                in_this_step = 0
-                yield
-    body.add(b"}")
-    return (yield from body.take_whole())
+def bodies_for(route: Route, body: bytes, model: str, stream: bool) -> tuple[Body, Body | None]:
+    """With the remote model's name; and one that also asks for usage, where that must be asked.
+
+    Raises ValueError for a body that is not a JSON object.
+    """
+    fields = {**fields_of(body), "model": msgspec.json.encode(str(model))}
+    asking = _asking_for_usage(fields)
+    return _body_of(fields), asking if stream and route.dialect.usage_is_opt_in else None
 
 
-def asking_for_usage(fields: Fields) -> Fields | None:
+def _body_of(fields: _Fields) -> Body:
+    body: Body = []
+    for name, text in fields.items():
+        body += b"%b%b:" % (b"," if body else b"{", msgspec.json.encode(name)), memoryview(text)
+    return [*body, b"}"]
+
+
+def _asking_for_usage(fields: _Fields) -> Body | None:
     """None if they ask already. Raises ValueError if their options are not a small object."""
     text = fields.get("stream_options", b"null")
     if len(text) > _MAX_OPTIONS_BYTES:
@@ -60,6 +59,7 @@ def asking_for_usage(fields: Fields) -> Fields | None:
             return None
         # vLLM ignores this one until usage is asked for, and then puts counts in every event.
         options.pop("continuous_usage_stats", None)
-        return fields | {"stream_options": msgspec.json.encode(options | {"include_usage": True})}
+        asking = msgspec.json.encode(options | {"include_usage": True})
     except (msgspec.DecodeError, RecursionError):
         raise ValueError("the options are not a JSON object") from None
+    return _body_of({**fields, "stream_options": asking})

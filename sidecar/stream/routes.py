@@ -8,19 +8,28 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
+import msgspec
+
 from sidecar.config import RouteMapping
 from sidecar.config.schema import DialectName
 from sidecar.record import short_text
 from sidecar.steps import Steps, at_once
-from sidecar.stream.ask import Ask
+from sidecar.stream.ask import CHARACTERS_PER_TOKEN, Ask, Prompt
 from sidecar.stream.dialects import DIALECTS
 from sidecar.stream.dialects.base import Dialect
 from sidecar.stream.dialects.cohere import Cohere
 from sidecar.stream.dialects.media import AudioOrImage, form_fields
 from sidecar.stream.dialects.pooling import Pooling
 from sidecar.stream.dialects.vllm import ChatBatch, TokensIn
+from sidecar.stream.json_text import ANY_JSON, NOT_STRICT
+from sidecar.stream.media import MEDIA_FIELDS, parts_in
 from sidecar.stream.nesting import is_too_deep
-from sidecar.stream.request_json import STEP_BYTES, decode_request
+from sidecar.stream.request_json import Shortened, decode_request
+
+# This much decodes in about a millisecond, whatever it holds.
+SMALL_BYTES = 20_000
+# Text has a comma in about fifty bytes, and a list of token ids in six.
+_MOST_BYTES_PER_ID = 8
 
 
 @dataclass(frozen=True)
@@ -121,12 +130,12 @@ def glob(pattern: str) -> re.Pattern[str]:
     return re.compile(fnmatch.translate(re.sub(r"[?\[]", r"[\g<0>]", pattern)))
 
 
-@dataclass(slots=True)
-class Inference:
+class Inference(msgspec.Struct):
     route: Route
     ask: Ask
-    # Empty when the body is not a JSON object.
+    # Empty when the body is not a JSON object. A large one has values that were left unbuilt.
     document: dict[str, Any]
+    prompt: Prompt
     too_deep: bool = False
 
 
@@ -145,6 +154,9 @@ class Routes:
         self._base_path = unquote(base_path)
         self._max_bytes = max_bytes
         self._max_depth = max_depth
+        found = {path: self._find(path) for path in _BUILT_IN}
+        # The routes that their path alone decides.
+        self._usual = {path: route for path, (route, by_body, _) in found.items() if not by_body}
 
     def is_always_allowed(self, path: str) -> bool:
         """Whether an inference request to this path passes whatever `allowed_paths` says."""
@@ -155,6 +167,15 @@ class Routes:
         self, method: str, path: str, body: bytes | None, content_encoding: str = ""
     ) -> Inference | None:
         """`path` is normalised. `body` is None if it was never received whole."""
+        route = self._usual.get(path) if method == "POST" and not content_encoding else None
+        if route and body and len(body) <= SMALL_BYTES:
+            try:
+                document = ANY_JSON.strict(body)
+            except NOT_STRICT:
+                document = None
+            limit = self._max_depth or len(body)
+            if type(document) is dict and body.count(b"[") + body.count(b"{") <= limit:
+                return _read_request(route, document, None)
         return at_once(self.recognise_in_steps(method, path, body, content_encoding))
 
     def recognise_in_steps(
@@ -177,21 +198,12 @@ class Routes:
             route = next((each for field, each in by_body.items() if field in document), route)
         if route is None:
             return None
-        ask = route.dialect.ask(document)
-        if model:
-            ask.model = short_text(model)
-        if body and len(body) > STEP_BYTES:
-            yield
-        ask.malformed = decoded is None and not route.dialect.opaque
-        if route.stream is not None:
-            ask.stream = route.stream
         limit = None if route.dialect.opaque else self._max_depth
-        too_deep = bool(
-            limit
-            and body
-            and is_too_deep(body, document, limit, is_compressed=content_encoding != "")
-        )
-        return Inference(route, ask, document, too_deep)
+        too_deep = bool(limit and body and is_too_deep(body, document, limit))
+        inference = _read_request(route, document, model)
+        inference.ask.malformed = decoded is None and not route.dialect.opaque
+        inference.too_deep = too_deep
+        return inference
 
     def _mapped_route(self, path: str) -> Route | None:
         return next((route for pattern, route in self._mapped if pattern.match(path)), None)
@@ -208,3 +220,24 @@ class Routes:
         if route and route.path == "/completions" != path:
             return route, _PREFIXED_COMPLETIONS, None
         return route, _BY_BODY.get(route.path if route else path), None
+
+
+def _read_request(route: Route, document: dict[str, Any], model_in_path: str | None) -> Inference:
+    dialect, get = route.dialect, document.get
+    ask = Ask(
+        short_text(model_in_path or get("model")),
+        get("stream") is True,
+        bool(get("tools") or get("functions")),
+    )
+    dialect.read_request(document, ask)
+    if route.stream is not None:
+        ask.stream = route.stream
+    prompt = Prompt().add(map(get, dialect.prompt_fields))
+    ask.input_estimate, ask.media = prompt.estimate(), prompt.media
+    for name in MEDIA_FIELDS.intersection(document):
+        ask.media += parts_in(document[name])
+    if isinstance(document, Shortened) and not ask.media:
+        size, values = document.body_bytes, document.body_values
+        are_ids = size <= values * _MOST_BYTES_PER_ID
+        ask.input_estimate = values if are_ids else size // CHARACTERS_PER_TOKEN
+    return Inference(route, ask, document, prompt)

@@ -55,6 +55,9 @@ _OVERLAP = 56
 _LAST_CHARACTERS = frozenset(tag[-1] for pair in _TEMPLATE_TAGS.items() for tag in pair)
 _FIRST_CHARACTERS = frozenset(tag[0] for pair in _TAGS.items() for tag in pair)
 TAG_CHARACTERS = _FIRST_CHARACTERS | _LAST_CHARACTERS
+_NO_TAG = re.escape("".join(sorted(_FIRST_CHARACTERS)))
+# Text that begins no tag, nor harmony's first word. While there is no other, none need be fed.
+is_plain_answer = re.compile(rf"\s*+(?!an|a\Z)[^{_NO_TAG}]++").fullmatch
 
 
 def _is_quoted(before: str, after: str) -> bool:
@@ -125,6 +128,8 @@ class ThinkTags:
     def skipped(self, text: str) -> None:
         """The last of the text that was not fed."""
         self._tail = text[-1:]
+        if self._state is _State.START:
+            self._state = _State.ANSWER_UNLESS_CLOSED
 
     def feed(self, text: str) -> tuple[str, str]:
         """Returns the reasoning and the answer in `text`.

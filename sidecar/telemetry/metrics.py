@@ -21,7 +21,7 @@ from sidecar.telemetry.on_demand_loads import OnDemandLoads
 from sidecar.telemetry.prices import Spending
 from sidecar.telemetry.queue_metrics import QueueMetrics
 from sidecar.telemetry.readings import Readings
-from sidecar.telemetry.request_metrics import RequestMetrics
+from sidecar.telemetry.request_metrics import RequestMetrics, observe
 from sidecar.telemetry.saturation import Saturation
 from sidecar.telemetry.series import Series
 from sidecar.telemetry.verdict_metrics import VerdictMetrics
@@ -58,7 +58,7 @@ class Metrics(Observer):
         parts = VerdictMetrics(config, series), Readings(clock)
         for observer in (self, requests, QueueMetrics(scheduler, series, clock), *parts):
             observers.add(observer)
-        observers.add(OnDemandLoads(config, clock, tracker, upstreams))
+        observers.add(OnDemandLoads(config, clock, tracker, upstreams, observers))
         self.amplification = Amplification(series, clock.now())
         self._saturation = Saturation(clock, scheduler)
         observers.add(self._saturation)
@@ -89,7 +89,7 @@ class Metrics(Observer):
         ):
             series.set(m.UPSTREAM_LOADING, labels, event.kind is EventKind.MODEL_LOADING)
         if event.cold_start_s is not None:
-            series.histogram(m.COLD_START, labels, COLD_START_EDGES).observe(event.cold_start_s)
+            observe(series.histogram(m.COLD_START, labels, COLD_START_EDGES), event.cold_start_s)
 
     def snapshot_in_steps(self) -> Steps[Series]:
         """Counts are of one instant, so that arrivals equal ended plus in flight.
@@ -165,7 +165,6 @@ class Metrics(Observer):
         for name in upstreams:
             series.histogram(m.COLD_START, (name,), COLD_START_EDGES)
         series.start_at_zero(m.HTTP_REQUESTS, ("GET", "POST"), _CODES[1:])
-        series.start_at_zero(m.RELAYED_BYTES, ("request", "response"))
         series.start_at_zero(m.INCIDENTS, Incident)
         series.start_at_zero(m.FAULTS, ("proxy", "measuring", "tokenizer"))
         series.set(m.BUILD_INFO, (__version__,), 1)

@@ -6,6 +6,7 @@ not. Otherwise only a name that is little used, or no longer used, is replaced. 
 `other`.
 """
 
+import itertools
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -54,9 +55,10 @@ class ModelLabels:
         self._upstreams = upstreams
         self._on_added = on_added
         self._on_removed = on_removed
-        self._labelled: dict[str, _Use] = {}
+        self.labelled: dict[str, _Use] = {}
         self._candidates: OrderedDict[str, _Use] = OrderedDict()
-        self._requests = 0
+        # Numbers the ended requests of all names.
+        self.serials = itertools.count(1)
         for name in sorted(self._configured):
             on_added(name)
 
@@ -66,7 +68,7 @@ class ModelLabels:
         return first.union(*others) if others else first
 
     def in_use(self) -> list[str]:
-        return [*self._configured, *self._labelled]
+        return [*self._configured, *self.labelled]
 
     def add_listed(self) -> None:
         """Give free labels to an engine's few models, so that their series start at 0."""
@@ -75,28 +77,27 @@ class ModelLabels:
             for name in sorted(listed):
                 self._add_if_room(name)
 
-    def expect(self, record: Record) -> None:
+    def expect(self, model: str | None) -> None:
         """A request has arrived. If its model is listed, its series can be at 0 before it ends."""
-        if record.model not in self._labelled and (name := self._name(record)) in self._listed:
+        if (name := self._canonical(model or OTHER)) in self._listed:
             self._add_if_room(name)
 
     def count(self, record: Record) -> str:
         """The label of an ended request, whose use may gain its model a label."""
-        name = self._name(record)
-        self._requests += 1
-        if name in self._labelled:
-            self._labelled[name].add(self._requests)
+        name, serial = self._name(record), next(self.serials)
+        if name in self.labelled:
+            self.labelled[name].add(serial)
         elif name not in self._configured:
             may_win = name in self._listed or record.outcome in SERVED
-            return name if may_win and self._wins(name) else OTHER
+            return name if may_win and self._wins(name, serial) else OTHER
         return name
 
     def label(self, record: Record) -> str:
         name = self._name(record)
-        return name if name in self._labelled or name in self._configured else OTHER
+        return name if name in self.labelled or name in self._configured else OTHER
 
     def _name(self, record: Record) -> str:
-        if record.model in self._labelled and record.served_model in (None, record.model):
+        if record.model in self.labelled and record.served_model in (None, record.model):
             return record.model
         listed, name = self._listed, self._canonical(record.model or OTHER)
         # llama.cpp answers to any name, and says in its reply which model really did.
@@ -111,32 +112,32 @@ class ModelLabels:
         return name
 
     def _add_if_room(self, name: str) -> None:
-        has_label = name in self._labelled or name in self._configured
-        if not has_label and len(self._labelled) < self._limit:
+        has_label = name in self.labelled or name in self._configured
+        if not has_label and len(self.labelled) < self._limit:
             self._add(name, _Use())
 
-    def _wins(self, name: str) -> bool:
+    def _wins(self, name: str, serial: int) -> bool:
         use = self._candidates.pop(name, None) or _Use()
-        use.add(self._requests)
-        if len(self._labelled) >= self._limit:
+        use.add(serial)
+        if len(self.labelled) >= self._limit:
             loser = self._loser(name, use)
             if loser is None:
                 self._candidates[name] = use
                 if len(self._candidates) > _MAX_CANDIDATES:
                     self._candidates.popitem(last=False)
                 return False
-            self._on_removed(loser, self._labelled.pop(loser).count)
+            self._on_removed(loser, self.labelled.pop(loser).count)
         self._add(name, use)
         return True
 
     def _loser(self, name: str, use: _Use) -> str | None:
         """The labelled name with the weakest claim, of those that give way to this one."""
         listed, claims = self._listed, []
-        for holder, held in self._labelled.items():
+        for holder, held in self.labelled.items():
             # By a clear margin, so that two names cannot keep trading one label.
             outdone = held.count < _ESTABLISHED and use.count > 2 * held.count + 1
             replaced = len(use.latest) == _RUN and use.latest[0] > held.last
-            recent = self._requests - held.last < _LONG_IDLE
+            recent = use.last - held.last < _LONG_IDLE
             if (holder in listed) == (name in listed):
                 gives_way = outdone or replaced
             else:
@@ -146,5 +147,5 @@ class ModelLabels:
         return min(claims)[-1] if claims else None
 
     def _add(self, name: str, use: _Use) -> None:
-        self._labelled[name] = use
+        self.labelled[name] = use
         self._on_added(name)

@@ -12,7 +12,7 @@ from sidecar.clock import Clock
 from sidecar.config import Config
 from sidecar.ledger.timeline import Timeline
 from sidecar.ledger.tracker import Tracker
-from sidecar.observers import Detail, Observer, Reading, Sample, UpstreamStatus
+from sidecar.observers import Detail, Observer, Observers, Reading, Sample, UpstreamStatus
 from sidecar.record import Outcome, Record
 
 # A shorter one is not counted: a request for a model that does not exist looks the same.
@@ -64,8 +64,14 @@ class OnDemandLoads(Observer):
     name = "metrics"
 
     def __init__(
-        self, config: Config, clock: Clock, tracker: Tracker, upstreams: Sequence[UpstreamStatus]
+        self,
+        config: Config,
+        clock: Clock,
+        tracker: Tracker,
+        upstreams: Sequence[UpstreamStatus],
+        observers: Observers,
     ) -> None:
+        self._observers = observers
         self._clock = clock
         self._tracker = tracker
         # With a page of metrics to read instead, the probe does not list the models.
@@ -81,10 +87,12 @@ class OnDemandLoads(Observer):
             # By the old list, since the new one may hold a model that has only begun to load.
             self._look(upstream.name)
         if reading.ok:
+            if not self._engines:
+                self._observers.listen(self, "request_ended", self._note_end)
             engine = self._engines.setdefault(upstream.name, _Engine(self._clock.now()))
             engine.in_memory = {_plain(sample.labels.get("model")) for sample in reading.samples}
 
-    def request_ended(self, record: Record, detail: Detail) -> None:
+    def _note_end(self, record: Record, detail: Detail) -> None:
         engine = self._engines.get(record.upstream or "")
         if engine and record.outcome is Outcome.COMPLETED and (model := _plain(record.model)):
             engine.in_memory.add(model)

@@ -1,5 +1,6 @@
 """Every series that a request moves. It runs for each request, so it makes few calls."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import product
 
@@ -7,7 +8,7 @@ import msgspec
 
 from sidecar.config import Config
 from sidecar.ledger.waste import is_wasted, work_seconds
-from sidecar.observers import Detail, Observer, UpstreamStatus
+from sidecar.observers import Detail, Observer, UpstreamStatus, phases
 from sidecar.record import (
     NO_GENERATION,
     Cause,
@@ -23,7 +24,6 @@ from sidecar.record import (
 from sidecar.telemetry import catalogue as m
 from sidecar.telemetry.buckets import LENGTH_EDGES, latency_edges, pace_edges
 from sidecar.telemetry.model_labels import OTHER, ModelLabels
-from sidecar.telemetry.phases import phases
 from sidecar.telemetry.queue_metrics import REFUSALS
 from sidecar.telemetry.series import Exemplar, Histogram, Labels, Series
 
@@ -32,7 +32,8 @@ _TOKEN_SOURCES = (TokenSource.REPORTED, TokenSource.TOKENIZER, TokenSource.ESTIM
 _PACE_METRICS = (m.TIME_PER_OUTPUT_TOKEN, m.OUTPUT_GAP)
 _LATENCY_METRICS = (m.WAIT, m.TIME_TO_FINAL, m.TIME_TO_FIRST_TOKEN, m.TIME_TO_FIRST_USABLE)
 _PHASES = ("before", "queue", "engine_wait", "prefill", "reasoning", "generation", "unsplit")
-_OWN_LINKS = (Link.SIDECAR, Link.OPERATOR)
+_OWN_LINKS = frozenset({Link.SIDECAR, Link.OPERATOR})
+_COMPLETED, _LOCAL = Outcome.COMPLETED, ServedBy.LOCAL
 # More than this many requests, moved to `other` at once, would show there as a burst.
 _MAX_MOVED_REQUESTS = 100
 
@@ -58,6 +59,7 @@ class RequestMetrics(Observer):
         self._series = series
         self._numbers = series.numbers
         self._histograms: dict[tuple[str, str, bool], _RequestHistograms] = {}
+        self._longest_waits: dict[str, float] = {}
         self._latency_edges = latency_edges(config)
         self.pace_edges = pace_edges(config)
         self._start_at_zero()
@@ -82,30 +84,38 @@ class RequestMetrics(Observer):
         for model in self.models.in_use():
             self._start_model_at_zero(model)
 
-    def request_arrived(self, record: Record) -> None:
-        self.models.expect(record)
-        origin = str(record.link) if record.link in _OWN_LINKS else "client"
-        self._numbers[m.ARRIVALS][record.class_name, origin] += 1
-        if record.link:
-            self.request_linked(record)
+    def take_longest_waits(self) -> dict[str, float]:
+        """By class, of the requests that ended since the last call."""
+        waits, self._longest_waits = self._longest_waits, {}
+        return waits
 
-    def request_linked(self, record: Record) -> None:
-        self._numbers[m.RETRIES][record.class_name, str(record.link)] += 1
+    def request_arrived(self, class_name: str, link: Link | None, model: str | None) -> None:
+        if model not in self.models.labelled:
+            self.models.expect(model)
+        self._numbers[m.ARRIVALS][class_name, str(link) if link in _OWN_LINKS else "client"] += 1
+        if link:
+            self.request_linked(class_name, link)
+
+    def request_linked(self, class_name: str, link: Link) -> None:
+        self._numbers[m.RETRIES][class_name, str(link)] += 1
 
     def verdict(self, class_name: str, objective: Objective, verdict: Verdict) -> None:
         self._numbers[m.VERDICTS][class_name, objective, verdict] += 1
 
-    def relayed(self, request_bytes: int, response_bytes: int) -> None:
-        relayed = self._numbers[m.RELAYED_BYTES]
-        relayed["request",] += request_bytes
-        relayed["response",] += response_bytes
-
     def request_ended(self, record: Record, detail: Detail) -> None:
         numbers, name, outcome = self._numbers, record.class_name, str(record.outcome)
-        model = self.models.count(record)
+        models, model, wait = self.models, record.model or OTHER, record.wait_s
+        use = models.labelled.get(model)
+        if use and record.served_model in (None, model):
+            use.count += 1
+            use.latest.append(next(models.serials))
+        else:
+            model = models.count(record)
+        if wait is not None and wait >= self._longest_waits.get(name, 0.0):
+            self._longest_waits[name] = wait
         numbers[m.REQUESTS][name, model, outcome] += 1
         numbers[m.OUTCOMES][name, outcome] += 1
-        if record.upstream and record.served_by is ServedBy.LOCAL:
+        if record.upstream and record.served_by is _LOCAL:
             numbers[m.OUTPUT_EVENTS][record.upstream,] += detail.output_events
         elif record.served_by is ServedBy.OVERFLOW:
             numbers[m.OVERFLOW_REQUESTS][name, outcome] += 1
@@ -118,18 +128,22 @@ class RequestMetrics(Observer):
         self._count_phases(record, detail)
         if detail.served_by_engine:
             numbers[m.WAIT_SOURCES][name, record.engine_wait_source] += 1
-        if record.outcome is not Outcome.COMPLETED:
+        if record.outcome is not _COMPLETED:
             self._count_failure(record)
 
     def _count_tokens(self, record: Record, model: str) -> None:
         input_tokens, output_tokens = record.input_tokens or 0, record.output_tokens or 0
         cached = min(record.cached_tokens, input_tokens) if record.cached_tokens else 0
         reasoning = min(record.reasoning_tokens, output_tokens) if record.reasoning_tokens else 0
-        counts = input_tokens - cached, cached, output_tokens - reasoning, reasoning
-        tokens = self._numbers[m.TOKENS]
-        for at, kind in enumerate(_TOKEN_TYPES):
-            if counts[at]:
-                tokens[record.class_name, model, record.token_source, kind] += counts[at]
+        tokens, name, source = self._numbers[m.TOKENS], record.class_name, record.token_source
+        if input_tokens:
+            tokens[name, model, source, "input_uncached"] += input_tokens - cached
+        if cached:
+            tokens[name, model, source, "input_cached"] += cached
+        if output_tokens:
+            tokens[name, model, source, "output_answer"] += output_tokens - reasoning
+        if reasoning:
+            tokens[name, model, source, "output_reasoning"] += reasoning
 
     def _count_phases(self, record: Record, detail: Detail) -> None:
         seconds, name = self._numbers[m.PHASE_SECONDS], record.class_name
@@ -158,29 +172,24 @@ class RequestMetrics(Observer):
     def _observe(self, record: Record, detail: Detail, model: str) -> None:
         key = record.class_name, model, record.stream
         own = self._histograms.get(key) or self._find_histograms(*key)
-        completed = record.outcome is Outcome.COMPLETED
-        # Each with the trace that it may be an exemplar of.
-        values: list[tuple[Histogram, float | None, str | None]] = []
+        completed = record.outcome is _COMPLETED
         if completed:
-            values.append((own.input_length, record.input_tokens or None, None))
-            values.append((own.output_length, record.output_tokens or None, None))
-        if record.cause not in NO_GENERATION:
-            trace_id = record.trace_id
-            values.append((own.final, record.final_s, trace_id))
-            if completed or _was_waiting_for_service(record):
-                values.append((own.wait, record.wait_s, trace_id))
-            if record.stream:
-                values.append((own.first_token, record.first_token_s, trace_id))
-                values.append((own.per_token, record.tpot_s, trace_id))
-                # The start of an answer that then failed was of no use after all.
-                if completed or record.outcome is Outcome.CANCELLED:
-                    values.append((own.first_usable, record.first_usable_s, trace_id))
-                if detail.output_events > 1:
-                    own.gap.add(detail.gap_counts, detail.gap_sum, detail.gap_edges)
-        for histogram, value, trace_id in values:
-            if value is not None:
-                exemplar = Exemplar(trace_id, value, detail.ended_wall) if trace_id else None
-                histogram.observe(value, exemplar)
+            observe(own.input_length, record.input_tokens or None)
+            observe(own.output_length, record.output_tokens or None)
+        if record.cause in NO_GENERATION:
+            return
+        trace = record.trace_id, detail.ended_wall
+        observe(own.final, record.final_s, *trace)
+        if completed or _was_waiting_for_service(record):
+            observe(own.wait, record.wait_s, *trace)
+        if record.stream:
+            observe(own.first_token, record.first_token_s, *trace)
+            observe(own.per_token, record.tpot_s, *trace)
+            # The start of an answer that then failed was of no use after all.
+            if completed or record.outcome is Outcome.CANCELLED:
+                observe(own.first_usable, record.first_usable_s, *trace)
+            if detail.output_events > 1:
+                own.gap.add(detail.gap_counts, detail.gap_sum, detail.gap_edges)
 
     def _find_histograms(self, class_name: str, model: str, stream: bool) -> _RequestHistograms:
         labels = class_name, model
@@ -223,6 +232,18 @@ class RequestMetrics(Observer):
             # The count of requests still moves, because it must add up to the arrivals.
             self._series.remove("model", model, (m.TOKENS, *_LATENCY_METRICS, *_PACE_METRICS))
         self._series.merge("model", model, OTHER)
+
+
+def observe(
+    histogram: Histogram, value: float | None, trace_id: str | None = None, wall: float = 0.0
+) -> None:
+    """With a trace, the value becomes its bucket's exemplar."""
+    if value is not None:
+        bucket = bisect_left(histogram.edges, value)
+        histogram.counts[bucket] += 1
+        histogram.total += value
+        if trace_id:
+            histogram.exemplars[bucket] = Exemplar(trace_id, value, wall)
 
 
 def _was_waiting_for_service(record: Record) -> bool:

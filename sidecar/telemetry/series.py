@@ -5,7 +5,6 @@ observations nor merge two series. Everything here happens on the event loop, so
 """
 
 import operator
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -31,13 +30,6 @@ class Histogram:
     total: float = 0.0
     # The latest for each bucket.
     exemplars: dict[int, Exemplar] = field(default_factory=dict)
-
-    def observe(self, value: float, exemplar: Exemplar | None = None) -> None:
-        bucket = bisect_left(self.edges, value)
-        self.counts[bucket] += 1
-        self.total += value
-        if exemplar:
-            self.exemplars[bucket] = exemplar
 
     def add(self, counts: Sequence[int], total: float, edges: Sequence[float]) -> None:
         """`edges` may lack some of ours. A count stays under the edge that it was under."""

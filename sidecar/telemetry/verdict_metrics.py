@@ -5,6 +5,7 @@ from sidecar.observers import Observer
 from sidecar.record import Objective, TaskRecord, Verdict
 from sidecar.telemetry import catalogue as m
 from sidecar.telemetry.buckets import CALL_EDGES, task_edges
+from sidecar.telemetry.request_metrics import observe
 from sidecar.telemetry.series import Series
 
 _TASK_PHASES = ("waiting", "model", "unsplit", "between_calls")
@@ -48,9 +49,8 @@ class VerdictMetrics(Observer):
 
     def task_ended(self, task: TaskRecord) -> None:
         series, labels = self._series, (task.class_name,)
-        series.histogram(m.TASK_CALLS, labels, CALL_EDGES).observe(task.calls)
-        if task.final_s is not None:
-            series.histogram(m.TASK_TIME_TO_FINAL, labels, self._task_edges).observe(task.final_s)
+        observe(series.histogram(m.TASK_CALLS, labels, CALL_EDGES), task.calls)
+        observe(series.histogram(m.TASK_TIME_TO_FINAL, labels, self._task_edges), task.final_s)
         times = task.waiting_s, task.model_s, task.unsplit_s, task.between_calls_s
         for phase, seconds in zip(_TASK_PHASES, times, strict=True):
             series.add(m.TASK_PHASE_SECONDS, (*labels, phase), seconds)

@@ -39,7 +39,7 @@ async def test_the_share_and_its_colour(rig, page, met, missed, unmeasured, text
 async def test_its_row_says_so(rig, page):
     await rig.start()
     await rig.ready()
-    record = rig.sidecar.tracker._recent.get((await rig.call(20))["id"])
+    record = rig.sidecar.tracker.recent.get((await rig.call(20))["id"])
     record.verdicts = {Objective.ON_TIME: Verdict.UNMEASURED}
     await page.goto(rig.sidecar.admin_url)
     await expect(panel(page, "Recent requests").locator("td.result.warn")).to_have_text(

@@ -96,7 +96,7 @@ class Simulation:
             self.first_breach = timeline.arrived_at + self._wait_target
         timeline.status = 200
         headers = {"content-type": "text/event-stream" if self._stream else "application/json"}
-        reader = ResponseReader(timeline.route.dialect, timeline.reply, 200, headers, MAX_BYTES)
+        reader = ResponseReader.of(timeline.route.dialect, timeline.reply, 200, headers, MAX_BYTES)
 
         def first_token():
             reader.feed(FIRST, clock.now())

@@ -8,8 +8,8 @@ from sidecar.config import parse_config
 from sidecar.ledger.tracker import Arrival, Tracker
 from sidecar.observers import Observer, Reading, Sample, UpstreamStatus
 from sidecar.record import Record
+from sidecar.stream.reply import Usage
 from sidecar.stream.routes import Routes
-from sidecar.stream.usage import Usage
 from tests.wire import CHAT, chat_body
 
 

@@ -6,7 +6,7 @@ import pytest
 from sidecar.app import Sidecar
 from sidecar.config import ConfigError, parse_config
 from sidecar.fleet.sealing import JunkError, seal, unseal
-from sidecar.state import Hasher
+from sidecar.record import Hasher
 from tests.fleet.replicas import attempt, verdicts_in
 from tests.fleet.valkey import KEY, PASSWORD
 from tests.rig import has

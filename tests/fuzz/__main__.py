@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 FINDINGS = Path(__file__).parent / "findings"
-TARGETS = ("framing", "encoding", "reply", "request", "pieces", "chunks")
+TARGETS = ("framing", "encoding", "reply", "request", "partly", "chunks")
 # Linear work takes 16 times as long, and quadratic work 256. Caches and page faults add some.
 SMALL, LARGE, MOST_RATIO = 250, 4000, 64
 

@@ -48,7 +48,7 @@ def seeds(target):
             "reply": bytes([dialect, kind, 0]) + body,
             "chunks": bytes([number, 0, 0])
             + b"".join(chunk(line) + b"\0" for line in body.splitlines()[:8] if line),
-            "pieces": bytes([number, number, 0]) + request,
+            "partly": bytes([number, number, 0]) + request,
             "request": bytes([dialect, 0, 0]) + request,
         }[target]
 

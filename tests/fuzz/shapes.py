@@ -8,17 +8,17 @@ import brotli
 from sidecar.steps import at_once
 from sidecar.stream.ask import Ask
 from sidecar.stream.dialects import DIALECTS
-from sidecar.stream.json_outline import find_fields
 from sidecar.stream.reader import ResponseReader
 from sidecar.stream.reply import Reply
-from sidecar.stream.usage_request import UsageFilter
+from sidecar.stream.request_json import decode_request
+from sidecar.stream.usage_filter import UsageFilter
 from tests.fuzz.targets import ROUTES, reads
 from tests.stream.drive import DONE, JSON, NDJSON, SSE, line, named, sse
 
 
 def _read(dialect, chunks, headers):
     reply = Reply(Ask(stream=True, wants_json=True), keep_characters=2**24)
-    reader = ResponseReader(DIALECTS[dialect], reply, 200, headers, 2**24)
+    reader = ResponseReader.of(DIALECTS[dialect], reply, 200, headers, 2**24)
     for chunk in chunks:
         reader.feed(chunk, 1.0)
         _ = reply.first_usable_at  # The proxy asks after every read, until there is one.
@@ -35,7 +35,7 @@ def request(body, coding=""):
 
 
 def outline(body):
-    return lambda: at_once(find_fields(body))
+    return lambda: at_once(decode_request(b"\xef\xbb\xbf" + body, "", 2**26))
 
 
 def delta(index=0, finish=None, **fields):

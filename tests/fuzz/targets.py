@@ -5,7 +5,7 @@ An input is three bytes that choose the case, and then what is on the wire.
 
 import contextlib
 import gzip
-import json
+import re
 import zlib
 from unittest import mock
 
@@ -15,14 +15,15 @@ import msgspec
 from sidecar.config import parse_config
 from sidecar.proxy import upstream
 from sidecar.steps import at_once
-from sidecar.stream import json_outline, json_pieces
+from sidecar.stream import request_json
 from sidecar.stream.budget import Account, Budget
 from sidecar.stream.dialects import DIALECTS
 from sidecar.stream.encoding import EncodingError, Inflater, zstd
 from sidecar.stream.framing import JsonLines, ServerSentEvents, WholeBody
+from sidecar.stream.json_text import ANY_JSON, NOT_STRICT
+from sidecar.stream.rewriting import bodies_for, with_usage_requested
 from sidecar.stream.routes import Routes
-from sidecar.stream.substitute import bodies_for
-from sidecar.stream.usage_request import UsageFilter, with_usage_requested
+from sidecar.stream.usage_filter import UsageFilter
 from tests.proxy.test_whole_chunks import CHUNKED, body_of, receive
 from tests.stream.drive import JSON, NDJSON, SSE, Driver
 
@@ -52,6 +53,7 @@ SETTINGS = {
 DRIVER = Driver(**SETTINGS)
 ROUTES = Routes(parse_config(SETTINGS).routes, "", 2**20, max_depth=256)
 _INFLATED_BYTES = 2**16
+_NEVER = re.compile(rb"(?!)")
 
 
 def pick(options, byte):
@@ -119,40 +121,29 @@ def request(dialect, coding, _, wire):
     name = pick(["", "", "", *COMPRESSORS], coding)
     body = COMPRESSORS[name](wire) if name and coding < 128 else wire
     inference = ROUTES.recognise("POST", path, body, name)
-    at_once(with_usage_requested(inference, body))
+    with_usage_requested(inference, body)
     with contextlib.suppress(ValueError):
-        at_once(bodies_for(inference.route, body, "remote", stream=True))
+        bodies_for(inference.route, body, "remote", stream=True)
     _check(DRIVER.play(path, wire, [b"{}"], JSON))
 
 
-def pieces(size, stretch, _, wire):
-    """What is done in steps for a large body agrees with decoding it at once."""
+def partly(room, opened, _, wire):
+    """What is left unbuilt of a large body is still all there, in its place."""
 
-    def outcome(read):
-        try:
-            return ascii(read())
-        except (ValueError, RecursionError):
-            return None
+    def whole(value):
+        if isinstance(value, msgspec.Raw):
+            return ANY_JSON.decode(bytes(value))
+        if isinstance(value, dict):
+            return {name: whole(each) for name, each in value.items()}
+        return [*map(whole, value)] if isinstance(value, list) else value
 
-    def by_fields():
-        fields = at_once(json_outline.find_fields(wire))
-        return {name: json.loads(str(text, errors="replace")) for name, text in fields.items()}
-
-    with mock.patch.object(json_pieces, "PIECE_BYTES", pick([7, 64, 1000], size)):
-        in_pieces = outcome(lambda: at_once(json_pieces.decode_in_pieces(wire)))
-    with mock.patch.object(json_outline, "_SHORTEST_STRETCH", pick([1, 2, 64], stretch)):
-        outlined = outcome(by_fields)
-    whole = outcome(lambda: json.loads(wire.decode("utf-8-sig", "replace")))
-    # Each gives up at its own depth.
-    if wire.count(b"[") + wire.count(b"{") < 200:
-        assert in_pieces == whole
-        assert outlined == whole or not _is_small_strict_object(wire)
-
-
-def _is_small_strict_object(wire):
-    with contextlib.suppress(ValueError):
-        return len(wire) < 1024 and bool(msgspec.json.decode(wire, type=dict))
-    return False
+    sizes = {"_FIELD_BYTES": pick([0, 20, 200], room), "_OPENED_BYTES": pick([2, 80], opened)}
+    with mock.patch.multiple(request_json, _WHOLE_BYTES=0, _TOKEN_IDS=_NEVER, **sizes):
+        document = at_once(request_json.decode_request(wire, "", 2**20))
+    with contextlib.suppress(*NOT_STRICT):
+        expected = msgspec.json.decode(wire, type=dict)
+        if len(wire) < 1024 and b"base64," not in wire and wire.count(b"[") < 200:
+            assert whole(document) == expected
 
 
 def chunks(head, _, __, wire):
@@ -175,7 +166,7 @@ def _check(record):
 
 
 TARGETS = {
-    target.__name__: target for target in (framing, encoding, reply, request, pieces, chunks)
+    target.__name__: target for target in (framing, encoding, reply, request, partly, chunks)
 }
 
 

@@ -8,8 +8,7 @@ from sidecar.journal.journal import Journal
 from sidecar.journal.reader import Reader
 from sidecar.journal.writer import Writer
 from sidecar.observers import Detail
-from sidecar.record import Outcome, Record, TaskRecord, rfc3339
-from sidecar.state import Hasher
+from sidecar.record import Hasher, Outcome, Record, TaskRecord, rfc3339
 from tests.fake_clock import WALL_AT_START, FakeClock
 
 HASHER = Hasher(b"a key for tests")
@@ -87,7 +86,7 @@ class Stepped:
 
     def serve(self, numbers, **changes):
         for number in numbers:
-            self.journal.request_arrived(record(number, outcome=None, **changes))
+            self.journal.request_in_flight(record(number, outcome=None, **changes))
             self.journal.request_ended(record(number, **changes), DETAIL)
 
     def step(self):

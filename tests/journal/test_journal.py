@@ -10,8 +10,7 @@ from sidecar.journal.journal import Journal, config_digest
 from sidecar.journal.store import Store
 from sidecar.observers import Reading, Sample
 from sidecar.planning.traces import load_trace
-from sidecar.record import Cause, Event, EventKind, Objective, Outcome, Phase, Verdict
-from sidecar.state import Hasher
+from sidecar.record import Cause, Event, EventKind, Hasher, Objective, Outcome, Phase, Verdict
 from tests.fake_clock import FakeClock
 from tests.journal.feed import DETAIL, HASHER, at, ids, ids_in, read, record, task
 
@@ -25,7 +24,7 @@ def test_a_request_is_one_row_from_arrival_to_its_last_verdict(run, file):
     sidecar = run()
     revised = record(1, verdicts={Objective.ON_TIME: Verdict.MISSED})
     for tell, row, *detail in [
-        (sidecar.journal.request_arrived, record(1, outcome=None, phase=Phase.QUEUED)),
+        (sidecar.journal.request_in_flight, record(1, outcome=None, phase=Phase.QUEUED)),
         (sidecar.journal.request_ended, record(1), DETAIL),
         (sidecar.journal.request_revised, revised),
     ]:
@@ -41,7 +40,7 @@ def test_only_a_run_that_is_gone_has_interrupted_requests(run, file):
     died, waiting = (Outcome.INTERRUPTED, Cause.SIDECAR_DIED, None), (None, None, Phase.QUEUED)
     for number in range(2):
         sidecar = run()
-        sidecar.journal.request_arrived(record(number, outcome=None, phase=Phase.QUEUED))
+        sidecar.journal.request_in_flight(record(number, outcome=None, phase=Phase.QUEUED))
         sidecar.step()
         assert endings() == [died] * number + [waiting]
         sidecar.stop()
@@ -50,7 +49,7 @@ def test_only_a_run_that_is_gone_has_interrupted_requests(run, file):
 
 def test_a_run_that_is_still_opening_the_file_does_not_revive_the_last(run, file):
     sidecar = run()
-    sidecar.journal.request_arrived(record(1, outcome=None))
+    sidecar.journal.request_in_flight(record(1, outcome=None))
     sidecar.stop()
     opening = Store(file, "next", None)
     assert read(file)[0].outcome is Outcome.INTERRUPTED
@@ -132,7 +131,7 @@ def test_the_config_digest_follows_settings_and_not_secrets():
 def test_a_full_queue_drops_and_counts_but_never_the_end_of_a_request_that_it_took(run, file):
     sidecar = run(limits={"max_journal_queue": 4})
     for number in range(5):
-        sidecar.journal.request_arrived(record(number, outcome=None))
+        sidecar.journal.request_in_flight(record(number, outcome=None))
     for number in range(5):
         sidecar.journal.request_ended(record(number), DETAIL)
     assert (sidecar.health("exporter_up"), sidecar.health("exporter_dropped_total")) == (0, 4)

@@ -84,7 +84,7 @@ def test_harm_to_the_files_beside_it_is_logged_and_loses_nothing(run, file, capl
     sidecar.serve([100])
     assert sidecar.step()
     assert [suffixes[0] in reason for reason in warnings(caplog)] == [True]
-    sidecar.journal.request_arrived(record(101, outcome=None))
+    sidecar.journal.request_in_flight(record(101, outcome=None))
     assert sidecar.step()
     assert read(file)[-1].outcome is None
     assert after_a_kill(file) == ids(range(102))

@@ -10,8 +10,8 @@ from sidecar.ledger.tracker import Arrival
 from sidecar.record import Cause, Outcome
 from sidecar.stream.engine_times import EngineTimes
 from sidecar.stream.errors import Failure
+from sidecar.stream.reply import Usage
 from sidecar.stream.routes import Routes
-from sidecar.stream.usage import Usage
 from tests.wire import CHAT, chat_body
 
 STOPS = {

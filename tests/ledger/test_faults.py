@@ -4,7 +4,6 @@ import pytest
 
 from sidecar.engine_wait.estimator import EngineWaits
 from sidecar.ledger.lineage import Lineages
-from sidecar.ledger.models import Models
 from sidecar.ledger.tasks import Tasks
 from sidecar.ledger.timeline import Timeline
 from sidecar.ledger.verdicts import Judge
@@ -33,7 +32,7 @@ def fail_once(rig, monkeypatch):
         (Timeline, "end"),
         (EngineWaits, "_split"),
         (Timeline, "record"),
-        (Models, "learn"),
+        (Timeline, "token_counts"),
         (Judge, "ended"),
         (Lineages, "leave"),
         (Tasks, "call_ended"),

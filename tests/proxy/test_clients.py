@@ -8,7 +8,7 @@ import pytest
 
 from sidecar.ledger.timeline import Timeline
 from sidecar.proxy.exchange import Exchange
-from sidecar.proxy.pool import Pool
+from sidecar.proxy.upstream import Pool
 from tests.rig import has
 from tests.wire import CHAT, DONE, BrokenResponseError, chat_body, delta, until
 

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from sidecar.proxy.pool import Pool
+from sidecar.proxy.upstream import Pool
 from tests.rig import has
 from tests.wire import CHAT, chat_body, until
 

@@ -31,7 +31,7 @@ class Transport(asyncio.Transport):
 def connection():
     connection = UpstreamConnection(FakeClock(), on_idle=Mock())
     connection.connection_made(Transport())
-    connection.send(b"GET / HTTP/1.1\r\n\r\n", b"", sink=Mock())
+    connection.send(b"GET / HTTP/1.1\r\n\r\n", [], sink=Mock())
     connection.data_received(b"HTTP/1.1 200 OK\r\n\r\n")
     return connection
 

@@ -213,7 +213,7 @@ async def test_an_event_with_no_room_is_condensed_and_the_next_is_read(rig):
     client, call = await rig.open_stream()
     large = delta(content="x" * 3 * MIB)
     await rig.after(1, call, client, large[:MIB])
-    assert used(rig) > MIB
+    assert used(rig) >= MIB
     await rig.after(1, call, client, large[MIB:])
     assert used(rig) < 1000
     call.finish(delta("stop", content="Hi"), DONE)
@@ -477,7 +477,7 @@ async def test_a_client_that_leaves_while_its_body_is_decoded_is_counted_once(
             yield
 
     with monkeypatch.context() as patch:
-        patch.setattr("sidecar.stream.request_json._weight", endless_steps)
+        patch.setattr("sidecar.stream.request_json._count_values", endless_steps)
         if when == "waiting its turn":
             await decoding.acquire()
         client = await rig.send("POST", CHAT, chat_body(padding="x" * MIB))

@@ -7,8 +7,7 @@ import sys
 
 import pytest
 
-from sidecar.probes.loop_lag import TICK, LoopLag
-from sidecar.proxy.unread import Delays, since_last_data
+from sidecar.proxy.delays import TICK, Delays, LoopLag, since_last_data
 from tests.fake_clock import FakeClock
 from tests.ledger.readings import gauges
 from tests.proxy.test_passthrough import pki  # noqa: F401

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from sidecar.proxy.pool import Pool
+from sidecar.proxy.upstream import Pool
 from tests.rig import has
 from tests.wire import CHAT, DONE, BrokenResponseError, chat_body, delta, until
 

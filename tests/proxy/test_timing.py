@@ -1,11 +1,7 @@
 """The timestamps, through real sockets, on a clock that the test moves."""
 
-import asyncio
-
 import pytest
 
-from sidecar.clock import ReadClock
-from tests.fake_clock import FakeClock
 from tests.rig import has
 from tests.wire import CHAT, DONE, delta, usage
 
@@ -168,21 +164,3 @@ async def test_each_request_on_a_kept_connection_has_its_own_start(rig):
         rig.clock.advance(1)
         call.respond()
         has(await rig.record(await client.whole()), final_s=1)
-
-
-async def test_reads_in_one_turn_of_the_loop_share_a_time():
-    clock = FakeClock(start=5)
-    reads = ReadClock(clock)
-    first = reads.now()
-    clock.advance(0.01)
-    assert (first, reads.now()) == (5, 5)
-    await asyncio.sleep(0)
-    assert reads.now() == 5.01
-
-
-async def test_a_read_late_in_a_long_turn_has_its_own_time():
-    clock = FakeClock(start=5)
-    reads = ReadClock(clock)
-    reads.now()
-    clock.advance(1)
-    assert reads.now() == 6

@@ -20,7 +20,7 @@ def chunk(data, size_line=b"%x\r\n"):
 def receive(reads, connection=None):
     connection = connection or connect()
     sink = Mock()
-    connection.send(b"GET / HTTP/1.1\r\n\r\n", b"", sink)
+    connection.send(b"GET / HTTP/1.1\r\n\r\n", [], sink)
     for read in filter(None, reads):
         connection.data_received(read)
     return sink

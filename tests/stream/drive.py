@@ -35,7 +35,7 @@ class Driver:
         timeline = self._arrive(path, request if isinstance(request, bytes) else dump(request))
         dialect, self.reply = timeline.route.dialect, timeline.reply
         timeline.status = status
-        reader = ResponseReader(dialect, self.reply, status, headers, self._max_bytes)
+        reader = ResponseReader.of(dialect, self.reply, status, headers, self._max_bytes)
         at = 0
         for position, chunk in enumerate(chunks, 1):
             at, data = chunk if isinstance(chunk, tuple) else (position, chunk)
@@ -46,7 +46,9 @@ class Driver:
         if stop is None:
             reader.finish(ended_at)
         timeline.end(stop, ended_at)
-        return self._tracker.close(timeline)
+        record = self._tracker.close(timeline)
+        self._tracker.advance(SUBMITTED_AT)
+        return record
 
     def _arrive(self, path, body):
         path = normalise_path(path)

@@ -70,7 +70,9 @@ def test_a_compressed_batch_may_inflate_from_one_read(coding, compress):
 @pytest.mark.parametrize(("limit", "peak"), [(2**30, 10 * MIB), (0, MIB)])
 def test_memory_is_bounded_and_a_full_budget_loses_no_count(case, limit, peak):
     chunks, budget, reply = reads(filled(*EMBEDDINGS[case][1:3])), Budget(limit), Reply(Ask())
-    reader = ResponseReader(DIALECTS["openai_embeddings"], reply, 200, {}, 2**24, Account(budget))
+    reader = ResponseReader.of(
+        DIALECTS["openai_embeddings"], reply, 200, {}, 2**24, Account(budget)
+    )
     tracemalloc.start()
     try:
         for chunk in chunks:

@@ -2,7 +2,6 @@
 
 import pytest
 
-from sidecar.stream.request_json import Bulky
 from sidecar.stream.routes import Routes
 from tests.stream.drive import dump
 
@@ -29,13 +28,12 @@ def recognise(path, request):
     return Routes([], "", 2**26).recognise("POST", path, dump(request))
 
 
-@pytest.mark.parametrize("commas", [19_000, 21_000])
+@pytest.mark.parametrize("commas", [1000, 21_000])
 @pytest.mark.parametrize(("path", "part"), PARTS, ids=range(len(PARTS)))
-def test_media_beside_text_is_not_text_however_bulky_the_text_is(path, part, commas):
+def test_media_beside_text_is_not_text_however_long_the_text_is(path, part, commas):
     field = "input" if path == RESPONSES else "messages"
     content = [part, {"type": "text", "text": "a," * commas}, part]
     inference = recognise(path, {field: [{"role": "user", "content": content}]})
-    assert (type(inference.document[field]) is Bulky) == (commas > 20_000)
     assert inference.ask.media == 2
     assert inference.ask.input_estimate == pytest.approx(commas / 2, abs=60)
 

@@ -3,11 +3,12 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import Raw
 
 from sidecar.steps import at_once
 from sidecar.stream import nesting
 from sidecar.stream.nesting import is_too_deep
-from sidecar.stream.request_json import Bulky, decode_request
+from sidecar.stream.request_json import decode_request
 
 TEXT = st.text('[]{}"\\a', max_size=6)
 VALUES = st.recursive(
@@ -30,15 +31,14 @@ def test_the_limit_is_exact_and_brackets_in_text_do_not_count(value, decoded):
 
 
 @pytest.mark.parametrize(("limit", "expected"), [(11, False), (10, True)])
-def test_a_field_too_bulky_to_decode_is_checked_as_text(limit, expected):
-    body = b'{"input":%b%b1%b}' % (b"[" * 10, b"1," * 30_000, b"]" * 10)
+def test_a_field_that_was_not_built_is_checked_as_text(limit, expected):
+    body = b'{"input":%b%b""%b}' % (b"[" * 10, b'"",' * 30_000, b"]" * 10)
     assert is_too_deep(body, at_once(decode_request(body, "", 2**20)), limit) is expected
 
 
-def test_many_bulky_fields_take_no_more_searching_than_one(monkeypatch):
+def test_many_unbuilt_fields_take_no_more_searching_than_one(monkeypatch):
     searched = []
-    monkeypatch.setattr(nesting, "_depth_of_text", lambda text: searched.append(len(text)) or 0)
-    document = dict.fromkeys(map(str, range(100)), Bulky(memoryview(b"[%b1]" % (b"[]," * 30_000))))
-    assert not is_too_deep(b"".join(each.text for each in document.values()), document, 256)
-    assert len(searched) == 100
-    assert sum(searched) <= 128 * 1024
+    monkeypatch.setattr(nesting, "deepest", lambda text: searched.append(len(text)) or 0)
+    document = dict.fromkeys(map(str, range(100)), Raw(b"[%b1]" % (b"[]," * 30_000)))
+    assert not is_too_deep(b"".join(document.values()), document, 256)
+    assert 0 < sum(searched) <= 128 * 1024

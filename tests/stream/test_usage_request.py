@@ -2,15 +2,16 @@ import json
 
 import pytest
 
-from sidecar.steps import at_once
+from sidecar.stream.rewriting import with_usage_requested
 from sidecar.stream.routes import Routes
-from sidecar.stream.usage_request import UsageFilter, with_usage_requested
+from sidecar.stream.usage_filter import UsageFilter
 from tests.stream.drive import DONE, cuts, dump, every_cut, sse
 from tests.stream.writers import Chat, chat, counts, usage
 
 
 def rewritten(body, path=Chat.path):
-    return at_once(with_usage_requested(Routes([], "", 2**20).recognise("POST", path, body), body))
+    pieces = with_usage_requested(Routes([], "", 2**20).recognise("POST", path, body), body)
+    return pieces and b"".join(pieces)
 
 
 def filtered(reads):
@@ -37,7 +38,7 @@ def test_other_fields_keep_their_spelling_and_order():
         b"{}",
         b'{"stream": true, "stream_options": {"include_usage": true}}',
         b'{"stream": true, "stream_options": "junk"}',
-        b'{"stream": true, "temperature": NaN}',
+        b'{"stream": true, "stream_options": {}, "temperature": NaN}',
         b'{"stream": true',
     ],
 )

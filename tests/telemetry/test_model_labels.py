@@ -21,7 +21,7 @@ class Labelled:
     def serve(self, names):
         for name in names:
             ended = record(0, model=name, output_tokens=5, final_s=1.0)
-            self._metrics.request_arrived(ended)
+            self._metrics.request_arrived(ended.class_name, None, ended.model)
             self._metrics.request_ended(ended, DETAIL)
 
     @property

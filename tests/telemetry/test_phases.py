@@ -1,7 +1,7 @@
 import pytest
 
+from sidecar.observers import PhaseSpan, phases
 from sidecar.record import WaitSource
-from sidecar.telemetry.phases import PhaseSpan, phases
 from tests.telemetry.otel.feed import ended
 
 NO_OUTPUT = {"first_token_s": None, "first_usable_s": None, "last_output_s": None}

@@ -13,20 +13,19 @@ from sidecar.admin.live import rows
 from sidecar.admin.live.census import Census, newest_tasks, take_census
 from sidecar.admin.live.files import Files
 from sidecar.admin.live.history import History, step_for
-from sidecar.admin.live.recent import Recent
 from sidecar.admin.messages import error, json_response
 from sidecar.clock import Clock, wait
 from sidecar.config import Config
 from sidecar.ledger.tracker import Tracker
 from sidecar.observers import Observers, UpstreamStatus
-from sidecar.telemetry.series import Series
+from sidecar.telemetry.metrics import Metrics
 
 # Every viewer within this time shares one census.
 _CENSUS_LIFE = 0.9
 
 
 class LivePage:
-    """Adds its observers to `observers`. It reads the config and upstreams anew at each use."""
+    """Adds its history to `observers`. It reads the config and upstreams anew at each use."""
 
     def __init__(
         self,
@@ -36,7 +35,7 @@ class LivePage:
         upstreams: Sequence[UpstreamStatus],
         observers: Observers,
         access: Access,
-        series: Series,
+        metrics: Metrics,
     ) -> None:
         self._config = config
         self._clock = clock
@@ -51,9 +50,9 @@ class LivePage:
         self._started_at = clock.now()
         self._census = Census(-math.inf)
         self._counting = asyncio.Lock()
-        self._history, self._recent = History(clock, series), Recent()
+        self._history = History(clock, metrics.series)
+        self._take_longest_waits = metrics.requests.take_longest_waits
         observers.add(self._history)
-        observers.add(self._recent)
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -67,7 +66,7 @@ class LivePage:
             await wait(self._clock, step_for(self._config().limits.live_history), asyncio.Event())
             with self._faults.contained(self._history.name):
                 census = await self._recent_census()
-                self._history.close_step(census, self._recent.take_longest_waits())
+                self._history.close_step(census, self._take_longest_waits())
 
     async def _index(self, request: web.Request) -> web.Response:
         response = self._files.response("index.html")
@@ -84,7 +83,7 @@ class LivePage:
 
     async def _state(self, request: web.Request) -> web.Response:
         self._access.check_read(request)
-        config, tracker, recent = self._config(), self._tracker, self._recent
+        config, tracker = self._config(), self._tracker
         span = float(config.limits.live_history)
         window = min(span, _read_seconds(request, "window", span))
         after = _read_seconds(request, "after", -math.inf)
@@ -108,12 +107,7 @@ class LivePage:
                 "gpus": rows.gpu_rows(self._history.readings.samples()),
                 "classes": rows.class_rows(config, census, counts, gauges),
                 "waiting": [rows.waiting_row(*entry) for entry in census.waiting],
-                "requests": [rows.request_row(a, tracker, now) for a in recent.requests],
-                "troubled": [rows.request_row(a, tracker, now) for a in recent.troubled],
-                "lineages": [
-                    [rows.request_row(attempt, tracker, now) for attempt in attempts.values()]
-                    for attempts in reversed(recent.lineages.values())
-                ],
+                **rows.recent_rows(tracker, now),
                 "tasks": [rows.task_row(task, now) for task in tasks],
             }
         )

@@ -1,22 +1,23 @@
 """The rows of the page's tables."""
 
 from collections.abc import Sequence
+from itertools import chain, islice
+from operator import itemgetter
 from typing import Any
 
 import msgspec
 
 from sidecar.admin.live.census import Census, ClassCensus
 from sidecar.admin.live.history import Counts, by_label
-from sidecar.admin.live.recent import Attempt
 from sidecar.config import Config
 from sidecar.ledger.task import Task
 from sidecar.ledger.timeline import Timeline
 from sidecar.ledger.tracker import Tracker
-from sidecar.observers import Sample, UpstreamStatus
-from sidecar.record import Objective, Verdict
-from sidecar.telemetry.phases import PhaseSpan, phases
+from sidecar.observers import Detail, PhaseSpan, Sample, UpstreamStatus, phases
+from sidecar.record import Objective, Record, Verdict
 
 Row = dict[str, Any]
+_REQUESTS, _LINEAGES, _ATTEMPTS = 12, 4, 5
 
 
 def class_rows(
@@ -75,13 +76,44 @@ def waiting_row(overdue: bool, wait: float, timeline: Timeline) -> Row:
     }
 
 
-def request_row(attempt: Attempt, tracker: Tracker, now: float) -> Row:
+def recent_rows(tracker: Tracker, now: float) -> Row:
+    """The latest requests to end, the latest that failed or were late, and the latest retried."""
+    on_time, troubled = (
+        list(islice(reversed(kept.values()), _REQUESTS))
+        for kept in (tracker.recent.on_time, tracker.recent.troubled)
+    )
+    latest = sorted(troubled + on_time, key=lambda ended: -ended[1].ended_wall)[:_REQUESTS]
+    return {
+        "requests": [_request_row(*ended, tracker, now) for ended in latest],
+        "troubled": [_request_row(*ended, tracker, now) for ended in troubled],
+        "lineages": [
+            [_request_row(*attempt, tracker, now) for attempt in attempts]
+            for attempts in _latest_retried(tracker)
+        ],
+    }
+
+
+def _latest_retried(tracker: Tracker) -> list[list[tuple[Record, Detail | None]]]:
+    retries = [(d.arrived_wall, r.root_id) for r, d in tracker.recent if r.root_id != r.id]
+    running = tracker.in_flight.values()
+    retries += [(each.arrived_wall, each.root_id) for each in running if each.root_id != each.id]
+    newest = dict.fromkeys(root for _, root in sorted(retries, key=itemgetter(0))[::-1])
+    lineages: dict[str, list[tuple[Record, Detail | None]]] = {
+        root: [] for root in islice(newest, _LINEAGES)
+    }
+    unended = ((each.record(), None) for each in running if each.root_id in lineages)
+    for attempt in chain(tracker.recent, unended) if lineages else ():
+        if (attempts := lineages.get(attempt[0].root_id)) is not None:
+            attempts.append(attempt)
+    return [sorted(each, key=lambda a: a[0].attempt)[-_ATTEMPTS:] for each in lineages.values()]
+
+
+def _request_row(record: Record, detail: Detail | None, tracker: Tracker, now: float) -> Row:
     """Its spans are in seconds since submission, so a lineage's attempts share one axis."""
-    record, detail = attempt.record, attempt.detail
     before, end = record.before_s or 0.0, record.ended_s
     spans = phases(record, detail) if detail else []
     if timeline := tracker.in_flight.get(record.id):
-        record, end = timeline.record(), now - timeline.submitted_at
+        end = now - timeline.submitted_at
         spans = [PhaseSpan("in_flight", 0, end - before)]
     return {
         "id": record.id,

@@ -13,9 +13,8 @@ import polars as pl
 
 from sidecar.config.schema import Limits
 from sidecar.ledger.ledger import Ledger
-from sidecar.ledger.lineage import Lineage
+from sidecar.ledger.lineage import Lineage, RetrySignals, position_of
 from sidecar.ledger.repeats import EARLIEST
-from sidecar.ledger.retry_signals import RetrySignals, position_of
 from sidecar.ledger.timeline import Timeline
 from sidecar.observers import Faults, Observer
 from sidecar.planning.linking.selection import rows_in_question

@@ -19,8 +19,7 @@ from sidecar.ledger.link_keys import SEPARATOR, LinkKeys
 from sidecar.ledger.rules import ClassRules, Rules, rules_of
 from sidecar.record import Cause, Objective, Outcome, Record, Verdict, WaitSource
 from sidecar.stream.ask import Ask
-from sidecar.stream.reply import Reply
-from sidecar.stream.usage import Usage
+from sidecar.stream.reply import Reply, Usage
 
 Row = dict[str, Any]
 VERDICT_COLUMNS = [f"verdict_{objective}" for objective in Objective]

@@ -7,10 +7,9 @@ from sidecar.clock import Clock
 from sidecar.config import Timeouts, Upstream, UpstreamUrl
 from sidecar.planning.replay.pacer import Pacer, Write
 from sidecar.planning.replay.tracker import Flight
-from sidecar.proxy.headers import serialise
-from sidecar.proxy.pool import Pool
+from sidecar.proxy.request import serialise
 from sidecar.proxy.stops import StoppedError
-from sidecar.proxy.upstream import ResponseHead, UpstreamConnection
+from sidecar.proxy.upstream import Pool, ResponseHead, UpstreamConnection
 from sidecar.record import Cause
 
 
@@ -65,7 +64,7 @@ class Client:
             head + body, lambda rest: loop.call_soon_threadsafe(_finish, connection, rest)
         )
         try:
-            connection.send(b"", b"", sink)
+            connection.send(b"", (), sink)
             socket = connection.transport.get_extra_info("socket").fileno()
             self._pacer.write_at(flight.due, socket, write)
             await sink.ended.wait()

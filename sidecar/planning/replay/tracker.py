@@ -9,8 +9,7 @@ from typing import Any
 from sidecar.ledger.timeline import Timeline
 from sidecar.ledger.tracker import Arrival, Tracker
 from sidecar.record import Cause, Link, Outcome, Record
-from sidecar.stream.reply import Reply
-from sidecar.stream.usage import Usage
+from sidecar.stream.reply import Reply, Usage
 
 FLIGHT_HEADER = "x-sidecar-flight"
 # The proxy keeps these to itself, but the target may be a sidecar that schedules by them.
@@ -104,7 +103,7 @@ class ReplayTracker(Tracker):
             ask = timeline.reply.ask
             thinking = self.models.thinking(ask.model, timeline.route.path)
             limit = self._config.limits.max_parse_bytes
-            timeline.reply = Reply(ask, thinking, self._gap_edges, keep_characters=limit)
+            timeline.reply = Reply(ask, thinking, timeline.reply.pace, keep_characters=limit)
         self._flights[timeline] = flight
         flight.latest = timeline
         flight.open_attempts += 1

@@ -10,8 +10,7 @@ from collections.abc import Mapping
 from sidecar.config import Config
 from sidecar.ledger.hints import read_hints
 from sidecar.ledger.known_timeline import ANY_ROUTE, KnownTimeline
-from sidecar.ledger.lineage import Lineage
-from sidecar.ledger.retry_signals import RetrySignals
+from sidecar.ledger.lineage import Lineage, RetrySignals
 from sidecar.ledger.rules import rules_of
 from sidecar.ledger.verdicts import Judge
 from sidecar.observers import Observer
@@ -75,7 +74,7 @@ class Judging(Observer):
         call.lineage.withdrawn = False
         call.lineage.in_flight.append(timeline)
         if self._guards:
-            self._judge.arrived(call.lineage, now)
+            self._judge.arrived(call.lineage)
         return timeline
 
     def advance(self, now: float) -> None:

@@ -8,9 +8,9 @@ import msgspec
 import polars as pl
 
 from sidecar.journal.layout import Environment
-from sidecar.ledger.prefixes import PREFIX_LENGTHS
 from sidecar.planning.traces import columns
 from sidecar.record import Event
+from sidecar.stream.ask import PREFIX_LENGTHS
 
 # A journal's prefixes are cut by bytes. This is the usual figure for English text.
 _BYTES_PER_TOKEN = 4

@@ -2,14 +2,15 @@
 
 from typing import Any
 
+import msgspec
+
 from sidecar.stream.ask import Ask, dig
 from sidecar.stream.dialects.base import Dialect, Payload
 from sidecar.stream.dialects.openai_chat import Function
 from sidecar.stream.errors import failure_of_event
 from sidecar.stream.json_text import Decoder
 from sidecar.stream.keep_alives import names_keep_alive
-from sidecar.stream.reply import Reply
-from sidecar.stream.usage import Usage
+from sidecar.stream.reply import Usage
 
 _ERROR_TYPES = {403: "permission_error", 413: "request_too_large", 504: "timeout_error"}
 _DELTAS = ("text_delta", "thinking_delta", "input_json_delta", "signature_delta", "citations_delta")
@@ -68,19 +69,15 @@ class Anthropic(Dialect):
     name = "anthropic"
     prompt_fields = ("system", "messages", "tools")
 
-    def __init__(self, reply: Reply) -> None:
-        super().__init__(reply)
-        self._input = MessageUsage()
-        self._server_tool_block: int | None = None
+    _input: MessageUsage = msgspec.field(default_factory=MessageUsage)
+    _server_tool_block: int | None = None
 
     @classmethod
-    def ask(cls, request: dict[str, Any]) -> Ask:
-        ask = super().ask(request)
+    def read_request(cls, request: dict[str, Any], ask: Ask) -> None:
         ask.wants_json = bool(
             dig(request, "output_config", "format") or request.get("output_format")
         )
         ask.hides_reasoning = dig(request, "thinking", "display") in ("omitted", "summarized")
-        return ask
 
     @staticmethod
     def error_body(status: int, code: str, message: str) -> dict[str, Any]:
@@ -94,7 +91,7 @@ class Anthropic(Dialect):
         elif block := event.delta or event.content_block:
             self._read_block(event.index, block)
         elif event.message:
-            self.note_model(event.message.model)
+            self.reply.note_model(event.message.model)
             if not names_keep_alive(event.message.model):
                 self.reply.open()
             # The output count here is a placeholder, which would flatter a stream that is cut.
@@ -124,7 +121,7 @@ class Anthropic(Dialect):
         self.reply.close()
 
     def _read_message(self, message: AnthropicMessage) -> None:
-        self.note_model(message.model)
+        self.reply.note_model(message.model)
         blocks = message.content or []
         for index, block in enumerate(blocks):
             # The API closes the input of a call that it cut off, so only the reason shows it.

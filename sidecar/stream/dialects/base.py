@@ -5,10 +5,7 @@ from typing import Any, ClassVar, TypeVar
 
 import msgspec
 
-from sidecar.record import short_text
-from sidecar.stream.ask import Ask, measure_prompt, media_in
-from sidecar.stream.keep_alives import names_keep_alive
-from sidecar.stream.media import MEDIA_FIELDS
+from sidecar.stream.ask import Ask
 from sidecar.stream.repeats import TextDelta
 from sidecar.stream.reply import Reply
 
@@ -23,7 +20,7 @@ def as_list(document: T | list[T]) -> list[T]:
     return document if isinstance(document, list) else [document]
 
 
-class Dialect:
+class Dialect(msgspec.Struct, gc=False):
     """An instance reads one response. Its readers raise ValueError on what they cannot decode."""
 
     name: ClassVar[str]
@@ -32,30 +29,16 @@ class Dialect:
     opaque: ClassVar[bool] = False
     # An event with any of these is the dialect's own, so that all output in it has been read.
     event_fields: ClassVar[frozenset[str]] = frozenset()
+
+    reply: Reply
     # `read_headers` may set this, to have the body timed and not read.
-    body_is_binary = False
-
-    def __init__(self, reply: Reply) -> None:
-        self.reply = reply
-        # A dialect may set this as it reads an event, to have the like of it read more cheaply.
-        self.text_delta: TextDelta | None = None
+    body_is_binary: bool = False
+    # A dialect may set this as it reads an event, to have the like of it read more cheaply.
+    text_delta: TextDelta | None = None
 
     @classmethod
-    def ask(cls, request: dict[str, Any]) -> Ask:
-        estimate, media = measure_prompt(cls.prompt(request))
-        for name in MEDIA_FIELDS.intersection(request):
-            media += media_in(request[name]).parts
-        return Ask(
-            model=short_text(request.get("model")),
-            stream=request.get("stream") is True,
-            input_estimate=estimate,
-            media=media,
-            offers_tools=bool(request.get("tools") or request.get("functions")),
-        )
-
-    @classmethod
-    def prompt(cls, request: dict[str, Any]) -> list[Any]:
-        return [request[field] for field in cls.prompt_fields if field in request]
+    def read_request(cls, request: dict[str, Any], ask: Ask) -> None:
+        """Notes the options that are the dialect's own."""
 
     @staticmethod
     def error_body(status: int, code: str, message: str) -> dict[str, Any]:
@@ -79,13 +62,3 @@ class Dialect:
     def has_no_output(self, event: dict[str, Any]) -> bool:
         """Asked of an event in which none was found. False if it may be in a shape unknown here."""
         return not self.event_fields.isdisjoint(event)
-
-    def note_model(self, model: str | None) -> None:
-        """The name that comes with the first output stands. An earlier one may be a gateway's."""
-        reply = self.reply
-        if (reply.model and reply.pace.first_at is not None) or not model or model == reply.model:
-            return
-        if not names_keep_alive(model):
-            if reply.model not in (None, short_text(model)):
-                reply.opened_at = None
-            reply.model = short_text(model)

@@ -7,7 +7,7 @@ from sidecar.stream.dialects.base import Dialect, Payload, as_list
 from sidecar.stream.dialects.openai_chat import Function, ToolCall
 from sidecar.stream.errors import failure_of_event
 from sidecar.stream.json_text import Decoder
-from sidecar.stream.usage import Usage
+from sidecar.stream.reply import Usage
 
 
 class CohereBlock(Payload):
@@ -45,10 +45,8 @@ class Cohere(Dialect):
     event_fields = frozenset({"type"})
 
     @classmethod
-    def ask(cls, request: dict[str, Any]) -> Ask:
-        ask = super().ask(request)
+    def read_request(cls, request: dict[str, Any], ask: Ask) -> None:
         ask.wants_json = dig(request, "response_format", "type") == "json_object"
-        return ask
 
     @staticmethod
     def error_body(status: int, code: str, message: str) -> dict[str, Any]:

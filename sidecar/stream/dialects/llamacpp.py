@@ -7,8 +7,7 @@ from sidecar.stream.dialects.base import Dialect, Payload, as_list
 from sidecar.stream.engine_times import EngineTimes, seconds
 from sidecar.stream.errors import failure_of_event
 from sidecar.stream.json_text import Decoder
-from sidecar.stream.reply import Reply
-from sidecar.stream.usage import Usage
+from sidecar.stream.reply import Reply, Usage
 
 
 class LlamaCppTimings(Payload):
@@ -50,12 +49,10 @@ class LlamaCpp(Dialect):
     event_fields = frozenset({"stop", "content", "prompt_progress"})
 
     @classmethod
-    def ask(cls, request: dict[str, Any]) -> Ask:
-        ask = super().ask(request)
+    def read_request(cls, request: dict[str, Any], ask: Ask) -> None:
         ask.prompts = batch_size(request.get("prompt"))
         ask.choices_per_prompt = count(request.get("n_cmpl") or request.get("n"))
         ask.wants_json = request.get("json_schema") is not None
-        return ask
 
     @staticmethod
     def error_body(status: int, code: str, message: str) -> dict[str, Any]:
@@ -87,5 +84,5 @@ class LlamaCpp(Dialect):
         if completion.timings:
             completion.timings.report_to(reply, index)
         if completion.stop:
-            self.note_model(completion.model)
+            self.reply.note_model(completion.model)
             reply.finish(index, completion.stop_type)

@@ -15,10 +15,8 @@ _SEARCHED_BYTES = 32 * 1024
 
 class AudioOrImage(Opaque):
     @classmethod
-    def ask(cls, request: dict[str, Any]) -> Ask:
-        ask = super().ask(request)
+    def read_request(cls, request: dict[str, Any], ask: Ask) -> None:
         ask.stream = request.get("stream") in (True, "true", "True", "1")
-        return ask
 
 
 def form_fields(body: bytes) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from sidecar.stream.dialects.openai_chat import ToolCall
 from sidecar.stream.engine_times import EngineTimes, seconds
 from sidecar.stream.errors import failure_of_event
 from sidecar.stream.json_text import Decoder
-from sidecar.stream.usage import Usage
+from sidecar.stream.reply import Usage
 
 _NO_GENERATION = {"load": Cause.MODEL_LOAD, "unload": Cause.MODEL_UNLOAD}
 
@@ -48,17 +48,15 @@ class Ollama(Dialect):
     name = "ollama"
     prompt_fields = ("system", "messages", "tools", "prompt", "suffix", "input")
     event_fields = frozenset({"done", "message", "response"})
-    _calls = 0
+    _calls: int = 0
 
     @classmethod
-    def ask(cls, request: dict[str, Any]) -> Ask:
-        ask = super().ask(request)
+    def read_request(cls, request: dict[str, Any], ask: Ask) -> None:
         ask.stream = request.get("stream") is not False
         ask.wants_json = bool(request.get("format"))
         # Known at arrival, or a slow load would miss its targets before the reply could say so.
         wanted = (*cls.prompt_fields, "images")
         ask.only_loads_model = bool(ask.model) and not any(map(request.get, wanted))
-        return ask
 
     @staticmethod
     def error_body(status: int, code: str, message: str) -> dict[str, Any]:
@@ -67,7 +65,7 @@ class Ollama(Dialect):
     def read_body(self, data: bytes) -> None:
         line = _LINE.decode(data)
         reply = self.reply
-        self.note_model(line.model)
+        self.reply.note_model(line.model)
         if line.error:
             reply.fail(failure_of_event(line.error))
         message = line.message or line

@@ -11,8 +11,6 @@ class Opaque(Dialect):
     opaque = True
 
     @classmethod
-    def ask(cls, request: dict[str, Any]) -> Ask:
-        ask = super().ask(request)
+    def read_request(cls, request: dict[str, Any], ask: Ask) -> None:
         # Timed as a stream, so that the first byte is recorded, unless its route says otherwise.
         ask.stream = True
-        return ask

@@ -3,17 +3,17 @@
 import contextlib
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 
 from sidecar.stream.ask import Ask
 from sidecar.stream.dialects.base import Dialect, Payload
-from sidecar.stream.dialects.openai_choices import OpenAIUsage
+from sidecar.stream.dialects.openai_chat import OpenAIUsage
 from sidecar.stream.dialects.tgi import number_in
 from sidecar.stream.errors import failure_of_event
 from sidecar.stream.json_text import Decoder
-from sidecar.stream.usage import Usage
+from sidecar.stream.reply import Usage
 
 
 class Vector(Payload):
@@ -40,14 +40,12 @@ _LIST_OF_NUMBERS_OR_LISTS = re.compile(rb"\s*\[\s*[-\d\[]")
 
 class OpenAIEmbeddings(Dialect):
     name = "openai_embeddings"
-    prompt_fields = ("input", "inputs", "content", "messages")
+    prompt_fields: ClassVar[tuple[str, ...]] = ("input", "inputs", "content", "messages")
 
     @classmethod
-    def ask(cls, request: dict[str, Any]) -> Ask:
-        ask = super().ask(request)
+    def read_request(cls, request: dict[str, Any], ask: Ask) -> None:
         ask.stream = False
         ask.wants_bytes = request.get("encoding_format") in ("bytes", "bytes_only")
-        return ask
 
     def read_headers(self, headers: Mapping[str, str]) -> None:
         if tokens := number_in(headers, "x-compute-tokens"):  # TEI
@@ -83,6 +81,6 @@ class OpenAIEmbeddings(Dialect):
         self.reply.close()
 
     def _read_counts(self, body: Embeddings) -> None:
-        self.note_model(body.model)
+        self.reply.note_model(body.model)
         usage = body.usage or OpenAIUsage()
         self.reply.report(Usage(input=usage.usage().input or usage.total_tokens, output=0))

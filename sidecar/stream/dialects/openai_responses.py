@@ -2,14 +2,14 @@
 
 from typing import Any
 
+import msgspec
+
 from sidecar.record import Cause
 from sidecar.stream.ask import Ask, dig
 from sidecar.stream.dialects.base import Dialect, Payload
-from sidecar.stream.dialects.openai_chat import Function
-from sidecar.stream.dialects.openai_choices import OpenAIUsage, vllm_times
+from sidecar.stream.dialects.openai_chat import Function, OpenAIUsage, vllm_times
 from sidecar.stream.errors import failure_of_event
 from sidecar.stream.json_text import Decoder
-from sidecar.stream.reply import Reply
 
 # Items that the caller acts on, and whose content is not JSON text that could be followed.
 _RESULT_ITEMS = frozenset(
@@ -77,24 +77,19 @@ def _arguments_text(arguments: Any) -> str:
 class OpenAIResponses(Dialect):
     name = "openai_responses"
     prompt_fields = ("instructions", "input", "tools")
-    _answer_streamed = False
-    _calls_added = 0
-    _awaiting_arguments = False
-
-    def __init__(self, reply: Reply) -> None:
-        super().__init__(reply)
-        # Types of item that come in deltas, and those read from parts since an item was last done.
-        self._in_deltas: set[str | None] = set()
-        self._in_parts: set[str | None] = set()
+    _answer_streamed: bool = False
+    _calls_added: int = 0
+    _awaiting_arguments: bool = False
+    # Types of item that come in deltas, and those read from parts since an item was last done.
+    _in_deltas: set[str | None] = msgspec.field(default_factory=set)
+    _in_parts: set[str | None] = msgspec.field(default_factory=set)
 
     @classmethod
-    def ask(cls, request: dict[str, Any]) -> Ask:
-        ask = super().ask(request)
+    def read_request(cls, request: dict[str, Any], ask: Ask) -> None:
         ask.wants_json = dig(request, "text", "format", "type") in ("json_object", "json_schema")
         ask.hides_reasoning = request.get("include_reasoning") is False
         limit = request.get("max_output_tokens")
         ask.max_output_tokens = limit if type(limit) is int else None
-        return ask
 
     def read_event(self, data: bytes) -> None:
         event = _EVENT.decode(data)
@@ -128,7 +123,7 @@ class OpenAIResponses(Dialect):
         elif event.object == "response" and not kind:
             self.read_body(data)
         elif event.response:
-            self.note_model(event.response.model)
+            self.reply.note_model(event.response.model)
 
     def has_no_output(self, event: dict[str, Any]) -> bool:
         kind = event.get("type")
@@ -210,7 +205,7 @@ class OpenAIResponses(Dialect):
     def _read_end(self, response: Response, default_status: str) -> None:
         reply = self.reply
         status = response.status or default_status
-        self.note_model(response.model)
+        self.reply.note_model(response.model)
         if response.error or status == "failed":
             reply.fail(failure_of_event(response.error))
         # The last event repeats all the output, which is news only if none was streamed.

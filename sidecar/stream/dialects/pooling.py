@@ -7,7 +7,7 @@ from sidecar.stream.dialects.base import Payload, as_list
 from sidecar.stream.dialects.openai_embeddings import OpenAIEmbeddings
 from sidecar.stream.errors import failure_of_event, is_bare_error
 from sidecar.stream.json_text import Decoder, json_or_text
-from sidecar.stream.usage import Usage
+from sidecar.stream.reply import Usage
 
 _MAX_ERROR_BYTES = 4096
 _INPUTS = (
@@ -39,9 +39,7 @@ _DECODER: Decoder[Pooled | list[Pooled]] = Decoder(Pooled | list[Pooled])
 
 
 class Pooling(OpenAIEmbeddings):
-    @classmethod
-    def prompt(cls, request: dict[str, Any]) -> list[Any]:
-        return super().prompt(request) + [request[name] for name in _INPUTS if name in request]
+    prompt_fields = (*OpenAIEmbeddings.prompt_fields, *_INPUTS)
 
     def _read_objects(self, data: bytes) -> None:
         # Any object would pass for results. The reader judges an error that is left unread.
@@ -49,7 +47,7 @@ class Pooling(OpenAIEmbeddings):
             return
         reply, parts = self.reply, as_list(_DECODER.decode(data))
         for part in parts:
-            self.note_model(part.model)
+            self.reply.note_model(part.model)
             if part.error:
                 reply.fail(failure_of_event(part.error))
                 return

@@ -2,14 +2,15 @@
 
 from typing import Any
 
+import msgspec
+
 from sidecar.record import Cause
 from sidecar.stream.ask import Ask, batch_size, count, dig
 from sidecar.stream.dialects.base import Dialect, Payload, as_list
 from sidecar.stream.engine_times import EngineTimes, seconds
 from sidecar.stream.errors import failure_of_event
 from sidecar.stream.json_text import Decoder
-from sidecar.stream.reply import Reply
-from sidecar.stream.usage import Usage
+from sidecar.stream.reply import Usage
 
 # Enough of the text so far to tell whether the next event starts with it.
 _REMEMBERED_CHARACTERS = 32
@@ -76,18 +77,14 @@ class SGLang(Dialect):
     prompt_fields = ("text", "input_ids")
     event_fields = frozenset({"meta_info", "text"})
 
-    def __init__(self, reply: Reply) -> None:
-        super().__init__(reply)
-        self._progress: dict[object, _Progress] = {}
-        self._timed: int | None = None
+    _progress: dict[object, _Progress] = msgspec.field(default_factory=dict)
+    _timed: int | None = None
 
     @classmethod
-    def ask(cls, request: dict[str, Any]) -> Ask:
-        ask = super().ask(request)
+    def read_request(cls, request: dict[str, Any], ask: Ask) -> None:
         ask.prompts = batch_size(request.get("text") or request.get("input_ids"))
         ask.choices_per_prompt = count(dig(request, "sampling_params", "n"))
         ask.wants_json = bool(dig(request, "sampling_params", "json_schema"))
-        return ask
 
     @staticmethod
     def error_body(status: int, code: str, message: str) -> dict[str, Any]:

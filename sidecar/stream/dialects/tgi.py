@@ -3,16 +3,17 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from sidecar.stream.ask import Ask, Media, dig
+import msgspec
+
+from sidecar.stream.ask import Ask, MediaParts, dig
 from sidecar.stream.dialects.base import Dialect, Payload, as_list
 from sidecar.stream.engine_times import EngineTimes, seconds
 from sidecar.stream.errors import failure_of_event
-from sidecar.stream.json_pieces import LongText
 from sidecar.stream.json_text import Decoder
-from sidecar.stream.reply import Reply
-from sidecar.stream.usage import Usage
+from sidecar.stream.reply import Reply, Usage
 
 _MAX_IMAGES = 100
+TGI_HEADERS = frozenset({"x-prompt-tokens", "x-generated-tokens", "x-queue-time"})
 
 
 class Token(Payload):
@@ -43,18 +44,15 @@ class Tgi(Dialect):
     name = "tgi"
     prompt_fields = ("inputs",)
     event_fields = frozenset({"token", "generated_text"})
-    _tokens = 0
+    _tokens: int = 0
 
     @classmethod
-    def ask(cls, request: dict[str, Any]) -> Ask:
-        ask = super().ask(request)
+    def read_request(cls, request: dict[str, Any], ask: Ask) -> None:
         ask.wants_json = dig(request, "parameters", "grammar", "type") in ("json", "json_schema")
-        return ask
-
-    @classmethod
-    def prompt(cls, request: dict[str, Any]) -> list[Any]:
-        inputs = request.get("inputs")
-        return list(_without_images(inputs)) if isinstance(inputs, str | LongText) else [inputs]
+        if isinstance(inputs := request.get("inputs"), msgspec.Raw):
+            inputs = str(inputs, errors="replace")[1:-1]
+        if isinstance(inputs, str):
+            request["inputs"] = list(_without_images(inputs))
 
     @staticmethod
     def error_body(status: int, code: str, message: str) -> dict[str, Any]:
@@ -103,17 +101,13 @@ def read_tgi_headers(reply: Reply, headers: Mapping[str, str]) -> None:
         reply.report_times(EngineTimes(queue=seconds(queue, 1e-3), inference=inference))
 
 
-def _without_images(inputs: str | LongText) -> Iterator[str | Media]:
+def _without_images(inputs: str) -> Iterator[str | MediaParts]:
     """TGI takes images as Markdown links in the prompt."""
-    in_link = False
-    for text in [inputs] if isinstance(inputs, str) else inputs.parts:
-        for position, piece in enumerate(text.split("![](", _MAX_IMAGES)):
-            if position:
-                in_link = True
-                yield Media(1)
-            _, closing, rest = piece.partition(")") if in_link else ("", ")", piece)
-            in_link = not closing
-            yield rest
+    text, *links = inputs.split("![](", _MAX_IMAGES)
+    yield text
+    for link in links:
+        yield MediaParts(1)
+        yield link.partition(")")[2]
 
 
 def number_in(headers: Mapping[str, str], name: str) -> int | None:

@@ -3,8 +3,7 @@
 from typing import Any
 
 from sidecar.stream.ask import Ask, count, dig
-from sidecar.stream.dialects.openai_chat import ChatChoice, OpenAIChat
-from sidecar.stream.dialects.openai_choices import Chunk
+from sidecar.stream.dialects.openai_chat import ChatChoice, Chunk, OpenAIChat
 from sidecar.stream.json_text import Decoder
 from sidecar.stream.repeats import TextDelta
 
@@ -13,10 +12,10 @@ class ChatBatch(OpenAIChat):
     usage_is_opt_in = False
 
     @classmethod
-    def ask(cls, request: dict[str, Any]) -> Ask:
-        ask, conversations = super().ask(request), request.get("messages")
+    def read_request(cls, request: dict[str, Any], ask: Ask) -> None:
+        super().read_request(request, ask)
+        conversations = request.get("messages")
         ask.prompts = count(len(conversations) if isinstance(conversations, list) else None)
-        return ask
 
 
 class TokenChoice(ChatChoice):
@@ -31,10 +30,9 @@ class TokensIn(OpenAIChat):
     decoder = Decoder(Chunk[TokenChoice] | list[Chunk[TokenChoice]])
 
     @classmethod
-    def ask(cls, request: dict[str, Any]) -> Ask:
-        ask = super().ask(request)
+    def read_request(cls, request: dict[str, Any], ask: Ask) -> None:
+        super().read_request(request, ask)
         ask.choices_per_prompt = count(dig(request, "sampling_params", "n"))
-        return ask
 
     def read_choice(self, index: int, choice: ChatChoice) -> None:
         assert isinstance(choice, TokenChoice)

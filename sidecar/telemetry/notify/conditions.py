@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sidecar.config import Duration
-from sidecar.engine_wait.stalls import ENGINES_THAT_COUNT_LIVE
+from sidecar.engine_wait.traffic import ENGINES_THAT_COUNT_LIVE
 from sidecar.record import Objective, Outcome, Phase, Verdict
 from sidecar.telemetry.notify.loads import is_loading, is_loading_on_demand
 from sidecar.telemetry.notify.past import Past

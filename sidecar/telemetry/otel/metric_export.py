@@ -26,6 +26,7 @@ from opentelemetry.trace import NonRecordingSpan, set_span_in_context
 
 from sidecar import __version__
 from sidecar.config import Config
+from sidecar.observers import since_arrival
 from sidecar.record import NO_GENERATION, Outcome
 from sidecar.telemetry.buckets import latency_edges, pace_edges
 from sidecar.telemetry.otel import names
@@ -33,7 +34,6 @@ from sidecar.telemetry.otel.ended import Ended
 from sidecar.telemetry.otel.export import Export, Paced
 from sidecar.telemetry.otel.settings import Metrics
 from sidecar.telemetry.otel.spans import context_of
-from sidecar.telemetry.phases import since_arrival
 
 # The SDK never forgets a set, and the names that hold a model label change over time.
 MAX_ATTRIBUTE_SETS = 500

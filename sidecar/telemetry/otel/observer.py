@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from sidecar.config import Config
-from sidecar.observers import Detail, Observer, Sample, Tracer, UpstreamStatus
+from sidecar.observers import Detail, Observer, Sample, Tracer, UpstreamStatus, phases
 from sidecar.record import Record
 from sidecar.telemetry.otel import names
 from sidecar.telemetry.otel.ended import Ended
 from sidecar.telemetry.otel.settings import Settings
 from sidecar.telemetry.otel.trace_context import TraceContext
-from sidecar.telemetry.phases import phases
 
 if TYPE_CHECKING:
     from sidecar.telemetry.otel.metric_export import MetricExport

@@ -9,11 +9,11 @@ from functools import partial
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
+from sidecar.observers import PhaseSpan
 from sidecar.telemetry.otel.ended import Ended
 from sidecar.telemetry.otel.export import SHORT_PAUSE, Export, Paced
 from sidecar.telemetry.otel.settings import Batching
 from sidecar.telemetry.otel.spans import SpanMaker
-from sidecar.telemetry.phases import PhaseSpan
 
 _Queued = tuple[Ended, list[PhaseSpan]]
 _LONG_PAUSE = 0.002

@@ -10,13 +10,12 @@ from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode,
 from opentelemetry.util.types import AttributeValue
 
 from sidecar import __version__
-from sidecar.observers import Trace
+from sidecar.observers import PhaseSpan, Trace, since_arrival
 from sidecar.record import Outcome, Record, WaitSource
 from sidecar.telemetry.model_labels import OTHER
 from sidecar.telemetry.otel import names
 from sidecar.telemetry.otel.ended import Ended
 from sidecar.telemetry.otel.trace_context import new_span_id
-from sidecar.telemetry.phases import PhaseSpan, since_arrival
 
 # The caller's own doing, which is no error of a server's span, and burns no budget either.
 _NOT_ERRORS = (Outcome.COMPLETED, Outcome.CLIENT_ERROR, Outcome.CANCELLED)

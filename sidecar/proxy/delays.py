@@ -1,11 +1,21 @@
-"""How long a request lay in the kernel's accept queue or socket buffer before we read it."""
+"""The sidecar's own delay: how late its loop runs, and how long a request lay unread."""
 
+import asyncio
+import math
 import socket
 import struct
 import sys
+from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
+from sidecar.clock import Clock
+
+TICK = 0.05
+# As long as a slow scrape interval, so that no stall falls between two scrapes.
+WINDOW = 60.0
+# What arrived during a stall is read over the next few turns of the loop.
+_CATCHING_UP = 0.5
 # `tcpi_last_data_recv` in milliseconds, and `tcpi_bytes_received`, of Linux's `struct tcp_info`.
 _TCP_INFO = struct.Struct("=52xI72xQ")
 # The kernel counts in ticks of up to 10 ms.
@@ -18,27 +28,59 @@ _FOLLOWS_HANDSHAKE_WITHIN = 0.25
 _UNKNOWN_FROM = 0.25
 
 
-class Lag(Protocol):
+class LoopLag:
+    """Until `run` is called, it sees none."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._due = math.inf
+        self._stall = self._caught_up_at = 0.0
+        self._ticked = asyncio.Event()
+        self._longest = self._total = 0.0
+        self._rounds: deque[tuple[float, float]] = deque()
+
+    async def run(self) -> None:
+        while True:
+            self._ticked.clear()
+            self._total = self.total()
+            self._due = self._clock.now() + TICK
+            timer = self._clock.call_later(TICK, self._tick)
+            try:
+                await self._ticked.wait()
+            finally:
+                timer.cancel()
+
+    def longest(self) -> float:
+        """In the last minute."""
+        now = self._clock.now()
+        self._rounds.append((now, self._longest))
+        self._longest = 0.0
+        while self._rounds[0][0] < now - WINDOW:
+            self._rounds.popleft()
+        return max(lag for _, lag in self._rounds)
+
+    def note(self, seconds: float) -> None:
+        """A request lay unread for this long. Timers can be on time while sockets fall behind."""
+        self._longest = max(self._longest, seconds)
+
     def stalled_for(self) -> float:
         """How long the loop has just been, or still is, away from its sockets."""
+        now = self._clock.now()
+        return max(now - self._due, self._stall if now < self._caught_up_at else 0.0)
 
     def total(self) -> float:
         """The sum of its stalls so far, with the one that is under way."""
+        late = self._clock.now() - self._due
+        # Every timer is a little late, and over a long request that would add up.
+        return self._total + (late if late >= TICK else 0.0)
 
-    def note(self, seconds: float) -> None: ...
-
-
-class NoLag:
-    """Stands in where the loop's lag is not measured."""
-
-    def stalled_for(self) -> float:
-        return 0.0
-
-    def total(self) -> float:
-        return 0.0
-
-    def note(self, seconds: float) -> None:
-        return None
+    def _tick(self) -> None:
+        now = self._clock.now()
+        late = now - self._due
+        self.note(late)
+        if late >= self._stall or now >= self._caught_up_at:
+            self._stall, self._caught_up_at = late, now + _CATCHING_UP
+        self._ticked.set()
 
 
 def since_last_data(connection: socket.socket) -> float | None:
@@ -56,7 +98,7 @@ def since_last_data(connection: socket.socket) -> float | None:
 class Delays(NamedTuple):
     """Where the sidecar's own delay can be read."""
 
-    lag: Lag
+    lag: LoopLag
     since_last_data: Callable[[socket.socket], float | None] = since_last_data
 
 

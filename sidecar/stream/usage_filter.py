@@ -1,4 +1,4 @@
-"""Asks an OpenAI-style stream for token counts, and hides them from a client that did not ask."""
+"""Hides the token counts of an OpenAI-style stream from a client that did not ask for them."""
 
 import json
 import re
@@ -6,11 +6,8 @@ from typing import Any
 
 import msgspec
 
-from sidecar.steps import Steps
 from sidecar.stream.ask import dig
 from sidecar.stream.json_text import ANY_JSON
-from sidecar.stream.rewriting import asking_for_usage, body_of, fields_of
-from sidecar.stream.routes import Inference
 
 # A usage event is well under 2 KiB. Anything longer is let through without waiting for its end.
 _MAX_HELD_BYTES = 16 * 1024
@@ -29,18 +26,6 @@ _ENVELOPE = frozenset(
     | {"usage", "timings", "metrics"}
 )
 _RAW_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
-
-
-def with_usage_requested(inference: Inference, body: bytes) -> Steps[bytes | None]:
-    """The body to send instead, or None if there is nothing to ask for."""
-    asks_already = dig(inference.document, "stream_options", "include_usage")
-    if asks_already or not (inference.route.dialect.usage_is_opt_in and inference.ask.stream):
-        return None
-    try:
-        asking = asking_for_usage((yield from fields_of(body)))
-        return (yield from body_of(asking)) if asking else None
-    except ValueError:
-        return None
 
 
 class UsageFilter:

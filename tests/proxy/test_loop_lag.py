@@ -2,14 +2,14 @@ import asyncio
 
 import pytest
 
-from sidecar.probes.loop_lag import LoopLag
+from sidecar.proxy.delays import LoopLag
 from tests.probes.test_host import StallingClock
 
 
 async def test_a_request_that_lay_unread_is_lag_though_every_timer_was_on_time():
     lag = LoopLag(StallingClock())
     lag.note(20)
-    assert [sample.value for sample in (await lag.read()).samples] == [20]
+    assert lag.longest() == 20
 
 
 async def test_a_stall_shows_while_it_lasts_and_until_the_loop_has_caught_up():
