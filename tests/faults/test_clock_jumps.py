@@ -54,7 +54,7 @@ def test_a_leap_after_a_long_run_is_doubted_too(sidecar):
 
 @NEEDS_LINUX
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-async def test_a_jump_back_does_not_prolong_an_export_that_gets_no_answer(tmp_path, protocol):
+async def test_a_jump_back_does_not_hide_an_export_that_gets_no_answer(tmp_path, protocol):
     async with Stage(tmp_path, Setup(seed=0, otlp=protocol)).opened() as stage:
         accepts = stage.collector._accepts
 
@@ -66,3 +66,4 @@ async def test_a_jump_back_does_not_prolong_an_export_that_gets_no_answer(tmp_pa
         stage.collector.mode, stage.collector._accepts = "silent", jumps_first
         await healthy.one(stage)
         await stage.child.reaches(0, "exporter_up", exporter="otlp_traces")
+        await healthy.one(stage)

@@ -4,14 +4,15 @@ Importing this package imports nothing of the SDK, so a sidecar with no collecto
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from sidecar.config import Config
 from sidecar.observers import UpstreamStatus
 from sidecar.record import Record
-from sidecar.telemetry.otel.observer import Otel
 from sidecar.telemetry.otel.settings import read_settings
 
-__all__ = ["Otel", "start_otel"]
+if TYPE_CHECKING:
+    from sidecar.telemetry.otel.observer import Otel
 
 
 def start_otel(
@@ -19,12 +20,11 @@ def start_otel(
     upstreams: Sequence[UpstreamStatus],
     environ: Mapping[str, str],
     model_label: Callable[[Record], str],
-) -> Otel | None:
+) -> "Otel | None":
     """None unless a signal has an endpoint. A bad `OTEL_*` value raises `ConfigError`."""
     settings = read_settings(environ)
     if settings is None:
         return None
-    from sidecar.telemetry.otel.sdk import start_signals
+    from sidecar.telemetry.otel.observer import Otel
 
-    spans, metrics = start_signals(config, settings)
-    return Otel(config, settings, upstreams, model_label, spans, metrics)
+    return Otel(config, settings, upstreams, model_label)

@@ -1,7 +1,6 @@
-"""The `gen_ai.server.*` histograms, and the thread that sends them."""
+"""The `gen_ai.server.*` histograms, which the SDK's periodic reader sends."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from opentelemetry.context import Context
@@ -15,36 +14,25 @@ from opentelemetry.sdk.metrics import (
 )
 from opentelemetry.sdk.metrics.export import (
     AggregationTemporality,
-    InMemoryMetricReader,
     MetricExporter,
     MetricExportResult,
     MetricsData,
+    PeriodicExportingMetricReader,
 )
 from opentelemetry.sdk.metrics.view import ExponentialBucketHistogramAggregation
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.trace import NonRecordingSpan, set_span_in_context
 
-from sidecar import __version__
 from sidecar.config import Config
 from sidecar.observers import since_arrival
 from sidecar.record import NO_GENERATION, Outcome
 from sidecar.telemetry.buckets import latency_edges, pace_edges
-from sidecar.telemetry.otel import names
-from sidecar.telemetry.otel.ended import Ended
-from sidecar.telemetry.otel.export import Export, Paced
-from sidecar.telemetry.otel.settings import Metrics
-from sidecar.telemetry.otel.spans import context_of
+from sidecar.telemetry.otel.export import CountingSender, PausingItems, otlp_exporter
+from sidecar.telemetry.otel.settings import MetricSettings
+from sidecar.telemetry.otel.spans import SCOPE, EndedRequest, context_of
 
-# The SDK never forgets a set, and the names that hold a model label change over time.
+# The names that hold a model label change over time.
 MAX_ATTRIBUTE_SETS = 500
-_OVERFLOW = {names.METRIC_OVERFLOW: True}
-_KEYS = (
-    names.OPERATION,
-    names.PROVIDER,
-    names.REQUEST_MODEL,
-    names.OWN + "class",
-    names.ERROR_TYPE,
-)
 _FILTERS: dict[str, ExemplarFilter] = {
     "trace_based": TraceBasedExemplarFilter(),
     "always_on": AlwaysOnExemplarFilter(),
@@ -52,37 +40,45 @@ _FILTERS: dict[str, ExemplarFilter] = {
 }
 
 
-class MetricExport(Export):
-    def __init__(
-        self, exporter: MetricExporter, resource: Resource, settings: Metrics, config: Config
-    ) -> None:
-        super().__init__("otlp_metrics", settings.interval)
-        self._exporter = exporter
-        self._sets: dict[tuple[str | None, ...], dict[str, str]] = {}
-        # The SDK's periodic reader would hide whether an export worked.
-        self._reader = InMemoryMetricReader(
+class MetricExport(MetricExporter):
+    def __init__(self, settings: MetricSettings, resource: Resource, config: Config) -> None:
+        super().__init__(
             {} if settings.cumulative else {Histogram: AggregationTemporality.DELTA},
             {Histogram: ExponentialBucketHistogramAggregation()} if settings.exponential else {},
         )
-        self._provider = MeterProvider(
-            [self._reader], resource, _FILTERS[settings.exemplar_filter], shutdown_on_exit=False
+        exporter = otlp_exporter(settings.destination, "metric_exporter", "OTLPMetricExporter")
+        timeout = settings.destination.timeout
+        reader = PeriodicExportingMetricReader(
+            self, settings.interval_ms, timeout * 1000, {Histogram: MAX_ATTRIBUTE_SETS}
         )
-        meter = self._provider.get_meter(names.SCOPE, __version__, names.SCHEMA_URL)
+        self.sender = CountingSender("otlp_metrics", exporter, timeout, reader.shutdown)
+        provider = MeterProvider(
+            [reader], resource, _FILTERS[settings.exemplar_filter], shutdown_on_exit=False
+        )
+        meter = provider.get_meter(SCOPE.name, SCOPE.version, SCOPE.schema_url)
         # The advised buckets end at 10 s and 82 s, which an overload soon passes.
+        latency, pace = latency_edges(config), pace_edges(config)
         self._duration, self._first_token, self._per_token = (
             meter.create_histogram(name, "s", text, explicit_bucket_boundaries_advisory=edges)
             for name, text, edges in (
-                (names.REQUEST_DURATION, "Arrival until the end.", latency_edges(config)),
-                (names.TIME_TO_FIRST_TOKEN, "Arrival until any output.", latency_edges(config)),
-                (names.TIME_PER_OUTPUT_TOKEN, "Mean time of later tokens.", pace_edges(config)),
+                ("gen_ai.server.request.duration", "Arrival until the end.", latency),
+                ("gen_ai.server.time_to_first_token", "Arrival until any output.", latency),
+                ("gen_ai.server.time_per_output_token", "Mean time of later tokens.", pace),
             )
         )
 
-    def add(self, ended: Ended) -> None:
+    def add(self, ended: EndedRequest) -> None:
         record = ended.record
         if record.cause in NO_GENERATION:
             return
-        attributes = self._attributes(ended) or _OVERFLOW
+        labels = {
+            "gen_ai.operation.name": ended.operation,
+            "gen_ai.provider.name": ended.provider,
+            "gen_ai.request.model": ended.model_label,
+            "llm_sidecar.class": record.class_name,
+            "error.type": ended.error_type,
+        }
+        attributes = {name: value for name, value in labels.items() if value}
         context = Context()
         if ended.trace:
             context = set_span_in_context(NonRecordingSpan(context_of(ended.trace)), context)
@@ -94,38 +90,20 @@ class MetricExport(Export):
             if value is not None:
                 histogram.record(max(value, 0.0), attributes, context)
 
-    def _attributes(self, ended: Ended) -> dict[str, str] | None:
-        class_name = ended.record.class_name
-        values = (ended.operation, ended.provider, ended.model_label, class_name, ended.error_type)
-        if values not in self._sets and len(self._sets) < MAX_ATTRIBUTE_SETS:
-            self._sets[values] = {k: v for k, v in zip(_KEYS, values, strict=True) if v}
-        return self._sets.get(values)
+    def export(self, metrics_data: MetricsData, *_: Any, **__: Any) -> MetricExportResult:
+        for scope in metrics_data.resource_metrics[0].scope_metrics:
+            metrics: Any = scope.metrics
+            metrics[:] = [replace(metric, data=_with_pauses(metric.data)) for metric in metrics]
+        sent = self.sender.accept(1) and self.sender.send(1, metrics_data)
+        return MetricExportResult.SUCCESS if sent else MetricExportResult.FAILURE
 
-    def _round(self) -> None:
-        data = None if self._closed else self._reader.get_metrics_data()
-        if data is None:
-            return
-        with self._lock:
-            self._pending += 1
-        self._send(1, partial(self._export, data))
+    def force_flush(self, *_: Any, **__: Any) -> bool:
+        return True
 
-    def _export(self, data: MetricsData) -> bool:
-        return self._exporter.export(_paced(data)) is MetricExportResult.SUCCESS
-
-    def _disconnect(self) -> None:
-        self._exporter.shutdown()
+    def shutdown(self, *_: Any, **__: Any) -> None:
+        """Does nothing, because the sender shuts its exporter down."""
 
 
-def _paced(data: MetricsData) -> MetricsData:
-    [resource] = data.resource_metrics
-    scopes = []
-    for scope in resource.scope_metrics:
-        metrics = [
-            replace(metric, data=_with_paced_points(metric.data)) for metric in scope.metrics
-        ]
-        scopes.append(replace(scope, metrics=metrics))
-    return MetricsData([replace(resource, scope_metrics=scopes)])
-
-
-def _with_paced_points(data: Any) -> Any:
-    return replace(data, data_points=Paced(data.data_points))
+def _with_pauses(data: Any) -> Any:
+    points = data.data_points
+    return replace(data, data_points=PausingItems(len(points), lambda: zip(points)))

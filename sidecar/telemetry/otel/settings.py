@@ -7,6 +7,7 @@ quotes a value, since endpoints and headers hold credentials.
 import math
 import os
 import re
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,50 +34,41 @@ _AGGREGATIONS = ("explicit_bucket_histogram", "base2_exponential_bucket_histogra
 
 
 @dataclass(frozen=True, repr=False)
-class Destination:
+class OtlpDestination:
     endpoint: str
     grpc: bool
     compression: str
+    timeout: float
 
 
 @dataclass(frozen=True)
-class Sampling:
+class TraceSettings:
+    destination: OtlpDestination
     ratio: float
     follows_parent: bool
     propagates: bool
-
-
-@dataclass(frozen=True)
-class Batching:
-    delay: float
+    delay_ms: float
     max_queued_spans: int
     max_batch_spans: int
 
 
 @dataclass(frozen=True)
-class Traces:
-    destination: Destination
-    sampling: Sampling
-    batching: Batching
-
-
-@dataclass(frozen=True)
-class Metrics:
-    destination: Destination
-    interval: float
+class MetricSettings:
+    destination: OtlpDestination
+    interval_ms: float
     exemplar_filter: str
     cumulative: bool
     exponential: bool
 
 
 @dataclass(frozen=True)
-class Settings:
-    traces: Traces | None
-    metrics: Metrics | None
+class OtelSettings:
+    traces: TraceSettings | None
+    metrics: MetricSettings | None
 
 
-def read_settings(environ: Mapping[str, str]) -> Settings | None:
-    variables = _Variables(environ)
+def read_settings(environ: Mapping[str, str]) -> OtelSettings | None:
+    variables = _OtelVariables(environ)
     if variables.text("OTEL_SDK_DISABLED").lower() == "true":
         return None
     traces, metrics = _traces(variables), _metrics(variables)
@@ -87,10 +79,10 @@ def read_settings(environ: Mapping[str, str]) -> Settings | None:
         raise ConfigError("OTEL_RESOURCE_ATTRIBUTES: write it like key=value,key=value")
     for name in _SPAN_LIMITS:
         variables.count(name, default=0, least=0)
-    return Settings(traces, metrics)
+    return OtelSettings(traces, metrics)
 
 
-class _Variables:
+class _OtelVariables:
     """An empty variable counts as unset."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:
@@ -124,7 +116,8 @@ class _Variables:
         value = self.number(name, default)
         if not 0 < value < math.inf:
             raise ConfigError(f"{name}: must be a number above 0")
-        return value
+        # A thread cannot wait for longer.
+        return min(value, threading.TIMEOUT_MAX)
 
     def count(self, name: str, default: int, least: int = 1) -> int:
         text = self.text(name) or str(default)
@@ -133,18 +126,10 @@ class _Variables:
         return int(text)
 
 
-def _traces(variables: _Variables) -> Traces | None:
+def _traces(variables: _OtelVariables) -> TraceSettings | None:
     destination = _destination(variables, "TRACES")
     if destination is None:
         return None
-    # A request's spans are queued together, so a smaller queue could hold none.
-    queued = variables.count("OTEL_BSP_MAX_QUEUE_SIZE", 2048, least=8)
-    batch = variables.count("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512)
-    delay = variables.duration("OTEL_BSP_SCHEDULE_DELAY", 5000) / 1000
-    return Traces(destination, _sampling(variables), Batching(delay, queued, min(batch, queued)))
-
-
-def _sampling(variables: _Variables) -> Sampling:
     samplers = (*(f"parentbased_{name}" for name in _SAMPLERS), *_SAMPLERS)
     sampler = variables.choice("OTEL_TRACES_SAMPLER", samplers)
     ratio = 0.0 if sampler.endswith("always_off") else 1.0
@@ -155,20 +140,28 @@ def _sampling(variables: _Variables) -> Sampling:
     propagators = {name.lower() for name in variables.items("OTEL_PROPAGATORS")} or {"tracecontext"}
     if not propagators <= set(_PROPAGATORS):
         raise ConfigError(f"OTEL_PROPAGATORS: each must be one of {', '.join(_PROPAGATORS)}")
-    propagates = "tracecontext" in propagators and "none" not in propagators
-    return Sampling(ratio, sampler.startswith("parentbased_"), propagates)
+    return TraceSettings(
+        destination,
+        ratio,
+        follows_parent=sampler.startswith("parentbased_"),
+        propagates="tracecontext" in propagators and "none" not in propagators,
+        delay_ms=variables.duration("OTEL_BSP_SCHEDULE_DELAY", 5000),
+        # A request's spans are queued together, so a smaller queue could hold none.
+        max_queued_spans=variables.count("OTEL_BSP_MAX_QUEUE_SIZE", 2048, least=8),
+        max_batch_spans=variables.count("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512),
+    )
 
 
-def _metrics(variables: _Variables) -> Metrics | None:
+def _metrics(variables: _OtelVariables) -> MetricSettings | None:
     destination = _destination(variables, "METRICS")
     if destination is None:
         return None
     prefix = "OTEL_EXPORTER_OTLP_METRICS_"
     temporality = variables.choice(prefix + "TEMPORALITY_PREFERENCE", _TEMPORALITIES)
     aggregation = variables.choice(prefix + "DEFAULT_HISTOGRAM_AGGREGATION", _AGGREGATIONS)
-    interval = variables.duration("OTEL_METRIC_EXPORT_INTERVAL", 60_000) / 1000
+    interval = variables.duration("OTEL_METRIC_EXPORT_INTERVAL", 60_000)
     filters = ("trace_based", "always_on", "always_off")
-    return Metrics(
+    return MetricSettings(
         destination,
         interval,
         variables.choice("OTEL_METRICS_EXEMPLAR_FILTER", filters),
@@ -177,7 +170,7 @@ def _metrics(variables: _Variables) -> Metrics | None:
     )
 
 
-def _destination(variables: _Variables, signal: str) -> Destination | None:
+def _destination(variables: _OtelVariables, signal: str) -> OtlpDestination | None:
     name = variables.for_signal(signal, "ENDPOINT")
     endpoint = variables.text(name)
     if not endpoint or variables.choice(f"OTEL_{signal}_EXPORTER", ("otlp", "none")) == "none":
@@ -191,7 +184,8 @@ def _destination(variables: _Variables, signal: str) -> Destination | None:
     _check_exporter_settings(variables, signal)
     compressions = ("none", "gzip", "deflate")
     compression = variables.choice(variables.for_signal(signal, "COMPRESSION"), compressions)
-    return Destination(endpoint, grpc, compression)
+    timeout = variables.duration(variables.for_signal(signal, "TIMEOUT"), 10)
+    return OtlpDestination(endpoint, grpc, compression, timeout)
 
 
 def _is_endpoint(endpoint: str, grpc: bool) -> bool:
@@ -206,9 +200,8 @@ def _is_endpoint(endpoint: str, grpc: bool) -> bool:
     return addressed and parts.scheme in ("http", "https") and not (grpc and "@" in parts.netloc)
 
 
-def _check_exporter_settings(variables: _Variables, signal: str) -> None:
+def _check_exporter_settings(variables: _OtelVariables, signal: str) -> None:
     """These are for the SDK's exporters, which read them for themselves."""
-    variables.duration(variables.for_signal(signal, "TIMEOUT"), 10)
     variables.choice(variables.for_signal(signal, "INSECURE"), ("false", "true"))
     name = variables.for_signal(signal, "HEADERS")
     for header in variables.items(name):

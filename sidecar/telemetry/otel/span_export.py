@@ -1,88 +1,64 @@
-"""Queues ended requests, then builds and sends their spans on a thread.
+"""Sends spans through the SDK's batch processor, and builds them on its thread."""
 
-The SDK's batch processor takes finished spans, which the event loop would have to build.
-"""
+from collections.abc import Sequence
+from typing import cast
 
-from collections import deque
-from functools import partial
-
+from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
-from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
-from sidecar.observers import PhaseSpan
-from sidecar.telemetry.otel.ended import Ended
-from sidecar.telemetry.otel.export import SHORT_PAUSE, Export, Paced
-from sidecar.telemetry.otel.settings import Batching
-from sidecar.telemetry.otel.spans import SpanMaker
+from sidecar.telemetry.otel.export import SHORT_PAUSE, CountingSender, PausingItems, otlp_exporter
+from sidecar.telemetry.otel.settings import TraceSettings
+from sidecar.telemetry.otel.spans import EndedRequest, SpanMaker, context_of
 
-_Queued = tuple[Ended, list[PhaseSpan]]
-_LONG_PAUSE = 0.002
+_MOST_SPANS_PER_REQUEST = 7
+_LONG_PAUSE = 0.003
 
 
-class SpanExport(Export):
-    def __init__(self, exporter: SpanExporter, maker: SpanMaker, batching: Batching) -> None:
-        super().__init__("otlp_traces", batching.delay)
-        self._exporter = exporter
-        self._maker = maker
-        self._batching = batching
-        self._queue: deque[_Queued] = deque()
-        self._queued_spans = 0
+class _QueuedRequest(ReadableSpan):
+    """One item in the processor's queue for all of a request's spans, so no trace has holes."""
 
-    def add(self, ended: Ended, phases: list[PhaseSpan]) -> None:
-        """A request's spans are queued, sent and dropped together, so no trace has holes."""
-        count = 1 + len(phases)
-        with self._lock:
-            if self._closing or self._queued_spans + count > self._batching.max_queued_spans:
-                self._dropped += count
-                due = True
-            else:
-                self._queue.append((ended, phases))
-                self._queued_spans += count
-                self._pending += count
-                due = self._queued_spans >= self._batching.max_batch_spans
-        if due:
-            self._wake.set()
+    def __init__(self, ended: EndedRequest) -> None:
+        assert ended.trace is not None
+        super().__init__("", context_of(ended.trace), resource=Resource.get_empty())
+        self.ended = ended
 
-    def _round(self) -> None:
-        # What arrives meanwhile waits for a round of its own, or batches would shrink to nothing.
-        left = self._queued_spans
-        while left > 0 and not self._closed:
-            batch, count = self._take()
-            left -= count
-            self._send(count, partial(self._export, batch))
 
-    def _take(self) -> tuple[Paced[_Queued], int]:
-        batch: Paced[_Queued] = Paced(pause=self._pause)
-        count = 0
-        with self._lock:
-            while self._queue:
-                size = 1 + len(self._queue[0][1])
-                if batch and count + size > self._batching.max_batch_spans:
-                    break
-                batch.append(self._queue.popleft())
-                count += size
-            self._queued_spans -= count
-        return batch, count
+class SpanExport(SpanExporter):
+    def __init__(self, settings: TraceSettings, resource: Resource, scheme: str) -> None:
+        self._maker = SpanMaker(resource, scheme)
+        self._limit = settings.max_queued_spans
+        self._timeout = settings.destination.timeout
+        exporter = otlp_exporter(settings.destination, "trace_exporter", "OTLPSpanExporter")
+        # The batch that is being sent counts toward the limit, so it must leave room.
+        batch_spans = min(settings.max_batch_spans, self._limit // 2)
+        self._processor = BatchSpanProcessor(
+            self,
+            max_queue_size=self._limit,
+            schedule_delay_millis=settings.delay_ms,
+            max_export_batch_size=max(1, batch_spans // _MOST_SPANS_PER_REQUEST),
+            export_timeout_millis=self._timeout * 1000,
+        )
+        self.sender = CountingSender(
+            "otlp_traces", exporter, self._timeout, self._processor.shutdown
+        )
 
-    def _export(self, batch: Paced[_Queued]) -> bool:
-        spans: Paced[ReadableSpan] = Paced(pause=self._pause)
-        for ended, phases in batch:
-            spans += self._maker.spans(ended, phases)
-        try:
-            return self._exporter.export(spans) is SpanExportResult.SUCCESS
-        finally:
-            # A failure leaves these frames in a cycle with its traceback, until a full collection.
-            batch.clear()
-            spans.clear()
+    def add(self, ended: EndedRequest) -> None:
+        # The limit is applied here, because the processor would drop without counting.
+        if self.sender.accept(1 + len(ended.phases), self._limit):
+            self._processor.on_end(_QueuedRequest(ended))
 
-    def _pause(self) -> float:
-        """A batch done in one burst takes half of the event loop's time for as long as it lasts."""
-        limits = self._batching
-        behind = self._queued_spans >= min(limits.max_batch_spans, limits.max_queued_spans / 4)
-        if behind or self._closing:
-            return SHORT_PAUSE
-        # However large a batch may be, its pauses must not use up the exporter's timeout.
-        return max(SHORT_PAUSE, min(_LONG_PAUSE, 1 / limits.max_batch_spans))
+    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        requests = [queued.ended for queued in cast(Sequence[_QueuedRequest], spans)]
+        count = sum(1 + len(ended.phases) for ended in requests)
+        built = PausingItems(
+            count, lambda: map(self._maker.spans, requests), lambda: self._pause(len(requests))
+        )
+        sent = self.sender.send(count, built)
+        return SpanExportResult.SUCCESS if sent else SpanExportResult.FAILURE
 
-    def _disconnect(self) -> None:
-        self._exporter.shutdown()
+    def _pause(self, requests: int) -> float:
+        """Spreads a batch's work over time, and less so as the queue fills."""
+        # Over gRPC, the pauses count toward the timeout.
+        longest = min(_LONG_PAUSE, self._timeout / 10 / requests)
+        return max(SHORT_PAUSE, longest * (1 - 2 * self.sender.pending / self._limit))

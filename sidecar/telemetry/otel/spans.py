@@ -1,7 +1,12 @@
-"""An ended request as spans: one for the request, and a child for each phase."""
+"""An ended request as spans: one for the request, and a child for each phase.
 
-from collections.abc import Mapping, Sequence
+Names follow version 1.41.0 of the semantic conventions, whose Python constants for `gen_ai.` are
+deprecated. What no convention covers goes under `llm_sidecar.`.
+"""
 
+from collections.abc import Iterator, Mapping
+
+import msgspec
 from opentelemetry.attributes import BoundedAttributes
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanLimits
@@ -13,10 +18,10 @@ from sidecar import __version__
 from sidecar.observers import PhaseSpan, Trace, since_arrival
 from sidecar.record import Outcome, Record, WaitSource
 from sidecar.telemetry.model_labels import OTHER
-from sidecar.telemetry.otel import names
-from sidecar.telemetry.otel.ended import Ended
-from sidecar.telemetry.otel.trace_context import new_span_id
 
+SCOPE = InstrumentationScope(
+    "llm-slo-sidecar", __version__, "https://opentelemetry.io/schemas/1.41.0"
+)
 # The caller's own doing, which is no error of a server's span, and burns no budget either.
 _NOT_ERRORS = (Outcome.COMPLETED, Outcome.CLIENT_ERROR, Outcome.CANCELLED)
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
@@ -28,6 +33,21 @@ _RECORD_FIELDS = (
     *("load_s", "first_token_s", "first_usable_s", "final_s", "tpot_s", "silence_s"),
     *("client_stall_s", "token_source", "served_by", "charge", "currency"),
 )
+_RECORD_ATTRIBUTES = {f"llm_sidecar.{field}": field for field in _RECORD_FIELDS}
+
+
+class EndedRequest(msgspec.Struct, gc=False):
+    record: Record
+    arrived_wall: float
+    operation: str
+    provider: str
+    model_label: str
+    error_type: str | None
+    late: bool
+    # None unless its spans are kept.
+    trace: Trace | None
+    phases: list[PhaseSpan]
+    previous_attempt: Trace | None
 
 
 def context_of(trace: Trace) -> SpanContext:
@@ -38,10 +58,9 @@ class SpanMaker:
     def __init__(self, resource: Resource, scheme: str) -> None:
         self._scheme = scheme
         self._resource = resource
-        self._scope = InstrumentationScope(names.SCOPE, __version__, names.SCHEMA_URL)
         self._limits = SpanLimits()
 
-    def spans(self, ended: Ended, phases: Sequence[PhaseSpan]) -> list[ReadableSpan]:
+    def spans(self, ended: EndedRequest) -> Iterator[ReadableSpan]:
         assert ended.trace is not None
         record, context = ended.record, context_of(ended.trace)
         arrived = round(ended.arrived_wall * 1e9)
@@ -50,7 +69,7 @@ class SpanMaker:
             caller = SpanContext(context.trace_id, int(ended.trace.parent_span_id, 16), True)
         # Backends index span names, so the name has the bounded label.
         model = "" if ended.model_label == OTHER else f" {ended.model_label}"
-        request = ReadableSpan(
+        yield ReadableSpan(
             ended.operation + model,
             context,
             caller,
@@ -61,22 +80,20 @@ class SpanMaker:
             status=_status(record),
             start_time=arrived,
             end_time=arrived + round((since_arrival(record, record.ended_s) or 0) * 1e9),
-            instrumentation_scope=self._scope,
+            instrumentation_scope=SCOPE,
         )
-        children = (
-            ReadableSpan(
+        for number, phase in enumerate(ended.phases, 1):
+            # Not a random id, so that a retried export repeats the same span.
+            yield ReadableSpan(
                 phase.name,
-                SpanContext(context.trace_id, new_span_id(), False, _SAMPLED),
+                SpanContext(context.trace_id, context.span_id ^ number, False, _SAMPLED),
                 context,
                 self._resource,
                 self._limited(_phase_attributes(record, phase)),
                 start_time=arrived + round(phase.start * 1e9),
                 end_time=arrived + round(phase.end * 1e9),
-                instrumentation_scope=self._scope,
+                instrumentation_scope=SCOPE,
             )
-            for phase in phases
-        )
-        return [request, *children]
 
     def _limited(self, attributes: dict[str, AttributeValue]) -> Mapping[str, AttributeValue]:
         count, length = self._limits.max_span_attributes, self._limits.max_span_attribute_length
@@ -91,41 +108,41 @@ def _status(record: Record) -> Status:
     return Status(StatusCode.ERROR, str(record.cause or record.outcome))
 
 
-def _request_attributes(ended: Ended, scheme: str) -> dict[str, AttributeValue]:
+def _request_attributes(ended: EndedRequest, scheme: str) -> dict[str, AttributeValue]:
     record = ended.record
     attributes: dict[str, AttributeValue | None] = {
-        names.OPERATION: ended.operation,
-        names.PROVIDER: ended.provider,
-        names.ERROR_TYPE: ended.error_type,
-        names.REQUEST_MODEL: record.model,
-        names.REQUEST_STREAM: record.stream,
-        names.RESPONSE_MODEL: record.served_model,
-        names.FINISH_REASONS: (record.finish_reason,) if record.finish_reason else None,
-        names.INPUT_TOKENS: record.input_tokens,
-        names.CACHED_TOKENS: record.cached_tokens,
-        names.OUTPUT_TOKENS: record.output_tokens,
-        names.REASONING_TOKENS: record.reasoning_tokens,
-        names.HTTP_METHOD: "POST",
-        names.HTTP_ROUTE: record.route,
+        "gen_ai.operation.name": ended.operation,
+        "gen_ai.provider.name": ended.provider,
+        "error.type": ended.error_type,
+        "gen_ai.request.model": record.model,
+        "gen_ai.request.stream": record.stream,
+        "gen_ai.response.model": record.served_model,
+        "gen_ai.response.finish_reasons": (record.finish_reason,) if record.finish_reason else None,
+        "gen_ai.usage.input_tokens": record.input_tokens,
+        "gen_ai.usage.cache_read.input_tokens": record.cached_tokens,
+        "gen_ai.usage.output_tokens": record.output_tokens,
+        "gen_ai.usage.reasoning.output_tokens": record.reasoning_tokens,
+        "http.request.method": "POST",
+        "http.route": record.route,
         # The rest of the path is the caller's own text, which may be anything.
-        names.URL_PATH: record.route,
-        names.URL_SCHEME: scheme,
-        names.HTTP_STATUS: record.status,
-        names.HTTP_RESEND_COUNT: record.attempt - 1 or None,
-        names.OWN + "class": record.class_name,
-        names.OWN + "late": ended.late,
+        "url.path": record.route,
+        "url.scheme": scheme,
+        "http.response.status_code": record.status,
+        "http.request.resend_count": record.attempt - 1 or None,
+        "llm_sidecar.class": record.class_name,
+        "llm_sidecar.late": ended.late,
     }
-    for field in _RECORD_FIELDS:
-        attributes[names.OWN + field] = getattr(record, field)
+    for name, field in _RECORD_ATTRIBUTES.items():
+        attributes[name] = getattr(record, field)
     for objective, verdict in record.verdicts.items():
-        attributes[f"{names.OWN}verdict.{objective}"] = verdict
+        attributes[f"llm_sidecar.verdict.{objective}"] = verdict
     return {name: value for name, value in attributes.items() if value is not None}
 
 
 def _phase_attributes(record: Record, phase: PhaseSpan) -> dict[str, AttributeValue]:
-    attributes: dict[str, AttributeValue] = {names.OWN + "estimated": phase.estimated}
+    attributes: dict[str, AttributeValue] = {"llm_sidecar.estimated": phase.estimated}
     if phase.name == "engine_wait":
         source = record.engine_wait_source
-        attributes[names.OWN + "engine_wait_source"] = source
-        attributes[names.OWN + "includes_prefill"] = source is WaitSource.UPPER_BOUND
+        attributes["llm_sidecar.engine_wait_source"] = source
+        attributes["llm_sidecar.includes_prefill"] = source is WaitSource.UPPER_BOUND
     return attributes

@@ -22,8 +22,8 @@ async def test_a_silent_collector_costs_only_counted_drops(start, each_collector
     for _ in range(3000):
         feed(otel)
     await until(lambda: each_collector.attempts)
-    # The queue, and the one batch that is being sent.
-    assert 0 < 3000 * SPANS_EACH - health(otel)[2] <= 2048 + 512
+    # The limit includes the batch that is being sent.
+    assert 0 < 3000 * SPANS_EACH - health(otel)[2] <= 2048
     await otel.close()
     assert health(otel)[1:] == (0, 3000 * SPANS_EACH)
     await until(lambda: each_collector.attempts == 2)

@@ -215,3 +215,17 @@ async def test_a_span_has_the_verdicts_of_the_moment_that_it_ended(start, collec
     await otel.close()
     [span] = collector.requests()
     assert [name for name in span.attributes if "verdict" in name] == ["llm_sidecar.verdict.wait"]
+
+
+async def test_bad_values_of_the_timeouts_without_effect_are_ignored(start, collector):
+    otel = start(collector.environ(OTEL_BSP_EXPORT_TIMEOUT=0, OTEL_METRIC_EXPORT_TIMEOUT=0))
+    feed(otel)
+    await otel.close()
+    assert (health(otel), health(otel, "otlp_metrics")) == ((1, SPANS_EACH, 0), (1, 1, 0))
+
+
+async def test_spans_of_a_request_that_ends_after_the_close_count_as_dropped(start, collector):
+    otel = start(collector.environ())
+    await otel.close()
+    feed(otel)
+    assert health(otel) == (1, 0, SPANS_EACH)

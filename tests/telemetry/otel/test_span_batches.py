@@ -1,3 +1,6 @@
+"""What the export thread does with a batch, with a stand-in for the OTLP exporter."""
+
+import threading
 import weakref
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -5,54 +8,107 @@ from unittest.mock import Mock
 import pytest
 from opentelemetry.sdk.trace.export import SpanExportResult
 
-from sidecar.telemetry.otel import export
-from sidecar.telemetry.otel.settings import Batching
-from sidecar.telemetry.otel.span_export import SpanExport
+from sidecar.telemetry.otel import export, span_export
+from tests.telemetry.otel.feed import SPANS_EACH, feed, health
+from tests.wire import until
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=0, pauses=[], monotonic=lambda: clock.now)
+    clock.sleep = clock.pauses.append
+    monkeypatch.setattr(export, "time", clock)
+    return clock
+
+
+@pytest.fixture
+def exporting(start, collector, clock, monkeypatch):
+    def exporting(export_spans, **variables):
+        monkeypatch.setattr(span_export, "otlp_exporter", lambda *_: Mock(export=export_spans))
+        defaults = {"OTEL_BSP_SCHEDULE_DELAY": 600_000, "OTEL_METRICS_EXPORTER": "none"}
+        return start(collector.environ(**defaults | variables))
+
+    return exporting
+
+
+def read_all(spans):
+    assert len(list(spans)) == len(spans)
+    return SpanExportResult.SUCCESS
 
 
 @pytest.mark.parametrize(
-    ("batch", "requests", "first", "last"),
+    ("queue", "timeout", "pause"),
     [
-        (8, 8, 0.002, 0.002),
-        # While a whole batch waits, it hurries, or the queue would overflow.
-        (8, 16, 0.0001, 0.002),
-        (2000, 8, 0.0005, 0.0005),
+        (10**9, 10, 0.003),
+        # As the queue fills it hurries, or the queue would overflow.
+        (32 * SPANS_EACH, 10, 0.0015),
+        (16 * SPANS_EACH, 10, 0.0001),
+        (10**9, 0.08, 0.001),
     ],
 )
-def test_spans_are_built_slowly_unless_more_are_waiting(monkeypatch, batch, requests, first, last):
-    pauses = []
-    monkeypatch.setattr(export, "time", SimpleNamespace(sleep=pauses.append))
-    exporter = Mock(export=lambda spans: SpanExportResult.SUCCESS)
-    spans = SpanExport(exporter, Mock(spans=lambda *_: ["span"]), Batching(5, 2048, batch))
-    for _ in range(requests):
-        spans.add(Mock(), [])
-    spans._round()
-    assert (pauses[0], pauses[-1]) == (first, last)
+async def test_it_pauses_after_each_requests_spans(exporting, clock, queue, timeout, pause):
+    otel = exporting(read_all, OTEL_BSP_MAX_QUEUE_SIZE=queue, OTEL_EXPORTER_OTLP_TIMEOUT=timeout)
+    for _ in range(8):
+        feed(otel)
+    await otel.close()
+    assert clock.pauses == pytest.approx([pause] * 8)
+    assert health(otel) == (1, 8 * SPANS_EACH, 0)
 
 
-def test_a_failed_export_that_keeps_its_frames_does_not_keep_the_batch(monkeypatch):
-    class Item:
-        pass
+async def test_a_retried_export_repeats_the_same_spans(exporting):
+    def read_twice(spans):
+        readings.extend([span.context.span_id for span in spans] for _ in range(2))
+        return SpanExportResult.SUCCESS
 
-    def export_and_keep_the_error(spans):
+    readings = []
+    otel = exporting(read_twice)
+    feed(otel)
+    await otel.close()
+    assert readings[0] == readings[1]
+    assert len(set(readings[0])) == SPANS_EACH
+
+
+async def test_a_failed_export_that_keeps_its_frames_does_not_keep_the_spans(
+    exporting, monkeypatch
+):
+    def fail_and_keep_the_error(spans):
+        alive.update(spans)
         try:
             raise ConnectionError
         except ConnectionError as error:
             errors.append(error)
         return SpanExportResult.FAILURE
 
-    def new_item():
-        alive.add(item := Item())
-        return item
-
     monkeypatch.setattr(export, "expect_large_cycles", warned := Mock())
     errors, alive = [], weakref.WeakSet()
-    maker = SimpleNamespace(spans=lambda *_: [new_item()])
-    exporter = SimpleNamespace(export=export_and_keep_the_error)
-    spans = SpanExport(exporter, maker, Batching(5, 2048, 512))
+    otel = exporting(fail_and_keep_the_error)
     for _ in range(3):
-        spans.add(new_item(), [])
-    spans._round()
-    # The loop's variable still names the last request.
-    assert (len(errors), len(alive)) == (1, 1)
+        feed(otel)
+    await otel.close()
+    assert (len(errors), len(alive)) == (1, 0)
     warned.assert_called_once()
+
+
+async def test_an_exporter_that_raises_loses_nothing_uncounted(exporting):
+    otel = exporting(Mock(side_effect=ValueError))
+    feed(otel)
+    await otel.close()
+    assert health(otel) == (0, 0, SPANS_EACH)
+
+
+async def test_an_export_that_outlasts_its_timeout_shows_as_down(exporting, clock):
+    def held(spans):
+        began.set()
+        release.wait()
+        return SpanExportResult.SUCCESS
+
+    began, release = threading.Event(), threading.Event()
+    otel = exporting(held, OTEL_BSP_MAX_EXPORT_BATCH_SIZE=1, OTEL_EXPORTER_OTLP_TIMEOUT=10)
+    feed(otel)
+    await until(began.is_set)
+    clock.now = 19
+    assert health(otel) == (1, 0, 0)
+    clock.now = 21
+    assert health(otel) == (0, 0, 0)
+    release.set()
+    await until(lambda: health(otel) == (1, SPANS_EACH, 0))

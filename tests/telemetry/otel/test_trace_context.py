@@ -10,7 +10,7 @@ from tests.telemetry.otel.feed import CALLER_SPAN, TRACE_ID, TRACEPARENT, ended
 def tracer(keep=False, **variables):
     environ = {f"OTEL_{name}": value for name, value in variables.items()}
     settings = read_settings(environ | {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://collector.invalid"})
-    return TraceContext(settings.traces.sampling, keep)
+    return TraceContext(settings.traces, keep)
 
 
 @pytest.mark.parametrize(
