@@ -37,7 +37,7 @@ def read_all(spans):
 
 
 @pytest.mark.parametrize(
-    ("queue", "timeout", "pause"),
+    ("queue", "seconds", "pause"),
     [
         (10**9, 10, 0.003),
         # As the queue fills it hurries, or the queue would overflow.
@@ -46,8 +46,8 @@ def read_all(spans):
         (10**9, 0.08, 0.001),
     ],
 )
-async def test_it_pauses_after_each_requests_spans(exporting, clock, queue, timeout, pause):
-    otel = exporting(read_all, OTEL_BSP_MAX_QUEUE_SIZE=queue, OTEL_EXPORTER_OTLP_TIMEOUT=timeout)
+async def test_it_pauses_after_each_requests_spans(exporting, clock, queue, seconds, pause):
+    otel = exporting(read_all, OTEL_BSP_MAX_QUEUE_SIZE=queue, OTEL_EXPORTER_OTLP_TIMEOUT=seconds)
     for _ in range(8):
         feed(otel)
     await otel.close()
