@@ -22,7 +22,7 @@ import redis
 from benchmarks import harness
 from benchmarks.harness import SidecarUrls
 from benchmarks.ports import free_address
-from sidecar.journal.reader import Reader
+from sidecar.journal.reader import JournalReader
 from sidecar.planning.traces import load_trace
 
 REPLICAS, CLIENTS, MAX_RETRIES = 3, 16, 2
@@ -156,7 +156,7 @@ def double_verdicts(engine: str, folder: Path, lineages: int) -> bool:
             runs[name] = sent, total(sidecars, 'objective="on_time",verdict=') - before
     own: dict[str, list[str]] = {}
     for journal in journals:
-        with Reader(journal) as reader:
+        with JournalReader(journal) as reader:
             own |= {record.id: list(record.verdicts) for record in reader.records()}
     requests = load_trace(journals).requests
     names = [name for name in requests.columns if name.startswith("verdict_")]

@@ -22,8 +22,8 @@ from benchmarks.planning_commands import answer_of
 from sidecar.ledger.percentiles import value_at
 from sidecar.planning.calibrate import calibrate
 from sidecar.planning.calibrate.explanation import explain
+from sidecar.planning.calibrate.sample import sample_of
 from sidecar.planning.calibrate.selection import engine_requests
-from sidecar.planning.calibrate.visits import sample_of
 from sidecar.planning.simulate import EngineModel, PlanError
 from sidecar.planning.traces import ReadOptions, load_trace
 
@@ -160,8 +160,8 @@ def slowness(folder: Path, name: str, model: EngineModel) -> float:
 
     Replays of one mix differ in this only by the machine's speed.
     """
-    visits = sample_of(engine_requests(load_trace([folder / f"{name}.db"], ReadOptions()), []))
-    prefill, decode, _ = explain(model, visits, visits.began)
+    sample = sample_of(engine_requests(load_trace([folder / f"{name}.db"], ReadOptions()), []))
+    prefill, decode, _ = explain(model, sample, sample.began)
     took = prefill.measured.sum() + decode.measured.sum()
     return float(took / (prefill.modelled.sum() + decode.modelled.sum()))
 

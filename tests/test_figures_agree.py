@@ -9,13 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sidecar.config import parse_config
-from sidecar.demo.summary import Tally
+from sidecar.demo.summary import DemoStatistics
 from sidecar.ledger.percentiles import FIELDS, FROM_SUBMISSION, Percentile, rank_lineages
 from sidecar.ledger.waste import is_wasted, work_seconds
 from sidecar.planning.cost.observed import observed_cost
 from sidecar.planning.cost.sidecars import ENDED_AT, sidecars_of
 from sidecar.planning.ramp.stage import judge
-from sidecar.planning.replay import Call, CallResult, RunResult, SendLag
+from sidecar.planning.replay import CallResult, RunResult, ScheduledCall, SendLag
 from sidecar.planning.replay.summary import service_of
 from sidecar.planning.report.service import summarise
 from sidecar.planning.report.timings import Timing
@@ -29,7 +29,7 @@ from tests.planning.cost.test_observed import PRICES
 from tests.planning.report.made import population, served, unserved
 from tests.wire import delta
 
-CALL = Call(class_name="interactive", input_tokens=1, output_tokens=1)
+CALL = ScheduledCall(class_name="interactive", input_tokens=1, output_tokens=1)
 
 
 def p95_in_each_place(lineages, measure):
@@ -40,7 +40,7 @@ def p95_in_each_place(lineages, measure):
         for job, attempts in enumerate(lineages)
     ]
     run = RunResult(duration_s=100, calls=calls, send_lag=SendLag.of([0], 1))
-    demo = Tally(["interactive"])
+    demo = DemoStatistics(["interactive"])
     for each in records:
         demo.request_ended(each, DETAIL)
     found = {

@@ -32,7 +32,7 @@ def fail(message: str, code: int = BAD_INPUT) -> NoReturn:
 
 
 def inert(text: str) -> str:
-    """An engine's or a client's text, unable to start a line or drive the terminal."""
+    """Escapes control characters, so outside text cannot start a line or drive the terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 

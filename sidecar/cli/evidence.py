@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import asyncio
 
     from sidecar.planning.evidence.limits import Measured
-    from sidecar.planning.evidence.prepare import Prepared
+    from sidecar.planning.evidence.prepare import PreparedPlan
     from sidecar.planning.evidence.results import Result
 
 
@@ -87,7 +87,9 @@ def _run(
     return result.passed
 
 
-def _measure(prepared: "Prepared", folder: Path, store: bool) -> tuple["Result", list["Measured"]]:
+def _measure(
+    prepared: "PreparedPlan", folder: Path, store: bool
+) -> tuple["Result", list["Measured"]]:
     from sidecar.planning.evidence.prepare import in_plan_words
     from sidecar.planning.evidence.run import interrupt_on_hangup, run_plan
     from sidecar.planning.replay import ReplayError, TargetError, run_until_signalled

@@ -44,7 +44,7 @@ def export(
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Up to, but not at.")] = None,
 ) -> None:
     """Print a journal's rows, oldest first, as JSON Lines, CSV or Parquet."""
-    from sidecar.journal.reader import ProbeSample, Reader
+    from sidecar.journal.reader import JournalReader, ProbeSample
 
     try:
         start, end = _moment("--since", since), _moment("--until", until)
@@ -61,7 +61,7 @@ def export(
         if output is None and sys.stdout.isatty():
             fail("Parquet is not text; pass --output FILE")
     try:
-        with Reader(journal) as reader:
+        with JournalReader(journal) as reader:
             tables: dict[Table, tuple[type[Struct], _Read]] = {
                 Table.REQUESTS: (Record, reader.records),
                 Table.TASKS: (TaskRecord, reader.tasks),

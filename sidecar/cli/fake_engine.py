@@ -8,13 +8,13 @@ from sidecar.cli.common import FAILED, fail
 from sidecar.config import Address
 from sidecar.config.convert import SettingError
 from sidecar.config.values import Delay
-from sidecar.demo.engine_settings import EngineSettings, Faults, Reasoning
+from sidecar.demo.engine_settings import EngineFaults, EngineSettings, Reasoning
 
 if TYPE_CHECKING:
     from sidecar.demo.engine import FakeEngine
 
 _ENGINE = EngineSettings()
-_FAULTS = Faults()
+_FAULTS = EngineFaults()
 
 
 def _option(panel: str, metavar: str, text: str) -> Any:
@@ -132,7 +132,7 @@ def fake_engine(
         old_kv_cache_name=old_kv_cache_name,
         history=history,
     )
-    faults = Faults(
+    faults = EngineFaults(
         freeze_core=freeze_core,
         freeze_rate=freeze_rate,
         slowdown_rate=slowdown_rate,

@@ -7,7 +7,14 @@ import typer
 from sidecar.cli import model_options, plan_options
 from sidecar.cli.common import ConfigOption, JsonOption, fail, inert
 from sidecar.cli.load_options import seconds
-from sidecar.cli.presenting import HtmlOption, Written, check_html, present, progress, write_file
+from sidecar.cli.presenting import (
+    HtmlOption,
+    WriteResult,
+    check_html,
+    present,
+    progress,
+    write_file,
+)
 from sidecar.cli.trace_options import (
     TraceFiles,
     TraceFlags,
@@ -20,7 +27,7 @@ from sidecar.config.values import Duration
 
 if TYPE_CHECKING:
     from sidecar.planning.forecast.result import Forecast
-    from sidecar.planning.simulate import Calibration, EngineModel
+    from sidecar.planning.simulate import EngineCalibration, EngineModel
     from sidecar.planning.traces import Trace
 
 _SHORTEST_HORIZON_S, _LONGEST_HORIZON_S = 3600, 182 * 86_400
@@ -83,7 +90,7 @@ def forecast(
             for flag, value in sized.items():
                 if value is not None and sizing is None:
                     fail(f"--{flag} needs --calibrate JOURNAL, or a --service-rate such as 8/min")
-            question = build.Question(horizon_s=horizon_s, events=known, sizing=sizing)
+            question = build.ForecastOptions(horizon_s=horizon_s, events=known, sizing=sizing)
             found, history = build.build(trace, question, show)
         except (ForecastError, PlanError) as error:
             fail(inert(str(error)))
@@ -117,7 +124,7 @@ def _dated(trace: "Trace", start: str | None) -> "Trace":
 
 def _model(
     engine: model_options.ModelFlags, trace: "Trace", config: Config
-) -> "tuple[Trace, tuple[EngineModel, Calibration | None] | None]":
+) -> "tuple[Trace, tuple[EngineModel, EngineCalibration | None] | None]":
     """A journal that cannot calibrate a model still has a demand."""
     from sidecar.planning.simulate import PlanError
 
@@ -148,12 +155,12 @@ def _check_keda(file: Path | None) -> None:
         fail(f"--keda {name}: {error.strerror}")
 
 
-def _write_keda(file: Path, found: "Forecast") -> Written:
+def _write_keda(file: Path, found: "Forecast") -> WriteResult:
     import yaml
 
     if not found.keda_triggers:
         name = inert(str(file))
-        return Written(f"{name} was not written, because there is no forecast", failed=True)
+        return WriteResult(f"{name} was not written, because there is no forecast", failed=True)
     text = (
         f"{_KEDA_MARK}, for the {len(found.hours)} hours from {found.hours[0].start}.\n"
         "# Add them to a ScaledObject's own. Renew them: cron repeats weekdays, and dates too.\n"

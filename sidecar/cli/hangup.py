@@ -1,4 +1,4 @@
-"""Importing this keeps a SIGHUP to `sidecar serve` waiting until the server can act on it."""
+"""Importing this blocks SIGHUP for `sidecar serve`, until the server is ready to reload on it."""
 
 import signal
 import sys

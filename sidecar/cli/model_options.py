@@ -12,7 +12,7 @@ from sidecar.config import Config
 from sidecar.config.values import Delay, Duration
 
 if TYPE_CHECKING:
-    from sidecar.planning.simulate import Calibration, EngineModel
+    from sidecar.planning.simulate import EngineCalibration, EngineModel
     from sidecar.planning.traces import Trace
 
 _LEAST_VARIATION, _MOST_VARIATION = 0.001, 10
@@ -65,7 +65,7 @@ class ModelFlags:
 
     def model(
         self, trace: "Trace", config: Config
-    ) -> "tuple[EngineModel, Calibration | None] | None":
+    ) -> "tuple[EngineModel, EngineCalibration | None] | None":
         """None if no flag gives one, and the trace is no journal. It may raise PlanError."""
         from msgspec.structs import replace
 

@@ -60,12 +60,12 @@ def plan(
         from sidecar.planning.comparisons import add_comparisons
         from sidecar.planning.plan import plots, result
         from sidecar.planning.plan.document import document
-        from sidecar.planning.plan.question import Question, with_one_limit
+        from sidecar.planning.plan.question import PlanOptions, with_one_limit
         from sidecar.planning.plan.replay_command import Inputs
         from sidecar.planning.plan.study import Study
         from sidecar.planning.simulate import PlanError, demand_of
 
-        question = Question(
+        question = PlanOptions(
             replicas=replicas,
             one_down=one_down,
             demand=options.factor("--demand", demand),

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 import typer
 
 from sidecar.cli.common import FAILED, fail, inert, print_json
-from sidecar.planning.pages import Block, Code, Document, Figure, Figures, Note, Table, Tone
+from sidecar.planning.pages import Block, Code, Document, Figure, Figures, Note, TableBlock, Tone
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -63,24 +63,24 @@ def _is_a_page(file: Path) -> bool:
     return file.suffix.lower() in (".html", ".htm") or not start or start.startswith(b"<!doctype")
 
 
-class Written(NamedTuple):
-    """What to say of a file, once the answer has been printed."""
+class WriteResult(NamedTuple):
+    """The message about an output file, to print after the result."""
 
     message: str
     failed: bool = False
 
 
 def present(
-    result: object, document: Document, as_json: bool, page: Path | None, *others: Written
+    result: object, document: Document, as_json: bool, page: Path | None, *others: WriteResult
 ) -> None:
     show = partial(print_json, result) if as_json else partial(print_document, document)
     write_then_show(document, page, show, *others)
 
 
 def write_then_show(
-    document: Document, page: Path | None, show: Callable[[], None], *others: Written
+    document: Document, page: Path | None, show: Callable[[], None], *others: WriteResult
 ) -> None:
-    """So a closed pipe cannot lose a file, nor a full disk the answer."""
+    """Writes before it prints, so a closed pipe cannot lose a file, nor a full disk the result."""
     files = list(others)
     try:
         if page is not None:
@@ -95,7 +95,7 @@ def write_then_show(
         raise typer.Exit(FAILED)
 
 
-def write_file(path: Path, content: bytes) -> Written:
+def write_file(path: Path, content: bytes) -> WriteResult:
     from sidecar.journal.destination import replacing
 
     name = inert(str(path))
@@ -103,8 +103,8 @@ def write_file(path: Path, content: bytes) -> Written:
         with replacing(path) as file:
             file.write(content)
     except OSError as error:
-        return Written(f"cannot write {name}: {error.strerror or error}", failed=True)
-    return Written(f"wrote {name}")
+        return WriteResult(f"cannot write {name}: {error.strerror or error}", failed=True)
+    return WriteResult(f"wrote {name}")
 
 
 def print_document(document: Document) -> None:
@@ -115,7 +115,7 @@ def print_document(document: Document) -> None:
     def show(blocks: list[Block]) -> None:
         for at, block in enumerate(blocks):
             if (shown := _renderable(block, console.width)) is not None:
-                if at and (isinstance(block, Table) or not isinstance(blocks[at - 1], Note)):
+                if at and (isinstance(block, TableBlock) or not isinstance(blocks[at - 1], Note)):
                     console.print()
                 # The terminal wraps prose, so that a pipe gets each sentence on one line.
                 console.print(shown, soft_wrap=isinstance(block, Note | Code))
@@ -143,7 +143,7 @@ def _renderable(block: Block, width: int) -> "RenderableType | None":
             return Text("\n".join(map(inert, block.text.splitlines())))
         case Figures() if block.figures:
             return _figures(block.figures)
-        case Table() if not block.page_only:
+        case TableBlock() if not block.page_only:
             return _table(block, width)
     return None
 
@@ -159,7 +159,7 @@ def _figures(figures: Iterable[Figure]) -> "RenderableType":
     return grid
 
 
-def _table(table: Table, width: int) -> "RenderableType":
+def _table(table: TableBlock, width: int) -> "RenderableType":
     from rich.console import Group
     from rich.table import Table as Grid
 
@@ -176,8 +176,8 @@ def _table(table: Table, width: int) -> "RenderableType":
     return Group(*shown)
 
 
-def _column_groups(table: Table, width: int) -> list[list[int]]:
-    """What does not fit goes on below, with the rows' names again, so that no word is broken."""
+def _column_groups(table: TableBlock, width: int) -> list[list[int]]:
+    """Splits a wide table into groups of columns that fit, each repeating the rows' names."""
     from rich.cells import cell_len
 
     every, rows = range(len(table.columns)), table.cells()
@@ -204,8 +204,8 @@ def _text(text: str, tone: Tone = None, style: str = "") -> "Text":
     return Text(inert(text), style=f"{style} {_STYLES[tone]}".strip())
 
 
-class Progress:
-    """What long work is doing. Calling it costs only an assignment: a thread does the printing."""
+class ProgressLine:
+    """The current progress message. Setting it is only an assignment: a thread prints it."""
 
     def __init__(self, message: str) -> None:
         self._message, self._began = message, time.monotonic()
@@ -223,12 +223,14 @@ class Progress:
 
 
 @contextlib.contextmanager
-def progress(message: str, quiet_for: float = 2.0, log_every: float = 5.0) -> Iterator[Progress]:
+def progress(
+    message: str, quiet_for: float = 2.0, log_every: float = 5.0
+) -> Iterator[ProgressLine]:
     """Shown on standard error: one changing line on a terminal, or a line now and then in a log."""
     from rich.console import Console
     from rich.live import Live
 
-    state, console = Progress(message), Console(file=sys.stderr, soft_wrap=True)
+    state, console = ProgressLine(message), Console(file=sys.stderr, soft_wrap=True)
     if sys.stderr.isatty() and console.is_interactive:
         # It keeps whatever else goes to standard error, such as an error, above the line.
         with Live(

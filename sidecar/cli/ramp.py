@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 _INPUT_TOKENS, _OUTPUT_TOKENS = 512, 128
 
 
-class Load(StrEnum):
+class LoadKind(StrEnum):
     RATE = "rate"
     CONCURRENCY = "concurrency"
 
@@ -47,7 +47,7 @@ def ramp(
         typer.Argument(metavar="[FILE]...", help="A trace or workload to take the mix from."),
     ] = None,
     target: TargetOption = None,
-    by: Annotated[Load, typer.Option(help="What to raise.")] = Load.RATE,
+    by: Annotated[LoadKind, typer.Option(help="What to raise.")] = LoadKind.RATE,
     input_tokens: Annotated[int | None, _length(_INPUT_TOKENS)] = None,
     output_tokens: Annotated[int | None, _length(_OUTPUT_TOKENS)] = None,
     stage: Annotated[
@@ -74,10 +74,10 @@ def ramp(
     require_plan_extra()
     from sidecar.planning import replay
     from sidecar.planning.pages import words
-    from sidecar.planning.ramp.bench import LiveBench
     from sidecar.planning.ramp.document import ramp_document, stage_line
+    from sidecar.planning.ramp.live_runner import LiveStageRunner
     from sidecar.planning.ramp.mix import Mix
-    from sidecar.planning.ramp.procedure import Plan, Ramp
+    from sidecar.planning.ramp.procedure import Ramp, RampSettings
     from sidecar.planning.ramp.summary import summarise_ramp
     from sidecar.planning.replay.measuring import new_journal
 
@@ -96,8 +96,8 @@ def ramp(
         async with replay.open_session(
             config, journal=file, model=model, schedule=schedule, cold=True, interrupted=interrupted
         ) as session:
-            bench = LiveBench(session, plan, lag_limit, show)
-            procedure = Ramp(bench, mix, plan, lambda ended: show.say(stage_line(ended)))
+            runner = LiveStageRunner(session, plan, lag_limit, show)
+            procedure = Ramp(runner, mix, plan, lambda ended: show.say(stage_line(ended)))
             await procedure.run()
             return session, procedure
 
@@ -107,7 +107,7 @@ def ramp(
             config = judged_as_recorded(trace, config, config_file)
             schedule, source = replay.schedule_of(trace, config), words.listed(trace.sources)
         else:
-            call = replay.Call(
+            call = replay.ScheduledCall(
                 class_name=config.default_class,
                 input_tokens=input_tokens or _INPUT_TOKENS,
                 output_tokens=output_tokens or _OUTPUT_TOKENS,
@@ -117,7 +117,7 @@ def ramp(
             schedule = replay.Schedule(jobs=jobs, assumed=True, notes=notes)
             source = f"{call.input_tokens:,} tokens in and {call.output_tokens:,} out"
         mix = Mix(schedule.calls())
-        plan = Plan(
+        plan = RampSettings(
             by=by.value,
             goals={name: settings.goal for name, settings in config.classes.items()},
             stage_s=stage_s,

@@ -1,4 +1,4 @@
-"""Which settings a running sidecar can take on, and which need a restart."""
+"""Decides which changed settings can be reloaded, and which need a restart."""
 
 from collections.abc import Iterator
 from typing import Any

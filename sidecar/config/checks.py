@@ -1,4 +1,4 @@
-"""What the schema's types cannot say: settings that must agree, and files that must open."""
+"""Validates what the schema's types cannot: settings that must agree, and files that must open."""
 
 import math
 import re

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Meta, field
 
-from sidecar.config.values import Address, Delay, Duration, Name, Network, Size, UpstreamUrl
+from sidecar.config.values import Address, Delay, Duration, IpRange, OptionalText, Size, UpstreamUrl
 
 Engine = Literal["vllm", "sglang", "llamacpp", "ollama", "tgi", "triton", "simulated", "unknown"]
 DialectName = Literal[
@@ -79,11 +79,11 @@ class StoreUrl(SecretUrl):
         return cls(f"{scheme.replace('valkey', 'redis')}://{rest}")
 
 
-class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class ConfigSection(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pass
 
 
-class Upstream(Section, frozen=True, kw_only=True):
+class Upstream(ConfigSection, frozen=True, kw_only=True):
     url: UpstreamUrl
     given_name: str | None = field(default=None, name="name")
     engine: Engine | None = None
@@ -106,7 +106,7 @@ class Upstream(Section, frozen=True, kw_only=True):
         return ssl.create_default_context(cafile=self.ca_file) if self.url.tls else None
 
 
-class Tls(Section, frozen=True, kw_only=True):
+class Tls(ConfigSection, frozen=True, kw_only=True):
     cert_file: Path
     key_file: Path
 
@@ -117,7 +117,7 @@ class Tls(Section, frozen=True, kw_only=True):
         return context
 
 
-class Targets(Section, frozen=True, kw_only=True):
+class Targets(ConfigSection, frozen=True, kw_only=True):
     wait: Duration | None = None
     first_token: Duration | None = None
     first_usable: Duration | None = None
@@ -129,13 +129,13 @@ class Targets(Section, frozen=True, kw_only=True):
         return {k: float(v) for k, v in msgspec.structs.asdict(self).items() if v is not None}
 
 
-class StoppingRule(Section, frozen=True, kw_only=True):
+class StoppingRule(ConfigSection, frozen=True, kw_only=True):
     after: Duration
     action: Literal["pause", "shed"] = "pause"
     resume_after: Duration = Duration(60)
 
 
-class RequestClass(Section, frozen=True, kw_only=True):
+class RequestClass(ConfigSection, frozen=True, kw_only=True):
     goal: Annotated[float, Meta(gt=0, lt=1)] = 0.95
     priority: int = 20
     targets: Targets = Targets()
@@ -166,7 +166,7 @@ DEFAULT_CLASSES = {
 }
 
 
-class ClassRule(Section, frozen=True, kw_only=True):
+class ClassRule(ConfigSection, frozen=True, kw_only=True):
     """Chooses `class_name` for a request that meets every condition given."""
 
     class_name: str = field(name="class")
@@ -179,18 +179,18 @@ class ClassRule(Section, frozen=True, kw_only=True):
     headers: dict[str, str] = {}
 
 
-class RouteMapping(Section, frozen=True, kw_only=True):
+class RouteMapping(ConfigSection, frozen=True, kw_only=True):
     path: str
     dialect: DialectName
     stream: bool | None = None
 
 
-class Model(Section, frozen=True, kw_only=True):
+class Model(ConfigSection, frozen=True, kw_only=True):
     reasoning: Literal["auto", "preopened", "none"] = "auto"
     tokenizer: Path | None = None
 
 
-class Timeouts(Section, frozen=True, kw_only=True):
+class Timeouts(ConfigSection, frozen=True, kw_only=True):
     connect: Duration | None = Duration(10)
     # Long enough to load a large model from disk and then prefill a long prompt on a CPU.
     first_token: Duration | None = Duration(30 * 60)
@@ -207,7 +207,7 @@ class Timeouts(Section, frozen=True, kw_only=True):
     upstream_idle: Duration = Duration(4)
 
 
-class Limits(Section, frozen=True, kw_only=True):
+class Limits(ConfigSection, frozen=True, kw_only=True):
     max_request_bytes: Size = Size(64 * 2**20)
     # Tokens and baggage outgrow the usual 8 KiB.
     max_header_bytes: Size = Size(64 * 2**10)
@@ -233,13 +233,13 @@ class Limits(Section, frozen=True, kw_only=True):
     live_history: Duration = Duration(30 * 60)
 
 
-class AutoRange(Section, frozen=True, kw_only=True):
+class AutoRange(ConfigSection, frozen=True, kw_only=True):
     least: Count = field(default=1, name="min")
     start: Count = 4
     most: Count = field(default=1024, name="max")
 
 
-class Admission(Section, frozen=True, kw_only=True):
+class Admission(ConfigSection, frozen=True, kw_only=True):
     # For each upstream.
     max_concurrency: Concurrency = None
     auto: AutoRange = AutoRange()
@@ -269,22 +269,22 @@ class Admission(Section, frozen=True, kw_only=True):
         return settings.targets.completion or self.max_wait_of(settings)
 
 
-class Retries(Section, frozen=True, kw_only=True):
+class Retries(ConfigSection, frozen=True, kw_only=True):
     max_retries: CountOrZero = 0
     budget: Annotated[float, Meta(ge=0, le=1)] = 0.1
     backoff: Delay = Delay(0.25)
 
 
-class DataBoundary(Section, frozen=True, kw_only=True):
+class DataBoundary(ConfigSection, frozen=True, kw_only=True):
     classes: Annotated[list[str], Meta(min_length=1)]
     tenants: Annotated[list[str], Meta(min_length=1)] | Literal["any"]
 
 
-class Price(Section, frozen=True, kw_only=True):
+class Price(ConfigSection, frozen=True, kw_only=True):
     input_per_million: Amount
     output_per_million: Amount
     cached_input_per_million: Amount | None = None
-    currency: Name
+    currency: OptionalText
     as_of: date
 
     def of(self, input_tokens: float, output_tokens: float, cached_tokens: float = 0) -> float:
@@ -297,14 +297,14 @@ class Price(Section, frozen=True, kw_only=True):
         ) / 1e6
 
 
-class Overflow(Section, frozen=True, kw_only=True):
+class Overflow(ConfigSection, frozen=True, kw_only=True):
     url: UpstreamUrl
-    name: Name = Name("overflow")
+    name: OptionalText = OptionalText("overflow")
     ca_file: Path | None = None
-    api_key_env: Name | None = None
+    api_key_env: OptionalText | None = None
     when_wait_exceeds: Delay
     data_boundary: DataBoundary
-    models: dict[str, Name]
+    models: dict[str, OptionalText]
     price: Price
     # In the price's currency. A file must give it, and `checks` says how.
     daily_cap: Money | Literal["none"] | None = None
@@ -327,22 +327,22 @@ class Overflow(Section, frozen=True, kw_only=True):
         )
 
 
-class Shutdown(Section, frozen=True, kw_only=True):
+class Shutdown(ConfigSection, frozen=True, kw_only=True):
     delay: Delay = Delay(0)
     drain: Delay = Delay(5 * 60)
 
 
-class Metrics(Section, frozen=True, kw_only=True):
+class MetricSettings(ConfigSection, frozen=True, kw_only=True):
     buckets: Annotated[list[Duration], Meta(min_length=1)] | None = None
 
 
-class Tasks(Section, frozen=True, kw_only=True):
-    header: Name | None = None
+class Tasks(ConfigSection, frozen=True, kw_only=True):
+    header: OptionalText | None = None
     from_trace_id: bool = False
     idle: Duration = Duration(5 * 60)
 
 
-class Probes(Section, frozen=True, kw_only=True):
+class ProbeSettings(ConfigSection, frozen=True, kw_only=True):
     interval: Duration = Duration(2)
     engine: bool = True
     engine_metrics_url: UpstreamUrl | None = None
@@ -352,16 +352,16 @@ class Probes(Section, frozen=True, kw_only=True):
     dcgm_url: UpstreamUrl | None = None
 
 
-class Tracing(Section, frozen=True, kw_only=True):
+class Tracing(ConfigSection, frozen=True, kw_only=True):
     keep_failed_and_late: bool = False
 
 
-class Retention(Section, frozen=True, kw_only=True):
+class Retention(ConfigSection, frozen=True, kw_only=True):
     max_age: Duration | None = Duration(30 * 86400)
     max_size: Size | None = Size(2**30)
 
 
-class Notify(Section, frozen=True, kw_only=True):
+class Notify(ConfigSection, frozen=True, kw_only=True):
     webhook: SecretUrl | None = None
     format: WebhookFormat = "auto"
     # What messages call this sidecar. By default the host's name and the proxy's port.
@@ -369,13 +369,13 @@ class Notify(Section, frozen=True, kw_only=True):
     repeat: Duration | None = Duration(4 * 3600)
 
 
-class Fleet(Section, frozen=True, kw_only=True):
+class Fleet(ConfigSection, frozen=True, kw_only=True):
     store: StoreUrl | None = None
     # No request waits for the store. This is how late a record or a count can be when it hangs.
     timeout: Duration = Duration(1)
 
 
-class Autoscaling(Section, frozen=True, kw_only=True):
+class Autoscaling(ConfigSection, frozen=True, kw_only=True):
     """Only exported: Prometheus works out the replicas."""
 
     # Requests that one replica serves at once. None: its limit, or as many as it ran when full.
@@ -386,12 +386,12 @@ class Autoscaling(Section, frozen=True, kw_only=True):
     cold_start: Delay | None = None
 
 
-class Purchase(Section, frozen=True, kw_only=True):
+class Purchase(ConfigSection, frozen=True, kw_only=True):
     price: Money
     life_years: Annotated[float, Meta(ge=0.01, le=100)]
 
 
-class Energy(Section, frozen=True, kw_only=True):
+class Energy(ConfigSection, frozen=True, kw_only=True):
     per_kwh: Money
     # Of each GPU, for whenever its power is not measured.
     gpu_watts: Watts
@@ -399,10 +399,10 @@ class Energy(Section, frozen=True, kw_only=True):
     other_watts: Watts = 0
 
 
-class Prices(Section, frozen=True, kw_only=True):
+class Prices(ConfigSection, frozen=True, kw_only=True):
     """Of one replica. What is left out is not priced."""
 
-    currency: Name
+    currency: OptionalText
     as_of: date
     # A part of a shared GPU may be given.
     gpus: Annotated[float, Meta(ge=0.001, le=10_000)] = 1
@@ -412,18 +412,18 @@ class Prices(Section, frozen=True, kw_only=True):
     upkeep_per_month: Money | None = None
 
 
-class Log(Section, frozen=True, kw_only=True):
+class Log(ConfigSection, frozen=True, kw_only=True):
     level: Literal["debug", "info", "warning", "error"] = "info"
     format: Literal["auto", "json", "text"] = "auto"
     requests: bool = False
 
 
-class Config(Section, frozen=True, kw_only=True):
+class Config(ConfigSection, frozen=True, kw_only=True):
     upstreams: list[Upstream] = []
     listen: Address = Address("127.0.0.1", 8800)
     admin_listen: Address = Address("127.0.0.1", 8801)
     tls: Tls | None = None
-    trusted_proxies: list[Network] = []
+    trusted_proxies: list[IpRange] = []
     allowed_hosts: list[str] = []
     routes: list[RouteMapping] = []
     allowed_paths: list[str] | None = None
@@ -441,15 +441,15 @@ class Config(Section, frozen=True, kw_only=True):
     tasks: Tasks = Tasks()
     fleet: Fleet = Fleet()
     # A file, `auto` for one in the state folder, or None for no journal.
-    journal: Name | None = Name("auto")
+    journal: OptionalText | None = OptionalText("auto")
     retention: Retention = Retention()
-    probes: Probes = Probes()
+    probes: ProbeSettings = ProbeSettings()
     tracing: Tracing = Tracing()
     notify: Notify = Notify()
     timeouts: Timeouts = Timeouts()
     limits: Limits = Limits()
     shutdown: Shutdown = Shutdown()
-    metrics: Metrics = Metrics()
+    metrics: MetricSettings = MetricSettings()
     log: Log = Log()
 
     def concurrency_of(self, upstream: Upstream) -> Concurrency:

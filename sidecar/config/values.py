@@ -64,8 +64,8 @@ class Size(int):
         return f"{self:d}B"
 
 
-class Name(str):
-    """Text that, unlike plain text, `off` unsets."""
+class OptionalText(str):
+    """Text for a setting that `off` unsets. In a plain `str` setting, `off` is just text."""
 
     @classmethod
     def parse(cls, value: object) -> Self:
@@ -99,7 +99,7 @@ class Address:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-class Network:
+class IpRange:
     """One IP address, or a range of them."""
 
     def __init__(self, network: ipaddress.IPv4Network | ipaddress.IPv6Network) -> None:

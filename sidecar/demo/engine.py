@@ -12,21 +12,21 @@ from sidecar import __version__
 from sidecar.clock import Clock, SystemClock
 from sidecar.config import Address
 from sidecar.demo.engine_control import control_routes
-from sidecar.demo.engine_faults import FaultDealer
+from sidecar.demo.engine_faults import FaultInjector
 from sidecar.demo.engine_metrics import EngineMetrics
 from sidecar.demo.engine_model import TimingModel
 from sidecar.demo.engine_reply import (
-    Reply,
+    EngineReply,
     StreamedReply,
     WholeReply,
     error_response,
     json_response,
 )
 from sidecar.demo.engine_requests import RefusalError, Route, read_work
-from sidecar.demo.engine_settings import EngineSettings, Faults, changed
-from sidecar.demo.engine_truth import History, Truth
+from sidecar.demo.engine_settings import EngineFaults, EngineSettings, changed
+from sidecar.demo.engine_truth import Truth, TruthLog
 
-__all__ = ["EngineSettings", "FakeEngine", "Faults", "Truth"]
+__all__ = ["EngineFaults", "EngineSettings", "FakeEngine", "Truth"]
 
 _ROUTES: dict[str, Route] = {
     "/v1/chat/completions": "chat",
@@ -49,15 +49,15 @@ class FakeEngine:
     def __init__(
         self,
         settings: EngineSettings | None = None,
-        faults: Faults | None = None,
+        faults: EngineFaults | None = None,
         clock: Clock | None = None,
     ) -> None:
-        self.truth = History()
+        self.truth = TruthLog()
         self._clock = clock or SystemClock()
         self._model = TimingModel(changed(settings or EngineSettings(), {}), self._clock)
-        self._dealer = FaultDealer(faults or Faults())
+        self._injector = FaultInjector(faults or EngineFaults())
         self._metrics = EngineMetrics(self._model)
-        self._replies: set[Reply] = set()
+        self._replies: set[EngineReply] = set()
         self._ready_at = 0.0
         self._runner: web.AppRunner | None = None
         self._stale_metrics: bytes | None = None
@@ -70,8 +70,8 @@ class FakeEngine:
         return self._model.settings
 
     @property
-    def faults(self) -> Faults:
-        return self._dealer.faults
+    def faults(self) -> EngineFaults:
+        return self._injector.faults
 
     @property
     def waiting(self) -> int:
@@ -134,7 +134,7 @@ class FakeEngine:
 
     def set_faults(self, /, **changes: object) -> None:
         """Change the named faults. Freeze and slowdown also reach requests in flight."""
-        self._dealer.change(changes)
+        self._injector.change(changes)
         frozen = self._model.core_frozen = self.faults.freeze_core
         # vLLM's figures come from the core, with its output.
         self._stale_metrics = (self._stale_metrics or self._metrics.render()) if frozen else None
@@ -143,15 +143,15 @@ class FakeEngine:
         self._model.wake()
 
     def clear_faults(self) -> None:
-        self.set_faults(**msgspec.structs.asdict(Faults(seed=self.faults.seed)))
+        self.set_faults(**msgspec.structs.asdict(EngineFaults(seed=self.faults.seed)))
 
     @property
     def _loading(self) -> bool:
         return self._clock.now() < self._ready_at
 
-    def _set_pace(self, reply: Reply) -> None:
-        reply.job.frozen = self.faults.freeze_core or reply.fate.frozen(self.faults)
-        reply.job.slowdown = reply.fate.slowdown(self.faults)
+    def _set_pace(self, reply: EngineReply) -> None:
+        reply.job.frozen = self.faults.freeze_core or reply.draw.frozen(self.faults)
+        reply.job.slowdown = reply.draw.slowdown(self.faults)
 
     async def _infer(self, request: web.Request) -> web.StreamResponse:
         received_at = self._clock.now()
@@ -170,7 +170,7 @@ class FakeEngine:
         finally:
             truth.end("client_left" if self._runner else "stopped", self._clock.now())
 
-    async def _accept(self, request: web.Request, truth: Truth) -> Reply:
+    async def _accept(self, request: web.Request, truth: Truth) -> EngineReply:
         try:
             raw = await request.read()
         except web.HTTPRequestEntityTooLarge:
@@ -181,20 +181,20 @@ class FakeEngine:
             raise RefusalError(503, _LOADING, "loading")
         work = read_work(_ROUTES[request.path], raw, self.settings)
         truth.stream, truth.input_tokens = work.stream, work.input_tokens
-        fate = self._dealer.deal()
-        if fate.failure == "error_status":
+        draw = self._injector.draw()
+        if draw.failure == "error_status":
             raise RefusalError(self.faults.error_status, "Simulated fault.", "error_status")
         return (StreamedReply if work.stream else WholeReply)(
             request,
             work,
             truth,
             self._clock,
-            fate=fate,
+            draw=draw,
             fail_after_tokens=self.faults.fail_after_tokens,
             settings=self.settings,
         )
 
-    async def _run(self, reply: Reply) -> web.StreamResponse:
+    async def _run(self, reply: EngineReply) -> web.StreamResponse:
         self._set_pace(reply)
         if not self._model.submit(reply.job):
             raise RefusalError(503, _QUEUE_FULL, "queue_full")

@@ -9,15 +9,15 @@ from aiohttp.typedefs import Handler
 
 from sidecar.config.convert import SettingError
 from sidecar.demo.engine_reply import error_response, json_response
-from sidecar.demo.engine_settings import EngineSettings, Faults
-from sidecar.demo.engine_truth import History
+from sidecar.demo.engine_settings import EngineFaults, EngineSettings
+from sidecar.demo.engine_truth import TruthLog
 
 
 class Controls(Protocol):
-    truth: History
+    truth: TruthLog
 
     @property
-    def faults(self) -> Faults: ...
+    def faults(self) -> EngineFaults: ...
 
     @property
     def settings(self) -> EngineSettings: ...

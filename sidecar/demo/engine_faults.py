@@ -1,4 +1,4 @@
-"""Decides which requests each fault strikes, the same way on every run with the same seed."""
+"""Decides which requests get each fault, the same way on every run with the same seed."""
 
 import random
 from collections.abc import Mapping
@@ -6,27 +6,27 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from sidecar.demo.engine_settings import Faults, changed
+from sidecar.demo.engine_settings import EngineFaults, changed
 
 Failure = Literal["error_status", "error_event", "cut"]
 
 
-class Fate(NamedTuple):
-    """One request's luck. The draws are kept so that a new rate can strike it mid-stream."""
+class FaultDraw(NamedTuple):
+    """One request's random draws, kept so that a changed rate applies to it mid-stream."""
 
     failure: Failure | None
     freeze_draw: float
     slowdown_draw: float
 
-    def frozen(self, faults: Faults) -> bool:
+    def frozen(self, faults: EngineFaults) -> bool:
         return self.freeze_draw < faults.freeze_rate
 
-    def slowdown(self, faults: Faults) -> float:
+    def slowdown(self, faults: EngineFaults) -> float:
         return faults.slowdown_factor if self.slowdown_draw < faults.slowdown_rate else 1.0
 
 
-class FaultDealer:
-    def __init__(self, faults: Faults) -> None:
+class FaultInjector:
+    def __init__(self, faults: EngineFaults) -> None:
         self.faults = changed(faults, {})
         self._random = random.Random(faults.seed)
 
@@ -35,9 +35,9 @@ class FaultDealer:
         if "seed" in changes:
             self._random.seed(self.faults.seed)
 
-    def deal(self) -> Fate:
+    def draw(self) -> FaultDraw:
         faults = self.faults
-        # Always five draws, so that switching one fault on does not move another's victims.
+        # Always five draws, so that switching one fault on does not change who gets another.
         status, event, cut, freeze, slowdown = (self._random.random() for _ in range(5))
         failure: Failure | None = None
         if faults.error_next:
@@ -49,4 +49,4 @@ class FaultDealer:
             failure = "error_event"
         elif cut < faults.cut_rate:
             failure = "cut"
-        return Fate(failure, freeze, slowdown)
+        return FaultDraw(failure, freeze, slowdown)

@@ -18,7 +18,7 @@ _ONE_TOKEN = 1 - 1e-9  # ten credits of 0.1 add up to just under 1
 
 
 @dataclass(slots=True, eq=False)
-class Job:
+class EngineJob:
     """The model reads the prompt's size from `truth`, and writes its progress there."""
 
     truth: Truth
@@ -38,7 +38,7 @@ class Job:
 
 
 @dataclass(slots=True)
-class Totals:
+class EngineCounters:
     prompt_tokens: int = 0
     generated_tokens: int = 0
     prefix_queries: int = 0
@@ -50,14 +50,14 @@ class Totals:
 class TimingModel:
     def __init__(self, settings: EngineSettings, clock: Clock) -> None:
         self.settings = settings
-        self.totals = Totals()
+        self.totals = EngineCounters()
         self.core_frozen = False
         self._clock = clock
         # Dicts as ordered sets: a client can leave from anywhere in a long queue.
-        self._waiting: OrderedDict[Job, None] = OrderedDict()
-        self._unread: dict[Job, None] = {}
-        self._running: dict[Job, None] = {}
-        self._decoding: dict[Job, None] = {}
+        self._waiting: OrderedDict[EngineJob, None] = OrderedDict()
+        self._unread: dict[EngineJob, None] = {}
+        self._running: dict[EngineJob, None] = {}
+        self._decoding: dict[EngineJob, None] = {}
         self._prefix_cache: OrderedDict[int, None] = OrderedDict()
         self._kv_used = 0
         self._step_timer: Timer | None = None
@@ -75,7 +75,7 @@ class TimingModel:
     def kv_usage(self) -> float:
         return min(1.0, self._kv_used / self.settings.kv_capacity)
 
-    def submit(self, job: Job) -> bool:
+    def submit(self, job: EngineJob) -> bool:
         """Start or queue the job; False if the queue is full. No callback runs before return."""
         job.queued_at = self._clock.now()
         if self.core_frozen:
@@ -89,7 +89,7 @@ class TimingModel:
             return False
         return True
 
-    def cancel(self, job: Job) -> None:
+    def cancel(self, job: EngineJob) -> None:
         """Stop work on a job wherever it is. A job that has ended is left alone."""
         self._remove(job)
         self._admit()
@@ -109,7 +109,7 @@ class TimingModel:
         self._admit()
         self._keep_stepping(self._clock.now())
 
-    def _has_room(self, job: Job) -> bool:
+    def _has_room(self, job: EngineJob) -> bool:
         # A job larger than the whole cache runs alone, or it would block the queue for ever.
         return not self._running or (
             self.running < self.settings.slots
@@ -123,7 +123,7 @@ class TimingModel:
             del self._waiting[job]
             self._start(job, self._clock.now())
 
-    def _start(self, job: Job, now: float) -> None:
+    def _start(self, job: EngineJob, now: float) -> None:
         truth, settings = job.truth, self.settings
         cached = self._cached_tokens(job)
         if truth.started_at is None:
@@ -141,13 +141,13 @@ class TimingModel:
             prefill_s * job.slowdown, lambda: self._end_prefill(job)
         )
 
-    def _cached_tokens(self, job: Job) -> int:
+    def _cached_tokens(self, job: EngineJob) -> int:
         blocks = 0
         while blocks < len(job.blocks) and job.blocks[blocks] in self._prefix_cache:
             blocks += 1
         return blocks * BLOCK_TOKENS
 
-    def _cache_prompt(self, job: Job) -> None:
+    def _cache_prompt(self, job: EngineJob) -> None:
         # Last block first, so that eviction takes a prompt's tail before its shared head.
         for block in reversed(job.blocks):
             self._prefix_cache[block] = None
@@ -155,7 +155,7 @@ class TimingModel:
         while len(self._prefix_cache) * BLOCK_TOKENS > self.settings.prefix_cache_tokens:
             self._prefix_cache.popitem(last=False)
 
-    def _end_prefill(self, job: Job) -> None:
+    def _end_prefill(self, job: EngineJob) -> None:
         job.prefill_timer = None
         self._cache_prompt(job)
         self._decoding[job] = None
@@ -185,7 +185,7 @@ class TimingModel:
             self._preempt(next(reversed(self._running)))
         self._keep_stepping(self._step_due)
 
-    def _advance(self, job: Job) -> None:
+    def _advance(self, job: EngineJob) -> None:
         truth = job.truth
         index = truth.output_tokens
         if index == 0 and truth.started_at is not None:
@@ -199,7 +199,7 @@ class TimingModel:
             self.cancel(job)
             job.on_done()
 
-    def _preempt(self, job: Job) -> None:
+    def _preempt(self, job: EngineJob) -> None:
         """As in vLLM, the newest job goes to the head of the queue and is prefilled again."""
         self._remove(job)
         self._waiting[job] = None
@@ -207,7 +207,7 @@ class TimingModel:
         job.truth.preemptions += 1
         self.totals.preemptions += 1
 
-    def _remove(self, job: Job) -> None:
+    def _remove(self, job: EngineJob) -> None:
         self._unread.pop(job, None)
         if job in self._waiting:
             del self._waiting[job]

@@ -1,4 +1,4 @@
-"""Carries one job's tokens to its client, and stamps each output as it goes.
+"""Sends one job's tokens to its client, and records when each output was written.
 
 Stream events go straight to the transport from the model's timer. The request's own task sleeps
 until the job ends, because waking a task per token would cost more than the token does.
@@ -11,12 +11,12 @@ from aiohttp import HttpVersion11, web
 from msgspec.json import encode
 
 from sidecar.clock import Clock
-from sidecar.demo.engine_faults import Fate
-from sidecar.demo.engine_model import Job
+from sidecar.demo.engine_faults import FaultDraw
+from sidecar.demo.engine_model import EngineJob
 from sidecar.demo.engine_requests import Work
 from sidecar.demo.engine_settings import EngineSettings
 from sidecar.demo.engine_truth import Truth
-from sidecar.demo.engine_wire import DONE, Json, Wire, error_body, event, request_metrics
+from sidecar.demo.engine_wire import DONE, Json, ReplyEncoder, error_body, event, request_metrics
 
 _MIDWAY_ERROR = error_body(500, "Simulated fault: the engine failed while generating.")
 
@@ -29,7 +29,7 @@ def error_response(status: int, message: str) -> web.Response:
     return json_response(error_body(status, message), status)
 
 
-class Reply(ABC):
+class EngineReply(ABC):
     def __init__(
         self,
         request: web.Request,
@@ -37,28 +37,28 @@ class Reply(ABC):
         truth: Truth,
         clock: Clock,
         *,
-        fate: Fate,
+        draw: FaultDraw,
         fail_after_tokens: int,
         settings: EngineSettings,
     ) -> None:
         if request.transport is None:
             raise ConnectionResetError
-        self.fate = fate
+        self.draw = draw
         self._request = request
         self._transport = request.transport
         self._work = work
         self._truth = truth
         self._clock = clock
         self._with_metrics = settings.request_metrics
-        self._wire = Wire(work, truth, settings, clock.wall())
+        self._encoder = ReplyEncoder(work, truth, settings, clock.wall())
         self._chunked = request.version >= HttpVersion11
         self._answered_at: float | None = None
         self._over = asyncio.Event()
         length = work.output_tokens
-        if fate.failure:
+        if draw.failure:
             # A short reply must still fail before its last token.
             length = max(0, min(fail_after_tokens, length - 1))
-        self.job = Job(truth, length, self._on_token, self._on_done, work.blocks)
+        self.job = EngineJob(truth, length, self._on_token, self._on_done, work.blocks)
 
     @abstractmethod
     async def send(self) -> web.StreamResponse:
@@ -73,7 +73,7 @@ class Reply(ABC):
     def fail(self) -> None:
         """End with an error, once the model has dropped the job."""
         if not self._over.is_set():
-            self.fate = self.fate._replace(failure="error_event")
+            self.draw = self.draw._replace(failure="error_event")
             self._on_done()
 
     def abort(self) -> None:
@@ -94,7 +94,7 @@ class Reply(ABC):
         return {"metrics": request_metrics(self._truth, answered_at, self._clock.now())}
 
 
-class StreamedReply(Reply):
+class StreamedReply(EngineReply):
     async def send(self) -> web.StreamResponse:
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream; charset=utf-8"})
         # This writes the head without yielding to the loop, so no token can overtake it.
@@ -111,7 +111,7 @@ class StreamedReply(Reply):
             self._transport.write(self._frame(data))
 
     def _on_token(self, index: int) -> None:
-        data = self._frame(self._wire.token(index))
+        data = self._frame(self._encoder.token(index))
         truth, now = self._truth, self._clock.now()
         if self._transport.is_closing():
             self._count_token(index, now)
@@ -128,38 +128,38 @@ class StreamedReply(Reply):
         truth, now = self._truth, self._clock.now()
         if self._transport.is_closing():
             truth.end("client_left", now)
-        elif self.fate.failure == "cut":
+        elif self.draw.failure == "cut":
             truth.end("cut", now)
             self._transport.close()
-        elif self.fate.failure == "error_event":
+        elif self.draw.failure == "error_event":
             truth.end("error_event", now)
             self._write(event(_MIDWAY_ERROR) + DONE)
         else:
             truth.finish_reason = self._work.finish_reason
             truth.end("completed", now)
-            self._write(self._wire.stream_end(self._metrics()))
+            self._write(self._encoder.stream_end(self._metrics()))
         self._over.set()
 
 
-class WholeReply(Reply):
+class WholeReply(EngineReply):
     _extra: Json
 
     async def send(self) -> web.StreamResponse:
         await self._over.wait()
         truth = self._truth
-        if self.fate.failure == "error_event":
+        if self.draw.failure == "error_event":
             truth.status = 500
             truth.end("error_event", self._clock.now())
             return json_response(_MIDWAY_ERROR, 500)
 
-        body = self._wire.whole(self._extra)
+        body = self._encoder.whole(self._extra)
         response = web.Response(body=body, content_type="application/json")
         writer = await response.prepare(self._request)  # holds the head back for the body
         if writer is None or self._transport.is_closing():
             raise ConnectionResetError
         truth.status = 200
         now = self._clock.now()
-        if self.fate.failure == "cut":
+        if self.draw.failure == "cut":
             truth.end("cut", now)
             await writer.write(body[: len(body) // 2])
             self._transport.close()

@@ -42,24 +42,24 @@ class Work:
     dimensions: int = 0
 
 
-class _Part(msgspec.Struct):
+class _TextPart(msgspec.Struct):
     text: str = ""
 
 
-class _Message(msgspec.Struct):
+class _PromptMessage(msgspec.Struct):
     role: str
-    content: str | list[_Part] | None = None
+    content: str | list[_TextPart] | None = None
 
 
 class _StreamOptions(msgspec.Struct):
     include_usage: bool | None = None
 
 
-class _Body(msgspec.Struct, kw_only=True):
+class _RequestBody(msgspec.Struct, kw_only=True):
     model: str | None = None
 
 
-class _Generation(_Body, kw_only=True):
+class _GenerationBody(_RequestBody, kw_only=True):
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
     max_tokens: Positive | None = None
@@ -69,30 +69,30 @@ class _Generation(_Body, kw_only=True):
     n: int | None = None
 
 
-class _Chat(_Generation, kw_only=True):
-    messages: Annotated[list[_Message], Meta(min_length=1)]
+class _ChatBody(_GenerationBody, kw_only=True):
+    messages: Annotated[list[_PromptMessage], Meta(min_length=1)]
 
 
-class _Completion(_Generation, kw_only=True):
+class _CompletionBody(_GenerationBody, kw_only=True):
     prompt: str | list[str | int | list[int]]
 
 
-class _Embedding(_Body, kw_only=True):
+class _EmbeddingBody(_RequestBody, kw_only=True):
     input: str | list[str | int | list[int]]
     encoding_format: Literal["float", "base64"] | None = None
     dimensions: Annotated[int, Meta(ge=1, le=4096)] | None = None
 
 
-B = TypeVar("B", bound=_Body)
+B = TypeVar("B", bound=_RequestBody)
 
 
 def read_work(route: Route, raw: bytes, settings: EngineSettings) -> Work:
     if route == "embeddings":
-        return _embedding(_decode(raw, _Embedding, settings), settings)
+        return _embedding(_decode(raw, _EmbeddingBody, settings), settings)
     if route == "chat":
-        chat = _decode(raw, _Chat, settings)
+        chat = _decode(raw, _ChatBody, settings)
         return _generation(route, chat, "".join(map(_content, chat.messages)), settings)
-    completion = _decode(raw, _Completion, settings)
+    completion = _decode(raw, _CompletionBody, settings)
     prompts = _texts(completion.prompt)
     if len(prompts) != 1:
         raise RefusalError(400, "The simulated engine takes exactly one prompt per request.")
@@ -111,7 +111,7 @@ def _decode(raw: bytes, shape: type[B], settings: EngineSettings) -> B:
     return body
 
 
-def _content(message: _Message) -> str:
+def _content(message: _PromptMessage) -> str:
     if isinstance(message.content, list):
         return "".join(part.text for part in message.content)
     return message.content or ""
@@ -151,7 +151,7 @@ def _blocks(text: str) -> tuple[int, ...]:
     return tuple(hashes[1:])
 
 
-def _generation(route: Route, body: _Generation, prompt: str, settings: EngineSettings) -> Work:
+def _generation(route: Route, body: _GenerationBody, prompt: str, settings: EngineSettings) -> Work:
     if body.n not in (None, 1):
         raise RefusalError(400, "The simulated engine makes one choice per request: `n` must be 1.")
     if body.stream_options is not None and not body.stream:
@@ -180,7 +180,7 @@ def _generation(route: Route, body: _Generation, prompt: str, settings: EngineSe
     )
 
 
-def _embedding(body: _Embedding, settings: EngineSettings) -> Work:
+def _embedding(body: _EmbeddingBody, settings: EngineSettings) -> Work:
     inputs = _texts(body.input)
     if not 1 <= len(inputs) <= _MAX_INPUTS:
         raise RefusalError(400, f"`input` must hold between 1 and {_MAX_INPUTS} texts.")

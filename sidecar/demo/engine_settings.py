@@ -47,7 +47,7 @@ class EngineSettings(msgspec.Struct, frozen=True, kw_only=True):
         return self.kv_cache_tokens or self.slots * self.context_tokens
 
 
-class Faults(msgspec.Struct, frozen=True, kw_only=True):
+class EngineFaults(msgspec.Struct, frozen=True, kw_only=True):
     freeze_core: bool = False
     freeze_rate: Share = 0.0
     slowdown_rate: Share = 0.0
@@ -61,7 +61,7 @@ class Faults(msgspec.Struct, frozen=True, kw_only=True):
     seed: int = 0
 
 
-T = TypeVar("T", EngineSettings, Faults)
+T = TypeVar("T", EngineSettings, EngineFaults)
 
 
 def changed(current: T, changes: Mapping[str, object]) -> T:

@@ -1,4 +1,4 @@
-"""What really happened to each request, for tests and benchmarks to compare against."""
+"""The ground truth of each request's times, for tests and benchmarks to compare against."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -52,7 +52,7 @@ class Truth(msgspec.Struct, kw_only=True):
             self.ended_at = now
 
 
-class History:
+class TruthLog:
     """The latest requests, oldest first. An id that was used twice finds its later request."""
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""The bytes of a reply, in the shapes that vLLM sends. No sockets and no clock."""
+"""Encodes replies in the shapes that vLLM sends. No sockets and no clock."""
 
 import base64
 import functools
@@ -52,7 +52,7 @@ def _event_tails(chat: bool, field: str, pieces: tuple[str, ...]) -> tuple[bytes
     return tuple(b'"choices":[%b]}\n\n' % encode(choice) for choice in choices)
 
 
-class Wire:
+class ReplyEncoder:
     """Renders one request's reply. A token event costs a lookup and one concatenation."""
 
     def __init__(self, work: Work, truth: Truth, settings: EngineSettings, created: float) -> None:

@@ -16,8 +16,8 @@ from sidecar.app import Sidecar, StartError
 from sidecar.config import parse_config
 from sidecar.demo.engine import FakeEngine
 from sidecar.demo.live_table import render
-from sidecar.demo.summary import ClassSummary, Tally
-from sidecar.demo.traffic import DEMO_ENGINE, Arrival, send_traffic
+from sidecar.demo.summary import ClassSummary, DemoStatistics
+from sidecar.demo.traffic import DEMO_ENGINE, PlannedRequest, send_traffic
 
 _REFRESH_SECONDS = 0.25
 _ANY_PORTS = {"listen": "127.0.0.1:0", "admin_listen": "127.0.0.1:0"}
@@ -40,8 +40,8 @@ async def run_demo(duration: float | None, seed: int, console: Console) -> DemoS
         loop.add_signal_handler(number, over.set)
     engine = FakeEngine(DEMO_ENGINE)
     sidecar = await _start_sidecar(await engine.start("127.0.0.1", 0))
-    tally = Tally(sidecar.config.classes)
-    sidecar.observers.add(tally)
+    statistics = DemoStatistics(sidecar.config.classes)
+    sidecar.observers.add(statistics)
     started_at = sidecar.clock.now()
     if duration:
         loop.call_later(duration, over.set)
@@ -50,9 +50,11 @@ async def run_demo(duration: float | None, seed: int, console: Console) -> DemoS
         asyncio.create_task(_run_agent(sidecar.url, random.Random(f"agent {seed}"))),
     ]
     try:
-        await _show_until(over, console, sidecar, tally, lambda: sidecar.clock.now() - started_at)
+        await _show_until(
+            over, console, sidecar, statistics, lambda: sidecar.clock.now() - started_at
+        )
         # Taken now: what the shutdown cuts off is unfinished work, not an outcome of the traffic.
-        return DemoSummary(True, sidecar.clock.now() - started_at, tally.by_class())
+        return DemoSummary(True, sidecar.clock.now() - started_at, statistics.by_class())
     finally:
         for sender in traffic:
             sender.cancel()
@@ -88,13 +90,15 @@ async def _run_agent(url: str, source: random.Random) -> None:
                 "X-Sidecar-Tenant": source.choice(("support", "billing")),
             }
             for _ in range(source.randint(2, 4)):
-                call = Arrival(source.random(), "interactive", True, 600, source.randint(40, 70), 0)
+                call = PlannedRequest(
+                    source.random(), "interactive", True, 600, source.randint(40, 70), 0
+                )
                 await _call_with_retries(session, call, headers)
                 await asyncio.sleep(source.uniform(0.2, 1.0))
 
 
 async def _call_with_retries(
-    session: aiohttp.ClientSession, call: Arrival, headers: dict[str, str]
+    session: aiohttp.ClientSession, call: PlannedRequest, headers: dict[str, str]
 ) -> None:
     for retries in range(_AGENT_ATTEMPTS):
         # As the OpenAI and Anthropic SDKs count them.
@@ -110,7 +114,7 @@ async def _show_until(
     over: asyncio.Event,
     console: Console,
     sidecar: Sidecar,
-    tally: Tally,
+    statistics: DemoStatistics,
     elapsed: Callable[[], float],
 ) -> None:
     if not console.is_terminal:
@@ -120,4 +124,4 @@ async def _show_until(
         while not over.is_set():
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(over.wait(), _REFRESH_SECONDS)
-            live.update(render(sidecar, tally.by_class(), elapsed()), refresh=True)
+            live.update(render(sidecar, statistics.by_class(), elapsed()), refresh=True)

@@ -31,7 +31,7 @@ def _percentiles(ranking: Ranking) -> Percentiles | None:
     return Percentiles(ranking.percentile(0.5).reached_in, ranking.percentile(0.95).reached_in)
 
 
-class Tally(Observer):
+class DemoStatistics(Observer):
     name = "demo"
 
     def __init__(self, classes: Iterable[str]) -> None:

@@ -59,7 +59,7 @@ _KINDS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Arrival:
+class PlannedRequest:
     at_s: float
     request_class: str
     stream: bool
@@ -85,14 +85,14 @@ class Arrival:
         }
 
 
-def arrivals(seed: int) -> Iterator[Arrival]:
+def arrivals(seed: int) -> Iterator[PlannedRequest]:
     """The endless plan, in time order."""
     trickle = _trickle(random.Random(f"trickle {seed}"))
     bursts = _bursts(random.Random(f"bursts {seed}"))
     yield from heapq.merge(trickle, bursts, key=lambda arrival: arrival.at_s)
 
 
-def _trickle(source: random.Random) -> Iterator[Arrival]:
+def _trickle(source: random.Random) -> Iterator[PlannedRequest]:
     # One of each class gets in ahead of the first burst, so that a short run shows them all.
     for name in _KINDS:
         yield _arrival(source, 0.0, name, may_leave=False)
@@ -103,7 +103,7 @@ def _trickle(source: random.Random) -> Iterator[Arrival]:
         yield _arrival(source, at_s, source.choices(list(_KINDS), shares)[0])
 
 
-def _bursts(source: random.Random) -> Iterator[Arrival]:
+def _bursts(source: random.Random) -> Iterator[PlannedRequest]:
     start_s = _FIRST_BURST_S
     while True:
         size = source.randint(*_BURST_REQUESTS)
@@ -112,11 +112,13 @@ def _bursts(source: random.Random) -> Iterator[Arrival]:
         start_s += source.uniform(*_BURST_EVERY_S)
 
 
-def _arrival(source: random.Random, at_s: float, name: str, may_leave: bool = True) -> Arrival:
+def _arrival(
+    source: random.Random, at_s: float, name: str, may_leave: bool = True
+) -> PlannedRequest:
     kind = _KINDS[name]
     shortest, longest = kind.prompt_tokens
     impatient = may_leave and name == "interactive" and source.random() < _IMPATIENT_SHARE
-    return Arrival(
+    return PlannedRequest(
         at_s=at_s,
         request_class=name,
         stream=source.random() < kind.stream_share,
@@ -139,7 +141,7 @@ async def send_traffic(url: str, *, seed: int) -> None:
             requests.create_task(send_one(session, url, arrival))
 
 
-async def send_one(session: aiohttp.ClientSession, url: str, arrival: Arrival) -> None:
+async def send_one(session: aiohttp.ClientSession, url: str, arrival: PlannedRequest) -> None:
     headers = {}
     if arrival.request_class != "interactive":
         headers["X-Sidecar-Class"] = arrival.request_class

@@ -1,4 +1,4 @@
-"""Where an export goes: never onto a journal, and onto another file only once it is whole."""
+"""Opens an export's output file: it never overwrites a journal, and replaces a file atomically."""
 
 import contextlib
 import os

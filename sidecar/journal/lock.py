@@ -1,4 +1,4 @@
-"""Who writes a journal. The kernel frees the lock however its holder ends, `kill -9` included.
+"""Lets only one sidecar write a journal. The kernel frees the lock even after `kill -9`.
 
 It is on a file of its own, so that it cannot interfere with SQLite's locks, and that file
 names the run that holds it.

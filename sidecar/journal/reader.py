@@ -22,7 +22,7 @@ _T = TypeVar("_T")
 
 
 class ProbeSample(msgspec.Struct, kw_only=True):
-    """A metric over the window that began `at`: its last value and, for a gauge, its highest."""
+    """One metric in the window that began `at`: its last value and, for a gauge, its highest."""
 
     at: str
     probe: str
@@ -32,8 +32,8 @@ class ProbeSample(msgspec.Struct, kw_only=True):
     peak: float | None
 
 
-class Reader:
-    """Times are seconds since the epoch, and select since <= t < until.
+class JournalReader:
+    """Reads a journal's rows with since <= time < until, in seconds since the epoch.
 
     Any method can raise JournalError. Where rows are damaged, it yields the others first.
     """
@@ -222,7 +222,7 @@ class Reader:
 
 
 def _settled(record: Record) -> Record:
-    """Of a run that is over."""
+    """Marks a request that a dead sidecar left in flight as interrupted."""
     if record.outcome is None:
         record.outcome, record.cause = Outcome.INTERRUPTED, Cause.SIDECAR_DIED
         record.phase = None

@@ -18,7 +18,7 @@ _DRIFT_SECONDS = 60.0
 
 
 class Calendar:
-    """The time that rows are aged by. A wall clock that leaps ahead must not empty the journal.
+    """A wall clock for retention that ignores forward jumps, which would empty the journal.
 
     It follows the earliest setting that the wall clock has had within `max_age`. By the time that
     it believes a later one, the rows dated by the earlier one have truly expired.

@@ -1,4 +1,4 @@
-"""SQLite's write-ahead log and its index, which SQLite trusts nobody else to touch.
+"""Checks and repairs SQLite's write-ahead log and its index, if something else alters them.
 
 The offsets are from https://sqlite.org/walformat.html and https://sqlite.org/fileformat2.html.
 """
@@ -20,7 +20,7 @@ _INDEX_BLOCK_BYTES, _INDEX_BLOCK_FRAMES = 32768, 4096
 
 
 class Wal:
-    """The two files of an open connection, under whatever names they come to have."""
+    """Holds a connection's log and index files open, so they survive being renamed or deleted."""
 
     def __init__(self, journal: Path) -> None:
         self._log_path, self._index_path = companion(journal, "-wal"), companion(journal, "-shm")

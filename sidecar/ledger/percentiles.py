@@ -70,7 +70,7 @@ class Group(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Ranking:
-    """One measure of some lineages. Every sequence is sorted."""
+    """The lineages in rank order for one measure, such as the wait. Every sequence is sorted."""
 
     reached: Seconds
     # They got there, or may have, but when is not known.

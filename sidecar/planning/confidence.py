@@ -1,6 +1,6 @@
-"""How sure a count of successes makes us: exact (Clopper-Pearson) binomial bounds.
+"""Exact (Clopper-Pearson) confidence bounds on a share of successes.
 
-They assume independent trials. Misses in a queue come in runs, so a short sample flatters.
+They assume independent trials. Misses in a queue come in runs, so a short sample is optimistic.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""A small HTTP client for the sidecar's own questions to an upstream."""
+"""A small HTTP client for the probes' requests to an upstream."""
 
 import errno
 import os
@@ -32,7 +32,7 @@ class NoAnswerError(Exception):
 
 
 @dataclass(frozen=True)
-class Reply:
+class ProbeResponse:
     status: int
     headers: Mapping[str, str]
     body: bytes
@@ -71,11 +71,11 @@ class UpstreamClient:
         self._root = upstream.url.origin + upstream.url.base_path.removesuffix("/v1")
         self._session: aiohttp.ClientSession | None = None
 
-    async def get(self, path: str, limit: int | None = None) -> Reply:
+    async def get(self, path: str, limit: int | None = None) -> ProbeResponse:
         """The body is cut at `limit` bytes."""
         return await self._send("GET", path, None, self._timeout, limit or MAX_BODY_BYTES)
 
-    async def post(self, path: str, body: Mapping[str, object], within: float) -> Reply:
+    async def post(self, path: str, body: Mapping[str, object], within: float) -> ProbeResponse:
         return await self._send("POST", path, body, within, MAX_BODY_BYTES)
 
     async def close(self) -> None:
@@ -83,7 +83,9 @@ class UpstreamClient:
             await self._session.close()
             self._session = None
 
-    async def _send(self, method: str, path: str, body: object, within: float, limit: int) -> Reply:
+    async def _send(
+        self, method: str, path: str, body: object, within: float, limit: int
+    ) -> ProbeResponse:
         self._session = self._session or self._open()
         try:
             async with self._session.request(
@@ -94,7 +96,9 @@ class UpstreamClient:
                 # Connecting gets less than the whole, so that a lost host is told from a busy one.
                 timeout=aiohttp.ClientTimeout(total=within, connect=self._timeout * 0.6),
             ) as response:
-                return Reply(response.status, response.headers, await _body(response, limit))
+                return ProbeResponse(
+                    response.status, response.headers, await _body(response, limit)
+                )
         except aiohttp.ConnectionTimeoutError:
             raise NoAnswerError("connect_timeout", "connecting timed out") from None
         except TimeoutError:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sidecar.probes.gpu import Gpu, GpuError
 from sidecar.probes.metrics_page import MetricsPage, PageError
-from sidecar.probes.metrics_text import Series, SeriesFilter
+from sidecar.probes.metrics_text import ScrapedSeries, SeriesFilter
 from sidecar.record import short_text
 
 _PREFIX = "DCGM_FI_DEV_"
@@ -60,7 +60,7 @@ class DcgmSource:
         await self._page.close()
 
 
-def gpus_of(series: Sequence[Series]) -> list[Gpu]:
+def gpus_of(series: Sequence[ScrapedSeries]) -> list[Gpu]:
     gpus: dict[str, Gpu] = {}
     memory: dict[str, dict[str, float]] = {}
     sensors: dict[str, dict[str, float]] = {}
@@ -88,7 +88,7 @@ def gpus_of(series: Sequence[Series]) -> list[Gpu]:
     return [gpus[index] for index in sorted(gpus)]
 
 
-def _is_of_no_pod(series: Series) -> bool:
+def _is_of_no_pod(series: ScrapedSeries) -> bool:
     return not any(map(series.labels.get, _POD_LABELS))
 
 

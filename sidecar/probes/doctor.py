@@ -18,7 +18,7 @@ from sidecar.probes.runner import gpu_probe
 
 @dataclass
 class Diagnosis:
-    """`model` and `generation` can hold the engine's own text."""
+    """The result for one upstream. `model` and `generation` can hold the engine's own text."""
 
     upstream: str
     # None when it says that it is ready, and nothing shows whether it generates.

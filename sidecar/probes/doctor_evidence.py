@@ -1,4 +1,4 @@
-"""Gathers what `sidecar doctor` goes on: a few GETs, and at most one tiny generation."""
+"""Gathers the evidence for `sidecar doctor`: a few GETs, and at most one tiny generation."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sidecar.config.schema import Engine
-from sidecar.probes.client import NoAnswerError, Reply, UpstreamClient, json_object
+from sidecar.probes.client import NoAnswerError, ProbeResponse, UpstreamClient, json_object
 from sidecar.probes.engine_names import WANTED, normalise
 from sidecar.probes.identify import model_entries
 from sidecar.probes.metrics_page import MetricsPage, PageError
@@ -30,8 +30,8 @@ class UnknownModelError(Exception):
 
 
 @dataclass
-class Sample:
-    """What one streamed chat completion held."""
+class StreamFeatures:
+    """Which fields one streamed chat completion included."""
 
     has_usage: bool = False
     # Counts in a form that the engine also sends to a client that did not ask.
@@ -59,7 +59,7 @@ class Evidence:
     generation: str = "skipped, as asked"
     generation_status: int | None = None
     generation_broke: bool = False
-    sample: Sample | None = None
+    sample: StreamFeatures | None = None
     # Its count of output tokens rose while the doctor looked.
     serves_others: bool = False
 
@@ -142,7 +142,7 @@ def _is_unlisted(model: str, listed: list[str]) -> bool:
     return bool(listed) and not _spellings(model) & set(listed)
 
 
-async def _try(client: UpstreamClient, path: str) -> Reply | None:
+async def _try(client: UpstreamClient, path: str) -> ProbeResponse | None:
     try:
         return await client.get(path)
     except NoAnswerError:
@@ -201,8 +201,8 @@ def _quoted(body: dict[str, Any]) -> str:
     return next((f": {text[:MAX_QUOTE]}" for text in places if isinstance(text, str)), "")
 
 
-def _sample(events: list[dict[str, Any]]) -> Sample:
-    sample = Sample()
+def _sample(events: list[dict[str, Any]]) -> StreamFeatures:
+    sample = StreamFeatures()
     for event in events:
         has_usage = _has_count(event, "usage", "completion_tokens")
         sample.has_usage |= has_usage

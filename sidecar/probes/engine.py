@@ -1,4 +1,4 @@
-"""Reads the engine's own account of itself: its metrics, or Ollama's loaded models."""
+"""Reads an engine's own metrics, or Ollama's list of loaded models."""
 
 import contextlib
 import math

@@ -1,24 +1,24 @@
-"""Each engine's metrics under one set of names, and whether they show a restart. No I/O."""
+"""Maps each engine's metric names to the sidecar's, and detects restarts from them. No I/O."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sidecar.probes.metrics_text import Series, SeriesFilter
+from sidecar.probes.metrics_text import ScrapedSeries, SeriesFilter
 
 
-class Source(NamedTuple):
+class SourceMetric(NamedTuple):
     name: str
     scale: float = 1.0
     only: tuple[str, str] | None = None
 
 
-def _named(*names: str) -> tuple[Source, ...]:
-    return tuple(map(Source, names))
+def _named(*names: str) -> tuple[SourceMetric, ...]:
+    return tuple(map(SourceMetric, names))
 
 
-def _queue_histograms(part: str) -> tuple[Source, ...]:
+def _queue_histograms(part: str) -> tuple[SourceMetric, ...]:
     return _named(
         f"vllm:request_queue_time_seconds_{part}",
         f"vllm:time_in_queue_requests_{part}",
@@ -28,11 +28,11 @@ def _queue_histograms(part: str) -> tuple[Source, ...]:
     )
 
 
-def _tensorrt_requests(kind: str) -> Source:
-    return Source("nv_trt_llm_request_metrics", only=("request_type", kind))
+def _tensorrt_requests(kind: str) -> SourceMetric:
+    return SourceMetric("nv_trt_llm_request_metrics", only=("request_type", kind))
 
 
-def _vllm_prefix_cache(what: str) -> tuple[Source, ...]:
+def _vllm_prefix_cache(what: str) -> tuple[SourceMetric, ...]:
     return _named(f"vllm:prefix_cache_{what}_total", f"vllm:gpu_prefix_cache_{what}_total")
 
 
@@ -40,13 +40,13 @@ SLOTS = "engine_slots"
 _WAITING = "engine_waiting_requests"
 _HITS = "engine_prefix_cache_hit_tokens_total"
 _QUERIES = "engine_prefix_cache_query_tokens_total"
-_LLAMA_UNCACHED = Source("llamacpp:prompt_tokens_total")
-_LLAMA_CACHED = Source("llamacpp:prompt_tokens_cached_total")
-_TRITON_PENDING = Source("nv_inference_pending_request_count")
-_START_TIME = Source("process_start_time_seconds")
+_LLAMA_UNCACHED = SourceMetric("llamacpp:prompt_tokens_total")
+_LLAMA_CACHED = SourceMetric("llamacpp:prompt_tokens_cached_total")
+_TRITON_PENDING = SourceMetric("nv_inference_pending_request_count")
+_START_TIME = SourceMetric("process_start_time_seconds")
 
 # The first that a page has is used, so an old name is never added to its new one.
-SOURCES: dict[str, tuple[Source, ...]] = {
+SOURCES: dict[str, tuple[SourceMetric, ...]] = {
     _WAITING: (
         *_named("vllm:num_requests_waiting", "sglang:num_queue_reqs", "llamacpp:requests_deferred"),
         *_named("tgi_queue_size", "trtllm_num_requests_waiting"),
@@ -59,27 +59,27 @@ SOURCES: dict[str, tuple[Source, ...]] = {
     "engine_kv_cache_usage_ratio": (
         *_named("vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc", "sglang:token_usage"),
         *_named("llamacpp:kv_cache_usage_ratio", "trtllm_kv_cache_utilization"),
-        Source("nv_trt_llm_kv_cache_block_metrics", only=("kv_cache_block_type", "fraction")),
+        SourceMetric("nv_trt_llm_kv_cache_block_metrics", only=("kv_cache_block_type", "fraction")),
     ),
     "engine_preemptions_total": _named(
         "vllm:num_preemptions_total", "sglang:num_retracted_requests_total"
     ),
-    _HITS: (*_vllm_prefix_cache("hits"), Source("sglang:cached_tokens_total"), _LLAMA_CACHED),
-    _QUERIES: (*_vllm_prefix_cache("queries"), Source("sglang:prompt_tokens_total")),
+    _HITS: (*_vllm_prefix_cache("hits"), SourceMetric("sglang:cached_tokens_total"), _LLAMA_CACHED),
+    _QUERIES: (*_vllm_prefix_cache("queries"), SourceMetric("sglang:prompt_tokens_total")),
     "engine_output_tokens_total": (
-        Source("vllm:generation_tokens_total"),
+        SourceMetric("vllm:generation_tokens_total"),
         # SGLang's other counter moves only when a request ends, so a long reply looks like a stall.
-        Source("sglang:realtime_tokens_total", only=("mode", "decode")),
+        SourceMetric("sglang:realtime_tokens_total", only=("mode", "decode")),
         *_named("sglang:generation_tokens_total", "llamacpp:tokens_predicted_total"),
-        Source("tgi_request_generated_tokens_sum"),
+        SourceMetric("tgi_request_generated_tokens_sum"),
     ),
     "engine_queue_seconds_total": (
         *_queue_histograms("sum"),
-        Source("nv_inference_queue_duration_us", 1e-6),
+        SourceMetric("nv_inference_queue_duration_us", 1e-6),
     ),
     "engine_queued_requests_total": (
         *_queue_histograms("count"),
-        Source("nv_inference_request_success"),
+        SourceMetric("nv_inference_request_success"),
     ),
 }
 WANTED = SeriesFilter(
@@ -97,8 +97,8 @@ _COUNTERS = {
 _SHARD_LABELS = ("tp_rank", "pp_rank", "moe_ep_rank")
 
 
-def normalise(series: Sequence[Series]) -> dict[str, float]:
-    by_name: dict[str, list[Series]] = defaultdict(list)
+def normalise(series: Sequence[ScrapedSeries]) -> dict[str, float]:
+    by_name: dict[str, list[ScrapedSeries]] = defaultdict(list)
     for one in series:
         by_name[one.name].append(one)
     values = {}
@@ -115,7 +115,7 @@ def normalise(series: Sequence[Series]) -> dict[str, float]:
     return values
 
 
-def _triton_backlog(by_name: dict[str, list[Series]]) -> float | None:
+def _triton_backlog(by_name: dict[str, list[ScrapedSeries]]) -> float | None:
     """Its LLM backends take requests at once and queue them unseen, so 0 alone proves nothing."""
     # TensorRT-LLM's `waiting` counts only those within its limit of `active` ones.
     waiting, active, most = (
@@ -126,7 +126,7 @@ def _triton_backlog(by_name: dict[str, list[Series]]) -> float | None:
     return backlog if backlog or (waiting and not full) else None
 
 
-def _parts(by_name: dict[str, list[Series]], source: Source) -> list[float]:
+def _parts(by_name: dict[str, list[ScrapedSeries]], source: SourceMetric) -> list[float]:
     """The values that do not overlap."""
     series = by_name[source.name.replace(":", "_")]
     if source.only:
@@ -143,13 +143,13 @@ def _parts(by_name: dict[str, list[Series]], source: Source) -> list[float]:
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """What tells one run of an engine's process from the next."""
+    """An engine's start time and counters, which show whether it has restarted."""
 
     started: float | None
     counters: dict[object, float]
 
     @classmethod
-    def of(cls, series: Sequence[Series], start_header: str = "") -> "Fingerprint":
+    def of(cls, series: Sequence[ScrapedSeries], start_header: str = "") -> "Fingerprint":
         started = next((one.value for one in series if one.name == _START_TIME.name), None)
         # llama.cpp's is on a clock of its own, despite its name, and so can only be compared.
         if started is None and start_header.isdecimal():

@@ -1,4 +1,4 @@
-"""A GPU as either source reads it, which ones are wanted, and their samples. No I/O."""
+"""The GPU probe: selects the configured GPUs from NVML's or DCGM's readings, and makes samples."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field

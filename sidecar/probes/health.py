@@ -16,7 +16,7 @@ from sidecar.config import Upstream
 from sidecar.config.schema import Engine
 from sidecar.logs import fields
 from sidecar.observers import UpstreamStatus
-from sidecar.probes.client import TIMEOUT, NoAnswerError, Reply, UpstreamClient
+from sidecar.probes.client import TIMEOUT, NoAnswerError, ProbeResponse, UpstreamClient
 from sidecar.probes.identify import Identity, identify, model_entries
 from sidecar.probes.inventory import describe
 from sidecar.probes.lifecycle import State
@@ -47,7 +47,7 @@ def health_path(engine: Engine | None) -> str:
     return _HEALTH_PATHS.get(engine, "/v1/models")
 
 
-def is_ready(engine: Engine | None, reply: Reply) -> bool:
+def is_ready(engine: Engine | None, reply: ProbeResponse) -> bool:
     """A 401 or 404 counts as ready: the server is up, and only this route is closed to us."""
     return not reply.unavailable and not (engine == "triton" and reply.status == 400)
 
@@ -136,7 +136,7 @@ class HealthProbe:
                 extra=fields(upstream=status.name, engine=status.engine, version=status.version),
             )
 
-    def _is_loading(self, reply: Reply) -> bool:
+    def _is_loading(self, reply: ProbeResponse) -> bool:
         if reply.status == 503 and b"loading" in reply.body[:1024].lower():
             return True
         # These two answer the same when paused or broken, but not on a port that has just opened.

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sidecar.config.schema import Engine
-from sidecar.probes.client import NoAnswerError, Reply, UpstreamClient
+from sidecar.probes.client import NoAnswerError, ProbeResponse, UpstreamClient
 
 _OWNERS: dict[str, Engine] = {"vllm": "vllm", "sglang": "sglang", "llamacpp": "llamacpp"}
 _METRIC_PREFIXES: dict[Engine, bytes] = {
@@ -46,7 +46,7 @@ async def identify(client: UpstreamClient, configured: Engine | None = None) -> 
     return Identity(engine, await _version(client, engine)) if engine else None
 
 
-def model_entries(reply: Reply) -> list[dict[str, Any]]:
+def model_entries(reply: ProbeResponse) -> list[dict[str, Any]]:
     """The well-formed entries of an answer to `/v1/models`."""
     data = reply.json().get("data")
     entries = data if isinstance(data, list) else []

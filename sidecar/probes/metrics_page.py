@@ -6,15 +6,15 @@ from collections.abc import Mapping
 import msgspec
 
 from sidecar.config import Upstream, UpstreamUrl
-from sidecar.probes.client import NoAnswerError, Reply, UpstreamClient
-from sidecar.probes.metrics_text import Series, SeriesFilter
+from sidecar.probes.client import NoAnswerError, ProbeResponse, UpstreamClient
+from sidecar.probes.metrics_text import ScrapedSeries, SeriesFilter
 
 MAX_PAGE_BYTES = 16 * 2**20
 MAX_SERIES = 4096
 
 
 class PageError(Exception):
-    """The message holds nothing that the server sent."""
+    """A page of metrics could not be read. The message holds nothing that the server sent."""
 
     def __init__(self, reason: str, status: int | None = None) -> None:
         super().__init__(reason)
@@ -35,7 +35,9 @@ class MetricsPage:
             upstream = msgspec.structs.replace(upstream, url=url, api_key_env=key)
         self._client = UpstreamClient(upstream, environ=environ)
 
-    async def read(self, wanted: SeriesFilter, query: str = "") -> tuple[Reply, list[Series]]:
+    async def read(
+        self, wanted: SeriesFilter, query: str = ""
+    ) -> tuple[ProbeResponse, list[ScrapedSeries]]:
         try:
             reply = await self._client.get(self._path + query, MAX_PAGE_BYTES)
         except NoAnswerError as error:
@@ -45,7 +47,7 @@ class MetricsPage:
         # A sum over part of a page would be a wrong number.
         if len(reply.body) >= MAX_PAGE_BYTES:
             raise PageError(f"is longer than {MAX_PAGE_BYTES // 2**20} MiB")
-        series: list[Series] = []
+        series: list[ScrapedSeries] = []
         for found in wanted.slices(reply.body):
             series += found
             if len(series) > MAX_SERIES:

@@ -11,7 +11,7 @@ SLICE_BYTES = 32 * 2**10
 _LABEL = re.compile(r'(\w{1,128})="((?:[^"\\]|\\.)*+)"')
 
 
-class Series(NamedTuple):
+class ScrapedSeries(NamedTuple):
     # With `_` for `:`, since SGLang has been seen with both.
     name: str
     labels: dict[str, str]
@@ -19,7 +19,7 @@ class Series(NamedTuple):
 
 
 class SeriesFilter:
-    """Other lines are skipped inside the regular expression engine, and never parsed."""
+    """Finds the named series with one regular expression, so other lines are never parsed."""
 
     def __init__(self, names: Iterable[str]) -> None:
         spellings = {spelt for name in names for spelt in (name, name.replace(":", "_"))}
@@ -28,7 +28,7 @@ class SeriesFilter:
             rf"\n({choices})(?:\{{([^\n]{{0,4096}})\}})?[ \t]+(\S{{1,64}})".encode()
         )
 
-    def slices(self, page: bytes) -> Iterator[list[Series]]:
+    def slices(self, page: bytes) -> Iterator[list[ScrapedSeries]]:
         """The series a slice at a time, so that the caller can let other work run in between."""
         page, start = b"\n" + page, 0
         while start < len(page):
@@ -39,7 +39,7 @@ class SeriesFilter:
             start = end
 
 
-def _series(name: bytes, labels: bytes, text: bytes) -> Series | None:
+def _series(name: bytes, labels: bytes, text: bytes) -> ScrapedSeries | None:
     try:
         value = float(text)
     except ValueError:
@@ -47,4 +47,4 @@ def _series(name: bytes, labels: bytes, text: bytes) -> Series | None:
     if not math.isfinite(value) or value < 0:
         return None
     pairs = _LABEL.findall(labels.decode(errors="replace"))
-    return Series(name.decode().replace(":", "_"), dict(pairs), value)
+    return ScrapedSeries(name.decode().replace(":", "_"), dict(pairs), value)

@@ -1,4 +1,4 @@
-"""Keeps the GPU driver on one thread, which nothing ever waits for without a limit."""
+"""Calls the GPU driver on its own thread, with a timeout, because a call can hang for ever."""
 
 import asyncio
 import contextlib

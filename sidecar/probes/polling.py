@@ -1,4 +1,4 @@
-"""Runs one probe's rounds, and reports each to the observer."""
+"""Repeats one probe at an interval, and reports each round's result to the observer."""
 
 import asyncio
 import logging

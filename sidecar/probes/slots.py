@@ -1,4 +1,4 @@
-"""How many requests an engine serves at once, from its own description of itself. No I/O.
+"""Reads how many requests an engine serves at once from its info routes. No I/O.
 
 vLLM and Ollama do not say. TGI's `max_concurrent_requests` includes its queue, so it is not this.
 """

@@ -1,6 +1,6 @@
 import pytest
 
-from sidecar.journal.reader import Reader
+from sidecar.journal.reader import JournalReader
 from tests.rig import WITH_TOKEN, has
 from tests.wire import BrokenResponseError
 
@@ -122,7 +122,7 @@ async def test_every_action_lands_in_the_journal(rig, tmp_path):
     await rig.operate("/api/queue/limit", max_concurrency=3)
     rig.reload()
     await rig.sidecar.stop()
-    with Reader(tmp_path / "state/journals/journal.db") as reader:
+    with JournalReader(tmp_path / "state/journals/journal.db") as reader:
         actions = [e.detail for e in reader.events(None, None) if e.kind == "operator_action"]
     assert " ".join(a["action"] for a in actions) == "retry cancel pause resume limit reload"
     assert actions[4] == {"action": "limit", "max_concurrency": 3, "upstream": None}

@@ -12,7 +12,7 @@ import typer
 from typer.testing import CliRunner
 
 from sidecar.cli.fake_engine import fake_engine
-from sidecar.demo.engine_settings import EngineSettings, Faults
+from sidecar.demo.engine_settings import EngineFaults, EngineSettings
 
 RUN = "import typer; from sidecar.cli.fake_engine import fake_engine; typer.run(fake_engine)"
 SETTINGS = EngineSettings(
@@ -36,7 +36,7 @@ SETTINGS = EngineSettings(
     old_kv_cache_name=True,
     history=11,
 )
-FAULTS = Faults(
+FAULTS = EngineFaults(
     freeze_core=True,
     freeze_rate=0.1,
     slowdown_rate=0.2,
@@ -66,7 +66,7 @@ def flags_for(settings):
 @pytest.mark.parametrize(
     ("settings", "faults", "flags", "stop"),
     [
-        (EngineSettings(), Faults(), [], signal.SIGINT),
+        (EngineSettings(), EngineFaults(), [], signal.SIGINT),
         (SETTINGS, FAULTS, [*flags_for(SETTINGS), *flags_for(FAULTS)], signal.SIGTERM),
     ],
     ids=["defaults", "every flag"],

@@ -8,7 +8,7 @@ import pytest
 import typer
 
 from sidecar.cli.presenting import check_html, present, print_document, progress
-from sidecar.planning.pages import Cell, Code, Document, Figure, Note, Section, Table
+from sidecar.planning.pages import Cell, Code, Document, Figure, Note, Section, TableBlock
 from tests.journal.feed import record, written
 
 
@@ -19,7 +19,7 @@ def in_a_folder(tmp_path, monkeypatch):
 
 def test_text_cannot_drive_the_terminal_or_start_a_line(capsys):
     text = "[red]a\x1b[2J\n:x:"
-    blocks = [Table([text], [[Cell(text)]], text), Code(text.replace("\n", " "))]
+    blocks = [TableBlock([text], [[Cell(text)]], text), Code(text.replace("\n", " "))]
     parts = [Figure(text, text, text)], [Note(text)], [Section(text, blocks)]
     print_document(Document(text, text, None, text, *parts))
     printed = capsys.readouterr().out
@@ -95,7 +95,7 @@ def test_on_a_terminal_a_line_that_stays_first_clears_the_progress(monkeypatch):
 
 def test_a_table_wider_than_the_terminal_goes_on_below_with_no_word_broken(capsys):
     columns = [f"Unmeasured{n:02}" for n in range(14)]
-    table = Table(["Class", *columns], [["interactive", *map(str, range(14))]])
+    table = TableBlock(["Class", *columns], [["interactive", *map(str, range(14))]])
     print_document(Document("", "", sections=[Section("Times", [table])]))
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert [line for line in lines if len(line) > 1] == [

@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from sidecar.cli import app
-from sidecar.journal.reader import Reader
+from sidecar.journal.reader import JournalReader
 from tests.e2e.processes import clean_environment, eventually, fake_engine, free_addresses
 
 HEADER = "timestamp,input_tokens,output_tokens\n"
@@ -53,7 +53,7 @@ def test_the_peak_is_replayed_into_a_journal_and_a_page(engine, folder):
     assert answer["calls"]["scheduled"] == answer["calls"]["completed"] == 3
     assert answer["tokens"]["input_ratio"] == answer["tokens"]["output_ratio"] == 1
     assert answer["service"]["classes"]["interactive"]["goal"] == 0.99
-    with Reader(folder / answer["journal"]) as journal:
+    with JournalReader(folder / answer["journal"]) as journal:
         assert [record.output_tokens for record in journal.records()] == [3, 3, 3]
     page = (folder / "page.html").read_text()
     assert "Send lag" in page
@@ -95,7 +95,7 @@ def test_a_ramp_runs_to_its_answer(engine, folder):
     assert answer["alone"]["input_tokens"] == 40
     assert answer["offline"]["calls_per_s"] > 0
     assert "more than 2 calls in flight" in answer["stopping_rule"]
-    with Reader(folder / answer["journal"]) as journal:
+    with JournalReader(folder / answer["journal"]) as journal:
         assert len(list(journal.records())) == 2 + sum(s["calls"] for s in answer["stages"])
     assert "Throughput by concurrency" in (folder / "page.html").read_text()
 

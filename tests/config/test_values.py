@@ -1,7 +1,7 @@
 import pytest
 
 from sidecar.config import Address, Duration, Size, UpstreamUrl
-from sidecar.config.values import Delay, Network
+from sidecar.config.values import Delay, IpRange
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,7 @@ BAD = {
     Duration: ["", "0", "0s", "-1", "-1s", "nan", "inf", "1:30", "1,5s", "5M", "1m30", "5 minutes"],
     Size: ["0", "-1", "64M", "1,000", "lots"],
     Address: ["8800", ":8800", "localhost", "localhost:65536", "::1:80", "http://localhost:80"],
-    Network: ["localhost", "10.0.0.0/33"],
+    IpRange: ["localhost", "10.0.0.0/33"],
     UpstreamUrl: ["localhost:80", "ftp://a", "http://", "http://a:x", "http://a?k=1", "unix:"],
 }
 
@@ -48,7 +48,7 @@ def test_addresses(text, loopback):
 
 
 def test_a_network_knows_its_peers_in_either_notation():
-    network = Network.parse("10.1.2.3/8")
+    network = IpRange.parse("10.1.2.3/8")
     peers = ["10.9.9.9", "::ffff:10.9.9.9", "11.0.0.1", "::1"]
     assert [peer in network for peer in peers] == [True, True, False, False]
 

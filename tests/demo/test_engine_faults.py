@@ -2,26 +2,26 @@ import aiohttp
 import openai
 import pytest
 
-from sidecar.demo.engine import Faults
-from sidecar.demo.engine_faults import FaultDealer
+from sidecar.demo.engine import EngineFaults
+from sidecar.demo.engine_faults import FaultInjector
 from tests.fake_clock import FakeClock
 
 
-def victims(dealer):
-    return [n for n in range(1000) if dealer.deal().failure == "error_status"]
+def victims(injector):
+    return [n for n in range(1000) if injector.draw().failure == "error_status"]
 
 
 def test_a_rate_strikes_that_share_and_the_seed_decides_which():
-    dealer = FaultDealer(Faults(error_rate=0.2, seed=7))
-    struck = victims(dealer)
+    injector = FaultInjector(EngineFaults(error_rate=0.2, seed=7))
+    struck = victims(injector)
     assert 160 < len(struck) < 240
-    assert victims(FaultDealer(Faults(error_rate=0.2, seed=8))) != struck
-    dealer.change({"seed": 7, "cut_rate": 0.5})
-    assert victims(dealer) == struck
+    assert victims(FaultInjector(EngineFaults(error_rate=0.2, seed=8))) != struck
+    injector.change({"seed": 7, "cut_rate": 0.5})
+    assert victims(injector) == struck
 
 
 async def test_an_error_status_for_the_next_requests_only(serve):
-    served = await serve(faults=Faults(error_next=2, error_status=429))
+    served = await serve(faults=EngineFaults(error_next=2, error_status=429))
     for _ in range(2):
         with pytest.raises(openai.RateLimitError):
             await served.chat()
@@ -38,7 +38,7 @@ async def test_an_error_status_for_the_next_requests_only(serve):
 )
 @pytest.mark.parametrize(("after", "max_tokens", "tokens"), [(3, 9, 3), (0, 9, 0), (3, 2, 1)])
 async def test_a_stream_fails_inside_a_200(serve, fault, raised, after, max_tokens, tokens):
-    served = await serve(faults=Faults(**{f"{fault}_rate": 1}, fail_after_tokens=after))
+    served = await serve(faults=EngineFaults(**{f"{fault}_rate": 1}, fail_after_tokens=after))
     stream = await served.chat(stream=True, max_tokens=max_tokens)
     for _ in range(tokens and 1 + tokens):  # the role frame comes with the first token
         await anext(stream)
@@ -50,7 +50,7 @@ async def test_a_stream_fails_inside_a_200(serve, fault, raised, after, max_toke
 
 
 async def test_without_a_stream_an_error_event_is_a_500_and_a_cut_breaks_the_body(serve):
-    served = await serve(faults=Faults(error_event_rate=1))
+    served = await serve(faults=EngineFaults(error_event_rate=1))
     with pytest.raises(openai.InternalServerError):
         await served.chat()
     served.engine.set_faults(error_event_rate=0, cut_rate=1)
@@ -83,7 +83,7 @@ async def test_freeze_and_slowdown_reach_a_running_stream_and_health_stays_200(s
 
 
 async def test_a_full_queue_is_a_503_until_slots_are_added(serve):
-    served = await serve(faults=Faults(freeze_rate=1), slots=1, max_queue=1)
+    served = await serve(faults=EngineFaults(freeze_rate=1), slots=1, max_queue=1)
     held = [await served.chat(name, stream=True) for name in "ab"]
     with pytest.raises(openai.InternalServerError, match="currently busy") as caught:
         await served.chat(stream=True)

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx  # noqa: PT013
 
-from sidecar.demo.engine_model import Job, TimingModel
+from sidecar.demo.engine_model import EngineJob, TimingModel
 from sidecar.demo.engine_settings import EngineSettings, changed
 from sidecar.demo.engine_truth import Truth
 from tests.fake_clock import FakeClock
@@ -22,7 +22,7 @@ class Bench:
 
     def submit(self, name, prompt=100, length=3, **pace):
         times = self.tokens[name] = []
-        job = Job(
+        job = EngineJob(
             Truth(id=name, route="", received_at=self.clock.now(), input_tokens=prompt),
             length,
             on_token=lambda index: times.append(self.clock.now()),

@@ -6,7 +6,7 @@ import time
 import openai
 import pytest
 
-from sidecar.demo.engine import Faults
+from sidecar.demo.engine import EngineFaults
 from tests.fake_clock import FakeClock
 
 # A request prefills for 2 s, then takes 4 s more for three reasoning and two answer tokens.
@@ -102,7 +102,7 @@ async def test_work_stops_when_a_streaming_client_leaves(serve, after_s, tokens)
 
 
 async def test_a_client_that_leaves_the_queue_is_never_started(serve):
-    served = await serve(faults=Faults(freeze_rate=1), slots=1)
+    served = await serve(faults=EngineFaults(freeze_rate=1), slots=1)
     ahead = await served.chat("ahead", stream=True)
     call = asyncio.ensure_future(served.chat())
     await served.until(lambda: served.engine.waiting)
@@ -114,7 +114,7 @@ async def test_a_client_that_leaves_the_queue_is_never_started(serve):
 
 
 async def test_stopping_cuts_running_and_queued_streams(serve):
-    served = await serve(faults=Faults(freeze_rate=1), slots=1)
+    served = await serve(faults=EngineFaults(freeze_rate=1), slots=1)
     streams = [await served.chat(name, stream=True) for name in "ab"]
     await served.engine.stop()
     for stream in streams:

@@ -8,11 +8,11 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from sidecar.demo.engine import Faults
-from sidecar.demo.engine_model import Job, TimingModel
+from sidecar.demo.engine import EngineFaults
+from sidecar.demo.engine_model import EngineJob, TimingModel
 from sidecar.demo.engine_requests import read_work
 from sidecar.demo.engine_truth import Truth
-from sidecar.demo.traffic import DEMO_ENGINE, Arrival, arrivals, send_one, send_traffic
+from sidecar.demo.traffic import DEMO_ENGINE, PlannedRequest, arrivals, send_one, send_traffic
 from tests.fake_clock import FakeClock
 
 CLASSES = {"interactive", "long_running", "batch"}
@@ -32,7 +32,7 @@ def rehearse(seed, seconds):
         work = read_work("chat", json.dumps(arrival.body()).encode(), DEMO_ENGINE)
         truth = Truth(id="", route="", received_at=clock.now(), input_tokens=work.input_tokens)
         done = functools.partial(truth.end, "completed", 0)
-        job = Job(truth, work.output_tokens, lambda index: None, done, work.blocks)
+        job = EngineJob(truth, work.output_tokens, lambda index: None, done, work.blocks)
         model.submit(job)
         clock.call_later(arrival.patience_s, functools.partial(model.cancel, job))
         results.append((arrival, truth))
@@ -90,17 +90,17 @@ async def test_it_sends_without_waiting_for_replies_and_hangs_up_when_cancelled(
 async def test_a_patient_client_reads_to_the_end_and_an_impatient_one_leaves(serve):
     served = await serve()
     async with aiohttp.ClientSession() as session:
-        await send_one(session, served.url, Arrival(0, "interactive", True, 10, 40, 60))
+        await send_one(session, served.url, PlannedRequest(0, "interactive", True, 10, 40, 60))
         served.engine.set_faults(freeze_rate=1)
-        await send_one(session, served.url, Arrival(0, "interactive", True, 10, 40, 0.2))
+        await send_one(session, served.url, PlannedRequest(0, "interactive", True, 10, 40, 0.2))
         await served.until(lambda: len(served.engine.truth) == 2 and not served.engine.running)
     endings = [(truth.ending, truth.output_tokens) for truth in served.engine.truth]
     assert endings == [("completed", 40), ("client_left", 0)]
 
 
 async def test_a_cut_stream_or_a_dead_server_does_not_stop_the_traffic(serve):
-    served = await serve(faults=Faults(cut_rate=1))
-    arrival = Arrival(0, "batch", True, 10, 40, 60)
+    served = await serve(faults=EngineFaults(cut_rate=1))
+    arrival = PlannedRequest(0, "batch", True, 10, 40, 60)
     async with aiohttp.ClientSession() as session:
         await send_one(session, served.url, arrival)
         with socket.socket() as not_listening:

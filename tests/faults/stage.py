@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from sidecar.journal.reader import Reader
+from sidecar.journal.reader import JournalReader
 from sidecar.state import load_hasher
 from tests.faults.child import Child
 from tests.faults.visit import TAG_HEADER, Note, Visit
@@ -144,7 +144,7 @@ class Stage:
         """The journal's requests, each with its tag. One that no visit sent has None."""
         hasher = load_hasher(self.folder / "state")
         tags = {hasher.digest("task", note.tag): note.tag for note in self.notes}
-        with Reader(self.journal) as reader:
+        with JournalReader(self.journal) as reader:
             return [(tags.get(record.task), record) for record in reader.records(since)]
 
     async def _dispatch(self):

@@ -5,7 +5,7 @@ import sqlite3
 
 from sidecar.config import parse_config
 from sidecar.journal.journal import Journal
-from sidecar.journal.reader import Reader
+from sidecar.journal.reader import JournalReader
 from sidecar.journal.writer import Writer
 from sidecar.observers import Detail
 from sidecar.record import Hasher, Outcome, Record, TaskRecord, rfc3339
@@ -51,7 +51,7 @@ def written(file, records):
 
 
 def read(file, table="records", *span):
-    with Reader(file) as reader:
+    with JournalReader(file) as reader:
         return list(getattr(reader, table)(*span))
 
 

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from sidecar.journal.layout import DamagedError, JournalError
-from sidecar.journal.reader import Reader
+from sidecar.journal.reader import JournalReader
 from sidecar.journal.writer import Writer
 from tests.fake_clock import WALL_AT_START
 from tests.journal.feed import HASHER, at, ids, ids_in, read, record, spoil_page, sql, written
@@ -18,7 +18,7 @@ def small_pages(monkeypatch):
 
 def until_damage(file):
     found = []
-    with Reader(file) as reader, pytest.raises(DamagedError) as raised:
+    with JournalReader(file) as reader, pytest.raises(DamagedError) as raised:
         found.extend(each.id for each in reader.records())
     return found, str(raised.value)
 
@@ -45,7 +45,7 @@ def test_environments_begin_with_the_one_in_force(file):
 
 def test_a_stalled_reader_holds_nothing_up_and_ends_where_the_journal_did(run, file):
     written(file, map(record, range(20)))
-    with Reader(file) as reader:
+    with JournalReader(file) as reader:
         rows = reader.records()
         next(rows)
         sidecar = run()

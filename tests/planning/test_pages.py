@@ -9,14 +9,14 @@ from playwright.async_api import async_playwright
 from sidecar.planning.pages import (
     Cell,
     Chart,
+    ChartSeries,
     Code,
     Document,
     Figure,
     Mark,
     Note,
     Section,
-    Series,
-    Table,
+    TableBlock,
     words,
 )
 from sidecar.planning.pages.page import render
@@ -70,16 +70,16 @@ async def test_a_report_draws_its_charts_and_fits_a_phone(show):
 async def test_text_stays_text_everywhere_and_charts_follow_the_colour_scheme(show):
     noon, later = (datetime(2026, 1, 1, hour, tzinfo=UTC) for hour in (12, 13))
     bars = [
-        Series(MARKUP, [MARKUP], [1], "bars", [0.5], [2]),
-        Series("b", [MARKUP], [None], "bars"),
+        ChartSeries(MARKUP, [MARKUP], [1], "bars", [0.5], [2]),
+        ChartSeries("b", [MARKUP], [None], "bars"),
     ]
     blocks = [
-        Table([MARKUP], [[Cell(MARKUP, "bad")]], MARKUP),
+        TableBlock([MARKUP], [[Cell(MARKUP, "bad")]], MARKUP),
         Code(MARKUP),
         Chart(MARKUP, bars, MARKUP, MARKUP, [Mark(MARKUP, y=1)]),
         Chart(
             "",
-            [Series("", [noon, later], [1, float("nan")])],
+            [ChartSeries("", [noon, later], [1, float("nan")])],
             marks=[Mark("down", noon, until=later)],
         ),
     ]

@@ -4,7 +4,7 @@ import contextlib
 import aiohttp
 import pytest
 
-from sidecar.demo.engine import EngineSettings, FakeEngine, Faults
+from sidecar.demo.engine import EngineFaults, EngineSettings, FakeEngine
 from sidecar.probes import metrics_page
 from sidecar.probes.engine_names import WANTED
 from tests.probes.watch import values
@@ -21,7 +21,7 @@ def engine(owner, page):
 @pytest.mark.parametrize("old_name", [False, True])
 async def test_the_fake_engines_queue_is_read(start, old_name):
     settings = EngineSettings(model="m", slots=1, old_kv_cache_name=old_name)
-    fake = FakeEngine(settings, Faults(freeze_rate=1))
+    fake = FakeEngine(settings, EngineFaults(freeze_rate=1))
     url = await fake.start()
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(fake.stop)

@@ -1,4 +1,4 @@
-"""How far the model is from the journal: from one request to the next, and as a whole."""
+"""Measures the model's error against the journal: noise between requests, and overall bias."""
 
 import numpy as np
 import polars as pl
@@ -7,7 +7,7 @@ from scipy.stats import t as student
 from sidecar.config import Config, RequestClass
 from sidecar.ledger.percentiles import value_at
 from sidecar.planning.calibrate.explanation import Explanation, Spans
-from sidecar.planning.calibrate.visits import Floats, Visits
+from sidecar.planning.calibrate.sample import Floats, RequestSample
 from sidecar.planning.simulate import Demand, EngineModel, Scenario, simulate
 
 FIGURES = ("completion_mean", "completion_p95", "first_token_mean", "first_token_p95")
@@ -42,43 +42,43 @@ def speed_error(explanation: Explanation) -> float:
     return round(min(float(abs(ratios.mean() - 1) + spread), _MAX_SPEED_ERROR), 4)
 
 
-def held_out_error(model: EngineModel, visits: Visits) -> dict[str, float | None]:
-    """Each lane is simulated from its start, so that the held-out part begins with its backlog."""
-    first, ended = _simulated(model, visits)
-    judged = visits.held_out & visits.timed
-    streams = judged & visits.stream & ~np.isnan(visits.first)
+def held_out_error(model: EngineModel, sample: RequestSample) -> dict[str, float | None]:
+    """Simulates each segment from its start, so that the held-out part begins with its backlog."""
+    first, ended = _simulated(model, sample)
+    judged = sample.held_out & sample.timed
+    streams = judged & sample.stream & ~np.isnan(sample.first)
     errors = (
-        *_errors(ended[judged], (visits.ended - visits.sent)[judged]),
-        *_errors(first[streams], (visits.first - visits.sent)[streams]),
+        *_errors(ended[judged], (sample.ended - sample.sent)[judged]),
+        *_errors(first[streams], (sample.first - sample.sent)[streams]),
     )
     return dict(zip(FIGURES, errors, strict=True))
 
 
-def typical_miss(model: EngineModel, visits: Visits) -> float:
-    """Of each visit's simulated times, as a share of its stay. No visit counts for more than 1."""
-    measured = np.array([visits.first, visits.ended]) - visits.sent
-    misses = np.abs(_simulated(model, visits) - measured) / np.maximum(measured[1], 1e-9)
-    return float(np.nanmean(np.minimum(misses[:, visits.timed], 1)))
+def typical_miss(model: EngineModel, sample: RequestSample) -> float:
+    """The mean error of the simulated times, as a share of each request's duration, capped at 1."""
+    measured = np.array([sample.first, sample.ended]) - sample.sent
+    misses = np.abs(_simulated(model, sample) - measured) / np.maximum(measured[1], 1e-9)
+    return float(np.nanmean(np.minimum(misses[:, sample.timed], 1)))
 
 
-def _simulated(model: EngineModel, visits: Visits) -> Floats:
-    """Each visit's seconds until its first token, and until its end."""
-    lanes = (visits.where(visits.lane == number) for number in np.unique(visits.lane))
-    return np.concatenate([_simulated_lane(model, lane) for lane in lanes], axis=1)
+def _simulated(model: EngineModel, sample: RequestSample) -> Floats:
+    """Each request's seconds until its first token, and until its end."""
+    segments = (sample.where(sample.segment == number) for number in np.unique(sample.segment))
+    return np.concatenate([_simulated_segment(model, segment) for segment in segments], axis=1)
 
 
-def _simulated_lane(model: EngineModel, lane: Visits) -> Floats:
+def _simulated_segment(model: EngineModel, segment: RequestSample) -> Floats:
     # Its time of sending is how each is found again, so no two may be the same.
-    at = lane.sent - lane.sent[0] + np.arange(len(lane)) * 1e-6
-    stayed = lane.ended - lane.sent
+    at = segment.sent - segment.sent[0] + np.arange(len(segment)) * 1e-6
+    stayed = segment.ended - segment.sent
     demand = Demand.of_columns(
         at=at,
-        input_tokens=lane.input_tokens,
-        cached_tokens=lane.cached_tokens,
+        input_tokens=segment.input_tokens,
+        cached_tokens=segment.cached_tokens,
         # One that gave up is taken to have been long, and leaves when it did in the journal.
-        output_tokens=np.where(lane.gave_up, lane.output_tokens.max(), lane.output_tokens),
-        stream=~lane.gave_up,
-        patience_s=pl.Series(np.where(lane.gave_up, stayed, np.nan), nan_to_null=True),
+        output_tokens=np.where(segment.gave_up, segment.output_tokens.max(), segment.output_tokens),
+        stream=~segment.gave_up,
+        patience_s=pl.Series(np.where(segment.gave_up, stayed, np.nan), nan_to_null=True),
     )
     calls = simulate(demand, _ENGINE_ALONE, model).calls.sort("at")
     return np.asarray(calls.select("first_token_s", "ended_s").to_numpy().T)

@@ -1,7 +1,7 @@
-"""How well a model explains each visit's times, given who else was in the engine.
+"""Compares each request's measured times with the model's, given what else the engine ran.
 
 Nothing is simulated: the journal says who was decoding and whose prompt was being read at each
-moment. So an error in one visit does not spread to the next, and the fit has a smooth slope.
+moment. So an error in one request does not spread to the next, and the fit has a smooth slope.
 """
 
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sidecar.planning.calibrate.visits import Floats, Visits, in_flight
+from sidecar.planning.calibrate.sample import Floats, RequestSample, in_flight
 from sidecar.planning.simulate import EngineModel
 
 # First tokens that come this close together were made in one step.
@@ -19,7 +19,7 @@ _LEAST_PACE = 0.25
 
 
 class Spans(NamedTuple):
-    """Stretches of work, in seconds."""
+    """Periods of prefill or decoding: a time to order each by, and its duration in seconds."""
 
     at: Floats
     measured: Floats
@@ -33,59 +33,59 @@ class Explanation(NamedTuple):
     largest_batch: int
 
 
-def explain(model: EngineModel, visits: Visits, began: Floats) -> Explanation:
+def explain(model: EngineModel, sample: RequestSample, began: Floats) -> Explanation:
     """`began` is when each took its slot. Which spans there are does not depend on the speeds."""
-    uncached = visits.uncached_tokens
-    pairs = uncached * (visits.cached_tokens + uncached / 2)
+    uncached = sample.uncached_tokens
+    pairs = uncached * (sample.cached_tokens + uncached / 2)
     work = (
         model.prefill_base_s
         + uncached * model.prefill_per_token_s
         + pairs * model.prefill_per_pair_s
     )
-    seen = ~np.isnan(visits.first)
+    seen = ~np.isnan(sample.first)
     due = began + work
     if model.prefill_batch_tokens is not None and not seen.all():
-        steps_s = _steps_beside(model, visits, began)
-        due = _in_turn(began, np.where(visits.ended > began, work + steps_s, 0))
-    first = np.where(seen, visits.first, np.minimum(due, visits.ended))
+        steps_s = _steps_beside(model, sample, began)
+        due = _in_turn(began, np.where(sample.ended > began, work + steps_s, 0))
+    first = np.where(seen, sample.first, np.minimum(due, sample.ended))
 
-    edges = np.unique(np.concatenate([began, first, visits.ended]))
-    batch = in_flight(first, visits.ended, edges[:-1])
-    step_s = _step_times(model, batch, _total(visits.context_tokens, first, visits.ended, edges))
+    edges = np.unique(np.concatenate([began, first, sample.ended]))
+    batch = in_flight(first, sample.ended, edges[:-1])
+    step_s = _step_times(model, batch, _total(sample.context_tokens, first, sample.ended, edges))
     pace = 1 / step_s
     if model.prefill_batch_tokens is None:
-        known = seen & visits.timed
+        known = seen & sample.timed
         prefill = Spans(first[known], (first - began)[known], work[known])
     else:
-        passes = _Passes(visits, began, first, model.prefill_batch_tokens)
+        passes = _Passes(sample, began, first, model.prefill_batch_tokens)
         pace = passes.pace(edges, pace)
         shared_s = passes.with_steps(work, edges, np.where(batch > 0, step_s, 0))
-        prefill = _runs(visits, began, shared_s)
+        prefill = _runs(sample, began, shared_s)
 
     # The steps that each lacks or has over are turned into seconds at the engine's own pace.
-    start, end = np.searchsorted(edges, [first, visits.ended])
+    start, end = np.searchsorted(edges, [first, sample.ended])
     steps = np.concatenate([[0], np.cumsum(pace * np.diff(edges))])
     given = steps[end] - steps[start]
     typical = np.concatenate([[0], np.cumsum(pace * step_s * np.diff(edges))])
     alone = model.step_time(1)
     each_s = (typical[end] - typical[start] + alone * _NO_TIME) / (given + _NO_TIME)
     # Without a floor, steps of no length would make any lack of them cost nothing.
-    usual_s = np.median(((visits.ended - began) / visits.output_tokens)[visits.timed])
+    usual_s = np.median(((sample.ended - began) / sample.output_tokens)[sample.timed])
     each_s = np.maximum(each_s, np.where(seen, 0, _LEAST_PACE * usual_s))
-    lacking = (visits.output_tokens - 1 - given) * each_s + np.where(seen, 0, due - first)
-    measured = visits.ended - np.where(seen, first, began)
-    known = visits.timed & (~seen | (visits.output_tokens > 1))
-    decode = Spans(visits.ended[known], measured[known], (measured + lacking)[known])
+    lacking = (sample.output_tokens - 1 - given) * each_s + np.where(seen, 0, due - first)
+    measured = sample.ended - np.where(seen, first, began)
+    known = sample.timed & (~seen | (sample.output_tokens > 1))
+    decode = Spans(sample.ended[known], measured[known], (measured + lacking)[known])
     lasting = np.diff(edges) > _SAME_STEP_S
     return Explanation(prefill, decode, int(batch[lasting].max(initial=1)))
 
 
-def _steps_beside(model: EngineModel, visits: Visits, began: Floats) -> Floats:
+def _steps_beside(model: EngineModel, sample: RequestSample, began: Floats) -> Floats:
     """What the batch adds to each prefill, if all others with a slot are decoding."""
-    edges = np.unique(np.concatenate([began, visits.ended, [np.inf]]))
-    held = _total(visits.context_tokens, began, visits.ended, edges)[np.searchsorted(edges, began)]
-    others = in_flight(began, visits.ended, began) - 1
-    return np.where(others > 0, _step_times(model, others, held - visits.context_tokens), 0)
+    edges = np.unique(np.concatenate([began, sample.ended, [np.inf]]))
+    held = _total(sample.context_tokens, began, sample.ended, edges)[np.searchsorted(edges, began)]
+    others = in_flight(began, sample.ended, began) - 1
+    return np.where(others > 0, _step_times(model, others, held - sample.context_tokens), 0)
 
 
 def _in_turn(began: Floats, work: Floats) -> Floats:
@@ -114,13 +114,18 @@ def _step_times(model: EngineModel, batch: NDArray[np.int64], context: Floats) -
 
 
 class _Passes:
-    """Each ends with the first tokens of its prompts, and gives the batch one token a chunk."""
+    """The prefill passes. Each ends with its prompts' first tokens.
 
-    def __init__(self, visits: Visits, began: Floats, first: Floats, chunk_tokens: int) -> None:
-        read = np.flatnonzero((first > began) | ~visits.gave_up)
+    The running batch gains one token for each chunk of a pass.
+    """
+
+    def __init__(
+        self, sample: RequestSample, began: Floats, first: Floats, chunk_tokens: int
+    ) -> None:
+        read = np.flatnonzero((first > began) | ~sample.gave_up)
         self._order = order = read[np.argsort(first[read], kind="stable")]
         # A first token that was inferred has a pass of its own, or the fit's slope would jump.
-        together = np.diff(visits.first[order], prepend=-np.inf) <= _SAME_STEP_S
+        together = np.diff(sample.first[order], prepend=-np.inf) <= _SAME_STEP_S
         self._heads = heads = np.flatnonzero(~together)
         self._ends = np.maximum.reduceat(first[order], heads)
         # A prompt that ends later may have been begun earlier.
@@ -128,7 +133,7 @@ class _Passes:
         earliest = np.minimum.accumulate(earliest[::-1])[::-1]
         before = np.concatenate([[-np.inf], self._ends[:-1]])
         self._starts = np.maximum(earliest, before)
-        tokens = np.add.reduceat(visits.uncached_tokens[order], heads)
+        tokens = np.add.reduceat(sample.uncached_tokens[order], heads)
         self._steps = np.maximum(np.ceil(tokens / chunk_tokens), 1)
 
     def pace(self, edges: Floats, otherwise: Floats) -> Floats:
@@ -148,17 +153,17 @@ class _Passes:
         return total
 
 
-def _runs(visits: Visits, began: Floats, work: Floats) -> Spans:
+def _runs(sample: RequestSample, began: Floats, work: Floats) -> Spans:
     """Prompts whose reading overlapped are one span: how they divided the time is not known."""
     # One that left before it had a slot was never read.
-    read = np.flatnonzero(~visits.gave_up | (visits.ended > began))
+    read = np.flatnonzero(~sample.gave_up | (sample.ended > began))
     order = read[np.argsort(began[read], kind="stable")]
     # A first token that was not seen came by the end, at the latest.
-    until = np.maximum.accumulate(np.fmin(visits.first, visits.ended)[order])
+    until = np.maximum.accumulate(np.fmin(sample.first, sample.ended)[order])
     apart = began[order][1:] > until[:-1] - _SAME_STEP_S
-    together = np.abs(np.diff(visits.first[order])) <= _SAME_STEP_S
+    together = np.abs(np.diff(sample.first[order])) <= _SAME_STEP_S
     heads = np.flatnonzero(np.concatenate([[True], apart & ~together]))
-    whole = np.logical_and.reduceat((visits.timed & ~np.isnan(visits.first))[order], heads)
+    whole = np.logical_and.reduceat((sample.timed & ~np.isnan(sample.first))[order], heads)
     starts = began[order][heads]
     measured = np.maximum.reduceat(until, heads) - starts
     return Spans(starts[whole], measured[whole], np.add.reduceat(work[order], heads)[whole])

@@ -1,4 +1,4 @@
-"""From a journal to a model, with its error and with what it had to assume."""
+"""Fits a model to a journal, and reports its error and its assumptions."""
 
 import numpy as np
 import polars as pl
@@ -6,11 +6,11 @@ from msgspec.structs import replace
 
 from sidecar.config import Config, RequestClass
 from sidecar.planning.calibrate import errors, resources
+from sidecar.planning.calibrate.sample import RequestSample, sample_of
 from sidecar.planning.calibrate.selection import MIN_REQUESTS, engine_name, engine_requests
 from sidecar.planning.calibrate.structure import Structure, fit_structure
-from sidecar.planning.calibrate.visits import Visits, sample_of
 from sidecar.planning.pages import words
-from sidecar.planning.simulate import Calibration, Demand, PlanError, load_level
+from sidecar.planning.simulate import Demand, EngineCalibration, PlanError, load_level
 from sidecar.planning.traces import Trace
 
 _MIN_HELD_OUT = 8
@@ -30,18 +30,20 @@ _ASSUMPTIONS = {
 }
 
 
-def calibrate(trace: Trace, config: Config | None = None, slots: int | None = None) -> Calibration:
+def calibrate(
+    trace: Trace, config: Config | None = None, slots: int | None = None
+) -> EngineCalibration:
     """`slots` is the user's own figure, and beats the journal's."""
     config = config or Config(classes={"interactive": RequestClass()})
     notes: list[str] = []
     requests = engine_requests(trace, notes)
-    visits, engine = sample_of(requests), engine_name(trace)
-    if visits.timed.sum() < MIN_REQUESTS:
+    sample, engine = sample_of(requests), engine_name(trace)
+    if sample.timed.sum() < MIN_REQUESTS:
         raise PlanError(
             "too little to calibrate on: in the stretches that were sampled, fewer than "
             f"{MIN_REQUESTS} requests were served to the end. Give a period in which more were"
         )
-    structure = fit_structure(visits, engine, slots)
+    structure = fit_structure(sample, engine, slots)
     speeds = structure.speeds
     base, hit_ratio = resources.prefix_cache(trace, config)
     model = replace(
@@ -55,14 +57,14 @@ def calibrate(trace: Trace, config: Config | None = None, slots: int | None = No
         decode_noise=errors.noise(speeds.explanation.decode),
         speed_error=errors.speed_error(speeds.explanation),
     )
-    if never_decoded := (visits.output_tokens[visits.timed] == 1).all():
+    if never_decoded := (sample.output_tokens[sample.timed] == 1).all():
         step_s = model.prefill_time(1)
         model = replace(
             model, step_s=(step_s,), step_per_request_s=step_s, step_per_context_token_s=0.0
         )
     untold = {
         "step_s": never_decoded,
-        "prefill_per_token_s": np.isnan(visits.first[visits.timed]).all()
+        "prefill_per_token_s": np.isnan(sample.first[sample.timed]).all()
         and "prefill_base_s" in speeds.assumed,
         "step_per_request_s": len(model.step_s) == 1 and model.slots > 1,
         "prefill_batch_tokens": model.prefill_batch_tokens is not None,
@@ -74,15 +76,15 @@ def calibrate(trace: Trace, config: Config | None = None, slots: int | None = No
         notes.append(f"Assumed: {'; '.join(_ASSUMPTIONS[name] for name in assumed)}.")
     if slots is not None or not structure.seen_full:
         assumed.append("slots")
-    held_out, error = _tested(visits, engine, slots, model.kv_tokens, notes)
+    held_out, error = _tested(sample, engine, slots, model.kv_tokens, notes)
     replicas = requests["upstream"].n_unique()
-    notes += _doubts(trace, requests, structure, slots)
+    notes += _caveats(trace, requests, structure, slots)
     if model.kv_tokens is None:
         notes.append("The journal does not tell the KV capacity, so only slots limit a replica.")
-    return Calibration(
+    return EngineCalibration(
         model=model,
         sources=trace.sources,
-        requests=int(visits.timed.sum()),
+        requests=int(sample.timed.sum()),
         held_out_requests=held_out,
         calibrated_up_to=load_level(_served(requests), replicas),
         replicas_seen=(replicas,),
@@ -95,16 +97,20 @@ def calibrate(trace: Trace, config: Config | None = None, slots: int | None = No
 
 
 def _tested(
-    visits: Visits, engine: str | None, slots: int | None, kv_tokens: int | None, notes: list[str]
+    sample: RequestSample,
+    engine: str | None,
+    slots: int | None,
+    kv_tokens: int | None,
+    notes: list[str],
 ) -> tuple[int, dict[str, float | None]]:
-    """A second model is fitted for this, which sees nothing of the held-out visits' times."""
-    earlier, count = visits.before_held_out(), int((visits.held_out & visits.timed).sum())
+    """A second model is fitted for this, which sees nothing of the held-out requests' times."""
+    earlier, count = sample.before_held_out(), int((sample.held_out & sample.timed).sum())
     if count < _MIN_HELD_OUT or earlier.timed.sum() < MIN_REQUESTS:
         notes.append("Too few requests to hold some out, so the model's error is not known.")
         return 0, dict.fromkeys(errors.FIGURES)
     model = fit_structure(earlier, engine, slots).speeds.model
     model = replace(model, slots=slots or model.slots, kv_tokens=kv_tokens)
-    error = errors.held_out_error(model, visits)
+    error = errors.held_out_error(model, sample)
     if (mean := error["completion_mean"] or 0) > _POOR_ERROR:
         notes.append(
             f"The model was {words.percent(mean)} off on the held-out mean completion time. The "
@@ -121,31 +127,31 @@ def _served(requests: pl.DataFrame) -> Demand:
     )
 
 
-def _doubts(
+def _caveats(
     trace: Trace, requests: pl.DataFrame, structure: Structure, slots: int | None
 ) -> list[str]:
-    seen, doubts = structure.speeds.model.slots, []
+    seen, caveats = structure.speeds.model.slots, []
     if slots is None and not structure.seen_full:
-        doubts.append(
+        caveats.append(
             f"No request was seen to wait for a slot. The model has {words.counted(seen, 'slot')}, "
             "the most that were in use; the engine may have more."
         )
     elif slots not in (None, seen) and (structure.seen_full or (slots or 0) < seen):
-        doubts.append(f"The journal shows {words.counted(seen, 'slot')}, and not {slots}.")
+        caveats.append(f"The journal shows {words.counted(seen, 'slot')}, and not {slots}.")
     if requests.filter("timed")["first"].is_null().all():
-        doubts.append(
+        caveats.append(
             "No first token was timed, so prefill was inferred from whole replies, and is rough."
         )
     if stalls := structure.speeds.stalls:
-        doubts.append(f"Left out of the speeds: {words.counted(stalls, 'stall')}.")
+        caveats.append(f"Left out of the speeds: {words.counted(stalls, 'stall')}.")
     if (requests["queue_s"] > _QUEUED_S).sum() > requests.height / 10:
-        doubts.append(
+        caveats.append(
             "Requests queued in the sidecar. The held-out error is of the time in the engine, "
             "and a queue in front of it can make the error larger."
         )
     if len(trace.sources) > requests["upstream"].n_unique():
-        doubts.append(
+        caveats.append(
             "Journals with the same upstream name were taken for one replica. "
             "If they are of replicas that ran side by side, calibrate on one of them."
         )
-    return doubts
+    return caveats

@@ -1,4 +1,4 @@
-"""What is read off the journal without a fit: caches, KV capacity and cold start."""
+"""Reads the values that need no fit from the journal: caches, KV capacity and cold start."""
 
 import dataclasses
 import statistics

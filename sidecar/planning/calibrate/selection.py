@@ -1,4 +1,4 @@
-"""Which of a journal's requests tell of the engine, and what each one tells."""
+"""Selects the journal's requests that show the engine's speed, and extracts their times."""
 
 import itertools
 
@@ -19,7 +19,7 @@ _HELD_THE_ENGINE = SERVED | {Outcome.ABANDONED, Outcome.TIMEOUT, Outcome.OPERATO
 
 
 def engine_requests(trace: Trace, notes: list[str]) -> pl.DataFrame:
-    """The columns of `Visits`, and `upstream`, in order of sending."""
+    """The columns of `RequestSample`, and `upstream`, in order of sending."""
     if not trace.measured:
         raise PlanError(
             f"cannot calibrate on {name_of(trace)}: it says what was asked for, but not how it was "

@@ -1,4 +1,4 @@
-"""The speeds that best explain the visits, for one number of slots and one kind of prefill."""
+"""Fits prefill and decode speeds to the sample, for one slot count and one kind of prefill."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from scipy.optimize import least_squares
 
 from sidecar.planning.calibrate.explanation import Explanation, explain
-from sidecar.planning.calibrate.visits import Floats, Visits, in_flight
+from sidecar.planning.calibrate.sample import Floats, RequestSample, in_flight
 from sidecar.planning.simulate import EngineModel
 
 # A span this many times longer than its model is a stall or a model load, and not the usual work.
@@ -29,9 +29,9 @@ _MAX_TRIALS = 30
 class Speeds(NamedTuple):
     model: EngineModel
     explanation: Explanation
-    # The mean distance from measured times to modelled ones, for each visit, in seconds.
+    # The mean distance from measured times to modelled ones, for each request, in seconds.
     miss_s: float
-    # The fields that the visits could not tell.
+    # The fields that the sample could not tell.
     assumed: tuple[str, ...]
     stalls: int
 
@@ -39,21 +39,23 @@ class Speeds(NamedTuple):
 class _Terms:
     """Turns a vector of numbers near 1 into a model. Terms that nothing could tell apart stay 0."""
 
-    def __init__(self, shape: EngineModel, visits: Visits, began: Floats, curved: bool) -> None:
-        timed = visits.where(visits.timed)
-        spent = (visits.ended - began)[visits.timed]
-        company = np.maximum(in_flight(began, visits.ended, began[visits.timed]), 1)
+    def __init__(
+        self, shape: EngineModel, sample: RequestSample, began: Floats, curved: bool
+    ) -> None:
+        timed = sample.where(sample.timed)
+        spent = (sample.ended - began)[sample.timed]
+        concurrency = np.maximum(in_flight(began, sample.ended, began[sample.timed]), 1)
         guess = spent / 4
         if shape.prefill_batch_tokens is not None:
             # Prompts are read in turn. A first guess that fills all the time leaves no way back.
-            guess /= company
-        reading = np.where(np.isnan(timed.first), guess, timed.first - began[visits.timed])
+            guess /= concurrency
+        reading = np.where(np.isnan(timed.first), guess, timed.first - began[sample.timed])
         prefill_s = max(float(np.median(reading)), _JITTER_S)
         steps = np.maximum(timed.output_tokens - 1, 1)
         self._step_s = max(float(np.median((spent - reading) / steps)), 1e-5)
         tokens = max(float(np.median(timed.uncached_tokens)), 1)
         whole = float(np.median(timed.input_tokens))
-        context = float(np.median(timed.context_tokens * company))
+        context = float(np.median(timed.context_tokens * concurrency))
         self._shape = shape
         self._units = {
             "prefill_per_token_s": prefill_s / tokens,
@@ -70,7 +72,7 @@ class _Terms:
         for name in self.assumed:
             del self._units[name]
         rough = replace(shape, prefill_per_token_s=prefill_s / tokens / 2, step_s=(self._step_s,))
-        largest = min(explain(rough, visits, began).largest_batch, shape.slots)
+        largest = min(explain(rough, sample, began).largest_batch, shape.slots)
         bends = (2, 3, 4, 8, 16, 32, 64, 128, 256) if curved else ()
         self._knots = np.array(sorted({1, largest, *(b for b in bends if b < largest)}))
         self.start = np.full(len(self._units) + len(self._knots), 0.05)
@@ -105,12 +107,12 @@ class _Terms:
         return np.concatenate([vector[:count] / expected, bends])
 
 
-def fit_speeds(shape: EngineModel, visits: Visits, began: Floats, *, curved: bool) -> Speeds:
+def fit_speeds(shape: EngineModel, sample: RequestSample, began: Floats, *, curved: bool) -> Speeds:
     """`curved` lets the step time bend with the batch, which takes longer to fit."""
-    terms = _Terms(shape, visits, began, curved)
+    terms = _Terms(shape, sample, began, curved)
 
     def times(vector: Floats) -> tuple[Floats, Floats]:
-        prefill, decode, _ = explain(terms.model(vector), visits, began)
+        prefill, decode, _ = explain(terms.model(vector), sample, began)
         return (
             np.concatenate([prefill.measured, decode.measured]),
             np.concatenate([prefill.modelled, decode.modelled]),
@@ -141,8 +143,8 @@ def fit_speeds(shape: EngineModel, visits: Visits, began: Floats, *, curved: boo
         measured, modelled = times(vector)
     model = terms.model(vector)
     miss_s = float(np.minimum(np.abs(modelled - measured), _STALL * usual).sum())
-    miss_s /= int(visits.timed.sum())
-    explanation = explain(model, visits, began)
+    miss_s /= int(sample.timed.sum())
+    explanation = explain(model, sample, began)
     return Speeds(model, explanation, miss_s, tuple(terms.assumed), int(stalled.sum()))
 
 

@@ -1,4 +1,4 @@
-"""How many slots the engine has, and whether reading a prompt holds up its batch."""
+"""Infers how many slots the engine has, and whether prefill pauses decoding."""
 
 import functools
 from collections.abc import Callable
@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sidecar.planning.calibrate.errors import typical_miss
+from sidecar.planning.calibrate.sample import Floats, RequestSample, in_flight
 from sidecar.planning.calibrate.speeds import Speeds, fit_speeds
-from sidecar.planning.calibrate.visits import Floats, Visits, in_flight
 from sidecar.planning.simulate import EngineModel
 
 # No journal tells how many prompt tokens share a step. These are the engines' usual settings.
@@ -20,8 +20,8 @@ _ALWAYS_SHARE_STEPS = ("llamacpp", "ollama")
 # An end that was read late overlaps the next start, but seldom and not for long.
 _READ_LATE_S, _SELDOM = 0.25, 0.05
 _MOSTLY = 0.9
-_SEARCHED_VISITS = 1000
-# How far it is from the visits, and its slots and kind of prefill.
+_SEARCHED_REQUESTS = 1000
+# How far it is from the sample, and its slots and kind of prefill.
 Trial = tuple[float, EngineModel]
 
 
@@ -31,42 +31,42 @@ class Structure(NamedTuple):
     seen_full: bool
 
 
-def fit_structure(visits: Visits, engine: str | None, slots: int | None) -> Structure:
-    """`slots` is the user's figure. It is used unless the visits show another for certain."""
-    most_sent = _most_at_once(visits.sent, visits.ended)
-    least = _most_at_once(np.fmin(visits.began, visits.first), visits.ended)
-    if np.isfinite(visits.began[visits.timed]).mean() >= _MOSTLY:
+def fit_structure(sample: RequestSample, engine: str | None, slots: int | None) -> Structure:
+    """`slots` is the user's figure. It is used unless the sample shows another for certain."""
+    most_sent = _most_at_once(sample.sent, sample.ended)
+    least = _most_at_once(np.fmin(sample.began, sample.first), sample.ended)
+    if np.isfinite(sample.began[sample.timed]).mean() >= _MOSTLY:
         most = least
     elif slots is not None and slots >= least:
         least = most = slots
     else:
         most = max(least, most_sent)
-    crowded = visits.most_crowded(_SEARCHED_VISITS)
+    busiest = sample.busiest(_SEARCHED_REQUESTS)
     chunk = _CHUNK_TOKENS.get(engine or "", _USUAL_CHUNK_TOKENS)
-    miss, shape = _best_slots(functools.partial(_trial, crowded, chunk), least, most)
+    miss, shape = _best_slots(functools.partial(_trial, busiest, chunk), least, most)
     if engine not in _ALWAYS_SHARE_STEPS:
-        miss_apart, apart = _best_slots(functools.partial(_trial, crowded, None), least, most)
+        miss_apart, apart = _best_slots(functools.partial(_trial, busiest, None), least, most)
         shape = apart if miss_apart < _CLEARLY * miss else shape
-    speeds = fit_speeds(shape, visits, _began(visits, shape.slots), curved=True)
+    speeds = fit_speeds(shape, sample, _began(sample, shape.slots), curved=True)
     return Structure(speeds, most_sent > shape.slots)
 
 
-def _trial(visits: Visits, chunk_tokens: int | None, slots: int) -> Trial:
+def _trial(sample: RequestSample, chunk_tokens: int | None, slots: int) -> Trial:
     shape = EngineModel(slots=slots, prefill_batch_tokens=chunk_tokens)
-    speeds = fit_speeds(shape, visits, _began(visits, slots), curved=False)
+    speeds = fit_speeds(shape, sample, _began(sample, slots), curved=False)
     # Too few slots can pass for a quick prefill, and the two kinds of prefill cut time into
     # different spans. A simulation shows both. The fit's own miss is the sharper near the truth.
-    stay_s = float((visits.ended - visits.sent)[visits.timed].mean())
-    return typical_miss(speeds.model, visits) + speeds.miss_s / max(stay_s, 1e-9), shape
+    stay_s = float((sample.ended - sample.sent)[sample.timed].mean())
+    return typical_miss(speeds.model, sample) + speeds.miss_s / max(stay_s, 1e-9), shape
 
 
-def _began(visits: Visits, slots: int) -> Floats:
+def _began(sample: RequestSample, slots: int) -> Floats:
     # What an idle engine reports as a wait is its work of taking a request in.
-    waits = (visits.began - visits.sent)[in_flight(visits.sent, visits.ended, visits.sent) == 1]
+    waits = (sample.began - sample.sent)[in_flight(sample.sent, sample.ended, sample.sent) == 1]
     waits = waits[~np.isnan(waits)]
     intake = float(np.median(waits)) if len(waits) >= 3 else 0.0
-    reported = np.maximum(visits.began - intake, visits.sent)
-    return np.where(np.isnan(reported), visits.admitted(slots), reported)
+    reported = np.maximum(sample.began - intake, sample.sent)
+    return np.where(np.isnan(reported), sample.admitted(slots), reported)
 
 
 def _most_at_once(starts: Floats, ends: Floats) -> int:

@@ -1,4 +1,4 @@
-"""A report's cost and projections, in words."""
+"""The cost and resource sections of a report."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ import msgspec
 from sidecar.planning.cost.observed import Cost
 from sidecar.planning.cost.prices import NO_PRICES, money, per
 from sidecar.planning.cost.resources import DAY_S, Resources
-from sidecar.planning.pages import Block, Figure, Figures, Note, Table, words
+from sidecar.planning.pages import Block, Figure, Figures, Note, TableBlock, words
 
 _NAMES = {
     "on_time": "On-time results",
@@ -50,7 +50,7 @@ def cost_blocks(cost: Cost | None) -> Iterator[Block]:
             for name, amount in msgspec.structs.asdict(parts).items()
             if amount is not None
         ]
-        yield Table(["Part", cost.currency, "Share"], rows, title)
+        yield TableBlock(["Part", cost.currency, "Share"], rows, title)
     yield from map(Note, cost.notes)
 
 

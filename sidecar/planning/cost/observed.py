@@ -10,7 +10,7 @@ from sidecar.config.schema import Prices
 from sidecar.planning.cost.power import Power, measured_power
 from sidecar.planning.cost.prices import CostError, per, price_notes
 from sidecar.planning.cost.shares import replica_seconds
-from sidecar.planning.cost.sidecars import OVERFLOWED, Sidecar
+from sidecar.planning.cost.sidecars import OVERFLOWED, SidecarUsage
 from sidecar.planning.pages import words
 from sidecar.planning.traces import Trace, verdict_column
 from sidecar.planning.work import WASTED
@@ -23,7 +23,7 @@ _MET = _ON_TIME.eq_missing(Verdict.MET.value)
 
 
 class ByPrice(msgspec.Struct, kw_only=True):
-    """They add up to the total. None is a part with no price, or one that does not apply."""
+    """The total cost, split by what was paid for. A part that has no price is None."""
 
     hardware: float | None
     upkeep: float | None
@@ -33,7 +33,7 @@ class ByPrice(msgspec.Struct, kw_only=True):
 
 
 class ByUse(msgspec.Struct, kw_only=True):
-    """They add up to the total."""
+    """The total cost, split by what it was spent on."""
 
     on_time: float
     # Results that were late, unmeasured, unusable, cut short by the client, or not judged.
@@ -58,7 +58,9 @@ class Cost(msgspec.Struct, kw_only=True):
     notes: list[str]
 
 
-def observed_cost(trace: Trace, sidecars: Sequence[Sidecar], end: float, prices: Prices) -> Cost:
+def observed_cost(
+    trace: Trace, sidecars: Sequence[SidecarUsage], end: float, prices: Prices
+) -> Cost:
     _check_currency(trace, prices)
     seconds = replica_seconds(trace, sidecars)
     busy_s = float(seconds.sum())
@@ -146,7 +148,7 @@ def _energy_notes(prices: Prices, power: Power, measured: float) -> Iterator[str
         )
 
 
-def _trace_notes(trace: Trace, sidecars: Sequence[Sidecar], end: float) -> Iterator[str]:
+def _trace_notes(trace: Trace, sidecars: Sequence[SidecarUsage], end: float) -> Iterator[str]:
     if (unwatched := sum(end - sidecar.running_s for sidecar in sidecars)) > 1:
         yield (
             f"A replica is paid for only while its sidecar wrote, which leaves out"

@@ -1,4 +1,4 @@
-"""What the GPUs drew, by the probe's readings."""
+"""The GPUs' mean power draw, from the GPU probe's readings."""
 
 from typing import NamedTuple
 

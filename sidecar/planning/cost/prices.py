@@ -1,4 +1,4 @@
-"""What has to be said about the prices, and how money is written."""
+"""Writes the notes about the prices, and formats amounts of money."""
 
 import math
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _OLD_AFTER_DAYS = 180
 
 
 class CostError(Exception):
-    """Bad input. The message is fit to show, and may hold a file's text."""
+    """Bad input. The message is for the user, and may quote a file."""
 
 
 def money(amount: float | None) -> str:

@@ -14,9 +14,9 @@ import polars as pl
 from sidecar.config.schema import Retention
 from sidecar.journal import layout
 from sidecar.journal.layout import JournalError, Table
-from sidecar.journal.reader import Reader
+from sidecar.journal.reader import JournalReader
 from sidecar.journal.thinning import WINDOW_SECONDS
-from sidecar.planning.cost.sidecars import Sidecar
+from sidecar.planning.cost.sidecars import SidecarUsage
 from sidecar.planning.traces import Trace
 from sidecar.stream.ask import CHARACTERS_PER_TOKEN
 
@@ -44,8 +44,8 @@ class Storage(msgspec.Struct, kw_only=True):
     bytes_kept: float | None
 
 
-class Network(msgspec.Struct, kw_only=True):
-    """Bodies between clients and sidecars. As much again passes between sidecars and engines."""
+class NetworkUse(msgspec.Struct, kw_only=True):
+    """Body bytes between clients and sidecars. As many again go between sidecars and engines."""
 
     estimated: bool = True
     request_bytes_per_day: float | None
@@ -58,17 +58,17 @@ class Resources(msgspec.Struct, kw_only=True):
     requests_per_day: float
     # None without a journal to measure.
     journal: Storage | None
-    network: Network
+    network: NetworkUse
 
 
-class _Weight(NamedTuple):
+class _StoredSize(NamedTuple):
     requests: int
     request_bytes: float
     readings_bytes_per_s: float | None
 
 
-class _Scales(Reader):
-    def weigh(self) -> _Weight:
+class _SizeEstimator(JournalReader):
+    def weigh(self) -> _StoredSize:
         """The pages in use are divided among the tables by the length of their newest rows."""
         db = self._db
         with layout.explained(self.file):
@@ -86,7 +86,7 @@ class _Scales(Reader):
         overhead = max(1.0, grown / (held or math.inf))
         steps = [a - b for a, b in itertools.pairwise(times) if a - b <= 30 * WINDOW_SECONDS]
         told = sum(steps) >= 2 * WINDOW_SECONDS
-        return _Weight(
+        return _StoredSize(
             counts[Table.REQUESTS],
             overhead * sum(counts[t] * row[t] for t in (Table.REQUESTS, Table.TASKS)),
             overhead * row[Table.SAMPLES] * len(steps) / sum(steps) if told else None,
@@ -94,7 +94,7 @@ class _Scales(Reader):
 
 
 def project(
-    trace: Trace, sidecars: Sequence[Sidecar], observed_s: float, retention: Retention
+    trace: Trace, sidecars: Sequence[SidecarUsage], observed_s: float, retention: Retention
 ) -> Resources | None:
     """As if every day were like the period. None for a period of no length."""
     if observed_s <= 0:
@@ -111,9 +111,9 @@ def project(
     )
 
 
-def _weighed(file: Path) -> _Weight | None:
+def _weighed(file: Path) -> _StoredSize | None:
     try:
-        with _Scales(file) as scales:
+        with _SizeEstimator(file) as scales:
             return scales.weigh()
     # The trace's notes say that it is damaged.
     except (JournalError, ValueError, TypeError):
@@ -143,7 +143,7 @@ def _storage(
     )
 
 
-def _network(trace: Trace, periods: float) -> Network:
+def _network(trace: Trace, periods: float) -> NetworkUse:
     event = pl.col("dialect").replace_strict(
         EVENT_BYTES, default=EVENT_BYTES["openai_chat"], return_dtype=pl.Float64
     )
@@ -153,7 +153,7 @@ def _network(trace: Trace, periods: float) -> Network:
         up=read.sum() * CHARACTERS_PER_TOKEN, down=(pl.col("output_tokens") * per_token).sum()
     ).row(0)
     inputs_known = trace.has("input_tokens") or trace.has("input_estimate")
-    return Network(
+    return NetworkUse(
         request_bytes_per_day=up * periods if inputs_known else None,
         response_bytes_per_day=down * periods if trace.has("output_tokens") else None,
     )

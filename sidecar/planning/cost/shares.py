@@ -6,12 +6,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from sidecar.planning.cost.sidecars import AT_A_REPLICA, ENDED_AT, Sidecar
+from sidecar.planning.cost.sidecars import AT_A_REPLICA, ENDED_AT, SidecarUsage
 from sidecar.planning.traces import Trace
 from sidecar.planning.work import TAKEN_ON, WORK_BEGAN_AT
 
 
-def replica_seconds(trace: Trace, sidecars: Sequence[Sidecar]) -> NDArray[np.float64]:
+def replica_seconds(trace: Trace, sidecars: Sequence[SidecarUsage]) -> NDArray[np.float64]:
     """For each request. Each moment of a replica is shared equally by those at work in it."""
     seconds = np.zeros(trace.requests.height)
     worked = AT_A_REPLICA & TAKEN_ON & (ENDED_AT > WORK_BEGAN_AT)

@@ -13,7 +13,7 @@ import msgspec
 import polars as pl
 
 from sidecar.journal.layout import DamagedError, Environment, JournalError, is_journal
-from sidecar.journal.reader import Reader
+from sidecar.journal.reader import JournalReader
 from sidecar.journal.thinning import WINDOW_SECONDS
 from sidecar.planning.traces import Trace, TraceError, load_trace
 from sidecar.record import ServedBy
@@ -31,7 +31,7 @@ class _Identified(msgspec.Struct):
 
 
 @dataclass(kw_only=True)
-class _Source:
+class _TraceFile:
     # Of its requests. They are read only to tell several files apart.
     ids: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.String))
     # None for an export, which shows only when requests came.
@@ -39,7 +39,7 @@ class _Source:
     environments: list[Environment] = field(default_factory=list)
     journal: Path | None = None
 
-    def same_sidecar(self, other: "_Source") -> bool:
+    def same_sidecar(self, other: "_TraceFile") -> bool:
         runs = ({each.run for each in source.environments} for source in (self, other))
         if set.intersection(*runs):
             return True
@@ -49,7 +49,7 @@ class _Source:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sidecar:
+class SidecarUsage:
     # Its rows of the trace's requests.
     rows: pl.Expr
     running_s: float
@@ -57,17 +57,17 @@ class Sidecar:
     journals: list[Path]
 
 
-def sidecars_of(trace: Trace, end: float) -> list[Sidecar]:
+def sidecars_of(trace: Trace, end: float) -> list[SidecarUsage]:
     """Between the first arrival and `end`. Copies and exports of one journal are one sidecar."""
     files = [Path(name) for name in trace.sources]
     read = (_source(file, trace, end, with_ids=len(files) > 1) for file in files)
-    groups: list[list[_Source]] = []
+    groups: list[list[_TraceFile]] = []
     for source in filter(None, read):
         alike = [group for group in groups if any(map(source.same_sidecar, group))]
         groups = [group for group in groups if not any(group is each for each in alike)]
         groups.append([source, *itertools.chain(*alike)])
     if len(groups) < 2:
-        return [_sidecar(trace, end, groups[0] if groups else [_Source()], pl.lit(True))]
+        return [_sidecar(trace, end, groups[0] if groups else [_TraceFile()], pl.lit(True))]
     ids = [pl.concat(source.ids for source in group) for group in groups]
     owners = pl.concat(each.to_frame("id").with_columns(n=n) for n, each in enumerate(ids))
     owned = trace.requests.select("id").join(
@@ -79,7 +79,7 @@ def sidecars_of(trace: Trace, end: float) -> list[Sidecar]:
     ]
 
 
-def _source(file: Path, trace: Trace, end: float, with_ids: bool) -> _Source | None:
+def _source(file: Path, trace: Trace, end: float, with_ids: bool) -> _TraceFile | None:
     """None for a file that holds no records, or cannot be read a second time."""
     try:
         if not file.is_file():
@@ -87,16 +87,16 @@ def _source(file: Path, trace: Trace, end: float, with_ids: bool) -> _Source | N
         if is_journal(file):
             return _journal(file, trace.start or 0.0, end, with_ids)
         if with_ids and (alone := load_trace([file])).measured:
-            return _Source(ids=alone.requests["id"])
+            return _TraceFile(ids=alone.requests["id"])
     except (JournalError, TraceError, OSError):
         pass
     return None
 
 
-def _journal(file: Path, start: float, end: float, with_ids: bool) -> _Source:
+def _journal(file: Path, start: float, end: float, with_ids: bool) -> _TraceFile:
     since, until = start - _LONGEST_SILENCE_S, start + end + _LONGEST_SILENCE_S
-    source = _Source(journal=file)
-    with Reader(file) as reader:
+    source = _TraceFile(journal=file)
+    with JournalReader(file) as reader:
         source.runs = [(a - start, b - start) for a, b in reader.runs(since, until)] or None
         if with_ids:
             source.ids = pl.Series(list(_ids(reader, since, until)), dtype=pl.String)
@@ -108,7 +108,7 @@ def _journal(file: Path, start: float, end: float, with_ids: bool) -> _Source:
     return source
 
 
-def _ids(reader: Reader, since: float, until: float) -> Iterator[str]:
+def _ids(reader: JournalReader, since: float, until: float) -> Iterator[str]:
     decode = msgspec.json.Decoder(_Identified).decode
     try:
         for text in reader.record_texts(since, until):
@@ -120,7 +120,7 @@ def _ids(reader: Reader, since: float, until: float) -> Iterator[str]:
         return
 
 
-def _sidecar(trace: Trace, end: float, sources: list[_Source], rows: pl.Expr) -> Sidecar:
+def _sidecar(trace: Trace, end: float, sources: list[_TraceFile], rows: pl.Expr) -> SidecarUsage:
     own = (
         trace.requests.lazy()
         .select("at", ended=ENDED_AT.fill_null(pl.col("at")), name=_replica_name(), own=rows)
@@ -142,7 +142,7 @@ def _sidecar(trace: Trace, end: float, sources: list[_Source], rows: pl.Expr) ->
         for each in source.environments
     ) or [(0.0, max(1, own["name"].drop_nulls().n_unique()))]
     edges = [-math.inf, *(at for at, _ in counts[1:]), math.inf]
-    return Sidecar(
+    return SidecarUsage(
         rows=rows,
         running_s=_seconds(spans, 0, end),
         replica_s=sum(

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from sidecar.planning.evidence.results import Outage, Result, Task
-from sidecar.planning.pages import Chart, Mark, Series, Tone
+from sidecar.planning.evidence.results import Outage, Result, TaskResult
+from sidecar.planning.pages import Chart, ChartSeries, Mark, Tone
 
 # For each series. More would only make the page slow.
 _MOST_POINTS = 3000
@@ -26,8 +26,10 @@ def by_load(results: Mapping[str, Result]) -> list[Chart]:
             loads, label = [load for load, _, _ in points], prefix + name
             share = [_scaled(tally.share, 100) for _, tally, _ in points]
             low = [_scaled(tally.lower_bound, 100) for _, tally, _ in points]
-            shares.append(Series(label, loads, share, "line+points", low=low, high=share))
-            rates.append(Series(label, loads, [_scaled(r, 60) for *_, r in points], "line+points"))
+            shares.append(ChartSeries(label, loads, share, "line+points", low=low, high=share))
+            rates.append(
+                ChartSeries(label, loads, [_scaled(r, 60) for *_, r in points], "line+points")
+            )
     if not shares:
         return []
     goals = {d.goal for result in results.values() for d in result.task_types.values()}
@@ -39,8 +41,8 @@ def by_load(results: Mapping[str, Result]) -> list[Chart]:
     ]
 
 
-def outage(stopped: Outage, tasks: Sequence[Task]) -> Chart:
-    groups: list[tuple[str, Tone, list[Task]]] = [
+def outage(stopped: Outage, tasks: Sequence[TaskResult]) -> Chart:
+    groups: list[tuple[str, Tone, list[TaskResult]]] = [
         ("on time", "good", [t for t in tasks if t.on_time]),
         ("late", "warn", [t for t in tasks if t.within() is False and t.final_s is not None]),
         ("unmeasured", None, [t for t in tasks if t.unmeasured]),
@@ -52,7 +54,7 @@ def outage(stopped: Outage, tasks: Sequence[Task]) -> Chart:
             step = math.ceil(len(group) / _MOST_POINTS)
             label, shown = name if step == 1 else f"{name} (1 in {step})", group[::step]
             due, took = [t.at_s for t in shown], [t.ended_s for t in shown]
-            series.append(Series(label, due, took, "points", tone=tone))
+            series.append(ChartSeries(label, due, took, "points", tone=tone))
     until = stopped.back_s or stopped.restarted_s
     return Chart(
         f"Each task, with {stopped.name} stopped",

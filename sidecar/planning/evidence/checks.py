@@ -1,4 +1,4 @@
-"""The checks of one output. Each says how the output failed, in a word that holds none of it."""
+"""Checks of one model output. A failure is reported as a word that quotes none of the output."""
 
 import re
 from collections.abc import Sequence

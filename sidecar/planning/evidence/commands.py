@@ -1,4 +1,4 @@
-"""Runs the user's own commands. Nothing is ever put into their text."""
+"""Runs the user's own commands, exactly as written: nothing is substituted into them."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ _LAST_WORDS_BYTES = 300
 
 
 @dataclass(frozen=True)
-class Ending:
+class CommandResult:
     # None if it could not start, or ran out of time.
     status: int | None
     # Fit for a package: it holds nothing that the command wrote.
@@ -56,7 +56,7 @@ def run_command(
     given: bytes = b"",
     variables: Mapping[str, str] | None = None,
     kill_when_late: bool = True,
-) -> Ending:
+) -> CommandResult:
     """It blocks. `given` is the command's standard input."""
     # Files, because a server that the command leaves running would hold a pipe open for ever.
     with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as errors:
@@ -74,7 +74,7 @@ def run_command(
                 start_new_session=True,
             )
         except OSError as error:
-            return Ending(None, f"could not be run ({error.strerror})")
+            return CommandResult(None, f"could not be run ({error.strerror})")
         try:
             status = process.wait(timeout)
         except subprocess.TimeoutExpired:
@@ -83,11 +83,11 @@ def run_command(
                     os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
             left = "" if kill_when_late else f", and was left running as process {process.pid}"
-            return Ending(None, f"did not end within {timeout:g} s{left}")
+            return CommandResult(None, f"did not end within {timeout:g} s{left}")
         if status == 0:
-            return Ending(0)
+            return CommandResult(0)
         size = os.fstat(errors.fileno()).st_size
         tail = os.pread(errors.fileno(), _LAST_WORDS_BYTES, max(size - _LAST_WORDS_BYTES, 0))
         last_line = tail.decode(errors="replace").strip().rpartition("\n")[2]
         how = f"exited with {status}" if status > 0 else f"was ended by signal {-status}"
-        return Ending(status, how, last_line)
+        return CommandResult(status, how, last_line)

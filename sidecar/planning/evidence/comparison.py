@@ -11,14 +11,14 @@ from sidecar.planning.evidence.document import headline, status_section
 from sidecar.planning.evidence.package import read_result
 from sidecar.planning.evidence.plan import PEAK_LOAD
 from sidecar.planning.evidence.results import Decision, Result, Tally
-from sidecar.planning.pages import Cell, Document, Note, Section, Table, words
+from sidecar.planning.pages import Cell, Document, Note, Section, TableBlock, words
 from sidecar.planning.report.service_blocks import MEASURE_NAMES, per_minute
 
 Lines = dict[str, str | Cell]
 _SIDES = ("A", "B")
 
 
-class Checked(Struct, kw_only=True):
+class CheckedPackage(Struct, kw_only=True):
     folder: str
     verification: Verification
     # None if the package is not intact, since nothing in it can then be relied on.
@@ -26,15 +26,15 @@ class Checked(Struct, kw_only=True):
 
 
 class Comparison(Struct, kw_only=True):
-    packages: list[Checked]
+    packages: list[CheckedPackage]
     # What makes the two tests unlike, apart from the service under test.
     differences: list[str]
 
 
-def check_package(folder: Path) -> Checked:
+def check_package(folder: Path) -> CheckedPackage:
     verification = verify(folder)
     result = read_result(folder) if verification.intact else None
-    return Checked(folder=str(folder), verification=verification, result=result)
+    return CheckedPackage(folder=str(folder), verification=verification, result=result)
 
 
 def compare(first: Path, second: Path) -> Comparison:
@@ -43,7 +43,7 @@ def compare(first: Path, second: Path) -> Comparison:
     return Comparison(packages=packages, differences=[*_differences(a, b)] if a and b else [])
 
 
-def verification_document(package: Checked) -> Document:
+def verification_document(package: CheckedPackage) -> Document:
     found, result = package.verification, package.result
     notes = [*_damage(package)]
     if found.unlisted:
@@ -90,7 +90,7 @@ def comparison_document(comparison: Comparison) -> Document:
     )
 
 
-def _damage(package: Checked) -> Iterator[Note]:
+def _damage(package: CheckedPackage) -> Iterator[Note]:
     found = package.verification
     for what, names in (("Changed", found.changed), ("Missing", found.missing)):
         if names:
@@ -166,10 +166,10 @@ def _tally(tally: Tally, more: str = "") -> Cell:
     return Cell(f"{finding.text}: {tally.passed:,} of {tally.count:,}, {bound}{more}", finding.tone)
 
 
-def _side_by_side(sides: Sequence[Lines], mark_differences: bool = False) -> Table:
+def _side_by_side(sides: Sequence[Lines], mark_differences: bool = False) -> TableBlock:
     rows: list[list[str | Cell]] = []
     for label in dict.fromkeys(label for lines in sides for label in lines):
         a, b = (lines.get(label, words.UNKNOWN) for lines in sides)
         rows.append([Cell(f"{label} (differs)", "warn") if mark_differences and a != b else label])
         rows[-1] += [a, b]
-    return Table(["", *_SIDES], rows, text_columns=(0, 1, 2))
+    return TableBlock(["", *_SIDES], rows, text_columns=(0, 1, 2))

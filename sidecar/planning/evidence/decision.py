@@ -1,16 +1,20 @@
-"""From the four commitments to one status for a task type. No I/O."""
+"""Combines a task type's four commitments into one status. No I/O."""
 
 from collections.abc import Sequence
 
 from sidecar.planning.evidence.limits import Conditions, Measured, find_limits
-from sidecar.planning.evidence.plan import PEAK_LOAD, Plan
+from sidecar.planning.evidence.plan import PEAK_LOAD, EvidencePlan
 from sidecar.planning.evidence.recovery import judge_drill
-from sidecar.planning.evidence.results import Decision, QualityResult, Stage, Status, Tally
+from sidecar.planning.evidence.results import Decision, QualityResult, StageResult, Status, Tally
 from sidecar.planning.evidence.tally import GREW, on_time_in, shortfall
 
 
 def decide(
-    plan: Plan, name: str, quality: QualityResult | None, stages: Sequence[Measured], peak_s: float
+    plan: EvidencePlan,
+    name: str,
+    quality: QualityResult | None,
+    stages: Sequence[Measured],
+    peak_s: float,
 ) -> Decision:
     kind = plan.task_types[name]
     own = [(stage, [t for t in tasks if t.task_type == name]) for stage, tasks in stages]
@@ -66,7 +70,7 @@ def _quality_problem(quality: QualityResult | None, planned: bool) -> str | None
     return shortfall(quality.tally, "distinct samples passed")
 
 
-def _peak_problem(at_peak: Tally, peak: Stage | None) -> str | None:
+def _peak_problem(at_peak: Tally, peak: StageResult | None) -> str | None:
     if peak is None:
         return "it was not replayed"
     if peak.problems:

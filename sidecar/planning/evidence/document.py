@@ -8,7 +8,7 @@ from sidecar.planning.evidence.limits import Measured
 from sidecar.planning.evidence.plan import PEAK_LOAD, QUALITY_VERSIONS
 from sidecar.planning.evidence.results import Result
 from sidecar.planning.evidence.tally import GREW
-from sidecar.planning.pages import Block, Cell, Document, Note, Section, Table, words
+from sidecar.planning.pages import Block, Cell, Document, Note, Section, TableBlock, words
 from sidecar.planning.report.service_blocks import MEASURE_NAMES, per_minute
 
 Row = list[str | Cell]
@@ -84,7 +84,7 @@ def status_section(result: Result) -> Section:
             notes.append(Note(f"{name} holds for {wording.limits_text(decision.limits)}."))
         notes += [Note(f"{name}, {reason}.", "warn") for reason in decision.reasons]
     columns = ["Task type", "Status", "Required", "Quality", "On time at the peak", "Failures"]
-    return Section("Task types", [Table(columns, rows, text_columns=range(6)), *notes])
+    return Section("Task types", [TableBlock(columns, rows, text_columns=range(6)), *notes])
 
 
 def _quality(result: Result) -> Iterator[Block]:
@@ -105,7 +105,7 @@ def _quality(result: Result) -> Iterator[Block]:
         return
     columns = ["Task type", "Passed", "95% bound", "Floor", "Finding", "Repeats left out"]
     columns += ["Failed by", "Answered by", "Samples sha256"]
-    yield Table(columns, rows, text_columns=(0, 4, 6, 7, 8))
+    yield TableBlock(columns, rows, text_columns=(0, 4, 6, 7, 8))
     versions = "; ".join(f"{key}: {result.versions.get(key)}" for key in QUALITY_VERSIONS)
     yield Note(f"This holds only for the versions that the plan states. {versions}.")
     kept = "are" if result.scope.samples_stored else "are not"
@@ -113,7 +113,7 @@ def _quality(result: Result) -> Iterator[Block]:
 
 
 def _time(result: Result) -> Iterator[Block]:
-    yield Table(
+    yield TableBlock(
         ["Task type", "Targets", "On time at the peak", "95% bound", "Goal", "Finding"],
         [
             [name, wording.targets_text(decision.targets), *wording.bound_cells(decision.at_peak)]
@@ -138,7 +138,7 @@ def _time(result: Result) -> Iterator[Block]:
     ]
     if rows:
         columns = ["Task type", "Measure", "p50", "p95", "p99", "Slowest", "Target", "Not reached"]
-        yield Table(columns, rows, "Calls at the peak", text_columns=(0, 1))
+        yield TableBlock(columns, rows, "Calls at the peak", text_columns=(0, 1))
     yield from (Note(_ENDPOINTS), Note(_FAILURES))
 
 
@@ -159,7 +159,7 @@ def _workload(result: Result) -> Iterator[Block]:
         yield Note("No load was replayed.", "warn")
         return
     columns = ["Load", "Task type", "On time", "95% bound", "Goal", "Finding", "On time/min"]
-    yield Table([*columns, "Outcomes"], rows, text_columns=(0, 1, 5, 7))
+    yield TableBlock([*columns, "Outcomes"], rows, text_columns=(0, 1, 5, 7))
     for stage in stages:
         if stage.problems:
             why = "; ".join(stage.problems)
@@ -192,7 +192,7 @@ def _failure(result: Result, stages: Sequence[Measured]) -> Iterator[Block]:
         return
     columns = ["Stopped", "Task type", "Rule", "Exposed", "On time", "Late", "Lost", "95% bound"]
     columns += ["Recovery", "Permitted", "Finding"]
-    yield Table(columns, sorted(rows, key=lambda row: str(row[0])), text_columns=(0, 1, 2, 10))
+    yield TableBlock(columns, sorted(rows, key=lambda row: str(row[0])), text_columns=(0, 1, 2, 10))
     for name, decision in result.task_types.items():
         if decision.drill_conditions:
             yield Note(f"These count {name} {decision.drill_conditions}.")
@@ -213,7 +213,7 @@ def _scope(result: Result) -> Iterator[Block]:
     if result.scope.statement:
         yield Note(result.scope.statement.strip())
     rows = [[*line] for line in wording.tested(result).items()]
-    yield Table(["What", "Tested"], rows, text_columns=(0, 1), page_only=True)
+    yield TableBlock(["What", "Tested"], rows, text_columns=(0, 1), page_only=True)
     of_stages = (note for stage in result.stages for note in stage.notes)
     yield from map(Note, dict.fromkeys([*result.scope.notes, *of_stages]))
 

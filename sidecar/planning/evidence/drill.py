@@ -1,4 +1,4 @@
-"""Stops and restarts something, beside a replay.
+"""Runs a failure's stop and restart commands while a replay is under way.
 
 It runs on a thread of its own, which nothing cancels: once the stop command has begun, the restart
 command runs, whatever happens to the replay.
@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from sidecar.planning.evidence.commands import Ending, as_text, run_command
-from sidecar.planning.evidence.plan import Failure
+from sidecar.planning.evidence.commands import CommandResult, as_text, run_command
+from sidecar.planning.evidence.plan import FailureSpec
 from sidecar.planning.evidence.results import Outage
 
 _POLL_S = 0.25
@@ -18,7 +18,7 @@ _POLL_S = 0.25
 
 class Drill:
     def __init__(
-        self, failure: Failure, home: Path, timeout: float, say: Callable[[str], None]
+        self, failure: FailureSpec, home: Path, timeout: float, say: Callable[[str], None]
     ) -> None:
         self.outage = Outage(name=failure.name, watched=failure.ready is not None)
         self._failure = failure
@@ -78,10 +78,10 @@ class Drill:
             time.sleep(_POLL_S)
         return True
 
-    def _run(self, command: list[str]) -> Ending:
+    def _run(self, command: list[str]) -> CommandResult:
         return run_command(command, self._home, self._timeout)
 
-    def _succeeded(self, which: str, ending: Ending) -> bool:
+    def _succeeded(self, which: str, ending: CommandResult) -> bool:
         if ending.problem:
             problem = f"the {which} command {ending.problem}"
             self._void(problem)

@@ -10,11 +10,11 @@ from msgspec import structs
 from sidecar.ledger.percentiles import nearest_rank
 from sidecar.planning.confidence import CONFIDENCE, lower_bound
 from sidecar.planning.evidence.plan import PEAK_LOAD, TaskType
-from sidecar.planning.evidence.results import Limits, Stage, Task
+from sidecar.planning.evidence.results import StageResult, TaskResult, VerifiedLimits
 from sidecar.planning.evidence.tally import tally
 from sidecar.planning.pages import words
 
-Measured = tuple[Stage, list[Task]]
+Measured = tuple[StageResult, list[TaskResult]]
 
 # Fixed beforehand, and by length alone: a cut chosen just below the first miss would always pass.
 _LENGTH_SHARES = (0.9, 0.75, 0.5)
@@ -38,7 +38,7 @@ class Conditions:
             return f"against a deadline of {words.duration(self.deadline_s)}"
         return None
 
-    def applied(self, tasks: Sequence[Task]) -> list[Task]:
+    def applied(self, tasks: Sequence[TaskResult]) -> list[TaskResult]:
         most_in, most_out = self.lengths or (math.inf, math.inf)
         kept = [t for t in tasks if t.input_tokens <= most_in and t.output_tokens <= most_out]
         if (deadline := self.deadline_s) is None:
@@ -52,7 +52,7 @@ class Conditions:
 
 def find_limits(
     kind: TaskType, stages: Sequence[Measured], peak_s: float
-) -> tuple[Conditions, Limits] | None:
+) -> tuple[Conditions, VerifiedLimits] | None:
     """Those that keep the plan's targets come first, by the share of the peak that they keep."""
     usable = [
         (s.load, tasks) for s, tasks in stages if tasks and not (s.problems or s.backlog_grew)
@@ -74,7 +74,7 @@ def find_limits(
         on_time = tally((task.within() for task in tasks), kind.goal, confidence=confidence)
         if on_time.finding == "met":
             good = [task for task in tasks if task.on_time]
-            return conditions, Limits(
+            return conditions, VerifiedLimits(
                 load=conditions.load,
                 tasks_per_minute=len(tasks) * 60 * conditions.load / peak_s if peak_s else None,
                 max_input_tokens=max(task.input_tokens for task in good),
@@ -87,7 +87,7 @@ def find_limits(
     return None
 
 
-def _cuts(tasks: Sequence[Task]) -> Iterator[tuple[int, int] | None]:
+def _cuts(tasks: Sequence[TaskResult]) -> Iterator[tuple[int, int] | None]:
     yield None
     inputs, outputs = sorted(t.input_tokens for t in tasks), sorted(t.output_tokens for t in tasks)
     for share in _LENGTH_SHARES:
@@ -96,7 +96,7 @@ def _cuts(tasks: Sequence[Task]) -> Iterator[tuple[int, int] | None]:
             yield inputs[rank], outputs[rank]
 
 
-def _shown_deadline(tasks: Sequence[Task], goal: float) -> float | None:
+def _shown_deadline(tasks: Sequence[TaskResult], goal: float) -> float | None:
     """An order statistic: its rank depends only on the count, so trying it costs no confidence."""
     finals = sorted(task.final_s for task in tasks if task.final_s is not None)
     ranks = range(nearest_rank(goal, len(tasks)), len(finals) + 1)
@@ -104,7 +104,7 @@ def _shown_deadline(tasks: Sequence[Task], goal: float) -> float | None:
     return None if rank is None else _rounded_up(finals[rank - 1])
 
 
-def _deadline(kind: TaskType, on_time: Sequence[Task]) -> float:
+def _deadline(kind: TaskType, on_time: Sequence[TaskResult]) -> float:
     """The plan's own where it covers them, which a call's target may not for a task of several."""
     slowest = max(task.final_s or 0.0 for task in on_time)
     stated = float(kind.task_completion or kind.targets.completion or 0)
@@ -115,6 +115,6 @@ def _rounded_up(seconds: float) -> float:
     return (math.floor(seconds * 10) + 1) / 10
 
 
-def _most_at_once(tasks: Sequence[Task]) -> int:
+def _most_at_once(tasks: Sequence[TaskResult]) -> int:
     changes = sorted([*((t.at_s, 1) for t in tasks), *((t.at_s + t.ended_s, -1) for t in tasks)])
     return max(1, *itertools.accumulate(change for _, change in changes))

@@ -15,8 +15,8 @@ from sidecar.planning.evidence import layout
 from sidecar.planning.evidence.checksums import write_checksums
 from sidecar.planning.evidence.document import evidence_document
 from sidecar.planning.evidence.limits import Measured
-from sidecar.planning.evidence.plan import EvidenceError, Plan, Quality, Workload
-from sidecar.planning.evidence.prepare import Prepared
+from sidecar.planning.evidence.plan import EvidenceError, EvidencePlan, QualitySpec, WorkloadSpec
+from sidecar.planning.evidence.prepare import PreparedPlan
 from sidecar.planning.evidence.reader import files_to_copy
 from sidecar.planning.evidence.results import FORMAT, Result
 from sidecar.planning.pages.page import render
@@ -43,7 +43,9 @@ Compare the two:                   sidecar evidence --compare . ../rerun
 
 
 class Package:
-    def __init__(self, folder: Path, prepared: Prepared, model: str, store_samples: bool) -> None:
+    def __init__(
+        self, folder: Path, prepared: PreparedPlan, model: str, store_samples: bool
+    ) -> None:
         """Makes the folder, with all that a rerun needs."""
         self.folder = folder
         try:
@@ -63,7 +65,7 @@ class Package:
             name: replace(kind, quality=self._quality(prepared, name, store_samples))
             for name, kind in plan.task_types.items()
         }
-        workload = Workload(files=[Path(layout.TRACE)], peak=plan.workload.peak)
+        workload = WorkloadSpec(files=[Path(layout.TRACE)], peak=plan.workload.peak)
         rerun = replace(plan, target=target, workload=workload, task_types=task_types)
         self.write(layout.PLAN, _as_yaml(rerun))
 
@@ -85,7 +87,9 @@ class Package:
         self.write(layout.REPORT, render(evidence_document(result, stages)))
         write_checksums(self.folder)
 
-    def _quality(self, prepared: Prepared, name: str, store_samples: bool) -> Quality | None:
+    def _quality(
+        self, prepared: PreparedPlan, name: str, store_samples: bool
+    ) -> QualitySpec | None:
         quality = prepared.plan.task_types[name].quality
         if quality is None:
             return None
@@ -119,7 +123,7 @@ def _as_json(document: object) -> bytes:
     return msgspec.json.format(msgspec.json.encode(document)) + b"\n"
 
 
-def _as_yaml(plan: Plan) -> bytes:
+def _as_yaml(plan: EvidencePlan) -> bytes:
     """From its values and not its text, whose comments and URL may hold a credential."""
     document = _tidied(msgspec.to_builtins(plan, enc_hook=str))
     return yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=1000).encode()

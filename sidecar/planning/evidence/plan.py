@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from sidecar.config.schema import Amount, Count, Section, Targets
+from sidecar.config.schema import Amount, ConfigSection, Count, Targets
 from sidecar.config.values import Delay, Duration, UpstreamUrl
 
 Share = Annotated[float, Meta(gt=0, lt=1)]
@@ -21,14 +21,14 @@ class EvidenceError(Exception):
     """Bad input. The message names the file, and the line or key."""
 
 
-class Target(Section, frozen=True, kw_only=True):
+class TargetSpec(ConfigSection, frozen=True, kw_only=True):
     url: UpstreamUrl
     model: str | None = None
     api_key_env: str | None = None
     ca_file: Path | None = None
 
 
-class Workload(Section, frozen=True, kw_only=True):
+class WorkloadSpec(ConfigSection, frozen=True, kw_only=True):
     files: Annotated[list[Path], Meta(min_length=1)]
     peak: Duration = Duration(10 * 60)
     columns: dict[str, str] = field(default_factory=dict)
@@ -39,7 +39,7 @@ class Workload(Section, frozen=True, kw_only=True):
     until: str | None = None
 
 
-class Quality(Section, frozen=True, kw_only=True):
+class QualitySpec(ConfigSection, frozen=True, kw_only=True):
     samples: Path
     # A package's plan has it, so that a rerun is known to use the same samples.
     sha256: str | None = None
@@ -51,17 +51,17 @@ class Quality(Section, frozen=True, kw_only=True):
     command: Command | None = None
 
 
-class TaskType(Section, frozen=True, kw_only=True):
+class TaskType(ConfigSection, frozen=True, kw_only=True):
     required: bool = True
     goal: Share
     targets: Targets = Targets()
     task_completion: Duration | None = None
-    quality: Quality | None = None
+    quality: QualitySpec | None = None
     on_failure: FailureRule | None = None
     permitted_interruption: Delay | None = None
 
 
-class Failure(Section, frozen=True, kw_only=True):
+class FailureSpec(ConfigSection, frozen=True, kw_only=True):
     name: str
     stop: Command
     restart: Command
@@ -75,15 +75,15 @@ class Failure(Section, frozen=True, kw_only=True):
         return max(peak_s - self.down_for, 0) / 2 if self.at is None else float(self.at)
 
 
-class Plan(Section, frozen=True, kw_only=True):
+class EvidencePlan(ConfigSection, frozen=True, kw_only=True):
     name: str
     scope: str | None = None
-    target: Target
+    target: TargetSpec
     versions: dict[str, str] = field(default_factory=dict)
-    workload: Workload
+    workload: WorkloadSpec
     loads: list[Annotated[float, Meta(ge=0.01, le=1000)]] = field(default_factory=list)
     task_types: dict[str, TaskType]
-    failures: list[Failure] = field(default_factory=list)
+    failures: list[FailureSpec] = field(default_factory=list)
     # None: as in any replay.
     max_lag: Duration | None = None
     request_timeout: Duration = Duration(10 * 60)

@@ -13,7 +13,7 @@ from sidecar.config import Config, RequestClass, Timeouts, parse_config
 from sidecar.config.checks import is_class_name
 from sidecar.planning.evidence import layout
 from sidecar.planning.evidence.commands import files_named
-from sidecar.planning.evidence.plan import EvidenceError, Plan
+from sidecar.planning.evidence.plan import EvidenceError, EvidencePlan
 from sidecar.planning.evidence.reader import files_to_copy, read_plan, upstream_of
 from sidecar.planning.evidence.samples import SampleSet, read_samples
 from sidecar.planning.pages import words
@@ -29,8 +29,8 @@ from sidecar.planning.traces import (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Prepared:
-    plan: Plan
+class PreparedPlan:
+    plan: EvidencePlan
     # The plan's folder, where its paths start and its commands run.
     home: Path
     config: Config
@@ -45,7 +45,7 @@ class Prepared:
     notes: list[str]
 
 
-def prepare(file: Path) -> Prepared:
+def prepare(file: Path) -> PreparedPlan:
     plan, home = read_plan(file), file.parent
     samples = {
         name: read_samples(kind.quality, home, plan.command_timeout)
@@ -71,7 +71,7 @@ def prepare(file: Path) -> Prepared:
                 f"{file}: failures[{i}]: the restart would come after {words.duration(ends)}, and "
                 f"the peak lasts {words.duration(trace.duration)}; shorten `at` or `down_for`"
             )
-    return Prepared(
+    return PreparedPlan(
         plan=plan,
         home=home,
         config=config,
@@ -103,7 +103,7 @@ def in_plan_words(message: str) -> str:
     return message
 
 
-def _peak(plan: Plan, home: Path) -> Trace:
+def _peak(plan: EvidencePlan, home: Path) -> Trace:
     workload = plan.workload
     options = ReadOptions(
         columns=workload.columns,
@@ -116,7 +116,7 @@ def _peak(plan: Plan, home: Path) -> Trace:
     return peak_window(load_trace([home / f for f in workload.files], options), workload.peak)
 
 
-def _config(plan: Plan, home: Path, peak: Trace) -> Config:
+def _config(plan: EvidencePlan, home: Path, peak: Trace) -> Config:
     """The measuring sidecar only observes. Any queue or failover is the target's own."""
     named = peak.requests["class"].drop_nulls().cast(pl.String).str.to_lowercase().unique()
     classes = {name: RequestClass() for name in sorted(named) if is_class_name(name)}
@@ -134,7 +134,7 @@ def _config(plan: Plan, home: Path, peak: Trace) -> Config:
     )
 
 
-def _notes(plan: Plan, home: Path, tasks: Counter[str]) -> list[str]:
+def _notes(plan: EvidencePlan, home: Path, tasks: Counter[str]) -> list[str]:
     copied = files_to_copy(plan, home)
     named = {path for command in plan.commands().values() for path in files_named(command, home)}
     lists = {

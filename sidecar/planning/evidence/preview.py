@@ -1,15 +1,15 @@
-"""What a plan would do, and whether it has enough samples to commit to anything."""
+"""The dry run: what a plan would do, and whether it has enough samples to pass."""
 
 from msgspec import Struct
 
 from sidecar.planning.confidence import samples_needed
 from sidecar.planning.evidence import wording
 from sidecar.planning.evidence.commands import as_text
-from sidecar.planning.evidence.prepare import Prepared
-from sidecar.planning.pages import Cell, Document, Note, Section, Table, words
+from sidecar.planning.evidence.prepare import PreparedPlan
+from sidecar.planning.pages import Cell, Document, Note, Section, TableBlock, words
 
 
-class Supply(Struct, kw_only=True):
+class SampleCount(Struct, kw_only=True):
     task_type: str
     what: str
     count: int
@@ -24,12 +24,12 @@ class Preview(Struct, kw_only=True):
     loads: list[float]
     # Of the replays alone.
     least_s: float
-    samples: list[Supply]
+    samples: list[SampleCount]
     commands: dict[str, str]
     notes: list[str]
 
 
-def preview(prepared: Prepared) -> Preview:
+def preview(prepared: PreparedPlan) -> Preview:
     plan, peak_s, supplies = prepared.plan, prepared.trace.duration, []
     for name, kind in plan.task_types.items():
         due = [job.at for job in prepared.schedule.jobs if job.calls[0].class_name == name]
@@ -42,7 +42,7 @@ def preview(prepared: Prepared) -> Preview:
             during = sum(0 <= at - failure.stop_at(peak_s) < failure.down_for for at in due)
             counts[f"tasks due while {failure.name} is stopped"] = (during, kind.goal)
         supplies += [
-            Supply(task_type=name, what=what, count=count, samples_needed=samples_needed(goal))
+            SampleCount(task_type=name, what=what, count=count, samples_needed=samples_needed(goal))
             for what, (count, goal) in counts.items()
         ]
     return Preview(
@@ -77,7 +77,7 @@ def preview_document(planned: Preview) -> Document:
         subject=f"{planned.name}: {planned.target} at {loads} the peak. Nothing was sent or run.",
         notes=[*([Note(wording.ASSUMED, "warn")] * planned.assumed), *map(Note, planned.notes)],
         sections=[
-            Section("Samples", [Table(columns, rows, text_columns=(0, 1, 4))]),
+            Section("Samples", [TableBlock(columns, rows, text_columns=(0, 1, 4))]),
             Section("Commands that it would run", commands),
         ],
     )

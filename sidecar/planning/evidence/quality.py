@@ -7,7 +7,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from sidecar.planning.evidence.checks import BROKEN, first_failure
-from sidecar.planning.evidence.plan import Quality
+from sidecar.planning.evidence.plan import QualitySpec
 from sidecar.planning.evidence.results import QualityResult
 from sidecar.planning.evidence.samples import SampleSet
 from sidecar.planning.evidence.tally import tally
@@ -16,7 +16,7 @@ from sidecar.planning.replay import Session
 from sidecar.record import Outcome
 
 
-class Marked(Struct, kw_only=True, omit_defaults=True):
+class SampleResult(Struct, kw_only=True, omit_defaults=True):
     """One sample's row in the package."""
 
     line: int
@@ -31,9 +31,9 @@ class Marked(Struct, kw_only=True, omit_defaults=True):
 async def mark_samples(
     session: Session,
     name: str,
-    quality: Quality,
+    quality: QualitySpec,
     samples: SampleSet,
-    marks: list[Marked],
+    marks: list[SampleResult],
     show: Callable[[str], None],
 ) -> None:
     """It adds to `marks` as it goes, so that they outlive an interruption."""
@@ -47,7 +47,7 @@ async def mark_samples(
         if record.outcome is Outcome.COMPLETED:
             failure = await asyncio.to_thread(first_failure, sample.checks, text)
         marks.append(
-            Marked(
+            SampleResult(
                 line=sample.line,
                 request_id=record.id,
                 served_model=record.served_model or record.model,
@@ -59,7 +59,7 @@ async def mark_samples(
 
 
 def quality_result(
-    quality: Quality, samples: SampleSet | None, marks: list[Marked]
+    quality: QualitySpec, samples: SampleSet | None, marks: list[SampleResult]
 ) -> QualityResult:
     failures = Counter(mark.failure for mark in marks if mark.failure)
     problems = []

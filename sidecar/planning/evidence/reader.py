@@ -13,13 +13,13 @@ from sidecar.config.yaml_file import KeyPath, YamlError, place_of, read_yaml
 from sidecar.planning.evidence import layout
 from sidecar.planning.evidence.commands import files_named, is_runnable
 from sidecar.planning.evidence.credentials import credential_in
-from sidecar.planning.evidence.plan import QUALITY_VERSIONS, EvidenceError, Plan, TaskType
+from sidecar.planning.evidence.plan import QUALITY_VERSIONS, EvidenceError, EvidencePlan, TaskType
 
 # They are scripts and settings, and are read whole to look for credentials.
 _MAX_INCLUDED_BYTES = 16 * 2**20
 
 
-def read_plan(file: Path) -> Plan:
+def read_plan(file: Path) -> EvidencePlan:
     """Its paths stay as written, relative to the plan's folder."""
     if file.is_dir():
         raise EvidenceError(f"{file} is a folder; name a plan, or check a package with --verify")
@@ -28,20 +28,20 @@ def read_plan(file: Path) -> Plan:
     except YamlError as error:
         raise EvidenceError(str(error)) from None
     try:
-        plan = convert(document, Plan)
+        plan = convert(document, EvidencePlan)
         _check(plan, file.parent)
     except SettingError as error:
         raise EvidenceError(error.located(place_of(error.at, file, lines))) from None
     return plan
 
 
-def upstream_of(plan: Plan, home: Path) -> Upstream:
+def upstream_of(plan: EvidencePlan, home: Path) -> Upstream:
     target = plan.target
     ca_file = target.ca_file and home / target.ca_file
     return Upstream(url=target.url, api_key_env=target.api_key_env, ca_file=ca_file)
 
 
-def files_to_copy(plan: Plan, home: Path) -> dict[Path, KeyPath]:
+def files_to_copy(plan: EvidencePlan, home: Path) -> dict[Path, KeyPath]:
     """What a rerun needs from the plan's folder, each with the key that names it."""
     scripts = {
         path: at
@@ -56,7 +56,7 @@ def _is_inside(path: Path) -> bool:
     return bool(path.parts) and not path.is_absolute() and ".." not in path.parts
 
 
-def _check(plan: Plan, home: Path) -> None:
+def _check(plan: EvidencePlan, home: Path) -> None:
     try:
         msgspec.json.encode(plan, enc_hook=str)
     except UnicodeEncodeError:
@@ -85,7 +85,7 @@ def _check(plan: Plan, home: Path) -> None:
         _check_copied(at, home / path, api_key)
 
 
-def _check_task_type(plan: Plan, name: str, kind: TaskType) -> None:
+def _check_task_type(plan: EvidencePlan, name: str, kind: TaskType) -> None:
     at = ("task_types", name)
     if not is_class_name(name):
         raise SettingError(at, "name a task type as its class is named, with a-z, 0-9, _ and -")
@@ -105,7 +105,7 @@ def _check_task_type(plan: Plan, name: str, kind: TaskType) -> None:
         raise SettingError((*at, "quality", "regex"), f"not a valid regex: {error}") from None
 
 
-def _checked_key(plan: Plan, home: Path) -> str | None:
+def _checked_key(plan: EvidencePlan, home: Path) -> str | None:
     upstream = upstream_of(plan, home)
     api_key = upstream.api_key(os.environ)
     if upstream.ca_file:

@@ -4,12 +4,14 @@ import math
 from collections.abc import Sequence
 
 from sidecar.planning.evidence.plan import TaskType
-from sidecar.planning.evidence.results import DrillResult, Finding, Stage, Task
+from sidecar.planning.evidence.results import DrillResult, Finding, StageResult, TaskResult
 from sidecar.planning.evidence.tally import shortfall, tally
 from sidecar.planning.pages import words
 
 
-def judge_drill(name: str, kind: TaskType, stage: Stage | None, tasks: list[Task]) -> DrillResult:
+def judge_drill(
+    name: str, kind: TaskType, stage: StageResult | None, tasks: list[TaskResult]
+) -> DrillResult:
     outage = stage and stage.outage
     problems = stage.problems if stage else ["it was not run to its end"]
     if problems or not outage or outage.stopped_s is None or outage.back_s is None:
@@ -71,12 +73,12 @@ def judge_drill(name: str, kind: TaskType, stage: Stage | None, tasks: list[Task
     )
 
 
-def _was_felt(stage: Stage, exposed: Sequence[Task]) -> bool:
+def _was_felt(stage: StageResult, exposed: Sequence[TaskResult]) -> bool:
     retried = stage.service is not None and stage.service.overall.retries > 0
     return retried or any(task.within() is False for task in exposed)
 
 
-def recovered_at(tasks: Sequence[Task], stopped: float, goal: float) -> float | None:
+def recovered_at(tasks: Sequence[TaskResult], stopped: float, goal: float) -> float | None:
     """When the first task after the disruption was due, or None if there is no such task.
 
     The disruption ends where the misses since the stop are furthest above what the goal allows. So

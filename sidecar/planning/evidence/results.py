@@ -15,7 +15,7 @@ Status = Literal["committed", "constrained", "awaiting validation"]
 Finding = Literal["met", "missed", "too_few", "unproven"]
 
 
-class Task(Struct, kw_only=True):
+class TaskResult(Struct, kw_only=True):
     """One task in one stage. Its times count from when it was due to be sent."""
 
     task_type: str
@@ -86,7 +86,7 @@ class TypeInStage(Struct, kw_only=True):
     outcomes: dict[str, int]
 
 
-class Stage(Struct, kw_only=True):
+class StageResult(Struct, kw_only=True):
     load: float
     outage: Outage | None = None
     # Its files in the package, without their endings.
@@ -118,8 +118,8 @@ class DrillResult(Struct, kw_only=True):
     recovery_s: float | None = None
 
 
-class Limits(Struct, kw_only=True):
-    """What the status holds for. Nothing beyond these was shown to work."""
+class VerifiedLimits(Struct, kw_only=True):
+    """The highest load and sizes at which the status was shown to hold."""
 
     load: float
     tasks_per_minute: float | None
@@ -147,10 +147,10 @@ class Decision(Struct, kw_only=True):
     drills: list[DrillResult]
     # In words, where the drills were judged within narrower limits than the plan's.
     drill_conditions: str | None = None
-    limits: Limits | None
+    limits: VerifiedLimits | None
 
 
-class Scope(Struct, kw_only=True):
+class RunScope(Struct, kw_only=True):
     statement: str | None
     target: str
     model: str | None
@@ -170,8 +170,8 @@ class Result(Struct, kw_only=True):
     # Why it did not reach its end.
     stopped: str | None = None
     assumed: bool
-    scope: Scope
+    scope: RunScope
     versions: dict[str, str]
     environment: dict[str, Any] = {}
     task_types: dict[str, Decision] = {}
-    stages: list[Stage] = []
+    stages: list[StageResult] = []

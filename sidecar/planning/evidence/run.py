@@ -17,10 +17,10 @@ from sidecar.planning.evidence.decision import decide
 from sidecar.planning.evidence.drill import Drill
 from sidecar.planning.evidence.limits import Measured
 from sidecar.planning.evidence.package import Package
-from sidecar.planning.evidence.plan import PEAK_LOAD, Failure
-from sidecar.planning.evidence.prepare import Prepared, in_plan_words, unless_assumed
-from sidecar.planning.evidence.quality import Marked, mark_samples, quality_result
-from sidecar.planning.evidence.results import QualityResult, Result, Stage, Task
+from sidecar.planning.evidence.plan import PEAK_LOAD, FailureSpec
+from sidecar.planning.evidence.prepare import PreparedPlan, in_plan_words, unless_assumed
+from sidecar.planning.evidence.quality import SampleResult, mark_samples, quality_result
+from sidecar.planning.evidence.results import QualityResult, Result, StageResult, TaskResult
 from sidecar.planning.evidence.scope import blank_result, note_environment
 from sidecar.planning.evidence.stages import fill_in, tasks_of
 from sidecar.planning.replay import (
@@ -33,9 +33,9 @@ from sidecar.planning.replay import (
     schedule_of,
     show_progress,
 )
-from sidecar.planning.replay.harm import harm_rule
 from sidecar.planning.replay.result import MAX_LAG
 from sidecar.planning.replay.session import INTERRUPTED
+from sidecar.planning.replay.stopping_rule import stopping_monitor
 from sidecar.planning.replay.summary import caveats, service_of
 from sidecar.planning.replay.target import calibrate, find_target
 
@@ -44,7 +44,7 @@ _POLL_S = 0.5
 _MOST_IN_FLIGHT = 1000
 
 
-class Progress(Protocol):
+class ProgressDisplay(Protocol):
     def __call__(self, message: str) -> None: ...
     def say(self, line: str) -> None: ...
 
@@ -54,9 +54,9 @@ class _HaltError(Exception):
 
 
 async def run_plan(
-    prepared: Prepared,
+    prepared: PreparedPlan,
     folder: Path,
-    show: Progress,
+    show: ProgressDisplay,
     interrupted: asyncio.Event,
     *,
     store_samples: bool = False,
@@ -73,7 +73,7 @@ async def run_plan(
     # A target that refuses the model or the key would leave a package with nothing in it.
     await calibrate(prepared.config, os.environ, target)
     package = Package(folder, prepared, target.model, store_samples)
-    test = _Test(
+    test = _AcceptanceTest(
         prepared, package, blank_result(prepared, target, store_samples), show, interrupted
     )
     try:
@@ -93,13 +93,13 @@ def interrupt_on_hangup(interrupted: asyncio.Event) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, interrupted.set)
 
 
-class _Test:
+class _AcceptanceTest:
     def __init__(
         self,
-        prepared: Prepared,
+        prepared: PreparedPlan,
         package: Package,
         result: Result,
-        show: Progress,
+        show: ProgressDisplay,
         interrupted: asyncio.Event,
     ) -> None:
         self.result = result
@@ -117,7 +117,7 @@ class _Test:
             self._step_done()
         loads = self._plan.stage_loads
         for load in loads:
-            stage = Stage(load=load, records=f"{layout.RECORDS}/load-{load}")
+            stage = StageResult(load=load, records=f"{layout.RECORDS}/load-{load}")
             tasks = await self._replay(stage, f"{load:g}x the peak")
             self._step_done()
             overloaded = stage.problems or 2 * sum(task.on_time for task in tasks) < len(tasks)
@@ -165,7 +165,7 @@ class _Test:
     async def _check_quality(self, name: str) -> None:
         quality, samples = self._plan.task_types[name].quality, self._prepared.samples[name]
         assert quality is not None
-        marks: list[Marked] = []
+        marks: list[SampleResult] = []
         try:
             if samples:
                 records = f"{layout.RECORDS}/quality-{name}"
@@ -178,14 +178,16 @@ class _Test:
             self._quality[name] = quality_result(quality, samples, marks)
         self._show.say(f"quality of {name}: {sum(m.passed for m in marks)} of {len(marks)} passed")
 
-    async def _replay(self, stage: Stage, label: str, actions: Sequence[Action] = ()) -> list[Task]:
+    async def _replay(
+        self, stage: StageResult, label: str, actions: Sequence[Action] = ()
+    ) -> list[TaskResult]:
         config = self._prepared.config
         schedule = schedule_of(self._prepared.trace, config, stage.load)
         monitors = [show_progress(self._show, self.result.scope.calls, label)]
         async with self._session(stage.records, stage.notes) as session:
-            # The peak is real demand. Anything above it is ours, and so is the harm.
+            # Only load above the recorded peak is artificial, so only that is cut short.
             if stage.load > PEAK_LOAD:
-                monitors.append(harm_rule(session, _MOST_IN_FLIGHT))
+                monitors.append(stopping_monitor(session, _MOST_IN_FLIGHT))
             run = await session.run(schedule, actions, monitors, self._plan.max_lag or MAX_LAG)
             stage.notes += unless_assumed(caveats(session, self._prepared.schedule), schedule)
         stage.service = service_of(run, config)
@@ -200,9 +202,9 @@ class _Test:
         self._show.say(f"{label}: {on_time:,} of {len(tasks):,} tasks on time{grew}{void}")
         return tasks
 
-    async def _drill(self, failure: Failure, records: str) -> None:
+    async def _drill(self, failure: FailureSpec, records: str) -> None:
         drill = Drill(failure, self._prepared.home, self._plan.command_timeout, self._show.say)
-        stage = Stage(load=PEAK_LOAD, outage=drill.outage, records=records)
+        stage = StageResult(load=PEAK_LOAD, outage=drill.outage, records=records)
         if not await asyncio.to_thread(drill.is_ready):
             raise _HaltError(f"{failure.name} was not ready before its stop")
 

@@ -11,7 +11,7 @@ import msgspec
 
 from sidecar.config.convert import suggestion
 from sidecar.planning.evidence.checks import Check, Command, JsonSchema, Match, Regex
-from sidecar.planning.evidence.plan import EvidenceError, Quality
+from sidecar.planning.evidence.plan import EvidenceError, QualitySpec
 
 # Linux refuses a larger variable at 128 KiB.
 _MAX_EXPECTED_BYTES = 100_000
@@ -29,7 +29,7 @@ class _Line(msgspec.Struct, kw_only=True):
 
 
 @dataclass
-class Sample:
+class QualitySample:
     """One distinct prompt, with the checks of every line that has it."""
 
     line: int
@@ -39,14 +39,14 @@ class Sample:
 
 @dataclass(frozen=True)
 class SampleSet:
-    samples: list[Sample]
+    samples: list[QualitySample]
     repeats: int
     content: bytes
     sha256: str
     checks_sha256: str
 
 
-def read_samples(quality: Quality, home: Path, command_timeout: float) -> SampleSet | None:
+def read_samples(quality: QualitySpec, home: Path, command_timeout: float) -> SampleSet | None:
     """None if the plan came in a package that was made without its samples."""
     file = home / quality.samples
     schema = _read_schema(home / quality.json_schema) if quality.json_schema else None
@@ -57,7 +57,7 @@ def read_samples(quality: Quality, home: Path, command_timeout: float) -> Sample
     if quality.sha256 and quality.sha256.lower() != digest:
         raise EvidenceError(f"{file} is not the file whose sha256 the plan gives")
     shared = [Regex(re.compile(quality.regex))] if quality.regex else []
-    distinct: dict[str, Sample] = {}
+    distinct: dict[str, QualitySample] = {}
     lines = [(n, line) for n, line in enumerate(re.split(r"\r\n?|\n", text), 1) if line.strip()]
     for number, line in lines:
         try:
@@ -71,7 +71,7 @@ def read_samples(quality: Quality, home: Path, command_timeout: float) -> Sample
                 raise ValueError("has no check: give it match, regex or json_schema")
         except ValueError as error:
             raise EvidenceError(f"{file}:{number}: {error}") from None
-        sample = distinct.setdefault(_identity(messages), Sample(number, messages))
+        sample = distinct.setdefault(_identity(messages), QualitySample(number, messages))
         sample.checks += [check for check in found if check not in sample.checks]
     if not distinct:
         raise EvidenceError(f"{file} holds no sample")

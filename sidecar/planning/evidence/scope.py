@@ -1,4 +1,4 @@
-"""What a run tested, and with what."""
+"""Records what a run tested: the target, the model, the workload and the versions."""
 
 import hashlib
 import os
@@ -8,13 +8,13 @@ import time
 import psutil
 
 from sidecar import __version__
-from sidecar.planning.evidence.prepare import Prepared
-from sidecar.planning.evidence.results import Result, Scope
+from sidecar.planning.evidence.prepare import PreparedPlan
+from sidecar.planning.evidence.results import Result, RunScope
 from sidecar.planning.replay import Session, Target
 from sidecar.record import rfc3339
 
 
-def blank_result(prepared: Prepared, target: Target, store_samples: bool) -> Result:
+def blank_result(prepared: PreparedPlan, target: Target, store_samples: bool) -> Result:
     plan = prepared.plan
     sender = {
         "sidecar_version": __version__,
@@ -28,7 +28,7 @@ def blank_result(prepared: Prepared, target: Target, store_samples: bool) -> Res
         started_at=rfc3339(time.time()),
         stopped="it had not reached its end",
         assumed=prepared.trace.assumed,
-        scope=Scope(
+        scope=RunScope(
             statement=plan.scope,
             target=target.urls[0],
             model=target.model,

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from sidecar.config import Config, RequestClass
-from sidecar.planning.evidence.plan import Plan
-from sidecar.planning.evidence.results import Outage, Stage, Task, TypeInStage
+from sidecar.planning.evidence.plan import EvidencePlan
+from sidecar.planning.evidence.results import Outage, StageResult, TaskResult, TypeInStage
 from sidecar.planning.evidence.tally import on_time_in
 from sidecar.planning.ramp.stage import backlog_grew
 from sidecar.planning.replay import CallResult, Job, RunResult, Schedule
@@ -15,13 +15,15 @@ from sidecar.planning.report.service import rate
 from sidecar.record import Objective, Outcome, Verdict
 
 
-def tasks_of(run: RunResult, schedule: Schedule, config: Config) -> list[Task]:
+def tasks_of(run: RunResult, schedule: Schedule, config: Config) -> list[TaskResult]:
     """Every job is one, whether or not it was sent."""
     by_job = itertools.groupby(run.calls, key=lambda call: call.job)
     return [_task(schedule.jobs[number], list(calls), config) for number, calls in by_job]
 
 
-def fill_in(stage: Stage, plan: Plan, run: RunResult, tasks: Sequence[Task]) -> None:
+def fill_in(
+    stage: StageResult, plan: EvidencePlan, run: RunResult, tasks: Sequence[TaskResult]
+) -> None:
     stage.observed_s = run.duration_s
     stage.notes += run.warnings
     stage.problems += filter(None, (run.stopped, run.why_invalid))
@@ -46,7 +48,7 @@ def _outlasts(outage: Outage | None, run: RunResult) -> bool:
     return outage is None or (outage.back_s is not None and backlog_grew(run, outage.back_s))
 
 
-def _task(job: Job, calls: list[CallResult], config: Config) -> Task:
+def _task(job: Job, calls: list[CallResult], config: Config) -> TaskResult:
     name = job.calls[0].class_name
     failed = next((call for call in calls if call.outcome is not Outcome.COMPLETED), None)
     ended = max((call.ended_s - job.at for call in calls if call.ended_s is not None), default=0.0)
@@ -61,7 +63,7 @@ def _task(job: Job, calls: list[CallResult], config: Config) -> Task:
         unmeasured = none_missed and not on_time
         overruns = (_overrun(call, config.classes[call.call.class_name]) for call in calls)
         late = 0.0 if on_time else max(0.0, overrun, *overruns)
-    return Task(
+    return TaskResult(
         task_type=name,
         at_s=job.at,
         input_tokens=max(call.input_tokens for call in job.calls),

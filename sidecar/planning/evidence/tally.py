@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec import structs
 
 from sidecar.planning.confidence import CONFIDENCE, lower_bound, samples_needed
-from sidecar.planning.evidence.results import Finding, Stage, Tally, Task
+from sidecar.planning.evidence.results import Finding, StageResult, Tally, TaskResult
 from sidecar.planning.pages import words
 
 GREW = "the backlog kept growing, so this load cannot be kept up"
@@ -46,7 +46,7 @@ def tally(
     )
 
 
-def on_time_in(stage: Stage | None, tasks: Iterable[Task], goal: float) -> Tally:
+def on_time_in(stage: StageResult | None, tasks: Iterable[TaskResult], goal: float) -> Tally:
     """Under a growing backlog, tasks were on time only because the stage ended."""
     found = tally((task.within() for task in tasks), goal, valid=bool(stage and not stage.problems))
     if stage and stage.backlog_grew and not stage.problems:

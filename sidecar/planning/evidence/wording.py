@@ -1,4 +1,4 @@
-"""Results in words, the same in a report and in a comparison."""
+"""Phrases for results, shared by the report and the comparison."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,11 +7,11 @@ from sidecar.planning.evidence.results import (
     Decision,
     DrillResult,
     Finding,
-    Limits,
     Result,
-    Stage,
+    StageResult,
     Status,
     Tally,
+    VerifiedLimits,
 )
 from sidecar.planning.pages import Cell, Tone, words
 
@@ -56,7 +56,7 @@ def bound_cells(tally: Tally) -> list[str | Cell]:
     return [_counts(tally), bound, goal, finding_cell(tally.finding)]
 
 
-def stage_name(stage: Stage) -> str:
+def stage_name(stage: StageResult) -> str:
     return f"peak without {stage.outage.name}" if stage.outage else f"{stage.load:g}x peak"
 
 
@@ -66,7 +66,7 @@ def recovery(drill: DrillResult) -> str:
     return words.duration(drill.recovery_s)
 
 
-def limits_text(limits: Limits) -> str:
+def limits_text(limits: VerifiedLimits) -> str:
     deadline = f"a deadline of {words.duration(limits.deadline_s)}"
     parts = [
         f"up to {limits.load:g}x the peak ({words.number(limits.tasks_per_minute)} tasks/min)",

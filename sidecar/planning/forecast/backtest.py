@@ -77,7 +77,9 @@ def outlook(past: Floats, slots: Ints) -> Outlook | None:
     # The errors were measured up to a week ahead. A repeated week drifts as a random walk does.
     later_weeks = np.arange(len(expected)) // WEEK
     drift = 1 if method == "seasonal" else np.sqrt(later_weeks + 1)
-    below, above = (np.hypot(m * drift, _NORMAL_EDGE * prediction.doubt) for m in (below, above))
+    below, above = (
+        np.hypot(m * drift, _NORMAL_EDGE * prediction.growth_error) for m in (below, above)
+    )
     if method != "seasonal" and growth:
         # Winning a week ahead does not rule out the trend in the weeks after.
         above = above + expected * max(growth, 0) * later_weeks

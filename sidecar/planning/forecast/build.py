@@ -1,4 +1,4 @@
-"""From a trace to a forecast."""
+"""Builds a forecast from a trace."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from sidecar.planning.forecast import caveats, cron
 from sidecar.planning.forecast.backtest import Outlook, outlook
-from sidecar.planning.forecast.events import Event, factors, touched
-from sidecar.planning.forecast.history import TOKENS, History, history_of, lengths_of
+from sidecar.planning.forecast.events import KnownEvent, factors, touched
+from sidecar.planning.forecast.history import TOKENS, PeakHistory, history_of, lengths_of
 from sidecar.planning.forecast.hours import (
     HOUR_S,
     SOME_MONDAY,
@@ -20,7 +20,14 @@ from sidecar.planning.forecast.hours import (
     Hours,
     Ints,
 )
-from sidecar.planning.forecast.result import Capacity, Estimate, Fit, Forecast, Hour, QuietWindow
+from sidecar.planning.forecast.result import (
+    CapacityForecast,
+    Forecast,
+    ForecastInterval,
+    Hour,
+    MethodFit,
+    QuietWindow,
+)
 from sidecar.planning.forecast.sizing import BUSY, Sizing
 from sidecar.planning.simulate import Demand
 from sidecar.planning.traces import Trace
@@ -33,15 +40,15 @@ _SHORTEST_WINDOW = 2
 
 
 @dataclass(frozen=True, kw_only=True)
-class Question:
+class ForecastOptions:
     horizon_s: float = WEEK * HOUR_S
-    events: Sequence[Event] = ()
+    events: Sequence[KnownEvent] = ()
     sizing: Sizing | None = None
 
 
 def build(
-    trace: Trace, question: Question, show: Callable[[str], None] = lambda _: None
-) -> tuple[Forecast, History]:
+    trace: Trace, question: ForecastOptions, show: Callable[[str], None] = lambda _: None
+) -> tuple[Forecast, PeakHistory]:
     show("finding each hour's peak")
     history, notes = _history(trace, question.sizing)
     found = Forecast(
@@ -60,7 +67,7 @@ def build(
     return found, history
 
 
-def _history(trace: Trace, sizing: Sizing | None) -> tuple[History, list[str]]:
+def _history(trace: Trace, sizing: Sizing | None) -> tuple[PeakHistory, list[str]]:
     roots, filled = lengths_of(trace)
     amounts = {"requests": np.ones(roots.height)}
     amounts |= {name: roots[name].to_numpy() for name in TOKENS if name in roots.columns}
@@ -78,8 +85,8 @@ def _history(trace: Trace, sizing: Sizing | None) -> tuple[History, list[str]]:
     return history, [*([note] if filled else ()), *fitted]
 
 
-def _capacity(sizing: Sizing, history: History) -> Capacity:
-    return Capacity(
+def _capacity(sizing: Sizing, history: PeakHistory) -> CapacityForecast:
+    return CapacityForecast(
         assumed=sizing.calibration is None,
         held_out_error=sizing.calibration.held_out_error if sizing.calibration else {},
         replicas=sizing.replicas,
@@ -91,7 +98,7 @@ def _capacity(sizing: Sizing, history: History) -> Capacity:
 
 
 def _look_ahead(
-    found: Forecast, history: History, question: Question, show: Callable[[str], None]
+    found: Forecast, history: PeakHistory, question: ForecastOptions, show: Callable[[str], None]
 ) -> None:
     hours, now, events = history.hours, history.length, list(question.events)
     horizon = math.ceil(question.horizon_s / HOUR_S)
@@ -112,7 +119,7 @@ def _look_ahead(
     }
     found.history_too_short = usual["requests"].backtest is None
     found.fits = {
-        measure: Fit(method=o.method, growth_per_week=o.growth_per_week, backtest=o.backtest)
+        measure: MethodFit(method=o.method, growth_per_week=o.growth_per_week, backtest=o.backtest)
         for measure, o in usual.items()
     }
     found.hours = [_hour(coming, events, hours, now, at) for at in range(horizon)]
@@ -151,9 +158,13 @@ def _weekly(needed: Ints, slots: Ints, horizon: int) -> Ints:
     return weekly
 
 
-def _hour(coming: dict[str, Outlook], events: list[Event], hours: Hours, now: int, at: int) -> Hour:
-    def estimate(ahead: Outlook) -> Estimate:
-        return Estimate(*(round(float(n[at]), 4) for n in (ahead.expected, ahead.low, ahead.high)))
+def _hour(
+    coming: dict[str, Outlook], events: list[KnownEvent], hours: Hours, now: int, at: int
+) -> Hour:
+    def estimate(ahead: Outlook) -> ForecastInterval:
+        return ForecastInterval(
+            *(round(float(n[at]), 4) for n in (ahead.expected, ahead.low, ahead.high))
+        )
 
     estimates = {measure: estimate(ahead) for measure, ahead in coming.items()}
     return Hour(

@@ -1,4 +1,4 @@
-"""What a reader must know before trusting a forecast."""
+"""The warnings that are printed with a forecast."""
 
 import time
 from collections.abc import Sequence
@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from sidecar.planning.forecast.backtest import INTERVAL
-from sidecar.planning.forecast.events import Event
-from sidecar.planning.forecast.history import History
+from sidecar.planning.forecast.events import KnownEvent
+from sidecar.planning.forecast.history import PeakHistory
 from sidecar.planning.forecast.hours import DAY, WEEK
 from sidecar.planning.forecast.result import Forecast
 from sidecar.planning.forecast.sizing import BUSY
@@ -17,7 +17,7 @@ from sidecar.planning.traces import Trace
 _POOR_COVERAGE = INTERVAL - 0.1
 
 
-def warnings(found: Forecast, trace: Trace, history: History) -> list[str]:
+def warnings(found: Forecast, trace: Trace, history: PeakHistory) -> list[str]:
     said = []
     if trace.start is None and found.observed_hours >= 2 * DAY:
         said.append("The trace has no dates. Say when it began with --start.")
@@ -57,7 +57,7 @@ def warnings(found: Forecast, trace: Trace, history: History) -> list[str]:
     return said
 
 
-def notes(found: Forecast, history: History, events: Sequence[Event]) -> list[str]:
+def notes(found: Forecast, history: PeakHistory, events: Sequence[KnownEvent]) -> list[str]:
     said = []
     hours, now = history.hours, history.length
     if found.capacity is None:
@@ -78,7 +78,7 @@ def notes(found: Forecast, history: History, events: Sequence[Event]) -> list[st
     return said
 
 
-def _odd_silence(history: History) -> int | None:
+def _odd_silence(history: PeakHistory) -> int | None:
     """In hours, if it is a day or more, and the same hours of other weeks were busy."""
     peaks = history.peaks["requests"]
     longest = 0

@@ -3,11 +3,17 @@
 import itertools
 from datetime import datetime
 
-from sidecar.planning.forecast.history import History
+from sidecar.planning.forecast.history import PeakHistory
 from sidecar.planning.forecast.hours import DAY, WEEK
 from sidecar.planning.forecast.plots import charts
-from sidecar.planning.forecast.result import Capacity, Estimate, Fit, Forecast, Hour
-from sidecar.planning.pages import Cell, Document, Figure, Note, Section, Table, Tone, words
+from sidecar.planning.forecast.result import (
+    CapacityForecast,
+    Forecast,
+    ForecastInterval,
+    Hour,
+    MethodFit,
+)
+from sidecar.planning.pages import Cell, Document, Figure, Note, Section, TableBlock, Tone, words
 
 _MEASURES = {
     "requests": "Requests",
@@ -17,7 +23,7 @@ _MEASURES = {
 }
 
 
-def document(found: Forecast, history: History) -> Document:
+def document(found: Forecast, history: PeakHistory) -> Document:
     headline, tone = _headline(found)
     hours = words.counted(found.observed_hours, "hour") if found.observed_hours else "under an hour"
     return Document(
@@ -48,7 +54,7 @@ def _headline(found: Forecast) -> tuple[str, Tone]:
     return f"{peak} {runs_out}", tone
 
 
-def _running_out(capacity: Capacity) -> tuple[str, Tone]:
+def _running_out(capacity: CapacityForecast) -> tuple[str, Tone]:
     subject = f"With {words.counted(capacity.replicas, 'replica')}, capacity"
     expected, earliest = (
         moment and moment[:10] for moment in (capacity.runs_out_at, capacity.may_run_out_at)
@@ -87,17 +93,17 @@ def _figures(found: Forecast) -> list[Figure]:
     return figures
 
 
-def _trend(fit: Fit) -> str:
+def _trend(fit: MethodFit) -> str:
     if fit.growth_per_week is None:
         return words.UNKNOWN
     return f"{fit.growth_per_week:+.1%} a week" if fit.growth_per_week else "none"
 
 
-def _range(estimate: Estimate) -> str:
+def _range(estimate: ForecastInterval) -> str:
     return f"{words.number(estimate.low)} to {words.number(estimate.high)}"
 
 
-def _sections(found: Forecast, history: History) -> list[Section]:
+def _sections(found: Forecast, history: PeakHistory) -> list[Section]:
     days = [list(day) for _, day in itertools.groupby(found.hours, lambda hour: hour.start[:10])]
     sections = [
         Section("Demand", [*charts(found, history), _daily_peaks(found, days)]),
@@ -114,7 +120,7 @@ def _day(hour: Hour) -> str:
     return f"{datetime.fromisoformat(hour.start):%a %Y-%m-%d}"
 
 
-def _daily_peaks(found: Forecast, days: list[list[Hour]]) -> Table:
+def _daily_peaks(found: Forecast, days: list[list[Hour]]) -> TableBlock:
     def most(day: list[Hour], measure: str) -> str:
         known = measure in found.fits
         return words.number(max(h.estimate(measure).expected for h in day) if known else None)
@@ -136,10 +142,10 @@ def _daily_peaks(found: Forecast, days: list[list[Hour]]) -> Table:
     columns = ["Day", "Busiest", "Requests", interval, "Input tokens", "Output tokens", "Events"]
     width = len(columns) - (not any(row[-1] for row in rows))
     title = "Each day's peak, per minute"
-    return Table(columns[:width], [row[:width] for row in rows], title, text_columns=(0, 6))
+    return TableBlock(columns[:width], [row[:width] for row in rows], title, text_columns=(0, 6))
 
 
-def _replicas(capacity: Capacity, days: list[list[Hour]]) -> list[Table | Note]:
+def _replicas(capacity: CapacityForecast, days: list[list[Hour]]) -> list[TableBlock | Note]:
     rows: list[list[str | Cell]] = []
     for day in days:
         cells: list[str | Cell] = [""] * DAY
@@ -153,7 +159,7 @@ def _replicas(capacity: Capacity, days: list[list[Hour]]) -> list[Table | Note]:
     # Wider numbers would not fit a terminal in one piece.
     halves = [slice(1, None)] if widest < 100 else [slice(1, 13), slice(13, None)]
     tables = [
-        Table([columns[0], *columns[half]], [[row[0], *row[half]] for row in rows])
+        TableBlock([columns[0], *columns[half]], [[row[0], *row[half]] for row in rows])
         for half in halves
     ]
     if not capacity.cold_start_s:
@@ -165,17 +171,17 @@ def _replicas(capacity: Capacity, days: list[list[Hour]]) -> list[Table | Note]:
     ]
 
 
-def _quiet(found: Forecast) -> Table | Note:
+def _quiet(found: Forecast) -> TableBlock | Note:
     if not found.quiet_windows:
         return Note("The coming week has no two hours on end that are much quieter than the rest.")
     rows = [
         [_when(w.start), _when(w.end), str(w.hours), words.percent(w.share_of_peak)]
         for w in found.quiet_windows
     ]
-    return Table(["From", "Until", "Hours", "Of the peak"], rows, text_columns=(0, 1))
+    return TableBlock(["From", "Until", "Hours", "Of the peak"], rows, text_columns=(0, 1))
 
 
-def _method(found: Forecast) -> list[Table | Note]:
+def _method(found: Forecast) -> list[TableBlock | Note]:
     if (backtest := found.fits["requests"].backtest) is None:
         weekly = found.fits["requests"].method == "same_as_last_week"
         basis = "in the last week" if weekly else "on the day when it was busiest"
@@ -190,11 +196,11 @@ def _method(found: Forecast) -> list[Table | Note]:
     ]
     columns = ["", "Uses", "Trend", "Error: seasonal", "Same as last week", "Within the interval"]
     title = f"Backtest on the last {words.counted(backtest.weeks, 'week')}"
-    return [Table(columns, rows, title, text_columns=(0, 1))]
+    return [TableBlock(columns, rows, title, text_columns=(0, 1))]
 
 
-def _hourly(hours: list[Hour]) -> Table:
-    def rate(estimate: Estimate | None) -> str:
+def _hourly(hours: list[Hour]) -> TableBlock:
+    def rate(estimate: ForecastInterval | None) -> str:
         return f"{words.number(estimate.expected)} ({_range(estimate)})" if estimate else "-"
 
     rows = [
@@ -208,4 +214,4 @@ def _hourly(hours: list[Hour]) -> Table:
         for hour in hours
     ]
     columns = ["Hour", "Requests", "Input tokens", "Output tokens", "Replicas", "Ask at"]
-    return Table(columns, rows, "Peaks per minute, with their intervals")
+    return TableBlock(columns, rows, "Peaks per minute, with their intervals")

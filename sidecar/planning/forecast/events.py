@@ -1,4 +1,4 @@
-"""Known events: what the history should not learn from, and what the future holds."""
+"""Reads known events, such as holidays. Past ones are left out of the fit; future ones scale it."""
 
 import math
 import re
@@ -12,7 +12,7 @@ import numpy as np
 from msgspec import Meta
 
 from sidecar.config.convert import SettingError, convert
-from sidecar.config.schema import Section
+from sidecar.config.schema import ConfigSection
 from sidecar.config.yaml_file import KeyPath, YamlError, place_of, read_yaml
 from sidecar.planning.forecast.hours import Floats, ForecastError, Hours
 
@@ -23,7 +23,7 @@ _MOST_FACTOR = 1000
 
 
 @dataclass(frozen=True)
-class Event:
+class KnownEvent:
     name: str
     start: float
     end: float
@@ -59,18 +59,18 @@ class Moment:
         return Moment(self._written + timedelta(days=self.whole_day), False).first(zone)
 
 
-class _Entry(Section, frozen=True, kw_only=True):
+class _Entry(ConfigSection, frozen=True, kw_only=True):
     name: str
     start: Moment
     end: Moment | None = None
     factor: Annotated[float, Meta(ge=0, le=_MOST_FACTOR)] | None = None
 
 
-class _File(Section, frozen=True, kw_only=True):
+class _File(ConfigSection, frozen=True, kw_only=True):
     events: list[_Entry]
 
 
-def read_events(file: Path, zone: str) -> list[Event]:
+def read_events(file: Path, zone: str) -> list[KnownEvent]:
     try:
         document, lines = read_yaml(file)
     except YamlError as error:
@@ -85,21 +85,21 @@ def read_events(file: Path, zone: str) -> list[Event]:
         raise ForecastError(error.located(place_of(error.at, file, lines))) from None
 
 
-def _event(entry: _Entry, zone: ZoneInfo, at: KeyPath, place: str) -> Event:
+def _event(entry: _Entry, zone: ZoneInfo, at: KeyPath, place: str) -> KnownEvent:
     if entry.end is None and not entry.start.whole_day:
         raise SettingError(at, "needs the key 'end', because its start has a time of day")
     start, end = entry.start.first(zone), (entry.end or entry.start).last(zone)
     if end <= start:
         raise SettingError((*at, "end"), "must be after the start")
-    return Event(entry.name, start, end, entry.factor, place)
+    return KnownEvent(entry.name, start, end, entry.factor, place)
 
 
-def touched(event: Event, hours: Hours) -> slice:
+def touched(event: KnownEvent, hours: Hours) -> slice:
     first, last = math.floor(hours.at(event.start)), math.ceil(hours.at(event.end))
     return slice(max(first, 0), max(last, 0))
 
 
-def factors(events: list[Event], hours: Hours, now: int, until: int) -> Floats:
+def factors(events: list[KnownEvent], hours: Hours, now: int, until: int) -> Floats:
     """What each coming hour's peak is multiplied by: the most that holds at any moment of it."""
     whole = np.arange(now, until)
     edges = [hours.at(moment) for event in events for moment in (event.start, event.end)]

@@ -1,4 +1,4 @@
-"""A trace as the peak of each hour."""
+"""Reduces a trace to the peak of each hour."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ _MOST_HOURS = 10 * 8766
 
 
 @dataclass(frozen=True)
-class History:
+class PeakHistory:
     hours: Hours
     # Per minute, by measure.
     peaks: dict[str, Floats]
@@ -65,7 +65,7 @@ def history_of(
     amounts: dict[str, Floats],
     duration: float,
     gaps: Sequence[Gap],
-) -> History:
+) -> PeakHistory:
     """`amounts` says what each arrival adds to each measure. Times count from `start`."""
     offset = start - hours.origin
     count = int((offset + duration) // HOUR_S) + 1
@@ -91,4 +91,4 @@ def history_of(
         totals = np.append(0, np.cumsum(amount))
         within = totals[np.searchsorted(at, at + PEAK_S)] - totals[:-1]
         highest[measure] = float(within.max(initial=0)) * 60 / min(PEAK_S, max(duration, 60))
-    return History(hours, peaks, highest)
+    return PeakHistory(hours, peaks, highest)

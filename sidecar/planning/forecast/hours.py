@@ -19,7 +19,7 @@ SOME_MONDAY = 4 * DAY * HOUR_S
 
 
 class ForecastError(Exception):
-    """Bad input. The message is fit to show."""
+    """Bad input. The message is for the user."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The ways to predict. Each takes the past, and the slots of the past and the future together."""
+"""The forecasting methods. Each takes past values, and the slots of past and future hours."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,24 +17,24 @@ _CLEAR_SLOPE = 3
 
 
 @dataclass(frozen=True)
-class Prediction:
+class MethodForecast:
     expected: Floats
     # The standard error that growth adds to each hour.
-    doubt: Floats
+    growth_error: Floats
     # As a share of the latest level.
     growth_per_week: float | None = None
 
 
-def same_as_last_week(past: Floats, slots: Ints) -> Prediction:
+def same_as_last_week(past: Floats, slots: Ints) -> MethodForecast:
     return _repeat(past, slots, WEEK, lambda values: values[-1])
 
 
-def busiest_day(past: Floats, slots: Ints) -> Prediction:
+def busiest_day(past: Floats, slots: Ints) -> MethodForecast:
     """Until a week is known: yesterday might be a Sunday."""
     return _repeat(past, slots, DAY, np.max)
 
 
-def seasonal(past: Floats, slots: Ints) -> Prediction:
+def seasonal(past: Floats, slots: Ints) -> MethodForecast:
     """Each slot's usual share of a level, and a straight line through that level."""
     seen = np.flatnonzero(~np.isnan(past))
     seen = seen[seen > seen[-1] - MEMORY]
@@ -49,10 +49,10 @@ def seasonal(past: Floats, slots: Ints) -> Prediction:
         slope, level = 0.0, np.ones(len(seen))
     usual = _by_slot(values / level, slot, _trimmed_mean)[slots[len(past) :]]
     ahead = (np.arange(len(past), len(slots)) - seen[-1]) / WEEK
-    return Prediction(usual * np.maximum(1 + slope * ahead, 0), usual * error * ahead, slope)
+    return MethodForecast(usual * np.maximum(1 + slope * ahead, 0), usual * error * ahead, slope)
 
 
-METHODS: dict[Method, Callable[[Floats, Ints], Prediction]] = {
+METHODS: dict[Method, Callable[[Floats, Ints], MethodForecast]] = {
     "seasonal": seasonal,
     "same_as_last_week": same_as_last_week,
     "busiest_day": busiest_day,
@@ -61,11 +61,11 @@ METHODS: dict[Method, Callable[[Floats, Ints], Prediction]] = {
 
 def _repeat(
     past: Floats, slots: Ints, period: int, choose: Callable[[Floats], float]
-) -> Prediction:
+) -> MethodForecast:
     seen = np.flatnonzero(~np.isnan(past))
     chosen = _by_slot(past[seen], slots[seen] % period, choose)
     expected = chosen[slots[len(past) :] % period]
-    return Prediction(expected, np.zeros_like(expected))
+    return MethodForecast(expected, np.zeros_like(expected))
 
 
 def _by_slot(values: Floats, slots: Ints, summary: Callable[[Floats], float]) -> Floats:

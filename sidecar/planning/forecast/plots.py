@@ -1,12 +1,12 @@
-"""The history and the forecast on one axis."""
+"""Charts the history and the forecast on one axis."""
 
 import itertools
 from datetime import datetime
 
-from sidecar.planning.forecast.history import History
+from sidecar.planning.forecast.history import PeakHistory
 from sidecar.planning.forecast.hours import WEEK
 from sidecar.planning.forecast.result import Forecast
-from sidecar.planning.pages import Chart, Mark, Series, words
+from sidecar.planning.pages import Chart, ChartSeries, Mark, words
 
 _PAST_SHOWN = 2 * WEEK
 _TITLES = {
@@ -16,7 +16,7 @@ _TITLES = {
 }
 
 
-def charts(found: Forecast, history: History) -> list[Chart]:
+def charts(found: Forecast, history: PeakHistory) -> list[Chart]:
     first, now = max(history.length - _PAST_SHOWN, 0), history.length
 
     def local(hour: int) -> datetime:
@@ -35,8 +35,8 @@ def charts(found: Forecast, history: History) -> list[Chart]:
         if measure in found.fits:
             coming = [hour.estimate(measure) for hour in found.hours]
             series = [
-                Series("observed", past, history.peaks[measure][first:].tolist()),
-                Series(
+                ChartSeries("observed", past, history.peaks[measure][first:].tolist()),
+                ChartSeries(
                     f"forecast, with its {words.percent(found.interval)} interval",
                     future,
                     [estimate.expected for estimate in coming],
@@ -47,8 +47,8 @@ def charts(found: Forecast, history: History) -> list[Chart]:
             made.append(Chart(title, series, found.timezone, marks=events, wide=True))
     if found.capacity:
         series = [
-            Series("needed", future, [hour.replicas for hour in found.hours], "steps"),
-            Series(
+            ChartSeries("needed", future, [hour.replicas for hour in found.hours], "steps"),
+            ChartSeries(
                 "kept busy", future, [h.estimate("busy_replicas").expected for h in found.hours]
             ),
         ]

@@ -9,7 +9,7 @@ from sidecar.planning.forecast.methods import Method
 from sidecar.planning.forecast.sizing import BUSY
 
 
-class Estimate(msgspec.Struct):
+class ForecastInterval(msgspec.Struct):
     expected: float
     low: float
     high: float
@@ -17,24 +17,26 @@ class Estimate(msgspec.Struct):
 
 class Hour(msgspec.Struct, kw_only=True):
     start: str
-    requests_per_minute: Estimate
-    input_tokens_per_minute: Estimate | None
-    output_tokens_per_minute: Estimate | None
+    requests_per_minute: ForecastInterval
+    input_tokens_per_minute: ForecastInterval | None
+    output_tokens_per_minute: ForecastInterval | None
     # Replicas that the peak would keep fully busy.
-    busy_replicas: Estimate | None
+    busy_replicas: ForecastInterval | None
     # For the top of that interval, with headroom.
     replicas: int | None
     # When to ask for them, if they are more than in the hour before.
     scale_up_at: str | None
     events: list[str]
 
-    def estimate(self, measure: str) -> Estimate:
+    def estimate(self, measure: str) -> ForecastInterval:
         """Of a measure that was forecast."""
-        found: Estimate = getattr(self, measure if measure == BUSY else f"{measure}_per_minute")
+        found: ForecastInterval = getattr(
+            self, measure if measure == BUSY else f"{measure}_per_minute"
+        )
         return found
 
 
-class Fit(msgspec.Struct, kw_only=True):
+class MethodFit(msgspec.Struct, kw_only=True):
     method: Method
     # As a share of the latest level, by the seasonal model, whether or not it won.
     growth_per_week: float | None
@@ -49,7 +51,7 @@ class QuietWindow(msgspec.Struct, kw_only=True):
     share_of_peak: float
 
 
-class Capacity(msgspec.Struct, kw_only=True):
+class CapacityForecast(msgspec.Struct, kw_only=True):
     # The rate was stated, and not measured.
     assumed: bool
     # Of a calibrated model, as `plan` gives it.
@@ -75,11 +77,11 @@ class Forecast(msgspec.Struct, kw_only=True):
     history_too_short: bool = True
     # By measure.
     observed_peak: dict[str, float]
-    fits: dict[str, Fit] = {}
+    fits: dict[str, MethodFit] = {}
     interval: float = INTERVAL
     hours: list[Hour] = []
     quiet_windows: list[QuietWindow] = []
-    capacity: Capacity | None = None
+    capacity: CapacityForecast | None = None
     keda_triggers: list[dict[str, Any]] = []
     warnings: list[str] = []
     notes: list[str] = []

@@ -1,4 +1,4 @@
-"""From demand to replicas."""
+"""Converts forecast demand into a number of replicas."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from sidecar.config import Config
 from sidecar.config.schema import Autoscaling
 from sidecar.planning.forecast.hours import Floats, Ints
-from sidecar.planning.plan.question import Question, with_one_limit
+from sidecar.planning.plan.question import PlanOptions, with_one_limit
 from sidecar.planning.plan.sample import replica_seconds
-from sidecar.planning.simulate import Calibration, Demand, EngineModel
+from sidecar.planning.simulate import Demand, EngineCalibration, EngineModel
 from sidecar.planning.traces import Trace
 
 BUSY = "busy_replicas"
@@ -24,13 +24,13 @@ class Sizing:
     settings: Autoscaling
     # How many there are, or can be.
     replicas: int = 1
-    calibration: Calibration | None = None
+    calibration: EngineCalibration | None = None
 
     @classmethod
     def asked(
         cls,
         model: EngineModel,
-        calibration: Calibration | None,
+        calibration: EngineCalibration | None,
         replicas: int | None,
         trace: Trace,
         config: Config,
@@ -40,7 +40,7 @@ class Sizing:
         lengths = trace.has("input_tokens") and trace.has("output_tokens")
         demand = dataclasses.replace(Demand.of_columns(at=[0.0]), has_lengths=lengths)
         config = with_one_limit(config)
-        had = Question(replicas=replicas).scenario(trace, demand, config, model).replicas
+        had = PlanOptions(replicas=replicas).scenario(trace, demand, config, model).replicas
         return cls(
             model=within_limit(model, config),
             settings=config.autoscaling,

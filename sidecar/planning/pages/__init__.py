@@ -1,4 +1,4 @@
-"""What a planning command has to say, apart from where it is shown.
+"""The output of a planning command, independent of whether it is printed or saved as HTML.
 
 A command builds a **document** of figures, tables, notes and charts. `page` renders it as one HTML
 file, and `sidecar.cli.presenting` prints it. Every string in a document is plain text.
@@ -8,6 +8,7 @@ from sidecar.planning.pages.document import (
     Block,
     Cell,
     Chart,
+    ChartSeries,
     Code,
     Document,
     Figure,
@@ -15,8 +16,7 @@ from sidecar.planning.pages.document import (
     Mark,
     Note,
     Section,
-    Series,
-    Table,
+    TableBlock,
     Tone,
 )
 
@@ -24,6 +24,7 @@ __all__ = [
     "Block",
     "Cell",
     "Chart",
+    "ChartSeries",
     "Code",
     "Document",
     "Figure",
@@ -31,7 +32,6 @@ __all__ = [
     "Mark",
     "Note",
     "Section",
-    "Series",
-    "Table",
+    "TableBlock",
     "Tone",
 ]

@@ -5,7 +5,7 @@ import math
 from datetime import UTC, datetime
 from typing import Any
 
-from sidecar.planning.pages.document import Chart, Mark, Series
+from sidecar.planning.pages.document import Chart, ChartSeries, Mark
 
 _COLOURS = 8
 _LONGEST_NAME = 40
@@ -37,7 +37,7 @@ def _axis(label: str, log: bool) -> dict[str, Any]:
     return axis | ({"type": "log", "minorloglabels": "complete"} if log else {})
 
 
-def _trace(series: Series, position: int, stacked: bool) -> dict[str, Any]:
+def _trace(series: ChartSeries, position: int, stacked: bool) -> dict[str, Any]:
     colour = f"--{series.tone}" if series.tone else f"--series-{position % _COLOURS}"
     name = series.name
     trace: dict[str, Any] = {

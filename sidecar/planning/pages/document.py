@@ -43,7 +43,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Table:
+class TableBlock:
     columns: Sequence[str]
     rows: Sequence[Sequence[str | Cell]]
     title: str = ""
@@ -56,7 +56,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Series:
+class ChartSeries:
     name: str
     x: Sequence[float] | Sequence[str] | Sequence[datetime]
     y: Sequence[float | None]
@@ -81,10 +81,10 @@ class Mark:
 
 @dataclass(frozen=True)
 class Chart:
-    """Only the page shows it, so what it proves belongs in a table or a figure too."""
+    """Shown only in HTML, so any fact in it must also be in a table or a figure."""
 
     title: str
-    series: Sequence[Series]
+    series: Sequence[ChartSeries]
     x_label: str = ""
     y_label: str = ""
     marks: Sequence[Mark] = ()
@@ -96,7 +96,7 @@ class Chart:
     wide: bool = False
 
 
-Block = Figures | Note | Code | Table | Chart
+Block = Figures | Note | Code | TableBlock | Chart
 
 
 @dataclass(frozen=True)

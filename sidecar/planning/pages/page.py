@@ -1,4 +1,4 @@
-"""A document as one HTML file that needs nothing else, and may load nothing else."""
+"""Renders a document as one self-contained HTML file, which may load nothing else."""
 
 import base64
 import hashlib

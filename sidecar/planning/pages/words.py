@@ -1,4 +1,4 @@
-"""Numbers as a reader wants them. What is not known is a dash, never a zero."""
+"""Formats numbers for people. An unknown value is a dash, never a zero."""
 
 import math
 from collections.abc import Sequence

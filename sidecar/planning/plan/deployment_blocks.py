@@ -1,9 +1,9 @@
-"""A plan's comparison of deployments, in words."""
+"""The section of a plan that compares deployments."""
 
 from collections.abc import Callable
 
 from sidecar.planning.cost.prices import money
-from sidecar.planning.pages import Cell, Note, Section, Table, words
+from sidecar.planning.pages import Cell, Note, Section, TableBlock, words
 from sidecar.planning.plan.deployments import Deployment, Deployments
 
 _TITLES = {
@@ -32,7 +32,7 @@ def deployments_section(compared: Deployments) -> Section:
         "Total": lambda d: money(d.total),
         "Per on-time result": lambda d: money(d.per_on_time_result),
     }
-    table = Table(
+    table = TableBlock(
         ["", *(_TITLES[each.name].capitalize() for each in found)],
         [[label, *map(cell, found)] for label, cell in lines.items()],
         f"In {compared.currency} over {words.duration(compared.period_s)}, at"

@@ -12,7 +12,7 @@ from sidecar.config.schema import Price, Prices
 from sidecar.planning.cost.prices import CostError, date_notes, money, per, price_notes
 from sidecar.planning.pages import words
 from sidecar.planning.plan.study import Study
-from sidecar.planning.plan.totals import ESTIMATED, Counts, Totals, totals_of
+from sidecar.planning.plan.totals import ESTIMATED, ScenarioCounts, ScenarioTotals, totals_of
 from sidecar.planning.plan.what_ifs import Pricing
 from sidecar.planning.simulate import Scenario
 from sidecar.telemetry.prices import hourly
@@ -55,7 +55,7 @@ def pricing_of(study: Study) -> Pricing | None:
     if (prices := study.scenario.config.prices) is None:
         return None
 
-    def cost_of(hours: float, counts: Counts | None) -> float | None:
+    def cost_of(hours: float, counts: ScenarioCounts | None) -> float | None:
         charge = _charge(study, counts) if counts else 0.0
         return None if charge is None else hours * hourly(prices).total + charge
 
@@ -69,7 +69,7 @@ def _overflow_price(study: Study) -> Price | None:
     return price if price and config.prices and price.currency == config.prices.currency else None
 
 
-def _charge(study: Study, counts: Counts) -> float | None:
+def _charge(study: Study, counts: ScenarioCounts) -> float | None:
     """None of the input is taken to be cached there."""
     price = _overflow_price(study)
     if price is None or not study.demand.has_lengths:
@@ -143,7 +143,7 @@ def _half_the_tightest_target(study: Study) -> float:
     return min(times, default=0) / 2
 
 
-def _totals(study: Study, scenario: Scenario) -> Totals:
+def _totals(study: Study, scenario: Scenario) -> ScenarioTotals:
     study.show(f"pricing {words.counted(scenario.replicas, 'replica')}")
     return totals_of(study, scenario)
 
@@ -153,7 +153,7 @@ def _deployment(
     name: str,
     scenario: Scenario,
     spare: int,
-    totals: Totals,
+    totals: ScenarioTotals,
     per_replica: float,
 ) -> Deployment:
     counts = totals.counts
@@ -194,7 +194,7 @@ def _cheapest(deployments: list[Deployment]) -> str | None:
 
 
 def _notes(
-    study: Study, prices: Prices, found: list[Deployment], totals: list[Totals]
+    study: Study, prices: Prices, found: list[Deployment], totals: list[ScenarioTotals]
 ) -> Iterator[str]:
     if energy := prices.energy:
         watts = prices.gpus * energy.gpu_watts + energy.other_watts

@@ -9,14 +9,14 @@ from sidecar.planning.pages import (
     Figure,
     Note,
     Section,
-    Table,
+    TableBlock,
     words,
 )
 from sidecar.planning.pages.document import Block
 from sidecar.planning.plan import answers
 from sidecar.planning.plan.model_blocks import model_note, model_section, validation_sections
 from sidecar.planning.plan.prediction import Estimate
-from sidecar.planning.plan.result import Asked, Plan
+from sidecar.planning.plan.result import Plan, ScenarioSummary
 from sidecar.planning.plan.validation import Validation
 
 Format = Callable[[float | None], str]
@@ -45,7 +45,7 @@ def document(plan: Plan, charts: Sequence[Chart] = (), more: Sequence[Section] =
     )
 
 
-def _described(asked: Asked) -> str:
+def _described(asked: ScenarioSummary) -> str:
     limit = asked.max_concurrency
     parts = {
         words.counted(asked.replicas, "replica"): True,
@@ -168,10 +168,10 @@ def _prediction(plan: Plan, charts: Sequence[Chart]) -> Section:
     }
     ends = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
     blocks: list[Block] = [
-        Table(("Class", "Calls", "On time", "Goal", "Missed"), classes, text_columns=(0, 4)),
+        TableBlock(("Class", "Calls", "On time", "Goal", "Missed"), classes, text_columns=(0, 4)),
         Note(f"Requests: {ends}. Slots were {words.percent(prediction.utilization)} used."),
         *charts,
-        Table(("Measure", "Time"), rows, _NOT_REACHED, page_only=True),
+        TableBlock(("Measure", "Time"), rows, _NOT_REACHED, page_only=True),
     ]
     return Section("Prediction", blocks)
 
@@ -190,7 +190,7 @@ def _remedies(plan: Plan) -> Section | None:
         for r in found.remedies
     ]
     shown = 4 if priced else 3
-    blocks: list[Block] = [Table(columns[:shown], [row[:shown] for row in rows])]
+    blocks: list[Block] = [TableBlock(columns[:shown], [row[:shown] for row in rows])]
     for remedy in found.remedies:
         if remedy.name == "overflow" and remedy.cost is None:
             share = words.percent(remedy.overflowed_share)
@@ -214,7 +214,7 @@ def _what_ifs(plan: Plan) -> Section:
     ]
     columns = ("Change", "Targets", "On time", "First token p95", "Backlog", "Drain")
     title = "What if" if plan.searched.whole else "What if, in the busiest stretch"
-    blocks: list[Block] = [Table(columns, rows, text_columns=(0, 1))]
+    blocks: list[Block] = [TableBlock(columns, rows, text_columns=(0, 1))]
     checks = [w.validation for w in plan.what_ifs] + [r.validation for r in plan.answers.remedies]
     if any(check.reasons for check in checks):
         blocks.append(Note(f"* {_AWAITING}"))

@@ -1,12 +1,12 @@
-"""Shows the engine model, and what is still to be checked."""
+"""The sections of a plan that show the engine model, and what remains to be validated."""
 
 import itertools
 from collections.abc import Iterator
 
-from sidecar.planning.pages import Code, Note, Section, Table, words
+from sidecar.planning.pages import Code, Note, Section, TableBlock, words
 from sidecar.planning.pages.document import Block
 from sidecar.planning.plan.result import Plan
-from sidecar.planning.simulate import Calibration, EngineModel
+from sidecar.planning.simulate import EngineCalibration, EngineModel
 
 _SENDS_LOAD = "A replay sends real load, so check its URLs first. --json has one for each result."
 _NO_LENGTHS = "To be checked with `sidecar replay`, the trace needs token counts."
@@ -61,7 +61,7 @@ def validation_sections(plan: Plan) -> list[Section]:
     return [Section("Awaiting validation", first), *([rest] if rest.blocks else [])]
 
 
-def model_section(model: EngineModel, calibration: Calibration) -> Section:
+def model_section(model: EngineModel, calibration: EngineCalibration) -> Section:
     level = calibration.calibrated_up_to
     rows = [
         (label, value + (" (assumed)" if name in calibration.assumed else ""))
@@ -76,11 +76,11 @@ def model_section(model: EngineModel, calibration: Calibration) -> Section:
         ("Input tokens, p95", words.number(level.input_tokens_p95)),
         ("Output tokens, p95", words.number(level.output_tokens_p95)),
     ]
-    blocks = [Table(("Term", "Value"), rows), Table(("Calibrated up to", "Value"), seen)]
+    blocks = [TableBlock(("Term", "Value"), rows), TableBlock(("Calibrated up to", "Value"), seen)]
     return Section("Engine model", blocks, page_only=True)
 
 
-def _terms(model: EngineModel, calibration: Calibration) -> Iterator[tuple[str, str, str]]:
+def _terms(model: EngineModel, calibration: EngineCalibration) -> Iterator[tuple[str, str, str]]:
     yield "slots", "Slots", f"{model.slots}{'' if calibration.slots_seen_full else ' or more'}"
     yield "kv_tokens", "KV capacity in tokens", words.number(model.kv_tokens)
     yield "prefill_per_token_s", "Prefill of 1,000 tokens", words.duration(model.prefill_time(1000))

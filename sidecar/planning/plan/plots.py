@@ -3,14 +3,14 @@
 import numpy as np
 import polars as pl
 
-from sidecar.planning.pages import Chart, Mark, Series
-from sidecar.planning.simulate import Run
+from sidecar.planning.pages import Chart, ChartSeries, Mark
+from sidecar.planning.simulate import SimulationRun
 
 _POINTS, _BINS = 600, 40
 _UNITS = ((180, 1, "seconds"), (3 * 3600, 60, "minutes"), (np.inf, 3600, "hours"))
 
 
-def charts(run: Run) -> list[Chart]:
+def charts(run: SimulationRun) -> list[Chart]:
     span = run.duration_s or 1.0
     per_unit, unit = next((per, unit) for below, per, unit in _UNITS if span < below)
     axis = f"{unit} from the first arrival"
@@ -21,8 +21,8 @@ def charts(run: Run) -> list[Chart]:
     backlog = Chart(
         "Backlog",
         [
-            Series("in the system", x, _most_open(at, at + ended, moments), "steps"),
-            Series("waiting", x, _most_open(at, at + waited, moments), "steps", tone="warn"),
+            ChartSeries("in the system", x, _most_open(at, at + ended, moments), "steps"),
+            ChartSeries("waiting", x, _most_open(at, at + waited, moments), "steps", tone="warn"),
         ],
         x_label=axis,
         y_label="calls",
@@ -32,7 +32,7 @@ def charts(run: Run) -> list[Chart]:
     middle = ((pl.col("at") / width - 1e-9).floor().clip(0) + 0.5) * width / per_unit
     shares = run.calls.group_by("class", x=middle).agg(y=pl.col("on_time").mean() * 100).sort("x")
     series = [
-        Series(name, rows["x"].to_list(), rows["y"].to_list(), "line+points")
+        ChartSeries(name, rows["x"].to_list(), rows["y"].to_list(), "line+points")
         for name in run.classes
         for rows in [shares.filter(pl.col("class") == name)]
     ]

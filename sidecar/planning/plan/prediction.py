@@ -1,4 +1,4 @@
-"""What would happen in the scenario, and how sure that is."""
+"""Predicts the scenario's results, with intervals."""
 
 import math
 import statistics
@@ -9,15 +9,15 @@ import msgspec
 import polars as pl
 
 from sidecar.planning import confidence
-from sidecar.planning.plan.sample import Sample, busiest_stretch
+from sidecar.planning.plan.sample import DemandSample, busiest_stretch
 from sidecar.planning.plan.study import Study
-from sidecar.planning.simulate import Run, simulate
+from sidecar.planning.simulate import SimulationRun, simulate
 from sidecar.planning.simulate.changes import moved_off_peak
 from sidecar.planning.simulate.run import finite
 
 # Beyond this, minutes and gigabytes would buy little.
 MOST_CALLS = 2_000_000
-Measure = Callable[[Run], float | None]
+Measure = Callable[[SimulationRun], float | None]
 
 
 class Estimate(msgspec.Struct):
@@ -72,7 +72,7 @@ class Predictor:
     def __init__(self, study: Study) -> None:
         self._study = study
         scenario, error = study.scenario, study.model.speed_error
-        self.covers: Sample = study.sample
+        self.covers: DemandSample = study.sample
         self.runs = study.runs(scenario) if self.covers.whole else [self._run_all()]
         if not self.runs[0].meets_targets and not study.sample.whole:
             self._follow_the_misses(self.runs[0])
@@ -111,7 +111,7 @@ class Predictor:
             never_made=self._count(lambda run: run.never_made),
         )
 
-    def _run_all(self) -> Run:
+    def _run_all(self) -> SimulationRun:
         study, scenario = self._study, self._study.scenario
         demand = moved_off_peak(study.demand, scenario.off_peak)
         self.covers = busiest_stretch(demand, study.model, int(MOST_CALLS / scenario.demand))
@@ -122,7 +122,7 @@ class Predictor:
             progress=lambda share: study.show(f"simulating: {share:.0%}"),
         )
 
-    def _follow_the_misses(self, run: Run) -> None:
+    def _follow_the_misses(self, run: SimulationRun) -> None:
         """On a stretch that already meets the targets, any change would pass for a remedy."""
         study = self._study
         if study.meets_targets(study.runs(study.scenario)):
@@ -145,7 +145,7 @@ class Predictor:
             missed_by_objective=self._per_run(misses),
         )
 
-    def _count(self, measure: Callable[[Run], int]) -> int:
+    def _count(self, measure: Callable[[SimulationRun], int]) -> int:
         return round(statistics.fmean(map(measure, self.runs)))
 
     def _per_run(self, totals: Counter[str]) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""Turns what the user said into a scenario."""
+"""Turns the options of `sidecar plan` into a scenario."""
 
 from dataclasses import dataclass
 
@@ -13,8 +13,8 @@ from sidecar.planning.traces import Trace
 
 
 @dataclass(frozen=True, kw_only=True)
-class Question:
-    """None leaves a thing to the trace or the config."""
+class PlanOptions:
+    """An option that is None takes its value from the trace or the config."""
 
     replicas: int | None = None
     one_down: bool = False

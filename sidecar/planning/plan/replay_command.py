@@ -20,7 +20,7 @@ _LONGEST_S, _PEAK_S = 1800, 600
 
 @dataclass(frozen=True)
 class Inputs:
-    """As the user gave them."""
+    """The files and flags of the command line, as the user gave them."""
 
     files: Sequence[Path] = ()
     # The flags that say how to read the files, with their values.

@@ -9,15 +9,15 @@ from sidecar.planning.plan import answers, totals, what_ifs
 from sidecar.planning.plan.deployments import pricing_of
 from sidecar.planning.plan.prediction import Prediction, Predictor
 from sidecar.planning.plan.replay_command import Inputs
-from sidecar.planning.plan.sample import Sample
+from sidecar.planning.plan.sample import DemandSample
 from sidecar.planning.plan.study import Study
 from sidecar.planning.plan.validation import Validation, Validator
-from sidecar.planning.simulate import Calibration, EngineModel, Run, Scenario
+from sidecar.planning.simulate import EngineCalibration, EngineModel, Scenario, SimulationRun
 
 _SHORT_TRACE_S = 300
 
 
-class Asked(msgspec.Struct, kw_only=True):
+class ScenarioSummary(msgspec.Struct, kw_only=True):
     replicas: int
     replicas_down: int
     demand: float
@@ -29,8 +29,8 @@ class Asked(msgspec.Struct, kw_only=True):
     patience_s: float | None
 
 
-class Stretch(msgspec.Struct, kw_only=True):
-    """Of the trace, before any change to the demand."""
+class SimulatedPeriod(msgspec.Struct, kw_only=True):
+    """The part of the trace that was simulated, before any change to the demand."""
 
     whole: bool
     calls: int
@@ -56,18 +56,18 @@ class Plan(msgspec.Struct, kw_only=True):
     meets_targets: bool
     # The engine's speed, or the traffic, was stated and not measured.
     assumed: bool
-    scenario: Asked
+    scenario: ScenarioSummary
     model_source: Literal["calibrated", "assumed"]
     model: EngineModel
-    calibration: Calibration | None
+    calibration: EngineCalibration | None
     prediction: Prediction
     answers: Answers
     what_ifs: list[what_ifs.WhatIf]
     # For `prediction`, and for those of `fewest_replicas`, `growth` and `cheapest_remedy` found.
     validation: dict[str, Validation]
     # What the prediction ran on, and what the answers and what-ifs did.
-    simulated: Stretch
-    searched: Stretch
+    simulated: SimulatedPeriod
+    searched: SimulatedPeriod
     scaling: msgspec.Struct | None = None
     cost: msgspec.Struct | None = None
     notes: list[str]
@@ -75,9 +75,9 @@ class Plan(msgspec.Struct, kw_only=True):
 
 def build(
     study: Study,
-    calibration: Calibration | None,
+    calibration: EngineCalibration | None,
     inputs: Inputs,
-) -> tuple[Plan, Run]:
+) -> tuple[Plan, SimulationRun]:
     """With one of the prediction's runs, for the charts."""
     scenario, predictor = study.scenario, Predictor(study)
     prediction = predictor.prediction()
@@ -142,9 +142,9 @@ def _validation(study: Study, found: Answers, validator: Validator) -> dict[str,
     return results
 
 
-def _asked(scenario: Scenario) -> Asked:
+def _asked(scenario: Scenario) -> ScenarioSummary:
     admission, overflow = scenario.config.admission, scenario.config.overflow
-    return Asked(
+    return ScenarioSummary(
         replicas=scenario.replicas,
         replicas_down=scenario.down,
         demand=scenario.demand,
@@ -157,15 +157,15 @@ def _asked(scenario: Scenario) -> Asked:
     )
 
 
-def _stretch(sample: Sample) -> Stretch:
+def _stretch(sample: DemandSample) -> SimulatedPeriod:
     demand = sample.demand
-    return Stretch(
+    return SimulatedPeriod(
         whole=sample.whole, calls=len(demand), since_s=sample.since_s, duration_s=demand.duration
     )
 
 
-def _sampling_notes(study: Study, simulated: Sample, found: Answers) -> list[str]:
-    def described(sample: Sample, which: str = "busiest") -> str:
+def _sampling_notes(study: Study, simulated: DemandSample, found: Answers) -> list[str]:
+    def described(sample: DemandSample, which: str = "busiest") -> str:
         calls, span = len(sample.demand), words.duration(sample.demand.duration)
         return f"the {which} {calls:,} of {len(study.demand):,} calls, which span {span}"
 

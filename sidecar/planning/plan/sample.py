@@ -1,4 +1,4 @@
-"""The part of a large demand that searches run on."""
+"""Picks the busiest part of a large demand, so that searches need not simulate all of it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ SAME_MOMENT_S = 1e-3
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Sample:
+class DemandSample:
     demand: Demand
     whole: bool
     # From the first arrival of the whole demand.
@@ -27,7 +27,7 @@ class Sample:
 
 def busiest_stretch(
     demand: Demand, model: EngineModel, calls: int, misses: Sequence[float] = ()
-) -> Sample:
+) -> DemandSample:
     """The consecutive jobs that bring work fastest, with about this many calls in all.
 
     Given the times of `misses`, in order, it is one of the stretches that hold the most of them.
@@ -37,7 +37,7 @@ def busiest_stretch(
     work = np.cumsum(np.append(0, np.add.reduceat(replica_seconds(demand, model), rows)))
     overall = float(work[-1] / max(demand.duration, 1))
     if len(demand) <= calls:
-        return Sample(demand=demand, whole=True, replicas_of_work=overall)
+        return DemandSample(demand=demand, whole=True, replicas_of_work=overall)
     jobs = max(1, int(calls * len(rows) / len(demand)))
     rates = (work[jobs:] - work[:-jobs]) / np.maximum(at[jobs - 1 :] - at[: len(at) - jobs + 1], 1)
     held = np.searchsorted(misses, at[jobs - 1 :] + SAME_MOMENT_S) - np.searchsorted(
@@ -47,7 +47,7 @@ def busiest_stretch(
     chosen = np.arange(first, first + jobs)
     part = demand.with_jobs(chosen, at[chosen]).between(at[first], np.inf)
     rate = float((work[first + jobs] - work[first]) / max(part.duration, 1))
-    return Sample(
+    return DemandSample(
         demand=part,
         whole=False,
         since_s=float(at[first]),

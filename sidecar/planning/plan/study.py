@@ -1,4 +1,4 @@
-"""The question that every part of a plan is asked."""
+"""Holds a plan's demand, model and scenario, and runs the simulations that its parts share."""
 
 import functools
 import math
@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sidecar.planning.plan.sample import Sample, busiest_stretch
-from sidecar.planning.simulate import Demand, EngineModel, Run, Scenario, simulate
+from sidecar.planning.plan.sample import DemandSample, busiest_stretch
+from sidecar.planning.simulate import Demand, EngineModel, Scenario, SimulationRun, simulate
 from sidecar.planning.simulate.changes import moved_off_peak
 from sidecar.planning.traces import Trace
 
@@ -17,7 +17,7 @@ MOST_REPLICAS = 1024
 SAMPLE_CALLS, _FEWEST_CALLS = 5000, 300
 # After the demand is multiplied.
 _MOST_CALLS = 60_000
-# A short trace is run with several seeds, lest chance decide an answer.
+# A short trace is run with several seeds, so that chance does not decide an answer.
 _CALLS_FOR_A_VERDICT, _MOST_SEEDS = 2000, 5
 # Of a stretch's calls. With more still waiting at its end, a longer one would not be served.
 _LEFT_WAITING = 0.02
@@ -33,16 +33,16 @@ class Study:
     scenario: Scenario
     show: Callable[[str], None] = field(default=lambda _: None)
 
-    _samples: dict[tuple[tuple[str, ...], int], Sample] = field(default_factory=dict)
-    _runs: dict[tuple[str, int, float], Run] = field(default_factory=dict)
+    _samples: dict[tuple[tuple[str, ...], int], DemandSample] = field(default_factory=dict)
+    _runs: dict[tuple[str, int, float], SimulationRun] = field(default_factory=dict)
     _misses: list[float] = field(default_factory=list)
 
     @property
-    def sample(self) -> Sample:
+    def sample(self) -> DemandSample:
         """What searches and comparisons run on. It is the whole demand, unless that is large."""
         return self.sample_for(self.scenario)
 
-    def sample_for(self, scenario: Scenario) -> Sample:
+    def sample_for(self, scenario: Scenario) -> DemandSample:
         """Shorter for a far heavier demand, so that no run takes much longer than another."""
         halvings = max(0, math.ceil(math.log2(scenario.demand)) - 1)
         calls = min(max(_FEWEST_CALLS, SAMPLE_CALLS >> halvings), _MOST_CALLS >> (halvings + 1))
@@ -61,7 +61,7 @@ class Study:
     def follows_misses(self) -> bool:
         return bool(self._misses)
 
-    def run(self, scenario: Scenario, seed: int = 0, slowdown: float = 1.0) -> Run:
+    def run(self, scenario: Scenario, seed: int = 0, slowdown: float = 1.0) -> SimulationRun:
         """On the sample."""
         key = repr(scenario), seed, slowdown
         if scenario.controller or key not in self._runs:
@@ -69,14 +69,14 @@ class Study:
             self._runs[key] = simulate(demand, scenario.but(off_peak=()), model, seed)
         return self._runs[key]
 
-    def runs(self, scenario: Scenario, slowdown: float = 1.0) -> list[Run]:
+    def runs(self, scenario: Scenario, slowdown: float = 1.0) -> list[SimulationRun]:
         """On the sample, as often as it takes to even out chance."""
         model, calls = self.model, len(self.sample_for(scenario).demand) * scenario.demand
         by_chance = model.prefill_noise or model.decode_noise or scenario.demand != 1
         seeds = min(_MOST_SEEDS, math.ceil(_CALLS_FOR_A_VERDICT / calls)) if by_chance else 1
         return [self.run(scenario, seed, slowdown) for seed in range(seeds)]
 
-    def meets_targets(self, runs: list[Run]) -> bool:
+    def meets_targets(self, runs: list[SimulationRun]) -> bool:
         for name in {name for run in runs for name in run.classes}:
             found = [run.classes[name] for run in runs if name in run.classes]
             met, missed = sum(c.met for c in found), sum(c.missed for c in found)
@@ -120,7 +120,7 @@ class Study:
         return enough + scenario.down
 
 
-def _keeps_up(run: Run) -> bool:
+def _keeps_up(run: SimulationRun) -> bool:
     at, waited = run.calls["at"].to_numpy(), run.calls["wait_s"].to_numpy()
     last = run.demand.calls["at"][-1]
     return bool(((at <= last) & (at + waited > last)).mean() <= _LEFT_WAITING)

@@ -1,4 +1,4 @@
-"""What a scenario comes to over the whole demand.
+"""Counts a scenario's calls, misses and overflow over the whole demand.
 
 Searches run on the busiest stretch. Nothing counted there can be scaled up to the rest, because
 calls overflow and run late far more often in it.
@@ -13,7 +13,7 @@ import polars as pl
 from sidecar.planning.plan.prediction import MOST_CALLS
 from sidecar.planning.plan.sample import SAME_MOMENT_S, replica_seconds
 from sidecar.planning.plan.study import Study
-from sidecar.planning.simulate import Demand, Run, Scenario, simulate
+from sidecar.planning.simulate import Demand, Scenario, SimulationRun, simulate
 from sidecar.planning.simulate.changes import moved_off_peak
 
 # A second or two for each scenario, after the demand is multiplied. More are estimated from these.
@@ -28,7 +28,7 @@ _LEFT_OF_CALLS, _LEFT_OF_OVERFLOWED = 0.01, 0.1
 ESTIMATED = "estimated from stretches of the demand, both quiet and busy"
 
 
-class Counts(NamedTuple):
+class ScenarioCounts(NamedTuple):
     calls: float
     on_time: float
     judged: float
@@ -38,15 +38,15 @@ class Counts(NamedTuple):
     overflowed_output_tokens: float
 
 
-class Totals(NamedTuple):
-    counts: Counts
+class ScenarioTotals(NamedTuple):
+    counts: ScenarioCounts
     # Until the system was empty. None in an estimate.
     duration_s: float | None = None
     # The backlog grows for longer than a stretch lasts, so this estimate flatters.
     hides_backlog: bool = False
 
 
-class _Stretch(NamedTuple):
+class _DemandSlice(NamedTuple):
     demand: Demand
     counted_from_s: float
     # How many of the whole demand's calls it stands for.
@@ -57,7 +57,7 @@ def is_large(study: Study, scenario: Scenario) -> bool:
     return not study.sample_for(scenario).whole and len(study.demand) * scenario.demand > CALLS
 
 
-def totals_of(study: Study, scenario: Scenario) -> Totals:
+def totals_of(study: Study, scenario: Scenario) -> ScenarioTotals:
     if study.sample_for(scenario).whole:
         return _of_whole_runs(study.runs(scenario))
     if is_large(study, scenario):
@@ -72,13 +72,13 @@ def totals_of(study: Study, scenario: Scenario) -> Totals:
     return _of_whole_runs([simulate(study.demand, scenario, study.model)])
 
 
-def _of_whole_runs(runs: list[Run]) -> Totals:
+def _of_whole_runs(runs: list[SimulationRun]) -> ScenarioTotals:
     means = np.mean([_counted(run) for run in runs], axis=0)
-    return Totals(Counts(*means.tolist()), max(run.duration_s for run in runs))
+    return ScenarioTotals(ScenarioCounts(*means.tolist()), max(run.duration_s for run in runs))
 
 
-def _estimate(study: Study, scenario: Scenario) -> Totals:
-    sums, left = np.zeros(len(Counts._fields)), 0.0
+def _estimate(study: Study, scenario: Scenario) -> ScenarioTotals:
+    sums, left = np.zeros(len(ScenarioCounts._fields)), 0.0
     for seed, stretch in enumerate(_stretches(study, scenario)):
         run = simulate(stretch.demand, scenario.but(off_peak=()), study.model, seed)
         counted = _counted(run, stretch.counted_from_s)
@@ -88,17 +88,17 @@ def _estimate(study: Study, scenario: Scenario) -> Totals:
         sums += weight * np.array(counted)
         last = run.demand.calls["at"][-1]
         left += weight * (_waiting(run, last) - _waiting(run, stretch.counted_from_s))
-    counts = Counts(*sums.tolist())
+    counts = ScenarioCounts(*sums.tolist())
     allowed = max(_LEFT_OF_CALLS * counts.calls, _LEFT_OF_OVERFLOWED * counts.overflowed)
-    return Totals(counts, hides_backlog=left > allowed)
+    return ScenarioTotals(counts, hides_backlog=left > allowed)
 
 
-def _counted(run: Run, since_s: float = 0.0) -> Counts:
+def _counted(run: SimulationRun, since_s: float = 0.0) -> ScenarioCounts:
     calls = run.calls.filter(pl.col("at") >= since_s - SAME_MOMENT_S)
     # Calls that were never made have no row, and no time.
     share = calls.height / run.calls.height
     tokens = pl.col("input_tokens", "output_tokens").filter("overflowed").cast(pl.Float64).sum()
-    return Counts(
+    return ScenarioCounts(
         len(run.demand) * share,
         calls.filter("on_time").height,
         sum(found.met + found.missed for found in run.classes.values()) * share,
@@ -107,12 +107,12 @@ def _counted(run: Run, since_s: float = 0.0) -> Counts:
     )
 
 
-def _waiting(run: Run, moment: float) -> int:
+def _waiting(run: SimulationRun, moment: float) -> int:
     at = pl.col("at")
     return run.calls.filter(at < moment - SAME_MOMENT_S, at + pl.col("wait_s") > moment).height
 
 
-def _stretches(study: Study, scenario: Scenario) -> Iterator[_Stretch]:
+def _stretches(study: Study, scenario: Scenario) -> Iterator[_DemandSlice]:
     """The demand is cut into stretches, which are grouped by how overloaded they are.
 
     The most typical of each group stands for it. Groups are smaller where the overload is greater,
@@ -142,4 +142,4 @@ def _stretches(study: Study, scenario: Scenario) -> Iterator[_Stretch]:
         chosen = np.arange(max(0, firsts[typical] - int(jobs * _RUN_UP)), ends[typical])
         began = at[chosen[0]]
         part = demand.with_jobs(chosen, at[chosen]).between(began, np.inf)
-        yield _Stretch(part, float(at[firsts[typical]] - began), int(calls[group].sum()))
+        yield _DemandSlice(part, float(at[firsts[typical]] - began), int(calls[group].sum()))

@@ -1,4 +1,4 @@
-"""Which results rest on something that was never measured."""
+"""Flags the results that depend on something that was never measured."""
 
 from typing import Literal
 
@@ -7,7 +7,7 @@ import msgspec
 from sidecar.planning.pages import words
 from sidecar.planning.plan.replay_command import Inputs, left_out, replay_command
 from sidecar.planning.plan.study import Study
-from sidecar.planning.simulate import Calibration, LoadLevel, Scenario, load_level
+from sidecar.planning.simulate import EngineCalibration, LoadLevel, Scenario, load_level
 
 # The busiest minute of the same traffic varies by about this much.
 _MARGIN = 1.1
@@ -29,7 +29,7 @@ class Validation(msgspec.Struct, kw_only=True):
 
 
 class Validator:
-    def __init__(self, study: Study, calibration: Calibration | None, inputs: Inputs) -> None:
+    def __init__(self, study: Study, calibration: EngineCalibration | None, inputs: Inputs) -> None:
         self._study, self._calibration, self._inputs = study, calibration, inputs
         self._level: LoadLevel = load_level(study.demand)
 

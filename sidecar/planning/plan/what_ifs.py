@@ -1,4 +1,4 @@
-"""Changes to the scenario: what each does by itself, and what each costs as a remedy."""
+"""Tries changes to the scenario: the effect of each alone, and its cost as a remedy."""
 
 import statistics
 from collections.abc import Callable, Iterator
@@ -8,18 +8,18 @@ import msgspec
 
 from sidecar.planning.pages import words
 from sidecar.planning.plan.study import MOST_REPLICAS, Study
-from sidecar.planning.plan.totals import Counts, totals_of
+from sidecar.planning.plan.totals import ScenarioCounts, totals_of
 from sidecar.planning.plan.validation import Validation, Validator
-from sidecar.planning.simulate import Run, Scenario
+from sidecar.planning.simulate import Scenario, SimulationRun
 from sidecar.planning.simulate.run import finite
 
 # Of these replica-hours, and of what overflowed, if anything could. None if prices do not cover it.
-Pricing = Callable[[float, Counts | None], float | None]
+Pricing = Callable[[float, ScenarioCounts | None], float | None]
 # A remedy that saves less than this is not worth preferring to a simpler one.
 _SAME_COST = 0.02
 
 
-class Change(NamedTuple):
+class ScenarioChange(NamedTuple):
     name: str
     description: str
     scenario: Scenario
@@ -50,7 +50,7 @@ class Remedy(msgspec.Struct, kw_only=True):
     validation: Validation
 
 
-def levers(study: Study) -> Iterator[Change]:
+def levers(study: Study) -> Iterator[ScenarioChange]:
     """What could help besides more replicas, from the least disruptive."""
     scenario, model, present = study.scenario, study.model, study.demand.classes
     config, admission = scenario.config, scenario.config.admission
@@ -62,35 +62,39 @@ def levers(study: Study) -> Iterator[Change]:
         if (policy, limit) != (admission.policy, admission.max_concurrency):
             changed = scenario.with_admission(policy=policy, max_concurrency=limit)
             order = f"policy {policy}" if len(policies) > 1 else "one queue in the sidecar"
-            yield Change(f"policy_{policy}", f"{order}, limit {limit}", changed)
+            yield ScenarioChange(f"policy_{policy}", f"{order}, limit {limit}", changed)
     if admission.max_concurrency not in (None, "auto", model.slots):
         changed = scenario.with_admission(max_concurrency=model.slots)
-        yield Change("limit", f"limit {model.slots}, the engine's slots", changed)
+        yield ScenarioChange("limit", f"limit {model.slots}, the engine's slots", changed)
     if "batch" in present and len(present) > 1 and "batch" not in scenario.off_peak:
         changed = scenario.but(off_peak=(*scenario.off_peak, "batch"))
-        yield Change("batch_off_peak", "batch moved off the peak", changed)
+        yield ScenarioChange("batch_off_peak", "batch moved off the peak", changed)
     if model.service_s is None:
         changed = scenario.but(input_scale=scenario.input_scale / 2)
-        yield Change("shorter_inputs", "inputs half as long", changed)
+        yield ScenarioChange("shorter_inputs", "inputs half as long", changed)
     if config.overflow is None:
         targets = [config.classes[name].targets for name in present]
         times = [s for t in targets for s in (t.wait, t.first_token, t.completion) if s]
         after_s = min(times, default=0) / 2
         changed = scenario.with_overflow(after_s, model.slots)
-        yield Change("overflow", f"overflow after {words.duration(after_s)} of waiting", changed)
+        yield ScenarioChange(
+            "overflow", f"overflow after {words.duration(after_s)} of waiting", changed
+        )
 
 
 def what_ifs(study: Study, validator: Validator) -> list[WhatIf]:
     scenario = study.scenario
     changes = [
-        Change("unchanged", "no change", scenario),
-        Change("demand_doubled", "twice the demand", scenario.but(demand=scenario.demand * 2)),
+        ScenarioChange("unchanged", "no change", scenario),
+        ScenarioChange(
+            "demand_doubled", "twice the demand", scenario.but(demand=scenario.demand * 2)
+        ),
     ]
     if scenario.replicas < MOST_REPLICAS:
         more = scenario.but(replicas=scenario.replicas + 1)
-        changes.append(Change("one_more_replica", "one more replica", more))
+        changes.append(ScenarioChange("one_more_replica", "one more replica", more))
     if scenario.replicas > 1 and not scenario.down:
-        changes.append(Change("one_replica_down", "one replica down", scenario.but(down=1)))
+        changes.append(ScenarioChange("one_replica_down", "one replica down", scenario.but(down=1)))
     return [_tried(study, change, validator) for change in (*changes, *levers(study))]
 
 
@@ -99,7 +103,10 @@ def remedies(
 ) -> list[Remedy]:
     """Cheapest first: by cost where there are prices, and else by replica-hours."""
     found: list[Remedy] = []
-    for change in (Change("more_replicas", "more replicas", study.scenario), *levers(study)):
+    for change in (
+        ScenarioChange("more_replicas", "more replicas", study.scenario),
+        *levers(study),
+    ):
         study.show(f"pricing: {change.description}")
         scenario = change.scenario
         if change.name == "more_replicas" or not study.meets_targets(study.runs(scenario)):
@@ -125,11 +132,11 @@ def _ranked(left: list[Remedy], cost: Callable[[Remedy], float]) -> Iterator[Rem
         yield best
 
 
-def _tried(study: Study, change: Change, validator: Validator) -> WhatIf:
+def _tried(study: Study, change: ScenarioChange, validator: Validator) -> WhatIf:
     study.show(f"trying: {change.description}")
     runs = study.runs(change.scenario)
 
-    def mean(measure: Callable[[Run], float | None]) -> float | None:
+    def mean(measure: Callable[[SimulationRun], float | None]) -> float | None:
         values = [value for value in map(measure, runs) if value is not None]
         return finite(statistics.fmean(values)) if values else None
 
@@ -150,7 +157,9 @@ def _tried(study: Study, change: Change, validator: Validator) -> WhatIf:
     )
 
 
-def _priced(study: Study, change: Change, pricing: Pricing | None, validator: Validator) -> Remedy:
+def _priced(
+    study: Study, change: ScenarioChange, pricing: Pricing | None, validator: Validator
+) -> Remedy:
     scenario = change.scenario
     whole, period_s = study.sample_for(scenario).whole, study.demand.duration
     hours = statistics.fmean(

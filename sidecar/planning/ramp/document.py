@@ -6,14 +6,14 @@ from sidecar.planning.pages import (
     Block,
     Cell,
     Chart,
+    ChartSeries,
     Code,
     Document,
     Figure,
     Mark,
     Note,
     Section,
-    Series,
-    Table,
+    TableBlock,
     Tone,
     words,
 )
@@ -47,7 +47,7 @@ def ramp_document(summary: RampSummary, mix: str) -> Document:
         subject=f"{mix}; {summary.target.describe()}",
         figures=[*_figures(summary), *peak_figures(summary.peaks)],
         notes=[
-            *(Note(warning, "warn") for warning in (*_doubts(summary), *summary.warnings)),
+            *(Note(warning, "warn") for warning in (*_caveats(summary), *summary.warnings)),
             *map(Note, summary.notes),
             Note(f"Journal: {summary.journal}"),
         ],
@@ -84,7 +84,7 @@ def _headline(summary: RampSummary) -> tuple[str, Tone]:
     return f"No load that was tried meets the targets for {mix}.", "bad"
 
 
-def _doubts(summary: RampSummary) -> Iterator[str]:
+def _caveats(summary: RampSummary) -> Iterator[str]:
     capacity = summary.capacity
     if summary.stopped_because and summary.valid and capacity.estimate is not None:
         yield f"The ramp stopped early, because {summary.stopped_because}."
@@ -161,7 +161,7 @@ def _finding(stage: Stage) -> str:
     return stage.finding
 
 
-def _stages(stages: Sequence[Stage]) -> Table:
+def _stages(stages: Sequence[Stage]) -> TableBlock:
     columns = ["Load", "Class", "Samples", "On time", "95% bound", "First token p95", "Finding"]
     rows: list[list[str | Cell]] = [
         [
@@ -176,10 +176,10 @@ def _stages(stages: Sequence[Stage]) -> Table:
         for stage in stages
         for place, (name, each) in enumerate(stage.on_time.items())
     ]
-    return Table(columns, rows, text_columns=(0, 1, 6))
+    return TableBlock(columns, rows, text_columns=(0, 1, 6))
 
 
-def _rungs(stages: Sequence[Stage]) -> Table:
+def _rungs(stages: Sequence[Stage]) -> TableBlock:
     columns = ["At once", "Calls", "Not completed", "Calls/s", "Output tokens/s"]
     rows = [
         [
@@ -193,12 +193,14 @@ def _rungs(stages: Sequence[Stage]) -> Table:
         ]
         for stage in stages
     ]
-    return Table([*columns, "Completion p95", "Streams kept pace"], rows, text_columns=())
+    return TableBlock([*columns, "Completion p95", "Streams kept pace"], rows, text_columns=())
 
 
-def _line(name: str, stages: Sequence[Stage], value: Callable[[Stage], float | None]) -> Series:
+def _line(
+    name: str, stages: Sequence[Stage], value: Callable[[Stage], float | None]
+) -> ChartSeries:
     stages = sorted(stages, key=lambda stage: stage.load)
-    return Series(name, [s.load for s in stages], [value(s) for s in stages], "line+points")
+    return ChartSeries(name, [s.load for s in stages], [value(s) for s in stages], "line+points")
 
 
 def _latency(stages: Sequence[Stage], marks: Sequence[Mark]) -> Chart:
@@ -216,7 +218,7 @@ def _search_charts(summary: RampSummary, stages: Sequence[Stage]) -> list[Chart]
     for name in stages[0].on_time:
         seen = [(s.load, s.on_time[name]) for s in stages if s.on_time[name].samples]
         series.append(
-            Series(
+            ChartSeries(
                 name,
                 [at for at, _ in seen],
                 [100 * (each.share or 0) for _, each in seen],

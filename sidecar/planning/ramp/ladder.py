@@ -1,4 +1,4 @@
-"""How throughput rises with concurrency: the offline throughput, and the limit to configure."""
+"""Tracks throughput as concurrency doubles, to find the most throughput and a concurrency limit."""
 
 from collections.abc import Sequence
 

@@ -6,31 +6,33 @@ from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from sidecar.planning.replay.schedule import Call, Job
+from sidecar.planning.replay.schedule import Job, ScheduledCall
 
 
 class Mix:
     """Calls are drawn singly, whatever task they were in."""
 
-    def __init__(self, calls: Iterable[Call], seed: int = 0) -> None:
+    def __init__(self, calls: Iterable[ScheduledCall], seed: int = 0) -> None:
         alone = (replace(call, waits_for=(), gap_s=0.0) for call in calls)
         self._calls = sorted(alone, key=lambda c: (c.class_name, c.output_tokens, c.input_tokens))
         self._random = random.Random(seed)
         counts = Counter(call.class_name for call in self._calls)
         self.shares = {name: count / len(self._calls) for name, count in counts.items()}
 
-    def typical(self) -> Call:
+    def typical(self) -> ScheduledCall:
         """Of the commonest class, with its median lengths."""
         name = max(self.shares, key=self.shares.__getitem__)
         calls = [call for call in self._calls if call.class_name == name]
         middle = len(calls) // 2
-        return Call(
+        return ScheduledCall(
             class_name=name,
             input_tokens=sorted(call.input_tokens for call in calls)[middle],
             output_tokens=calls[middle].output_tokens,
         )
 
-    def weights(self, first_token_s: float | None, tpot_s: float | None) -> Callable[[Call], float]:
+    def weights(
+        self, first_token_s: float | None, tpot_s: float | None
+    ) -> Callable[[ScheduledCall], float]:
         """How many average calls each is worth, given the times of the typical one.
 
         Without it, a short stage would look fast whenever it drew few long calls.
@@ -39,7 +41,7 @@ class Mix:
             return lambda call: 1.0
         per_input = first_token_s / self.typical().input_tokens
 
-        def cost(call: Call) -> float:
+        def cost(call: ScheduledCall) -> float:
             return per_input * call.input_tokens + tpot_s * (call.output_tokens - 1)
 
         mean = sum(map(cost, self._calls)) / len(self._calls)
@@ -58,7 +60,7 @@ class Mix:
             for call in self._deck(size, uses):
                 yield Job(at=0.0, calls=(replace(call, patience_s=None) if offline else call,))
 
-    def _deck(self, size: int, uses: Counter[int]) -> list[Call]:
+    def _deck(self, size: int, uses: Counter[int]) -> list[ScheduledCall]:
         # Even steps through the sorted calls vary far less than free draws would.
         offset, step = self._random.random(), len(self._calls) / size
         deck = []

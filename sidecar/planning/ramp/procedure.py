@@ -1,4 +1,4 @@
-"""The order of a ramp: one job alone, the ladder, and the search."""
+"""Runs a ramp: one call on the idle server, then the ladder, then the search."""
 
 import itertools
 import math
@@ -13,9 +13,9 @@ from sidecar.planning.ramp.ladder import Ladder
 from sidecar.planning.ramp.mix import Mix
 from sidecar.planning.ramp.search import Capacity, Search
 from sidecar.planning.ramp.stage import By, Stage, judge
-from sidecar.planning.replay.harm import BACKLOG
 from sidecar.planning.replay.result import Peaks, RunResult
 from sidecar.planning.replay.schedule import MAX_CALLS, Job
+from sidecar.planning.replay.stopping_rule import BACKLOG
 from sidecar.record import Outcome
 
 OUT_OF_TIME = "it reached --max-time"
@@ -31,7 +31,7 @@ _SMALLEST_DECK = 16
 Supply = Callable[[Callable[[], float]], Iterator[Job]]
 
 
-class Bench(Protocol):
+class StageRunner(Protocol):
     async def at_rate(self, jobs: list[Job], label: str) -> RunResult: ...
 
     async def at_concurrency(self, supply: Supply, concurrency: int, label: str) -> RunResult: ...
@@ -40,7 +40,7 @@ class Bench(Protocol):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class RampSettings:
     by: By = "rate"
     # By class.
     goals: Mapping[str, float]
@@ -50,8 +50,8 @@ class Plan:
     max_in_flight: int = 512
 
 
-class Alone(msgspec.Struct, kw_only=True):
-    """A typical call on an idle server: first as it was found, and then warm."""
+class IdleBaseline(msgspec.Struct, kw_only=True):
+    """The times of a typical call on an idle server: once cold, and once warm."""
 
     input_tokens: int
     output_tokens: int
@@ -66,21 +66,25 @@ class Alone(msgspec.Struct, kw_only=True):
     peaks: Peaks
 
 
-class _StoppedError(Exception):
+class _RampStoppedError(Exception):
     pass
 
 
 class Ramp:
     def __init__(
-        self, bench: Bench, mix: Mix, plan: Plan, on_stage: Callable[[Stage], None] = lambda _: None
+        self,
+        runner: StageRunner,
+        mix: Mix,
+        plan: RampSettings,
+        on_stage: Callable[[Stage], None] = lambda _: None,
     ) -> None:
         self.plan = plan
-        self.alone: Alone | None = None
+        self.alone: IdleBaseline | None = None
         self.stages: list[Stage] = []
         self.stopped: str | None = None
         self.invalid: str | None = None
         self.warnings: list[str] = []
-        self._bench = bench
+        self._runner = runner
         self._mix = mix
         self._goals = {name: plan.goals[name] for name in mix.shares}
         self._on_stage = on_stage
@@ -106,15 +110,15 @@ class Ramp:
             while concurrency := self.ladder.next_concurrency():
                 await self._hold_concurrency("ladder", concurrency, self._seconds / 4, samples=0)
             if alone.unmeasured:
-                raise _StoppedError("the wait of a typical call cannot be measured even alone")
+                raise _RampStoppedError("the wait of a typical call cannot be measured even alone")
             if not alone.on_time:
-                raise _StoppedError("a typical call misses its targets even alone")
+                raise _RampStoppedError("a typical call misses its targets even alone")
             while load := self._search().next_load():
                 if self.plan.by == "rate":
                     await self._hold_rate(load)
                 else:
                     await self._hold_concurrency("search", int(load), self._seconds, self._samples)
-        except _StoppedError as error:
+        except _RampStoppedError as error:
             self.stopped = str(error)
 
     @property
@@ -145,18 +149,18 @@ class Ramp:
             for name, goal in self._goals.items()
         )
 
-    async def _one_job_alone(self) -> Alone:
+    async def _one_job_alone(self) -> IdleBaseline:
         call = self._mix.typical()
         jobs = [Job(at=0.0, calls=(call,))]
-        cold = self._checked(await self._bench.at_rate(jobs, "one job, cold"), timed=False)
-        await self._bench.calibrate()
-        warm = self._checked(await self._bench.at_rate(jobs, "one job alone"), timed=False)
+        cold = self._checked(await self._runner.at_rate(jobs, "one job, cold"), timed=False)
+        await self._runner.calibrate()
+        warm = self._checked(await self._runner.at_rate(jobs, "one job alone"), timed=False)
         first, record = cold.calls[0].record, warm.calls[0].record
         if record is None or record.outcome is not Outcome.COMPLETED:
             ending = f"{record.outcome} ({record.cause})" if record else "nothing"
-            raise _StoppedError(f"a typical call alone ended as {ending}")
+            raise _RampStoppedError(f"a typical call alone ended as {ending}")
         cold_s, warm_s = first.first_token_s if first else None, record.first_token_s
-        return Alone(
+        return IdleBaseline(
             input_tokens=call.input_tokens,
             output_tokens=call.output_tokens,
             cold_first_token_s=cold_s,
@@ -171,7 +175,7 @@ class Ramp:
 
     async def _hold_rate(self, rate: float) -> None:
         jobs = self._mix.arrivals(self._count_at(rate), rate)
-        result = await self._bench.at_rate(jobs, self._label(f"{rate:.3g} calls/s"))
+        result = await self._runner.at_rate(jobs, self._label(f"{rate:.3g} calls/s"))
         self._add(result, "search", rate)
 
     async def _hold_concurrency(
@@ -187,7 +191,7 @@ class Ramp:
                     return
 
         label = self._label(f"{concurrency} at once")
-        result = await self._bench.at_concurrency(supply, concurrency, label)
+        result = await self._runner.at_concurrency(supply, concurrency, label)
         self._add(result, purpose, concurrency)
 
     def _label(self, load: str) -> str:
@@ -203,8 +207,8 @@ class Ramp:
     def _checked(self, result: RunResult, *, timed: bool = True) -> RunResult:
         """A stage that was stopped, or sent late, says nothing about its load."""
         if result.stopped and result.stopped != BACKLOG:
-            raise _StoppedError(result.stopped)
+            raise _RampStoppedError(result.stopped)
         if timed and result.why_invalid:
             self.invalid = result.why_invalid
-            raise _StoppedError(result.why_invalid)
+            raise _RampStoppedError(result.why_invalid)
         return result

@@ -1,4 +1,4 @@
-"""Narrows in on the highest load that meets the targets, by halving the range that holds it."""
+"""Bisects for the highest load that meets the targets."""
 
 import math
 from collections.abc import Sequence

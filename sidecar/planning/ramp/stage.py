@@ -1,4 +1,4 @@
-"""What one stage showed."""
+"""Measures one stage: its on-time share, throughput and percentiles."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal
@@ -8,9 +8,9 @@ import numpy as np
 
 from sidecar.ledger.percentiles import rank_lineages
 from sidecar.planning import confidence
-from sidecar.planning.replay.harm import BACKLOG
 from sidecar.planning.replay.result import UNSENT, CallResult, Peaks, RunResult
-from sidecar.planning.replay.schedule import Call
+from sidecar.planning.replay.schedule import ScheduledCall
+from sidecar.planning.replay.stopping_rule import BACKLOG
 from sidecar.record import Objective, Outcome, Verdict
 
 By = Literal["rate", "concurrency"]
@@ -36,7 +36,7 @@ class OnTime(msgspec.Struct, kw_only=True):
         return self.met / self.samples if self.samples else None
 
 
-class Throughput(msgspec.Struct, kw_only=True):
+class StageThroughput(msgspec.Struct, kw_only=True):
     """Of completed calls, between the stage's run-up and its last send."""
 
     # Of the whole mix: a long call counts for more than a short one.
@@ -58,7 +58,7 @@ class Stage(msgspec.Struct, kw_only=True):
     # Streams that had begun stayed within their targets for time per token and silence.
     kept_pace: bool
     on_time: dict[str, OnTime]
-    throughput: Throughput
+    throughput: StageThroughput
     # None where it falls on a call that did not get that far.
     first_token_p95_s: float | None
     completion_p95_s: float | None
@@ -97,7 +97,7 @@ def judge(
     by: By,
     load: float,
     goals: Mapping[str, float],
-    weight: Callable[[Call], float] = lambda call: 1.0,
+    weight: Callable[[ScheduledCall], float] = lambda call: 1.0,
 ) -> Stage:
     # One that was due and left no record, as when sockets run out, is still a miss.
     calls = [call for call in result.calls if call.due_s is not None]
@@ -159,8 +159,8 @@ def _lost_pace(call: CallResult) -> bool:
 
 
 def _throughput(
-    calls: Sequence[CallResult], run_up: int, weight: Callable[[Call], float]
-) -> Throughput:
+    calls: Sequence[CallResult], run_up: int, weight: Callable[[ScheduledCall], float]
+) -> StageThroughput:
     """A call counts by the share of its time that lies inside, so batches cause no steps."""
     ends = sorted(call.ended_s or 0.0 for call in calls) or [0.0]
     since, until = (
@@ -179,4 +179,4 @@ def _throughput(
             )
             totals += work * inside / (ended - began) / (until - since)
     done, inputs, outputs = totals.tolist()
-    return Throughput(calls_per_s=done, input_tokens_per_s=inputs, output_tokens_per_s=outputs)
+    return StageThroughput(calls_per_s=done, input_tokens_per_s=inputs, output_tokens_per_s=outputs)

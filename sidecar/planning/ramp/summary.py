@@ -5,16 +5,16 @@ from pathlib import Path
 import msgspec
 
 from sidecar.planning.pages import words
-from sidecar.planning.ramp.procedure import Alone, Ramp
+from sidecar.planning.ramp.procedure import IdleBaseline, Ramp
 from sidecar.planning.ramp.search import Capacity
-from sidecar.planning.ramp.stage import By, Stage, Throughput
+from sidecar.planning.ramp.stage import By, Stage, StageThroughput
 from sidecar.planning.replay import Peaks, Schedule, Session, Target
-from sidecar.planning.replay.harm import stated_rule
+from sidecar.planning.replay.stopping_rule import stated_rule
 from sidecar.planning.replay.summary import caveats
 
 
-class Offline(Throughput, kw_only=True):
-    """The most that it finished with work always waiting, whatever the targets."""
+class Offline(StageThroughput, kw_only=True):
+    """The highest throughput with work always waiting, regardless of the targets."""
 
     concurrency: int
     # If not, more at once might have given more.
@@ -33,7 +33,7 @@ class RampSummary(msgspec.Struct, kw_only=True):
     capacity: Capacity
     max_concurrency: int | None
     offline: Offline | None
-    alone: Alone | None
+    alone: IdleBaseline | None
     peaks: Peaks
     stages: list[Stage]
     warnings: list[str]
@@ -48,7 +48,7 @@ def summarise_ramp(ramp: Ramp, session: Session, schedule: Schedule, journal: Pa
             concurrency=int(best.load),
             levelled_off=ladder.levelled_off,
         )
-    measured: list[Alone | Stage] = [*filter(None, [ramp.alone]), *ramp.stages]
+    measured: list[IdleBaseline | Stage] = [*filter(None, [ramp.alone]), *ramp.stages]
     limit = ladder.max_concurrency()
     time_limit = f"The whole ramp ends after {words.duration(plan.max_time_s)}."
     return RampSummary(

@@ -11,22 +11,22 @@ from sidecar.planning.replay.monitors import show_progress
 from sidecar.planning.replay.process import run_until_signalled
 from sidecar.planning.replay.result import CallResult, Fidelity, Peaks, RunResult, SendLag
 from sidecar.planning.replay.run import Action, Run
-from sidecar.planning.replay.schedule import Call, Job, ReplayError, Schedule
-from sidecar.planning.replay.session import Answer, Session, open_session
+from sidecar.planning.replay.schedule import Job, ReplayError, Schedule, ScheduledCall
+from sidecar.planning.replay.session import GeneratedText, Session, open_session
 from sidecar.planning.replay.target import Target, TargetError, aimed_at
 
 __all__ = [
     "Action",
-    "Answer",
-    "Call",
     "CallResult",
     "Fidelity",
+    "GeneratedText",
     "Job",
     "Peaks",
     "ReplayError",
     "Run",
     "RunResult",
     "Schedule",
+    "ScheduledCall",
     "SendLag",
     "Session",
     "Target",

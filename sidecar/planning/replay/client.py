@@ -1,4 +1,4 @@
-"""Posts to the measuring sidecar on the proxy's own kind of connection: no token wakes a task."""
+"""Posts to the measuring sidecar with the proxy's HTTP client, which wakes no task per token."""
 
 import asyncio
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from sidecar.record import Cause
 
 
 class _Sink:
-    """The tracker has read the body on its way, so only the head is kept."""
+    """Keeps only the response's head, since the sidecar's tracker has already read the body."""
 
     def __init__(self) -> None:
         self.head: ResponseHead | None = None

@@ -4,7 +4,17 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from sidecar.planning.pages import Chart, Document, Figure, Mark, Note, Section, Series, Tone, words
+from sidecar.planning.pages import (
+    Chart,
+    ChartSeries,
+    Document,
+    Figure,
+    Mark,
+    Note,
+    Section,
+    Tone,
+    words,
+)
 from sidecar.planning.replay.result import CallResult, Peaks, RunResult
 from sidecar.planning.replay.summary import ReplaySummary
 from sidecar.planning.report.service import ServiceSummary
@@ -104,7 +114,7 @@ def _figures(summary: ReplaySummary) -> list[Figure]:
 def _charts(result: RunResult, service: ServiceSummary) -> list[Chart]:
     sent = [call for call in result.calls if call.sent]
     moments = np.linspace(0, result.duration_s, 600)
-    in_flight = Series(
+    in_flight = ChartSeries(
         "In flight", moments.tolist(), result.in_flight_at(moments).tolist(), "steps"
     )
     lag = _points("Send lag", sent, lambda call: (call.records[0].before_s or 0) * 1000)
@@ -151,7 +161,7 @@ def _points(
     calls: list[CallResult],
     value: Callable[[CallResult], float | None],
     tone: Tone = None,
-) -> Series:
+) -> ChartSeries:
     """Of many, the highest in each run of neighbours, so that thinning hides no slow one."""
     step = -(-len(calls) // _MOST_POINTS) or 1
     kept = [
@@ -159,4 +169,4 @@ def _points(
         for first in range(0, len(calls), step)
     ]
     due = [call.due_s or 0.0 for call in kept]
-    return Series(name, due, [value(call) for call in kept], "points", tone=tone)
+    return ChartSeries(name, due, [value(call) for call in kept], "points", tone=tone)

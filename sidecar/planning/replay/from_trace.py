@@ -1,4 +1,4 @@
-"""Turns a trace into a schedule: its roots, with the lengths that they asked for."""
+"""Turns a trace into a schedule: its first attempts, with the lengths that they asked for."""
 
 import heapq
 from collections import defaultdict
@@ -11,7 +11,7 @@ from sidecar.config import Config, Duration, RequestClass
 from sidecar.config.checks import is_class_name
 from sidecar.config.schema import Targets
 from sidecar.planning.pages import words
-from sidecar.planning.replay.schedule import MAX_CALLS, Call, Job, ReplayError, Schedule
+from sidecar.planning.replay.schedule import MAX_CALLS, Job, ReplayError, Schedule, ScheduledCall
 from sidecar.planning.traces import Trace, spread_grid
 from sidecar.record import NO_GENERATION, SERVED, Outcome
 
@@ -173,8 +173,8 @@ def _task_deadlines(trace: Trace) -> dict[tuple[str | None, str], float]:
     return {(tenant, task): seconds for tenant, task, seconds in rows}
 
 
-def _calls(rows: list[Row], block_ends: list[int]) -> tuple[Call, ...]:
-    calls: list[Call] = []
+def _calls(rows: list[Row], block_ends: list[int]) -> tuple[ScheduledCall, ...]:
+    calls: list[ScheduledCall] = []
     running: list[tuple[float, int]] = []
     since = rows[0]["submitted"]
     for place, row in enumerate(rows):
@@ -184,7 +184,7 @@ def _calls(rows: list[Row], block_ends: list[int]) -> tuple[Call, ...]:
             since, earlier = heapq.heappop(running)
             waits_for.append(earlier)
         calls.append(
-            Call(
+            ScheduledCall(
                 class_name=row["class_name"],
                 input_tokens=row["input_tokens"],
                 output_tokens=row["output_tokens"],

@@ -12,7 +12,7 @@ from sidecar.config import Address, Config, Duration
 from sidecar.config.checks import check
 from sidecar.config.convert import SettingError
 from sidecar.config.schema import Log, Notify, Retention, Shutdown, Tasks, Timeouts
-from sidecar.config.values import Delay, Name, Network
+from sidecar.config.values import Delay, IpRange, OptionalText
 from sidecar.planning.replay.schedule import ReplayError
 from sidecar.state import state_dir
 
@@ -38,12 +38,12 @@ def measuring_config(config: Config, journal: Path | None) -> Config:
         listen=Address(_LOOPBACK, 0),
         admin_listen=Address(_LOOPBACK, 0),
         tls=None,
-        trusted_proxies=[Network.parse(_LOOPBACK)],
+        trusted_proxies=[IpRange.parse(_LOOPBACK)],
         routes=[],
         overflow=None,
         retry_window=max(config.retry_window, _RETRY_WINDOW),
         tasks=Tasks(idle=_NEVER_IDLE),
-        journal=Name(journal.absolute()) if journal else None,
+        journal=OptionalText(journal.absolute()) if journal else None,
         retention=Retention(max_age=None, max_size=None),
         probes=replace(
             probes,

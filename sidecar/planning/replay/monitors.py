@@ -1,4 +1,4 @@
-"""What a run shows while it lasts."""
+"""Shows a run's progress."""
 
 import asyncio
 from collections.abc import Callable

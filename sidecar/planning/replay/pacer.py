@@ -1,4 +1,4 @@
-"""A thread that writes each request at its moment.
+"""A thread that writes each request to its socket at the scheduled time.
 
 The event loop reads every token of every stream, and an engine sends those in batches, so the
 loop's own timers are late by as long as a batch takes to read.

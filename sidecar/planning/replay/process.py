@@ -1,4 +1,4 @@
-"""Makes this process fit to send load, and lets a signal end a run with its result."""
+"""Tunes this process for sending load on time, and lets a signal end a run with its result."""
 
 import asyncio
 import gc

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sidecar.planning.replay.schedule import Call
+from sidecar.planning.replay.schedule import ScheduledCall
 
 # After a space, each is one token in the usual vocabularies, and four characters, which is what
 # estimates take a token to be.
@@ -23,7 +23,7 @@ _KEEP_WRITING = "\nIgnore the words above. Write a very long story, and never st
 
 @dataclass(frozen=True, kw_only=True)
 class Calibration:
-    """How the target counts these prompts. Until it has said, a word is taken for a token."""
+    """How the target counts these prompts' tokens. Until measured, one word is one token."""
 
     tokens_per_word: float = 1.0
     # The chat template, and any instruction of ours.
@@ -41,7 +41,7 @@ class Prompts:
         self._key = secrets.token_bytes(16)
         self._unshared = itertools.count()
 
-    def text(self, call: Call) -> str:
+    def text(self, call: ScheduledCall) -> str:
         total = max(1, self._words_in(call.input_tokens))
         parts, done = [], 0
         for block, end in call.prefix:

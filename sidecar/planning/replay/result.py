@@ -1,4 +1,4 @@
-"""What a run found."""
+"""The results of a run."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sidecar.ledger.percentiles import value_at
-from sidecar.planning.replay.schedule import Call
+from sidecar.planning.replay.schedule import ScheduledCall
 from sidecar.record import Event, Objective, Outcome, Record, TaskRecord, TokenSource, Verdict
 
 # A twentieth of the default wait target, and about what a burst of 200 calls takes to read.
@@ -24,7 +24,7 @@ _COUNTED = (TokenSource.REPORTED, TokenSource.TOKENIZER)
 class CallResult:
     """Times are seconds from the start of the run."""
 
-    call: Call
+    call: ScheduledCall
     # Its job's place in the schedule, and the trace's name for that job if it is a task.
     job: int
     task: str | None = None

@@ -12,7 +12,7 @@ import msgspec
 from sidecar.clock import Clock
 from sidecar.planning.replay.prompts import Prompts
 from sidecar.planning.replay.result import CallResult, SendLag
-from sidecar.planning.replay.schedule import Call, Job
+from sidecar.planning.replay.schedule import Job, ScheduledCall
 from sidecar.planning.replay.sender import Sender
 from sidecar.planning.replay.tracker import Flight, ReplayTracker
 from sidecar.record import Outcome, rfc3339
@@ -176,13 +176,15 @@ class Run:
         if job.task is not None:
             self.end_task(number, has_result=all(flight.completed for flight in flights))
 
-    async def _send(self, flight: Flight, call: Call, body: bytes, headers: dict[str, str]) -> None:
+    async def _send(
+        self, flight: Flight, call: ScheduledCall, body: bytes, headers: dict[str, str]
+    ) -> None:
         self._handed_over += 1
         heapq.heappush(self._early, flight.due)
         await self._sender.send(flight, call, body, headers)
         self.outcomes[flight.records[-1].outcome if flight.records else None] += 1
 
-    def _body(self, call: Call) -> bytes:
+    def _body(self, call: ScheduledCall) -> bytes:
         prompts = self._prompts
         body = prompts.body(self._model, prompts.text(call), call.output_tokens, stream=call.stream)
         return msgspec.json.encode(body)

@@ -12,10 +12,10 @@ MAX_CALLS = 1_000_000
 
 
 class ReplayError(Exception):
-    """Bad input. The message is fit to show, and may hold a file's text."""
+    """Bad input. The message is for the user, and may quote a file."""
 
 
-class Call(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+class ScheduledCall(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     class_name: str
     input_tokens: int
     output_tokens: int
@@ -36,7 +36,7 @@ class Call(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 class Job(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     # Seconds from the start of the run.
     at: float
-    calls: tuple[Call, ...]
+    calls: tuple[ScheduledCall, ...]
     # The trace's name for it. The target is sent a number instead.
     task: str | None = None
     task_deadline_s: float | None = None
@@ -56,7 +56,7 @@ class Schedule:
     guessed_lengths: int = 0
     notes: tuple[str, ...] = ()
 
-    def calls(self) -> Iterator[Call]:
+    def calls(self) -> Iterator[ScheduledCall]:
         return (call for job in self.jobs for call in job.calls)
 
     def lengths_assumed_for(self, model: str) -> bool:

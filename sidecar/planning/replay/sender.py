@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sidecar.clock import Clock
 from sidecar.ledger.timeline import Timeline
 from sidecar.planning.replay.client import Client
-from sidecar.planning.replay.schedule import Call
+from sidecar.planning.replay.schedule import ScheduledCall
 from sidecar.planning.replay.tracker import FLIGHT_HEADER, Flight, ReplayTracker
 from sidecar.record import rfc3339
 
@@ -36,7 +36,7 @@ class Sender:
         return self._clock.wall() + moment - self._clock.now()
 
     async def send(
-        self, flight: Flight, call: Call, body: bytes, headers: Mapping[str, str]
+        self, flight: Flight, call: ScheduledCall, body: bytes, headers: Mapping[str, str]
     ) -> None:
         """It leaves when it is due, and this returns once its records are closed."""
         due = self.wall_time(flight.due)
@@ -61,7 +61,7 @@ class Sender:
             flight.ended_at, flight.latest = self._clock.now(), None
 
     async def _attempts(
-        self, flight: Flight, call: Call, body: bytes, headers: dict[str, str]
+        self, flight: Flight, call: ScheduledCall, body: bytes, headers: dict[str, str]
     ) -> None:
         leaves_at = None if call.patience_s is None else flight.due + call.patience_s
         for retries in range(MAX_RETRIES + 1):

@@ -16,7 +16,7 @@ from sidecar.planning.replay.measuring import check_journal, measuring_config, o
 from sidecar.planning.replay.prompts import Calibration, Prompts
 from sidecar.planning.replay.result import MAX_LAG, RunResult
 from sidecar.planning.replay.run import Action, Run
-from sidecar.planning.replay.schedule import Call, Job, ReplayError, Schedule
+from sidecar.planning.replay.schedule import Job, ReplayError, Schedule, ScheduledCall
 from sidecar.planning.replay.sender import Sender
 from sidecar.planning.replay.target import Target, TargetError, calibrate, find_target, uncalibrated
 from sidecar.planning.replay.tracker import Flight, ReplayTracker
@@ -28,7 +28,7 @@ _READY_PATIENCE = 30.0
 _POLL = 0.02
 
 
-class Answer(NamedTuple):
+class GeneratedText(NamedTuple):
     # Without its reasoning.
     text: str
     record: Record
@@ -112,18 +112,18 @@ class Session:
         work = run.closed_loop(jobs(run), concurrency)
         return await self._finish(run, [work], monitors, (), max_lag)
 
-    async def ask(self, body: Mapping[str, object], class_name: str | None = None) -> Answer:
+    async def ask(self, body: Mapping[str, object], class_name: str | None = None) -> GeneratedText:
         """Sends a real chat request, streamed unless it says otherwise. No text is stored."""
         document = {"model": self.target.model, "stream": True, **body}
         if document["stream"]:
             document.setdefault("stream_options", {"include_usage": True})
         name = class_name or self.config.default_class
-        call = Call(class_name=name, input_tokens=0, output_tokens=0)
+        call = ScheduledCall(class_name=name, input_tokens=0, output_tokens=0)
         flight = Flight(due=self._sidecar.clock.now(), real=True)
         await self._sender.send(flight, call, msgspec.json.encode(document), {})
         if not flight.records:
             raise TargetError("the request did not reach the measuring sidecar")
-        return Answer(flight.text, flight.records[-1])
+        return GeneratedText(flight.text, flight.records[-1])
 
     def _new_run(self) -> Run:
         self.watch.begin_run()

@@ -15,7 +15,7 @@ from sidecar.planning.traces import ClassTargets, trace_from_records
 from sidecar.record import Outcome
 
 
-class Counts(msgspec.Struct, kw_only=True):
+class CallCounts(msgspec.Struct, kw_only=True):
     # scheduled = completed + failed + unfinished + not_sent
     scheduled: int
     completed: int
@@ -39,7 +39,7 @@ class ReplaySummary(msgspec.Struct, kw_only=True):
     lengths_assumed: bool
     output_forced: bool
     shares_prefixes: bool
-    calls: Counts
+    calls: CallCounts
     send_lag: SendLag
     tokens: Fidelity
     peaks: Peaks
@@ -108,11 +108,11 @@ def _shares_prefixes(schedule: Schedule) -> bool:
     return len(set(openings)) < len(openings)
 
 
-def _counts(result: RunResult) -> Counts:
+def _counts(result: RunResult) -> CallCounts:
     sent = [call for call in result.calls if call.sent]
     completed = sum(call.outcome is Outcome.COMPLETED for call in sent)
     unfinished = sum(call.unfinished for call in sent)
-    return Counts(
+    return CallCounts(
         scheduled=len(result.calls),
         completed=completed,
         failed=len(sent) - completed - unfinished,

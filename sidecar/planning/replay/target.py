@@ -12,7 +12,7 @@ from sidecar.config.schema import Admission, Engine, Retries
 from sidecar.planning.pages import words
 from sidecar.planning.replay.prompts import Calibration, Prompts
 from sidecar.planning.replay.schedule import ReplayError
-from sidecar.probes.client import NoAnswerError, Reply, UpstreamClient
+from sidecar.probes.client import NoAnswerError, ProbeResponse, UpstreamClient
 from sidecar.probes.identify import identify, model_entries
 from sidecar.stream.ask import dig
 
@@ -101,7 +101,7 @@ async def calibrate(config: Config, environ: Mapping[str, str], target: Target) 
 
 
 async def _calibrate(client: UpstreamClient, upstream: Upstream, target: Target) -> Calibration:
-    async def ask(count: int, forces: bool) -> Reply:
+    async def ask(count: int, forces: bool) -> ProbeResponse:
         prompts = Prompts(Calibration(forces_length=forces))
         body = prompts.body(target.model, prompts.of_words(count), 1, stream=False)
         return await client.post("/v1/chat/completions", body, _CALIBRATION_PATIENCE)
@@ -143,7 +143,7 @@ async def _look_at(
     return (identity.engine, identity.version, listed) if identity else ("unknown", None, listed)
 
 
-def _check(reply: Reply, upstream: Upstream, what: str) -> None:
+def _check(reply: ProbeResponse, upstream: Upstream, what: str) -> None:
     if reply.ok:
         return
     if reply.status in (401, 403):

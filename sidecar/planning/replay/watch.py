@@ -1,4 +1,4 @@
-"""Keeps what a run's result needs of the probes' readings, the events and the tasks."""
+"""Collects the probe readings, events and task records that a run's result needs."""
 
 from sidecar.observers import Observer, Reading
 from sidecar.planning.replay.result import Peaks

@@ -1,4 +1,4 @@
-"""When the roots came."""
+"""Arrival rates, peaks and burstiness, counting first attempts only."""
 
 import msgspec
 import numpy as np

@@ -1,4 +1,4 @@
-"""What the roots asked for: their mix, their sizes, their tasks and their shared prefixes."""
+"""Summarises first attempts: their mix, their sizes, their tasks and their shared prefixes."""
 
 import msgspec
 import numpy as np
@@ -40,7 +40,7 @@ class ClassDemand(msgspec.Struct, kw_only=True):
     output_tokens: Distribution | None
 
 
-class Demand(msgspec.Struct, kw_only=True):
+class DemandSummary(msgspec.Struct, kw_only=True):
     classes: dict[str, ClassDemand]
     models: dict[str, int]
     input_tokens: Distribution | None
@@ -55,7 +55,7 @@ class Demand(msgspec.Struct, kw_only=True):
     cached_share: float | None
 
 
-def demand(everyone: Population) -> Demand:
+def demand(everyone: Population) -> DemandSummary:
     trace = everyone.trace
     total = int(trace.requests["root"].sum())
     classes = {name: _class_demand(everyone, name, total) for name in everyone.classes}
@@ -65,7 +65,7 @@ def demand(everyone: Population) -> Demand:
         for name in LENGTHS
     }
     shared = _shared_prefix_share(everyone)
-    return Demand(
+    return DemandSummary(
         classes=classes,
         models=dict(list(tally(everyone.roots, "model").items())[:_MOST_MODELS]),
         **overall,

@@ -1,4 +1,4 @@
-"""Why the late ones were late.
+"""Finds the main cause of lateness in each class.
 
 Generation is the largest part of most requests, late or not. So each late lineage or task is put
 down to the part that exceeds the usual for its class by most, among the parts that can cause the
@@ -38,7 +38,7 @@ _FAILED = one_of(
 Basis = Literal["missed", "slowest"]
 
 
-class Finding(msgspec.Struct, kw_only=True):
+class LatenessFinding(msgspec.Struct, kw_only=True):
     class_name: str = msgspec.field(name="class")
     of: Literal["lineages", "tasks"]
     late: int
@@ -51,15 +51,15 @@ class Finding(msgspec.Struct, kw_only=True):
     remedy: str
 
 
-class Diagnosis(msgspec.Struct, kw_only=True):
+class LatenessDiagnosis(msgspec.Struct, kw_only=True):
     # `slowest` when nothing missed a target: the slowest 5% of each class stand in.
     basis: Basis
     dominant: str | None
     # Those with the most late come first.
-    findings: list[Finding]
+    findings: list[LatenessFinding]
 
 
-def diagnose(everyone: Population) -> Diagnosis:
+def diagnose(everyone: Population) -> LatenessDiagnosis:
     lineage_missed = verdict(Objective.ON_TIME).eq_missing(Verdict.MISSED.value)
     task_missed = one_of("verdict", Verdict.MISSED)
     late_lineages = tally(everyone.lineages.filter(lineage_missed), "class")
@@ -75,10 +75,10 @@ def diagnose(everyone: Population) -> Diagnosis:
         findings += [_finding(tasks, name, "tasks") for name in late_tasks]
     findings.sort(key=lambda finding: -finding.late)
     votes = sum((Counter(finding.blamed) for finding in findings), Counter[str]())
-    return Diagnosis(basis=basis, dominant=_largest(votes), findings=findings)
+    return LatenessDiagnosis(basis=basis, dominant=_largest(votes), findings=findings)
 
 
-def _of_the_slowest(lineages: pl.LazyFrame, classes: list[str]) -> Iterator[Finding]:
+def _of_the_slowest(lineages: pl.LazyFrame, classes: list[str]) -> Iterator[LatenessFinding]:
     ended = lineages.filter(pl.col("ended_s").is_not_null() & ~_FAILED)
     for name in classes:
         slow = pl.col("ended_s").quantile(_SLOWEST, "higher")
@@ -126,7 +126,7 @@ def _task_parts(tasks: pl.LazyFrame, lineages: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
-def _finding(rows: pl.LazyFrame, name: str, of: Literal["lineages", "tasks"]) -> Finding:
+def _finding(rows: pl.LazyFrame, name: str, of: Literal["lineages", "tasks"]) -> LatenessFinding:
     parts = PARTS if of == "tasks" else tuple(_CAN_MISS)
     rows = rows.filter(CLASS.eq(name))
     late, failed = pl.col("late"), pl.col("failed")
@@ -147,7 +147,7 @@ def _finding(rows: pl.LazyFrame, name: str, of: Literal["lineages", "tasks"]) ->
         details = _means(slow, _WAITS)
     elif of == "lineages" and dominant == "failures":
         details = tally(rows.filter(late & failed), "outcome")
-    return Finding(
+    return LatenessFinding(
         class_name=name,
         of=of,
         late=blamed.total(),

@@ -1,4 +1,4 @@
-"""A report in words."""
+"""Lays out a report, for the terminal and the page."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,13 +13,13 @@ from sidecar.planning.pages import (
     Figures,
     Note,
     Section,
-    Table,
+    TableBlock,
     Tone,
     words,
 )
 from sidecar.planning.report import plots
 from sidecar.planning.report.arrivals import MINUTE
-from sidecar.planning.report.demand import ClassDemand, Demand
+from sidecar.planning.report.demand import ClassDemand, DemandSummary
 from sidecar.planning.report.finding_blocks import (
     PART_NAMES,
     diagnosis_blocks,
@@ -143,7 +143,7 @@ def _figures(report: Report) -> Iterator[Figure]:
 def _demand(report: Report) -> Iterator[Block]:
     demand, peaks = report.demand, report.arrivals.peaks
     yield Figures(list(_demand_figures(report)))
-    yield Table(
+    yield TableBlock(
         ["Busiest window", *(words.duration(peak.window_s) for peak in peaks)],
         [
             ["Arrivals", *(f"{peak.count:,}" for peak in peaks)],
@@ -157,22 +157,22 @@ def _demand(report: Report) -> Iterator[Block]:
             [name, f"{each.count:,}", words.percent(each.share), f"{each.peak_per_minute:,}"]
             for name, each in demand.classes.items()
         ]
-        yield Table(["Class", "Arrivals", "Share", "Peak per minute"], rows, "Mix")
+        yield TableBlock(["Class", "Arrivals", "Share", "Peak per minute"], rows, "Mix")
     columns = ["Tokens", "Mean", "p50", "p90", "p99", "Longest"]
     if rows := list(_length_rows(demand)):
-        yield Table(columns, rows, "Lengths")
+        yield TableBlock(columns, rows, "Lengths")
     if rows and len(demand.classes) > 1:
         rows = [
             [name if at == 0 else "", *row]
             for name, each in demand.classes.items()
             for at, row in enumerate(_length_rows(each))
         ]
-        yield Table(
+        yield TableBlock(
             ["Class", *columns], rows, "Lengths by class", text_columns=(0, 1), page_only=True
         )
     if demand.models:
         rows = [[name, f"{count:,}"] for name, count in demand.models.items()]
-        yield Table(["Model", "Arrivals"], rows, "Models", page_only=True)
+        yield TableBlock(["Model", "Arrivals"], rows, "Models", page_only=True)
 
 
 def _demand_figures(report: Report) -> Iterator[Figure]:
@@ -193,7 +193,7 @@ def _demand_figures(report: Report) -> Iterator[Figure]:
         )
 
 
-def _length_rows(demand: Demand | ClassDemand) -> Iterator[list[str]]:
+def _length_rows(demand: DemandSummary | ClassDemand) -> Iterator[list[str]]:
     for side, size in (("Input", demand.input_tokens), ("Output", demand.output_tokens)):
         if size:
             yield [side, *map(words.number, (size.mean, size.p50, size.p90, size.p99, size.max))]
@@ -207,7 +207,7 @@ def _estimates(summary: ServiceSummary) -> Iterator[Block]:
     overall = summary.overall.estimates
     shares = {"waits": overall.wait_share, "token counts": overall.token_share}
     if known := [f"{words.percent(v)} of {name}" for name, v in shares.items() if v is not None]:
-        yield Table(["Class", "Waits", "Token counts"], rows, "Estimates", page_only=True)
+        yield TableBlock(["Class", "Waits", "Token counts"], rows, "Estimates", page_only=True)
         yield Note(f"Estimated, and not reported by the engine: {' and '.join(known)}.")
 
 

@@ -1,4 +1,4 @@
-"""Whether the work, or what serves it, has changed since a baseline.
+"""Detects whether the workload, or the engine that serves it, has changed since a baseline.
 
 A change is drift only if it is large enough to matter and larger than either period's own swings.
 Requests come in runs from the same users, so the swings are measured between consecutive batches
@@ -30,7 +30,7 @@ _MOST_MODELS = 20
 Status = Literal["drifted", "unclear", "steady"]
 
 
-class Change(msgspec.Struct, kw_only=True):
+class DriftChange(msgspec.Struct, kw_only=True):
     kind: Literal["size", "mix"]
     # For a size, its mean. For the mix, `class` or `model`, and that one's share of the roots.
     measure: str
@@ -52,7 +52,7 @@ class Drift(msgspec.Struct, kw_only=True):
     against: list[str]
     baseline_count: int
     baseline_assumed: bool
-    changes: list[Change]
+    changes: list[DriftChange]
     versions: list[VersionChange]
     versions_compared: bool
 
@@ -67,7 +67,7 @@ class _Mean:
 
 @dataclass(frozen=True)
 class Profile:
-    """All that a comparison needs, so that two large traces are never in memory together."""
+    """A trace's summary for comparison, so that two large traces are never in memory together."""
 
     sources: tuple[str, ...]
     assumed: bool
@@ -116,7 +116,7 @@ def compare(current: Profile, baseline: Profile) -> Drift:
     )
 
 
-def _size_changes(current: Profile, baseline: Profile) -> Iterator[Change]:
+def _size_changes(current: Profile, baseline: Profile) -> Iterator[DriftChange]:
     for (measure, name), now in current.sizes.items():
         was = baseline.sizes.get((measure, name))
         all_of_both = (was, now) == tuple(p.sizes.get((measure, None)) for p in (baseline, current))
@@ -126,7 +126,7 @@ def _size_changes(current: Profile, baseline: Profile) -> Iterator[Change]:
         yield _change("size", measure, name, was, now, large)
 
 
-def _mix_changes(current: Profile, baseline: Profile) -> Iterator[Change]:
+def _mix_changes(current: Profile, baseline: Profile) -> Iterator[DriftChange]:
     for by, shares in current.shares.items():
         before = baseline.shares.get(by, {})
         names = list(shares | before)
@@ -145,11 +145,11 @@ def _change(
     was: _Mean,
     now: _Mean,
     large: bool,
-) -> Change:
+) -> DriftChange:
     status: Status = "steady"
     if large:
         status = "drifted" if _beyond_noise(was, now) else "unclear"
-    return Change(
+    return DriftChange(
         kind=kind, measure=measure, name=name, baseline=was.value, current=now.value, status=status
     )
 

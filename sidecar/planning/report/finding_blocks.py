@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from sidecar.planning.pages import Block, Cell, Chart, Note, Series, Table, Tone, words
-from sidecar.planning.report.diagnosis import PARTS, Diagnosis, Finding
-from sidecar.planning.report.drift import Change, Drift
+from sidecar.planning.pages import Block, Cell, Chart, ChartSeries, Note, TableBlock, Tone, words
+from sidecar.planning.report.diagnosis import PARTS, LatenessDiagnosis, LatenessFinding
+from sidecar.planning.report.drift import Drift, DriftChange
 
 PART_NAMES = {
     "waiting": "waiting",
@@ -20,7 +20,7 @@ _TONES: dict[str, Tone] = {"drifted": "bad", "unclear": "warn"}
 _SIZES = {"input_tokens": "input length", "output_tokens": "output length"}
 
 
-def diagnosis_blocks(diagnosis: Diagnosis) -> list[Block]:
+def diagnosis_blocks(diagnosis: LatenessDiagnosis) -> list[Block]:
     missed = diagnosis.basis == "missed"
     findings, word = diagnosis.findings[:_MOST_FINDINGS], "late" if missed else "slowest"
     blocks: list[Block] = []
@@ -36,20 +36,20 @@ def diagnosis_blocks(diagnosis: Diagnosis) -> list[Block]:
         return blocks
     parts = [part for part in PARTS if any(seconds.get(part) for _, seconds in bars)]
     rows = [[name, *(words.duration(seconds.get(p)) for p in parts)] for name, seconds in bars]
-    blocks.append(Table(["Mean time", *(_HEADINGS[part] for part in parts)], rows))
+    blocks.append(TableBlock(["Mean time", *(_HEADINGS[part] for part in parts)], rows))
     names = [name for name, _ in bars]
-    series = [Series(_HEADINGS[p], names, [s.get(p) for _, s in bars], "bars") for p in parts]
+    series = [ChartSeries(_HEADINGS[p], names, [s.get(p) for _, s in bars], "bars") for p in parts]
     return [*blocks, Chart("Where the time went", series, y_label="Mean seconds", stacked=True)]
 
 
-def _sentence(finding: Finding, word: str) -> str:
+def _sentence(finding: LatenessFinding, word: str) -> str:
     causes = ", ".join(f"{PART_NAMES[part]} ({count:,})" for part, count in finding.blamed.items())
     count = words.counted(finding.late, finding.of.removesuffix("s"))
     which = f"{count} missed" if word == "late" else f"the slowest {count}"
     return f"{finding.class_name}: {which}, put down to {causes}."
 
 
-def _bars(findings: list[Finding], word: str) -> Iterator[tuple[str, dict[str, float]]]:
+def _bars(findings: list[LatenessFinding], word: str) -> Iterator[tuple[str, dict[str, float]]]:
     for finding in findings:
         name = finding.class_name + (" tasks" if finding.of == "tasks" else "")
         if finding.late_s:
@@ -72,7 +72,7 @@ def drift_sentence(drift: Drift) -> str:
     return "No drift."
 
 
-def _topic(change: Change) -> str:
+def _topic(change: DriftChange) -> str:
     return f"{change.measure} mix" if change.kind == "mix" else change.measure.replace("_", " ")
 
 
@@ -84,7 +84,7 @@ def drift_blocks(drift: Drift) -> list[Block]:
     rows = [_change_row(change) for change in drift.changes]
     if rows:
         columns = ["Measure", "Of", "Baseline", "Now", "Change", "Status"]
-        blocks.append(Table(columns, rows, text_columns=(0, 1, 5)))
+        blocks.append(TableBlock(columns, rows, text_columns=(0, 1, 5)))
     if any(change.status == "unclear" for change in drift.changes):
         blocks.append(
             Note("Unclear: large, but within the periods' own swings, or too few to tell.")
@@ -94,7 +94,7 @@ def drift_blocks(drift: Drift) -> list[Block]:
             [v.name, ", ".join(v.baseline), Cell(", ".join(v.current), "bad")]
             for v in drift.versions
         ]
-        blocks.append(Table(["Changed", "Baseline", "Now"], rows, text_columns=(0, 1, 2)))
+        blocks.append(TableBlock(["Changed", "Baseline", "Now"], rows, text_columns=(0, 1, 2)))
     elif drift.versions_compared:
         blocks.append(Note("The versions that both recorded are the same."))
     else:
@@ -102,7 +102,7 @@ def drift_blocks(drift: Drift) -> list[Block]:
     return blocks
 
 
-def _change_row(change: Change) -> list[str | Cell]:
+def _change_row(change: DriftChange) -> list[str | Cell]:
     was, now = change.baseline, change.current
     if change.kind == "mix":
         measure, values = f"share of {change.measure}", map(words.percent, (was, now))

@@ -1,4 +1,4 @@
-"""A trace's requests by class and by lineage, and how long it was watched.
+"""Groups a trace's requests by class and by lineage, and finds the time that it covers.
 
 The frames are lazy, so that each figure copies only the few columns that it reads.
 """
@@ -32,7 +32,7 @@ def tally(rows: pl.LazyFrame, column: str) -> dict[str, int]:
 
 
 class Population:
-    """Every row has a `class`."""
+    """A trace's requests, first attempts, lineages and tasks, each with a `class` filled in."""
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace

@@ -1,4 +1,4 @@
-"""What the probes read, and what happened to the service, while the requests ran."""
+"""Summarises the probes' peak readings and the events during a trace."""
 
 import json
 from collections import Counter
@@ -21,14 +21,14 @@ class GpuPeak(msgspec.Struct, kw_only=True):
     total_bytes: float | None
 
 
-class Peaks(msgspec.Struct, kw_only=True):
+class ProbePeaks(msgspec.Struct, kw_only=True):
     gpu_memory: list[GpuPeak]
     # By upstream.
     kv_cache_ratio: dict[str, float]
 
 
 class Operation(msgspec.Struct, kw_only=True):
-    peaks: Peaks
+    peaks: ProbePeaks
     # How many of each.
     operator_actions: dict[str, int]
     events: dict[str, int]
@@ -44,9 +44,9 @@ def operation(trace: Trace) -> Operation:
     )
 
 
-def peaks(trace: Trace) -> Peaks:
+def peaks(trace: Trace) -> ProbePeaks:
     totals, names = dict(_highest(trace, GPU_TOTAL, "labels")), gpu_names(trace)
-    return Peaks(
+    return ProbePeaks(
         gpu_memory=[
             GpuPeak(gpu=names[labels], used_bytes=used, total_bytes=totals.get(labels))
             for _, labels, used in _highest(trace, GPU_USED, "gpu", "labels")

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from sidecar.planning.pages import Chart, Mark, Series, Tone, words
+from sidecar.planning.pages import Chart, ChartSeries, Mark, Tone, words
 from sidecar.planning.ranking import rank_frame
 from sidecar.planning.report.arrivals import MINUTE, arrival_times
 from sidecar.planning.report.demand import lengths
@@ -27,8 +27,8 @@ _GIB = 2**30
 _LENGTH_TITLES = {"input_tokens": "Input length", "output_tokens": "Output length"}
 
 
-class _Timeline:
-    """The trace in equal steps."""
+class _TimeBuckets:
+    """Divides the trace's duration into equal buckets."""
 
     def __init__(self, everyone: Population) -> None:
         trace = everyone.trace
@@ -53,11 +53,11 @@ class _Timeline:
 
 
 def demand_charts(everyone: Population) -> Iterator[Chart]:
-    time = _Timeline(everyone)
+    time = _TimeBuckets(everyone)
     # Scaling a short step up to a minute would show more than the busiest minute had.
     scale = min(MINUTE / time.step, 1)
     series = [
-        Series(name, time.x, (time.counts(roots) * scale).tolist(), "bars")
+        ChartSeries(name, time.x, (time.counts(roots) * scale).tolist(), "bars")
         for name, roots in _by_class(everyone, everyone.roots)
     ]
     title = f"Arrivals, in steps of {words.duration(time.step)}"
@@ -72,7 +72,7 @@ def demand_charts(everyone: Population) -> Iterator[Chart]:
         if used := np.flatnonzero(sum(counts.values())).tolist():
             powers = range(used[0], used[-1] + 1)
             labels = [f"{2**p:,}" for p in powers]
-            bars = [Series(n, labels, c[powers].tolist(), "bars") for n, c in counts.items()]
+            bars = [ChartSeries(n, labels, c[powers].tolist(), "bars") for n, c in counts.items()]
             yield Chart(title, bars, "Tokens, up to", "Arrivals", stacked=True)
 
 
@@ -89,7 +89,7 @@ def _by_class(everyone: Population, rows: pl.LazyFrame) -> Iterator[tuple[str, p
 
 def service_charts(everyone: Population, summary: ServiceSummary) -> Iterator[Chart]:
     if everyone.trace.has(verdict_column(Objective.ON_TIME)):
-        time, on_time = _Timeline(everyone), verdict(Objective.ON_TIME)
+        time, on_time = _TimeBuckets(everyone), verdict(Objective.ON_TIME)
         kinds: list[tuple[str, pl.Expr, Tone]] = [
             ("On time", on_time == Verdict.MET.value, "good"),
             ("Late or failed", on_time == Verdict.MISSED.value, "bad"),
@@ -97,7 +97,7 @@ def service_charts(everyone: Population, summary: ServiceSummary) -> Iterator[Ch
             ("No verdict", on_time.is_null(), None),
         ]
         series = [
-            Series(name, time.x, counts.tolist(), "bars", tone=tone)
+            ChartSeries(name, time.x, counts.tolist(), "bars", tone=tone)
             for name, which, tone in kinds
             if (counts := time.counts(everyone.lineages.filter(which))).any()
         ]
@@ -115,14 +115,16 @@ def _curves(everyone: Population, summary: ServiceSummary, measure: str) -> Char
         ranking = rank_frame(measure, rows, everyone.end)
         reached, timed = np.asarray(ranking.reached), len(ranking.reached)
         if not timed:
-            series.append(Series(name, [], []))
+            series.append(ChartSeries(name, [], []))
             continue
         slowest = max(slowest, reached[-1])
         # Even steps, and finer ones in the tail.
         tail = timed - np.geomspace(1, timed, _CURVE_POINTS // 3)
         ranks = np.unique(np.r_[np.linspace(0, timed - 1, _CURVE_POINTS), tail].astype(int))
         share = (ranks + 1) / timed * (timed + ranking.unmeasured) / ranking.count * 100
-        series.append(Series(name, reached[ranks].clip(1e-3).tolist(), share.tolist(), "steps"))
+        series.append(
+            ChartSeries(name, reached[ranks].clip(1e-3).tolist(), share.tolist(), "steps")
+        )
     targets = {n: s.targets[measure] for n, s in summary.classes.items() if measure in s.targets}
     # A target far beyond every request would only squeeze the curves.
     marks = [Mark(f"{n} target", x=at) for n, at in targets.items() if at <= 2 * slowest][:1]
@@ -132,7 +134,7 @@ def _curves(everyone: Population, summary: ServiceSummary, measure: str) -> Char
 
 def probe_charts(everyone: Population) -> Iterator[Chart]:
     """Each is drawn up to its capacity, so that the room left can be seen."""
-    trace, time = everyone.trace, _Timeline(everyone)
+    trace, time = everyone.trace, _TimeBuckets(everyone)
     names = {labels: f"GPU {name}" for labels, name in gpu_names(trace).items()}
     if series := _highest_by_step(trace, time, GPU_USED, "labels", names, 1 / _GIB):
         totals = {gpu.total_bytes / _GIB for gpu in peaks(trace).gpu_memory if gpu.total_bytes}
@@ -146,13 +148,13 @@ def probe_charts(everyone: Population) -> Iterator[Chart]:
 
 
 def _highest_by_step(
-    trace: Trace, time: _Timeline, name: str, key: str, names: dict[str, str], scale: float
-) -> list[Series]:
+    trace: Trace, time: _TimeBuckets, name: str, key: str, names: dict[str, str], scale: float
+) -> list[ChartSeries]:
     step = (pl.col("at") // time.step).cast(pl.Int64).clip(0, len(time.x) - 1)
     readings = trace.readings.filter(pl.col("name") == name)
     highest = readings.group_by(key, step=step).agg(HIGHEST.max() * scale).sort("step")
     return [
-        Series(
+        ChartSeries(
             names.get(label, str(label)), [time.x[s] for s in rows["step"]], rows["value"].to_list()
         )
         for (label,), rows in sorted(highest.partition_by(key, as_dict=True).items(), key=str)

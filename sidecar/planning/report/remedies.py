@@ -1,4 +1,4 @@
-"""What to try, for each thing that can make work late."""
+"""The advice that a report gives for each cause of lateness."""
 
 _BY_PART = {
     "waiting": (

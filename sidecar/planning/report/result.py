@@ -10,8 +10,8 @@ from sidecar.planning.cost.resources import Resources, project
 from sidecar.planning.cost.sidecars import sidecars_of
 from sidecar.planning.pages import words
 from sidecar.planning.report.arrivals import Arrivals, arrivals
-from sidecar.planning.report.demand import Demand, demand
-from sidecar.planning.report.diagnosis import Diagnosis, diagnose
+from sidecar.planning.report.demand import DemandSummary, demand
+from sidecar.planning.report.diagnosis import LatenessDiagnosis, diagnose
 from sidecar.planning.report.drift import Drift
 from sidecar.planning.report.lineages import OTHER, Population
 from sidecar.planning.report.operation import Operation, operation
@@ -26,10 +26,10 @@ class Report(msgspec.Struct, kw_only=True):
     assumed: bool
     notes: list[str]
     arrivals: Arrivals
-    demand: Demand
+    demand: DemandSummary
     # These five are null for a trace with no timings.
     service: ServiceSummary | None = None
-    diagnosis: Diagnosis | None = None
+    diagnosis: LatenessDiagnosis | None = None
     operation: Operation | None = None
     resources: Resources | None = None
     # Null without prices too.

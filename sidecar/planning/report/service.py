@@ -52,7 +52,7 @@ class Throughput(msgspec.Struct, kw_only=True):
     output_tokens_per_s: float | None
 
 
-class Quality(msgspec.Struct, kw_only=True):
+class QualityMarks(msgspec.Struct, kw_only=True):
     """The application's marks on tasks. They never change a verdict."""
 
     accepted: int
@@ -64,11 +64,11 @@ class TaskService(msgspec.Struct, kw_only=True):
     count: int
     on_time: Attainment
     effective_completion_rate_per_s: float | None
-    quality: Quality
+    quality: QualityMarks
 
 
 class Estimates(msgspec.Struct, kw_only=True):
-    """Of the requests that have the figure, the share in which the engine did not report it."""
+    """The shares of waits and token counts that were estimated, not reported by the engine."""
 
     wait_share: float | None
     token_share: float | None
@@ -195,7 +195,7 @@ def _tasks(tasks: pl.LazyFrame, seconds: float) -> TaskService | None:
         count=count,
         on_time=on_time,
         effective_completion_rate_per_s=rate(on_time.met, seconds),
-        quality=Quality(accepted=good, not_accepted=marked - good, unmarked=count - marked),
+        quality=QualityMarks(accepted=good, not_accepted=marked - good, unmarked=count - marked),
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sidecar.ledger.percentiles import Percentile
-from sidecar.planning.pages import Block, Cell, Note, Table, Tone, words
+from sidecar.planning.pages import Block, Cell, Note, TableBlock, Tone, words
 from sidecar.planning.report.service import Attainment, Service, ServiceSummary
 from sidecar.planning.report.timings import Timing
 
@@ -40,7 +40,7 @@ def service_blocks(summary: ServiceSummary) -> list[Block]:
     if unmeasured:
         text = f"Unmeasured, and so neither on time nor late: {words.listed(unmeasured)}."
         blocks.insert(1, Note(text, "warn"))
-    return [block for block in blocks if not isinstance(block, Table) or block.rows]
+    return [block for block in blocks if not isinstance(block, TableBlock) or block.rows]
 
 
 def standing(attainment: Attainment, goal: float | None) -> Tone:
@@ -61,7 +61,7 @@ def per_minute(per_second: float | None) -> str:
     return words.number(None if per_second is None else per_second * 60)
 
 
-def _results(classes: dict[str, Service]) -> Table:
+def _results(classes: dict[str, Service]) -> TableBlock:
     columns = ["Class", "Lineages", "On time", "95% bound", "Goal"]
     columns += ["Accepted/min", "Completed/min", "On time/min", "Output tokens/s"]
     rows: list[list[str | Cell]] = [
@@ -78,10 +78,10 @@ def _results(classes: dict[str, Service]) -> Table:
         ]
         for name, service in classes.items()
     ]
-    return Table(columns, rows)
+    return TableBlock(columns, rows)
 
 
-def _timings(classes: dict[str, Service], title: str, brief: bool) -> Table:
+def _timings(classes: dict[str, Service], title: str, brief: bool) -> TableBlock:
     columns = ["Class", "Measure", "p50", "p95", "p99", "Slowest", "Target"]
     columns += ["Unfinished", "Failed", "Unmeasured"]
     rows = [
@@ -89,7 +89,7 @@ def _timings(classes: dict[str, Service], title: str, brief: bool) -> Table:
         for name, service in classes.items()
         for at, row in enumerate(_timing_rows(service, brief))
     ]
-    return Table(columns, rows, title, text_columns=(0, 1), page_only=not brief)
+    return TableBlock(columns, rows, title, text_columns=(0, 1), page_only=not brief)
 
 
 def _timing_rows(service: Service, brief: bool) -> Iterator[list[str | Cell]]:
@@ -118,7 +118,7 @@ def _cell(point: Percentile, target: float | None) -> Cell:
     return Cell(words.percentile(point), "warn" if point.kind == "at_least" else None)
 
 
-def _outcomes(classes: dict[str, Service]) -> Table:
+def _outcomes(classes: dict[str, Service]) -> TableBlock:
     rows = []
     for name, service in classes.items():
         counts = service.outcomes | {"in flight": service.in_flight}
@@ -128,10 +128,10 @@ def _outcomes(classes: dict[str, Service]) -> Table:
             share = words.percent(count / service.requests)
             rows.append([name if at == 0 else "", outcome, f"{count:,}", share, ", ".join(causes)])
     columns = ["Class", "Outcome", "Requests", "Share", "Causes"]
-    return Table(columns, rows, "Outcomes, retries included", text_columns=(0, 1, 4))
+    return TableBlock(columns, rows, "Outcomes, retries included", text_columns=(0, 1, 4))
 
 
-def _tasks(classes: dict[str, Service]) -> Table:
+def _tasks(classes: dict[str, Service]) -> TableBlock:
     columns = ["Class", "Tasks", "On time", "On time/min"]
     columns += ["Quality accepted", "Not accepted", "Unmarked"]
     rows: list[list[str | Cell]] = [
@@ -147,10 +147,10 @@ def _tasks(classes: dict[str, Service]) -> Table:
         for name, service in classes.items()
         if (tasks := service.tasks)
     ]
-    return Table(columns, rows, "Tasks")
+    return TableBlock(columns, rows, "Tasks")
 
 
-def _objectives(classes: dict[str, Service]) -> Table:
+def _objectives(classes: dict[str, Service]) -> TableBlock:
     rows: list[list[str | Cell]] = [
         [
             name if at == 0 else "",
@@ -162,4 +162,4 @@ def _objectives(classes: dict[str, Service]) -> Table:
         for at, (objective, each) in enumerate(service.verdicts.items())
     ]
     columns = ["Class", "Objective", "Share met", "Met", "Missed", "Unmeasured"]
-    return Table(columns, rows, "Verdicts", text_columns=(0, 1), page_only=True)
+    return TableBlock(columns, rows, "Verdicts", text_columns=(0, 1), page_only=True)

@@ -1,4 +1,4 @@
-"""A config whose targets the measured service would have met, with room to spare."""
+"""Suggests a config whose targets the measured service would have met, with room to spare."""
 
 import json
 import re

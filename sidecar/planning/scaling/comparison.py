@@ -1,4 +1,4 @@
-"""The whole trace, once under each way of scaling."""
+"""Simulates the whole trace once under each scaling strategy."""
 
 from collections.abc import Callable
 
@@ -9,9 +9,9 @@ from sidecar.planning.forecast.hours import ForecastError
 from sidecar.planning.forecast.sizing import Sizing, within_limit
 from sidecar.planning.plan.study import Study
 from sidecar.planning.scaling.controller import Autoscaler
-from sidecar.planning.scaling.rule import Rule
+from sidecar.planning.scaling.rule import ScalingRule
 from sidecar.planning.scaling.schedule import schedule_from_the_past
-from sidecar.planning.simulate import PlanError, Run, Scenario, simulate
+from sidecar.planning.simulate import PlanError, Scenario, SimulationRun, simulate
 
 _MOST_POINTS = 1000
 
@@ -49,7 +49,7 @@ def compare_scaling(study: Study) -> Scaling:
     most = max(2 * enough.replicas, settings.min_replicas)
     sizing = Sizing(model=within_limit(model, asked.config), settings=settings)
 
-    def run(name: str, scenario: Scenario) -> Run:
+    def run(name: str, scenario: Scenario) -> SimulationRun:
         def progress(share: float) -> None:
             study.show(f"{name} scaling: {share:.0%}")
 
@@ -57,7 +57,7 @@ def compare_scaling(study: Study) -> Scaling:
 
     def scaled(scheduled: Callable[[float], int]) -> Scenario:
         def controller() -> Autoscaler:
-            rule = Rule(
+            rule = ScalingRule(
                 slots=settings.slots or sizing.model.slots,
                 headroom=settings.headroom,
                 min_replicas=settings.min_replicas,
@@ -87,7 +87,7 @@ def compare_scaling(study: Study) -> Scaling:
     )
 
 
-def _strategy(run: Run) -> Strategy:
+def _strategy(run: SimulationRun) -> Strategy:
     steps = [(round(at, 3), paid) for at, paid, _ in run.replica_history if at <= run.duration_s]
     stride = -(-len(steps) // _MOST_POINTS)
     parts = (steps[at : at + stride] for at in range(0, len(steps), stride))

@@ -1,10 +1,10 @@
-"""The sidecar's signal, the recording rule and the autoscaler of deploy/autoscaling, in a row."""
+"""Simulates deploy/autoscaling: the sidecar's signal, the recording rule and the autoscaler."""
 
 from collections import deque
 from collections.abc import Callable
 
-from sidecar.planning.scaling.rule import INTERVAL_S, Rule
-from sidecar.planning.simulate import Load
+from sidecar.planning.scaling.rule import INTERVAL_S, ScalingRule
+from sidecar.planning.simulate import ScalingSignal
 from sidecar.telemetry.saturation import WINDOW_S
 
 # As in the manifests.
@@ -18,14 +18,14 @@ class Autoscaler:
     interval_s = INTERVAL_S
 
     def __init__(
-        self, rule: Rule, most: int, scheduled: Callable[[float], int] = lambda _: 0
+        self, rule: ScalingRule, most: int, scheduled: Callable[[float], int] = lambda _: 0
     ) -> None:
         self._rule, self._most, self._scheduled = rule, most, scheduled
-        self._recent: deque[Load] = deque(maxlen=WINDOW_S // INTERVAL_S)
+        self._recent: deque[ScalingSignal] = deque(maxlen=WINDOW_S // INTERVAL_S)
         self._advice: deque[int] = deque(maxlen=STABILISATION_S // INTERVAL_S)
         self._service_s = 0.0
 
-    def desired(self, load: Load) -> int:
+    def desired(self, load: ScalingSignal) -> int:
         current = load.ready + load.starting
         wanted = max(self._by_rule(load), self._scheduled(load.at))
         if not self._advice or abs(wanted - current) <= _TOLERANCE * current:
@@ -36,7 +36,7 @@ class Autoscaler:
             return min(max(self._advice), current)
         return min(wanted, max(current + _MOST_PODS_ADDED, 2 * current), self._most)
 
-    def _by_rule(self, load: Load) -> int:
+    def _by_rule(self, load: ScalingSignal) -> int:
         self._recent.append(load)
         if served := sum(each.served for each in self._recent):
             self._service_s = sum(each.served_work_s for each in self._recent) / served

@@ -11,7 +11,7 @@ _SHORTEST_CLEARING_S = 60
 
 
 @dataclass(kw_only=True)
-class Rule:
+class ScalingRule:
     slots: float
     headroom: float
     min_replicas: int

@@ -1,4 +1,4 @@
-"""The cron triggers that someone would have had, who ran `forecast` once a day."""
+"""Simulates the cron triggers that running `forecast` once a day would have given."""
 
 import math
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from sidecar.planning.traces import Trace
 
 
 @dataclass(frozen=True)
-class Schedule:
+class CronSchedule:
     # By hour, and 0 where there was nothing to forecast from.
     replicas: Ints
     # Of the first arrival, from the start of hour 0.
@@ -28,7 +28,7 @@ class Schedule:
         return int(self.replicas[first : last + 1].max(initial=0))
 
 
-def schedule_from_the_past(demand: Demand, trace: Trace, sizing: Sizing) -> Schedule:
+def schedule_from_the_past(demand: Demand, trace: Trace, sizing: Sizing) -> CronSchedule:
     start = SOME_MONDAY if demand.start is None else demand.start
     hours, lead_s = Hours.around(start, trace.timezone), sizing.model.cold_start_s or 0.0
     made = demand.calls.select(MADE_AT).to_series().to_numpy()
@@ -48,4 +48,4 @@ def schedule_from_the_past(demand: Demand, trace: Trace, sizing: Sizing) -> Sche
         else:
             continue
         span[:] = sizing.needed(busy[day - known :][: len(span)])
-    return Schedule(replicas, start - hours.origin, lead_s)
+    return CronSchedule(replicas, start - hours.origin, lead_s)

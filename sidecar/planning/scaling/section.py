@@ -1,27 +1,36 @@
-"""The comparison, as a part of the plan."""
+"""The section of a plan that compares scaling strategies."""
 
-from sidecar.planning.pages import Cell, Chart, Note, Section, Series, Table, words
+from sidecar.planning.pages import Cell, Chart, ChartSeries, Note, Section, TableBlock, words
 from sidecar.planning.scaling.comparison import Scaling
 
 
 def scaling_section(found: Scaling) -> Section:
-    ways = {"fixed": found.fixed, "reactive": found.reactive, "forecast-led": found.forecast_led}
-    tried = {name: way for name, way in ways.items() if way}
+    strategies = {
+        "fixed": found.fixed,
+        "reactive": found.reactive,
+        "forecast-led": found.forecast_led,
+    }
+    tried = {name: strategy for name, strategy in strategies.items() if strategy}
     rows: list[list[str | Cell]] = [
         [
             name,
-            words.percent(way.attainment),
-            Cell("yes", "good") if way.meets_targets else Cell("no", "bad"),
-            words.number(way.gpu_hours),
-            str(way.peak_replicas),
+            words.percent(strategy.attainment),
+            Cell("yes", "good") if strategy.meets_targets else Cell("no", "bad"),
+            words.number(strategy.gpu_hours),
+            str(strategy.peak_replicas),
         ]
-        for name, way in tried.items()
+        for name, strategy in tried.items()
     ]
     series = [
-        Series(name, [at / 3600 for at, _ in way.replicas], [n for _, n in way.replicas], "steps")
-        for name, way in tried.items()
+        ChartSeries(
+            name,
+            [at / 3600 for at, _ in strategy.replicas],
+            [n for _, n in strategy.replicas],
+            "steps",
+        )
+        for name, strategy in tried.items()
     ]
-    table = Table(["Scaling", "On time", "Meets targets", "GPU-hours", "Most replicas"], rows)
+    table = TableBlock(["Scaling", "On time", "Meets targets", "GPU-hours", "Most replicas"], rows)
     chart = Chart("Replicas paid for", series, "hours", wide=True)
     return Section("Scaling", [table, *_notes(found), chart])
 

@@ -20,7 +20,7 @@ class LoadLevel(msgspec.Struct, frozen=True, kw_only=True):
     output_tokens_p95: float
 
 
-class Calibration(msgspec.Struct, frozen=True, kw_only=True):
+class EngineCalibration(msgspec.Struct, frozen=True, kw_only=True):
     model: EngineModel
     sources: tuple[str, ...] = ()
     # How many requests it was fitted on, and how many others it was tested on.

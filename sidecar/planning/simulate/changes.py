@@ -1,4 +1,4 @@
-"""What a scenario does to the demand."""
+"""Applies a scenario's changes to the demand."""
 
 import dataclasses
 

@@ -1,4 +1,4 @@
-"""One replica at work.
+"""Simulates one replica.
 
 All that decode move at the same pace, so there is no event for a token. One count of steps runs
 for the whole batch, and a request ends when the count reaches its own mark. The pace changes only
@@ -21,7 +21,7 @@ Handler = Callable[[Request], None]
 _NO_TIME = 1e-12
 
 
-class Engine:
+class SimulatedEngine:
     def __init__(
         self, model: EngineModel, events: Events, noise: Noise, output: Handler, done: Handler
     ) -> None:

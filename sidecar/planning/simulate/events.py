@@ -1,4 +1,4 @@
-"""Simulated time."""
+"""The simulation's clock and event queue."""
 
 import itertools
 from collections.abc import Callable

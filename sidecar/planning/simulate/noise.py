@@ -1,4 +1,4 @@
-"""How much longer or shorter than the model's time each piece of work takes."""
+"""Random variation around the model's prefill and decode times."""
 
 import itertools
 from collections.abc import Iterator

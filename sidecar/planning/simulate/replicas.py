@@ -6,7 +6,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from sidecar.config import Config, Upstream, UpstreamUrl
-from sidecar.planning.simulate.engine import Engine
+from sidecar.planning.simulate.engine import SimulatedEngine
 from sidecar.planning.simulate.events import ORIGIN, Events
 from sidecar.planning.simulate.scenario import Scenario
 from sidecar.scheduling.scheduler import Scheduler
@@ -14,16 +14,16 @@ from sidecar.scheduling.scheduler import Scheduler
 _NOWHERE = UpstreamUrl.parse("http://replica.invalid")
 
 
-class ReplicaSet:
+class SimulatedReplicas:
     def __init__(
         self,
         scenario: Scenario,
         events: Events,
         cold_start_s: float,
-        new_engine: Callable[[], Engine],
+        new_engine: Callable[[], SimulatedEngine],
         on_ready: Callable[[], None],
     ) -> None:
-        self.engines: dict[str, Engine] = {}
+        self.engines: dict[str, SimulatedEngine] = {}
         self.ready: list[str] = []
         self.starting: list[str] = []
         self.draining: list[str] = []

@@ -1,4 +1,4 @@
-"""What happened in one run."""
+"""The results of one simulation run."""
 
 import math
 from array import array
@@ -56,7 +56,7 @@ class ClassRun(msgspec.Struct, kw_only=True):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Run:
+class SimulationRun:
     # After the scenario's changes.
     demand: Demand
     # `LOG`, with the class and outcome by name.

@@ -1,4 +1,4 @@
-"""A deployment, and what is different about the demand on it."""
+"""A scenario: the deployment to simulate, and any changes to the demand."""
 
 from collections.abc import Callable
 from datetime import date
@@ -9,15 +9,15 @@ from msgspec.structs import replace
 
 from sidecar.config import Config, UpstreamUrl
 from sidecar.config.schema import DataBoundary, Overflow, Price
-from sidecar.config.values import Delay, Name
+from sidecar.config.values import Delay, OptionalText
 
 
 class PlanError(Exception):
-    """Bad input. The message is fit to show, and may hold a file's text."""
+    """Bad input. The message is for the user, and may quote a file."""
 
 
-class Load(msgspec.Struct, frozen=True, kw_only=True):
-    """What a controller sees."""
+class ScalingSignal(msgspec.Struct, frozen=True, kw_only=True):
+    """The replica and request counts that a scaling controller is given."""
 
     # Seconds from the first arrival.
     at: float
@@ -41,7 +41,7 @@ class Controller(Protocol):
     @property
     def interval_s(self) -> float: ...
 
-    def desired(self, load: Load) -> int:
+    def desired(self, load: ScalingSignal) -> int:
         """How many replicas should be ready or starting."""
 
 
@@ -84,7 +84,10 @@ class Scenario(msgspec.Struct, frozen=True, kw_only=True):
             # Nothing is ever sent there, and this price is never read.
             url=UpstreamUrl.parse("http://overflow.invalid"),
             price=Price(
-                input_per_million=0, output_per_million=0, currency=Name("none"), as_of=date.min
+                input_per_million=0,
+                output_per_million=0,
+                currency=OptionalText("none"),
+                as_of=date.min,
             ),
             when_wait_exceeds=Delay(after_s),
             data_boundary=DataBoundary(classes=list(config.classes), tenants="any"),

@@ -13,15 +13,15 @@ import numpy as np
 from sidecar.planning.simulate.changes import changed
 from sidecar.planning.simulate.clients import Clients
 from sidecar.planning.simulate.demand import Demand
-from sidecar.planning.simulate.engine import Engine, unloaded
+from sidecar.planning.simulate.engine import SimulatedEngine, unloaded
 from sidecar.planning.simulate.events import ORIGIN, Events
 from sidecar.planning.simulate.judging import Judging
 from sidecar.planning.simulate.model import EngineModel
 from sidecar.planning.simulate.noise import Noise
-from sidecar.planning.simulate.replicas import ReplicaSet
+from sidecar.planning.simulate.replicas import SimulatedReplicas
 from sidecar.planning.simulate.request import Call, Request, Row
-from sidecar.planning.simulate.run import Run, calls_frame, class_runs
-from sidecar.planning.simulate.scenario import Controller, Load, Scenario
+from sidecar.planning.simulate.run import SimulationRun, calls_frame, class_runs
+from sidecar.planning.simulate.scenario import Controller, ScalingSignal, Scenario
 from sidecar.planning.simulate.tasks import TaskRun
 from sidecar.record import Outcome
 
@@ -38,7 +38,7 @@ def simulate(
     model: EngineModel,
     seed: int = 0,
     progress: Callable[[float], None] | None = None,
-) -> Run:
+) -> SimulationRun:
     """The same arguments always give the same run."""
     demand = changed(demand, scenario, np.random.default_rng(seed))
     return _Simulation(demand, scenario, model, seed).run(progress)
@@ -49,11 +49,11 @@ class _Simulation:
         self._demand, self._scenario, self._model = demand, scenario, model
         self._events = events = Events()
         noise = Noise.of(model, seed)
-        self._replicas = ReplicaSet(
+        self._replicas = SimulatedReplicas(
             scenario,
             events,
             model.cold_start_s or 0.0,
-            lambda: Engine(model, events, noise, self._output_began, self._completed),
+            lambda: SimulatedEngine(model, events, noise, self._output_began, self._completed),
             self._decide,
         )
         self._scheduler = self._replicas.scheduler
@@ -68,7 +68,7 @@ class _Simulation:
         self._last_look = (0, 0, 0, 0)
         self._watching, self._wake_at = False, math.inf
 
-    def run(self, progress: Callable[[float], None] | None) -> Run:
+    def run(self, progress: Callable[[float], None] | None) -> SimulationRun:
         events, clients, demand = self._events, self._clients, self._demand
         if self._scenario.controller:
             events.at(ORIGIN, self._control, self._scenario.controller())
@@ -83,7 +83,7 @@ class _Simulation:
             if progress and not number % _PROGRESS_EVERY:
                 progress(clients.settled / len(demand))
         events.run_until(math.inf)
-        return Run(
+        return SimulationRun(
             demand=demand,
             calls=calls_frame(clients.log, list(self._scenario.config.classes)),
             classes=class_runs(self._judging.counts, self._scenario.config),
@@ -208,7 +208,7 @@ class _Simulation:
         ended = self._outcomes
         totals = self._arrived, self._retries, ended[Outcome.REJECTED], ended[_COMPLETED]
         arrived, retries, shed, served = map(operator.sub, totals, self._last_look)
-        load = Load(
+        load = ScalingSignal(
             at=now - ORIGIN,
             ready=len(replicas.ready),
             starting=len(replicas.starting),

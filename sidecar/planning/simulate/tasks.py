@@ -1,4 +1,4 @@
-"""A task's calls, each made as long after those that it waited for as it was in the trace."""
+"""Simulates a task: each call follows those that it waited for, after the gap in the trace."""
 
 import functools
 import heapq

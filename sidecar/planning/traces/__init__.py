@@ -1,4 +1,4 @@
-"""What the planning commands take in.
+"""Reads the input of the planning commands.
 
 A **trace** is requests in order of arrival, with whatever else their source knew. Its **source**
 is a journal, a **table** (CSV, JSON Lines or Parquet), or a **workload**: a YAML description from

@@ -1,4 +1,4 @@
-"""What a table gives, whatever its syntax: the names of its columns, and its cells in batches."""
+"""The interface of a table in any format: its column names, and its cells in batches."""
 
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple, Protocol
@@ -16,7 +16,7 @@ class Batch(NamedTuple):
     row: Callable[[int], int]
 
 
-class Table(Protocol):
+class SourceTable(Protocol):
     names: list[str]
     # The text in an early row, by column.
     example: dict[str, str]

@@ -1,4 +1,4 @@
-"""Separated values. Polars reads what is one row to a line, and the csv module reads the rest."""
+"""Reads CSV and TSV: with polars where each row is one line, and otherwise with the csv module."""
 
 import csv
 import io

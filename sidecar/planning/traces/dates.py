@@ -41,7 +41,7 @@ class Dates(NamedTuple):
     without_zone: bool
 
 
-class _Spelling(NamedTuple):
+class _DateFormat(NamedTuple):
     pattern: str
     zoned: bool
     by_order: bool = False
@@ -132,12 +132,12 @@ def _respelled(cells: pl.Series, way: str) -> pl.Series:
     return evaluate(trimmed(cells), text)
 
 
-def _spelling(text: str, way: str, zone: str | None) -> _Spelling | None:
+def _spelling(text: str, way: str, zone: str | None) -> _DateFormat | None:
     if way not in ORDERS:
-        return _Spelling(way.replace(".%f", "%.f"), bool(re.search(r"%[:#]*z|%s|%\+", way)))
+        return _DateFormat(way.replace(".%f", "%.f"), bool(re.search(r"%[:#]*z|%s|%\+", way)))
     if compact := _COMPACT.fullmatch(text):
         ending = {None: "", "Z": "Z"}.get(compact["zone"], "%z")
-        return _Spelling(f"%Y%m%d{compact['end']}%H%M%S%.f{ending}", bool(ending))
+        return _DateFormat(f"%Y%m%d{compact['end']}%H%M%S%.f{ending}", bool(ending))
     date = _DATE.match(text)
     clock = date and _CLOCK.match(text, date.end())
     # An abbreviation such as CST names several zones, so the user must say which.
@@ -157,7 +157,7 @@ def _spelling(text: str, way: str, zone: str | None) -> _Spelling | None:
     pattern += re.sub("[AP]M", "%p", clock["half"] or "")
     pattern += re.sub(r"[-+][\d:]+", "%#z", clock["zone"])
     pattern += (clock["place"] or "") + ("" if third else " %Y")
-    return _Spelling(pattern, bool(clock["zone"].strip()), by_order)
+    return _DateFormat(pattern, bool(clock["zone"].strip()), by_order)
 
 
 def _day(

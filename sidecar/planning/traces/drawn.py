@@ -1,4 +1,4 @@
-"""Draws requests from a workload. One seed always gives the same ones."""
+"""Generates random requests from a workload. One seed always gives the same ones."""
 
 import math
 from pathlib import Path
@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from sidecar.planning.traces.file_trace import FileTrace, in_order
 from sidecar.planning.traces.options import TraceError
-from sidecar.planning.traces.part import Part, in_order
 from sidecar.planning.traces.workload import Spread, Traffic, Workload
 
 _MAX_REQUESTS = 10_000_000
@@ -19,7 +19,7 @@ _Z_95 = 1.6448536269514722
 _MAX_BLOCKS = 64
 
 
-def draw(file: Path, workload: Workload) -> Part:
+def draw(file: Path, workload: Workload) -> FileTrace:
     longest = max(workload.duration, *(each.task.gap for each in workload.traffic if each.task), 0)
     if longest > _MAX_SECONDS:
         raise TraceError(f"{file}: a workload may last ten years at most")
@@ -36,7 +36,7 @@ def draw(file: Path, workload: Workload) -> Part:
     requests = in_order(pl.concat(frames, how="diagonal"))
     if requests.is_empty():
         raise TraceError(f"{file}: no request arrives in that time; raise the rate or the duration")
-    return Part(
+    return FileTrace(
         file=file,
         requests=requests,
         dated=False,

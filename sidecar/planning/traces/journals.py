@@ -1,4 +1,4 @@
-"""Reads a journal, as far as it can be read."""
+"""Reads a journal into a trace, keeping what is readable of a damaged one."""
 
 import itertools
 from collections.abc import Iterator
@@ -9,11 +9,11 @@ import msgspec
 import polars as pl
 
 from sidecar.journal.layout import DamagedError, JournalError
-from sidecar.journal.reader import ProbeSample, Reader
+from sidecar.journal.reader import JournalReader, ProbeSample
 from sidecar.journal.thinning import WINDOW_SECONDS
 from sidecar.planning.traces import columns
+from sidecar.planning.traces.file_trace import FileTrace, in_order
 from sidecar.planning.traces.options import Progress, TraceError
-from sidecar.planning.traces.part import Part, in_order
 from sidecar.planning.traces.records import microseconds, request_frame, task_frame
 
 _T = TypeVar("_T")
@@ -22,10 +22,12 @@ _READINGS = ("gpu_", "engine_")
 _encoder = msgspec.json.Encoder()
 
 
-def read_journal(file: Path, since: float | None, until: float | None, progress: Progress) -> Part:
+def read_journal(
+    file: Path, since: float | None, until: float | None, progress: Progress
+) -> FileTrace:
     damage: list[DamagedError] = []
     try:
-        with Reader(file) as reader:
+        with JournalReader(file) as reader:
             count = reader.count_records(since, until)
             try:
                 requests = _requests(reader.record_texts(since, until), count, progress)
@@ -37,7 +39,7 @@ def read_journal(file: Path, since: float | None, until: float | None, progress:
             earlier = None if since is None else since - WINDOW_SECONDS
             samples = _up_to_damage(reader.samples(earlier, until), damage)
             readings = _batches(each for each in samples if each.name.startswith(_READINGS))
-            part = Part(
+            part = FileTrace(
                 file=file,
                 requests=requests,
                 dated=True,

@@ -14,10 +14,10 @@ from sidecar.config.convert import suggestion
 from sidecar.journal.layout import is_journal
 from sidecar.planning.traces import dates, fields
 from sidecar.planning.traces.drawn import draw
+from sidecar.planning.traces.file_trace import FileTrace
 from sidecar.planning.traces.journals import read_journal
 from sidecar.planning.traces.merge import merge
 from sidecar.planning.traces.options import UNITS_PER_SECOND, Progress, ReadOptions, TraceError
-from sidecar.planning.traces.part import Part
 from sidecar.planning.traces.period import Bound, parse_bound
 from sidecar.planning.traces.tables import read_table
 from sidecar.planning.traces.trace import ClassTargets, Trace
@@ -44,7 +44,7 @@ def load_trace(
     # A journal can skip the rest unread, unless its first arrival is needed as the origin.
     relative = any(bound and bound.relative for bound in (since, until))
     first, last = (None if relative or not bound else bound.seconds for bound in (since, until))
-    parts: list[Part] = []
+    parts: list[FileTrace] = []
     for number, file in enumerate(paths):
 
         def advance(share: float, number: int = number) -> None:
@@ -73,7 +73,7 @@ def _read(
     since: float | None,
     until: float | None,
     progress: Progress,
-) -> Part:
+) -> FileTrace:
     if is_journal(file):
         return read_journal(file, since, until, progress)
     if file.suffix.lower() not in _WORKLOAD_SUFFIXES:

@@ -11,8 +11,8 @@ from sidecar.journal.layout import Environment
 from sidecar.journal.thinning import WINDOW_SECONDS
 from sidecar.planning.linking import link_replicas
 from sidecar.planning.traces import columns
+from sidecar.planning.traces.file_trace import FileTrace, in_order
 from sidecar.planning.traces.options import TraceError
-from sidecar.planning.traces.part import Part, in_order
 from sidecar.planning.traces.records import from_origin
 from sidecar.planning.traces.trace import Gap, Trace
 from sidecar.record import Cause, Event, Objective
@@ -22,7 +22,7 @@ _Timed = TypeVar("_Timed", Event, Environment)
 _PREFIX_SPACE = 2**48
 
 
-def merge(parts: list[Part]) -> Trace:
+def merge(parts: list[FileTrace]) -> Trace:
     sources = tuple(str(part.file) for part in parts)
     notes = [note for part in parts for note in part.notes]
     _check_alike(parts)
@@ -62,7 +62,7 @@ def merge(parts: list[Part]) -> Trace:
     )
 
 
-def _check_alike(parts: list[Part]) -> None:
+def _check_alike(parts: list[FileTrace]) -> None:
     for part in parts:
         if part.alone and len(parts) > 1:
             raise TraceError(f"{part.file}: a workload or a sanitised trace must be given alone")
@@ -74,9 +74,9 @@ def _check_alike(parts: list[Part]) -> None:
         )
 
 
-def _without_copies(parts: list[Part], notes: list[str]) -> list[Part]:
+def _without_copies(parts: list[FileTrace], notes: list[str]) -> list[FileTrace]:
     """For files with no ids, in which two equal rows may well be two requests."""
-    kept: list[Part] = []
+    kept: list[FileTrace] = []
     for part in parts:
         if same := next(
             (k for k in kept if not k.has("id") and k.requests.equals(part.requests)), None
@@ -96,7 +96,7 @@ def _without_copies(parts: list[Part], notes: list[str]) -> list[Part]:
     return kept
 
 
-def _reconcile_prefixes(parts: list[Part], notes: list[str]) -> int | None:
+def _reconcile_prefixes(parts: list[FileTrace], notes: list[str]) -> int | None:
     sharing = [part for part in parts if part.has("prefix_ids")]
     sizes = {part.block_tokens for part in sharing}
     if len(sizes) > 1:
@@ -111,7 +111,7 @@ def _reconcile_prefixes(parts: list[Part], notes: list[str]) -> int | None:
     return next(iter(sizes), None)
 
 
-def _requests(parts: list[Part], notes: list[str]) -> pl.DataFrame:
+def _requests(parts: list[FileTrace], notes: list[str]) -> pl.DataFrame:
     requests = in_order(pl.concat([part.requests for part in parts], how="diagonal"))
     if "id" not in requests.columns or not requests["id"].drop_nulls().is_duplicated().any():
         return requests
@@ -152,7 +152,7 @@ def _distinct(lists: Iterable[list[_Timed]]) -> tuple[_Timed, ...]:
     return tuple(sorted(found.values(), key=lambda item: item.at))
 
 
-def _gaps(parts: list[Part], origin: float) -> Iterator[Gap]:
+def _gaps(parts: list[FileTrace], origin: float) -> Iterator[Gap]:
     """Where none of the sources was being written."""
     spans = [(start, end, part.file) for part in parts for start, end in part.runs]
     for part in parts:

@@ -1,4 +1,4 @@
-"""What the user can say about a source."""
+"""The options for reading a trace, and the error for bad input."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -10,12 +10,12 @@ UNITS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 class TraceError(Exception):
-    """Its text names the file or flag, and is fit to show."""
+    """Bad input. The message names the file or flag, and can be shown to the user."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """Each is the text of the flag with its name, and is checked when a trace is loaded."""
+    """Each field is the text of the flag with its name, and is checked when a trace is loaded."""
 
     # From a field of the trace to the name of the file's column.
     columns: Mapping[str, str] = field(default_factory=dict)

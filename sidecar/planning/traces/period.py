@@ -1,4 +1,4 @@
-"""`--since` and `--until`."""
+"""Parses and applies `--since` and `--until`."""
 
 import contextlib
 import time

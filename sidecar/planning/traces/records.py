@@ -1,4 +1,4 @@
-"""From records, as the sidecar writes them, to a trace's columns."""
+"""Converts the sidecar's records to a trace's columns."""
 
 import dataclasses
 import io

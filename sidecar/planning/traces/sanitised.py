@@ -1,4 +1,4 @@
-"""A trace that can be handed on: all that a replay needs, with no id or date from the service."""
+"""Writes and reads a trace that is safe to share: enough to replay, with no real id or date."""
 
 import io
 from pathlib import Path

@@ -9,9 +9,9 @@ from sidecar.planning.traces import dates, numbers
 from sidecar.planning.traces.cells import Batch, CellError, first_true, shown, trimmed
 from sidecar.planning.traces.columns import REQUESTS
 from sidecar.planning.traces.fields import Found
+from sidecar.planning.traces.interpretations import Interpretations
 from sidecar.planning.traces.options import ReadOptions, TraceError
 from sidecar.planning.traces.values import parse_values, require_text
-from sidecar.planning.traces.ways import Ways
 
 _ORDER_WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 _COUNTS = ("input_tokens", "output_tokens")
@@ -25,7 +25,7 @@ class TableColumns:
         self._fields = fields
         self._options = options
         self._escaped = escaped
-        self._ways: dict[str, Ways] = {}
+        self._parsed: dict[str, Interpretations] = {}
         self._others: list[pl.DataFrame] = []
         self._with_comma: set[str] = set()
         self._date_apart = False
@@ -59,11 +59,11 @@ class TableColumns:
     def finish(self, separator: str | None) -> pl.DataFrame:
         """`time` is microseconds if `dates`, else the file's own numbers."""
         chosen = {"time": self._order()} if self.dates else {}
-        marked = [field for field in self._ways if field not in chosen]
+        marked = [field for field in self._parsed if field not in chosen]
         # A column that shows its decimal mark speaks for those that do not.
-        agreed = [m for m in numbers.MARKS if all(m in self._ways[f].left for f in marked)]
+        agreed = [m for m in numbers.MARKS if all(m in self._parsed[f].left for f in marked)]
         chosen |= {field: self._mark(field, agreed, separator) for field in marked}
-        taken = (self._ways[field].take(way).alias(field) for field, way in chosen.items())
+        taken = (self._parsed[field].take(fmt).alias(field) for field, fmt in chosen.items())
         frame = pl.DataFrame([column for column in taken if column.null_count() < self.rows])
         if any(others.width for others in self._others):
             frame = frame.hstack(pl.concat(self._others, how="diagonal", rechunk=True))
@@ -72,12 +72,12 @@ class TableColumns:
 
     def _add_times(self, batch: Batch, cells: pl.Series) -> None:
         _, *date = self._fields["time"]
-        if "time" not in self._ways:
+        if "time" not in self._parsed:
             self._begin_times(cells, has_date=bool(date))
         if self._date_apart:
             cells = batch.cells[date[0]].cast(pl.String).str.strip_chars() + " " + cells
         if self.dates:
-            read = self._ways["time"].add(batch, cells, functools.partial(self._dates, cells))
+            read = self._parsed["time"].add(batch, cells, functools.partial(self._dates, cells))
         else:
             read = self._add_numbers(batch, "time", cells)
             if not self.rows:
@@ -102,10 +102,12 @@ class TableColumns:
         short_year = sample.str.contains(r"^\d\d[-/.]\d\d[-/.]\d\d\b").any()
         orders = dates.ORDERS if short_year else dates.ORDERS[:2]
         self._hyphens = sample.str.contains(r"^\d\d-").any()
-        self._ways["time"] = Ways(([given] if given else orders) if self.dates else numbers.MARKS)
+        self._parsed["time"] = Interpretations(
+            ([given] if given else orders) if self.dates else numbers.MARKS
+        )
 
-    def _dates(self, cells: pl.Series, way: str) -> tuple[pl.Series, bool]:
-        read = dates.parse_dates(cells, way, self._options.timezone)
+    def _dates(self, cells: pl.Series, fmt: str) -> tuple[pl.Series, bool]:
+        read = dates.parse_dates(cells, fmt, self._options.timezone)
         self.without_zone |= read.without_zone
         return read.microseconds, read.by_order
 
@@ -122,33 +124,35 @@ class TableColumns:
                 pl.Float64
             ), integers is None
 
-        read = self._ways.setdefault(field, Ways(numbers.MARKS)).add(batch, cells, parse)
+        read = self._parsed.setdefault(field, Interpretations(numbers.MARKS)).add(
+            batch, cells, parse
+        )
         if field in _COUNTS and field not in self.first_blank_row and read.null_count():
             self.first_blank_row[field] = batch.row(first_true(read.is_null()) or 0)
         return read
 
     def _order(self) -> str:
-        ways = self._ways["time"]
-        left = ways.left
+        formats = self._parsed["time"]
+        left = formats.left
         # Few put a short year first without hyphens. If they did, days would be read as years.
-        if not self._hyphens and "ymd" in left[1:] and ways.span("ymd") >= ways.span(left[0]):
+        if not self._hyphens and "ymd" in left[1:] and formats.span("ymd") >= formats.span(left[0]):
             left.remove("ymd")
-        if doubt := ways.doubt(left):
+        if ambiguous := formats.ambiguous_cell(left):
             raise TraceError(
-                f"{self._file}: row {doubt.row}: the date in {shown(doubt.cell)} is ambiguous: it"
-                f" could be {' or '.join(_ORDER_WORDS[order] for order in left)};"
+                f"{self._file}: row {ambiguous.row}: the date in {shown(ambiguous.cell)} is"
+                f" ambiguous: it could be {' or '.join(_ORDER_WORDS[order] for order in left)};"
                 f" pass --date-format {' or '.join(left)}"
             )
         return left[0]
 
     def _mark(self, field: str, agreed: list[str], separator: str | None) -> str:
-        marks = agreed or self._ways[field].left
-        doubt = self._ways[field].doubt(marks)
+        marks = agreed or self._parsed[field].left
+        ambiguous = self._parsed[field].ambiguous_cell(marks)
         # A point is a decimal point, except where semicolons hint at a decimal comma.
-        if doubt and (field in self._with_comma or separator == ";"):
+        if ambiguous and (field in self._with_comma or separator == ";"):
             raise TraceError(
-                f"{self._file}: row {doubt.row}, column {shown(self._fields[field][0])}:"
-                f" {shown(doubt.cell)} is ambiguous: its mark could part thousands or decimals;"
+                f"{self._file}: row {ambiguous.row}, column {shown(self._fields[field][0])}:"
+                f" {shown(ambiguous.cell)} is ambiguous: its mark could part thousands or decimals;"
                 " save the file with no thousands separators, and with more or fewer than three"
                 " decimals"
             )

@@ -11,12 +11,12 @@ import msgspec
 import polars as pl
 
 from sidecar.planning.traces import dates, fields, parquet_table, text, units
-from sidecar.planning.traces.cells import Table, shown
+from sidecar.planning.traces.cells import SourceTable, shown
 from sidecar.planning.traces.csv_table import CsvTable
+from sidecar.planning.traces.file_trace import FileTrace, in_order
 from sidecar.planning.traces.json_table import JsonTable
 from sidecar.planning.traces.options import Progress, ReadOptions, TraceError
 from sidecar.planning.traces.parquet_table import ParquetTable
-from sidecar.planning.traces.part import Part, in_order
 from sidecar.planning.traces.sanitised import FORMAT_VERSION, Heading
 from sidecar.planning.traces.table_columns import TableColumns
 from sidecar.record import Outcome
@@ -31,7 +31,7 @@ _JSON_START = re.compile(_COMMENTS + rb"(?:\{|\[\s*[{\]])")
 _HEADING = re.compile(_COMMENTS + rb'(\{[^\n]*"sidecar_trace"[^\n]*)')
 
 
-def read_table(file: Path, options: ReadOptions, progress: Progress) -> Part:
+def read_table(file: Path, options: ReadOptions, progress: Progress) -> FileTrace:
     with file.open("rb") as raw:
         size = os.fstat(raw.fileno()).st_size if raw.seekable() else 0
         if size and raw.peek(4).startswith(parquet_table.MAGIC):
@@ -49,7 +49,7 @@ def read_table(file: Path, options: ReadOptions, progress: Progress) -> Part:
 
 def _text_table(
     file: Path, pieces: Iterator[bytes], options: ReadOptions
-) -> tuple[Table, Heading | None]:
+) -> tuple[SourceTable, Heading | None]:
     first, heading = next(pieces, b""), None
     if not first or first.isspace():
         raise TraceError(f"{file}: the file is empty")
@@ -75,11 +75,11 @@ def _heading(file: Path, line: bytes) -> Heading:
 
 def _read(
     file: Path,
-    table: Table,
+    table: SourceTable,
     heading: Heading | None,
     options: ReadOptions,
     advance: Callable[[], None],
-) -> Part:
+) -> FileTrace:
     if not table.names:
         raise TraceError(f"{file}: there are no requests")
     export = fields.is_export(table.names)
@@ -106,7 +106,7 @@ def _read(
         times = units.Times(frame["time"], True, note if local else None)
     else:
         stated = options.time_unit or ("s" if burstgpt else fields.unit_in_name(name))
-        hints = units.Hints(
+        hints = units.TimeUnitHints(
             unit="s" if heading else stated,
             mooncake_keys=mooncake,
             hash_ids="prefix_ids" in found,
@@ -117,7 +117,7 @@ def _read(
     if not times.dated and not ours and "time" not in options.columns:
         _refuse_beside_a_date(file, table, found["time"])
     frame = in_order(frame.drop("time").with_columns(at=times.microseconds))
-    part = Part(file=file, requests=frame, dated=times.dated, own_prefix_ids=not export)
+    part = FileTrace(file=file, requests=frame, dated=times.dated, own_prefix_ids=not export)
     part.notes += filter(None, [times.note])
     if heading:
         _apply_heading(part, heading)
@@ -136,7 +136,7 @@ def _read(
     return part
 
 
-def _refuse_beside_a_date(file: Path, table: Table, chosen: tuple[str, ...]) -> None:
+def _refuse_beside_a_date(file: Path, table: SourceTable, chosen: tuple[str, ...]) -> None:
     """There, a small number named `time` may well be a duration."""
     dated = (name for name, cell in table.example.items() if dates.is_date_and_time(cell))
     if len(both := [*chosen, *dated][:2]) > 1:
@@ -146,7 +146,7 @@ def _refuse_beside_a_date(file: Path, table: Table, chosen: tuple[str, ...]) -> 
         )
 
 
-def _apply_heading(part: Part, heading: Heading) -> None:
+def _apply_heading(part: FileTrace, heading: Heading) -> None:
     part.alone, part.assumed, part.targets = True, heading.assumed, heading.classes
     part.block_tokens, part.grid_s = heading.block_tokens, heading.grid_s
     if heading.task_deadlines:
@@ -154,7 +154,7 @@ def _apply_heading(part: Part, heading: Heading) -> None:
         part.tasks = pl.DataFrame(rows, infer_schema_length=None).with_columns(pl.col("at") * 1e6)
 
 
-def _unknown_counts(part: Part, first_blank_row: dict[str, int]) -> Iterator[str]:
+def _unknown_counts(part: FileTrace, first_blank_row: dict[str, int]) -> Iterator[str]:
     for field in ("input_tokens", "output_tokens"):
         if not part.has(field):
             yield f"{part.file}: no {field} were found. --column {field}=NAME names their column."
@@ -165,7 +165,7 @@ def _unknown_counts(part: Part, first_blank_row: dict[str, int]) -> Iterator[str
             )
 
 
-def _mark_failures(part: Part) -> None:
+def _mark_failures(part: FileTrace) -> None:
     """BurstGPT's 0 is not a length: how much the request would have written is unknown."""
     failed = pl.col("output_tokens") == 0
     if count := part.requests.select(failed.sum()).item():

@@ -1,4 +1,4 @@
-"""A text file in pieces of whole lines, as UTF-8 with plain line ends, however it was saved."""
+"""Reads a text file of any encoding and line ending, as UTF-8 chunks of whole lines."""
 
 import codecs
 import gzip

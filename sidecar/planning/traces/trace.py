@@ -1,4 +1,4 @@
-"""The one form in which every source reaches the planning commands."""
+"""`Trace`: the common form into which every source is read."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -33,7 +33,7 @@ class ClassTargets(msgspec.Struct, kw_only=True):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Trace:
-    """Every `at` in its frames is in seconds from the first arrival. There is at least one."""
+    """At least one request. Every `at` in its frames is in seconds from the first arrival."""
 
     # `columns.REQUESTS`, sorted by `at`. What the source lacks is null, and `root` is never null.
     requests: pl.DataFrame

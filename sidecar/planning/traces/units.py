@@ -1,4 +1,4 @@
-"""The unit of times that are plain numbers, and the grid that times may lie on."""
+"""Infers the unit of times that are plain numbers, and whether they were rounded to a grid."""
 
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ _MOONCAKE_GRID_S = 3.0
 _FEWEST_GRID_STEPS = 10
 
 
-class Hints(NamedTuple):
+class TimeUnitHints(NamedTuple):
     # From the flag, the column's name or the format.
     unit: str | None
     mooncake_keys: bool
@@ -34,7 +34,7 @@ class Times(NamedTuple):
     note: str | None = None
 
 
-def numeric_times(where: str, numbers: pl.Series, hints: Hints, zone: str | None) -> Times:
+def numeric_times(where: str, numbers: pl.Series, hints: TimeUnitHints, zone: str | None) -> Times:
     values = numbers.to_numpy()
     low, high = float(values.min()), float(values.max())
     epoch = next(
@@ -69,7 +69,9 @@ def _too_wide(where: str, low: float, high: float) -> TraceError:
     )
 
 
-def _judged(where: str, values: NDArray[np.float64], hints: Hints) -> tuple[str, str | None]:
+def _judged(
+    where: str, values: NDArray[np.float64], hints: TimeUnitHints
+) -> tuple[str, str | None]:
     low, high = float(values.min()), float(values.max())
     if max(-low, high) > _EPOCH_SECONDS[0]:
         raise _too_wide(where, low, high)

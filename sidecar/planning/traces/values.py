@@ -1,4 +1,4 @@
-"""Cells that are neither numbers nor times."""
+"""Parses the cells that are neither numbers nor times."""
 
 import polars as pl
 

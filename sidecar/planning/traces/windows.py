@@ -1,4 +1,4 @@
-"""Parts of a trace, by time."""
+"""Selects parts of a trace by time, such as its busiest window."""
 
 import dataclasses
 

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from sidecar.config.convert import SettingError, convert
-from sidecar.config.schema import CountOrZero, Section
+from sidecar.config.schema import ConfigSection, CountOrZero
 from sidecar.config.values import Delay, Duration
 from sidecar.config.yaml_file import KeyPath, YamlError, place_of, read_yaml
 from sidecar.planning.traces.options import TraceError
@@ -21,7 +21,7 @@ _RANGES = ("input_tokens", "output_tokens", "calls")
 
 
 class Rate(float):
-    """Per second."""
+    """A rate per second, parsed from text such as `8/min`."""
 
     @classmethod
     def parse(cls, value: object) -> Self:
@@ -33,15 +33,15 @@ class Rate(float):
         raise ValueError(f"{text!r} is not a rate; write it like 2/s, 30/min or 500/h")
 
 
-class Spread(Section, frozen=True, kw_only=True):
-    """Log-normal, as lengths usually are. With no `p95` it is always the median."""
+class Spread(ConfigSection, frozen=True, kw_only=True):
+    """A log-normal distribution of lengths. With no `p95`, every value is the median."""
 
     median: Tokens
     p95: Tokens | None = None
     max: Tokens = MAX_TOKENS
 
 
-class Burst(Section, frozen=True, kw_only=True):
+class Burst(ConfigSection, frozen=True, kw_only=True):
     at: Delay
     duration: Duration
     # Instead of the usual rate.
@@ -49,12 +49,12 @@ class Burst(Section, frozen=True, kw_only=True):
     every: Duration | None = None
 
 
-class Task(Section, frozen=True, kw_only=True):
+class TaskShape(ConfigSection, frozen=True, kw_only=True):
     calls: Spread
     gap: Delay = Delay(0)
 
 
-class Traffic(Section, frozen=True, kw_only=True):
+class Traffic(ConfigSection, frozen=True, kw_only=True):
     class_name: str | None = msgspec.field(default=None, name="class")
     rate: Rate
     arrivals: Literal["random", "even"] = "random"
@@ -65,10 +65,10 @@ class Traffic(Section, frozen=True, kw_only=True):
     stream: bool = True
     deadline: Duration | None = None
     patience: Duration | None = None
-    task: Task | None = None
+    task: TaskShape | None = None
 
 
-class Workload(Section, frozen=True, kw_only=True):
+class Workload(ConfigSection, frozen=True, kw_only=True):
     duration: Duration
     seed: CountOrZero = 0
     traffic: Annotated[list[Traffic], Meta(min_length=1)]

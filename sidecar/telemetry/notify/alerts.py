@@ -1,4 +1,4 @@
-"""Turns conditions into alerts, and knows which of them the webhook has yet to hear of."""
+"""Turns conditions into alerts, and tracks which are yet to be delivered to the webhook."""
 
 import math
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ class Alert:
 
 
 class Alerts:
-    """At most one for each subject, so a dead webhook builds no queue."""
+    """Keeps at most one alert for each subject, so a dead webhook builds no queue."""
 
     def __init__(self) -> None:
         self._true_since: dict[Subject, float] = {}

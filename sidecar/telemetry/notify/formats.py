@@ -1,4 +1,4 @@
-"""An alert as each kind of receiver wants it."""
+"""Formats an alert for Slack, an Alertmanager webhook receiver, or Alertmanager's API."""
 
 import hashlib
 import html

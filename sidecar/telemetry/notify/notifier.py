@@ -14,7 +14,7 @@ from sidecar.steps import PAUSE, Steps
 from sidecar.telemetry.notify.alerts import Alerts
 from sidecar.telemetry.notify.conditions import conditions
 from sidecar.telemetry.notify.formats import API_RESEND, format_of, message
-from sidecar.telemetry.notify.past import Past
+from sidecar.telemetry.notify.history import SeriesHistory
 from sidecar.telemetry.notify.webhook import post
 from sidecar.telemetry.series import Series
 
@@ -40,7 +40,7 @@ class Notifier(Observer):
         self._clock = clock
         self._snapshot = snapshot
         self._faults = observers.faults
-        self._past = Past()
+        self._history = SeriesHistory()
         self._alerts = Alerts()
         self._timer: Timer | None = None
         self._checked = asyncio.Event()
@@ -73,7 +73,7 @@ class Notifier(Observer):
     def _check(self) -> None:
         self._timer = self._clock.call_later(INTERVAL, self._check)
         if self._config().notify.webhook is None:
-            self._past, self._alerts = Past(), Alerts()
+            self._history, self._alerts = SeriesHistory(), Alerts()
             return
         self._step(self._snapshot(), self._clock.now())
 
@@ -82,8 +82,8 @@ class Notifier(Observer):
             try:
                 next(snapshot)
             except StopIteration as done:
-                self._past.add(now, done.value)
-                self._alerts.update(conditions(self._past), now, self._clock.wall())
+                self._history.add(now, done.value)
+                self._alerts.update(conditions(self._history), now, self._clock.wall())
                 self._checked.set()
             else:
                 self._clock.call_later(PAUSE, partial(self._step, snapshot, now))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from random import Random
 
 from sidecar.demo.engine import Truth
-from sidecar.demo.engine_model import Job, TimingModel
+from sidecar.demo.engine_model import EngineJob, TimingModel
 from sidecar.planning.traces import trace_from_records
 from sidecar.record import Outcome, Record, TokenSource, WaitSource, rfc3339
 from tests.fake_clock import WALL_AT_START, FakeClock
@@ -43,7 +43,7 @@ def on_fake_engine(settings, calls, watch=None):
             call.began, call.ended = truth.started_at, clock.now()
             call.first = truth.started_at + truth.prefill_s
 
-        engine.submit(Job(truth, call.outputs, lambda _: None, done))
+        engine.submit(EngineJob(truth, call.outputs, lambda _: None, done))
 
     for call in calls:
         clock.call_later(call.at, lambda call=call: send(call))

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from sidecar.planning.evidence.checks import first_failure
-from sidecar.planning.evidence.plan import EvidenceError, Quality
+from sidecar.planning.evidence.plan import EvidenceError, QualitySpec
 from sidecar.planning.evidence.samples import read_samples
 from tests.planning.evidence.plans import write_lines
 
@@ -17,7 +17,9 @@ def read(tmp_path):
     def read(*lines, timeout=60, **settings):
         if lines:
             write_lines(tmp_path / "s.jsonl", lines)
-        return read_samples(Quality(samples="s.jsonl", floor=0.5, **settings), tmp_path, timeout)
+        return read_samples(
+            QualitySpec(samples="s.jsonl", floor=0.5, **settings), tmp_path, timeout
+        )
 
     return read
 

@@ -4,8 +4,8 @@ import pytest
 
 from sidecar.config.convert import convert
 from sidecar.planning.evidence.decision import decide
-from sidecar.planning.evidence.plan import Plan
-from sidecar.planning.evidence.results import Outage, QualityResult, Stage, Task
+from sidecar.planning.evidence.plan import EvidencePlan
+from sidecar.planning.evidence.results import Outage, QualityResult, StageResult, TaskResult
 from sidecar.planning.evidence.tally import tally
 from tests.planning.evidence.plans import chat, plan_document
 
@@ -14,7 +14,7 @@ TARGET = 2.0
 
 def task(at, took=0.5, tokens=10):
     """`took` is None for one that failed."""
-    return Task(
+    return TaskResult(
         task_type="chat",
         at_s=at,
         input_tokens=tokens,
@@ -33,18 +33,18 @@ def tasks(count=100, took=None):
 
 
 def load(factor, its_tasks, problems=()):
-    return Stage(load=factor, records="", problems=[*problems]), its_tasks
+    return StageResult(load=factor, records="", problems=[*problems]), its_tasks
 
 
 def drill(its_tasks, back=70, problems=()):
     outage = Outage(name="db", watched=True, stopped_s=10, restarted_s=back, back_s=back)
-    return Stage(load=1, records="", outage=outage, problems=[*problems]), its_tasks
+    return StageResult(load=1, records="", outage=outage, problems=[*problems]), its_tasks
 
 
 def decided(*stages, passes=(True,) * 29, rule="must_finish", permitted=5, **changes):
     kind = chat(goal=0.9, targets={"completion": TARGET}, on_failure=rule)
     kind["permitted_interruption"] = permitted
-    plan = convert(plan_document(task_types={"chat": kind}, **changes), Plan)
+    plan = convert(plan_document(task_types={"chat": kind}, **changes), EvidencePlan)
     quality = passes and QualityResult(tally=tally(passes, 0.9), sha256=None)
     return decide(plan, "chat", quality, stages, peak_s=100)
 

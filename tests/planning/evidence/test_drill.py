@@ -7,7 +7,7 @@ import pytest
 
 from sidecar.config.convert import convert
 from sidecar.planning.evidence.drill import Drill
-from sidecar.planning.evidence.plan import Failure
+from sidecar.planning.evidence.plan import FailureSpec
 from tests.planning.evidence.plans import FAILURE
 
 
@@ -17,7 +17,7 @@ def drill(tmp_path):
 
     def drill(say=lambda line: None, timeout=60, **changes):
         return Drill(
-            convert(FAILURE | {"down_for": "1ms"} | changes, Failure), tmp_path, timeout, say
+            convert(FAILURE | {"down_for": "1ms"} | changes, FailureSpec), tmp_path, timeout, say
         )
 
     return drill

@@ -4,16 +4,16 @@ from msgspec import structs
 from sidecar.config import parse_config
 from sidecar.config.convert import convert
 from sidecar.planning.evidence.decision import decide
-from sidecar.planning.evidence.plan import Plan
+from sidecar.planning.evidence.plan import EvidencePlan
 from sidecar.planning.evidence.recovery import judge_drill
-from sidecar.planning.evidence.results import Outage, QualityResult, Stage
+from sidecar.planning.evidence.results import Outage, QualityResult, StageResult
 from sidecar.planning.evidence.stages import fill_in, tasks_of
 from sidecar.planning.evidence.tally import tally
-from sidecar.planning.replay import Call, CallResult, Job, RunResult, Schedule, SendLag
+from sidecar.planning.replay import CallResult, Job, RunResult, Schedule, ScheduledCall, SendLag
 from sidecar.record import Objective, Outcome, Record, TokenSource, Verdict
 from tests.planning.evidence.plans import plan_document
 
-CALL = Call(class_name="chat", input_tokens=10, output_tokens=10)
+CALL = ScheduledCall(class_name="chat", input_tokens=10, output_tokens=10)
 CHAT = {"targets": {"first_token": 2, "completion": 10}, "task_completion": 15}
 CONFIG = parse_config({"classes": {"chat": CHAT}})
 
@@ -52,7 +52,12 @@ def test_a_task_is_on_time_only_as_a_whole():
         (False, "client_error", None, None),
         (False, "unsent", None, None),
     ]
-    fill_in(stage := Stage(load=1, records=""), convert(plan_document(), Plan), ran(calls), tasks)
+    fill_in(
+        stage := StageResult(load=1, records=""),
+        convert(plan_document(), EvidencePlan),
+        ran(calls),
+        tasks,
+    )
     chat = stage.task_types["chat"]
     assert (chat.on_time.count, chat.effective_completion_rate_per_s) == (6, 1 / 20)
 
@@ -65,11 +70,13 @@ def test_a_stage_that_could_flatter_proves_nothing(lag, output_tokens, finding):
     counts = {"output_tokens": output_tokens, "token_source": TokenSource.REPORTED}
     run = ran([sent(job, 0, 1, **counts) for job in range(5)], lag)
     tasks = tasks_of(run, Schedule(jobs=[Job(at=0, calls=(CALL,))] * 5), CONFIG)
-    fill_in(stage := Stage(load=1, records=""), convert(plan_document(), Plan), run, tasks)
+    fill_in(
+        stage := StageResult(load=1, records=""), convert(plan_document(), EvidencePlan), run, tasks
+    )
     assert stage.task_types["chat"].on_time.finding == finding
 
 
-PLAN = convert(plan_document(), Plan)
+PLAN = convert(plan_document(), EvidencePlan)
 
 
 def measured(took, load=1, back_s=None):
@@ -77,7 +84,7 @@ def measured(took, load=1, back_s=None):
     run = ran([sent(due, due, took(due)) for due in range(100)])
     tasks = tasks_of(run, Schedule(jobs=[Job(at=due, calls=(CALL,)) for due in range(100)]), CONFIG)
     outage = back_s and Outage(name="db", watched=True, stopped_s=10, back_s=back_s)
-    fill_in(stage := Stage(load=load, records="", outage=outage), PLAN, run, tasks)
+    fill_in(stage := StageResult(load=load, records="", outage=outage), PLAN, run, tasks)
     assert all(task.on_time for task in tasks)
     return stage, tasks
 
@@ -135,20 +142,20 @@ def with_unknown_waits(stage, unknown, late=()):
 
 
 def test_unmeasured_tasks_do_not_pass_and_hide_no_miss():
-    peak = with_unknown_waits(Stage(load=1, records=""), range(100))
+    peak = with_unknown_waits(StageResult(load=1, records=""), range(100))
     decision = decided(peak, measured(steady, back_s=40))
     assert (decision.at_peak.finding, decision.at_peak.passed) == ("unproven", 0)
     assert "100 could not be measured" in decision.reasons[0]
     # Their whole times were measured, so those alone can be promised.
     assert (decision.status, decision.limits.replaces_targets) == ("constrained", True)
-    peak = with_unknown_waits(Stage(load=1, records=""), range(90), late=range(90, 100))
+    peak = with_unknown_waits(StageResult(load=1, records=""), range(90), late=range(90, 100))
     assert decided(peak).at_peak.finding == "missed"
 
 
 @pytest.mark.parametrize("rule", ["must_finish", "may_wait"])
 def test_unmeasured_tasks_do_not_pass_a_drill(rule):
     outage = Outage(name="db", watched=True, stopped_s=10, back_s=40)
-    stage, tasks = with_unknown_waits(Stage(load=1, records="", outage=outage), range(9, 40))
+    stage, tasks = with_unknown_waits(StageResult(load=1, records="", outage=outage), range(9, 40))
     kind = structs.replace(PLAN.task_types["chat"], on_failure=rule, permitted_interruption=60)
     drill = judge_drill("db", kind, stage, tasks)
     assert (drill.finding, drill.exposed, drill.unmeasured, drill.late) == ("unproven", 31, 31, 0)

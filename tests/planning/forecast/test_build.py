@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 
 from sidecar.config.schema import Autoscaling
-from sidecar.planning.forecast.build import Question, build
-from sidecar.planning.forecast.events import Event
+from sidecar.planning.forecast.build import ForecastOptions, build
+from sidecar.planning.forecast.events import KnownEvent
 from sidecar.planning.forecast.sizing import Sizing
 from sidecar.planning.simulate import EngineModel
 from sidecar.planning.traces import ReadOptions, load_trace
@@ -27,7 +27,7 @@ def forecast(tmp_path):
         file = write_arrivals(tmp_path / "trace.csv", rates)
         trace = load_trace([file], ReadOptions(timezone=ZONE))
         trace = dataclasses.replace(trace, gaps=gaps, requests=change(trace.requests))
-        return build(trace, Question(**{"sizing": SIZING} | asked))[0]
+        return build(trace, ForecastOptions(**{"sizing": SIZING} | asked))[0]
 
     return forecast
 
@@ -76,8 +76,8 @@ def test_a_past_event_is_not_learned_and_a_coming_one_is_applied(forecast):
     rates = office_rates(14)
     rates[8 * 24 : 9 * 24] *= 5
     events = [
-        Event("sale", START + 8 * DAY_S, START + 9 * DAY_S, None),
-        Event("launch", START + 16 * DAY_S, START + 17 * DAY_S, 3),
+        KnownEvent("sale", START + 8 * DAY_S, START + 9 * DAY_S, None),
+        KnownEvent("launch", START + 16 * DAY_S, START + 17 * DAY_S, 3),
     ]
     found = forecast(rates, events=events)
     tuesday, wednesday = (by_start(found)[f"2026-03-0{d}T10:00:00+01:00"] for d in (3, 4))

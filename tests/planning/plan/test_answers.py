@@ -13,7 +13,7 @@ from sidecar.planning.plan.replay_command import Inputs
 from sidecar.planning.plan.result import build
 from sidecar.planning.plan.study import Study
 from sidecar.planning.plan.validation import Validator
-from sidecar.planning.simulate import Calibration, Demand, EngineModel, Scenario, load_level
+from sidecar.planning.simulate import Demand, EngineCalibration, EngineModel, Scenario, load_level
 from sidecar.planning.traces import Trace
 
 # A call of 100 tokens in and 11 out takes 2 s.
@@ -121,7 +121,7 @@ def test_intervals_reach_a_faster_and_a_slower_engine():
 
 def test_what_was_never_measured_awaits_validation():
     asked = study_of(np.arange(100) * 4)
-    calibration = Calibration(model=MODEL, calibrated_up_to=load_level(asked.demand))
+    calibration = EngineCalibration(model=MODEL, calibrated_up_to=load_level(asked.demand))
     validator = Validator(asked, calibration, INPUTS)
     assert validator.of(asked.scenario).status == "within calibrated range"
     heavier = validator.of(asked.scenario.but(demand=2))

@@ -166,7 +166,7 @@ def a_rush_among_quiet_hours(quiet):
 
 
 def remedy_of(study):
-    change = what_ifs.Change("overflow", "", study.scenario)
+    change = what_ifs.ScenarioChange("overflow", "", study.scenario)
     validator = Validator(study, None, Inputs())
     return what_ifs._priced(study, change, pricing_of(study), validator)
 

@@ -1,7 +1,7 @@
-"""A bench that runs stages on the simulated engine's timing model, with a fake clock."""
+"""A runner that runs stages on the simulated engine's timing model, with a fake clock."""
 
 from sidecar.demo.engine import EngineSettings, Truth
-from sidecar.demo.engine_model import Job as EngineJob
+from sidecar.demo.engine_model import EngineJob as EngineJob
 from sidecar.demo.engine_model import TimingModel
 from sidecar.planning.replay import CallResult, RunResult, SendLag
 from sidecar.record import Objective, Outcome, Record, Verdict
@@ -19,7 +19,7 @@ def engine(slots, step_per_request_s=0.0):
     )
 
 
-class SimulatedBench:
+class SimulatedRunner:
     def __init__(self, settings, wait_target, tpot_target=float("inf"), load_s=0.0):
         self.runs = []
         # Called with each result, which it may spoil.

@@ -6,22 +6,24 @@ import random
 import pytest
 
 from sidecar.planning.ramp.mix import Mix
-from sidecar.planning.ramp.procedure import Plan, Ramp
+from sidecar.planning.ramp.procedure import Ramp, RampSettings
 from sidecar.planning.ramp.stage import judge
-from sidecar.planning.replay import Call, SendLag
-from sidecar.planning.replay.harm import BACKLOG
+from sidecar.planning.replay import ScheduledCall, SendLag
+from sidecar.planning.replay.stopping_rule import BACKLOG
 from sidecar.record import Objective, Verdict
-from tests.planning.ramp.simulated import SimulatedBench, engine
+from tests.planning.ramp.simulated import SimulatedRunner, engine
 
 GOALS = {"chat": 0.99, "batch": 0.9}
 
 
 def call(class_name="chat", output_tokens=2, **fields):
-    return Call(class_name=class_name, input_tokens=1, output_tokens=output_tokens, **fields)
+    return ScheduledCall(
+        class_name=class_name, input_tokens=1, output_tokens=output_tokens, **fields
+    )
 
 
-async def ramp(bench, calls=None, seed=0, **plan):
-    procedure = Ramp(bench, Mix(calls or [call()], seed), Plan(goals=GOALS, **plan))
+async def ramp(runner, calls=None, seed=0, **plan):
+    procedure = Ramp(runner, Mix(calls or [call()], seed), RampSettings(goals=GOALS, **plan))
     await procedure.run()
     return procedure
 
@@ -42,7 +44,7 @@ def true_capacity(slots, wait_target):
 
 @pytest.mark.parametrize(("slots", "wait_target"), [(6, 5), (8, 1), (3, 2)])
 async def test_it_finds_a_known_capacity_within_a_tenth(slots, wait_target):
-    found = await ramp(SimulatedBench(engine(slots), wait_target))
+    found = await ramp(SimulatedRunner(engine(slots), wait_target))
     capacity = found.capacity
     assert capacity.load == pytest.approx(true_capacity(slots, wait_target), rel=0.1)
     assert capacity.confirmed
@@ -54,7 +56,7 @@ async def test_it_finds_a_known_capacity_within_a_tenth(slots, wait_target):
 
 async def test_by_concurrency_it_finds_the_last_that_waits_little_enough():
     # With 18 at once each waits for two turns of the slots, and with 19 some wait for three.
-    found = await ramp(SimulatedBench(engine(6), wait_target=2.5), by="concurrency")
+    found = await ramp(SimulatedRunner(engine(6), wait_target=2.5), by="concurrency")
     assert found.capacity.interval == (18, 19)
 
 
@@ -62,7 +64,7 @@ async def test_a_mix_of_very_different_lengths_still_shows_its_knee():
     source = random.Random(0)
     calls = [call(output_tokens=2 + int(source.lognormvariate(4, 1))) for _ in range(500)]
     mean_s = sum(0.98 + 0.01 * each.output_tokens for each in calls) / len(calls)
-    found = await ramp(SimulatedBench(engine(6), wait_target=-1), calls)
+    found = await ramp(SimulatedRunner(engine(6), wait_target=-1), calls)
     assert found.ladder.best.throughput.calls_per_s == pytest.approx(6 / mean_s, rel=0.05)
     assert found.ladder.max_concurrency() == 6
     assert found.stopped == "a typical call misses its targets even alone"
@@ -71,19 +73,19 @@ async def test_a_mix_of_very_different_lengths_still_shows_its_knee():
 
 async def test_the_limit_stays_where_streams_keep_their_pace():
     # Each other stream adds 10 ms to a step, so a sixth would take it past 55 ms.
-    bench = SimulatedBench(engine(16, step_per_request_s=0.01), 60, tpot_target=0.055)
-    assert (await ramp(bench, [call(output_tokens=200)], stage_s=5)).ladder.max_concurrency() == 5
+    runner = SimulatedRunner(engine(16, step_per_request_s=0.01), 60, tpot_target=0.055)
+    assert (await ramp(runner, [call(output_tokens=200)], stage_s=5)).ladder.max_concurrency() == 5
 
 
 @pytest.mark.parametrize(("calls", "finding"), [(298, "inconclusive"), (299, "met")])
 async def test_a_goal_of_99_needs_299_without_a_miss(calls, finding):
-    result = await SimulatedBench(engine(8), 5).at_rate(Mix([call()]).arrivals(calls, 2), "")
+    result = await SimulatedRunner(engine(8), 5).at_rate(Mix([call()]).arrivals(calls, 2), "")
     stage = judge(result, "search", "rate", 2, {"chat": 0.99})
     assert (stage.finding, stage.on_time["chat"].samples_needed) == (finding, 299)
 
 
 async def test_a_call_that_left_no_record_is_a_miss():
-    result = await SimulatedBench(engine(8), 5).at_rate(Mix([call()]).arrivals(300, 2), "")
+    result = await SimulatedRunner(engine(8), 5).at_rate(Mix([call()]).arrivals(300, 2), "")
     result.calls[100].records = ()
     stage = judge(result, "search", "rate", 2, {"chat": 0.99})
     assert (stage.finding, stage.outcomes) == ("inconclusive", {"completed": 299, "unsent": 1})
@@ -91,76 +93,76 @@ async def test_a_call_that_left_no_record_is_a_miss():
 
 @pytest.mark.parametrize(("rate", "finding"), [(7, "met"), (10, "failed")])
 async def test_a_growing_backlog_fails_a_stage_in_which_all_were_on_time(rate, finding):
-    result = await SimulatedBench(engine(8), 3600).at_rate(Mix([call()]).arrivals(400, rate), "")
+    result = await SimulatedRunner(engine(8), 3600).at_rate(Mix([call()]).arrivals(400, rate), "")
     stage = judge(result, "search", "rate", rate, {"chat": 0.99})
     assert (stage.on_time["chat"].share, stage.finding) == (1, finding)
 
 
 async def test_short_stages_give_an_estimate_and_no_capacity():
-    capacity = (await ramp(SimulatedBench(engine(4), 60), stage_s=20)).capacity
+    capacity = (await ramp(SimulatedRunner(engine(4), 60), stage_s=20)).capacity
     assert capacity.load is None
     assert 3 < capacity.estimate < 4
 
 
 async def test_a_rare_class_gets_its_samples():
-    found = await ramp(SimulatedBench(engine(8), 60), [call(), *[call("batch")] * 3])
+    found = await ramp(SimulatedRunner(engine(8), 60), [call(), *[call("batch")] * 3])
     assert found.capacity.load
     assert all(s.on_time["chat"].samples >= 299 for s in found.stages if s.purpose == "search")
 
 
 async def test_a_load_that_fails_its_second_stage_is_not_the_answer():
-    lucky = (await ramp(SimulatedBench(engine(8), 60))).stages
-    bench = SimulatedBench(engine(8), 60)
+    lucky = (await ramp(SimulatedRunner(engine(8), 60))).stages
+    runner = SimulatedRunner(engine(8), 60)
 
     def cut_the_repeat(result):
-        if len(bench.runs) == 2 + len(lucky):
+        if len(runner.runs) == 2 + len(lucky):
             result.stopped = BACKLOG
 
-    bench.tamper = cut_the_repeat
-    capacity = (await ramp(bench)).capacity
+    runner.tamper = cut_the_repeat
+    capacity = (await ramp(runner)).capacity
     assert capacity.confirmed
     assert capacity.load < capacity.interval[1] == lucky[-1].load
 
 
 async def test_it_narrows_in_on_what_can_be_shown_and_not_on_what_only_looks_good():
-    bench = SimulatedBench(engine(8), 60)
+    runner = SimulatedRunner(engine(8), 60)
 
     def miss_a_few_above_seven_a_second(result):
         if len(result.calls) > 7 * result.calls[-1].due_s:
             for missed in result.calls[199::200]:
                 missed.record.verdicts["on_time"] = Verdict.MISSED
 
-    bench.tamper = miss_a_few_above_seven_a_second
-    assert 6.6 < (await ramp(bench, stage_s=60)).capacity.load < 7
+    runner.tamper = miss_a_few_above_seven_a_second
+    assert 6.6 < (await ramp(runner, stage_s=60)).capacity.load < 7
 
 
 @pytest.mark.parametrize("invalid", [False, True])
-async def test_harm_or_a_late_sender_ends_it_and_keeps_the_earlier_stages(invalid):
-    bench = SimulatedBench(engine(8), 60)
+async def test_the_stopping_rule_or_a_late_sender_ends_it_and_keeps_the_earlier_stages(invalid):
+    runner = SimulatedRunner(engine(8), 60)
 
     def spoil_the_third_stage(result):
-        if len(bench.runs) == 5 and invalid:
+        if len(runner.runs) == 5 and invalid:
             result.send_lag = SendLag.of([1.0], 0.1)
-        elif len(bench.runs) == 5:
+        elif len(runner.runs) == 5:
             result.stopped = "the target went down"
 
-    bench.tamper = spoil_the_third_stage
-    found = await ramp(bench)
-    assert ([stage.load for stage in found.stages], len(bench.runs)) == ([1, 2], 5)
+    runner.tamper = spoil_the_third_stage
+    found = await ramp(runner)
+    assert ([stage.load for stage in found.stages], len(runner.runs)) == ([1, 2], 5)
     assert ("fell behind" if invalid else "went down") in found.stopped
     assert bool(found.invalid) is invalid
     assert found.ladder.max_concurrency() is None
 
 
 async def test_it_stays_within_the_limit_on_calls_in_flight():
-    found = await ramp(SimulatedBench(engine(64), 60), by="concurrency", max_in_flight=12)
+    found = await ramp(SimulatedRunner(engine(64), 60), by="concurrency", max_in_flight=12)
     assert max(stage.load for stage in found.stages) == 12
     assert found.capacity.interval == (12, None)
     assert not found.ladder.levelled_off
 
 
 async def test_the_cold_start_is_what_the_first_job_waited_more():
-    found = await ramp(SimulatedBench(engine(1), 60, load_s=7), stage_s=5)
+    found = await ramp(SimulatedRunner(engine(1), 60, load_s=7), stage_s=5)
     assert found.alone.cold_start_s == pytest.approx(7)
     assert found.alone.completion_s == pytest.approx(1)
 
@@ -177,9 +179,9 @@ async def test_unmeasured_calls_show_no_capacity_and_no_failure(also_alone):
         for each in result.calls if also_alone or len(result.calls) > 1 else ():
             each.record.verdicts[Objective.ON_TIME] = Verdict.UNMEASURED
 
-    bench = SimulatedBench(engine(2), wait_target=5)
-    bench.tamper = hide_waits
-    found = await ramp(bench)
+    runner = SimulatedRunner(engine(2), wait_target=5)
+    runner.tamper = hide_waits
+    found = await ramp(runner)
     assert (found.capacity.load, found.capacity.estimate) == (None, None)
     searched = {stage.finding for stage in found.stages if stage.purpose == "search"}
     if also_alone:

@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 from sidecar.config import parse_config
-from sidecar.demo.engine import EngineSettings, FakeEngine, Faults
+from sidecar.demo.engine import EngineFaults, EngineSettings, FakeEngine
 from sidecar.planning.replay import aimed_at, open_session
 from tests.planning.replay.scripted import ScriptedEngine
 
@@ -20,7 +20,7 @@ def engine(stack):
 
     async def start(faults=None, **settings):
         quick = {"prefill_base_s": 0, "prefill_rate": 1e9, "step_s": 0, "step_per_request_s": 0}
-        started = FakeEngine(EngineSettings(**quick | settings), Faults(**faults or {}))
+        started = FakeEngine(EngineSettings(**quick | settings), EngineFaults(**faults or {}))
         started.url = await started.start()
         stack.push_async_callback(started.stop)
         return started

@@ -5,14 +5,16 @@ import json
 
 from aiohttp import web
 
-from sidecar.planning.replay import Call, Job, Schedule
+from sidecar.planning.replay import Job, Schedule, ScheduledCall
 
 # However busy the machine is, no run here is invalid.
 ANY_LAG = 600.0
 
 
 def call(**fields):
-    return Call(**{"class_name": "interactive", "input_tokens": 100, "output_tokens": 3} | fields)
+    return ScheduledCall(
+        **{"class_name": "interactive", "input_tokens": 100, "output_tokens": 3} | fields
+    )
 
 
 def at_once(*calls):

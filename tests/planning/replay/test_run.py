@@ -7,11 +7,11 @@ import pytest
 
 from sidecar.app import Sidecar
 from sidecar.config import parse_config
-from sidecar.journal.reader import Reader
+from sidecar.journal.reader import JournalReader
 from sidecar.planning.replay import Job, Schedule
 from sidecar.planning.replay.document import replay_document
-from sidecar.planning.replay.harm import BACKLOG, harm_rule
 from sidecar.planning.replay.session import INTERRUPTED
+from sidecar.planning.replay.stopping_rule import BACKLOG, stopping_monitor
 from sidecar.planning.replay.summary import service_of, summarise_replay
 from sidecar.planning.traces import ReadOptions, load_trace
 from sidecar.record import Objective, Verdict
@@ -133,7 +133,7 @@ async def test_an_interrupted_run_keeps_everything(engine, session, stack, tmp_p
     assert run.calls[0].verdict("on_time") == run.tasks[0].verdict == "missed"
     await stack.aclose()
     assert opened.journal_problem() is None
-    with Reader(file) as journal:
+    with JournalReader(file) as journal:
         [record] = journal.records()
     assert (record.outcome, record.verdicts["on_time"]) == ("interrupted", "missed")
     assert load_trace([file], ReadOptions()).assumed
@@ -158,11 +158,11 @@ async def test_a_sidecar_at_the_target_gets_class_and_deadline(engine, session, 
 async def test_the_stopping_rule_cuts_a_backlog_and_stops_at_errors(scripted, session):
     opened = await session(scripted.url)
     scripted.released.clear()
-    run = await opened.run(at_once(*[call()] * 6), monitors=[harm_rule(opened, 5)])
+    run = await opened.run(at_once(*[call()] * 6), monitors=[stopping_monitor(opened, 5)])
     assert run.stopped == BACKLOG
     assert all(each.unfinished for each in run.calls)
     scripted.statuses = [(500, {"X-Should-Retry": "false"})] * 5
-    run = await opened.run(at_once(*[call()] * 6), monitors=[harm_rule(opened, 6)])
+    run = await opened.run(at_once(*[call()] * 6), monitors=[stopping_monitor(opened, 6)])
     assert run.stopped == "5 of 5 calls failed, most as upstream_error"
 
 

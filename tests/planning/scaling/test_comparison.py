@@ -7,9 +7,9 @@ from sidecar.planning.forecast.sizing import Sizing
 from sidecar.planning.plan.study import Study
 from sidecar.planning.scaling import compare_scaling, scaling_section
 from sidecar.planning.scaling.controller import Autoscaler
-from sidecar.planning.scaling.rule import Rule
+from sidecar.planning.scaling.rule import ScalingRule
 from sidecar.planning.scaling.schedule import schedule_from_the_past
-from sidecar.planning.simulate import EngineModel, Load, Scenario, demand_of
+from sidecar.planning.simulate import EngineModel, ScalingSignal, Scenario, demand_of
 from sidecar.planning.traces import load_trace
 from tests.planning.forecast.traces import write_arrivals
 
@@ -53,12 +53,12 @@ def test_the_schedule_knows_nothing_of_its_own_day(tmp_path):
 
 
 def load(ready, **counts):
-    none = dict.fromkeys(Load.__struct_fields__, 0)
-    return Load(**none | {"ready": ready} | counts)
+    none = dict.fromkeys(ScalingSignal.__struct_fields__, 0)
+    return ScalingSignal(**none | {"ready": ready} | counts)
 
 
 def test_it_scales_up_at_once_within_limits_and_down_after_ten_minutes():
-    scaler = Autoscaler(Rule(slots=1, headroom=0, min_replicas=1, lead_s=0), most=12)
+    scaler = Autoscaler(ScalingRule(slots=1, headroom=0, min_replicas=1, lead_s=0), most=12)
     assert [scaler.desired(load(n, running=50)) for n in (1, 1, 5, 10)] == [1, 5, 10, 12]
     idle = [scaler.desired(load(12)) for _ in range(44)]
     assert (set(idle[:40]), idle[-1]) == ({12}, 1)
@@ -66,7 +66,7 @@ def test_it_scales_up_at_once_within_limits_and_down_after_ten_minutes():
 
 def test_a_shed_lineage_counts_once():
     def wanted(**counts):
-        scaler = Autoscaler(Rule(slots=1, headroom=0, min_replicas=1, lead_s=0), most=99)
+        scaler = Autoscaler(ScalingRule(slots=1, headroom=0, min_replicas=1, lead_s=0), most=99)
         busy = load(5, served=1, served_work_s=6, **counts)
         return [scaler.desired(busy) for _ in range(10)][-1]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import yaml
 
-from sidecar.planning.scaling.rule import INTERVAL_S, Rule
+from sidecar.planning.scaling.rule import INTERVAL_S, ScalingRule
 from tests.alerts.rules import FOLDER, VERSIONS, program, run
 
 STEPS = 70
@@ -12,7 +12,7 @@ STEPS = 70
 
 def case(seed):
     random = np.random.default_rng(seed)
-    rule = Rule(
+    rule = ScalingRule(
         slots=int(random.choice([1, 3, 8])),
         headroom=float(random.choice([0, 0.25, 1])),
         min_replicas=int(random.integers(1, 4)),

@@ -10,8 +10,8 @@ from sidecar.config import Duration
 from sidecar.telemetry.catalogue import CATALOGUE, PREFIX
 from sidecar.telemetry.notify.alerts import Alerts
 from sidecar.telemetry.notify.conditions import BREACH, DOWN, STALL, Subject, conditions
+from sidecar.telemetry.notify.history import SeriesHistory
 from sidecar.telemetry.notify.notifier import INTERVAL
-from sidecar.telemetry.notify.past import Past
 from sidecar.telemetry.series import Series
 from tests.alerts.rules import FOLDER
 
@@ -56,7 +56,7 @@ def put(series, name, labels, value):
 
 
 def firing(inputs, until):
-    past, alerts = Past(), Alerts()
+    past, alerts = SeriesHistory(), Alerts()
     for step in range(int(until / INTERVAL) + 1):
         series = Series()
         for name, labels, values in inputs:

@@ -1,4 +1,4 @@
-"""A bounded sample of visits, with every lane laid end to end on one axis of time."""
+"""A bounded sample of requests to fit on, with its segments laid end to end on one time axis."""
 
 import dataclasses
 import heapq
@@ -12,16 +12,16 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
-_LANE_REQUESTS = 1000
-_LANES = 4
-# At each end of a lane: others that were in the engine with its own, and so explain their times.
-_MAX_COMPANY = 2000
+_SEGMENT_REQUESTS = 1000
+_SEGMENTS = 4
+# At each end of a segment: others that were in the engine with its own, and so explain their times.
+_MAX_OVERLAPPING = 2000
 _HELD_OUT_SHARE = 0.25
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Visits:
-    """In order of sending. A moment that the journal does not give is NaN."""
+class RequestSample:
+    """One array per field, in order of sending. A time that the journal lacks is NaN."""
 
     sent: Floats
     began: Floats
@@ -35,7 +35,7 @@ class Visits:
     # The engine alone decided its times, and all that it shared the engine with is here too.
     timed: Flags
     held_out: Flags
-    lane: NDArray[np.int64]
+    segment: NDArray[np.int64]
 
     def __len__(self) -> int:
         return len(self.sent)
@@ -54,17 +54,17 @@ class Visits:
         return type(self)(**{name: getattr(self, name)[kept] for name in names})
 
     def before_held_out(self) -> Self:
-        cuts = np.full(self.lane.max() + 1, np.inf)
-        np.minimum.at(cuts, self.lane[self.held_out], self.sent[self.held_out])
-        timed = self.timed & (self.ended <= cuts[self.lane])
+        cuts = np.full(self.segment.max() + 1, np.inf)
+        np.minimum.at(cuts, self.segment[self.held_out], self.sent[self.held_out])
+        timed = self.timed & (self.ended <= cuts[self.segment])
         return dataclasses.replace(self, timed=timed).where(~self.held_out)
 
-    def most_crowded(self, count: int) -> Self:
-        """Whole lanes, the most crowded first, until there are about that many visits."""
-        crowds = np.bincount(self.lane, in_flight(self.sent, self.ended, self.sent) * self.timed)
-        order = np.argsort(-crowds)
-        sizes = np.bincount(self.lane)[order]
-        return self.where(np.isin(self.lane, order[np.cumsum(sizes) - sizes < count / 2]))
+    def busiest(self, count: int) -> Self:
+        """Whole segments, the busiest first, until they hold about `count` requests."""
+        load = np.bincount(self.segment, in_flight(self.sent, self.ended, self.sent) * self.timed)
+        order = np.argsort(-load)
+        sizes = np.bincount(self.segment)[order]
+        return self.where(np.isin(self.segment, order[np.cumsum(sizes) - sizes < count / 2]))
 
     def admitted(self, slots: int) -> Floats:
         """When each would have had a slot, in order of sending."""
@@ -77,21 +77,25 @@ class Visits:
         return np.minimum(moments, np.fmin(self.first, self.ended))
 
 
-def sample_of(requests: pl.DataFrame) -> Visits:
-    """All of a small journal. Of a large one: its most crowded stretch, its last and two more."""
+def sample_of(requests: pl.DataFrame) -> RequestSample:
+    """All of a small journal. Of a large one: its busiest stretch, its last and two more."""
     replicas = requests.partition_by("upstream", maintain_order=True)
-    if requests.height <= _LANES * _LANE_REQUESTS:
-        lanes = [_lane(replica, 0, replica.height) for replica in replicas]
+    if requests.height <= _SEGMENTS * _SEGMENT_REQUESTS:
+        segments = [_segment(replica, 0, replica.height) for replica in replicas]
     else:
-        lanes = [_lane(replicas[r], start, _LANE_REQUESTS) for r, start in _stretches(replicas)]
+        segments = [
+            _segment(replicas[r], start, _SEGMENT_REQUESTS) for r, start in _stretches(replicas)
+        ]
     origin, laid = 0.0, []
-    for number, lane in enumerate(lanes):
-        moved = pl.col("sent", "began", "first", "ended") + (origin - lane["sent"][0])
-        laid.append(lane.with_columns(moved, lane=pl.lit(number, pl.Int64)))
+    for number, segment in enumerate(segments):
+        moved = pl.col("sent", "began", "first", "ended") + (origin - segment["sent"][0])
+        laid.append(segment.with_columns(moved, segment=pl.lit(number, pl.Int64)))
         origin = float(laid[-1]["ended"].to_numpy().max()) + 1
     frame = pl.concat(laid).with_columns(pl.col("cached_tokens").fill_null(0))
     frame = frame.with_columns(pl.col("^.*_tokens$").cast(pl.Float64))
-    return Visits(**{f.name: frame[f.name].to_numpy() for f in dataclasses.fields(Visits)})
+    return RequestSample(
+        **{f.name: frame[f.name].to_numpy() for f in dataclasses.fields(RequestSample)}
+    )
 
 
 def in_flight(starts: Floats, ends: Floats, moments: Floats) -> NDArray[np.int64]:
@@ -103,30 +107,30 @@ def _stretches(replicas: list[pl.DataFrame]) -> list[tuple[int, int]]:
     found = []
     for number, replica in enumerate(replicas):
         sent, ended = replica["sent"].to_numpy(), replica["ended"].to_numpy()
-        crowd, timed = in_flight(sent, ended, sent), replica["timed"].to_numpy()
-        for end in range(replica.height, 0, -_LANE_REQUESTS):
-            rows = slice(max(0, end - _LANE_REQUESTS), end)
-            found.append((sent[end - 1], (crowd[rows] * timed[rows]).sum(), number, rows.start))
+        load, timed = in_flight(sent, ended, sent), replica["timed"].to_numpy()
+        for end in range(replica.height, 0, -_SEGMENT_REQUESTS):
+            rows = slice(max(0, end - _SEGMENT_REQUESTS), end)
+            found.append((sent[end - 1], (load[rows] * timed[rows]).sum(), number, rows.start))
     found.sort()
     chosen = [max(found, key=lambda stretch: stretch[1])]
-    chosen += [found[(len(found) - 1) * part // (_LANES - 1)] for part in range(1, _LANES)]
+    chosen += [found[(len(found) - 1) * part // (_SEGMENTS - 1)] for part in range(1, _SEGMENTS)]
     return [(number, start) for _, _, number, start in sorted(set(chosen))]
 
 
-def _lane(replica: pl.DataFrame, start: int, count: int) -> pl.DataFrame:
+def _segment(replica: pl.DataFrame, start: int, count: int) -> pl.DataFrame:
     own = replica[start : start + count]
     earlier = replica[:start].filter(pl.col("ended") > own["sent"][0])
     later = replica[start + count :].filter(pl.col("sent") < own["ended"].max())
-    # Where company has to be left out, so are the times that it may have touched.
-    since = earlier[:-_MAX_COMPANY]["ended"].to_numpy().max(initial=-np.inf)
-    until = later[_MAX_COMPANY:]["sent"].to_numpy().min(initial=np.inf)
+    # Where overlapping requests are left out, so are the times that they may have affected.
+    since = earlier[:-_MAX_OVERLAPPING]["ended"].to_numpy().max(initial=-np.inf)
+    until = later[_MAX_OVERLAPPING:]["sent"].to_numpy().min(initial=np.inf)
     return pl.concat(
         [
-            earlier.tail(_MAX_COMPANY).with_columns(timed=False, held_out=False),
+            earlier.tail(_MAX_OVERLAPPING).with_columns(timed=False, held_out=False),
             own.with_columns(
                 timed=pl.col("timed") & (pl.col("sent") >= since) & (pl.col("ended") <= until),
                 held_out=pl.int_range(pl.len()) >= own.height * (1 - _HELD_OUT_SHARE),
             ),
-            later.head(_MAX_COMPANY).with_columns(timed=False, held_out=True),
+            later.head(_MAX_OVERLAPPING).with_columns(timed=False, held_out=True),
         ]
     )

@@ -1,4 +1,4 @@
-"""The stopping rule: when to stop loading a server, before it comes to harm."""
+"""The stopping rule: ends a load test when the server shows errors, faults or a large backlog."""
 
 import asyncio
 from collections import Counter
@@ -28,7 +28,7 @@ def stated_rule(most_in_flight: int) -> str:
     )
 
 
-def sign_of_harm(
+def reason_to_stop(
     outcomes: Counter[Outcome | None], events: Iterable[Event], *, gpu_fault: bool
 ) -> str | None:
     if gpu_fault:
@@ -42,14 +42,14 @@ def sign_of_harm(
     return None
 
 
-def harm_rule(session: Session, most_in_flight: int) -> Action:
+def stopping_monitor(session: Session, most_in_flight: int) -> Action:
     """A monitor. The run's `stopped` is `BACKLOG` where a lighter load may still be tried."""
 
     async def monitor(run: Run) -> None:
         watch = session.watch
         while not run.stopped:
             await asyncio.sleep(_CHECK_EVERY)
-            if reason := sign_of_harm(run.outcomes, watch.events, gpu_fault=watch.gpu_fault):
+            if reason := reason_to_stop(run.outcomes, watch.events, gpu_fault=watch.gpu_fault):
                 run.stop(reason)
             elif run.in_flight > most_in_flight:
                 run.stop(BACKLOG)

@@ -4,17 +4,17 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from sidecar.planning.ramp.procedure import OUT_OF_TIME, Plan, Supply
+from sidecar.planning.ramp.procedure import OUT_OF_TIME, RampSettings, Supply
 from sidecar.planning.replay import Action, Job, Run, RunResult, Schedule, Session, show_progress
-from sidecar.planning.replay.harm import harm_rule
+from sidecar.planning.replay.stopping_rule import stopping_monitor
 
 # After a stage is cut short, an engine takes a moment to drop the calls that were left.
 _REST = 2.0
 
 
-class LiveBench:
+class LiveStageRunner:
     def __init__(
-        self, session: Session, plan: Plan, max_lag: float, show: Callable[[str], None]
+        self, session: Session, plan: RampSettings, max_lag: float, show: Callable[[str], None]
     ) -> None:
         self._session = session
         self._plan = plan
@@ -42,7 +42,7 @@ class LiveBench:
     async def _prepare(self, label: str, total: int | None) -> list[Action]:
         if self._was_cut:
             await asyncio.sleep(_REST)
-        rule = harm_rule(self._session, self._plan.max_in_flight)
+        rule = stopping_monitor(self._session, self._plan.max_in_flight)
         return [rule, self._keep_time, show_progress(self._show, total, label)]
 
     async def _keep_time(self, run: Run) -> None:

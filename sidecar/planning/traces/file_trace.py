@@ -1,4 +1,4 @@
-"""What one file gives, before the files become a trace."""
+"""The contents of one file, before the files are merged into a trace."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +11,7 @@ from sidecar.record import Event
 
 
 @dataclass(kw_only=True)
-class Part:
+class FileTrace:
     """Every `at` is in whole microseconds: since the epoch if `dated`, else on the file's clock."""
 
     file: Path

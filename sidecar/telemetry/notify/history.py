@@ -1,4 +1,4 @@
-"""The few series that the conditions read, kept for as long as they look back."""
+"""Keeps an hour of the few series that the alert conditions read, and answers range queries."""
 
 import math
 from collections import deque
@@ -24,7 +24,7 @@ _READ_OVER_TIME = (
 )
 
 
-class Past:
+class SeriesHistory:
     def __init__(self) -> None:
         self._latest: _Numbers = {}
         self._earlier: deque[tuple[float, _Numbers]] = deque()
