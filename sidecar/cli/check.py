@@ -44,7 +44,7 @@ def _summary(config: Config) -> list[str]:
 
 def _scheduling(config: Config) -> list[str]:
     admission, lines = config.admission, []
-    limits = [*map(config.concurrency_of, config.upstreams)] or [admission.max_concurrency]
+    limits = config.concurrency_limits
     if any(limits):
         listed = ", ".join(str(limit or "none") for limit in limits)
         lines.append(f"limit: {listed}; the rest wait in {admission.policy} order")

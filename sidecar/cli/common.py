@@ -1,19 +1,20 @@
-"""What the commands share: exit codes, `--json`, and reading settings."""
+"""What the commands share: exit codes, `--json`, and reading flags and settings."""
 
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated, NoReturn, TypeVar
 
 import msgspec
 import typer
 
-from sidecar.config import Config, ConfigError, load_config
+from sidecar.config import Config, ConfigError, Duration, load_config
 
 FAILED = 1
 BAD_INPUT = 2
+_T = TypeVar("_T")
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 UpstreamOption = Annotated[
@@ -27,7 +28,7 @@ ConfigOption = Annotated[
 
 
 def fail(message: str, code: int = BAD_INPUT) -> NoReturn:
-    print(f"error: {message}", file=sys.stderr)
+    print(f"error: {inert(message)}", file=sys.stderr)
     raise typer.Exit(code)
 
 
@@ -45,11 +46,26 @@ def _plain(value: object) -> object:
     return next((kind(value) for kind in (float, int) if isinstance(value, kind)), str(value))
 
 
-def config_with_upstream(path: Path | None, flags: Mapping[str, object]) -> Config:
+def parse_flag(flag: str, parse: Callable[[str], _T], text: str) -> _T:
     try:
-        config = load_config(path, os.environ, flags)
+        return parse(text)
+    except ValueError as error:
+        fail(f"{flag}: {error}")
+
+
+def seconds(flag: str, text: str, kind: type[Duration] = Duration) -> float:
+    return float(parse_flag(flag, kind.parse, text))
+
+
+def read_config(path: Path | None, flags: Mapping[str, object] | None = None) -> Config:
+    try:
+        return load_config(path, os.environ, flags)
     except ConfigError as error:
         fail(str(error))
+
+
+def config_with_upstream(path: Path | None, flags: Mapping[str, object]) -> Config:
+    config = read_config(path, flags)
     if not config.upstreams:
         fail(
             "no upstream: pass --upstream URL, set SIDECAR_UPSTREAM, or add upstreams to the config"

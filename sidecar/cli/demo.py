@@ -3,8 +3,7 @@ from typing import Annotated
 import typer
 
 from sidecar import logs
-from sidecar.cli.common import JsonOption, fail, print_json
-from sidecar.config import Duration
+from sidecar.cli.common import JsonOption, print_json, seconds
 
 
 def demo(
@@ -23,11 +22,8 @@ def demo(
 
     from sidecar.demo.run import run_demo
 
-    try:
-        seconds = None if duration is None else Duration.parse(duration)
-    except ValueError as error:
-        fail(f"--duration: {error}")
+    limit = None if duration is None else seconds("--duration", duration)
     logs.configure("error", "text")
-    summary = uvloop.run(run_demo(seconds, seed, Console(stderr=as_json, highlight=False)))
+    summary = uvloop.run(run_demo(limit, seed, Console(stderr=as_json, highlight=False)))
     if as_json:
         print_json(summary)

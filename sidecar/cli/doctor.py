@@ -57,7 +57,7 @@ def doctor(
     try:
         diagnoses = uvloop.run(diagnose(settings, model, generate))
     except UnknownModelError as error:
-        fail(inert(f"--model: {error}"))
+        fail(f"--model: {error}")
     usable = min((diagnosis.usable for diagnosis in diagnoses), key=list(_USABLE).index)
     if as_json:
         several = {"usable": usable, "upstreams": diagnoses}

@@ -10,7 +10,7 @@ import typer
 
 from sidecar.cli.common import FAILED, JsonOption, fail, inert
 from sidecar.cli.presenting import HtmlOption, check_html, present, progress
-from sidecar.cli.trace_options import require_plan_extra
+from sidecar.cli.trace_options import exiting_on_errors, require_plan_extra
 
 if TYPE_CHECKING:
     import asyncio
@@ -51,15 +51,11 @@ def evidence(
     if plan is None and (out or store_samples or dry_run):
         fail("--out, --store-samples and --dry-run apply only to a plan")
     require_plan_extra()
-    from sidecar.planning.evidence.plan import EvidenceError
-
-    try:
+    with exiting_on_errors():
         if plan:
             succeeded = _run(plan, out, store_samples, dry_run, as_json, html)
         else:
             succeeded = _examine([verify] if verify else list(compare or ()), as_json, html)
-    except EvidenceError as error:
-        fail(inert(str(error)))
     if not succeeded:
         raise typer.Exit(FAILED)
 
@@ -73,7 +69,7 @@ def _run(
 
     folder = out or Path(time.strftime("evidence-%Y%m%d-%H%M%S"))
     if os.path.lexists(folder):
-        fail(inert(f"{folder} exists, and a package is never overwritten; choose a new --out"))
+        fail(f"{folder} exists, and a package is never overwritten; choose a new --out")
     _check_page(html, [folder], plan)
     with progress("reading the plan and its trace"):
         prepared = prepare(plan)
@@ -102,11 +98,11 @@ def _measure(
         with progress("looking at the target") as show:
             return run_until_signalled(main)
     except ReplayError as error:
-        fail(inert(in_plan_words(str(error))))
+        fail(in_plan_words(str(error)))
     except TargetError as error:
-        fail(inert(in_plan_words(str(error))), FAILED)
+        fail(in_plan_words(str(error)), FAILED)
     except OSError as error:
-        fail(inert(f"cannot write the package {folder}: {error.strerror or error}"), FAILED)
+        fail(f"cannot write the package {folder}: {error.strerror or error}", FAILED)
 
 
 def _examine(folders: list[Path], as_json: bool, html: Path | None) -> bool:
@@ -129,5 +125,5 @@ def _check_page(html: Path | None, packages: list[Path], plan: Path | None = Non
     real = Path(os.path.realpath(html))
     is_sealed = real.name == "report.html" and (real.parent / "SHA256SUMS").exists()
     if is_sealed or any(real.is_relative_to(os.path.realpath(folder)) for folder in packages):
-        fail(inert(f"--html {html} is inside a package, which has its own report.html"))
+        fail(f"--html {html} is inside a package, which has its own report.html")
     check_html(html, [plan])

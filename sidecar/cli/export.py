@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 from msgspec import Struct
 
-from sidecar.cli.common import BAD_INPUT, FAILED, fail
+from sidecar.cli.common import BAD_INPUT, FAILED, fail, parse_flag
 from sidecar.config.values import Duration
 from sidecar.journal.layout import Environment, JournalError, Table
 from sidecar.record import Event, Record, TaskRecord
@@ -46,10 +46,8 @@ def export(
     """Print a journal's rows, oldest first, as JSON Lines, CSV or Parquet."""
     from sidecar.journal.reader import JournalReader, ProbeSample
 
-    try:
-        start, end = _moment("--since", since), _moment("--until", until)
-    except ValueError as error:
-        fail(str(error))
+    start = None if since is None else parse_flag("--since", _moment, since)
+    end = None if until is None else parse_flag("--until", _moment, until)
     if start is not None and end is not None and start >= end:
         fail(f"--since {since} is not before --until {until}")
     output = None if output == Path("-") else output
@@ -117,10 +115,8 @@ def _up_to_damage(rows: Iterator[Struct], damage: list[JournalError]) -> Iterato
         damage.append(error)
 
 
-def _moment(flag: str, text: str | None) -> float | None:
+def _moment(text: str) -> float:
     """Seconds since the epoch."""
-    if text is None:
-        return None
     text = text.strip()
     with contextlib.suppress(ValueError, OverflowError):
         moment = datetime.fromisoformat(text.upper())
@@ -130,4 +126,4 @@ def _moment(flag: str, text: str | None) -> float | None:
     with contextlib.suppress(ValueError):
         if text[-1:].isalpha():
             return max(time.time() - Duration.parse(text), 0)
-    raise ValueError(f"{flag}: {text!r} is not a time; write it like 2026-03-01T14:00:00Z or 2h")
+    raise ValueError(f"{text!r} is not a time; write it like 2026-03-01T14:00:00Z or 2h")

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sidecar.cli.common import FAILED, fail
+from sidecar.cli.common import FAILED, fail, parse_flag, seconds
 from sidecar.config import Address
 from sidecar.config.convert import SettingError
 from sidecar.config.values import Delay
@@ -34,6 +34,7 @@ def _rate(text: str) -> Any:
 
 
 def fake_engine(
+    context: typer.Context,
     listen: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Port 0 takes any free port.")
     ] = "127.0.0.1:8000",
@@ -107,59 +108,29 @@ def fake_engine(
 
     from sidecar.demo.engine import FakeEngine
 
-    try:
-        address = Address.parse(listen)
-    except ValueError as error:
-        fail(f"--listen: {error}")
-    settings = EngineSettings(
-        model=model,
-        any_model=any_model,
-        load_s=_seconds("--load", load),
-        slots=slots,
-        max_queue=max_queue,
-        context_tokens=context_tokens,
-        kv_cache_tokens=kv_cache_tokens,
-        prefix_cache_tokens=prefix_cache_tokens,
-        prefill_base_s=_seconds("--prefill-base", prefill_base),
-        prefill_rate=prefill_rate,
-        step_s=_seconds("--step", step),
-        step_per_request_s=_seconds("--step-per-request", step_per_request),
-        answer_tokens=answer_tokens,
-        reasoning=reasoning,
-        reasoning_tokens=reasoning_tokens,
-        request_metrics=request_metrics,
-        prompt_tokens_details=prompt_tokens_details,
-        old_kv_cache_name=old_kv_cache_name,
-        history=history,
-    )
-    faults = EngineFaults(
-        freeze_core=freeze_core,
-        freeze_rate=freeze_rate,
-        slowdown_rate=slowdown_rate,
-        slowdown_factor=slowdown_factor,
-        error_rate=error_rate,
-        error_next=error_next,
-        error_status=error_status,
-        error_event_rate=error_event_rate,
-        cut_rate=cut_rate,
-        fail_after_tokens=fail_after_tokens,
-        seed=seed,
-    )
+    address = parse_flag("--listen", Address.parse, listen)
+    settings = EngineSettings(**_fields(EngineSettings.__struct_fields__, context.params))
+    faults = EngineFaults(**_fields(EngineFaults.__struct_fields__, context.params))
     try:
         engine = FakeEngine(settings, faults)
     except SettingError as error:
-        fail(f"--{str(error.at[0]).removesuffix('_s').replace('_', '-')}: {error}")
+        fail(f"{_flag(str(error.at[0]))}: {error}")
     try:
         uvloop.run(_serve(engine, address))
     except (OSError, UnicodeError) as error:
         fail(f"cannot listen on {address}: {error}; choose another with --listen", FAILED)
 
 
-def _seconds(flag: str, text: str) -> float:
-    try:
-        return float(Delay.parse(text))
-    except ValueError as error:
-        fail(f"{flag}: {error}")
+def _fields(keys: tuple[str, ...], given: dict[str, Any]) -> dict[str, Any]:
+    """Each key's value, from the flag of that name. A key that ends in `_s` is a duration."""
+    return {
+        key: seconds(_flag(key), given[key[:-2]], Delay) if key.endswith("_s") else given[key]
+        for key in keys
+    }
+
+
+def _flag(key: str) -> str:
+    return "--" + key.removesuffix("_s").replace("_", "-")
 
 
 async def _serve(engine: "FakeEngine", address: Address) -> None:

@@ -5,23 +5,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sidecar.cli import model_options, plan_options
-from sidecar.cli.common import ConfigOption, JsonOption, fail, inert
-from sidecar.cli.load_options import seconds
+from sidecar.cli.common import ConfigOption, JsonOption, fail, parse_flag, read_config, seconds
 from sidecar.cli.presenting import (
     HtmlOption,
     WriteResult,
     check_html,
+    check_output,
     present,
     progress,
     write_file,
 )
-from sidecar.cli.trace_options import (
-    TraceFiles,
-    TraceFlags,
-    read_config,
-    require_plan_extra,
-    with_trace_flags,
-)
+from sidecar.cli.trace_options import TraceFiles, TraceFlags, trace_command
 from sidecar.config import Config
 from sidecar.config.values import Duration
 
@@ -34,7 +28,7 @@ _SHORTEST_HORIZON_S, _LONGEST_HORIZON_S = 3600, 182 * 86_400
 _KEDA_MARK = "# Made by `sidecar forecast`"
 
 
-@with_trace_flags
+@trace_command
 def forecast(
     files: TraceFiles,
     events: Annotated[
@@ -61,39 +55,30 @@ def forecast(
     reading: TraceFlags,
 ) -> None:
     """Predict each hour's peak demand, the replicas that it needs, and when capacity runs out."""
-    require_plan_extra()
     horizon_s, config = _horizon(horizon), read_config(config_file)
     engine = model_options.ModelFlags(
         calibrate=calibrate, service_rate=service_rate, slots=slots, cold_start=cold_start
     )
     check_html(html, [*files, *(calibrate or ()), config_file, events, keda])
-    _check_keda(keda)
+    # Only its own earlier output is replaced, so no manifest or input is lost.
+    check_output("--keda", keda, "from `forecast`", _is_keda_output)
     with progress("starting") as show:
         from sidecar.planning.forecast import build
         from sidecar.planning.forecast.document import document
         from sidecar.planning.forecast.events import read_events
-        from sidecar.planning.forecast.hours import ForecastError
         from sidecar.planning.forecast.sizing import Sizing
-        from sidecar.planning.simulate import PlanError
 
-        trace = reading.read(
-            files,
-            lambda share: show(f"reading: {share:.0%}"),
-        )
-        try:
-            trace = _dated(trace, start)
-            known = read_events(events, trace.timezone) if events else ()
-            show("modelling the engine")
-            trace, modelled = _model(engine, trace, config)
-            sizing = modelled and Sizing.asked(*modelled, replicas, trace, config)
-            sized = {"keda": keda, "slots": slots, "cold-start": cold_start, "replicas": replicas}
-            for flag, value in sized.items():
-                if value is not None and sizing is None:
-                    fail(f"--{flag} needs --calibrate JOURNAL, or a --service-rate such as 8/min")
-            question = build.ForecastOptions(horizon_s=horizon_s, events=known, sizing=sizing)
-            found, history = build.build(trace, question, show)
-        except (ForecastError, PlanError) as error:
-            fail(inert(str(error)))
+        trace = _dated(reading.read(files, show), start)
+        known = read_events(events, trace.timezone) if events else ()
+        show("modelling the engine")
+        trace, modelled = _model(engine, trace, config)
+        sizing = modelled and Sizing.asked(*modelled, replicas, trace, config)
+        sized = {"keda": keda, "slots": slots, "cold-start": cold_start, "replicas": replicas}
+        for flag, value in sized.items():
+            if value is not None and sizing is None:
+                fail(f"--{flag} needs --calibrate JOURNAL, or a --service-rate such as 8/min")
+        question = build.ForecastOptions(horizon_s=horizon_s, events=known, sizing=sizing)
+        found, history = build.build(trace, question, show)
         show("drawing")
         shown = document(found, history)
     triggers = [_write_keda(keda, found)] if keda else []
@@ -116,10 +101,9 @@ def _dated(trace: "Trace", start: str | None) -> "Trace":
         return trace
     if trace.start is not None:
         fail("--start is for a trace with no dates, and this one has them; did you mean --since?")
-    try:
-        return dataclasses.replace(trace, start=Moment.parse(start).first(ZoneInfo(trace.timezone)))
-    except ValueError as error:
-        fail(inert(f"--start: {error}"))
+    zone = ZoneInfo(trace.timezone)
+    began = parse_flag("--start", lambda text: Moment.parse(text).first(zone), start)
+    return dataclasses.replace(trace, start=began)
 
 
 def _model(
@@ -137,30 +121,16 @@ def _model(
         return dataclasses.replace(trace, notes=(*trace.notes, note)), None
 
 
-def _check_keda(file: Path | None) -> None:
-    """Before the work. Only its own earlier output is replaced, so no manifest or input is lost."""
-    if file is None:
-        return
-    name = inert(str(file))
-    try:
-        if file.is_dir():
-            fail(f"--keda {name} is a folder; name a file")
-        if not file.parent.is_dir():
-            fail(f"--keda {name}: there is no folder {inert(str(file.parent))}")
-        if file.is_file():
-            with file.open("rb") as content:
-                if content.read(len(_KEDA_MARK)) not in (b"", _KEDA_MARK.encode()):
-                    fail(f"--keda {name} exists and is not from `forecast`; choose another file")
-    except OSError as error:
-        fail(f"--keda {name}: {error.strerror}")
+def _is_keda_output(file: Path) -> bool:
+    with file.open("rb") as content:
+        return content.read(len(_KEDA_MARK)) in (b"", _KEDA_MARK.encode())
 
 
 def _write_keda(file: Path, found: "Forecast") -> WriteResult:
     import yaml
 
     if not found.keda_triggers:
-        name = inert(str(file))
-        return WriteResult(f"{name} was not written, because there is no forecast", failed=True)
+        return WriteResult(f"{file} was not written, because there is no forecast", failed=True)
     text = (
         f"{_KEDA_MARK}, for the {len(found.hours)} hours from {found.hours[0].start}.\n"
         "# Add them to a ScaledObject's own. Renew them: cron repeats weekdays, and dates too.\n"

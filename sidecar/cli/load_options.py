@@ -1,15 +1,12 @@
-"""What the commands that send load share: their target, their journal, and their errors."""
+"""What the commands that send load share: their target and their journal."""
 
-import contextlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sidecar.cli.common import FAILED, fail, inert
-from sidecar.cli.trace_options import read_config
-from sidecar.config import Config, Duration
+from sidecar.cli.common import fail, read_config
+from sidecar.config import Config
 
 if TYPE_CHECKING:
     from sidecar.planning.traces import Trace
@@ -45,13 +42,6 @@ MaxLagOption = Annotated[
 ]
 
 
-def seconds(flag: str, text: str) -> float:
-    try:
-        return float(Duration.parse(text))
-    except ValueError as error:
-        fail(inert(f"{flag}: {error}"))
-
-
 def load_settings(file: Path | None, targets: list[str] | None, api_key_env: str | None) -> Config:
     from msgspec.structs import replace
 
@@ -59,8 +49,7 @@ def load_settings(file: Path | None, targets: list[str] | None, api_key_env: str
 
     config = read_config(file)
     if targets:
-        with exiting_on_errors():
-            return aimed_at(config, targets, api_key_env)
+        return aimed_at(config, targets, api_key_env)
     # A variable left over from `serve` must not aim load at a server in production.
     if file is None or not config.upstreams:
         fail("no target: pass --target URL, or a --config with upstreams")
@@ -73,16 +62,3 @@ def judged_as_recorded(trace: "Trace", config: Config, file: Path | None) -> Con
     from sidecar.planning.replay import with_classes_of
 
     return with_classes_of(trace, config, replace=file is None)
-
-
-@contextlib.contextmanager
-def exiting_on_errors() -> Iterator[None]:
-    from sidecar.planning.replay import ReplayError, TargetError
-    from sidecar.planning.traces import TraceError
-
-    try:
-        yield
-    except (ReplayError, TraceError) as error:
-        fail(inert(str(error)))
-    except TargetError as error:
-        fail(inert(str(error)), FAILED)

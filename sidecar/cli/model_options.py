@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sidecar.cli.common import fail, inert
-from sidecar.cli.trace_options import read_trace
+from sidecar.cli.common import fail, parse_flag, seconds
+from sidecar.cli.trace_options import TraceFlags
 from sidecar.config import Config
 from sidecar.config.values import Delay, Duration
 
@@ -60,7 +60,9 @@ class ModelFlags:
         if self.service_variation is not None and self.service_rate is None:
             fail("--service-variation needs --service-rate")
         _rate(self.service_rate)
-        _variation(self.service_variation)
+        variation = self.service_variation
+        if variation and not _LEAST_VARIATION <= variation <= _MOST_VARIATION:
+            fail(f"--service-variation must be 0, or from {_LEAST_VARIATION} to {_MOST_VARIATION}")
         time("--cold-start", self.cold_start)
 
     def model(
@@ -79,7 +81,7 @@ class ModelFlags:
             from sidecar.planning.calibrate import calibrate
             from sidecar.planning.plan.fleet import with_replicas_apart
 
-            journal = read_trace(self.calibrate) if self.calibrate else trace
+            journal = TraceFlags().read(self.calibrate) if self.calibrate else trace
             calibration = calibrate(with_replicas_apart(journal), config, self.slots)
             model = calibration.model
         else:
@@ -92,13 +94,10 @@ class ModelFlags:
 def time(flag: str, text: str | None, *, may_be_zero: bool = True) -> float | None:
     if text is None:
         return None
-    try:
-        seconds = float((Delay if may_be_zero else Duration).parse(text))
-    except ValueError as error:
-        fail(inert(f"{flag}: {error}"))
-    if seconds > _LONGEST_S:
+    value = seconds(flag, text, Delay if may_be_zero else Duration)
+    if value > _LONGEST_S:
         fail(f"{flag} must be at most {Duration(_LONGEST_S)}")
-    return seconds
+    return value
 
 
 def _rate(text: str | None) -> float | None:
@@ -106,16 +105,7 @@ def _rate(text: str | None) -> float | None:
 
     if text is None:
         return None
-    try:
-        per_s = float(Rate.parse(text))
-    except ValueError as error:
-        fail(inert(f"--service-rate: {error}"))
+    per_s = float(parse_flag("--service-rate", Rate.parse, text))
     if not _SLOWEST_PER_S <= per_s <= _FASTEST_PER_S:
         fail(f"--service-rate must be from 1/day to {_FASTEST_PER_S}/s")
     return per_s
-
-
-def _variation(value: float | None) -> float | None:
-    if value and not _LEAST_VARIATION <= value <= _MOST_VARIATION:
-        fail(f"--service-variation must be 0, or from {_LEAST_VARIATION} to {_MOST_VARIATION}")
-    return value

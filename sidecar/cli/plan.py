@@ -2,16 +2,10 @@ from pathlib import Path
 
 from sidecar.cli import model_options
 from sidecar.cli import plan_options as options
-from sidecar.cli.common import ConfigOption, JsonOption, fail, inert
+from sidecar.cli.common import ConfigOption, JsonOption, fail, read_config
 from sidecar.cli.load_options import judged_as_recorded
 from sidecar.cli.presenting import HtmlOption, check_html, present, progress
-from sidecar.cli.trace_options import (
-    TraceFiles,
-    TraceFlags,
-    read_config,
-    require_plan_extra,
-    with_trace_flags,
-)
+from sidecar.cli.trace_options import TraceFiles, TraceFlags, trace_command
 from sidecar.config import Config
 
 _NO_MODEL = (
@@ -20,7 +14,7 @@ _NO_MODEL = (
 )
 
 
-@with_trace_flags
+@trace_command
 def plan(
     files: TraceFiles,
     calibrate: model_options.Calibrate = None,
@@ -45,7 +39,6 @@ def plan(
     reading: TraceFlags,
 ) -> None:
     """Predict how a trace would be served, how many replicas it needs, and what would help."""
-    require_plan_extra()
     engine = model_options.ModelFlags(
         calibrate=calibrate,
         service_rate=service_rate,
@@ -63,7 +56,7 @@ def plan(
         from sidecar.planning.plan.question import PlanOptions, with_one_limit
         from sidecar.planning.plan.replay_command import Inputs
         from sidecar.planning.plan.study import Study
-        from sidecar.planning.simulate import PlanError, demand_of
+        from sidecar.planning.simulate import demand_of
 
         question = PlanOptions(
             replicas=replicas,
@@ -77,19 +70,16 @@ def plan(
         config = with_one_limit(_config(config_file, policy, max_concurrency))
         if policy and not config.admission.max_concurrency:
             fail("--policy orders the sidecar's queue, which needs --max-concurrency")
-        trace = reading.read(files, lambda share: show(f"reading: {share:.0%}"))
-        try:
-            config = judged_as_recorded(trace, config, config_file)
-            show("modelling the engine")
-            model, calibration = engine.model(trace, config) or fail(_NO_MODEL)
-            calls = demand_of(trace, config)
-            scenario = question.scenario(trace, calls, config, model)
-            study = Study(trace=trace, demand=calls, model=model, scenario=scenario, show=show)
-            inputs = Inputs(files, reading.as_arguments(), config_file)
-            found, run = result.build(study, calibration, inputs)
-            sections = add_comparisons(found, study, scaling=scaling)
-        except PlanError as error:
-            fail(inert(str(error)))
+        trace = reading.read(files, show)
+        config = judged_as_recorded(trace, config, config_file)
+        show("modelling the engine")
+        model, calibration = engine.model(trace, config) or fail(_NO_MODEL)
+        calls = demand_of(trace, config)
+        scenario = question.scenario(trace, calls, config, model)
+        study = Study(trace=trace, demand=calls, model=model, scenario=scenario, show=show)
+        inputs = Inputs(files, reading.as_arguments(), config_file)
+        found, run = result.build(study, calibration, inputs)
+        sections = add_comparisons(found, study, scaling=scaling)
         show("drawing")
         shown = document(found, plots.charts(run) if html else (), sections)
     present(found, shown, as_json, html)

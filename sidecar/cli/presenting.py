@@ -32,29 +32,39 @@ _GAP = 2
 
 
 def check_html(page: Path | None, inputs: Iterable[Path | None] = ()) -> None:
-    """Before the work, so that none is lost to a mistyped path."""
+    # `--html *.csv` takes the first trace for the page, so an existing file must be a page.
+    check_output("--html", page, "a page", _is_a_page, inputs)
+
+
+def check_output(
+    flag: str,
+    file: Path | None,
+    kind: str,
+    is_of_kind: Callable[[Path], bool],
+    inputs: Iterable[Path | None] = (),
+) -> None:
+    """Refuses a path before the work, if writing it would fail or destroy something."""
     from sidecar.journal.destination import belongs_to_a_journal
 
-    if page is None:
+    if file is None:
         return
-    name, real = inert(str(page)), Path(os.path.realpath(page))
+    real = Path(os.path.realpath(file))
     try:
         if real.is_dir():
-            fail(f"--html {name} is a folder; name a file")
+            fail(f"{flag} {file} is a folder; name a file")
         if real in (Path(os.path.realpath(given)) for given in inputs if given):
-            fail(f"--html {name} is also an input; choose another file")
+            fail(f"{flag} {file} is also an input; choose another file")
         if belongs_to_a_journal(real):
-            fail(f"--html {name} belongs to a journal; choose another file")
-        # As after `--html *.csv`, which takes the first trace for the page.
-        if real.is_file() and not _is_a_page(real):
-            fail(f"--html {name} exists and is not a page; choose another file")
+            fail(f"{flag} {file} belongs to a journal; choose another file")
+        if real.is_file() and not is_of_kind(real):
+            fail(f"{flag} {file} exists and is not {kind}; choose another file")
         if not real.parent.is_dir():
-            fail(f"--html {name}: there is no folder {inert(str(page.parent))}")
-        is_device = page.exists() and not page.is_file()
-        if not os.access(page if is_device else real.parent, os.W_OK):
-            fail(f"--html {name}: no permission to write there")
+            fail(f"{flag} {file}: there is no folder {file.parent}")
+        is_device = file.exists() and not file.is_file()
+        if not os.access(file if is_device else real.parent, os.W_OK):
+            fail(f"{flag} {file}: no permission to write there")
     except OSError as error:
-        fail(f"--html {name}: {error.strerror}")
+        fail(f"{flag} {file}: {error.strerror}")
 
 
 def _is_a_page(file: Path) -> bool:
@@ -90,7 +100,7 @@ def write_then_show(
     finally:
         show()
     for message, failed in files:
-        print(f"error: {message}" if failed else message, file=sys.stderr)
+        print(inert(f"error: {message}" if failed else message), file=sys.stderr)
     if any(file.failed for file in files):
         raise typer.Exit(FAILED)
 
@@ -98,13 +108,12 @@ def write_then_show(
 def write_file(path: Path, content: bytes) -> WriteResult:
     from sidecar.journal.destination import replacing
 
-    name = inert(str(path))
     try:
         with replacing(path) as file:
             file.write(content)
     except OSError as error:
-        return WriteResult(f"cannot write {name}: {error.strerror or error}", failed=True)
-    return WriteResult(f"wrote {name}")
+        return WriteResult(f"cannot write {path}: {error.strerror or error}", failed=True)
+    return WriteResult(f"wrote {path}")
 
 
 def print_document(document: Document) -> None:

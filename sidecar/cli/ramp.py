@@ -5,24 +5,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sidecar.cli.common import FAILED, ConfigOption, JsonOption, fail
+from sidecar.cli.common import FAILED, ConfigOption, JsonOption, fail, seconds
 from sidecar.cli.load_options import (
     ApiKeyOption,
     JournalOption,
     MaxLagOption,
     ModelOption,
     TargetOption,
-    exiting_on_errors,
     judged_as_recorded,
     load_settings,
-    seconds,
 )
 from sidecar.cli.presenting import HtmlOption, check_html, present, progress
-from sidecar.cli.trace_options import (
-    TraceFlags,
-    require_plan_extra,
-    with_trace_flags,
-)
+from sidecar.cli.trace_options import TraceFlags, trace_command
 
 if TYPE_CHECKING:
     import asyncio
@@ -40,7 +34,7 @@ def _length(default: int) -> object:
     return typer.Option(metavar="N", min=1, max=10**7, help=text, show_default=str(default))
 
 
-@with_trace_flags
+@trace_command
 def ramp(
     files: Annotated[
         list[Path] | None,
@@ -71,7 +65,6 @@ def ramp(
     reading: TraceFlags,
 ) -> None:
     """Find the highest load at which a server meets its targets."""
-    require_plan_extra()
     from sidecar.planning import replay
     from sidecar.planning.pages import words
     from sidecar.planning.ramp.document import ramp_document, stage_line
@@ -101,7 +94,7 @@ def ramp(
             await procedure.run()
             return session, procedure
 
-    with progress("reading") as show, exiting_on_errors():
+    with progress("reading") as show:
         if files:
             trace = reading.read(files)
             config = judged_as_recorded(trace, config, config_file)

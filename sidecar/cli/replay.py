@@ -4,31 +4,24 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sidecar.cli.common import FAILED, ConfigOption, JsonOption, fail
+from sidecar.cli.common import FAILED, ConfigOption, JsonOption, fail, seconds
 from sidecar.cli.load_options import (
     ApiKeyOption,
     JournalOption,
     MaxLagOption,
     ModelOption,
     TargetOption,
-    exiting_on_errors,
     judged_as_recorded,
     load_settings,
-    seconds,
 )
 from sidecar.cli.presenting import HtmlOption, check_html, present, progress
-from sidecar.cli.trace_options import (
-    TraceFiles,
-    TraceFlags,
-    require_plan_extra,
-    with_trace_flags,
-)
+from sidecar.cli.trace_options import TraceFiles, TraceFlags, trace_command
 
 if TYPE_CHECKING:
     import asyncio
 
 
-@with_trace_flags
+@trace_command
 def replay(
     files: TraceFiles,
     target: TargetOption = None,
@@ -49,7 +42,6 @@ def replay(
     reading: TraceFlags,
 ) -> None:
     """Send a trace to a server, with synthetic prompts, and measure how it copes."""
-    require_plan_extra()
     from sidecar.planning import replay as replaying
     from sidecar.planning.replay.document import replay_document
     from sidecar.planning.replay.measuring import new_journal
@@ -72,7 +64,7 @@ def replay(
             monitor = replaying.show_progress(show, sum(len(job.calls) for job in schedule.jobs))
             return session, await session.run(schedule, monitors=[monitor], max_lag=lag_limit)
 
-    with progress("reading") as show, exiting_on_errors():
+    with progress("reading") as show:
         trace = reading.read(files)
         trace = peak_window(spread_grid(trace), span) if span else trace
         config = judged_as_recorded(trace, config, config_file)

@@ -1,36 +1,19 @@
 import dataclasses
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import Annotated
 
 import typer
 
-from sidecar.cli.common import ConfigOption, JsonOption, fail, inert
+from sidecar.cli.common import ConfigOption, JsonOption, fail, inert, read_config
 from sidecar.cli.presenting import HtmlOption, check_html, present, progress, write_then_show
-from sidecar.cli.trace_options import (
-    TraceFiles,
-    TraceFlags,
-    read_config,
-    require_plan_extra,
-    with_trace_flags,
-)
-
-if TYPE_CHECKING:
-    from sidecar.planning.traces import Trace
-
+from sidecar.cli.trace_options import TraceFiles, TraceFlags, trace_command
 
 _OVERLAP = "The baseline is also part of this report. Leave it out with --since or --until."
 
 
-class _Selection(NamedTuple):
-    files: list[Path]
-    since: str | None = None
-    until: str | None = None
-
-
-@with_trace_flags
+@trace_command
 def report(
     files: TraceFiles,
     against: Annotated[
@@ -50,25 +33,22 @@ def report(
     reading: TraceFlags,
 ) -> None:
     """Show the demand in a trace, how it was served, where the time went, and its cost."""
-    require_plan_extra()
-    baseline = _baseline(against, files) if against else None
-    check_html(html, [*files, *(baseline.files if baseline else ()), config_file])
+    baseline_files, baseline = _baseline(against, files, reading) if against else ([], None)
+    check_html(html, [*files, *baseline_files, config_file])
     config = read_config(config_file)
     with progress("starting") as show:
-        from sidecar.planning.cost.prices import CostError
         from sidecar.planning.report import drift, result, suggestion
         from sidecar.planning.report.document import Charts, document
         from sidecar.planning.report.lineages import Population
 
         if baseline:
             try:
-                before = drift.profile(Population(_read(reading, baseline, "the baseline", show)))
+                before = drift.profile(Population(baseline.read(baseline_files, show, "baseline")))
             except typer.Exit:
                 if baseline.since or baseline.until:
                     show.say("That is the baseline, whose period is --against SINCE..UNTIL.")
                 raise
-        period = reading.since, reading.until
-        everyone = Population(_read(reading, _Selection(files, *period), "the trace", show))
+        everyone = Population(reading.read(files, show))
         if suggest_targets and not everyone.trace.measured:
             fail(
                 "--suggest-targets needs timings, and this trace has none;"
@@ -76,14 +56,11 @@ def report(
             )
         found = result.build(everyone, show)
         show("pricing")
-        try:
-            result.add_cost(found, everyone, config)
-        except CostError as error:
-            fail(inert(str(error)))
+        result.add_cost(found, everyone, config)
         if baseline:
             show("comparing")
             found.drift = drift.compare(drift.profile(everyone), before)
-            if baseline.files == files and not any(period):
+            if baseline_files == files and not (reading.since or reading.until):
                 found.notes.append(_OVERLAP)
         if suggest_targets and found.service:
             found.suggested_config = suggestion.suggest(everyone, found.service)
@@ -103,22 +80,17 @@ def _print_config(said: tuple[str, ...], config: str) -> None:
     print(config, end="")
 
 
-def _read(flags: TraceFlags, wanted: _Selection, name: str, show: Callable[[str], None]) -> "Trace":
-    def reading(share: float) -> None:
-        show(f"reading {name}: {share:.0%}")
-
-    reading(0)
-    period = dataclasses.replace(flags, since=wanted.since, until=wanted.until)
-    return period.read(wanted.files, reading)
-
-
-def _baseline(against: list[str], files: list[Path]) -> _Selection:
+def _baseline(
+    against: list[str], files: list[Path], flags: TraceFlags
+) -> tuple[list[Path], TraceFlags]:
+    """The files that `--against` selects, and the flags to read them with."""
     others = [Path(text) for text in against if os.path.exists(text)]  # noqa: PTH110
     periods = [text for text in against if Path(text) not in others]
     for text in periods:
         if text.count("..") != 1 or "/" in text or not text.strip(". "):
-            fail(f"--against {inert(text)}: no such file, nor a period such as 14d..7d")
+            fail(f"--against {text}: no such file, nor a period such as 14d..7d")
     if len(periods) > 1:
         fail("--against takes only one period")
     since, until = periods[0].split("..") if periods else ("", "")
-    return _Selection(others or files, since.strip() or None, until.strip() or None)
+    period = dataclasses.replace(flags, since=since.strip() or None, until=until.strip() or None)
+    return others or files, period

@@ -1,18 +1,18 @@
 """The files and flags of every command that reads a trace."""
 
+import contextlib
 import dataclasses
 import functools
 import importlib.util
 import inspect
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sidecar.cli.common import fail, inert
-from sidecar.config import Config, ConfigError, load_config
+from sidecar.cli.common import FAILED, fail
+from sidecar.planning.errors import InputError, PlanningError
 
 if TYPE_CHECKING:
     from sidecar.planning.traces import Trace
@@ -60,9 +60,24 @@ class TraceFlags:
     ] = None
 
     def read(
-        self, files: Sequence[Path], progress: Callable[[float], None] | None = None
+        self,
+        files: Sequence[Path],
+        show: Callable[[str], None] = lambda _: None,
+        name: str = "trace",
     ) -> "Trace":
-        return read_trace(files, progress=progress, **vars(self))
+        """Exits 2 on bad input. Showing the trace's notes is left to the command."""
+        from sidecar.planning.traces import ReadOptions, load_trace
+
+        options = ReadOptions(
+            columns=_mapping(self.column or ()),
+            time_unit=self.time_unit,
+            date_format=self.date_format,
+            timezone=self.timezone,
+            since=self.since,
+            until=self.until,
+        )
+        with exiting_on_errors():
+            return load_trace(files, options, lambda done: show(f"reading the {name}: {done:.0%}"))
 
     def as_arguments(self) -> list[str]:
         """For another command that is to read the same trace."""
@@ -72,8 +87,11 @@ class TraceFlags:
         return [f"--{name.replace('_', '-')}={value}" for name, value in given if value is not None]
 
 
-def with_trace_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer has no option groups. This shows it the fields in place of `reading: TraceFlags`."""
+def trace_command(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the trace flags, the check for the plan extra, and its exit codes.
+
+    Typer has no option groups, so it is shown the fields in place of `reading: TraceFlags`.
+    """
     flags = inspect.signature(TraceFlags).parameters
     own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
     shown = inspect.Signature([*own, *flags.values()])
@@ -81,54 +99,29 @@ def with_trace_flags(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def gathering(**given: Any) -> None:
         reading = TraceFlags(**{name: given.pop(name) for name in flags})
-        command(**given, reading=reading)
+        require_plan_extra()
+        with exiting_on_errors():
+            command(**given, reading=reading)
 
     gathering.__signature__ = shown  # type: ignore[attr-defined]
     gathering.__annotations__ = {name: p.annotation for name, p in shown.parameters.items()}
     return gathering
 
 
-def read_config(file: Path | None, flags: Mapping[str, object] | None = None) -> Config:
-    """Or exit 2."""
+@contextlib.contextmanager
+def exiting_on_errors() -> Iterator[None]:
     try:
-        return load_config(file, os.environ, flags or {})
-    except ConfigError as error:
+        yield
+    except InputError as error:
         fail(str(error))
+    except PlanningError as error:
+        fail(str(error), FAILED)
 
 
 def require_plan_extra() -> None:
     """Call it before importing anything from `sidecar.planning`."""
     if any(importlib.util.find_spec(module) is None for module in _PLAN_MODULES):
         fail("this command needs the plan extra: pip install 'llm-slo-sidecar[plan]'")
-
-
-def read_trace(
-    files: Sequence[Path],
-    *,
-    column: Sequence[str] | None = None,
-    time_unit: str | None = None,
-    date_format: str | None = None,
-    timezone: str | None = None,
-    since: str | None = None,
-    until: str | None = None,
-    progress: Callable[[float], None] | None = None,
-) -> "Trace":
-    """Or exit 2. Showing the trace's notes is left to the command."""
-    require_plan_extra()
-    from sidecar.planning.traces import ReadOptions, TraceError, load_trace
-
-    options = ReadOptions(
-        columns=_mapping(column or ()),
-        time_unit=time_unit,
-        date_format=date_format,
-        timezone=timezone,
-        since=since,
-        until=until,
-    )
-    try:
-        return load_trace(files, options, progress)
-    except TraceError as error:
-        fail(inert(str(error)))
 
 
 def _mapping(pairs: Sequence[str]) -> dict[str, str]:

@@ -74,8 +74,7 @@ def _check_slots(config: Config) -> None:
     auto = config.admission.auto
     if auto.least > auto.most:
         raise SettingError(("admission", "auto", "min"), f"must be at most max, {auto.most}")
-    # A file may leave its upstream to a flag.
-    limits = [*map(config.concurrency_of, config.upstreams)] or [config.admission.max_concurrency]
+    limits = config.concurrency_limits
     slots = sum(auto.most if limit == "auto" else limit or math.inf for limit in limits)
     reserved = 0
     for name, settings in config.classes.items():

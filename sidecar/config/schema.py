@@ -456,6 +456,11 @@ class Config(ConfigSection, frozen=True, kw_only=True):
         return upstream.max_concurrency or self.admission.max_concurrency
 
     @property
+    def concurrency_limits(self) -> list[Concurrency]:
+        """One for each upstream, or just one if the file leaves its upstream to a flag."""
+        return [*map(self.concurrency_of, self.upstreams)] or [self.admission.max_concurrency]
+
+    @property
     def buffer_budget(self) -> Size:
         """Unless it is set, it grows with the two limits that it would otherwise undercut."""
         needed = self.admission.max_queue_bytes + 4 * self.limits.max_request_bytes

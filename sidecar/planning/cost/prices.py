@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, date, datetime
 
 from sidecar.config.schema import Prices
+from sidecar.planning.errors import InputError
 from sidecar.planning.pages import words
 
 NO_PRICES = (
@@ -15,8 +16,8 @@ NO_PRICES = (
 _OLD_AFTER_DAYS = 180
 
 
-class CostError(Exception):
-    """Bad input. The message is for the user, and may quote a file."""
+class CostError(InputError):
+    """The prices cannot be applied to this trace."""
 
 
 def money(amount: float | None) -> str:

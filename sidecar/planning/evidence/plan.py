@@ -7,6 +7,7 @@ from msgspec import Meta, field
 
 from sidecar.config.schema import Amount, ConfigSection, Count, Targets
 from sidecar.config.values import Delay, Duration, UpstreamUrl
+from sidecar.planning.errors import InputError
 
 Share = Annotated[float, Meta(gt=0, lt=1)]
 # One item is a line for the shell. Several are a program and its arguments.
@@ -17,7 +18,7 @@ PEAK_LOAD = 1.0
 QUALITY_VERSIONS = ("model", "quantisation", "prompt", "data")
 
 
-class EvidenceError(Exception):
+class EvidenceError(InputError):
     """Bad input. The message names the file, and the line or key."""
 
 

@@ -8,6 +8,8 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from numpy.typing import NDArray
 
+from sidecar.planning.errors import InputError
+
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
@@ -18,8 +20,8 @@ WEEK = 7 * DAY
 SOME_MONDAY = 4 * DAY * HOUR_S
 
 
-class ForecastError(Exception):
-    """Bad input. The message is for the user."""
+class ForecastError(InputError):
+    """No forecast can be made from this input."""
 
 
 @dataclass(frozen=True)

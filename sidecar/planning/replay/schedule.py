@@ -5,14 +5,15 @@ from dataclasses import dataclass
 
 import msgspec
 
+from sidecar.planning.errors import InputError
 from sidecar.planning.pages import words
 
 # A run keeps all its records in memory.
 MAX_CALLS = 1_000_000
 
 
-class ReplayError(Exception):
-    """Bad input. The message is for the user, and may quote a file."""
+class ReplayError(InputError):
+    """The trace or the flags cannot be replayed."""
 
 
 class ScheduledCall(msgspec.Struct, frozen=True, kw_only=True, gc=False):

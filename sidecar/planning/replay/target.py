@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from sidecar.config import Config, Upstream, UpstreamUrl
 from sidecar.config.schema import Admission, Engine, Retries
+from sidecar.planning.errors import PlanningError
 from sidecar.planning.pages import words
 from sidecar.planning.replay.prompts import Calibration, Prompts
 from sidecar.planning.replay.schedule import ReplayError
@@ -25,7 +26,7 @@ _CALIBRATION_WORDS = (8, 136)
 _CALIBRATION_PATIENCE = 600.0
 
 
-class TargetError(Exception):
+class TargetError(PlanningError):
     """The target cannot be used. The message holds nothing that it generated."""
 
 

@@ -11,13 +11,7 @@ from sidecar.planning.report.timings import Timing
 from sidecar.planning.traces import ClassTargets, Trace, verdict_column
 from sidecar.planning.traces.columns import IS_RETRY, one_of
 from sidecar.planning.work import TAKEN_ON
-from sidecar.record import (
-    Objective,
-    Outcome,
-    TokenSource,
-    Verdict,
-    WaitSource,
-)
+from sidecar.record import Objective, Outcome, TokenSource, Verdict, WaitSource
 
 _ACCEPTED = COMPLETED | TAKEN_ON
 

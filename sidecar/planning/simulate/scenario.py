@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from sidecar.config import Config, UpstreamUrl
 from sidecar.config.schema import DataBoundary, Overflow, Price
 from sidecar.config.values import Delay, OptionalText
+from sidecar.planning.errors import InputError
 
 
-class PlanError(Exception):
-    """Bad input. The message is for the user, and may quote a file."""
+class PlanError(InputError):
+    """The trace, the model or the scenario cannot be simulated."""
 
 
 class ScalingSignal(msgspec.Struct, frozen=True, kw_only=True):

@@ -3,14 +3,16 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from sidecar.planning.errors import InputError
+
 # The share of the reading that is done, from 0 to 1.
 Progress = Callable[[float], None]
 
 UNITS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
-class TraceError(Exception):
-    """Bad input. The message names the file or flag, and can be shown to the user."""
+class TraceError(InputError):
+    """A trace cannot be read. The message names the file or flag."""
 
 
 @dataclass(frozen=True, kw_only=True)

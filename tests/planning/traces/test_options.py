@@ -2,8 +2,10 @@ import importlib.util
 
 import pytest
 import typer
+from typer.testing import CliRunner
 
-from sidecar.cli.trace_options import read_trace
+from sidecar.cli import app
+from sidecar.cli.trace_options import TraceFlags
 
 
 @pytest.fixture
@@ -11,7 +13,7 @@ def complaint(tmp_path, capsys):
     def complaint(content="", **flags):
         (file := tmp_path / "t.csv").write_text(content)
         with pytest.raises(typer.Exit) as caught:
-            read_trace([file], **flags)
+            TraceFlags(**flags).read([file])
         assert caught.value.exit_code == 2
         return capsys.readouterr().err
 
@@ -20,7 +22,7 @@ def complaint(tmp_path, capsys):
 
 def test_columns_are_mapped(tmp_path):
     (file := tmp_path / "t.csv").write_text("a,b=c\n0,7\n2000,8\n")
-    trace = read_trace([file], column=["time=a", "input_tokens = b=c"], time_unit="ms")
+    trace = TraceFlags(column=["time=a", "input_tokens = b=c"], time_unit="ms").read([file])
     assert trace.requests.select("at", "input_tokens").rows() == [(0, 7), (2, 8)]
 
 
@@ -36,6 +38,9 @@ def test_a_cell_is_shown_short_and_inert(complaint):
     assert "row 2" in said
 
 
-def test_without_the_plan_extra(complaint, monkeypatch):
+@pytest.mark.parametrize("command", ["report", "replay", "ramp", "evidence", "plan", "forecast"])
+def test_without_the_plan_extra(command, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    assert "pip install 'llm-slo-sidecar[plan]'" in complaint()
+    result = CliRunner().invoke(app, [command, "t.csv"])
+    assert result.exit_code == 2
+    assert "pip install 'llm-slo-sidecar[plan]'" in result.stderr
