@@ -30,6 +30,8 @@ FIELDS = {
 }
 # The measures that count from submission.
 FROM_SUBMISSION = ("wait", "first_token", "first_usable", "completion")
+# When attempts are merged into one lineage, these fields take the earliest time of any attempt.
+EARLIEST_OF_ANY_ATTEMPT = ("first_token_s", "first_usable_s")
 # These describe a stream under way, and are not points to reach.
 _PACE = ("tpot", "silence")
 
@@ -136,7 +138,7 @@ def rank_groups(
 def rank_lineages(measure: str, lineages: Iterable[Sequence[Record]]) -> Ranking:
     """One of `FROM_SUBMISSION`. Each lineage is the records of its ended attempts, in order."""
     groups = []
-    for record in map(_as_one, lineages):
+    for record in map(_merge_attempts, lineages):
         time, final = getattr(record, FIELDS[measure]), record.final_s
         groups.append(
             Group(
@@ -152,22 +154,22 @@ def rank_lineages(measure: str, lineages: Iterable[Sequence[Record]]) -> Ranking
     return rank_groups(measure, groups, lambda parts: sorted(chain(*parts)))
 
 
-def _as_one(attempts: Sequence[Record]) -> Record:
-    """The attempt that completed, or else the last, with the first output of any."""
+def _merge_attempts(attempts: Sequence[Record]) -> Record:
+    """The attempt that completed, or else the last, with the first output of any.
+
+    `planning/report/lineages.py` does this to whole frames. `test_figures_agree` compares the two.
+    """
     if len(attempts) == 1:
         return attempts[0]
     *_, last = ordered = sorted(attempts, key=lambda each: each.outcome is Outcome.COMPLETED)
     # The wait ended with the first output, even if that attempt then failed.
     wait = next((each.wait_s for each in ordered if each.first_token_s is not None), None)
-    return msgspec.structs.replace(
-        last,
-        wait_s=last.wait_s if wait is None else wait,
-        first_token_s=_earliest(each.first_token_s for each in attempts),
-        first_usable_s=_earliest(each.first_usable_s for each in attempts),
-    )
+    earliest = {name: _earliest(attempts, name) for name in EARLIEST_OF_ANY_ATTEMPT}
+    return msgspec.structs.replace(last, wait_s=last.wait_s if wait is None else wait, **earliest)
 
 
-def _earliest(times: Iterable[float | None]) -> float | None:
+def _earliest(attempts: Sequence[Record], field: str) -> float | None:
+    times = (getattr(each, field) for each in attempts)
     return min((time for time in times if time is not None), default=None)
 
 

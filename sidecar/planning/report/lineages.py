@@ -8,6 +8,7 @@ import math
 import numpy as np
 import polars as pl
 
+from sidecar.ledger.percentiles import EARLIEST_OF_ANY_ATTEMPT
 from sidecar.planning.traces import Trace, verdict_column
 from sidecar.planning.traces.columns import one_of
 from sidecar.record import NO_GENERATION, Objective, Outcome
@@ -56,7 +57,7 @@ class Population:
 
 
 def _lineages(requests: pl.LazyFrame, trace: Trace) -> pl.LazyFrame:
-    """One row each: its completed attempt or else its last, with the first output of any."""
+    """One row for each lineage, by the rule of `percentiles._merge_attempts`, vectorised."""
     if trace.requests["root"].all() or not trace.has("root_id"):
         return requests
     ids = trace.requests.select("root", "root_id")
@@ -67,7 +68,7 @@ def _lineages(requests: pl.LazyFrame, trace: Trace) -> pl.LazyFrame:
     special = [
         # A retry may ask for another class, and is still judged in that of its root.
         CLASS.sort_by("attempt").first(),
-        *(pl.col(name).min() for name in ("at", "first_token_s", "first_usable_s")),
+        *(pl.col(name).min() for name in ("at", *EARLIEST_OF_ANY_ATTEMPT)),
         *(verdict(objective).drop_nulls().first() for objective in Objective),
         # The wait ended with the first output, even if that attempt then failed.
         pl.coalesce(pl.col("wait_s").filter(had_output).first(), pl.col("wait_s").last()),

@@ -3,7 +3,7 @@
 import math
 from array import array
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 import numpy as np
@@ -74,6 +74,8 @@ class SimulationRun:
     busy_slot_s: float
     # From each moment: how many were paid for, and how many of those took requests.
     replica_history: list[tuple[float, int, int]]
+    # By measure, since several figures come from each.
+    _rankings: dict[str, Ranking] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def meets_targets(self) -> bool:
@@ -106,8 +108,10 @@ class SimulationRun:
         return point.seconds if point.is_reached else math.inf
 
     def _ranking(self, measure: str) -> Ranking:
-        lineages = self.calls.lazy().with_columns(cause=pl.lit(None, pl.String))
-        return rank_frame(measure, lineages, self.duration_s)
+        if measure not in self._rankings:
+            lineages = self.calls.lazy().with_columns(cause=pl.lit(None, pl.String))
+            self._rankings[measure] = rank_frame(measure, lineages, self.duration_s)
+        return self._rankings[measure]
 
 
 def finite(seconds: float | None) -> float | None:
