@@ -1,8 +1,12 @@
-"""The simulated engine: an OpenAI-compatible server around the timing model."""
+"""The simulated engine: an OpenAI-compatible server around the timing model.
+
+The routes under `/simulated` show the true times, and change faults and settings while it runs.
+"""
 
 import asyncio
 import re
 import uuid
+from collections.abc import Callable
 
 import msgspec
 from aiohttp import web
@@ -11,7 +15,7 @@ from aiohttp.typedefs import Handler
 from sidecar import __version__
 from sidecar.clock import Clock, SystemClock
 from sidecar.config import Address
-from sidecar.demo.engine_control import control_routes
+from sidecar.config.convert import SettingError
 from sidecar.demo.engine_faults import FaultInjector
 from sidecar.demo.engine_metrics import EngineMetrics
 from sidecar.demo.engine_model import TimingModel
@@ -22,7 +26,7 @@ from sidecar.demo.engine_reply import (
     error_response,
     json_response,
 )
-from sidecar.demo.engine_requests import RefusalError, Route, read_work
+from sidecar.demo.engine_requests import RefusalError, Route, decode_body, read_work
 from sidecar.demo.engine_settings import EngineFaults, EngineSettings, changed
 from sidecar.demo.engine_truth import Truth, TruthLog
 
@@ -90,7 +94,13 @@ class FakeEngine:
         app.router.add_get("/health", self._health)
         app.router.add_get("/version", self._version)
         app.router.add_get("/metrics", self._scrape)
-        app.add_routes(control_routes(self))
+        app.router.add_get("/simulated/requests", self._list_requests)
+        app.router.add_get("/simulated/requests/{id}", self._show_request)
+        for method in ("GET", "POST", "DELETE"):
+            app.router.add_route(method, "/simulated/faults", self._faults_route)
+        for method in ("GET", "POST"):
+            app.router.add_route(method, "/simulated/settings", self._settings_route)
+        app.router.add_post("/simulated/kill", self._kill)
         runner = web.AppRunner(
             app,
             handler_cancellation=True,  # how a job learns that its client has left
@@ -164,7 +174,7 @@ class FakeEngine:
         except RefusalError as refusal:
             truth.status = refusal.status
             truth.end(refusal.ending, self._clock.now())
-            return error_response(refusal.status, str(refusal))
+            raise
         except ConnectionError:
             return web.Response()  # nobody is left to read it
         finally:
@@ -230,6 +240,38 @@ class FakeEngine:
         headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
         return web.Response(body=self._stale_metrics or self._metrics.render(), headers=headers)
 
+    async def _list_requests(self, request: web.Request) -> web.Response:
+        return json_response({"requests": list(self.truth)[::-1]})
+
+    async def _show_request(self, request: web.Request) -> web.Response:
+        truth = self.truth.get(request.match_info["id"])
+        if truth is None:
+            return error_response(404, "No request with that id is in the history.")
+        return json_response(truth)
+
+    async def _faults_route(self, request: web.Request) -> web.Response:
+        if request.method == "POST":
+            await _apply_body(request, self.set_faults)
+        elif request.method == "DELETE":
+            self.clear_faults()
+        return json_response(self.faults)
+
+    async def _settings_route(self, request: web.Request) -> web.Response:
+        if request.method == "POST":
+            await _apply_body(request, self.configure)
+        return json_response(self.settings)
+
+    async def _kill(self, request: web.Request) -> web.Response:
+        self.kill_core()
+        return json_response({})
+
+
+async def _apply_body(request: web.Request, change: Callable[..., None]) -> None:
+    try:
+        change(**decode_body(await request.read(), dict[str, object]))
+    except SettingError as error:
+        raise RefusalError(400, f"{error.at[0]}: {error}") from None
+
 
 async def _label(request: web.Request, response: web.StreamResponse) -> None:
     response.headers["X-Simulated-Engine"] = "true"
@@ -241,6 +283,8 @@ async def _label(request: web.Request, response: web.StreamResponse) -> None:
 async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
+    except RefusalError as refusal:
+        return error_response(refusal.status, str(refusal))
     except web.HTTPClientError as error:
         response = error_response(error.status, error.reason)
         if "Allow" in error.headers:

@@ -83,6 +83,7 @@ class _EmbeddingBody(_RequestBody, kw_only=True):
     dimensions: Annotated[int, Meta(ge=1, le=4096)] | None = None
 
 
+T = TypeVar("T")
 B = TypeVar("B", bound=_RequestBody)
 
 
@@ -99,11 +100,15 @@ def read_work(route: Route, raw: bytes, settings: EngineSettings) -> Work:
     return _generation(route, completion, prompts[0], settings)
 
 
-def _decode(raw: bytes, shape: type[B], settings: EngineSettings) -> B:
+def decode_body(raw: bytes, shape: type[T]) -> T:
     try:
-        body = msgspec.json.decode(raw, type=shape)
+        return msgspec.json.decode(raw, type=shape)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise RefusalError(400, f"Invalid request body: {error}") from None
+
+
+def _decode(raw: bytes, shape: type[B], settings: EngineSettings) -> B:
+    body = decode_body(raw, shape)
     if body.model and body.model != settings.model and not settings.any_model:
         raise RefusalError(
             404, f"The model `{body.model}` does not exist. This engine serves `{settings.model}`."

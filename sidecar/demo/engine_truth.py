@@ -73,9 +73,6 @@ class TruthLog:
     def __getitem__(self, request_id: str) -> Truth:
         return self._by_id[request_id]
 
-    def __contains__(self, request_id: str) -> bool:
-        return request_id in self._by_id
-
     def __iter__(self) -> Iterator[Truth]:
         return iter(self._all)
 

@@ -5,7 +5,6 @@ import contextlib
 import itertools
 import random
 import signal
-from collections.abc import Callable
 
 import aiohttp
 from msgspec import Struct
@@ -50,9 +49,7 @@ async def run_demo(duration: float | None, seed: int, console: Console) -> DemoS
         asyncio.create_task(_run_agent(sidecar.url, random.Random(f"agent {seed}"))),
     ]
     try:
-        await _show_until(
-            over, console, sidecar, statistics, lambda: sidecar.clock.now() - started_at
-        )
+        await _show_until(over, console, sidecar, statistics)
         # Taken now: what the shutdown cuts off is unfinished work, not an outcome of the traffic.
         return DemoSummary(True, sidecar.clock.now() - started_at, statistics.by_class())
     finally:
@@ -111,12 +108,9 @@ async def _call_with_retries(
 
 
 async def _show_until(
-    over: asyncio.Event,
-    console: Console,
-    sidecar: Sidecar,
-    statistics: DemoStatistics,
-    elapsed: Callable[[], float],
+    over: asyncio.Event, console: Console, sidecar: Sidecar, statistics: DemoStatistics
 ) -> None:
+    started_at = sidecar.clock.now()
     if not console.is_terminal:
         console.print(f"Sending simulated traffic; the live page is at {sidecar.admin_url}/")
     # Live leaves its last frame on the screen, and that is the summary.
@@ -124,4 +118,5 @@ async def _show_until(
         while not over.is_set():
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(over.wait(), _REFRESH_SECONDS)
-            live.update(render(sidecar, statistics.by_class(), elapsed()), refresh=True)
+            elapsed = sidecar.clock.now() - started_at
+            live.update(render(sidecar, statistics.by_class(), elapsed), refresh=True)
