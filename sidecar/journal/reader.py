@@ -181,7 +181,7 @@ class JournalReader:
         with _despite_damage():
             select = f"SELECT at, id, {content} {span} {_PAGE_ROWS}"
             return self._db.execute(select, (*after, end)).fetchall()
-        # By the index alone and one at a time, so that damage costs only the rows that it struck.
+        # By the index alone and one at a time, so that damage costs only the damaged rows.
         page: list[Any] = []
         while len(page) < _PAGE_ROWS:
             try:

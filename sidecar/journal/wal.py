@@ -61,7 +61,7 @@ class Wal:
         self.reindex()
 
     def unlink(self) -> None:
-        """Remove the names that are still theirs, lest another file inherit this log."""
+        """Delete the paths that still lead to these files, so no other journal inherits the log."""
         for path, file in ((self._log_path, self._log), (self._index_path, self._index)):
             if is_same_file(path, file.fileno()):
                 path.unlink()

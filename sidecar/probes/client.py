@@ -1,8 +1,10 @@
 """A small HTTP client for the probes' requests to an upstream."""
 
 import errno
+import functools
 import os
 import socket
+import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -69,7 +71,6 @@ class UpstreamClient:
         self._upstream = upstream
         self._timeout = timeout
         self._root = upstream.url.origin + upstream.url.base_path.removesuffix("/v1")
-        self._session: aiohttp.ClientSession | None = None
 
     async def get(self, path: str, limit: int | None = None) -> ProbeResponse:
         """The body is cut at `limit` bytes."""
@@ -78,24 +79,15 @@ class UpstreamClient:
     async def post(self, path: str, body: Mapping[str, object], within: float) -> ProbeResponse:
         return await self._send("POST", path, body, within, MAX_BODY_BYTES)
 
-    async def close(self) -> None:
-        if self._session:
-            await self._session.close()
-            self._session = None
-
     async def _send(
         self, method: str, path: str, body: object, within: float, limit: int
     ) -> ProbeResponse:
-        self._session = self._session or self._open()
+        url, session = URL(self._root + path, encoded=True), self._open()
+        # Connecting gets less than the whole, so that a lost host is told from a busy one.
+        timeout = aiohttp.ClientTimeout(total=within, connect=self._timeout * 0.6)
+        request = session.request(method, url, json=body, allow_redirects=False, timeout=timeout)
         try:
-            async with self._session.request(
-                method,
-                URL(self._root + path, encoded=True),
-                json=body,
-                allow_redirects=False,
-                # Connecting gets less than the whole, so that a lost host is told from a busy one.
-                timeout=aiohttp.ClientTimeout(total=within, connect=self._timeout * 0.6),
-            ) as response:
+            async with session, request as response:
                 return ProbeResponse(
                     response.status, response.headers, await _body(response, limit)
                 )
@@ -107,28 +99,23 @@ class UpstreamClient:
             short = isinstance(error, OSError) and error.errno in _SHORTAGES
             raise NoAnswerError("not_asked" if short else "unreachable", _reason(error)) from None
 
+    @functools.cached_property
+    def _tls(self) -> ssl.SSLContext | bool:
+        """Made once, because loading certificates blocks the event loop."""
+        return self._upstream.ssl_context() or True
+
     def _open(self) -> aiohttp.ClientSession:
         # A fresh connection each time: it proves that the port accepts, and is never stale.
         connector: aiohttp.BaseConnector
         if path := self._upstream.url.socket_path:
             connector = aiohttp.UnixConnector(path, force_close=True)
         else:
-            tls = self._upstream.ssl_context() or True
-            connector = aiohttp.TCPConnector(ssl=tls, force_close=True, use_dns_cache=False)
+            connector = aiohttp.TCPConnector(ssl=self._tls, force_close=True)
         headers = {"User-Agent": f"llm-slo-sidecar/{__version__}", "Accept-Encoding": "identity"}
-        if authorization := _authorization(self._upstream, self._environ):
+        key = self._upstream.api_key(self._environ)
+        if authorization := f"Bearer {key}" if key else self._upstream.url.authorization:
             headers["Authorization"] = authorization
-        return aiohttp.ClientSession(
-            connector=connector,
-            headers=headers,
-            cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
-        )
-
-
-def _authorization(upstream: Upstream, environ: Mapping[str, str]) -> str | None:
-    key = upstream.api_key(environ)
-    return f"Bearer {key}" if key else upstream.url.authorization
+        return aiohttp.ClientSession(connector=connector, headers=headers, auto_decompress=False)
 
 
 async def _body(response: aiohttp.ClientResponse, limit: int) -> bytes:

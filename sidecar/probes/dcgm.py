@@ -43,21 +43,14 @@ _POD_LABELS = ("pod", "pod_name")
 WANTED = SeriesFilter(_PREFIX + f for f in (*_MEMORY, *_CLOCK_EVENTS, *(s[0] for s in _SCALARS)))
 
 
-class DcgmSource:
-    def __init__(self, page: MetricsPage) -> None:
-        self._page = page
-
-    async def read(self) -> list[Gpu]:
-        try:
-            _, series = await self._page.read(WANTED)
-        except PageError as error:
-            raise GpuError(f"probes.dcgm_url {error}") from None
-        if not (gpus := gpus_of(series)):
-            raise GpuError("probes.dcgm_url has no readings of a GPU")
-        return gpus
-
-    async def close(self) -> None:
-        await self._page.close()
+async def read_dcgm(page: MetricsPage) -> list[Gpu]:
+    try:
+        _, series = await page.read(WANTED)
+    except PageError as error:
+        raise GpuError(f"probes.dcgm_url {error}") from None
+    if not (gpus := gpus_of(series)):
+        raise GpuError("probes.dcgm_url has no readings of a GPU")
+    return gpus
 
 
 def gpus_of(series: Sequence[ScrapedSeries]) -> list[Gpu]:

@@ -47,15 +47,11 @@ async def _diagnose(
             "/v1/models would reach /v1/v1/models. Leave /v1 out of one of the two"
         )
     client = UpstreamClient(upstream)
+    diagnosis.problem = await _problem(client, upstream.engine, diagnosis)
+    if diagnosis.problem:
+        return diagnosis
     page = MetricsPage(upstream, config.probes.engine_metrics_url, os.environ)
-    try:
-        diagnosis.problem = await _problem(client, upstream.engine, diagnosis)
-        if diagnosis.problem:
-            return diagnosis
-        evidence = await gather(client, page, diagnosis.engine or "unknown", model, generate)
-    finally:
-        await client.close()
-        await page.close()
+    evidence = await gather(client, page, diagnosis.engine or "unknown", model, generate)
     diagnosis.model = evidence.model
     diagnosis.generation = evidence.generation
     diagnosis.findings = findings(evidence, config, upstream) | {"gpu": await _gpu(config)}
@@ -73,10 +69,8 @@ async def _diagnose(
 
 async def _gpu(config: Config) -> Finding:
     probe = gpu_probe(config, SystemClock(), os.environ)
-    try:
+    with contextlib.closing(probe):
         reading = await probe.read() if config.probes.gpu else None
-    finally:
-        await probe.close()
     return gpu_finding(config, reading, probe.inventory)
 
 

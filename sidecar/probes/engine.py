@@ -75,10 +75,6 @@ class EngineProbe:
         self._has_metrics = result.ok is not None
         return result
 
-    async def close(self) -> None:
-        await self._page.close()
-        await self._client.close()
-
     async def _read_llamacpp(self) -> Round:
         props = (await self._client.get("/props")).json()
         if props.get("role") == "router" and not self._url:
@@ -119,7 +115,7 @@ class EngineProbe:
 
     async def _read_metrics(self) -> Round:
         outages = self._lifecycle.outages
-        # An upstream that is no engine of ours owes us no metrics.
+        # A server that is not a known engine need not have metrics.
         expected = self._url or self._has_metrics or self._status.engine not in (None, "unknown")
         try:
             reply, series = await self._page.read(WANTED)

@@ -1,8 +1,8 @@
 """The GPU probe: selects the configured GPUs from NVML's or DCGM's readings, and makes samples."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 from sidecar.observers import Sample
 from sidecar.probes.polling import ABSENT_INTERVAL, Round
@@ -58,23 +58,24 @@ class GpuError(Exception):
     pass
 
 
-class GpuSource(Protocol):
-    async def read(self) -> list[Gpu]:
-        """Every GPU, chosen or not. Raises GpuError."""
-
-    async def close(self) -> None: ...
-
-
 class GpuProbe:
-    def __init__(self, source: GpuSource, choices: Sequence[str]) -> None:
+    """`read_all` returns every GPU, chosen or not, or raises GpuError."""
+
+    def __init__(
+        self,
+        read_all: Callable[[], Awaitable[list[Gpu]]],
+        choices: Sequence[str],
+        close: Callable[[], None] = lambda: None,
+    ) -> None:
         # It outlasts a failure, so that one does not read as a change of hardware.
         self.inventory: list[dict[str, Any]] = []
-        self._source = source
+        self.close = close
+        self._read_all = read_all
         self._choices = choices
 
     async def read(self) -> Round:
         try:
-            gpus = await self._source.read()
+            gpus = await self._read_all()
         except GpuError as error:
             return Round(False, problem=str(error))
         if not gpus and not self._choices:
@@ -93,9 +94,6 @@ class GpuProbe:
         if not problem and not any(gpu.values.get(FAULT) for gpu in chosen):
             self.inventory = [_describe(gpu) for gpu in chosen]
         return Round(not problem, [sample for gpu in chosen for sample in gpu.samples()], problem)
-
-    async def close(self) -> None:
-        await self._source.close()
 
     def _unmatched(self, gpus: list[Gpu]) -> str | None:
         missing = [c for c in self._choices if not any(gpu.is_named(c) for gpu in gpus)]

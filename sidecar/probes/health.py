@@ -100,7 +100,6 @@ class HealthProbe:
         if self._check:
             self._check.cancel()
             await asyncio.wait([self._check])
-        await self._client.close()
 
     async def _guarded_check(self) -> None:
         try:
@@ -108,7 +107,7 @@ class HealthProbe:
         except NoAnswerError as error:
             self._note_silence(error)
         except Exception:
-            if self._is_news("fault"):
+            if self._not_yet_logged("fault"):
                 log.exception("health check failed", extra=fields(upstream=self._status.name))
 
     async def _check_health(self) -> None:
@@ -130,7 +129,7 @@ class HealthProbe:
             await self._list_models()
         status.ready, self._starting = True, False
         self._on_state("ready", None)
-        if self._is_news((status.engine, status.version)):
+        if self._not_yet_logged((status.engine, status.version)):
             log.info(
                 "upstream is ready",
                 extra=fields(upstream=status.name, engine=status.engine, version=status.version),
@@ -193,11 +192,11 @@ class HealthProbe:
         self._status.ready, self._loading = False, state == "loading"
         self._on_state(state, reason)
         self._models_due = -math.inf
-        if self._is_news(reason):
+        if self._not_yet_logged(reason):
             log.warning(
                 "upstream is not ready", extra=fields(upstream=self._status.name, reason=reason)
             )
 
-    def _is_news(self, state: object) -> bool:
+    def _not_yet_logged(self, state: object) -> bool:
         changed, self._logged = state != self._logged, state
         return changed

@@ -37,25 +37,25 @@ class Lifecycle:
             self.outages += 1
             self._lost_at = now
         if state == "down":
-            self._tell(EventKind.UPSTREAM_DOWN, {"reason": reason})
+            self._emit(EventKind.UPSTREAM_DOWN, {"reason": reason})
         elif state == "loading":
-            self._tell(EventKind.MODEL_LOADING, {})
+            self._emit(EventKind.MODEL_LOADING, {})
         elif before is None:
-            self._tell(EventKind.UPSTREAM_READY, {})
+            self._emit(EventKind.UPSTREAM_READY, {})
         else:
             if self._lost_at is not None:
                 detail: EventDetail = {"seen_by": "health", "unready_s": now - self._lost_at}
-                self._tell(EventKind.ENGINE_RESTARTED, detail)
-            self._tell(EventKind.UPSTREAM_READY, {"timed_from": before}, now - self._since)
+                self._emit(EventKind.ENGINE_RESTARTED, detail)
+            self._emit(EventKind.UPSTREAM_READY, {"timed_from": before}, now - self._since)
         self._state, self._since = state, now
         self._on_change()
 
     def restarted(self, seen_by: str) -> None:
         """Between two health checks, so nothing is known of how long it took."""
         log.warning("engine has restarted", extra=fields(upstream=self._upstream, seen_by=seen_by))
-        self._tell(EventKind.ENGINE_RESTARTED, {"seen_by": seen_by})
+        self._emit(EventKind.ENGINE_RESTARTED, {"seen_by": seen_by})
 
-    def _tell(self, kind: EventKind, detail: EventDetail, took: float | None = None) -> None:
+    def _emit(self, kind: EventKind, detail: EventDetail, took: float | None = None) -> None:
         at = rfc3339(self._clock.wall())
         self._observer.event(
             Event(at=at, kind=kind, upstream=self._upstream, cold_start_s=took, detail=detail)

@@ -54,6 +54,3 @@ class MetricsPage:
                 raise PageError(f"has more than {MAX_SERIES} series to add up")
             await asyncio.sleep(0)
         return reply, series
-
-    async def close(self) -> None:
-        await self._client.close()

@@ -12,7 +12,7 @@ from sidecar.record import Event, EventKind, ollama_name, rfc3339
 
 MAX_MODELS = 64
 # How long the event of a listed model waits for a reply to say what the load took.
-REPLY_PATIENCE = 120.0
+REPLY_TIMEOUT = 120.0
 
 
 class ModelLoads:
@@ -24,29 +24,29 @@ class ModelLoads:
         # Loads with no event yet, and when each was first listed.
         self._untimed: dict[str | None, float] = {}
         # Loads that need no further event, and when each model was last known to be in memory.
-        self._told: dict[str | None, float] = {}
+        self._emitted: dict[str | None, float] = {}
 
     def reported(self, model: str | None, seconds: float) -> None:
         now = self._clock.now()
         name = ollama_name(model)
-        if name is None and len(known := [*self._untimed] or [*self._told]) == 1:
+        if name is None and len(known := [*self._untimed] or [*self._emitted]) == 1:
             name = known[0]
-        self._told = {n: at for n, at in self._told.items() if now - at < REPLY_PATIENCE}
-        if name not in self._told and len(self._told) < MAX_MODELS:
-            self._tell(name, self._untimed.pop(name, now), seconds)
+        self._emitted = {n: at for n, at in self._emitted.items() if now - at < REPLY_TIMEOUT}
+        if name not in self._emitted and len(self._emitted) < MAX_MODELS:
+            self._emit(name, self._untimed.pop(name, now), seconds)
 
     def listed(self, models: Collection[str], asked_at: float) -> None:
         now = self._clock.now()
         names = {ollama_name(model) for model in models}
         for name, since in list(self._untimed.items()):
-            if name not in names or now - since >= REPLY_PATIENCE:
-                self._tell(name, self._untimed.pop(name), None)
-                self._told[name] = since
+            if name not in names or now - since >= REPLY_TIMEOUT:
+                self._emit(name, self._untimed.pop(name), None)
+                self._emitted[name] = since
         # A load that was reported while this list was on its way may be missing from it.
-        self._told = {n: at for n, at in self._told.items() if n in names or at > asked_at}
+        self._emitted = {n: at for n, at in self._emitted.items() if n in names or at > asked_at}
         for name in names:
-            if name in self._told or not self._listed_before:
-                self._told[name] = asked_at
+            if name in self._emitted or not self._listed_before:
+                self._emitted[name] = asked_at
             else:
                 self._untimed.setdefault(name, now)
         self._listed_before = True
@@ -54,10 +54,10 @@ class ModelLoads:
     def flush(self) -> None:
         """No reply will come now."""
         for name in list(self._untimed):
-            self._tell(name, self._untimed.pop(name), None)
+            self._emit(name, self._untimed.pop(name), None)
 
-    def _tell(self, name: str | None, seen_at: float, seconds: float | None) -> None:
-        now = self._told[name] = self._clock.now()
+    def _emit(self, name: str | None, seen_at: float, seconds: float | None) -> None:
+        now = self._emitted[name] = self._clock.now()
         self._observer.event(
             Event(
                 at=rfc3339(self._clock.wall() - (now - seen_at)),

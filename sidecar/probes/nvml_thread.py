@@ -33,11 +33,11 @@ class NvmlSource:
             if self._job.done():
                 return self._job.result()
         if not self._reader.has_library:
-            # Only the import is slow: there may well be no driver to blame.
+            # Only the import is slow: there may well be no driver at all.
             return []
         raise GpuError(f"the GPU driver has not answered within {TIMEOUT:g} s")
 
-    async def close(self) -> None:
+    def close(self) -> None:
         self._jobs.put(None)
 
     def _work(self) -> None:

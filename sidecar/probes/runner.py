@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from sidecar.clock import Clock
 from sidecar.config import Config
 from sidecar.observers import Observer, Sample, UpstreamStatus
-from sidecar.probes.dcgm import DcgmSource
+from sidecar.probes.dcgm import read_dcgm
 from sidecar.probes.gpu import GpuProbe
 from sidecar.probes.host import HostProbe
 from sidecar.probes.metrics_page import MetricsPage
@@ -19,8 +20,9 @@ from sidecar.probes.upstream import UpstreamProbes
 def gpu_probe(config: Config, clock: Clock, environ: Mapping[str, str]) -> GpuProbe:
     url, choices = config.probes.dcgm_url, config.probes.gpus
     if url:
-        return GpuProbe(DcgmSource(MetricsPage(config.upstreams[0], url, environ)), choices)
-    return GpuProbe(NvmlSource(choices, clock), choices)
+        return GpuProbe(partial(read_dcgm, MetricsPage(config.upstreams[0], url, environ)), choices)
+    nvml = NvmlSource(choices, clock)
+    return GpuProbe(nvml.read, choices, nvml.close)
 
 
 class Probes:
@@ -67,7 +69,7 @@ class Probes:
         """Call it once `run` is cancelled. It may tell the observer of a last model load."""
         for probes in self._upstreams.values():
             await probes.close()
-        await self._gpu.close()
+        self._gpu.close()
 
     async def _read_loop_lag(self) -> Round:
         return Round(True, [Sample("event_loop_lag_seconds", {}, self._loop_lag())])

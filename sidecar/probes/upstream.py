@@ -46,7 +46,6 @@ class UpstreamProbes:
     async def close(self) -> None:
         self.loads.flush()
         await self.health.close()
-        await self._engine.close()
 
     def environment(self) -> dict[str, Any]:
         """What was last known, so that an outage does not read as a change."""

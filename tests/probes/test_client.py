@@ -11,11 +11,7 @@ from sidecar.probes.client import MAX_BODY_BYTES, NoAnswerError, UpstreamClient
 
 
 async def get(upstream, path="/v1/models", **options):
-    client = UpstreamClient(upstream, **options)
-    try:
-        return await client.get(path)
-    finally:
-        await client.close()
+    return await UpstreamClient(upstream, **options).get(path)
 
 
 @pytest.mark.parametrize(

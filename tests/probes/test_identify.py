@@ -35,11 +35,7 @@ SERVERS = {
 
 
 async def identity_of(server, base="", **options):
-    client = UpstreamClient(server.upstream(base), **options)
-    try:
-        return await identify(client)
-    finally:
-        await client.close()
+    return await identify(UpstreamClient(server.upstream(base), **options))
 
 
 @pytest.mark.parametrize("base", ["", "/v1"])

@@ -18,7 +18,7 @@ Measured = tuple[StageResult, list[TaskResult]]
 
 # Fixed beforehand, and by length alone: a cut chosen just below the first miss would always pass.
 _LENGTH_SHARES = (0.9, 0.75, 0.5)
-# Three tries are three chances of luck, so they share the 5%.
+# Each of the three tries could pass by chance, so they share the 5% risk.
 _LENGTH_CONFIDENCE = 1 - (1 - CONFIDENCE) / len(_LENGTH_SHARES)
 
 

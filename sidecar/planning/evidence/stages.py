@@ -30,7 +30,7 @@ def fill_in(
     stage.backlog_grew = backlog_grew(run) and _outlasts(stage.outage, run)
     fidelity = run.fidelity
     for kind, ratio in (("input", fidelity.input_ratio), ("output", fidelity.output_ratio)):
-        # A heavier load than the trace's cannot flatter.
+        # A heavier load than the trace's can only make the result worse.
         if ratio is not None and ratio < 1 - LENGTH_TOLERANCE:
             stage.problems.append(f"its {kind} was {1 - ratio:.0%} shorter than the trace's")
     for name, settings in plan.task_types.items():

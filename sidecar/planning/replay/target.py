@@ -1,7 +1,7 @@
 """The server under test: what it is, which model to ask for, and how it counts tokens."""
 
 import contextlib
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -23,7 +23,7 @@ _CANNOT_FORCE: frozenset[Engine] = frozenset({"ollama", "tgi"})
 # Far enough apart to give the slope to 1%, and short enough for any context.
 _CALIBRATION_WORDS = (8, 136)
 # The first request may have to load the model.
-_CALIBRATION_PATIENCE = 600.0
+_CALIBRATION_TIMEOUT = 600.0
 
 
 class TargetError(PlanningError):
@@ -96,7 +96,7 @@ async def calibrate(config: Config, environ: Mapping[str, str], target: Target) 
     """Two short requests to each upstream, which warm it up too. They are in no result."""
     found = []
     for upstream in config.upstreams:
-        async with _client(upstream, environ) as client:
+        with _client(upstream, environ) as client:
             found.append(await _calibrate(client, upstream, target))
     return found[0]
 
@@ -105,7 +105,7 @@ async def _calibrate(client: UpstreamClient, upstream: Upstream, target: Target)
     async def ask(count: int, forces: bool) -> ProbeResponse:
         prompts = Prompts(Calibration(forces_length=forces))
         body = prompts.body(target.model, prompts.of_words(count), 1, stream=False)
-        return await client.post("/v1/chat/completions", body, _CALIBRATION_PATIENCE)
+        return await client.post("/v1/chat/completions", body, _CALIBRATION_TIMEOUT)
 
     few, many = _CALIBRATION_WORDS
     forces = target.engine not in _CANNOT_FORCE
@@ -135,7 +135,7 @@ async def _look_at(
 ) -> tuple[Engine, str | None, list[str]]:
     if upstream.api_key_env and not upstream.api_key(environ):
         raise ReplayError("the environment variable that should hold the API key is not set")
-    async with _client(upstream, environ) as client:
+    with _client(upstream, environ) as client:
         models = await client.get("/v1/models")
         if models.unavailable or models.status in (401, 403):
             _check(models, upstream, "a request for its models")
@@ -156,12 +156,9 @@ def _check(reply: ProbeResponse, upstream: Upstream, what: str) -> None:
     raise TargetError(f"{upstream.url} answered {reply.status} to {what}; {advice}")
 
 
-@contextlib.asynccontextmanager
-async def _client(upstream: Upstream, environ: Mapping[str, str]) -> AsyncIterator[UpstreamClient]:
-    client = UpstreamClient(upstream, environ=environ)
+@contextlib.contextmanager
+def _client(upstream: Upstream, environ: Mapping[str, str]) -> Iterator[UpstreamClient]:
     try:
-        yield client
+        yield UpstreamClient(upstream, environ=environ)
     except NoAnswerError as error:
         raise TargetError(f"no answer from {upstream.url}: {error}") from None
-    finally:
-        await client.close()

@@ -60,7 +60,7 @@ class TableColumns:
         """`time` is microseconds if `dates`, else the file's own numbers."""
         chosen = {"time": self._order()} if self.dates else {}
         marked = [field for field in self._parsed if field not in chosen]
-        # A column that shows its decimal mark speaks for those that do not.
+        # A column that shows its decimal mark settles it for those that do not.
         agreed = [m for m in numbers.MARKS if all(m in self._parsed[f].left for f in marked)]
         chosen |= {field: self._mark(field, agreed, separator) for field in marked}
         taken = (self._parsed[field].take(fmt).alias(field) for field, fmt in chosen.items())

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from sidecar.telemetry.notify.conditions import HOLD, Subject
 
-# After this, a recovery that could not be delivered is no longer news.
-_RECOVERY_PATIENCE = 3600.0
+# After this, a resolved alert that could not be delivered is dropped.
+_RESOLVED_EXPIRY = 3600.0
 
 
 @dataclass(slots=True)
@@ -36,7 +36,7 @@ class Alerts:
                     # A new object, because the old one may be on its way to the webhook.
                     resolved = Alert(subject, alert.summary, alert.started_wall, wall, now)
                     self._alerts[subject] = resolved
-            elif alert.delivered_at is not None or now > alert.resolved_at + _RECOVERY_PATIENCE:
+            elif alert.delivered_at is not None or now > alert.resolved_at + _RESOLVED_EXPIRY:
                 del self._alerts[subject]
         for subject, summary in conditions.items():
             known = self._alerts.get(subject)

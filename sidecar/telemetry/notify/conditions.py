@@ -26,7 +26,7 @@ _MIN_STALLED = 2
 _STALL_WINDOW = 90.0
 _MIN_FAILED = 3
 _FAILED_WINDOW = 600.0
-_LONE_ENGINE_PATIENCE = 480.0
+_LONE_ENGINE_GRACE = 480.0
 
 
 class Subject(NamedTuple):
@@ -71,7 +71,7 @@ def _breaches(history: SeriesHistory) -> Iterator[tuple[Subject, str]]:
                 Subject(BREACH, "class", name),
                 f"{overdue:.0f} {name} requests are waiting past the target"
                 + (f" of {Duration(target)!s}" if target else "")
-                + f", the oldest for {spoken(oldest)}",
+                + f", the oldest for {format_duration(oldest)}",
             )
 
 
@@ -110,7 +110,7 @@ def _outage(history: SeriesHistory) -> Iterator[tuple[Subject, str]]:
         if outcome == Outcome.UPSTREAM_ERROR
     )
     # A lone engine that nobody is calling may be about to be started again, so it gets longer.
-    lately_up = any(history.over(_LONE_ENGINE_PATIENCE, "upstream_up", names[0]))
+    lately_up = any(history.over(_LONE_ENGINE_GRACE, "upstream_up", names[0]))
     if len(names) > 1 or failed >= _MIN_FAILED or not lately_up:
         yield (
             Subject(DOWN, "upstream", ", ".join(names)),
@@ -118,7 +118,7 @@ def _outage(history: SeriesHistory) -> Iterator[tuple[Subject, str]]:
         )
 
 
-def spoken(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     if minutes >= 60:
         return f"{minutes // 60}h {minutes % 60}m"

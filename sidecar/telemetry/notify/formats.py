@@ -10,7 +10,7 @@ import msgspec
 from sidecar.config.schema import Notify, WebhookFormat
 from sidecar.record import rfc3339
 from sidecar.telemetry.notify.alerts import Alert
-from sidecar.telemetry.notify.conditions import BREACH, DOWN, STALL, spoken
+from sidecar.telemetry.notify.conditions import BREACH, DOWN, STALL, format_duration
 
 # Alertmanager forgets an alert that is not sent again. Prometheus uses the same two times.
 API_RESEND = 60.0
@@ -86,7 +86,7 @@ def _slack_text(alert: Alert, instance: str) -> str:
     else:
         # Not "all is well": a breach also ends when everyone has given up.
         over = _OVER[name].format(value)
-        lasted = spoken(max(0.0, alert.resolved_wall - alert.started_wall))
+        lasted = format_duration(max(0.0, alert.resolved_wall - alert.started_wall))
         text = f":white_check_mark: *Resolved: {name}* on {instance}\n{over}, after {lasted}"
     # Slack reads <...> as a link or a mention.
     return html.escape(text, quote=False)

@@ -35,7 +35,7 @@ def _is_restarting(history: SeriesHistory, upstream: str) -> bool:
     engines = {engine for name, engine, _ in seen if name == upstream}
     starts = history.now("cold_start_seconds_count").get((upstream,), 0)
     slow = history.now("cold_start_seconds_sum").get((upstream,), 0) > _SLOW_START * starts
-    patience = _LONGEST_ORDINARY_LOAD if slow else _LONGEST_RESTART
+    grace = _LONGEST_ORDINARY_LOAD if slow else _LONGEST_RESTART
     ready = history.now("upstream_up")
     down_for = history.zero_for("upstream_up", upstream)
     # Judged as it was a minute into the outage.
@@ -47,7 +47,7 @@ def _is_restarting(history: SeriesHistory, upstream: str) -> bool:
     )
     return (
         bool(engines & _ENGINES_THAT_REFUSE_WHILE_LOADING)
-        and down_for <= patience
+        and down_for <= grace
         and misses < _MISSES_OF_AN_OUTAGE
         and not history.increase(lately, "engine_restarts_total", upstream)
         and (len(ready) == 1 or any(ready.values()))
