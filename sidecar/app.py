@@ -232,6 +232,9 @@ class Sidecar:
         self.tracker.configure(config, self._metrics.requests.pace_edges)
         self.control.record("reload")
 
+    def open_connections(self) -> int:
+        return self._proxy.port.open
+
     def hurry(self) -> None:
         """End the drain now."""
         self._out_of_time.set()
@@ -298,7 +301,8 @@ async def serve(config: Config, read_config: Callable[[], Config]) -> None:
             number, lambda: sidecar.hurry() if signalled.is_set() else signalled.set()
         )
     await sidecar.start()
-    collecting = asyncio.create_task(collect_on_a_timer(sidecar.clock), name="collector")
+    collector = collect_on_a_timer(sidecar.clock, sidecar.open_connections)
+    collecting = asyncio.create_task(collector, name="collector")
     # Not the loop's own handler, whose removal at exit would make SIGHUP fatal again.
     signal.signal(signal.SIGHUP, lambda *_: loop.call_soon_threadsafe(sidecar.reload, read_config))
     # The command has blocked it since it began, so one sent meanwhile arrives now.

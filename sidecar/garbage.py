@@ -1,20 +1,25 @@
 """Runs the cycle collector in small, regular passes, because every stream waits during one.
 
 Python collects when the heap has grown. Under steady load it does not grow, so young objects pile
-up, and one pass then walks them all.
+up, and one pass then walks them all. A full pass walks the objects of every open connection, so it
+waits until there are few, unless memory has doubled beyond what they account for.
 """
 
 import asyncio
 import gc
 import resource
+import sys
 import threading
+from collections.abc import Callable
 
 from sidecar.clock import Clock, wait
 
 _YOUNG_EVERY = 0.1
-# Requests make no cycles, so these can be rare. Memory that doubles brings one forward.
+# Requests make no cycles, so these can be rare.
 _FULL_EVERY = 600.0
 _FULL_SOON = 10.0
+_FEW_CONNECTIONS = 1000
+_CONNECTION_BYTES = 32 * 1024
 _large_cycles = threading.Event()
 
 
@@ -23,16 +28,19 @@ def expect_large_cycles() -> None:
     _large_cycles.set()
 
 
-async def collect_on_a_timer(clock: Clock) -> None:
+async def collect_on_a_timer(clock: Clock, connections: Callable[[], int]) -> None:
     # Or each full pass would walk every imported object too.
     gc.freeze()
     gc.disable()
     try:
         while True:
-            due, too_large = clock.now() + _FULL_EVERY, 2 * _peak_memory()
-            while clock.now() < due and _peak_memory() < too_large:
+            due, too_large, most_open = clock.now() + _FULL_EVERY, 2 * _peak_memory(), 0
+            while clock.now() < due or connections() > _FEW_CONNECTIONS:
                 await wait(clock, _YOUNG_EVERY, asyncio.Event())
                 gc.collect(1)
+                most_open = max(most_open, connections())
+                if _peak_memory() >= too_large + most_open * _CONNECTION_BYTES:
+                    break
                 if _large_cycles.is_set():
                     _large_cycles.clear()
                     due = min(due, clock.now() + _FULL_SOON)
@@ -42,4 +50,6 @@ async def collect_on_a_timer(clock: Clock) -> None:
 
 
 def _peak_memory() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    """In bytes."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit

@@ -25,8 +25,8 @@ from benchmarks.cost.table import Row, at_most, joined, marks
 from benchmarks.cost.turn import Bench, Turn
 from benchmarks.load.exchange import Exchange, LoadError
 
-EVENT_STREAMS, EVENT_RATIO = 500, 1.75
-REQUEST_RATIO = 10.0
+EVENT_STREAMS, EVENT_RATIO = 500, 1.5
+REQUEST_RATIO = 8.0
 FIRST_TOKEN_STREAMS, FIRST_TOKEN_RATIO, FIRST_TOKEN_MS = 256, 3.0, 5.0
 TIMESTAMP_MS = 5.0
 # Short, so that a round has about a thousand first tokens to take a p99 from.

@@ -14,7 +14,7 @@ from benchmarks.load.clients import Client
 from benchmarks.load.exchange import Exchange, LoadError
 from sidecar.proxy.port import connections_that_fit
 
-IDLE_MB = 80.0
+IDLE_MB = 70.0
 STREAMS, STREAM_KB = 10_000, 50.0
 REQUESTS, FLAT = 200_000, 1.05
 START_S = 1.0
@@ -35,10 +35,14 @@ def start_rows(samples: Samples) -> Iterator[Row]:
         yield row if name == SIDECAR else replace(row, target="", met=None)
 
 
-async def open_streams(bench: Bench) -> AsyncIterator[tuple[str, Sample]]:
-    # A stream takes two sockets in the sidecar, and two in the load.
+def most_streams(bench: Bench) -> int:
+    """A stream takes two sockets in the sidecar, and two in the load."""
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    count = min(bench.count(STREAMS), connections_that_fit(files)["max_connections"])
+    return min(bench.count(STREAMS), connections_that_fit(files)["max_connections"])
+
+
+async def open_streams(bench: Bench) -> AsyncIterator[tuple[str, Sample]]:
+    count, files = most_streams(bench), resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     async with bench.turn() as turn:
         await asyncio.sleep(bench.seconds(3))
         idle = turn.rss_mb()

@@ -27,6 +27,7 @@ LINEAR = 2.0
 STREAMS = (100, 1000)
 QUEUED = (100, 10_000)
 BODY_BYTES = (100_000, 1_000_000, 10_000_000)
+MEGABYTE_MS = 4.0
 SHAPES = {"message": "one long message", "turns": "many short messages"}
 # The same at both sizes, since a busier proxy reads more events at once and so spends less on each.
 _EVENTS_PER_SECOND = 10_000
@@ -101,6 +102,8 @@ def _flat(samples: Samples, unit: str, sizes: tuple[int, int], things: str) -> R
 def body_rows(samples: Samples) -> Iterator[Row]:
     for shape, title in SHAPES.items():
         cases = [samples.get(f"{shape} {size}", []) for size in BODY_BYTES]
+        cost = Spread.of(sample["cpu_us"] / 1000 for sample in cases[BODY_BYTES.index(1_000_000)])
+        yield at_most(f"CPU for a 1 MB prompt: {title}", cost, MEGABYTE_MS, " ms", marks(cases[1]))
         ratio = Spread.of(
             slope_ratio([(sample["bytes"], sample["cpu_us"]) for sample in one_round])
             for one_round in zip(*cases, strict=False)

@@ -14,6 +14,7 @@ from dataclasses import replace
 
 from benchmarks.cost import loads
 from benchmarks.cost.figures import Sample, Samples, interleaved, spread
+from benchmarks.cost.footprint import most_streams
 from benchmarks.cost.proxies import SIDECAR, TRACED
 from benchmarks.cost.table import Row, at_most, marks
 from benchmarks.cost.turn import Bench, Turn, total
@@ -22,7 +23,7 @@ from benchmarks.load.clients import Client, Crowd
 from benchmarks.load.exchange import Exchange, LoadError
 from sidecar.config.schema import DEFAULT_CLASSES, Limits
 
-STALL_MS = 20.0
+STALL_MS, COLLECTION_MS = 20.0, 50.0
 CAUSES = {
     "control": "control, with none of the causes",
     "scrape": "a scrape with labels at their cap",
@@ -32,6 +33,7 @@ CAUSES = {
     "request": "a 10 MB request",
     "rewritten": "a 10 MB request under `request_usage`",
     "awkward": "a 10 MB request of the slowest JSON",
+    "collector": "garbage collection, as up to 10,000 streams open and stay open",
 }
 _SECONDS = 4
 # Every case has this traffic, which gives the journal and the exporter something to write.
@@ -40,6 +42,7 @@ _USERS, _REQUESTS_PER_SECOND = 4, 400
 _LEAST_PER_SECOND = 100
 _CAUSE_INTERVAL = 0.25
 _BACKLOG = 10_000
+_OPENED_PER_SECOND = 250
 # One batch stream holds its class's only slot, so the rest queue while other traffic flows.
 _WITH_BACKLOG = {
     "admission": {"max_queue": 2 * _BACKLOG},
@@ -77,8 +80,10 @@ async def _longest_gap(bench: Bench, turn: Turn, cause: str) -> Sample:
         await crowd.until(lambda: reads)
         first, before, turn.upstream.longest_pause = len(reads) - 1, happened(), 0.0
         with turn.measuring(crowd) as window:
+            if cause == "collector":
+                await _open_streams(bench, await stack.enter_async_context(turn.crowd()))
             await asyncio.sleep(bench.seconds(_SECONDS))
-            await crowd.until(lambda: cause == "control" or happened() >= before + 2)
+            await crowd.until(lambda: cause in ("control", "collector") or happened() >= before + 2)
             # A stall that is going on now ends with the next token.
             last = len(reads)
             await crowd.until(lambda: len(reads) > last)
@@ -114,6 +119,15 @@ async def _start(
         senders.add(_every(_CAUSE_INTERVAL, lambda client: client.ask(Exchange(), next(prompts))))
         return lambda: senders.completed
     return lambda: 0
+
+
+async def _open_streams(bench: Bench, crowd: Crowd) -> None:
+    """At a pace that the sidecar can keep, so that a burst of them is not the stall."""
+    held = [Exchange(tokens=8, held=True) for _ in range(most_streams(bench) - 2 * _USERS)]
+    for index, exchange in enumerate(held):
+        crowd.add(lambda client, it=exchange: client.ask(it), index / _OPENED_PER_SECOND)
+    for exchange in held[::100] + held[-1:]:
+        await crowd.until(lambda it=exchange: it.first_read_at)
 
 
 @contextlib.asynccontextmanager
@@ -188,7 +202,8 @@ def rows(samples: Samples) -> Iterator[Row]:
         rounds = samples[cause]
         times = sum(sample["times"] for sample in rounds)
         measure, stall = f"Longest event-loop stall: {CAUSES[cause]}", spread(rounds, "stall_ms")
-        row = at_most(measure, stall, STALL_MS, " ms", times and f"{times} times", marks(rounds))
+        limit = COLLECTION_MS if cause == "collector" else STALL_MS
+        row = at_most(measure, stall, limit, " ms", times and f"{times} times", marks(rounds))
         # The target is for the longest, so one bad round is a miss.
-        row = replace(row, met=bool(row.met and stall and stall.most <= STALL_MS))
+        row = replace(row, met=bool(row.met and stall and stall.most <= limit))
         yield replace(row, target="", met=None) if cause == "control" else row

@@ -17,7 +17,7 @@ from sidecar.record import Hasher, Link, Objective, Record, Verdict
 _IDS_PER_LINEAGE = 32
 _MOST_SEARCHED = 256
 # A longer body is told apart by its length, its end, and a checksum of its first megabyte.
-_HASHED_BYTES, _CHECKSUMMED_BYTES = 64 * 1024, 1024 * 1024
+_HASHED_BYTES, _HASHED_END_BYTES, _CHECKSUMMED_BYTES = 64 * 1024, 16 * 1024, 1024 * 1024
 _RANK_BASE = 100_000
 _AMZ_ATTEMPT = re.compile(r"\battempt=(\d+)")
 K = TypeVar("K")
@@ -78,7 +78,7 @@ def read_retry_signals(
         by_gateway = max(0, _number(count) - 1)
     if size > _HASHED_BYTES:
         checksum = zlib.crc32(memoryview(body)[:_CHECKSUMMED_BYTES])
-        body = checksum.to_bytes(4) + body[-_HASHED_BYTES:]
+        body = checksum.to_bytes(4) + body[-_HASHED_END_BYTES:]
     digest = hasher.digest("request", f"{caller} {size} {path}", body)
     key = get("idempotency-key") or get("amz-sdk-invocation-id")
     return RetrySignals(

@@ -127,7 +127,9 @@ class Exchange(msgspec.Struct, eq=False):
         self._uploading = False
         if inference and inference.too_deep:
             raise stops.StoppedError(stops.too_deep(services.config.limits.max_json_depth))
-        if is_large:  # Measuring it and sending it are each a step's worth of work.
+        if (
+            len(body) > 4 * STEP_BYTES
+        ):  # Measuring it and sending it are a step each.
             yield from client.wait_for(asyncio.sleep(PAUSE))
         if not (gate.allows(request.path) or self._is_always_allowed()):
             raise stops.StoppedError(stops.NOT_IN_ALLOWED_PATHS)

@@ -2,7 +2,9 @@
 
 import hashlib
 import zlib
+from bisect import bisect_right
 from collections.abc import Iterable
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -114,7 +116,7 @@ class Prompt(msgspec.Struct):
         """Of its tokens. It goes by bytes, since other scripts take more tokens than English."""
         size = len("".join(self.texts).encode("utf-8", "replace"))
         if self.unbuilt:
-            sample = self._unbuilt_start(_SAMPLE_BYTES)
+            sample = bytes(start_of(self.unbuilt, _SAMPLE_BYTES))
             # An escape stands for one byte, or as `\u` usually for three.
             unescaped = len(sample) - sample.count(b"\\") - 2 * sample.count(b"\\u")
             size += sum(map(len, self.unbuilt)) * max(unescaped, len(sample) // 2) // len(sample)
@@ -123,7 +125,7 @@ class Prompt(msgspec.Struct):
     def prefix_hashes(self, state: "hashlib.blake2b", model: str | None) -> list[str]:
         """One for each of `PREFIX_LENGTHS` that it reaches. They show sharing, and no text."""
         text = "".join(self.texts[: self.texts_before_unbuilt]).encode("utf-8", "replace")
-        rest = self._unbuilt_start(PREFIX_LENGTHS[-1]) if self.unbuilt else b""
+        rest = start_of(self.unbuilt, PREFIX_LENGTHS[-1]) if self.unbuilt else b""
         state.update(f"{model}\0".encode())
         hashes, start, size = [], 0, len(text)
         for end in PREFIX_LENGTHS:
@@ -131,20 +133,21 @@ class Prompt(msgspec.Struct):
                 break
             state.update(text[start:end])
             if end > size:  # A checksum is five times as fast, and only its keyed hash is kept.
-                stretch = memoryview(rest)[max(start - size, 0) : end - size]
+                stretch = rest[max(start - size, 0) : end - size]
                 state.update(zlib.crc32(stretch).to_bytes(4))
             hashes.append(state.hexdigest()[:12])
             start = end
         return hashes
 
-    def _unbuilt_start(self, size: int) -> bytes:
-        pieces: list[Raw | memoryview] = []
-        for raw in self.unbuilt:
-            if (size := size - len(raw)) < 0:
-                pieces.append(memoryview(raw)[:size])
-                break
-            pieces.append(raw)
-        return b"".join(pieces)
+
+def start_of(values: list[Raw], size: int) -> memoryview:
+    """The first bytes of their text, one after another."""
+    if len(values[0]) >= size or len(values) == 1:
+        return memoryview(values[0])[:size]
+    ends = list(accumulate(map(len, values[:size])))
+    whole = bisect_right(ends, size)
+    cut = [memoryview(raw)[: size - ends[whole - 1]] for raw in values[whole : whole + 1]]
+    return memoryview(b"".join([*values[:whole], *cut]))
 
 
 def _contents(part: dict[str, Any]) -> list[Any]:

@@ -10,30 +10,35 @@ from collections import deque
 from sidecar.steps import Steps
 
 BLOCK_BYTES = 1024 * 1024
+_OWN_PIECE_BYTES = 16 * 1024
 
 
 class Blocks:
     def __init__(self) -> None:
         self.size = 0
-        self._full: deque[bytes] = deque()
-        # Not a piece for each read, which costs most when the bytes come one at a time.
-        self._last = io.BytesIO()
+        self._pieces: deque[bytes | bytearray] = deque()
 
     def add(self, data: bytes) -> None:
         self.size += len(data)
-        self._last.write(data)
-        if self._last.tell() >= BLOCK_BYTES:
-            self._full.append(self._last.getvalue())
-            self._last = io.BytesIO()
+        last = self._pieces[-1] if self._pieces else b""
+        # Not a piece for each read, which costs most when the bytes come one at a time.
+        if len(data) >= _OWN_PIECE_BYTES:
+            self._pieces.append(data)
+        elif isinstance(last, bytearray) and len(last) < _OWN_PIECE_BYTES:
+            last += data
+        else:
+            self._pieces.append(bytearray(data))
 
     def take_whole(self) -> Steps[bytes]:
-        """Each block is let go once it is copied."""
-        if not self._full:
-            return self._last.getvalue()
+        """Each piece is let go once it is copied."""
+        if self.size <= BLOCK_BYTES:
+            pieces, self._pieces = self._pieces, deque()
+            return b"".join(pieces)
         # Zeros cost nothing until they are written over, and the value is given up uncopied.
         whole = io.BytesIO(bytes(self.size))
-        while self._full:
-            whole.write(self._full.popleft())
-            yield
-        whole.write(self._last.getvalue())
+        while self._pieces:
+            block = whole.tell() // BLOCK_BYTES
+            whole.write(self._pieces.popleft())
+            if whole.tell() // BLOCK_BYTES > block:
+                yield
         return whole.getvalue()

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Raw
 
+from sidecar.stream.ask import start_of
 from sidecar.stream.json_outline import deepest
 
 # Of text that was not built, only the start is searched, because every stream waits meanwhile.
@@ -22,13 +23,11 @@ def is_too_deep(body: bytes, document: dict[str, Any], limit: int) -> bool:
             for parent in level
             for value in (parent.values() if isinstance(parent, dict) else parent)
         ]
-        for raw in (value for value in values if type(value) is Raw):
-            if room <= 0:
-                break
-            text = bytes(memoryview(raw)[:room])
+        unbuilt = [value for value in values if type(value) is Raw]
+        if unbuilt and room > 0:
+            text = bytes(start_of(unbuilt, room))
             room -= len(text)
-            could_be = text[:1] != b'"' and text.count(b"[") + text.count(b"{") + depth > limit
-            if could_be and deepest(text) + depth > limit:
+            if (b"[" in text or b"{" in text) and deepest(text) + depth > limit:
                 return True
         if not (level := [value for value in values if type(value) in (dict, list)]):
             return False

@@ -7,6 +7,7 @@ over without building anything. The event loop gets a turn between passes.
 import contextlib
 import itertools
 import re
+from bisect import bisect_right
 from typing import Any
 
 import msgspec
@@ -174,9 +175,18 @@ class _StartBuilder:
             yield
 
     def _build_inside(self, opened: Any, depth: int) -> Steps[Any]:
-        for key, raw in opened.items() if type(opened) is dict else enumerate(opened):
-            if self.room > 0 or len(raw) >= _OPENED_BYTES or type(key) is str:
-                opened[key] = yield from self.build(raw, depth)
+        if type(opened) is dict:
+            for name, raw in opened.items():
+                opened[name] = yield from self.build(raw, depth)
+            return opened
+        sizes = list(map(len, opened))
+        # Those that fit are built in one call.
+        fit = bisect_right(list(itertools.accumulate(sizes)), self.room)
+        self.room -= sum(sizes[:fit])
+        opened[:fit] = _decode(b"[%b]" % b",".join(opened[:fit]))
+        for position in range(fit, len(sizes)):
+            if self.room > 0 or sizes[position] >= _OPENED_BYTES:
+                opened[position] = yield from self.build(opened[position], depth)
         return opened
 
 
