@@ -6,6 +6,7 @@ waits until there are few, unless memory has doubled beyond what they account fo
 """
 
 import asyncio
+import ctypes
 import gc
 import resource
 import sys
@@ -20,6 +21,9 @@ _FULL_EVERY = 600.0
 _FULL_SOON = 10.0
 _FEW_CONNECTIONS = 1000
 _CONNECTION_BYTES = 32 * 1024
+_TRIM_EVERY = 2.0
+# glibc keeps what a burst has freed, until it is asked to give it back.
+_trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", lambda _: 0)
 _large_cycles = threading.Event()
 
 
@@ -32,12 +36,16 @@ async def collect_on_a_timer(clock: Clock, connections: Callable[[], int]) -> No
     # Or each full pass would walk every imported object too.
     gc.freeze()
     gc.disable()
+    trimmed_at = clock.now()
     try:
         while True:
             due, too_large, most_open = clock.now() + _FULL_EVERY, 2 * _peak_memory(), 0
             while clock.now() < due or connections() > _FEW_CONNECTIONS:
                 await wait(clock, _YOUNG_EVERY, asyncio.Event())
                 gc.collect(1)
+                if clock.now() - trimmed_at >= _TRIM_EVERY and connections() <= _FEW_CONNECTIONS:
+                    trimmed_at = clock.now()
+                    _trim_heap(0)
                 most_open = max(most_open, connections())
                 if _peak_memory() >= too_large + most_open * _CONNECTION_BYTES:
                     break

@@ -35,7 +35,7 @@ class UpstreamStatus:
 
 
 @dataclass(slots=True, frozen=True)
-class Trace:
+class TraceIds:
     """A request's place in a trace. Ids are lower-case hex."""
 
     trace_id: str
@@ -65,8 +65,8 @@ class Detail(msgspec.Struct, gc=False):
     reasoning_seen: bool = False
     # Its lineage has missed an objective.
     late: bool = False
-    trace: Trace | None = None
-    previous_attempt: Trace | None = None
+    trace: TraceIds | None = None
+    previous_attempt: TraceIds | None = None
 
 
 class PhaseSpan(msgspec.Struct, gc=False):
@@ -128,7 +128,7 @@ def _at_engine(record: Record, detail: Detail, sent: float) -> list[PhaseSpan]:
 
 
 class Tracer(Protocol):
-    def begin(self, traceparent: str | None, tracestate: str | None) -> Trace:
+    def begin(self, traceparent: str | None, tracestate: str | None) -> TraceIds:
         """Called at arrival, with the caller's headers."""
 
     def keeps(self, record: Record, detail: Detail) -> bool:

@@ -336,7 +336,7 @@ class MetricSettings(ConfigSection, frozen=True, kw_only=True):
     buckets: Annotated[list[Duration], Meta(min_length=1)] | None = None
 
 
-class Tasks(ConfigSection, frozen=True, kw_only=True):
+class TaskSettings(ConfigSection, frozen=True, kw_only=True):
     header: OptionalText | None = None
     from_trace_id: bool = False
     idle: Duration = Duration(5 * 60)
@@ -438,7 +438,7 @@ class Config(ConfigSection, frozen=True, kw_only=True):
     overflow: Overflow | None = None
     prices: Prices | None = None
     retry_window: Duration = Duration(60)
-    tasks: Tasks = Tasks()
+    tasks: TaskSettings = TaskSettings()
     fleet: Fleet = Fleet()
     # A file, `auto` for one in the state folder, or None for no journal.
     journal: OptionalText | None = OptionalText("auto")

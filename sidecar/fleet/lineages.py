@@ -35,7 +35,7 @@ class _Claim(NamedTuple):
     holder: Timeline | Record | None
 
 
-class _Answer(msgspec.Struct, forbid_unknown_fields=True):
+class _LineageAnswer(msgspec.Struct, forbid_unknown_fields=True):
     owner: bool
     verdicts: dict[Objective, Verdict]
     granted: dict[Objective, bool]
@@ -148,7 +148,7 @@ class SharedLineage:
         }
 
     def answered(self, answer: bytes, offset: float, now: float) -> None:
-        told = read_answer(answer, _Answer)
+        told = read_answer(answer, _LineageAnswer)
         asked, self.asked = self.asked, {}
         self.taken_over = not told.owner
         for objective, claim in asked.items():

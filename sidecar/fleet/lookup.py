@@ -25,7 +25,7 @@ class Found(NamedTuple):
     idempotency_key: str | None
 
 
-class _Lineage(msgspec.Struct):
+class _StoredLineage(msgspec.Struct):
     root: str
     latest: str
     attempts: Count
@@ -35,8 +35,8 @@ class _Lineage(msgspec.Struct):
     idempotency: str | None = None
 
 
-class _Answer(msgspec.Struct, forbid_unknown_fields=True):
-    lineage: _Lineage | None = None
+class _LookupAnswer(msgspec.Struct, forbid_unknown_fields=True):
+    lineage: _StoredLineage | None = None
     # It names a request that completed, so it is no retry.
     completed: bool = False
 
@@ -72,7 +72,7 @@ class Lookup:
         }
 
     def answered(self, answer: bytes, offset: float, now: float) -> None:
-        told = read_answer(answer, _Answer)
+        told = read_answer(answer, _LookupAnswer)
         if kept := told.lineage:
             root = unseal(self.hasher, kept.key, kept.root, Root)
             # Callers never cross, whatever the store was made to point at.

@@ -20,7 +20,7 @@ class StoreError(Exception):
     """Its text is fit for a log."""
 
 
-class Reply(NamedTuple):
+class StoreReply(NamedTuple):
     time: float
     # None if the batch did not ask.
     same_key: bool | None
@@ -28,7 +28,7 @@ class Reply(NamedTuple):
     answers: list[bytes]
 
 
-class Store:
+class FleetStore:
     def __init__(self, url: str, timeout: float) -> None:
         self._timeout = timeout
         try:
@@ -40,7 +40,7 @@ class Store:
         source = resources.files(__package__).joinpath("exchange.lua").read_text()
         self._script = self._redis.register_script(source)
 
-    async def exchange(self, batch: dict[str, Any]) -> Reply:
+    async def exchange(self, batch: dict[str, Any]) -> StoreReply:
         try:
             async with asyncio.timeout(self._timeout):
                 told = await self._script(args=[msgspec.json.encode(batch)])
@@ -55,7 +55,7 @@ class Store:
         if len(answers) != len(batch["questions"]):
             raise StoreError("its answer is not that of Valkey or Redis")
         same = None if same_key < 0 else bool(same_key)
-        return Reply(seconds + microseconds / 1e6, same, notices, answers)
+        return StoreReply(seconds + microseconds / 1e6, same, notices, answers)
 
     async def close(self) -> None:
         with contextlib.suppress(Exception):

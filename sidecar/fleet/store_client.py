@@ -33,7 +33,7 @@ class StoreClient(Observer):
         self, config: Config, tracker: FleetTracker, hasher: Hasher, clock: Clock, faults: Faults
     ) -> None:
         try:
-            from sidecar.fleet.store import Store
+            from sidecar.fleet.store import FleetStore
 
             cipher_of(hasher)
         except ImportError:
@@ -41,7 +41,7 @@ class StoreClient(Observer):
                 "fleet.store needs the fleet extra: pip install 'llm-slo-sidecar[fleet]'"
             ) from None
         assert config.fleet.store is not None
-        self._store = Store(config.fleet.store.secret, config.fleet.timeout)
+        self._store = FleetStore(config.fleet.store.secret, config.fleet.timeout)
         self._tracker, self._outbox = tracker, tracker.outbox
         self._clock, self._faults = clock, faults
         self._timeout = config.fleet.timeout

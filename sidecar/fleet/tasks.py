@@ -55,7 +55,7 @@ class _Poll:
         pass
 
 
-class _Withheld(Observer):
+class _HeldReports(Observer):
     """Verdicts and ends wait for the store's word."""
 
     def __init__(self, observer: Observer) -> None:
@@ -72,7 +72,7 @@ class SharedTasks(KeyedTasks):
     _new_task = Part
 
     def __init__(self, config: Config, observer: Observer, hasher: Hasher, outbox: Outbox) -> None:
-        super().__init__(config, _Withheld(observer), hasher)
+        super().__init__(config, _HeldReports(observer), hasher)
         self._told, self._outbox = observer, outbox
         self._by_key: dict[str, Part] = {}
 

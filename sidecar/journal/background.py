@@ -15,8 +15,8 @@ from sidecar.journal.layout import (
     PAGE_BYTES,
     DamagedError,
     JournalError,
+    JournalRow,
     RefusedError,
-    Row,
     disk_size,
     explain,
 )
@@ -42,9 +42,9 @@ class BackgroundWriter(threading.Thread):
         """It writes the first of `files` that it can have."""
         # A daemon, so that a disk that hangs cannot keep the process from exiting.
         super().__init__(name="journal", daemon=True)
-        self.queue: deque[Row] = deque()
+        self.queue: deque[JournalRow] = deque()
         # Every file needs it, including one begun in the middle of a run.
-        self.environment: Row | None = None
+        self.environment: JournalRow | None = None
         self.stopping = threading.Event()
         self.problem: str | None = None
         self.written = 0
@@ -54,12 +54,12 @@ class BackgroundWriter(threading.Thread):
         self._max_age = keep.max_age
         self._max_size = retention.size_limit(keep)
         self._clock = clock
-        self._calendar = retention.Calendar(clock, keep.max_age)
+        self._calendar = retention.RetentionClock(clock, keep.max_age)
         self._store: Store | None = None
         self._volume: Volume | None = None
-        self.batch: list[Row] = []
+        self.batch: list[JournalRow] = []
         # Written once, to a log that may since have been lost.
-        self._rewrite: list[Row] = []
+        self._rewrite: list[JournalRow] = []
         self._short_of_room = False
         self._upkeep_at = 0.0
         self._trimming = False
@@ -133,7 +133,7 @@ class BackgroundWriter(threading.Thread):
         if due or self._trimming or store.blocked or self._is_large(store):
             self._upkeep(store)
 
-    def _write(self, store: Store, rows: list[Row]) -> None:
+    def _write(self, store: Store, rows: list[JournalRow]) -> None:
         if self._is_large(store) and not store.blocked:
             self._upkeep(store)
         growth = 2 * sum(len(row.body) for row in rows) + _WRITE_OVERHEAD

@@ -17,7 +17,7 @@ from sidecar import __version__
 from sidecar.clock import Clock
 from sidecar.config import Config
 from sidecar.journal.background import BackgroundWriter
-from sidecar.journal.layout import Environment, Row, Table, Window
+from sidecar.journal.layout import Environment, JournalRow, Table, Window
 from sidecar.journal.thinning import OpenWindow
 from sidecar.logs import fields
 from sidecar.observers import Detail, Observer, Reading, Sample
@@ -44,19 +44,19 @@ class RowMaker:
         self._hasher = hasher
         self._serial = itertools.count()
 
-    def request(self, record: Record) -> Row:
-        return Row(_REQUESTS, record.received_at, record.id, _encode(self._hashed(record)))
+    def request(self, record: Record) -> JournalRow:
+        return JournalRow(_REQUESTS, record.received_at, record.id, _encode(self._hashed(record)))
 
-    def task(self, task: TaskRecord) -> Row:
-        return Row(Table.TASKS, task.submitted_at, task.id, _encode(self._hashed(task)))
+    def task(self, task: TaskRecord) -> JournalRow:
+        return JournalRow(Table.TASKS, task.submitted_at, task.id, _encode(self._hashed(task)))
 
-    def event(self, event: Event) -> Row:
-        return Row(Table.EVENTS, event.at, self._next_id(), _encode(event))
+    def event(self, event: Event) -> JournalRow:
+        return JournalRow(Table.EVENTS, event.at, self._next_id(), _encode(event))
 
-    def window(self, window: Window) -> Row:
-        return Row(Table.SAMPLES, window.at, window.probe, _encode(window))
+    def window(self, window: Window) -> JournalRow:
+        return JournalRow(Table.SAMPLES, window.at, window.probe, _encode(window))
 
-    def environment(self, at: str, config_digest: str, observed: dict[str, Any]) -> Row:
+    def environment(self, at: str, config_digest: str, observed: dict[str, Any]) -> JournalRow:
         environment = Environment(
             at=at,
             run=self.run,
@@ -64,7 +64,7 @@ class RowMaker:
             config_digest=config_digest,
             observed=observed,
         )
-        return Row(Table.ENVIRONMENT, at, self._next_id(), _encode(environment))
+        return JournalRow(Table.ENVIRONMENT, at, self._next_id(), _encode(environment))
 
     def _hashed(self, item: _Named) -> _Named:
         if self._hasher is None or (item.task is None and item.tenant is None):
@@ -185,7 +185,7 @@ class Journal(Observer):
             self._writer.queue.append(self._rows.event(event))
             self._unnoted = 0
 
-    def _put(self, row: Row, share: float = 1) -> bool:
+    def _put(self, row: JournalRow, share: float = 1) -> bool:
         writer = self._writer
         if self._unnoted and writer.unwritten < self._max_queue * _SAMPLES_SHARE:
             self._note_drops()

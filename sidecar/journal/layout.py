@@ -27,7 +27,7 @@ class Table(StrEnum):
     ENVIRONMENT = "environment"
 
 
-class Row(msgspec.Struct, frozen=True, gc=False):
+class JournalRow(msgspec.Struct, frozen=True, gc=False):
     table: Table
     # From `rfc3339`, whose text sorts in order of time.
     at: str
@@ -46,7 +46,7 @@ class Environment(msgspec.Struct, kw_only=True):
     observed: dict[str, Any] = {}
 
 
-class Series(msgspec.Struct, kw_only=True, omit_defaults=True):
+class StoredSeries(msgspec.Struct, kw_only=True, omit_defaults=True):
     """The samples that share some labels, by name. A peak is kept only if it was not the last."""
 
     labels: dict[str, str] = {}
@@ -59,7 +59,7 @@ class Window(msgspec.Struct, kw_only=True):
 
     at: str
     probe: str
-    series: list[Series]
+    series: list[StoredSeries]
 
 
 def is_counter(name: str) -> bool:

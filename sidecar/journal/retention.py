@@ -17,7 +17,7 @@ _TIMED: list[Table] = [table for table in Table if table is not Table.ENVIRONMEN
 _DRIFT_SECONDS = 60.0
 
 
-class Calendar:
+class RetentionClock:
     """A wall clock for retention that ignores forward jumps, which would empty the journal.
 
     It follows the earliest setting that the wall clock has had within `max_age`. By the time that

@@ -9,7 +9,14 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from sidecar.journal import layout
-from sidecar.journal.layout import DamagedError, JournalError, RefusedError, Row, Table, companion
+from sidecar.journal.layout import (
+    DamagedError,
+    JournalError,
+    JournalRow,
+    RefusedError,
+    Table,
+    companion,
+)
 from sidecar.journal.lock import Lock
 from sidecar.journal.wal import Wal
 from sidecar.logs import fields
@@ -41,7 +48,7 @@ class Store:
         self._run = run
         self.limit = limit
         # A copy of the rows that only the log holds, to write again if the log is lost.
-        self.logged: deque[Row] = deque(maxlen=_MAX_LOGGED_ROWS)
+        self.logged: deque[JournalRow] = deque(maxlen=_MAX_LOGGED_ROWS)
         # Whether a reader kept the last checkpoint from emptying the log.
         self.blocked = False
         self._db: sqlite3.Connection | None = None
@@ -86,7 +93,7 @@ class Store:
         self._seen = self.file.stat()
         self._wal = Wal(self.file)
 
-    def write(self, rows: Iterable[Row]) -> None:
+    def write(self, rows: Iterable[JournalRow]) -> None:
         """Safe to repeat after a failure. One statement a table, as each must win back the GIL."""
         log_bytes = min(_LOG_BYTES, self.limit // 8) if self.limit else _LOG_BYTES
         if not self.blocked and self._wal and self._wal.size() >= log_bytes:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from sidecar.journal.layout import Series, Window, is_counter
+from sidecar.journal.layout import StoredSeries, Window, is_counter
 from sidecar.observers import Reading, Sample
 
 WINDOW_SECONDS = 10.0
@@ -13,7 +13,7 @@ class OpenWindow:
     def __init__(self, probe: str, at: str, now: float) -> None:
         self.ends = now + WINDOW_SECONDS
         self.window = Window(at=at, probe=probe, series=[])
-        self._by_labels: dict[frozenset[tuple[str, str]], Series] = {}
+        self._by_labels: dict[frozenset[tuple[str, str]], StoredSeries] = {}
 
     def add(self, reading: Reading) -> None:
         labels: Mapping[str, str] = {"upstream": reading.upstream} if reading.upstream else {}
@@ -23,7 +23,7 @@ class OpenWindow:
                 continue
             key = frozenset(labels.items())
             if (series := self._by_labels.get(key)) is None:
-                series = self._by_labels[key] = Series(labels=dict(labels), values={})
+                series = self._by_labels[key] = StoredSeries(labels=dict(labels), values={})
                 self.window.series.append(series)
             peak = series.peaks.pop(name, series.values.get(name, value))
             series.values[name] = value

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from sidecar.journal.journal import RowMaker
-from sidecar.journal.layout import Row, Window, explained
+from sidecar.journal.layout import JournalRow, Window, explained
 from sidecar.journal.store import MAX_BATCH, Store
 from sidecar.record import Event, Hasher, Record, TaskRecord
 
@@ -19,7 +19,7 @@ class Writer:
         """Pass no hasher only if `task` and `tenant` are hashes already, as a Reader's are."""
         self.file = file
         self._rows = RowMaker(hasher)
-        self._batch: list[Row] = []
+        self._batch: list[JournalRow] = []
         self._closed = False
         with explained(file):
             self._store = Store(file, self._rows.run, None)
@@ -67,7 +67,7 @@ class Writer:
         finally:
             self._store.close()
 
-    def _put(self, row: Row) -> None:
+    def _put(self, row: JournalRow) -> None:
         self._batch.append(row)
         if len(self._batch) >= MAX_BATCH:
             self.flush()

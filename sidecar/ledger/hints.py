@@ -10,7 +10,7 @@ from datetime import datetime
 import msgspec
 
 from sidecar.config import Duration
-from sidecar.config.schema import Tasks
+from sidecar.config.schema import TaskSettings
 from sidecar.record import short_text
 
 # Beyond this, a front proxy's timestamp says more about its clock than about the request.
@@ -39,7 +39,9 @@ class Hints(msgspec.Struct, gc=False):
     passed_on: tuple[tuple[bytes, bytes], ...] = ()
 
 
-def read_hints(headers: Mapping[str, str], tasks: Tasks, *, trusted: bool, wall: float) -> Hints:
+def read_hints(
+    headers: Mapping[str, str], tasks: TaskSettings, *, trusted: bool, wall: float
+) -> Hints:
     """`headers` ignores case, and `wall` is the time of arrival."""
     hints = Hints(
         trusted=trusted,
@@ -54,7 +56,7 @@ def read_hints(headers: Mapping[str, str], tasks: Tasks, *, trusted: bool, wall:
     return hints
 
 
-def task_of(headers: Mapping[str, str], tasks: Tasks) -> str | None:
+def task_of(headers: Mapping[str, str], tasks: TaskSettings) -> str | None:
     name = headers.get("x-sidecar-task") or (tasks.header and headers.get(tasks.header.lower()))
     if not name and tasks.from_trace_id:
         traceparent = _TRACE_ID.match(headers.get("traceparent", ""))

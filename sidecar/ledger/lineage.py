@@ -11,7 +11,7 @@ import msgspec
 
 from sidecar.ledger.repeats import NO_BODY, RepeatPeriod, repeat_period
 from sidecar.ledger.timeline import Timeline
-from sidecar.observers import Trace
+from sidecar.observers import TraceIds
 from sidecar.record import Hasher, Link, Objective, Record, Verdict
 
 _IDS_PER_LINEAGE = 32
@@ -111,7 +111,7 @@ class Lineage(msgspec.Struct, eq=False):
 
     attempts: int = 0
     # The latest attempts' ids, with their traces.
-    ids: dict[str, Trace | None] = {}
+    ids: dict[str, TraceIds | None] = {}
     in_flight: list[Timeline] = []
     last_record: Record | None = None
     ended_at: float = 0.0

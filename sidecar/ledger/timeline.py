@@ -8,7 +8,7 @@ from sidecar.engine_wait.traffic import EngineRequest
 from sidecar.ledger.hints import Hints
 from sidecar.ledger.outcome import judge
 from sidecar.ledger.tokens import best_counts, charge_for, time_per_token
-from sidecar.observers import Trace
+from sidecar.observers import TraceIds
 from sidecar.record import (
     NO_CONNECTION,
     NO_GENERATION,
@@ -45,14 +45,14 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
     uploaded_at: float
     prefix_hashes: list[str]
     repeats_prefix: bool
-    trace: Trace | None
+    trace: TraceIds | None
     arrival_known: bool = True
 
     root_id: str = ""
     parent_id: str | None = None
     attempt: int = 1
     link: Link | None = None
-    previous_trace: Trace | None = None
+    previous_trace: TraceIds | None = None
     submission_known: bool = True
     deadline_at: float | None = None
     verdicts: dict[Objective, Verdict] = {}

@@ -28,7 +28,7 @@ from sidecar.observers import (
     Incident,
     Observer,
     Reading,
-    Trace,
+    TraceIds,
     Tracer,
     UpstreamStatus,
 )
@@ -299,7 +299,7 @@ class Tracker(Ledger):
             keep_characters=self._config.limits.max_parse_bytes if has_tokenizer else 0,
         )
 
-    def _new_trace(self, headers: Mapping[str, str]) -> Trace | None:
+    def _new_trace(self, headers: Mapping[str, str]) -> TraceIds | None:
         if self.tracer is None:
             return None
         return self.tracer.begin(headers.get("traceparent"), headers.get("tracestate"))

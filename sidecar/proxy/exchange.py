@@ -101,7 +101,7 @@ class Exchange(msgspec.Struct, eq=False):
         services, request, client = self._services, self._request, self._client
         gate = services.gate
         gate.check(request)
-        if gate.doubts_host(request):
+        if gate.has_foreign_host(request):
             yield from client.wait_for(gate.check_host())
         within_rate = gate.is_within_rate()
         self._body = body = yield from client.read_body()
@@ -127,9 +127,7 @@ class Exchange(msgspec.Struct, eq=False):
         self._uploading = False
         if inference and inference.too_deep:
             raise stops.StoppedError(stops.too_deep(services.config.limits.max_json_depth))
-        if (
-            len(body) > 4 * STEP_BYTES
-        ):  # Measuring it and sending it are a step each.
+        if len(body) > 4 * STEP_BYTES:  # Measuring it and sending it are a step each.
             yield from client.wait_for(asyncio.sleep(PAUSE))
         if not (gate.allows(request.path) or self._is_always_allowed()):
             raise stops.StoppedError(stops.NOT_IN_ALLOWED_PATHS)

@@ -108,7 +108,7 @@ class Gate:
         if any(engine_admin.administers(request.method, path) for path in paths):
             raise stops.StoppedError(stops.ADMINISTERS_ENGINE)
 
-    def doubts_host(self, request: ClientRequest) -> bool:
+    def has_foreign_host(self, request: ClientRequest) -> bool:
         """Rewriting `Host` would undo Ollama's guard against DNS rebinding, so we apply it."""
         if not self._guards_host or self._status.engine not in (None, "ollama"):
             return False
@@ -116,7 +116,7 @@ class Gate:
         return not (is_local_host(name) or any(each.match(name) for each in self._allowed_hosts))
 
     async def check_host(self) -> None:
-        """For a host that is in doubt. Raises `StoppedError` if the upstream may be Ollama."""
+        """For a foreign host. Raises `StoppedError` if the upstream may be Ollama."""
         if self._status.engine is None:
             await self._identify(self._status.name)
         # One that is ready but answers none of the questions that Ollama would is not Ollama.

@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterable
 
-from sidecar.observers import Trace
+from sidecar.observers import TraceIds
 
 Header = tuple[bytes, bytes]
 
@@ -20,7 +20,7 @@ def only(headers: Iterable[Header], names: Container[bytes]) -> list[Header]:
     return [header for header in headers if header[0].lower() in names]
 
 
-def with_trace(headers: list[Header], trace: Trace) -> list[Header]:
+def with_trace(headers: list[Header], trace: TraceIds) -> list[Header]:
     ours = {b"traceparent": trace.traceparent, b"tracestate": trace.tracestate}
     return without(headers, set(ours)) + [
         (name, value.encode(errors="surrogateescape")) for name, value in ours.items() if value

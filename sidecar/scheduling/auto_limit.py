@@ -23,7 +23,7 @@ _GAUGES_FRESH_FOR = 15.0
 
 
 @dataclass(slots=True)
-class _Round:
+class _LimitTrial:
     """The requests that have ended under one limit."""
 
     count: int = 0
@@ -41,7 +41,7 @@ class AutoLimit:
         self._rest_requests, self._rest_until = 0, -math.inf
         self._changed_at = self._gauges_at = -math.inf
         self._queue_seen = False
-        self._round = _Round()
+        self._round = _LimitTrial()
         # The least time to first token, by the bit length of the prompt's size.
         self._quickest: dict[int, float] = {}
         self.bound(bounds, 0)
@@ -103,7 +103,7 @@ class AutoLimit:
             self._judge(sent - waiting, waiting, so_far.peak, now)
 
     def _judge(self, working: float, waiting: float, peak: int, now: float) -> None:
-        self._round, unused = _Round(), max(0, self.limit - peak)
+        self._round, unused = _LimitTrial(), max(0, self.limit - peak)
         if waiting >= max(0.5, 2 * _HEADROOM * working):
             fits = round(working) + math.floor(working * _HEADROOM)
             # To no less than a quarter, so that one odd round cannot empty the engine.
@@ -127,4 +127,4 @@ class AutoLimit:
     def _change(self, limit: int, now: float) -> None:
         limit = min(max(limit, self._least), self._most)
         if limit != self.limit:
-            self.limit, self._changed_at, self._round = limit, now, _Round()
+            self.limit, self._changed_at, self._round = limit, now, _LimitTrial()

@@ -23,7 +23,7 @@ _WORK = ("prefill", "reasoning", "generation", "unsplit")
 _SERVED = (Outcome.COMPLETED, Outcome.UNUSABLE, Outcome.CANCELLED)
 
 
-class _Totals(NamedTuple):
+class _DemandTotals(NamedTuple):
     at: float
     rejected: float = 0
     retries: float = 0
@@ -36,7 +36,7 @@ class Saturation(Observer):
 
     def __init__(self, clock: Clock, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
-        self._totals = deque([_Totals(clock.now())])
+        self._totals = deque([_DemandTotals(clock.now())])
         self._service_s = 0.0
         # By upstream.
         self._most_running = Counter[str]()
@@ -116,7 +116,7 @@ class Saturation(Observer):
             numbers = series.numbers.get(metric, {})
             return sum(n for (_, kind), n in numbers.items() if not kinds or kind in kinds)
 
-        new = _Totals(
+        new = _DemandTotals(
             at=now,
             rejected=total(m.OUTCOMES, Outcome.REJECTED),
             retries=total(m.RETRIES),

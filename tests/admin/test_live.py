@@ -9,7 +9,7 @@ import pytest
 
 from sidecar.admin.live import census
 from sidecar.admin.live.census import Census
-from sidecar.admin.live.history import History
+from sidecar.admin.live.history import ChartHistory
 from sidecar.ledger.timeline import Timeline
 from sidecar.telemetry.series import Series
 from tests.fake_clock import FakeClock
@@ -152,7 +152,7 @@ async def test_a_browser_gets_only_new_points_unless_its_own_are_from_another_ru
 
 
 def test_the_history_keeps_its_newest_900_points():
-    history = History(FakeClock(), Series())
+    history = ChartHistory(FakeClock(), Series())
     for at in range(1000):
         history.close_step(Census(at), {})
     assert [point.at for point in history.points(-1)] == list(range(100, 1000))

@@ -14,7 +14,7 @@ import pytest
 from typer.testing import CliRunner
 
 from sidecar.cli import app
-from sidecar.journal.layout import Series, Table, Window
+from sidecar.journal.layout import StoredSeries, Table, Window
 from sidecar.journal.writer import Writer
 from sidecar.record import Event, EventKind, Objective, Verdict, rfc3339
 from tests.journal.feed import at, ids, ids_in, record, spoil_page, sql, task, written
@@ -94,7 +94,7 @@ def test_every_table_exports_empty_and_full(name):
         writer.record(FULL)
         writer.task(task())
         writer.event(Event(at=at(0), kind=EventKind.OPERATOR_ACTION, detail={"action": "pause"}))
-        writer.window(Window(at=at(0), probe="gpu", series=[Series(values={"power": 1.0})]))
+        writer.window(Window(at=at(0), probe="gpu", series=[StoredSeries(values={"power": 1.0})]))
         writer.environment(at(0), "digest", {"engine": "vllm"})
     for table, column, text in [
         ("requests", "id", "r1"),

@@ -1,6 +1,6 @@
 import pytest
 
-from sidecar.fleet.store import Store
+from sidecar.fleet.store import FleetStore
 from tests.fleet.replicas import Replicas
 from tests.fleet.valkey import Valkey
 
@@ -19,11 +19,11 @@ def store(request):
 
 @pytest.fixture
 async def fleet(tmp_path, monkeypatch):
-    replicas, exchange = Replicas(tmp_path), Store.exchange
+    replicas, exchange = Replicas(tmp_path), FleetStore.exchange
 
     async def on_the_fake_clock(store, batch):
         return (await exchange(store, batch))._replace(time=replicas.time.wall() + 12345)
 
-    monkeypatch.setattr(Store, "exchange", on_the_fake_clock)
+    monkeypatch.setattr(FleetStore, "exchange", on_the_fake_clock)
     yield replicas
     await replicas.close()

@@ -37,7 +37,7 @@ class Point(Struct):
     kv_cache: dict[str, float]
 
 
-class History(Observer):
+class ChartHistory(Observer):
     name = "live_page"
 
     def __init__(self, clock: Clock, series: Series) -> None:

@@ -12,7 +12,7 @@ from sidecar.admin.access import Access
 from sidecar.admin.live import rows
 from sidecar.admin.live.census import Census, newest_tasks, take_census
 from sidecar.admin.live.files import Files
-from sidecar.admin.live.history import History, step_for
+from sidecar.admin.live.history import ChartHistory, step_for
 from sidecar.admin.messages import error, json_response
 from sidecar.clock import Clock, wait
 from sidecar.config import Config
@@ -50,7 +50,7 @@ class LivePage:
         self._started_at = clock.now()
         self._census = Census(-math.inf)
         self._counting = asyncio.Lock()
-        self._history = History(clock, metrics.series)
+        self._history = ChartHistory(clock, metrics.series)
         self._take_longest_waits = metrics.requests.take_longest_waits
         observers.add(self._history)
 

@@ -41,7 +41,7 @@ def join_retries(requests: pl.DataFrame, rules: StoredRules) -> tuple[pl.DataFra
     wanted = rows_in_question(requests, rules.longest_retry_window)
     if not (attempts := list(read_timelines(requests, wanted))):
         return requests, 0, False
-    playback = _Playback(attempts, rules)
+    playback = _RetryPlayback(attempts, rules)
     playback.run(until=requests["at"][-1] / 1e6)
     rows: dict[int, Row] = {}
     for lineage, members in playback.members.items():
@@ -61,7 +61,7 @@ class _UncontainedFaults(Faults):
         raise
 
 
-class _Playback(Ledger):
+class _RetryPlayback(Ledger):
     def __init__(self, attempts: Sequence[StoredTimeline], rules: StoredRules) -> None:
         limits = Limits(max_lineages=sys.maxsize)
         super().__init__(rules.at(0), limits, Observer(), _UncontainedFaults())

@@ -48,7 +48,7 @@ def join_tasks(
     rows: dict[int, Row] = {}
     dropped: list[int] = []
     for parts in spread:
-        if wholes := _Playback(parts, rules).run(calls[parts[0]["link_keys"]]):
+        if wholes := _TaskPlayback(parts, rules).run(calls[parts[0]["link_keys"]]):
             rows |= {part["index"]: whole for part, whole in zip(parts, wholes, strict=False)}
             dropped += (part["index"] for part in parts[len(wholes) :])
     joined = with_rows(tasks, rows, tasks.columns)
@@ -76,7 +76,7 @@ def _end(part: Row) -> float:
     return _start(part) + float(part["ended_s"] or 0)
 
 
-class _Playback(Observer):
+class _TaskPlayback(Observer):
     """Plays the parts' calls into the ledger's tasks, with the application's word on their end."""
 
     def __init__(self, parts: list[Row], rules: StoredRules) -> None:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from sidecar.config import Address, Config, Duration
 from sidecar.config.checks import check
 from sidecar.config.convert import SettingError
-from sidecar.config.schema import Log, Notify, Retention, Shutdown, Tasks, Timeouts
+from sidecar.config.schema import Log, Notify, Retention, Shutdown, TaskSettings, Timeouts
 from sidecar.config.values import Delay, IpRange, OptionalText
 from sidecar.planning.replay.schedule import ReplayError
 from sidecar.state import state_dir
@@ -42,7 +42,7 @@ def measuring_config(config: Config, journal: Path | None) -> Config:
         routes=[],
         overflow=None,
         retry_window=max(config.retry_window, _RETRY_WINDOW),
-        tasks=Tasks(idle=_NEVER_IDLE),
+        tasks=TaskSettings(idle=_NEVER_IDLE),
         journal=OptionalText(journal.absolute()) if journal else None,
         retention=Retention(max_age=None, max_size=None),
         probes=replace(

@@ -47,7 +47,7 @@ class SGLangGeneration(Payload):
     error: Any = None
 
 
-class _Progress:
+class _TextSoFar:
     """Events restate all the text so far, unless the server was started with incremental output."""
 
     def __init__(self) -> None:
@@ -77,7 +77,7 @@ class SGLang(Dialect):
     prompt_fields = ("text", "input_ids")
     event_fields = frozenset({"meta_info", "text"})
 
-    _progress: dict[object, _Progress] = msgspec.field(default_factory=dict)
+    _progress: dict[object, _TextSoFar] = msgspec.field(default_factory=dict)
     _timed: int | None = None
 
     @classmethod
@@ -110,7 +110,7 @@ class SGLang(Dialect):
         if generation.text is None and generation.meta_info is None:
             return
         meta = generation.meta_info or MetaInfo()
-        progress = self._progress.setdefault(reply.choice(index), _Progress())
+        progress = self._progress.setdefault(reply.choice(index), _TextSoFar())
         advanced = (meta.completion_tokens or 0) > progress.tokens
         progress.tokens = meta.completion_tokens or 0
         if text := progress.new_text(generation.text or "", is_last=bool(meta.finish_reason)):

@@ -28,7 +28,7 @@ from sidecar.observers import since_arrival
 from sidecar.record import NO_GENERATION, Outcome
 from sidecar.telemetry.buckets import latency_edges, pace_edges
 from sidecar.telemetry.otel.export import CountingSender, PausingItems, otlp_exporter
-from sidecar.telemetry.otel.settings import MetricSettings
+from sidecar.telemetry.otel.settings import MetricExportSettings
 from sidecar.telemetry.otel.spans import SCOPE, EndedRequest, context_of
 
 # The names that hold a model label change over time.
@@ -41,7 +41,7 @@ _FILTERS: dict[str, ExemplarFilter] = {
 
 
 class MetricExport(MetricExporter):
-    def __init__(self, settings: MetricSettings, resource: Resource, config: Config) -> None:
+    def __init__(self, settings: MetricExportSettings, resource: Resource, config: Config) -> None:
         super().__init__(
             {} if settings.cumulative else {Histogram: AggregationTemporality.DELTA},
             {Histogram: ExponentialBucketHistogramAggregation()} if settings.exponential else {},

@@ -53,7 +53,7 @@ class TraceSettings:
 
 
 @dataclass(frozen=True)
-class MetricSettings:
+class MetricExportSettings:
     destination: OtlpDestination
     interval_ms: float
     exemplar_filter: str
@@ -64,7 +64,7 @@ class MetricSettings:
 @dataclass(frozen=True)
 class OtelSettings:
     traces: TraceSettings | None
-    metrics: MetricSettings | None
+    metrics: MetricExportSettings | None
 
 
 def read_settings(environ: Mapping[str, str]) -> OtelSettings | None:
@@ -153,7 +153,7 @@ def _traces(variables: _OtelVariables) -> TraceSettings | None:
     )
 
 
-def _metrics(variables: _OtelVariables) -> MetricSettings | None:
+def _metrics(variables: _OtelVariables) -> MetricExportSettings | None:
     destination = _destination(variables, "METRICS")
     if destination is None:
         return None
@@ -162,7 +162,7 @@ def _metrics(variables: _OtelVariables) -> MetricSettings | None:
     aggregation = variables.choice(prefix + "DEFAULT_HISTOGRAM_AGGREGATION", _AGGREGATIONS)
     interval = variables.duration("OTEL_METRIC_EXPORT_INTERVAL", 60_000)
     filters = ("trace_based", "always_on", "always_off")
-    return MetricSettings(
+    return MetricExportSettings(
         destination,
         interval,
         variables.choice("OTEL_METRICS_EXEMPLAR_FILTER", filters),

@@ -15,7 +15,7 @@ from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode,
 from opentelemetry.util.types import AttributeValue
 
 from sidecar import __version__
-from sidecar.observers import PhaseSpan, Trace, since_arrival
+from sidecar.observers import PhaseSpan, TraceIds, since_arrival
 from sidecar.record import Outcome, Record, WaitSource
 from sidecar.telemetry.model_labels import OTHER
 
@@ -45,12 +45,12 @@ class EndedRequest(msgspec.Struct, gc=False):
     error_type: str | None
     late: bool
     # None unless its spans are kept.
-    trace: Trace | None
+    trace: TraceIds | None
     phases: list[PhaseSpan]
-    previous_attempt: Trace | None
+    previous_attempt: TraceIds | None
 
 
-def context_of(trace: Trace) -> SpanContext:
+def context_of(trace: TraceIds) -> SpanContext:
     return SpanContext(int(trace.trace_id, 16), int(trace.span_id, 16), False, _SAMPLED)
 
 

@@ -11,7 +11,7 @@ from opentelemetry.trace import (
 )
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from sidecar.observers import Detail, Trace
+from sidecar.observers import Detail, TraceIds
 from sidecar.record import Outcome, Record
 from sidecar.telemetry.otel.settings import TraceSettings
 
@@ -26,7 +26,7 @@ class TraceContext:
         self._propagates = settings.propagates
         self._keep_failed_and_late = keep_failed_and_late
 
-    def begin(self, traceparent: str | None, tracestate: str | None) -> Trace:
+    def begin(self, traceparent: str | None, tracestate: str | None) -> TraceIds:
         # The propagator would accept a trailing newline, and would rewrite `tracestate`.
         joins = self._propagates and traceparent and "\n" not in traceparent
         context = _PROPAGATOR.extract({"traceparent": traceparent} if joins else {})
@@ -42,7 +42,7 @@ class TraceContext:
             traceparent = headers["traceparent"]
             tracestate = tracestate if caller.is_valid else None
         parent_id = f"{caller.span_id:016x}" if caller.is_valid else None
-        return Trace(
+        return TraceIds(
             f"{trace_id:032x}", f"{span_id:016x}", parent_id, sampled, traceparent or "", tracestate
         )
 

@@ -11,7 +11,7 @@ import pytest
 from typer.testing import CliRunner
 
 from sidecar.cli import app
-from sidecar.journal.layout import Series, Window
+from sidecar.journal.layout import StoredSeries, Window
 from sidecar.journal.writer import Writer
 from sidecar.planning.cost.prices import money
 from sidecar.planning.cost.shares import equal_shares
@@ -44,7 +44,7 @@ def journal(file, records, span=None, watts=lambda _: None, gpus=("a",), upstrea
             writer.record(each)
         for moment in range(*span, 10) if span else ():
             values = {"gpu_power_watts": watts(moment)} if watts(moment) else {"probe_up": 1}
-            series = [Series(labels={"gpu": "0", "uuid": gpu}, values=values) for gpu in gpus]
+            series = [StoredSeries(labels={"gpu": "0", "uuid": gpu}, values=values) for gpu in gpus]
             writer.window(Window(at=at(moment), probe="gpu", series=series))
     return file
 

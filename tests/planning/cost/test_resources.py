@@ -5,7 +5,7 @@ import statistics
 import pytest
 
 from sidecar.config import parse_config
-from sidecar.journal.layout import Series, Window
+from sidecar.journal.layout import StoredSeries, Window
 from sidecar.journal.writer import Writer
 from sidecar.planning.cost.resources import EVENT_BYTES
 from sidecar.planning.report.lineages import Population
@@ -35,7 +35,9 @@ def traffic(file, seconds):
     """A request every 20 s, and a reading every 10 s."""
     with Writer(file, hasher=None) as writer:
         for moment in range(0, seconds, 10):
-            series = [Series(labels={"gpu": str(n)}, values={"gpu_fault": 0}) for n in range(4)]
+            series = [
+                StoredSeries(labels={"gpu": str(n)}, values={"gpu_fault": 0}) for n in range(4)
+            ]
             writer.window(Window(at=at(moment), probe="gpu", series=series))
             if moment % 20 == 0:
                 writer.record(served(moment, 0, 0, 20))

@@ -7,7 +7,7 @@ from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
 
 from sidecar.cli import app
-from sidecar.journal.layout import Series, Window
+from sidecar.journal.layout import StoredSeries, Window
 from sidecar.journal.writer import Writer
 from sidecar.planning.traces import (
     ReadOptions,
@@ -41,7 +41,7 @@ def whole_journal(file):
         writer.task(task(task="secret-job", submitted_at=at(4), deadline_s=30.0))
         writer.event(Event(at=at(3), kind=EventKind.UPSTREAM_DOWN))
         name = "gpu_memory_used_bytes"
-        series = Series(labels={"gpu": "0"}, values={name: 5, "probe_up": 1}, peaks={name: 9})
+        series = StoredSeries(labels={"gpu": "0"}, values={name: 5, "probe_up": 1}, peaks={name: 9})
         writer.window(Window(at=at(2), probe="gpu", series=[series]))
     return file
 
