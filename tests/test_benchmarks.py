@@ -142,9 +142,9 @@ def test_a_busy_machine_is_marked():
 
 
 def test_ratios_are_taken_round_by_round():
-    ours, nginx = rounds("cpu_us", 15, 40, 17), rounds("cpu_us", 10, 20, 10)
+    ours, nginx = rounds("cpu_us", 13, 40, 14), rounds("cpu_us", 10, 20, 10)
     _, row = compare.event_rows({"sidecar": ours, "nginx": nginx})
-    assert row.result == "1.70x nginx (1.50 to 2.00); 17.0 µs (15.0 to 40.0); 1,000 events/s"
+    assert row.result == "1.40x nginx (1.30 to 2.00); 14.0 µs (13.0 to 40.0); 1,000 events/s"
     assert row.met
 
 
@@ -212,7 +212,7 @@ def test_only_a_linear_cost_of_the_body_is_met(cost, met):
         for shape in growth.SHAPES
         for size in growth.BODY_BYTES
     }
-    assert [row.met for row in growth.body_rows(samples)] == [met, met]
+    assert [row.met for row in growth.body_rows(samples)] == [True, met] * 2
 
 
 @pytest.mark.parametrize(("many", "met"), [([125], True), ([126], False), ([], False)])

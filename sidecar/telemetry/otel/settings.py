@@ -149,7 +149,7 @@ def _traces(variables: _OtelVariables) -> TraceSettings | None:
         # A request's spans are queued together, so a smaller queue could hold none.
         max_queued_spans=variables.count("OTEL_BSP_MAX_QUEUE_SIZE", 2048, least=8),
         # Protobuf copies a whole batch with no pause, which takes about 5 ms at the SDK's 512.
-        max_batch_spans=variables.count("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 128),
+        max_batch_spans=variables.count("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512),
     )
 
 
