@@ -160,6 +160,7 @@ class Record(msgspec.Struct, kw_only=True, gc=False):
 
     received_at: str
     class_name: str = msgspec.field(name="class")
+    team: str | None = None
     task: str | None = None
     tenant: str | None = None
     model: str | None = None
@@ -177,6 +178,8 @@ class Record(msgspec.Struct, kw_only=True, gc=False):
     engine_wait_s: float | None = None
     engine_wait_source: WaitSource = WaitSource.UNKNOWN
     wait_s: float | None = None
+    own_wait_s: float | None = None
+    caused_wait_s: float | None = None
     prefill_s: float | None = None
     load_s: float | None = None
     first_token_s: float | None = None
@@ -213,6 +216,8 @@ class TaskRecord(msgspec.Struct, kw_only=True):
     # Random. `task` is the caller's own id, which another caller may use too.
     id: str
     task: str
+    inferred: bool = False
+    team: str | None = None
     tenant: str | None = None
     class_name: str = msgspec.field(name="class")
     submitted_at: str
@@ -233,6 +238,24 @@ class TaskRecord(msgspec.Struct, kw_only=True):
     accepted: bool | None = None
     verdict: Verdict | None = None
     link_keys: str | None = None
+
+
+class TeamTotals(msgspec.Struct, kw_only=True, gc=False):
+    """`/api/teams` and the report both give these."""
+
+    requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    slot_s: float = 0.0
+    wait_s: float = 0.0
+    caused_wait_s: float = 0.0
+    # Its `on_time` verdicts, and the share of them that were met.
+    met: int = 0
+    missed: int = 0
+    unmeasured: int = 0
+    on_time_share: float | None = None
+    # None without prices.
+    cost: float | None = None
 
 
 class EventKind(StrEnum):

@@ -12,7 +12,7 @@ _RELOADABLE = frozenset(
     {
         *("default_class", "classes", "class_rules", "admission", "retries", "overflow"),
         *("upstreams.max_concurrency", "trusted_proxies", "allowed_paths", "shutdown"),
-        *("autoscaling", "prices"),
+        *("autoscaling", "prices", "teams"),
         *("timeouts.connect", "timeouts.first_token", "timeouts.silence"),
         *("timeouts.non_streaming", "limits.max_request_bytes", "limits.max_parse_bytes"),
         *("limits.max_buffered_bytes", "limits.max_connections", "limits.max_json_depth"),

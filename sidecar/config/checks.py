@@ -7,12 +7,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from sidecar.config.convert import SettingError, suggestion
-from sidecar.config.schema import Config, Upstream
+from sidecar.config.schema import ANONYMOUS, NOBODY, OTHER_TEAMS, UNNAMED_PREFIX, Config, Upstream
 from sidecar.config.yaml_file import KeyPath
 
 
 def check(config: Config) -> None:
     _check_classes(config)
+    _check_teams(config)
     _check_paths(config)
     _check_files(config)
     _check_upstreams(config)
@@ -46,17 +47,48 @@ def _check_classes(config: Config) -> None:
             raise SettingError(
                 ("class_rules", i, "max_input_tokens"), "must be at least min_input_tokens"
             )
-        digest = rule.credential_sha256
-        if digest is not None and not re.fullmatch(r"[0-9a-fA-F]{64}", digest):
-            raise SettingError(
-                ("class_rules", i, "credential_sha256"),
-                "expected 64 hex digits, from: printf %s KEY | sha256sum",
-            )
+        if rule.credential_sha256 is not None:
+            _check_digest(("class_rules", i, "credential_sha256"), rule.credential_sha256)
+    for name, team in config.teams.items():
+        if team.class_name is not None:
+            uses["teams", name, "class"] = team.class_name
     for i, name in enumerate(config.overflow.data_boundary.classes if config.overflow else ()):
         uses["overflow", "data_boundary", "classes", i] = name
     for at, name in uses.items():
         if name not in config.classes:
             raise SettingError(at, f"no class {name!r}; {suggestion(name, config.classes)}")
+
+
+def team_name_problem(name: str) -> str | None:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,62}", name, re.ASCII):
+        return "name a team with letters, digits, _ . and -"
+    if name.lower() in (ANONYMOUS, OTHER_TEAMS, NOBODY) or name.startswith(UNNAMED_PREFIX):
+        return f"the sidecar gives the name {name!r} by itself; choose another"
+    return None
+
+
+def _check_teams(config: Config) -> None:
+    owners: dict[object, str] = {}
+    for name, team in config.teams.items():
+        if problem := team_name_problem(name):
+            raise SettingError(("teams", name), problem)
+        if not (team.credential_sha256 or team.headers):
+            raise SettingError(("teams", name), "needs credential_sha256 or headers")
+        if team.headers and not config.trusted_proxies:
+            raise SettingError(
+                ("teams", name, "headers"), "count only from trusted_proxies, and there is none"
+            )
+        for i, digest in enumerate(team.credential_sha256):
+            _check_digest(("teams", name, "credential_sha256", i), digest)
+        headers = frozenset((header.lower(), value) for header, value in team.headers.items())
+        for digest in team.credential_sha256 or [""]:
+            if (owner := owners.setdefault((digest.lower(), headers), name)) != name:
+                raise SettingError(("teams", name), f"has requests that are {owner!r}'s already")
+
+
+def _check_digest(at: KeyPath, digest: str) -> None:
+    if not re.fullmatch(r"[0-9a-fA-F]{64}", digest):
+        raise SettingError(at, "expected 64 hex digits, from: printf %s KEY | sha256sum")
 
 
 def _check_upstreams(config: Config) -> None:

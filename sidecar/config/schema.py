@@ -34,6 +34,9 @@ Money = Annotated[float, Meta(ge=0, le=10**15)]
 Watts = Annotated[float, Meta(ge=0, le=10**7)]
 Concurrency = Count | Literal["auto"] | None
 
+# The teams that the sidecar names by itself.
+ANONYMOUS, OTHER_TEAMS, NOBODY, UNNAMED_PREFIX = "anonymous", "other", "nobody", "key-"
+
 _SHORTEST_DEFAULT_MAX_WAIT = 5 * 60.0
 
 
@@ -179,6 +182,17 @@ class ClassRule(ConfigSection, frozen=True, kw_only=True):
     headers: dict[str, str] = {}
 
 
+class TeamSettings(ConfigSection, frozen=True, kw_only=True):
+    """A request is this team's if it has one of the credentials, and all of the headers."""
+
+    credential_sha256: list[str] = []
+    # They count only from `trusted_proxies`.
+    headers: dict[str, str] = {}
+    class_name: str | None = field(default=None, name="class")
+    weight: Annotated[float, Meta(ge=0.001, le=1000)] = 1
+    max_slots: Count | None = None
+
+
 class RouteMapping(ConfigSection, frozen=True, kw_only=True):
     path: str
     dialect: DialectName
@@ -224,6 +238,7 @@ class Limits(ConfigSection, frozen=True, kw_only=True):
     max_buffered_bytes: Size | None = None
     max_parse_bytes: Size = Size(16 * 2**20)
     max_models: Count = 32
+    max_teams: Count = 64
     max_tokenizer_jobs: Count = 64
     recent_requests: Count = 1000
     max_lineages: Count = 20_000
@@ -339,6 +354,7 @@ class MetricSettings(ConfigSection, frozen=True, kw_only=True):
 class TaskSettings(ConfigSection, frozen=True, kw_only=True):
     header: OptionalText | None = None
     from_trace_id: bool = False
+    infer: bool = True
     idle: Duration = Duration(5 * 60)
 
 
@@ -430,6 +446,7 @@ class Config(ConfigSection, frozen=True, kw_only=True):
     default_class: str = "interactive"
     classes: dict[str, RequestClass]
     class_rules: list[ClassRule] = []
+    teams: dict[str, TeamSettings] = {}
     models: dict[str, Model] = {}
     request_usage: bool = True
     admission: Admission = Admission()

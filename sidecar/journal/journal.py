@@ -203,8 +203,8 @@ def config_digest(config: Config) -> str:
     """Unkeyed, so that hosts can be compared. Secrets are left out, lest they be guessed."""
     # The text form of a URL has no credentials.
     settings = msgspec.to_builtins(config, enc_hook=str)
-    for rule in settings["class_rules"]:
-        rule["credential_sha256"] = rule["credential_sha256"] is not None
+    for rule in (*settings["class_rules"], *settings["teams"].values()):
+        rule["credential_sha256"] = bool(rule["credential_sha256"])
         rule["headers"] = sorted(rule["headers"])
     return hashlib.sha256(msgspec.json.encode(settings, order="sorted")).hexdigest()[:16]
 

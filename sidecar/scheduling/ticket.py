@@ -18,6 +18,8 @@ class Ticket(msgspec.Struct, eq=False, kw_only=True, gc=False):
     queued_at: float
     size: int = 0
     input_tokens: int = 0
+    # Whose share of the slots it counts toward. Only a name in `teams` has a weight or a cap.
+    team: str | None = None
     # These two come only from a trusted peer.
     tenant: str | None = None
     deadline_at: float | None = None

@@ -83,6 +83,21 @@ TASK_PHASE_SECONDS = _add("counter", "task_phase_seconds_total", "class phase",
 TASK_RESULTS = _add("counter", "task_results_total", "class quality",
     "Task results that the application marked `accepted` or `rejected`.")
 
+TEAM_REQUESTS = _add("counter", "team_requests_total", "team",
+    "Inference requests that ended.")
+TEAM_TOKENS = _add("counter", "team_tokens_total", "team type",
+    "Their `input` and `output` tokens.")
+TEAM_SLOT_SECONDS = _add("counter", "team_slot_seconds_total", "team",
+    "Their time at the engine, less any known wait there.")
+TEAM_WAIT = _add("counter", "team_wait_seconds_total", "team",
+    "How long the team's requests waited.")
+TEAM_CAUSED_WAIT = _add("counter", "team_caused_wait_seconds_total", "team",
+    "The same waiting, charged to the teams that held the engine then, or to `nobody`.")
+TEAM_VERDICTS = _add("counter", "team_verdicts_total", "team verdict",
+    "The team's `on_time` verdicts.")
+TEAM_COST = _add("counter", "team_cost_total", "team currency",
+    "The team's share of the upstreams' busy time at `prices`, and its charges at the overflow.")
+
 VERDICTS = _add("counter", "slo_verdicts_total", "class objective verdict",
     "At most one for each lineage and objective. A miss counts when the target passes.")
 TASK_VERDICTS = _add("counter", "task_verdicts_total", "class verdict",
