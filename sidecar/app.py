@@ -18,6 +18,7 @@ from sidecar.admin.live import LivePage
 from sidecar.admin.queue_api import QueueApi
 from sidecar.admin.server import AdminServer
 from sidecar.admin.tasks_api import TasksApi
+from sidecar.admin.teams_api import TeamsApi
 from sidecar.clock import Clock, SystemClock, Timer
 from sidecar.config import Address, Config, ConfigError
 from sidecar.config.changes import needing_restart
@@ -113,10 +114,11 @@ class Sidecar:
         self._ticker: Timer | None = None
 
         # A replay brings its own tracker, and its made-up requests are no business of a fleet.
+        keeps_nothing = tracker_type is not None and not config.journal
         self._shared_key = shared = None if tracker_type else shared_hasher(environ)
         tracker_type = tracker_type or tracker_type_for(config, shared)
-        # With no journal, no hash outlives the process, so nothing need be written at all.
-        hasher = shared or (load_hasher(state_dir(environ)) if config.journal else Hasher())
+        # A sidecar with no journal needs the stored key too, or a restart would rename its teams.
+        hasher = shared or (Hasher() if keeps_nothing else load_hasher(state_dir(environ)))
         self.tracker = tracker = tracker_type(
             config, observers, pace_edges(config), hasher, observers.faults
         )
@@ -157,6 +159,7 @@ class Sidecar:
             self._page,
             RequestsApi(lambda: self.config, tracker, access),
             QueueApi(self.control, clock, access),
+            TeamsApi(lambda: self.config, tracker, clock, access),
             TasksApi(tracker.tasks, observers, clock, access),
         )
         self._admin = AdminServer(

@@ -95,6 +95,9 @@ class Cause(StrEnum):
 # Calls that ask for no generation. They complete, but say nothing about latency.
 NO_GENERATION = frozenset({Cause.MODEL_LOAD, Cause.MODEL_UNLOAD, Cause.ACKNOWLEDGED})
 NO_CONNECTION = frozenset({Cause.CONNECT_FAILED, Cause.CONNECT_TIMEOUT, Cause.TLS_FAILED})
+# A request that was sent, but ended in one of these ways, was never taken on by the engine.
+REFUSED_OUTCOME = Outcome.REJECTED
+REFUSED_CAUSES = NO_CONNECTION | {Cause.NOT_READY, Cause.MODEL_LOADING}
 
 
 class Phase(StrEnum):
@@ -120,6 +123,10 @@ class WaitSource(StrEnum):
     ESTIMATED = "estimated"
     UPPER_BOUND = "upper_bound"
     UNKNOWN = "unknown"
+
+
+# Such a wait includes the prefill, so it is not taken off the work.
+WAIT_WITH_WORK = WaitSource.UPPER_BOUND
 
 
 class Link(StrEnum):
@@ -208,6 +215,17 @@ class Record(msgspec.Struct, kw_only=True, gc=False):
     verdicts: dict[Objective, Verdict] = {}
     trace_id: str | None = None
     link_keys: str | None = None
+
+    def is_taken_on(self) -> bool:
+        refused = self.outcome is REFUSED_OUTCOME or self.cause in REFUSED_CAUSES
+        return self.upstream is not None and not refused
+
+    def work_seconds(self) -> float:
+        """An ended request's time at an engine that took it on, less any known wait there."""
+        waited = None if self.engine_wait_source is WAIT_WITH_WORK else self.engine_wait_s
+        not_working = (self.before_s or 0) + (self.upload_s or 0) + (self.queue_s or 0)
+        seconds = (self.ended_s or 0.0) - not_working - (waited or 0)
+        return seconds if seconds > 0 and self.is_taken_on() else 0.0
 
 
 class TaskRecord(msgspec.Struct, kw_only=True):

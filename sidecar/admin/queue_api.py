@@ -128,6 +128,7 @@ class QueueApi:
             "id": timeline.id,
             "attempt": timeline.attempt,
             "class": timeline.class_name,
+            "team": timeline.team_name,
             "tenant": timeline.hints.tenant,
             "model": timeline.reply.ask.model,
             "phase": timeline.phase,

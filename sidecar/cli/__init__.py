@@ -27,6 +27,7 @@ from sidecar.cli.ramp import ramp
 from sidecar.cli.replay import replay
 from sidecar.cli.report import report
 from sidecar.cli.serve import serve
+from sidecar.cli.teams import teams
 
 app = typer.Typer(
     help="Measure how long people really wait for an LLM server.",
@@ -35,7 +36,7 @@ app = typer.Typer(
     # A rich traceback prints local variables, and those can hold prompts and credentials.
     pretty_exceptions_enable=False,
 )
-_RUNNING = (serve, demo, doctor, check, export, fake_engine)
+_RUNNING = (serve, demo, doctor, check, teams, export, fake_engine)
 _PLANNING = (report, replay, ramp, evidence, plan, forecast)
 for command in (*_RUNNING, *_PLANNING):
     app.command()(command)

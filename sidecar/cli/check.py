@@ -39,6 +39,11 @@ def _summary(config: Config) -> list[str]:
         lines.append(
             f"class {name}{default}: {settings.goal * 100:g}% within {listed or 'any time'}"
         )
+    for name, team in config.teams.items():
+        parts = [f"weight {team.weight:g}"]
+        parts += [f"class {team.class_name}"] if team.class_name else []
+        parts += [f"at most {team.max_slots} at once"] if team.max_slots else []
+        lines.append(f"team {name}: {', '.join(parts)}")
     return lines + _scheduling(config)
 
 

@@ -1,12 +1,10 @@
-import json
-import os
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
 import typer
 
-from sidecar.cli.common import BAD_INPUT, FAILED, JsonOption, fail, print_json
-from sidecar.config import UpstreamUrl
+from sidecar.cli.admin_client import DEFAULT_ADMIN, AdminOption, call_admin
+from sidecar.cli.common import JsonOption, fail, print_json
 
 queue = typer.Typer(
     name="queue",
@@ -14,14 +12,6 @@ queue = typer.Typer(
     no_args_is_help=True,
 )
 
-_ADMIN = "127.0.0.1:8801"
-_TIMEOUT = 10
-Admin = Annotated[
-    str,
-    typer.Option(
-        metavar="HOST:PORT", envvar="SIDECAR_ADMIN_LISTEN", help="Its admin port, or URL."
-    ),
-]
 RequestId = Annotated[str, typer.Argument(metavar="ID", help="From `sidecar queue list`.")]
 ClassName = Annotated[str | None, typer.Argument(metavar="[CLASS]", show_default="every class")]
 
@@ -30,40 +20,46 @@ ClassName = Annotated[str | None, typer.Argument(metavar="[CLASS]", show_default
 def list_requests(
     class_name: Annotated[str | None, typer.Option("--class", help="Only its requests.")] = None,
     limit: Annotated[int, typer.Option(min=0, help="How many requests, oldest first.")] = 50,
-    admin: Admin = _ADMIN,
+    admin: AdminOption = DEFAULT_ADMIN,
     as_json: JsonOption = False,
 ) -> None:
     """Show the upstreams, the classes, and the requests that wait or run."""
     query = urlencode({"limit": limit} | ({"class": class_name} if class_name else {}))
-    _show(_call(admin, f"/api/queue?{query}"), as_json)
+    _show(call_admin(admin, f"/api/queue?{query}"), as_json)
 
 
 @queue.command()
-def cancel(request_id: RequestId, admin: Admin = _ADMIN, as_json: JsonOption = False) -> None:
+def cancel(
+    request_id: RequestId, admin: AdminOption = DEFAULT_ADMIN, as_json: JsonOption = False
+) -> None:
     """End a request, whether it waits or runs."""
-    done = _call(admin, f"/api/requests/{_segment(request_id)}/cancel", {})
+    done = call_admin(admin, f"/api/requests/{_segment(request_id)}/cancel", {})
     print_json(done) if as_json else print(f"cancelled {request_id}")
 
 
 @queue.command()
-def retry(request_id: RequestId, admin: Admin = _ADMIN, as_json: JsonOption = False) -> None:
+def retry(
+    request_id: RequestId, admin: AdminOption = DEFAULT_ADMIN, as_json: JsonOption = False
+) -> None:
     """Run again a request that has sent its client nothing yet."""
-    done = _call(admin, f"/api/requests/{_segment(request_id)}/retry", {})
+    done = call_admin(admin, f"/api/requests/{_segment(request_id)}/retry", {})
     print_json(done) if as_json else print(f"running {request_id} again")
 
 
 @queue.command()
-def pause(class_name: ClassName = None, admin: Admin = _ADMIN, as_json: JsonOption = False) -> None:
+def pause(
+    class_name: ClassName = None, admin: AdminOption = DEFAULT_ADMIN, as_json: JsonOption = False
+) -> None:
     """Start no more requests. Those that run go on, and new ones queue."""
-    _show(_call(admin, "/api/queue/pause", {"class": class_name}), as_json)
+    _show(call_admin(admin, "/api/queue/pause", {"class": class_name}), as_json)
 
 
 @queue.command()
 def resume(
-    class_name: ClassName = None, admin: Admin = _ADMIN, as_json: JsonOption = False
+    class_name: ClassName = None, admin: AdminOption = DEFAULT_ADMIN, as_json: JsonOption = False
 ) -> None:
     """Undo a pause, or lift a stopping rule."""
-    _show(_call(admin, "/api/queue/resume", {"class": class_name}), as_json)
+    _show(call_admin(admin, "/api/queue/resume", {"class": class_name}), as_json)
 
 
 @queue.command()
@@ -75,7 +71,7 @@ def limit(
         ),
     ],
     upstream: Annotated[str | None, typer.Option(metavar="NAME", show_default="each one")] = None,
-    admin: Admin = _ADMIN,
+    admin: AdminOption = DEFAULT_ADMIN,
     as_json: JsonOption = False,
 ) -> None:
     """Set how many requests may run at once on an upstream."""
@@ -85,7 +81,7 @@ def limit(
     if value not in settings:
         fail(f"{value!r} is not a limit; write a number from 1, auto, off or config")
     body = {"max_concurrency": settings[value], "upstream": upstream}
-    _show(_call(admin, "/api/queue/limit", body), as_json)
+    _show(call_admin(admin, "/api/queue/limit", body), as_json)
 
 
 def _segment(request_id: str) -> str:
@@ -98,39 +94,3 @@ def _show(state: dict[str, Any], as_json: bool) -> None:
     from sidecar.cli.queue_tables import print_state
 
     print_json(state) if as_json else print_state(state)
-
-
-def _call(admin: str, path: str, body: object = None) -> dict[str, Any]:
-    import http.client
-
-    try:
-        url = UpstreamUrl(admin if "://" in admin else f"http://{admin}")
-    except ValueError:
-        fail("--admin: write it like 127.0.0.1:8801")
-    token = os.environ.get("SIDECAR_ADMIN_TOKEN", "").strip()
-    if not token.isprintable():
-        fail("SIDECAR_ADMIN_TOKEN holds a control character")
-    headers = {"Authorization": f"Bearer {token}".encode()} if token else {}
-    # It follows no redirect and takes no proxy, so the token goes only where it was sent.
-    kind = http.client.HTTPSConnection if url.tls else http.client.HTTPConnection
-    connection = kind(url.host, url.port, timeout=_TIMEOUT)
-    try:
-        method, sent = ("GET", None) if body is None else ("POST", json.dumps(body))
-        connection.request(method, url.base_path + path, sent, headers)
-        response = connection.getresponse()
-        text = response.read()
-    except (OSError, http.client.HTTPException) as error:
-        fail(f"no answer from {url}: {error}; name the admin port with --admin", FAILED)
-    finally:
-        connection.close()
-    try:
-        document: dict[str, Any] = json.loads(text)
-        done = response.status == 200 and document.keys() & {"classes", "action"}
-        problem = "" if done else "" + document["error"]
-    except (ValueError, TypeError, KeyError, AttributeError):
-        fail(f"{url} is not a sidecar's admin port (status {response.status})")
-    if response.status == 401:
-        problem = "set SIDECAR_ADMIN_TOKEN to that sidecar's admin token"
-    if problem:
-        fail(problem, FAILED if response.status == 409 else BAD_INPUT)
-    return document

@@ -1,13 +1,13 @@
 """The queue's state, for a terminal."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from sidecar.cli.common import inert
+from sidecar.cli.tables import print_table, seconds_text
 
 
 def print_state(state: dict[str, Any]) -> None:
-    _print_table(
+    print_table(
         ("UPSTREAM", "STATE", "RUNNING", "LIMIT"),
         (
             (u["name"], "ready" if u["ready"] else "not ready", u["running"], _limit(u))
@@ -15,25 +15,31 @@ def print_state(state: dict[str, Any]) -> None:
         ),
     )
     print()
-    _print_table(
+    print_table(
         ("CLASS", "STATE", "QUEUED", "RUNNING", "EXPECTED WAIT"),
         (
-            (c["name"], _class_state(c), c["queued"], c["running"], _seconds(c["expected_wait_s"]))
+            (
+                c["name"],
+                _class_state(c),
+                c["queued"],
+                c["running"],
+                seconds_text(c["expected_wait_s"]),
+            )
             for c in state["classes"]
         ),
     )
     if overflow := state.get("overflow"):
         print()
-        _print_table(
+        print_table(
             ("OVERFLOW", "STATE", "RUNNING", "SPENT TODAY", "DAILY CAP"),
             [_overflow_row(overflow, state["overflowing"])],
         )
     if requests := state.get("requests"):
-        keys = ("id", "class", "phase", "upstream", "attempt", "tenant", "model")
+        keys = ("id", "class", "phase", "upstream", "attempt", "team", "tenant", "model")
         print()
-        _print_table(
+        print_table(
             ("AGE", *map(str.upper, keys)),
-            ((_seconds(r["age_s"]), *(r[key] for key in keys)) for r in requests),
+            ((seconds_text(r["age_s"]), *(r[key] for key in keys)) for r in requests),
         )
 
 
@@ -61,19 +67,3 @@ def _class_state(row: dict[str, Any]) -> str:
     if row["paused"]:
         return "paused"
     return f"stopping rule: {row['stopped']}" if row["stopped"] else "open"
-
-
-def _seconds(seconds: float | None) -> str | None:
-    return None if seconds is None else f"{seconds:.1f}s"
-
-
-def _print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    lines = [headings, *([_cell(value) for value in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
-
-
-def _cell(value: object) -> str:
-    text = "-" if value is None else inert(str(value))
-    return text if len(text) <= 40 else text[:37] + "..."

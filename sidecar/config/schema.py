@@ -478,6 +478,11 @@ class Config(ConfigSection, frozen=True, kw_only=True):
         return [*map(self.concurrency_of, self.upstreams)] or [self.admission.max_concurrency]
 
     @property
+    def currency(self) -> str | None:
+        priced = self.prices or (self.overflow.price if self.overflow else None)
+        return str(priced.currency) if priced else None
+
+    @property
     def buffer_budget(self) -> Size:
         """Unless it is set, it grows with the two limits that it would otherwise undercut."""
         needed = self.admission.max_queue_bytes + 4 * self.limits.max_request_bytes

@@ -36,6 +36,8 @@ _SHORTEST_STALL = 4.0
 _LONGEST_STEP = 30.0
 # Seconds. A probe that took this long to fail was not refused, but got no answer.
 _NO_ANSWER = 1.0
+# About one round of the probes, which is how soon they can show that a request is running.
+_BEGAN_SOON = 2.5
 _STALLS_KEPT = 16
 _GAUGES_OF_REQUESTS = ("engine_running_requests", "engine_waiting_requests")
 
@@ -208,6 +210,18 @@ class EngineRequest(msgspec.Struct, eq=False, gc=False):
             seconds = max(seconds, self._earliest_start(moment) - sent_at)
         self.seen_wait = max(self.seen_wait, seconds)
         return seconds
+
+    def likely_wait(self) -> float | None:
+        """Before it has ended, and erring low. None until it has shown when it began."""
+        sent_at, first_at = self.sent_at, self.prefilled_at
+        if first_at is None:
+            began_soon = self.traffic.began_by(sent_at) - sent_at <= _BEGAN_SOON
+            return 0.0 if not self.stream and (began_soon or self.is_alone()) else None
+        if self.waited_for_nobody and not self.behind_a_prefill:
+            return self.sure_wait(first_at)
+        if self.predicted_prefill is None:
+            return None
+        return max(self.sure_wait(first_at), self._earliest_start(first_at) - sent_at)
 
     def _earliest_start(self, moment: float) -> float:
         """Of a prefill that is still going on then."""

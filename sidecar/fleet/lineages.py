@@ -41,16 +41,10 @@ class _LineageAnswer(msgspec.Struct, forbid_unknown_fields=True):
     granted: dict[Objective, bool]
 
 
-class _OnlyRevisions(Observer):
-    def __init__(self, observer: Observer) -> None:
-        self._observer = observer
-
-    def request_revised(self, record: Record) -> None:
-        self._observer.request_revised(record)
-
-
 class SharedJudge(Judge):
     """Writes a verdict on the record at once, and counts it when the store has granted it."""
+
+    counts_at_once = False
 
     def __init__(
         self,
@@ -60,8 +54,8 @@ class SharedJudge(Judge):
         outbox: Outbox,
         recent: RecentRecords,
     ) -> None:
-        super().__init__(rules_of(config), _OnlyRevisions(observer))
-        self.observer, self.hasher, self.outbox = observer, hasher, outbox
+        super().__init__(rules_of(config), observer)
+        self.hasher, self.outbox = hasher, outbox
         self._recent = recent
 
     def share(self, lineage: Lineage) -> "SharedLineage":
@@ -87,7 +81,7 @@ class SharedJudge(Judge):
         holder.verdicts = verdicts
         if record := holder if isinstance(holder, Record) else self._recent.get(holder.id):
             record.verdicts = verdicts
-            self.observer.request_revised(record)
+            self._observer.request_revised(record)
 
     def _give(
         self, lineage: Lineage, objective: Objective, verdict: Verdict, timeline: Timeline | None
@@ -186,7 +180,7 @@ class SharedLineage:
     def _settle(self, objective: Objective, claim: _Claim, *, granted: bool) -> None:
         if granted:
             self.counted[objective] = claim.verdict
-            self.judge.observer.verdict(self.lineage.class_name, objective, claim.verdict)
+            self.judge.count(self.lineage, objective, claim.verdict, claim.holder)
         elif holder := claim.holder:
             kept = {each: v for each, v in holder.verdicts.items() if each is not objective}
             self.judge.rewrite(holder, kept)

@@ -33,6 +33,7 @@ class FleetTracker(KeyedTracker):
         self.outbox = outbox = Outbox(config.limits.max_fleet_queue)
         self.tasks = SharedTasks(config, observer, hasher, outbox)
         self._judge = SharedJudge(config, observer, hasher, outbox, self.recent)
+        self._judge.on_time = self._on_time
         self._unplaced: dict[Timeline, Lookup] = {}
 
     def repeat(
@@ -152,6 +153,9 @@ class FleetTracker(KeyedTracker):
                 lineage.class_name = root.class_name
             self._judge.begin(lineage)
         signals.idempotency_key = signals.idempotency_key or found.idempotency_key
+        # Another replica has counted the earlier attempts' waiting, by an amount unknown here.
+        if found.latest_id not in lineage.ids:
+            lineage.counted_wait = timeline.arrived_at - lineage.submitted_at
         lineage.attempts = max(found.attempts, lineage.attempts)
         self.lineages.join(timeline, signals, lineage, found.link, found.latest_id)
         return lineage

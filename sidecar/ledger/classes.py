@@ -1,6 +1,5 @@
-"""Chooses a request's class: the first rule that fits, then the caller's header if it may."""
+"""Chooses a request's class: its team's or the first rule's, then its header's if it may."""
 
-import hashlib
 import hmac
 import math
 from collections.abc import Mapping
@@ -8,6 +7,7 @@ from collections.abc import Mapping
 from sidecar.config import ClassRule, Config
 from sidecar.ledger.hints import Hints
 from sidecar.ledger.lineage import credential_of
+from sidecar.ledger.teams import credential_digest
 from sidecar.stream.ask import Ask
 from sidecar.stream.routes import glob
 
@@ -34,7 +34,7 @@ class _Rule:
     def _credential_fits(self, headers: Mapping[str, str]) -> bool:
         if self._rule.credential_sha256 is None:
             return True
-        digest = hashlib.sha256(credential_of(headers).encode(errors="replace")).hexdigest()
+        digest = credential_digest(credential_of(headers))
         return hmac.compare_digest(digest, self._rule.credential_sha256.lower())
 
 
@@ -44,9 +44,11 @@ class Classifier:
         self._classes = config.classes
         self._rules = [_Rule(rule) for rule in config.class_rules]
 
-    def choose(self, path: str, ask: Ask, headers: Mapping[str, str], hints: Hints) -> str:
-        chosen, by_rule = self._config.default_class, False
-        for rule in self._rules:
+    def choose(
+        self, path: str, ask: Ask, headers: Mapping[str, str], hints: Hints, of_team: str | None
+    ) -> str:
+        chosen, by_rule = of_team or self._config.default_class, of_team is not None
+        for rule in () if by_rule else self._rules:
             if rule.fits(path, ask, headers):
                 chosen, by_rule = rule.class_name, True
                 break

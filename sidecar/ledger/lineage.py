@@ -115,6 +115,8 @@ class Lineage(msgspec.Struct, eq=False):
     in_flight: list[Timeline] = []
     last_record: Record | None = None
     ended_at: float = 0.0
+    # The part of its wait that its ended attempts have as their own.
+    counted_wait: float = 0.0
     # Set while it has failed and an identical request would be its retry.
     repeatable: RepeatPeriod | None = None
     completed: bool = False

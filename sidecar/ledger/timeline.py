@@ -1,8 +1,10 @@
 """One request from arrival to end, and the record that it makes."""
 
+from collections.abc import Container
+
 import msgspec
 
-from sidecar.config.schema import Price
+from sidecar.config.schema import OTHER_TEAMS, Price
 from sidecar.engine_wait.estimator import EngineWait
 from sidecar.engine_wait.traffic import EngineRequest
 from sidecar.ledger.hints import Hints
@@ -47,6 +49,11 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
     repeats_prefix: bool
     trace: TraceIds | None
     arrival_known: bool = True
+    # Its team goes by this id only while that is among the labels.
+    team_id: str = OTHER_TEAMS
+    team_labels: Container[str] = ()
+    # Whose share of the slots it counts toward.
+    team_share: str | None = None
 
     root_id: str = ""
     parent_id: str | None = None
@@ -75,6 +82,10 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
     @property
     def stream(self) -> bool:
         return self.reply.ask.stream
+
+    @property
+    def team_name(self) -> str:
+        return self.team_id if self.team_id in self.team_labels else OTHER_TEAMS
 
     @property
     def generates(self) -> bool:
@@ -232,6 +243,7 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
             link=self.link,
             received_at=rfc3339(self.arrived_wall),
             class_name=self.class_name,
+            team=self.team_name,
             task=hints.task,
             tenant=hints.tenant,
             model=ask.model,

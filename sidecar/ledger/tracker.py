@@ -12,14 +12,16 @@ from itertools import chain
 import msgspec
 
 from sidecar.config import Config
-from sidecar.config.schema import Price
+from sidecar.config.schema import OTHER_TEAMS, Price
 from sidecar.engine_wait.estimator import EngineWaits
+from sidecar.ledger.caused_wait import CausedWaits
 from sidecar.ledger.classes import Classifier
 from sidecar.ledger.hints import HINT_HEADERS, Hints, read_hints, task_of
 from sidecar.ledger.ledger import Ledger
 from sidecar.ledger.lineage import Lineage, RetrySignals, caller_of, read_retry_signals
 from sidecar.ledger.models import Models
 from sidecar.ledger.rules import rules_of
+from sidecar.ledger.teams import Teams
 from sidecar.ledger.timeline import Timeline
 from sidecar.ledger.verdicts import contradicts_miss
 from sidecar.observers import (
@@ -41,6 +43,7 @@ from sidecar.record import (
     Objective,
     Outcome,
     Record,
+    TeamTotals,
     Verdict,
     rfc3339,
 )
@@ -114,16 +117,24 @@ class Tracker(Ledger):
         self._unreported: list[Timeline] = []
         self._engine_waits = defaultdict[str, EngineWaits](lambda: EngineWaits(config))
         self.recent = RecentRecords(config.limits.recent_requests)
+        self._teams = Teams(config, self._hasher)
+        self.caused_waits = CausedWaits(self._teams, self._engine_waits, observer.request_revised)
+        # What the teams' totals have yet to take in.
+        self._untotalled: list[tuple[Record, float]] = []
+        self._on_time: list[tuple[Timeline | Record, Verdict]] = []
+        self._judge.on_time = self._on_time
 
     def configure(self, config: Config, gap_edges: Sequence[float]) -> None:
         """For requests that arrive from now on."""
         self._config, self._gap_edges = config, gap_edges
         self._classifier = Classifier(config)
+        self._teams.configure(config)
         self.apply(rules_of(config))
 
     def arrive(self, arrival: Arrival) -> Timeline:
-        timeline, headers = self._new_timeline(arrival), arrival.headers
+        headers = arrival.headers
         caller = caller_of(headers, self._hasher)
+        timeline = self._new_timeline(arrival, caller)
         signals = read_retry_signals(headers, caller, arrival.path, arrival.body, self._hasher)
         self._place(timeline, caller, signals)
         if timeline.hints.warnings:
@@ -143,6 +154,8 @@ class Tracker(Ledger):
     ) -> None:
         """A price marks the overflow, whose queue nothing here could estimate."""
         timeline.upstream, timeline.dispatched_at, timeline.price = upstream, now, price
+        if timeline.id in self.caused_waits.watched:
+            self.caused_waits.dispatched(timeline, now)
         if price is None:
             timeline.engine_request = self._engine_waits[upstream].enter(timeline, now)
 
@@ -159,6 +172,8 @@ class Tracker(Ledger):
         """A stream has had its role frame, its first token, or its first usable output."""
         if timeline.engine_request:
             self._engine_waits[timeline.upstream or ""].progressed(timeline)
+        if timeline.team_id not in timeline.team_labels:
+            self._teams.accept(timeline, now)
         self.review(timeline, now)
 
     def end(self, timeline: Timeline, stop: Failure | None, now: float) -> None:
@@ -178,6 +193,9 @@ class Tracker(Ledger):
         `own_delay` is how much of its time at the engine may have been the sidecar's instead.
         """
         try:
+            if timeline.team_id not in timeline.team_labels:
+                self._teams.accept(timeline, timeline.ended_at or 0.0)
+                timeline.team_id = timeline.team_name
             record = self._measure(timeline, counted, own_delay)
             for choice in timeline.reply.choices.values():
                 if choice.preopened is not None:
@@ -194,7 +212,19 @@ class Tracker(Ledger):
         for timeline in unreported:
             if timeline.id in self.in_flight:
                 self._observer.request_in_flight(timeline.arrival_record())
+                self.caused_waits.watch(timeline)
         super().advance(now)
+        self._add_up_teams(now)
+
+    def shut_down(self, now: float) -> None:
+        super().shut_down(now)
+        while not self._add_up_teams(now):
+            pass
+
+    def team_totals(self, now: float) -> dict[str, TeamTotals]:
+        """Since the start, by label."""
+        self.advance(now)
+        return self._teams.snapshot(priced=self._config.currency is not None)
 
     def passed_through(self, headers: Mapping[str, str], now: float) -> None:
         """Polling for a job's result keeps its task open."""
@@ -230,16 +260,26 @@ class Tracker(Ledger):
         newest = heapq.nlargest(limit, wanted, key=_received_at)
         return [item.record() if isinstance(item, Timeline) else item for item in newest]
 
-    def _new_timeline(self, arrival: Arrival) -> Timeline:
-        inference, headers = arrival.inference, arrival.headers
+    def _add_up_teams(self, now: float) -> bool:
+        """False if there was too much to do at once."""
+        ended, self._untotalled = self._untotalled, []
+        self._teams.count(ended)
+        self._teams.count_verdicts(self._on_time)
+        return self.caused_waits.advance(ended, now)
+
+    def _new_timeline(self, arrival: Arrival, caller: str) -> Timeline:
+        inference, headers, teams = arrival.inference, arrival.headers, self._teams
+        team = None if teams.by_headers else teams.by_caller.get(caller)
+        team = team or teams.find(caller, headers, trusted=arrival.trusted)
+        is_past_limit = teams.is_full and team.id not in teams.totals
         route, ask, config = inference.route, inference.ask, self._config
         tasks, class_name = config.tasks, config.default_class
         if tasks.header or tasks.from_trace_id or not HINT_HEADERS.isdisjoint(headers):
             hints = read_hints(headers, tasks, trusted=arrival.trusted, wall=arrival.wall)
         else:
             hints = Hints(arrival.trusted)
-        if hints.class_name or config.class_rules:
-            class_name = self._classifier.choose(arrival.path, ask, headers, hints)
+        if hints.class_name or config.class_rules or team.class_name:
+            class_name = self._classifier.choose(arrival.path, ask, headers, hints, team.class_name)
         prefixes = inference.prompt.prefix_hashes(self._hasher.start("prefix"), ask.model)
         return Timeline(
             id=next(self._ids),
@@ -255,6 +295,9 @@ class Tracker(Ledger):
             repeats_prefix=self._repeats_prefix(prefixes),
             trace=self._new_trace(headers),
             arrival_known=arrival.arrival_known,
+            team_id=team.id,
+            team_labels=teams.totals,
+            team_share=team.share or (OTHER_TEAMS if is_past_limit else team.id),
         )
 
     def _repeats_prefix(self, hashes: list[str]) -> bool:
@@ -281,6 +324,9 @@ class Tracker(Ledger):
             prefix_hashes=earlier.prefix_hashes,
             repeats_prefix=earlier.repeats_prefix,
             arrival_known=earlier.arrival_known,
+            team_id=earlier.team_id,
+            team_labels=earlier.team_labels,
+            team_share=earlier.team_share,
             trace=self._new_trace(headers),
         )
 
@@ -348,6 +394,13 @@ class Tracker(Ledger):
             with self._faults.contained("measuring"):
                 if self.tracer.keeps(record, detail):
                     record.trace_id = timeline.trace.trace_id
+        waited = (record.queue_s or 0.0) + (record.engine_wait_s or 0.0)
+        # An earlier attempt that is still in flight will count its own part of this.
+        if record.before_s and lineage.in_flight[0] is timeline:
+            waited += max(0.0, record.before_s - lineage.counted_wait)
+        lineage.counted_wait += waited
+        record.own_wait_s, record.caused_wait_s = waited, 0.0
+        self._untotalled.append((record, timeline.ended_at or 0.0))
         self.recent.add(record, detail)
         self._observer.request_ended(record, detail)
         if record.load_s is not None:

@@ -86,11 +86,15 @@ def contradicts_miss(lineage: Lineage, timeline: Timeline, record: Record) -> bo
 
 
 class Judge:
+    counts_at_once = True
+
     def __init__(self, rules: Rules, observer: Observer) -> None:
         self.classes = rules.classes
         self._observer = observer
         self._agenda: Agenda[Lineage] = Agenda()
         self._arrivals: list[Lineage] = []
+        # If a list is put here, each `on_time` verdict joins it, with what it was written on.
+        self.on_time: list[tuple[Timeline | Record, Verdict]] | None = None
 
     def begin(self, lineage: Lineage) -> None:
         rules = self.classes[lineage.class_name]
@@ -255,13 +259,25 @@ class Judge:
             verdict = _MET if objective in _PACE else _UNMEASURED
         self._give(lineage, objective, verdict, timeline)
 
+    def count(
+        self,
+        lineage: Lineage,
+        objective: Objective,
+        verdict: Verdict,
+        holder: Timeline | Record | None,
+    ) -> None:
+        self._observer.verdict(lineage.class_name, objective, verdict)
+        if objective is _ON_TIME and self.on_time is not None and holder:
+            self.on_time.append((holder, verdict))
+
     def _give(
         self, lineage: Lineage, objective: Objective, verdict: Verdict, timeline: Timeline | None
     ) -> None:
         if objective in lineage.verdicts:
             return
         lineage.verdicts[objective] = verdict
-        self._observer.verdict(lineage.class_name, objective, verdict)
+        if self.counts_at_once:
+            self.count(lineage, objective, verdict, timeline or lineage.last_record)
         if timeline:
             timeline.verdicts[objective] = verdict
         elif record := lineage.last_record:

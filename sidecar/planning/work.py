@@ -2,8 +2,9 @@
 
 import polars as pl
 
-from sidecar.ledger.waste import REFUSED_CAUSES, REFUSED_OUTCOME, WAIT_WITH_WORK, WASTED_OUTCOMES
+from sidecar.ledger.waste import WASTED_OUTCOMES
 from sidecar.planning.traces.columns import one_of
+from sidecar.record import REFUSED_CAUSES, REFUSED_OUTCOME, WAIT_WITH_WORK
 
 TAKEN_ON = (
     pl.col("upstream").is_not_null()

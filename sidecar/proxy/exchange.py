@@ -172,6 +172,7 @@ class Exchange(msgspec.Struct, eq=False):
             queued_at=uploaded_at,
             size=len(body),
             input_tokens=inference.ask.input_estimate or 0,
+            team=timeline.team_share,
         )
         if (hints := timeline.hints).trusted:
             ticket.tenant = hints.tenant

@@ -18,12 +18,13 @@ from sidecar.telemetry import catalogue as m
 from sidecar.telemetry.amplification import Amplification
 from sidecar.telemetry.buckets import COLD_START_EDGES
 from sidecar.telemetry.on_demand_loads import OnDemandLoads
-from sidecar.telemetry.prices import Spending
+from sidecar.telemetry.prices import Spending, hourly
 from sidecar.telemetry.queue_metrics import QueueMetrics
 from sidecar.telemetry.readings import Readings
 from sidecar.telemetry.request_metrics import RequestMetrics, observe
 from sidecar.telemetry.saturation import Saturation
 from sidecar.telemetry.series import Series
+from sidecar.telemetry.team_metrics import add_teams
 from sidecar.telemetry.verdict_metrics import VerdictMetrics
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
@@ -52,7 +53,6 @@ class Metrics(Observer):
         self._upstreams = upstreams
         self._observers = observers
         self.series = series = Series()
-        self._start_at_zero()
         self.requests = requests = RequestMetrics(config, series, upstreams)
         self.models = requests.models
         parts = VerdictMetrics(config, series), Readings(clock)
@@ -63,10 +63,14 @@ class Metrics(Observer):
         self._saturation = Saturation(clock, scheduler)
         observers.add(self._saturation)
         self._spending = Spending(clock.now())
+        self.reconfigured(config)
 
     def reconfigured(self, config: Config) -> None:
         self._config = config
         self._start_at_zero()
+        # Until a scrape has the GPUs' power.
+        price = hourly(config.prices).total / 3600 if config.prices else 0.0
+        self._tracker.caused_waits.price_per_second = price
 
     def passthrough_ended(self, method: str, status: int | None) -> None:
         code = f"{status // 100}xx" if status else "none"
@@ -97,11 +101,12 @@ class Metrics(Observer):
         Finding who is late takes much longer, so behind a long queue it goes on after that.
         """
         now = self._clock.now()
-        self._tracker.advance(now)
+        teams = self._tracker.team_totals(now)
         self.models.add_listed()
         series = self.series.copy()
         in_flight = list(self._tracker.in_flight.values())
         cohorts = cohorts_of(in_flight)
+        add_teams(series, teams, self._config.currency)
         self._add_in_flight(series, cohorts)
         for upstream in self._upstreams:
             self._add_upstream(series, upstream)
@@ -111,7 +116,9 @@ class Metrics(Observer):
         with self._observers.faults.contained(self.name):
             self.amplification.add_to(series, now)
             self._saturation.add_to(series, cohorts, now)
-            self._spending.add_to(series, self._config.prices, now)
+            self._tracker.caused_waits.price_per_second = self._spending.add_to(
+                series, self._config.prices, now
+            )
         for component, count in self._observers.faults.counts.items():
             series.add(m.FAULTS, (component,), count)
         for start in range(0, len(in_flight), _REQUESTS_PER_STEP):

@@ -49,11 +49,14 @@ class Spending:
         self._until = now
         self._spent: dict[tuple[str, ...], float] = {}
 
-    def add_to(self, series: Series, prices: Prices | None, now: float) -> None:
-        """`series` already holds the upstreams' requests in flight, and the GPUs' readings."""
+    def add_to(self, series: Series, prices: Prices | None, now: float) -> float:
+        """`series` already holds the upstreams' requests in flight, and the GPUs' readings.
+
+        Returns what a second of one upstream costs now.
+        """
         elapsed, self._until = now - self._until, now
         if prices is None:
-            return
+            return 0.0
         currency = str(prices.currency)
         power = series.numbers.get(m.GPU_POWER, {}).values()
         replica = hourly(prices, statistics.fmean(power), 1) if power else hourly(prices)
@@ -68,3 +71,4 @@ class Spending:
             spent = self._spent.get((state, currency), 0.0)
             self._spent[state, currency] = spent + replicas * elapsed * replica.total / 3600
             series.set(m.COST, (state, currency), self._spent[state, currency])
+        return replica.total / 3600

@@ -11,6 +11,8 @@ from sidecar.record import Record
 log = logging.getLogger("sidecar.requests")
 # A caller's ids may name people, and logs travel further than the admin port.
 _LEFT_OUT = frozenset({"task", "tenant", "prefix_hashes"})
+# It is charged later than the line is written.
+_LEFT_OUT |= {"caused_wait_s"}
 
 
 class RequestLog(Observer):

@@ -7,7 +7,7 @@ from itertools import product
 import msgspec
 
 from sidecar.config import Config
-from sidecar.ledger.waste import is_wasted, work_seconds
+from sidecar.ledger.waste import is_wasted
 from sidecar.observers import Detail, Observer, UpstreamStatus, phases
 from sidecar.record import (
     NO_GENERATION,
@@ -165,7 +165,7 @@ class RequestMetrics(Observer):
         if record.cause in REFUSALS:
             numbers[m.REFUSALS][name, str(record.cause)] += 1
         if is_wasted(record):
-            numbers[m.WASTED_SECONDS][name,] += work_seconds(record)
+            numbers[m.WASTED_SECONDS][name,] += record.work_seconds()
             numbers[m.WASTED_TOKENS][name, "input"] += record.input_tokens or 0
             numbers[m.WASTED_TOKENS][name, "output"] += record.output_tokens or 0
 

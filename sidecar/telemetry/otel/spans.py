@@ -28,7 +28,7 @@ _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
 _UNSET = Status(StatusCode.UNSET)
 # Listed one by one, so that no new field of the record leaves the process unconsidered.
 _RECORD_FIELDS = (
-    *("id", "root_id", "parent_id", "attempt", "link", "upstream", "outcome", "cause"),
+    *("id", "root_id", "parent_id", "attempt", "link", "team", "upstream", "outcome", "cause"),
     *("deadline_s", "before_s", "queue_s", "engine_wait_s", "engine_wait_source", "wait_s"),
     *("load_s", "first_token_s", "first_usable_s", "final_s", "tpot_s", "silence_s"),
     *("client_stall_s", "token_source", "served_by", "charge", "currency"),

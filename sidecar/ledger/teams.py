@@ -1,0 +1,163 @@
+"""Says which team a request is from, and keeps each team's totals.
+
+A team that the config does not name has an **id**, which is a short keyed hash of its credential.
+The id becomes a **label** when an engine accepts the credential. Until then the team is `other`.
+"""
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+
+import msgspec
+from msgspec.structs import replace
+
+from sidecar.config import Config
+from sidecar.config.schema import ANONYMOUS, NOBODY, OTHER_TEAMS, UNNAMED_PREFIX
+from sidecar.ledger.lineage import credential_of
+from sidecar.ledger.timeline import Timeline
+from sidecar.record import Hasher, Record, ServedBy, TeamTotals, Verdict
+
+_ID_DIGITS = 8
+_REMEMBERED = 8192
+# With no label left, a key that comes this often takes one that was used once, or not for a day.
+_USES_TO_REPLACE, _DISUSED_AFTER = 4, 86400.0
+_SUMMED = ("requests", "input_tokens", "output_tokens", "slot_s", "wait_s", "caused_wait_s")
+_LOCAL, _MET, _MISSED = ServedBy.LOCAL, Verdict.MET, Verdict.MISSED
+
+
+class Team(msgspec.Struct, frozen=True, gc=False):
+    id: str
+    class_name: str | None = None
+    # Whose share of the slots it has, if not its own.
+    share: str | None = None
+
+
+def credential_digest(credential: str) -> str:
+    """As a config gives it. It is unkeyed, so it is only compared, and never kept."""
+    return hashlib.sha256(credential.encode(errors="replace")).hexdigest()
+
+
+class Teams:
+    def __init__(self, config: Config, hasher: Hasher) -> None:
+        # By label.
+        self.totals = {name: TeamTotals() for name in (ANONYMOUS, OTHER_TEAMS, NOBODY)}
+        # The teams of callers whose headers cannot change it.
+        self.by_caller: dict[str, Team] = {}
+        self.is_full = False
+        self._hasher = hasher
+        self._last_used: dict[str, float] = {}
+        self._uses_without_label: OrderedDict[str, int] = OrderedDict()
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        self._max_unnamed = config.limits.max_teams
+        self._named = config.teams
+        self._by_digest: dict[str, Team] = {}
+        self.by_headers: list[tuple[dict[str, str], set[str], Team]] = []
+        self.by_caller.clear()
+        for name, settings in config.teams.items():
+            self.totals.setdefault(name, TeamTotals())
+            team = Team(name, settings.class_name, name)
+            digests = {digest.lower() for digest in settings.credential_sha256}
+            if headers := {key.lower(): value for key, value in settings.headers.items()}:
+                self.by_headers.append((headers, digests, team))
+            else:
+                self._by_digest |= dict.fromkeys(digests, team)
+
+    def find(self, caller: str, headers: Mapping[str, str], *, trusted: bool) -> Team:
+        credential = credential_of(headers)
+        digest = credential_digest(credential)
+        for wanted, digests, team in self.by_headers if trusted else ():
+            if (not digests or digest in digests) and all(
+                headers.get(name) == value for name, value in wanted.items()
+            ):
+                return team
+        if len(self.by_caller) >= _REMEMBERED:
+            self.by_caller.clear()
+        team = self.by_caller[caller] = self._by_digest.get(digest) or self._unnamed(credential)
+        return team
+
+    def accept(self, timeline: Timeline, now: float) -> None:
+        """Gives its team a label, if the engine has accepted its credential and there is room."""
+        team_id = timeline.team_id
+        # The overflow is sent the operator's key, so its answer shows nothing.
+        if team_id in self.totals or timeline.price or (timeline.engine_status or 400) >= 300:
+            return
+        if self.is_full and not self._make_room(team_id, now):
+            return
+        self.totals[team_id], self._last_used[team_id] = TeamTotals(), now
+        self.is_full = len(self._last_used) >= self._max_unnamed
+
+    def of(self, team_id: str | None) -> TeamTotals:
+        return self.totals.get(team_id or OTHER_TEAMS) or self.totals[OTHER_TEAMS]
+
+    def count(self, ended: Iterable[tuple[Record, float]]) -> None:
+        """Each record comes with the time of its end. Waiting is counted by `CausedWaits`."""
+        by_label, last_used = self.totals, self._last_used
+        for record, ended_at in ended:
+            label = record.team or OTHER_TEAMS
+            totals = by_label.get(label) or by_label[OTHER_TEAMS]
+            totals.requests += 1
+            totals.input_tokens += record.input_tokens or 0
+            totals.output_tokens += record.output_tokens or 0
+            if record.served_by is _LOCAL:
+                totals.slot_s += record.work_seconds()
+            elif record.charge:
+                totals.cost = (totals.cost or 0.0) + record.charge
+            if label in last_used:
+                last_used[label] = ended_at
+
+    def count_verdicts(self, verdicts: list[tuple[Timeline | Record, Verdict]]) -> None:
+        """Empties the list, but for the verdicts of requests whose team is not known yet."""
+        by_label, undecided = self.totals, []
+        for entry in verdicts:
+            holder, verdict = entry
+            label = holder.team if isinstance(holder, Record) else holder.team_id
+            totals = by_label.get(label or OTHER_TEAMS)
+            if totals is None and isinstance(holder, Timeline) and holder.ended_at is None:
+                undecided.append(entry)
+                continue
+            totals = totals or by_label[OTHER_TEAMS]
+            if verdict is _MET:
+                totals.met += 1
+            elif verdict is _MISSED:
+                totals.missed += 1
+            else:
+                totals.unmeasured += 1
+        verdicts[:] = undecided
+
+    def snapshot(self, *, priced: bool) -> dict[str, TeamTotals]:
+        copies = {name: replace(totals) for name, totals in self.totals.items()}
+        for totals in copies.values():
+            judged = totals.met + totals.missed + totals.unmeasured
+            totals.on_time_share = totals.met / judged if judged else None
+            totals.cost = (totals.cost or 0.0) if priced else None
+        return copies
+
+    def _unnamed(self, credential: str) -> Team:
+        team_id = ANONYMOUS
+        if credential:
+            team_id = UNNAMED_PREFIX + self._hasher.digest("team", credential)[:_ID_DIGITS]
+        # Otherwise a named team could be crowded out by keys that somebody made up.
+        return Team(team_id, share=OTHER_TEAMS if self._named else None)
+
+    def _make_room(self, team_id: str, now: float) -> bool:
+        uses = self._uses_without_label
+        uses[team_id] = count = uses.pop(team_id, 0) + 1
+        if len(uses) > _REMEMBERED:
+            uses.popitem(last=False)
+        if count % _USES_TO_REPLACE:
+            return False
+        for label, at in sorted(self._last_used.items(), key=lambda item: item[1]):
+            if self.totals[label].requests == 1 or now - at > _DISUSED_AFTER:
+                self._move_to_other(label)
+                del uses[team_id]
+                return True
+        return False
+
+    def _move_to_other(self, label: str) -> None:
+        del self._last_used[label]
+        totals, other = self.totals.pop(label), self.totals[OTHER_TEAMS]
+        for name in (*_SUMMED, *Verdict, "cost"):
+            if amount := getattr(totals, name):
+                setattr(other, name, (getattr(other, name) or 0) + amount)

@@ -1,0 +1,184 @@
+"""Who a request is from, and what each team comes to."""
+
+import hashlib
+import json
+import re
+
+import pytest
+
+from sidecar.config import ConfigError, parse_config
+from tests.rig import Rig, has
+
+
+def key(secret):
+    return {"Authorization": f"Bearer {secret}"}
+
+
+def sha(secret):
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+async def teams(rig):
+    return (await (await rig.admin("/api/teams", headers=key("t0ken"))).json())["teams"]
+
+
+async def test_each_accepted_credential_is_a_team_in_whichever_header_it_comes(rig):
+    await rig.start()
+    first = (await rig.call(2, key("sk-a")))["team"]
+    assert re.fullmatch("key-[0-9a-f]{8}", first)
+    assert (await rig.call(1, {"x-api-key": "sk-a", "X-Sidecar-Tenant": "t"}))["team"] == first
+    second = (await rig.call(1, key("sk-b")))["team"]
+    assert second not in (first, "other")
+    has(await rig.call(), team="anonymous")
+    has(await rig.call(0, key("sk-wrong"), status=401), team="other")
+    found = await teams(rig)
+    assert found.keys() == {first, second, "anonymous", "other", "nobody"}
+    has(found[first], requests=2, input_tokens=6, output_tokens=2, slot_s=3, met=2)
+    has(found[first], on_time_share=1, cost=None)
+    has(found["other"], requests=1, on_time_share=None)
+    scrape = await rig.scrape()
+    assert scrape("team_requests_total", team=first) == 2
+    assert scrape("team_slot_seconds_total", team=first) == 3
+    assert scrape("team_verdicts_total", team=first, verdict="met") == 2
+    assert scrape("team_tokens_total", team=first, type="input") == 6
+
+
+async def test_no_key_and_no_unkeyed_hash_of_one_is_kept_or_shown(rig, tmp_path):
+    named = {"chat": {"credential_sha256": sha("sk-named")}}
+    await rig.start(teams=named, journal=str(tmp_path / "j.db"))
+    for secret in ("sk-named", "sk-unnamed"):
+        await rig.call(1, key(secret))
+    paths = ("/metrics", "/api/teams", "/api/requests", "/api/queue", "/live/state")
+    shown = [await (await rig.admin(path)).text() for path in paths]
+    await rig.sidecar.stop()
+    rig.sidecar = None
+    shown.append((tmp_path / "j.db").read_bytes().decode("latin-1"))
+    assert '"team":"chat"' in shown[-1]
+    for secret in ("sk-named", "sk-unnamed"):
+        assert not any(secret in text or sha(secret)[:8] in text for text in shown)
+
+
+async def test_a_thousand_refused_keys_take_no_label(rig):
+    await rig.start(limits={"max_teams": 2})
+    early = (await rig.call(0, key("early")))["team"]
+    client = await rig.connect()
+    for number in range(1000):
+        client.request("POST", "/v1/chat/completions", {"messages": []}, key(f"junk{number}"))
+        (await rig.upstream.next()).respond({"error": "no"}, 401)
+        await client.whole()
+    late = (await rig.call(0, key("late")))["team"]
+    found = await teams(rig)
+    assert found.keys() == {early, late, "other", "nobody"}
+    has(found["other"], requests=1000)
+
+
+async def test_on_an_engine_that_takes_any_key_those_used_once_give_way_to_a_real_team(rig):
+    await rig.start(limits={"max_teams": 3})
+    await rig.call(1, key("real"))
+    real = (await rig.call(1, key("real")))["team"]
+    junk = [(await rig.call(1, key(f"junk{number}")))["team"] for number in range(30)]
+    assert set(junk[2:]) == {"other"}
+    later = [(await rig.call(1, key("later")))["team"] for _ in range(5)]
+    assert later[:3] == ["other"] * 3
+    found = await teams(rig)
+    assert found.keys() == {real, junk[1], later[-1], "other", "nobody"}
+    assert sum(team["requests"] for team in found.values()) == 37
+
+
+async def test_a_key_that_was_not_used_for_long_gives_up_its_label(rig, monkeypatch):
+    monkeypatch.setattr("sidecar.ledger.teams._DISUSED_AFTER", 20)
+    await rig.start(limits={"max_teams": 1})
+    await rig.call(1, key("old"))
+    old = (await rig.call(1, key("old")))["team"]
+    assert {(await rig.call(1, key("new")))["team"] for _ in range(8)} == {"other"}
+    rig.clock.advance(20)
+    assert [(await rig.call(1, key("new")))["team"] for _ in range(4)][-1] not in (old, "other")
+
+
+async def test_config_names_a_team_and_gives_it_a_class_that_it_cannot_leave(rig):
+    settings = {"rag": {"credential_sha256": [sha("a"), sha("b").upper()], "class": "batch"}}
+    await rig.start(teams=settings, class_rules=[{"class": "long_running", "stream": False}])
+    has(await rig.call(0, key("a")), team="rag", class_="batch")
+    has(await rig.call(0, key("b") | {"X-Sidecar-Class": "interactive"}), class_="batch")
+    has(await rig.call(0, key("b"), status=401), team="rag")
+    has(await rig.call(0, key("c")), class_="long_running")
+
+
+@pytest.mark.parametrize(("proxy", "team"), [("127.0.0.1", "rag"), ("10.0.0.1", "gateway")])
+async def test_a_header_names_a_team_only_from_a_trusted_proxy(rig, proxy, team):
+    settings = {"gateway": {"credential_sha256": sha("g")}, "rag": {"headers": {"X-Team": "rag"}}}
+    await rig.start(teams=settings, trusted_proxies=[proxy])
+    has(await rig.call(0, key("g")), team="gateway")
+    has(await rig.call(0, key("g") | {"x-team": "rag"}), team=team)
+    has(await rig.call(0, key("g") | {"x-team": "else"}), team="gateway")
+
+
+async def test_a_reload_names_a_key_that_is_in_use(rig):
+    await rig.start()
+    assert (await rig.call(0, key("a")))["team"].startswith("key-")
+    rig.reload(teams={"chat": {"credential_sha256": sha("a")}})
+    has(await rig.call(0, key("a")), team="chat")
+
+
+@pytest.mark.parametrize(
+    ("environ", "folders"),
+    [({}, ("same", "same")), ({"SIDECAR_FLEET_KEY": "k" * 32}, ("one", "two"))],
+    ids=["restart", "fleet"],
+)
+async def test_a_key_has_one_name_after_a_restart_and_on_every_replica(tmp_path, environ, folders):
+    names = set()
+    for folder in folders:
+        rig = await Rig(tmp_path / folder).start(environ, journal=None)
+        names.add((await rig.call(0, key("a")))["team"])
+        await rig.close()
+    assert len(names) == 1
+
+
+async def test_a_miss_counts_for_its_team_while_the_request_still_waits(rig):
+    await rig.start()
+    name = (await rig.call(0, key("a")))["team"]
+    await rig.open_stream(key("a"))
+    rig.clock.advance(11)
+    has((await teams(rig))[name], met=1, missed=1, on_time_share=0.5)
+
+
+async def test_a_miss_of_a_new_key_counts_under_the_name_that_its_record_gets(rig):
+    await rig.start(classes={"interactive": {"targets": {"completion": "5s"}}})
+    name = (await rig.call(8, key("a")))["team"]
+    found = await teams(rig)
+    has(found[name], missed=1)
+    assert "other" not in found
+
+
+async def test_the_cost_of_a_busy_upstream_is_shared_by_those_in_it(rig):
+    await rig.start(prices={"currency": "EUR", "as_of": "2026-01-01", "gpu_hour": 3600})
+    (a, call_a), (b, call_b) = await rig.chat(key("a")), await rig.chat(key("b"))
+    rig.clock.advance(2)
+    for client, call in ((a, call_a), (b, call_b)):
+        call.respond()
+        await client.whole()
+    await rig.call(3, key("a"))
+    first, second, _ = [record["team"] for record in await rig.records()]
+    document = json.loads(await (await rig.admin("/api/teams")).text())
+    costs = sorted(document["teams"][name]["cost"] for name in (first, second))
+    assert (document["currency"], costs) == ("EUR", pytest.approx([1, 4]))
+    assert (await rig.scrape())("team_cost_total", currency="EUR") == pytest.approx(5)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"a": {}}, "needs credential_sha256 or headers"),
+        ({"a": {"credential_sha256": "sk-secret"}}, "expected 64 hex digits"),
+        ({"Nobody": {"credential_sha256": sha("a")}}, "by itself"),
+        ({"a b": {"credential_sha256": sha("a")}}, "name a team with"),
+        ({"a": {"credential_sha256": sha("a"), "class": "bulk"}}, "no class 'bulk'"),
+        ({"a": {"credential_sha256": sha("a"), "weight": 0}}, "at least"),
+        ({"a": {"headers": {"X-Team": "a"}}}, "trusted_proxies"),
+        ({name: {"credential_sha256": sha("a")} for name in "ab"}, "'a''s already"),
+    ],
+)
+def test_a_bad_team_is_refused_with_its_cause(settings, message):
+    with pytest.raises(ConfigError, match=message) as refusal:
+        parse_config({"teams": settings})
+    assert "sk-secret" not in str(refusal.value)
