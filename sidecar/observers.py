@@ -47,6 +47,11 @@ class TraceIds:
     tracestate: str | None
 
 
+def task_span_id(trace_id: str) -> str:
+    """A task's span is the root of a trace that began here, so its id needs no other place."""
+    return trace_id[:16]
+
+
 class Detail(msgspec.Struct, gc=False):
     """What observers need of an ended request beyond its record."""
 
@@ -128,8 +133,10 @@ def _at_engine(record: Record, detail: Detail, sent: float) -> list[PhaseSpan]:
 
 
 class Tracer(Protocol):
-    def begin(self, traceparent: str | None, tracestate: str | None) -> TraceIds:
-        """Called at arrival, with the caller's headers."""
+    def begin(
+        self, traceparent: str | None, tracestate: str | None, task: TraceIds | None = None
+    ) -> TraceIds:
+        """With the caller's headers. If they name no trace, it joins that of its task."""
 
     def keeps(self, record: Record, detail: Detail) -> bool:
         """Whether this ended request's spans will be exported, so that its id leads somewhere."""

@@ -255,6 +255,7 @@ class TaskRecord(msgspec.Struct, kw_only=True):
     ended_by: str | None = None
     accepted: bool | None = None
     verdict: Verdict | None = None
+    trace_id: str | None = None
     link_keys: str | None = None
 
 

@@ -7,8 +7,9 @@ from aiohttp import web
 from sidecar.admin.access import Access
 from sidecar.admin.messages import error, json_response, read_choice, read_limit
 from sidecar.config import Config
+from sidecar.ledger.search import newest_records
 from sidecar.ledger.tracker import Tracker
-from sidecar.record import Outcome
+from sidecar.record import Outcome, short_text
 
 
 class RequestsApi:
@@ -22,10 +23,14 @@ class RequestsApi:
 
     async def _list(self, request: web.Request) -> web.Response:
         self._access.check_read(request)
-        records = self._tracker.newest(
+        records = newest_records(
+            self._tracker,
             read_limit(request),
-            read_choice(request, "class", self._config().classes),
-            read_choice(request, "outcome", [*Outcome, "in_flight"]),
+            class_name=read_choice(request, "class", self._config().classes),
+            outcome=read_choice(request, "outcome", [*Outcome, "in_flight"]),
+            team=request.query.get("team"),
+            # Cut as the name in the header was.
+            task=short_text(request.query.get("task")),
         )
         return json_response({"requests": records})
 

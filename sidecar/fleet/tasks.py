@@ -21,6 +21,7 @@ from sidecar.record import Cause, Hasher, Outcome, Record, TaskRecord, Verdict
 
 # A time of our own comes back from the store a little changed.
 _SAME_TIME = 0.005
+_DECIDED = ("api", "answer")
 
 
 @dataclass(slots=True, frozen=True)
@@ -96,13 +97,13 @@ class SharedTasks(KeyedTasks):
             began = now if timeline.attempt > 1 else timeline.arrived_at
             part.served_from = max(began, part.served_from or began)
             part.own_result = part.result_at
-            part.acknowledged |= record.cause is Cause.ACKNOWLEDGED
+            part.acknowledged |= record.cause is Cause.ACKNOWLEDGED and not part.inferred
         elif timeline.id in part.handed_over:
             part.failed_at = failed_before
         elif part.failed_at != failed_before:
             part.own_failure = part.failed_at
         part.handed_over.discard(timeline.id)
-        self.touch(part.caller, part.name, now)
+        self._after_call(part, now)
 
     def touch(self, caller: str, name: str, now: float) -> None:
         if task := self._open.get((caller, name)):
@@ -172,6 +173,7 @@ class SharedTasks(KeyedTasks):
             return
         if whole.first_part != self._hasher.digest("part", part.id):
             earlier = max(0.0, part.submitted_at - (whole.submitted - offset))
+            part.began_unseen = False
             part.submitted_at -= earlier
             part.submitted_wall -= earlier
             part.class_name = class_name if class_name in self.classes else part.class_name
@@ -179,7 +181,7 @@ class SharedTasks(KeyedTasks):
             self._take_in(part, whole, offset)
         if whole.ended_by is not None and not part.in_flight:
             # The replica that ended it has judged it and reported it.
-            self._close(part, now, "api" if whole.ended_by == "api" else "idle", None)
+            self._close(part, now, whole.ended_by if whole.ended_by in _DECIDED else "idle", None)
             part.verdict, part.unclaimed = whole.verdict, False
         else:
             super()._review(part, now)
@@ -192,7 +194,7 @@ class SharedTasks(KeyedTasks):
 
     def _take_in(self, part: Part, whole: Whole, offset: float) -> None:
         part.last_active_at = max(part.last_active_at, whole.active - offset)
-        by_api = self.classes[part.class_name].tasks_end_by_api
+        by_api = self.classes[part.class_name].tasks_end_by_api and not part.inferred
         part.awaits_application = by_api or part.acknowledged or bool(whole.acknowledged)
         if whole.deadline is not None:
             part.deadline_at = whole.deadline - offset
@@ -222,7 +224,7 @@ class SharedTasks(KeyedTasks):
 
     def _review(self, task: Task, now: float) -> None:
         """Only what would change something is worth a question."""
-        late = task.verdict is None and now > self._limit(task) and task.unfinished
+        late = task.verdict is None and now > self._limit_while_open(task) and task.unfinished
         idle = not task.in_flight and now >= task.last_active_at + self._idle
         if late or idle:
             self._tell(_part(task), now)

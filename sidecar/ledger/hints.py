@@ -29,6 +29,9 @@ class Hints(msgspec.Struct, gc=False):
     # The class that a rule or a cap bound it to, if its header took it lower.
     left_class: str | None = None
     task: str | None = None
+    # These two are set by `Chains`, where no header names a task.
+    task_is_inferred: bool = False
+    task_began_unseen: bool = False
     tenant: str | None = None
     # Seconds from this request's arrival, and negative if passed.
     deadline: float | None = None

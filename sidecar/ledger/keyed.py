@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sidecar.config import Config
 from sidecar.ledger.lineage import Lineage
-from sidecar.ledger.link_keys import LinkKeys, request_key, task_key
+from sidecar.ledger.link_keys import SEPARATOR, LinkKeys, request_key, task_key
 from sidecar.ledger.rules import rules_of
 from sidecar.ledger.task import Task
 from sidecar.ledger.tasks import Tasks
@@ -36,6 +36,16 @@ class KeyedTracker(Tracker):
     ) -> None:
         super().__init__(config, observer, gap_edges, hasher, faults)
         self.tasks = KeyedTasks(config, observer, hasher)
+        self._chains.names_by_first_call = True
+
+    def _join_task(self, timeline: Timeline, lineage: Lineage) -> None:
+        super()._join_task(timeline, lineage)
+        # An inferred task's first call learns of it only from its reply.
+        if timeline.link_keys and (name := timeline.hints.task):
+            keys = LinkKeys(*timeline.link_keys.split(SEPARATOR))
+            timeline.link_keys = keys._replace(
+                task=task_key(self._hasher, lineage.caller, name)
+            ).text()
 
     def _arrived(self, timeline: Timeline, lineage: Lineage) -> None:
         hasher, caller, signals = self._hasher, lineage.caller, lineage.signals

@@ -142,8 +142,9 @@ class Ledger:
             self._faults.report("measuring")
 
     def _join_task(self, timeline: Timeline, lineage: Lineage) -> None:
-        name, now = timeline.hints.task, timeline.uploaded_at
-        task = self.tasks.call_began(lineage.caller, name, timeline, now) if name else None
+        name, task = timeline.hints.task, self._groups[timeline][1]
+        if name and task is None:
+            task = self.tasks.call_began(lineage.caller, name, timeline, timeline.uploaded_at)
         self._groups[timeline] = lineage, task
 
     def _expire_lineages(self, now: float) -> None:

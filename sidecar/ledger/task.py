@@ -4,11 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from sidecar.config.schema import OTHER_TEAMS
 from sidecar.ledger.task_time import Doing, Span, TaskTime
 from sidecar.ledger.timeline import Timeline
+from sidecar.observers import TraceIds
 from sidecar.record import Cause, Outcome, Record, TaskRecord, Verdict, rfc3339
 
 _WITHDRAWN = (Outcome.CLIENT_ERROR, Outcome.CANCELLED)
+_KEPT_ROOTS = 500
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -23,7 +26,17 @@ class Task:
     time: TaskTime
     # Only the application can say that the result is there, as with a job that is polled for.
     awaits_application: bool
+    team: str | None = None
+    # No header named it, so it is over at the first reply that calls no tool.
+    inferred: bool = False
+    has_answer: bool = False
+    # Its first calls went elsewhere, so it took longer than is known.
+    began_unseen: bool = False
 
+    # Its own span, which those of its calls are under.
+    trace: TraceIds | None = None
+    # Of its latest calls, as an ordered set.
+    roots: dict[str, None] = field(default_factory=dict)
     deadline_at: float | None = None
     in_flight: dict[str, Timeline] = field(default_factory=dict)
     # By root: the attempts in flight, and those of their calls that another attempt has answered.
@@ -55,14 +68,20 @@ class Task:
     def call_began(self, timeline: Timeline) -> None:
         self.in_flight[timeline.id] = timeline
         self.attempts[timeline.root_id] += 1
-        self.requests += 1
-        self.calls += timeline.root_id == timeline.id
+        # An inferred task is known only from the attempt at its first call that was answered.
+        is_first = self.inferred and not (self.requests or self.began_unseen)
+        self.requests += timeline.attempt if is_first else 1
+        self.calls += is_first or timeline.root_id == timeline.id
+        self.roots[timeline.root_id] = None
+        if len(self.roots) > _KEPT_ROOTS:
+            del self.roots[next(iter(self.roots))]
         if self.deadline_at is None and timeline.hints.task_deadline is not None:
             self.deadline_at = timeline.arrived_at + timeline.hints.task_deadline
 
     def call_ended(self, timeline: Timeline, record: Record, now: float) -> None:
         del self.in_flight[timeline.id]
         self.last_active_at = self.last_ended_at = now
+        self.team = record.team if self.team in (None, OTHER_TEAMS) else self.team
         self.input_tokens += record.input_tokens or 0
         self.output_tokens += record.output_tokens or 0
         self.time.add(_spans(timeline, record.engine_wait_s, now))
@@ -80,7 +99,9 @@ class Task:
             self.failed_at = None
         if record.final_s is not None:
             self.result_at = max(self.result_at or 0, timeline.submitted_at + record.final_s)
-        elif record.cause is Cause.ACKNOWLEDGED:
+            reply = timeline.reply
+            self.has_answer = self.inferred and not (reply.calls or reply.unreadable)
+        elif record.cause is Cause.ACKNOWLEDGED and not self.inferred:
             self.awaits_application = True
 
     def end(self, now: float, by: str, *, has_result: bool | None = None) -> None:
@@ -90,7 +111,8 @@ class Task:
             self.result_at, self.failed_at = (now, None) if has_result else (None, now)
         elif self.unfinished:
             self.result_at, self.failed_at = None, now
-        elif self.withdrawn:
+        # Many callers take a tool call as their result, so one that was left is no failure.
+        elif self.withdrawn or (self.inferred and by != "answer"):
             self.result_at = None
         # The idle time that showed it to be over is not part of it.
         self.ended_at = now if has_result is not None or self.in_flight else self.last_ended_at
@@ -109,6 +131,8 @@ class Task:
         return TaskRecord(
             id=self.id,
             task=self.name,
+            inferred=self.inferred,
+            team=self.team,
             tenant=self.tenant,
             class_name=self.class_name,
             submitted_at=rfc3339(self.submitted_wall),
@@ -128,6 +152,7 @@ class Task:
             ended_by=self.ended_by,
             accepted=self.accepted,
             verdict=self.verdict,
+            trace_id=self.trace.trace_id if self.trace and self.trace.sampled else None,
             link_keys=self.link_keys,
         )
 

@@ -31,6 +31,8 @@ class Tasks:
         self._open: OrderedDict[tuple[str, str], Task] = OrderedDict()
         self._recent: OrderedDict[str, Task] = OrderedDict()
         self._agenda: Agenda[Task] = Agenda()
+        # Inferred tasks with one call so far. Most never get another, so they are evicted first.
+        self._single_calls: OrderedDict[Task, None] = OrderedDict()
 
     @property
     def open(self) -> Iterable[Task]:
@@ -38,6 +40,10 @@ class Tasks:
 
     def all(self) -> Iterable[Task]:
         return chain(self._open.values(), self._recent.values())
+
+    def get(self, caller: str, name: str) -> Task | None:
+        """If it is open."""
+        return self._open.get((caller, name))
 
     def find(self, name_or_id: str) -> list[Task]:
         """The latest task of this name for each caller; of open ones only, if there are any."""
@@ -53,8 +59,12 @@ class Tasks:
         if task is None:
             if len(self._open) >= self._limits.max_tasks:
                 self._observer.incident(Incident.TASK_EVICTED)
-                self.end(next(iter(self._open.values())), now, "evicted")
+                self.end(next(iter(self._single_calls or self._open.values())), now, "evicted")
             task = self._open[caller, name] = self._begin(caller, name, timeline)
+            if task.inferred:
+                self._single_calls[task] = None
+        else:
+            self._single_calls.pop(task, None)
         task.call_began(timeline)
         self.touch(caller, name, now)
         return task
@@ -62,7 +72,7 @@ class Tasks:
     def call_ended(self, task: Task, timeline: Timeline, record: Record, now: float) -> None:
         if task.ended_by is None:
             task.call_ended(timeline, record, now)
-            self.touch(task.caller, task.name, now)
+            self._after_call(task, now)
 
     def touch(self, caller: str, name: str, now: float) -> None:
         if task := self._open.get((caller, name)):
@@ -78,12 +88,16 @@ class Tasks:
     def end(self, task: Task, now: float, by: str, *, has_result: bool | None = None) -> None:
         task.end(now, by, has_result=has_result)
         del self._open[task.caller, task.name]
+        self._single_calls.pop(task, None)
         self._recent[task.id] = task
         if len(self._recent) > self._limits.recent_requests:
             self._recent.popitem(last=False)
         if task.result_at is not None:
-            on_time = task.result_at <= self._limit(task)
-            self._give(task, Verdict.MET if on_time else Verdict.MISSED)
+            limit = self._limit(task)
+            if_in_time = (
+                Verdict.UNMEASURED if task.began_unseen and limit < math.inf else Verdict.MET
+            )
+            self._give(task, if_in_time if task.result_at <= limit else Verdict.MISSED)
         elif task.failed_at is not None and by not in LET_GO:
             self._give(task, Verdict.MISSED)
         self._observer.task_ended(task.record())
@@ -92,17 +106,27 @@ class Tasks:
         task.accepted = accepted
         self._observer.task_marked(task.record())
 
+    def _after_call(self, task: Task, now: float) -> None:
+        if task.has_answer and not task.in_flight:
+            self.end(task, now, "answer")
+        else:
+            self.touch(task.caller, task.name, now)
+
     def _begin(self, caller: str, name: str, timeline: Timeline) -> Task:
+        hints, by_api = timeline.hints, self.classes[timeline.class_name].tasks_end_by_api
         return self._new_task(
             id=secrets.token_hex(16),
             name=name,
             caller=caller,
-            tenant=timeline.hints.tenant,
+            team=timeline.team_name,
+            inferred=hints.task_is_inferred,
+            began_unseen=hints.task_began_unseen,
+            tenant=hints.tenant,
             class_name=timeline.class_name,
             submitted_at=timeline.submitted_at,
             submitted_wall=timeline.arrived_wall - timeline.before,
             time=TaskTime(timeline.submitted_at),
-            awaits_application=self.classes[timeline.class_name].tasks_end_by_api,
+            awaits_application=by_api and not hints.task_is_inferred,
         )
 
     def _limit(self, task: Task) -> float:
@@ -110,8 +134,12 @@ class Tasks:
         deadline = math.inf if task.deadline_at is None else task.deadline_at
         return min(deadline, task.submitted_at + (target or math.inf))
 
+    def _limit_while_open(self, task: Task) -> float:
+        """An inferred task may turn out to have no answer, and then it gets no verdict."""
+        return math.inf if task.inferred else self._limit(task)
+
     def _review(self, task: Task, now: float) -> None:
-        limit = self._limit(task)
+        limit = self._limit_while_open(task)
         # Between calls it may already be over, and only another call or its end can tell.
         unfinished = task.unfinished
         if (unfinished and now > limit) or (task.result_at or 0) > limit:

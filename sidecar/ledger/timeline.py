@@ -35,6 +35,18 @@ _COMPLETED, _REPORTED, _UNMATCHED = Outcome.COMPLETED, TokenSource.REPORTED, Lin
 _QUEUED, _LOCAL = Phase.QUEUED, ServedBy.LOCAL
 
 
+class HistoryHashes(msgspec.Struct, gc=False):
+    """Keyed hashes of whose conversation a request is in, and of its `Conversation`."""
+
+    caller: str
+    # The caller with its session.
+    scope: str
+    opening: str | None = None
+    turn: str | None = None
+    previous: str | None = None
+    last: str | None = None
+
+
 class Timeline(msgspec.Struct, eq=False, kw_only=True):
     id: str
     route: Route
@@ -64,6 +76,7 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
     deadline_at: float | None = None
     verdicts: dict[Objective, Verdict] = {}
     link_keys: str | None = None
+    history: HistoryHashes | None = None
 
     upstream: str | None = None
     # Set while it is at the overflow.

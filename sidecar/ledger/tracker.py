@@ -3,10 +3,10 @@
 After every call, arrivals = ended requests + requests in flight.
 """
 
-import heapq
+import dataclasses
 import secrets
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
 import msgspec
@@ -15,12 +15,14 @@ from sidecar.config import Config
 from sidecar.config.schema import OTHER_TEAMS, Price
 from sidecar.engine_wait.estimator import EngineWaits
 from sidecar.ledger.caused_wait import CausedWaits
+from sidecar.ledger.chains import Chains
 from sidecar.ledger.classes import Classifier
 from sidecar.ledger.hints import HINT_HEADERS, Hints, read_hints, task_of
 from sidecar.ledger.ledger import Ledger
 from sidecar.ledger.lineage import Lineage, RetrySignals, caller_of, read_retry_signals
 from sidecar.ledger.models import Models
 from sidecar.ledger.rules import rules_of
+from sidecar.ledger.task import Task
 from sidecar.ledger.teams import Teams
 from sidecar.ledger.timeline import Timeline
 from sidecar.ledger.verdicts import contradicts_miss
@@ -33,6 +35,7 @@ from sidecar.observers import (
     TraceIds,
     Tracer,
     UpstreamStatus,
+    task_span_id,
 )
 from sidecar.record import (
     Cause,
@@ -45,7 +48,6 @@ from sidecar.record import (
     Record,
     TeamTotals,
     Verdict,
-    rfc3339,
 )
 from sidecar.stream.ask import Ask
 from sidecar.stream.errors import Failure
@@ -117,6 +119,11 @@ class Tracker(Ledger):
         self._unreported: list[Timeline] = []
         self._engine_waits = defaultdict[str, EngineWaits](lambda: EngineWaits(config))
         self.recent = RecentRecords(config.limits.recent_requests)
+        self._chains = Chains(
+            self._hasher,
+            lambda caller, name: self.tasks.get(caller, name) is not None,
+            lambda timeline: self._join_task(timeline, self._groups[timeline][0]),
+        )
         self._teams = Teams(config, self._hasher)
         self.caused_waits = CausedWaits(self._teams, self._engine_waits, observer.request_revised)
         # What the teams' totals have yet to take in.
@@ -135,6 +142,14 @@ class Tracker(Ledger):
         headers = arrival.headers
         caller = caller_of(headers, self._hasher)
         timeline = self._new_timeline(arrival, caller)
+        may_follow_calls = timeline.reply.ask.offers_tools or self._chains.steps
+        if may_follow_calls and self._config.tasks.infer and timeline.hints.task is None:
+            with self._faults.contained("measuring"):
+                self._chains.arrived(timeline, arrival.inference.document, caller, headers)
+        if self.tracer:
+            timeline.trace = self._new_trace(
+                headers, self.tasks.get(caller, timeline.hints.task or "")
+            )
         signals = read_retry_signals(headers, caller, arrival.path, arrival.body, self._hasher)
         self._place(timeline, caller, signals)
         if timeline.hints.warnings:
@@ -196,6 +211,8 @@ class Tracker(Ledger):
             if timeline.team_id not in timeline.team_labels:
                 self._teams.accept(timeline, timeline.ended_at or 0.0)
                 timeline.team_id = timeline.team_name
+            if timeline.history or (timeline.reply.calls and self._config.tasks.infer):
+                self._chains.ended(timeline, self._groups[timeline][0].caller)
             record = self._measure(timeline, counted, own_delay)
             for choice in timeline.reply.choices.values():
                 if choice.preopened is not None:
@@ -214,6 +231,7 @@ class Tracker(Ledger):
                 self._observer.request_in_flight(timeline.arrival_record())
                 self.caused_waits.watch(timeline)
         super().advance(now)
+        self._chains.advance()
         self._add_up_teams(now)
 
     def shut_down(self, now: float) -> None:
@@ -244,21 +262,6 @@ class Tracker(Ledger):
     def find(self, request_id: str) -> Record | None:
         timeline = self.in_flight.get(request_id)
         return timeline.record() if timeline else self.recent.get(request_id)
-
-    def newest(
-        self, limit: int, class_name: str | None = None, outcome: str | None = None
-    ) -> list[Record]:
-        """Records in flight and ended, newest first. `outcome` may also be `in_flight`."""
-        ended = (record for record, _ in self.recent)
-        items: Iterable[Timeline | Record] = chain(self.in_flight.values(), ended)
-        wanted = (
-            item
-            for item in items
-            if class_name in (None, item.class_name)
-            and outcome in (None, item.outcome or "in_flight")
-        )
-        newest = heapq.nlargest(limit, wanted, key=_received_at)
-        return [item.record() if isinstance(item, Timeline) else item for item in newest]
 
     def _add_up_teams(self, now: float) -> bool:
         """False if there was too much to do at once."""
@@ -293,7 +296,7 @@ class Tracker(Ledger):
             uploaded_at=arrival.uploaded_at,
             prefix_hashes=prefixes,
             repeats_prefix=self._repeats_prefix(prefixes),
-            trace=self._new_trace(headers),
+            trace=None,
             arrival_known=arrival.arrival_known,
             team_id=team.id,
             team_labels=teams.totals,
@@ -311,7 +314,7 @@ class Tracker(Ledger):
         return repeated
 
     def _next_attempt(self, earlier: Timeline, headers: Mapping[str, str], now: float) -> Timeline:
-        return Timeline(
+        timeline = Timeline(
             id=next(self._ids),
             route=earlier.route,
             class_name=earlier.class_name,
@@ -327,8 +330,10 @@ class Tracker(Ledger):
             team_id=earlier.team_id,
             team_labels=earlier.team_labels,
             team_share=earlier.team_share,
-            trace=self._new_trace(headers),
+            trace=self._new_trace(headers, self._groups[earlier][1]),
         )
+        self._chains.repeated(earlier, timeline)
+        return timeline
 
     def _has_completed(self, request_id: str | None) -> bool:
         record = self.recent.get(request_id or "")
@@ -345,10 +350,19 @@ class Tracker(Ledger):
             keep_characters=self._config.limits.max_parse_bytes if has_tokenizer else 0,
         )
 
-    def _new_trace(self, headers: Mapping[str, str]) -> TraceIds | None:
+    def _new_trace(self, headers: Mapping[str, str], task: Task | None) -> TraceIds | None:
         if self.tracer is None:
             return None
-        return self.tracer.begin(headers.get("traceparent"), headers.get("tracestate"))
+        return self.tracer.begin(
+            headers.get("traceparent"), headers.get("tracestate"), task.trace if task else None
+        )
+
+    def _join_task(self, timeline: Timeline, lineage: Lineage) -> None:
+        super()._join_task(timeline, lineage)
+        task, trace = self._groups[timeline][1], timeline.trace
+        if task and task.trace is None and trace and trace.parent_span_id is None:
+            task.trace = dataclasses.replace(trace, span_id=task_span_id(trace.trace_id))
+            timeline.trace = dataclasses.replace(trace, parent_span_id=task.trace.span_id)
 
     def _place(self, timeline: Timeline, caller: str, signals: RetrySignals) -> None:
         repeats_completed = signals.retry_of is not None and self._has_completed(signals.retry_of)
@@ -413,7 +427,3 @@ def _request_ids() -> Iterator[str]:
     """Many from each system call."""
     while True:
         yield from secrets.token_bytes(16 * 64).hex(" ", 16).split()
-
-
-def _received_at(item: Timeline | Record) -> str:
-    return rfc3339(item.arrived_wall) if isinstance(item, Timeline) else item.received_at

@@ -10,6 +10,7 @@ import msgspec
 
 from sidecar.record import Cause, short_text
 from sidecar.stream.ask import Ask
+from sidecar.stream.conversation import ToolCalls
 from sidecar.stream.engine_times import NO_TIMES, EngineTimes
 from sidecar.stream.errors import ENGINE_ABORT, Failure
 from sidecar.stream.inline_calls import MAX_TOOL_CALLS, InlineCalls
@@ -286,6 +287,10 @@ class Reply(msgspec.Struct, gc=False):
     # The event held something else that was read, such as an end or a total.
     understood: bool = False
     model: str | None = None
+    # The name by which a later request can continue from it.
+    id: str | None = None
+    # The tools that it asks the client to call.
+    calls: ToolCalls | None = None
     # When the role frame came, which engines send with their first output, even a hidden one.
     opened_at: float | None = None
     # Set by the reader: when the first bytes of a whole reply came.
@@ -352,9 +357,15 @@ class Reply(msgspec.Struct, gc=False):
         if self.keep_characters:
             self._count_kept(text)
 
+    def call_named(self, call_id: object, name: object) -> None:
+        self.calls = self.calls or ToolCalls()
+        self.calls.add(call_id, name)
+
     def tool_call(self, index: int, call: object, arguments: str) -> None:
         """Part of a call, which becomes usable when its JSON arguments close."""
         self.produced = True
+        if self.calls and not index:
+            self.calls.add_arguments(arguments)
         (choice := self.choice(index)).add_tool_call(call, arguments, self.now)
         self.had_usable = self.had_usable or choice.usable_at is not None
         if self.keep_characters:

@@ -25,7 +25,7 @@ from sidecar.record import TaskRecord
 
 # Times are rounded.
 _SAME_TIME = 1e-3
-_FROM_THE_PART = ("id", "task", "tenant", "link_keys")
+_FROM_THE_PART = ("id", "task", "team", "tenant", "trace_id", "link_keys")
 
 
 def join_tasks(
@@ -112,7 +112,7 @@ class _TaskPlayback(Observer):
 
     def task_ended(self, task: TaskRecord) -> None:
         part = self._parts[min(len(self._wholes), len(self._parts) - 1)]
-        row = msgspec.to_builtins(task) | {name: part[name] for name in _FROM_THE_PART}
+        row = msgspec.to_builtins(task) | {name: part.get(name) for name in _FROM_THE_PART}
         row["at"] = round(datetime.fromisoformat(task.submitted_at).timestamp() * 1e6)
         marks = (each["accepted"] for each in self._parts if each["accepted"] is not None)
         row["accepted"] = None if self._wholes else next(marks, None)
@@ -125,6 +125,9 @@ class _TaskPlayback(Observer):
             if part["deadline_s"] is not None and _start(part) <= now + _SAME_TIME:
                 call.hints.task_deadline = _start(part) + part["deadline_s"] - now
                 break
+        call.hints.task_is_inferred = bool(self._parts[0].get("inferred"))
+        # A row does not say whether its reply called a tool. The parts tell how the task ended.
+        call.reply.call_named(None, None)
         self._task_of[call] = self._tasks.call_began("", "", call, now)
 
     def _ended(self, call: StoredTimeline, now: float) -> None:

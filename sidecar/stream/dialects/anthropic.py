@@ -39,6 +39,8 @@ class AnthropicBlock(Payload):
     text: str | None = None
     thinking: str | None = None
     partial_json: str | None = None
+    id: Any = None
+    name: Any = None
     input: Any = None
     stop_reason: str | None = None
 
@@ -142,6 +144,7 @@ class Anthropic(Dialect):
         elif block.partial_json:
             reply.tool_call(0, index, block.partial_json)
         elif block.type == "tool_use":
+            reply.call_named(block.id, block.name)
             reply.tool_call(0, index, Function(arguments=block.input or None).arguments_text())
         elif block.type in ("server_tool_use", "mcp_tool_use"):
             self._server_tool_block = index

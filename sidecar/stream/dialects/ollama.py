@@ -75,6 +75,7 @@ class Ollama(Dialect):
             reply.text(0, text)
         for call in message.tool_calls or ():
             self._calls += 1
+            reply.call_named(call.id, call.function and call.function.name)
             arguments = call.function.arguments_text() if call.function else ""
             reply.tool_call(0, self._calls, arguments or "{}")
         if line.total_duration:

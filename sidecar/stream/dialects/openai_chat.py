@@ -404,6 +404,8 @@ class OpenAIChat(Dialect):
         calls = message.tool_calls or ToolCall(function=message.function_call)
         for position, call in enumerate(calls if isinstance(calls, list) else [calls]):
             function = call.function or Function()
+            if function.name or call.id or call.custom:
+                self.reply.call_named(call.id, function.name or dig(call.custom, "name"))
             if function.name or function.arguments or call.custom:
                 place = index, position if call.index is None else call.index
                 arguments = function.arguments_text()

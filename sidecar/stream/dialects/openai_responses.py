@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from sidecar.record import Cause
+from sidecar.record import Cause, short_text
 from sidecar.stream.ask import Ask, dig
 from sidecar.stream.dialects.base import Dialect, Payload
 from sidecar.stream.dialects.openai_chat import Function, OpenAIUsage, vllm_times
@@ -36,10 +36,13 @@ class OutputItem(Payload):
     status: str | None = None
     content: list[ContentPart] | str | None = None
     summary: list[ContentPart] | None = None
+    call_id: Any = None
+    name: Any = None
     arguments: Any = None
 
 
 class Response(Payload):
+    id: Any = None
     status: str | None = None
     model: str | None = None
     output: list[OutputItem] | None = None
@@ -94,6 +97,10 @@ class OpenAIResponses(Dialect):
     def read_event(self, data: bytes) -> None:
         event = _EVENT.decode(data)
         kind = (event.type or "").removeprefix("response.")
+        if event.item:
+            self._note_call(event.item)
+        elif event.response:
+            self.reply.id = short_text(event.response.id) or self.reply.id
         if event.error or kind == "error":
             error = event.error or {"code": event.code, "message": event.message}
             self.reply.fail(failure_of_event(error))
@@ -172,6 +179,11 @@ class OpenAIResponses(Dialect):
             self._calls_added += 1
             self._read_item(-self._calls_added, item)
 
+    def _note_call(self, item: OutputItem) -> None:
+        # A tool that the server runs has no `call_id`.
+        if item.type == "function_call" or (item.call_id and item.type in _RESULT_ITEMS):
+            self.reply.call_named(item.call_id, item.name)
+
     def _read_done_part(self, item_type: str, text: Any) -> None:
         if text and isinstance(text, str) and item_type not in self._in_deltas:
             self._in_parts.add(item_type)
@@ -205,7 +217,11 @@ class OpenAIResponses(Dialect):
     def _read_end(self, response: Response, default_status: str) -> None:
         reply = self.reply
         status = response.status or default_status
-        self.reply.note_model(response.model)
+        reply.note_model(response.model)
+        reply.id = short_text(response.id) or reply.id
+        # vLLM gives the calls other ids here than in its events, and a client may use either.
+        for item in response.output or ():
+            self._note_call(item)
         if response.error or status == "failed":
             reply.fail(failure_of_event(response.error))
         # The last event repeats all the output, which is news only if none was streamed.

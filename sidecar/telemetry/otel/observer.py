@@ -10,7 +10,7 @@ from opentelemetry.sdk.resources import Resource
 from sidecar import __version__
 from sidecar.config import Config
 from sidecar.observers import Detail, Observer, Sample, UpstreamStatus, phases
-from sidecar.record import Outcome, Record
+from sidecar.record import Outcome, Record, TaskRecord
 from sidecar.telemetry.otel.export import take_over_sdk_logs
 from sidecar.telemetry.otel.metric_export import MetricExport
 from sidecar.telemetry.otel.settings import OtelSettings
@@ -71,6 +71,10 @@ class Otel(Observer):
             self._spans.add(ended)
         if self._metrics:
             self._metrics.add(ended)
+
+    def task_ended(self, task: TaskRecord) -> None:
+        if self._spans and task.trace_id:
+            self._spans.add_task(task)
 
     async def close(self) -> None:
         """Sends what it can within `FLUSH_SECONDS`, and counts the rest as dropped."""

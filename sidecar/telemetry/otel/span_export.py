@@ -1,27 +1,31 @@
 """Sends spans through the SDK's batch processor, and builds them on its thread."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import cast
 
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
+from opentelemetry.trace import SpanContext, TraceFlags
 
+from sidecar.record import TaskRecord
 from sidecar.telemetry.otel.export import SHORT_PAUSE, CountingSender, PausingItems, otlp_exporter
 from sidecar.telemetry.otel.settings import TraceSettings
-from sidecar.telemetry.otel.spans import EndedRequest, SpanMaker, context_of
+from sidecar.telemetry.otel.spans import EndedRequest, SpanMaker
 
 _MOST_SPANS_PER_REQUEST = 7
 _LONG_PAUSE = 0.003
+# The processor reads only the flag.
+_SAMPLED_CONTEXT = SpanContext(1, 1, False, TraceFlags(TraceFlags.SAMPLED))
 
 
-class _QueuedRequest(ReadableSpan):
+class _QueuedSpans(ReadableSpan):
     """One item in the processor's queue for all of a request's spans, so no trace has holes."""
 
-    def __init__(self, ended: EndedRequest) -> None:
-        assert ended.trace is not None
-        super().__init__("", context_of(ended.trace), resource=Resource.get_empty())
-        self.ended = ended
+    def __init__(self, count: int, build: Callable[[], Iterable[ReadableSpan]]) -> None:
+        super().__init__("", _SAMPLED_CONTEXT, resource=Resource.get_empty())
+        self.count, self.build = count, build
 
 
 class SpanExport(SpanExporter):
@@ -44,18 +48,24 @@ class SpanExport(SpanExporter):
         )
 
     def add(self, ended: EndedRequest) -> None:
-        # The limit is applied here, because the processor would drop without counting.
-        if self.sender.accept(1 + len(ended.phases), self._limit):
-            self._processor.on_end(_QueuedRequest(ended))
+        self._queue(1 + len(ended.phases), partial(self._maker.spans, ended))
+
+    def add_task(self, task: TaskRecord) -> None:
+        self._queue(1, lambda: [self._maker.task_span(task)])
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        requests = [queued.ended for queued in cast(Sequence[_QueuedRequest], spans)]
-        count = sum(1 + len(ended.phases) for ended in requests)
+        items = cast(Sequence[_QueuedSpans], spans)
+        count = sum(item.count for item in items)
         built = PausingItems(
-            count, lambda: map(self._maker.spans, requests), lambda: self._pause(len(requests))
+            count, lambda: (item.build() for item in items), lambda: self._pause(len(items))
         )
         sent = self.sender.send(count, built)
         return SpanExportResult.SUCCESS if sent else SpanExportResult.FAILURE
+
+    def _queue(self, count: int, build: Callable[[], Iterable[ReadableSpan]]) -> None:
+        # The limit is applied here, because the processor would drop without counting.
+        if self.sender.accept(count, self._limit):
+            self._processor.on_end(_QueuedSpans(count, build))
 
     def _pause(self, requests: int) -> float:
         """Spreads a batch's work over time, and less so as the queue fills."""

@@ -1,10 +1,11 @@
-"""An ended request as spans: one for the request, and a child for each phase.
+"""Spans: one for a task, one for each request, and a child of that for each phase.
 
 Names follow version 1.41.0 of the semantic conventions, whose Python constants for `gen_ai.` are
 deprecated. What no convention covers goes under `llm_sidecar.`.
 """
 
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 
 import msgspec
 from opentelemetry.attributes import BoundedAttributes
@@ -15,8 +16,8 @@ from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode,
 from opentelemetry.util.types import AttributeValue
 
 from sidecar import __version__
-from sidecar.observers import PhaseSpan, TraceIds, since_arrival
-from sidecar.record import Outcome, Record, WaitSource
+from sidecar.observers import PhaseSpan, TraceIds, since_arrival, task_span_id
+from sidecar.record import Outcome, Record, TaskRecord, WaitSource
 from sidecar.telemetry.model_labels import OTHER
 
 SCOPE = InstrumentationScope(
@@ -34,6 +35,10 @@ _RECORD_FIELDS = (
     *("client_stall_s", "token_source", "served_by", "charge", "currency"),
 )
 _RECORD_ATTRIBUTES = {f"llm_sidecar.{field}": field for field in _RECORD_FIELDS}
+_TASK_FIELDS = (
+    *("id", "inferred", "team", "calls", "requests", "failed_calls", "final_s", "waiting_s"),
+    *("model_s", "unsplit_s", "between_calls_s", "ended_by", "verdict"),
+)
 
 
 class EndedRequest(msgspec.Struct, gc=False):
@@ -94,6 +99,26 @@ class SpanMaker:
                 end_time=arrived + round(phase.end * 1e9),
                 instrumentation_scope=SCOPE,
             )
+
+    def task_span(self, task: TaskRecord) -> ReadableSpan:
+        assert task.trace_id is not None
+        ids = int(task.trace_id, 16), int(task_span_id(task.trace_id), 16)
+        began = round(datetime.fromisoformat(task.submitted_at).timestamp() * 1e9)
+        attributes = {f"llm_sidecar.task.{name}": getattr(task, name) for name in _TASK_FIELDS}
+        attributes |= {
+            "gen_ai.operation.name": "invoke_agent",
+            "llm_sidecar.class": task.class_name,
+        }
+        return ReadableSpan(
+            "invoke_agent",
+            SpanContext(*ids, False, _SAMPLED),
+            None,
+            self._resource,
+            self._limited({name: value for name, value in attributes.items() if value is not None}),
+            start_time=began,
+            end_time=began + round((task.ended_s or 0) * 1e9),
+            instrumentation_scope=SCOPE,
+        )
 
     def _limited(self, attributes: dict[str, AttributeValue]) -> Mapping[str, AttributeValue]:
         count, length = self._limits.max_span_attributes, self._limits.max_span_attribute_length

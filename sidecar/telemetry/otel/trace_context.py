@@ -26,11 +26,18 @@ class TraceContext:
         self._propagates = settings.propagates
         self._keep_failed_and_late = keep_failed_and_late
 
-    def begin(self, traceparent: str | None, tracestate: str | None) -> TraceIds:
+    def begin(
+        self, traceparent: str | None, tracestate: str | None, task: TraceIds | None = None
+    ) -> TraceIds:
         # The propagator would accept a trailing newline, and would rewrite `tracestate`.
         joins = self._propagates and traceparent and "\n" not in traceparent
         context = _PROPAGATOR.extract({"traceparent": traceparent} if joins else {})
         caller = get_current_span(context).get_span_context()
+        has_caller = caller.is_valid
+        if task and not has_caller:
+            ids = int(task.trace_id, 16), int(task.span_id, 16)
+            caller = SpanContext(*ids, False, TraceFlags(task.sampled))
+            context = set_span_in_context(NonRecordingSpan(caller))
         trace_id, span_id = caller.trace_id or _IDS.generate_trace_id(), _IDS.generate_span_id()
         decision = self._sampler.should_sample(context, trace_id, "").decision
         sampled = decision is Decision.RECORD_AND_SAMPLE
@@ -40,7 +47,7 @@ class TraceContext:
             headers: dict[str, str] = {}
             _PROPAGATOR.inject(headers, set_span_in_context(span, context))
             traceparent = headers["traceparent"]
-            tracestate = tracestate if caller.is_valid else None
+            tracestate = tracestate if has_caller else None
         parent_id = f"{caller.span_id:016x}" if caller.is_valid else None
         return TraceIds(
             f"{trace_id:032x}", f"{span_id:016x}", parent_id, sampled, traceparent or "", tracestate
