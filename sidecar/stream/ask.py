@@ -4,7 +4,7 @@ import hashlib
 import zlib
 from bisect import bisect_right
 from collections.abc import Iterable
-from itertools import accumulate
+from itertools import accumulate, groupby
 from typing import Any
 
 import msgspec
@@ -27,7 +27,6 @@ _NOT_PROMPT_TEXT = ENCODED_FIELDS | {"type"}
 # Names in a tool's schema are the caller's own, whatever they look like.
 _SCHEMA_FIELDS = frozenset({"parameters", "input_schema"})
 _has_only_text = (_NOT_PROMPT_TEXT | _SCHEMA_FIELDS | MEDIA_FIELDS).isdisjoint
-_SAMPLE_BYTES = 16 * 1024
 
 
 class Ask(msgspec.Struct, gc=False):
@@ -74,6 +73,8 @@ class Prompt(msgspec.Struct):
     # JSON that was too long to build, and how many of `texts` come before the first of it.
     unbuilt: list[Raw] = []
     texts_before_unbuilt: int | None = None
+    # The `id` of each of those that is part of a tool's schema.
+    unbuilt_in_schema: set[int] = set()
     token_ids: int = 0
     media: int = 0
 
@@ -96,12 +97,16 @@ class Prompt(msgspec.Struct):
                 else:
                     pending += reversed(_contents(value))
             elif kind is Raw:
-                if not self.unbuilt:
-                    self.texts_before_unbuilt = len(self.texts)
-                self.unbuilt.append(value)
+                self._add_unbuilt([value], in_schema)
             elif kind is list and value:
                 if type(value[0]) is int:
                     self.token_ids += len(value)
+                elif type(value[len(value) // 2]) is Raw:  # There may be thousands in a row.
+                    for kind, run in groupby(value, type):
+                        if kind is Raw:
+                            self._add_unbuilt([*run], in_schema)
+                        else:
+                            self.add(run, in_schema=in_schema)
                 else:
                     pending += reversed(value)
             elif kind is _Schema:
@@ -112,14 +117,16 @@ class Prompt(msgspec.Struct):
                 self.token_ids += value.count
         return self
 
-    def estimate(self) -> int | None:
+    def _add_unbuilt(self, values: list[Raw], in_schema: bool) -> None:
+        if not self.unbuilt:
+            self.texts_before_unbuilt = len(self.texts)
+        self.unbuilt += values
+        if in_schema:
+            self.unbuilt_in_schema.update(map(id, values))
+
+    def estimate(self, unbuilt_bytes: int = 0) -> int | None:
         """Of its tokens. It goes by bytes, since other scripts take more tokens than English."""
-        size = len("".join(self.texts).encode("utf-8", "replace"))
-        if self.unbuilt:
-            sample = bytes(start_of(self.unbuilt, _SAMPLE_BYTES))
-            # An escape stands for one byte, or as `\u` usually for three.
-            unescaped = len(sample) - sample.count(b"\\") - 2 * sample.count(b"\\u")
-            size += sum(map(len, self.unbuilt)) * max(unescaped, len(sample) // 2) // len(sample)
+        size = len("".join(self.texts).encode("utf-8", "replace")) + unbuilt_bytes
         return self.token_ids - (-size // CHARACTERS_PER_TOKEN) or None
 
     def prefix_hashes(self, state: "hashlib.blake2b", model: str | None) -> list[str]:

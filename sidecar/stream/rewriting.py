@@ -3,6 +3,7 @@
 A rewritten body is a list of pieces. Most are views of the original, so nothing large is copied.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +16,8 @@ from sidecar.stream.routes import Inference, Route
 Body = list[bytes | memoryview]
 _Fields = Mapping[str, bytes | msgspec.Raw]
 _MAX_OPTIONS_BYTES = 64 * 1024
+_OPTIONS_NAME = b'"stream_options"'
+_FLAT_VALUE = re.compile(rb"\s*:\s*(null|\{[^{}]*\})")
 
 
 def with_usage_requested(inference: Inference, body: bytes) -> Body | None:
@@ -26,7 +29,9 @@ def with_usage_requested(inference: Inference, body: bytes) -> Body | None:
     if document and "stream_options" not in document:
         return [memoryview(body)[: body.rindex(b"}")], b',"stream_options":{"include_usage":true}}']
     try:
-        return None if isinstance(document, Shortened) else _asking_for_usage(fields_of(body))
+        if isinstance(document, Shortened):
+            return _asking_in_place(body)
+        return _asking_for_usage(fields_of(body))
     except ValueError:
         return None
 
@@ -49,8 +54,24 @@ def _body_of(fields: _Fields) -> Body:
 
 
 def _asking_for_usage(fields: _Fields) -> Body | None:
-    """None if they ask already. Raises ValueError if their options are not a small object."""
-    text = fields.get("stream_options", b"null")
+    asking = _options_asking(fields.get("stream_options", b"null"))
+    return _body_of({**fields, "stream_options": asking}) if asking else None
+
+
+def _asking_in_place(body: bytes) -> Body | None:
+    """For a body that has options, and cannot be split into fields in one turn of the loop."""
+    end = body.find(_OPTIONS_NAME) + len(_OPTIONS_NAME)
+    # A name that is there twice may be part of the prompt.
+    if end < len(_OPTIONS_NAME) or body.find(_OPTIONS_NAME, end) >= 0:
+        return None
+    value = _FLAT_VALUE.match(body, end, end + _MAX_OPTIONS_BYTES)
+    if not (value and (asking := _options_asking(value[1]))):
+        return None
+    return [memoryview(body)[: value.start(1)], asking, memoryview(body)[value.end(1) :]]
+
+
+def _options_asking(text: bytes | msgspec.Raw) -> bytes | None:
+    """None if they ask already. Raises ValueError if they are not a small object."""
     if len(text) > _MAX_OPTIONS_BYTES:
         raise ValueError("too many options")
     try:
@@ -59,7 +80,6 @@ def _asking_for_usage(fields: _Fields) -> Body | None:
             return None
         # vLLM ignores this one until usage is asked for, and then puts counts in every event.
         options.pop("continuous_usage_stats", None)
-        asking = msgspec.json.encode(options | {"include_usage": True})
+        return msgspec.json.encode(options | {"include_usage": True})
     except (msgspec.DecodeError, RecursionError):
         raise ValueError("the options are not a JSON object") from None
-    return _body_of({**fields, "stream_options": asking})

@@ -14,7 +14,7 @@ from sidecar.config import RouteMapping
 from sidecar.config.schema import DialectName
 from sidecar.record import short_text
 from sidecar.steps import Steps, at_once
-from sidecar.stream.ask import CHARACTERS_PER_TOKEN, Ask, Prompt
+from sidecar.stream.ask import Ask, Prompt
 from sidecar.stream.dialects import DIALECTS
 from sidecar.stream.dialects.base import Dialect
 from sidecar.stream.dialects.cohere import Cohere
@@ -24,12 +24,10 @@ from sidecar.stream.dialects.vllm import ChatBatch, TokensIn
 from sidecar.stream.json_text import ANY_JSON, NOT_STRICT
 from sidecar.stream.media import MEDIA_FIELDS, parts_in
 from sidecar.stream.nesting import is_too_deep
-from sidecar.stream.request_json import Shortened, decode_request
+from sidecar.stream.request_json import decode_request, size_the_rest
 
 # This much decodes in about a millisecond, whatever it holds.
 SMALL_BYTES = 20_000
-# Text has a comma in about fifty bytes, and a list of token ids in six.
-_MOST_BYTES_PER_ID = 8
 
 
 @dataclass(frozen=True)
@@ -201,6 +199,7 @@ class Routes:
         limit = None if route.dialect.opaque else self._max_depth
         too_deep = bool(limit and body and is_too_deep(body, document, limit))
         inference = _read_request(route, document, model)
+        yield from size_the_rest(document, inference.prompt, inference.ask)
         inference.ask.malformed = decoded is None and not route.dialect.opaque
         inference.too_deep = too_deep
         return inference
@@ -236,8 +235,4 @@ def _read_request(route: Route, document: dict[str, Any], model_in_path: str | N
     ask.input_estimate, ask.media = prompt.estimate(), prompt.media
     for name in MEDIA_FIELDS.intersection(document):
         ask.media += parts_in(document[name])
-    if isinstance(document, Shortened) and not ask.media:
-        size, values = document.body_bytes, document.body_values
-        are_ids = size <= values * _MOST_BYTES_PER_ID
-        ask.input_estimate = values if are_ids else size // CHARACTERS_PER_TOKEN
     return Inference(route, ask, document, prompt)

@@ -1,15 +1,17 @@
 """Only the start of a large body is built, and what is measured of it is still right."""
 
+import base64
 import gzip
 import json
+import random
 
 import pytest
 
 from sidecar.record import Hasher
 from sidecar.steps import at_once
 from sidecar.stream import request_json
-from sidecar.stream.ask import PREFIX_LENGTHS
-from sidecar.stream.request_json import STEP_BYTES, fields_of
+from sidecar.stream.ask import PREFIX_LENGTHS, Prompt
+from sidecar.stream.request_json import STEP_BYTES, Shortened, fields_of
 from sidecar.stream.rewriting import bodies_for, with_usage_requested
 from sidecar.stream.routes import Routes
 
@@ -191,3 +193,115 @@ def test_a_large_body_is_rewritten_without_a_copy(options):
         remote | asks,
     ]
     assert all(len(piece) < 100 for each in rewritten for piece in each if type(piece) is bytes)
+
+
+ENGLISH, RUSSIAN = "the quick brown fox jumps, far away. ", "привет мир "
+SCRIPTS = [ENGLISH, RUSSIAN, "你好世界", "😀 a", "नमस्ते ", "한국 학교 ", 'C:\\users\\"é"\n\x1b']
+
+
+def words(size, unit=ENGLISH):
+    return (unit * (size // len(unit) + 1))[:size]
+
+
+def encoded(size):
+    return base64.b64encode(random.Random(size).randbytes(size * 3 // 4)).decode()
+
+
+def user(content):
+    return {"role": "user", "content": content}
+
+
+def image(size):
+    return {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{encoded(size)}"}}
+
+
+def reasoning(size):
+    return {"type": "reasoning", "encrypted_content": encoded(size), "summary": []}
+
+
+def thinking(size):
+    return user([{"type": "thinking", "thinking": words(200), "signature": encoded(size)}])
+
+
+def tool(properties):
+    field = {"type": "object", "properties": {"file_id": {"description": words(100)}}}
+    schema = {"properties": {f"p{n}": field for n in range(properties)}}
+    return {"type": "function", "function": {"name": "f", "parameters": schema}}
+
+
+def assert_sized_as_if_built(messages, **options):
+    ask = at_once(steps(json.dumps({"messages": messages}, **options).encode())).ask
+    built = Prompt().add([messages])
+    assert ask.input_estimate == pytest.approx(built.estimate(), rel=0.1)
+    assert ask.media == pytest.approx(built.media, rel=0.1)
+
+
+ORDINARY = {
+    "reasoning items": lambda: [*[reasoning(4000)] * 100, user("hi")],
+    "one message among them": lambda: [*[reasoning(4000)] * 100, user(words(4000))],
+    "small images": lambda: [user([image(4000)] * 100)],
+    "images with captions": lambda: [user([image(4000), {"text": words(40)}] * 300)],
+    "signed thinking": lambda: [thinking(2700)] * 150,
+    "short messages": lambda: [user([{"type": "text", "text": words(40)}])] * 5000,
+    "two kinds of one size": lambda: [user(words(1400)), reasoning(1400)] * 3000,
+    "English and then Russian": lambda: [user(words(20_000) + RUSSIAN * 30_000)],
+    "tools": lambda: [tool(20)] * 150,
+    "a large schema": lambda: [tool(900)] * 3,
+    "lists of token ids": lambda: [list(range(10_000, 10_300))] * 200,
+    **{ascii(unit): lambda unit=unit: [user(words(300_000, unit))] for unit in SCRIPTS},
+}
+
+
+@pytest.mark.parametrize("indent", [None, 4])
+@pytest.mark.parametrize("name", ORDINARY)
+def test_an_ordinary_large_prompt_is_sized_as_if_it_were_built(name, indent):
+    assert_sized_as_if_built(ORDINARY[name](), indent=indent)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_mixture_is_sized_as_if_it_were_built(seed):
+    rng = random.Random(seed)
+    makers = [reasoning, thinking, lambda size: user([image(size)])]
+    makers += [lambda size, unit=unit: user(words(size, unit)) for unit in rng.sample(SCRIPTS, 3)]
+    kinds = [(make, 2 ** rng.uniform(6, 15)) for make in rng.sample(makers, rng.randint(1, 5))]
+    messages, room = [user("hi")], rng.randint(400_000, 2_000_000)
+    while room > 0:
+        make, usual = rng.choice(kinds)
+        messages.append(make(size := int(usual * rng.uniform(0.5, 2))))
+        room -= size + 100
+    if rng.random() < 0.3:
+        messages.sort(key=str)
+    assert_sized_as_if_built(
+        messages, indent=rng.choice([None, 2]), ensure_ascii=rng.random() < 0.5
+    )
+
+
+@pytest.mark.parametrize("row", ["1,22,333\n", '"a","b\\",[{\n', '\\\\",'])
+def test_marks_in_strings_do_not_shorten_a_body(row):
+    messages = [user([{"text": row * 150_000}, image(10_000)])]
+    assert type(at_once(steps(json.dumps({"messages": messages}).encode())).document) is dict
+    assert_sized_as_if_built(messages)
+
+
+@pytest.mark.parametrize("image_bytes", [10_000, 3_000_000])
+@pytest.mark.parametrize("rest", [float("nan"), [1] * 110_000], ids=["not strict", "many values"])
+def test_a_shortened_body_counts_its_text_and_not_its_image(rest, image_bytes):
+    messages = [user([image(image_bytes), {"text": words(4_000_000)}])]
+    inference = at_once(steps(json.dumps({"messages": messages, "rest": rest}).encode()))
+    assert (type(inference.document), inference.ask.media) == (Shortened, 1)
+    assert inference.ask.input_estimate == pytest.approx(1_000_000, rel=0.1)
+
+
+@pytest.mark.parametrize("options", [None, {}, {"include_usage": False, "other": 1}])
+@pytest.mark.parametrize("content", ['"stream_options":{},' * 110_000, [1] * 110_000], ids=type)
+def test_a_body_of_many_commas_with_its_own_options_is_asked_for_usage(content, options):
+    request = {"stream_options": options, "messages": [user(content)], "stream": True}
+    body = json.dumps(request).encode()
+    rewritten = json.loads(b"".join(with_usage_requested(at_once(steps(body)), body)))
+    assert rewritten == request | {"stream_options": (options or {}) | {"include_usage": True}}
+
+
+def test_options_are_not_looked_for_in_the_prompt_of_a_shortened_body():
+    messages = [{"stream_options": {}, "content": [1] * 110_000}]
+    body = json.dumps({"messages": messages, "stream": True, "stream_options": {}}).encode()
+    assert with_usage_requested(at_once(steps(body)), body) is None
