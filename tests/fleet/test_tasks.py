@@ -1,5 +1,6 @@
 import pytest
 
+from tests.agents import Agent
 from tests.fleet.replicas import attempt
 from tests.rig import WITH_TOKEN, has
 
@@ -88,3 +89,21 @@ async def test_two_callers_with_one_name_have_two_tasks(store, fleet):
     await fleet.call(b, 1, attempt(0, "b") | JOB)
     await fleet.wait(40)
     assert (await fleet.merged()).tasks["calls"].to_list() == [1, 1]
+
+
+@pytest.mark.parametrize("store", [True, False], indirect=True)
+async def test_an_agent_whose_calls_go_to_each_replica_in_turn_is_one_task(store, fleet):
+    a, b = await fleet.add(store, **SETTINGS), await fleet.add(store, **SETTINGS)
+    agent = Agent("Question")
+    for number, rig in enumerate((a, b, a, b)):
+        calls = [(f"call_{number:024}", {})] if number < 3 else []
+        client, call = await agent.send(rig)
+        await fleet.wait(2)
+        call.respond(agent.dialect.reply(calls))
+        await rig.record(await client.whole())
+        agent.note(calls)
+    await fleet.wait(40)
+    if store:
+        assert await task_verdicts(fleet) == [1, 0]
+    [task] = (await fleet.merged()).tasks.to_dicts()
+    has(task, calls=4, final_s=8, ended_by="answer", verdict="met")
