@@ -12,14 +12,15 @@ from collections.abc import Iterator
 from sidecar.config import Config
 from sidecar.config.schema import Overflow
 from sidecar.record import Cause
-from sidecar.scheduling.class_queue import ClassQueue, by_age
+from sidecar.scheduling.class_queue import ClassQueue
 from sidecar.scheduling.hold_times import HoldTimes
 from sidecar.scheduling.policy import Policy
 from sidecar.scheduling.ranked import Ranked
 from sidecar.scheduling.replicas import ReplicaSet
 from sidecar.scheduling.spending import OverflowSpending
 from sidecar.scheduling.stopping_rule import Guard
-from sidecar.scheduling.ticket import Ticket, TicketDecision
+from sidecar.scheduling.team_limits import TeamLimits
+from sidecar.scheduling.ticket import Ticket, TicketDecision, by_age
 
 # The official SDKs ignore a longer Retry-After, and come back within seconds instead.
 MAX_RETRY_AFTER = 60
@@ -39,6 +40,9 @@ class Scheduler:
         self.spending = OverflowSpending()
         self.queued = self.queued_bytes = 0
         self._holds = HoldTimes()
+        self._teams = TeamLimits()
+        # The latest time that it has been told, for the methods that are told none.
+        self._now = -math.inf
         self._serials = itertools.count()
         self._newcomers: list[Ticket] = []
         self._with_deadline: Ranked[Ticket] = Ranked(lambda t: (t.deadline_at or 0, t.serial))
@@ -53,19 +57,23 @@ class Scheduler:
             self._dequeue(ticket)
         self.spending.cap_reached = False
         self.config = config
-        self._policy = Policy(config.admission)
+        self._teams.configure(config.teams)
+        self._policy = Policy(config.admission, self._teams.caps)
         self.replicas.configure(config)
         guards, self.guards = self.guards, {}
         for queue in self.queues.values():
             queue.retire()
         for name, settings in config.classes.items():
-            self.queues.setdefault(name, ClassQueue(name, settings)).settings = settings
+            new = ClassQueue(name, settings, self._teams, self._holds)
+            self.queues.setdefault(name, new).settings = settings
             if rule := settings.stopping_rule:
                 guard = self.guards[name] = guards.get(name) or Guard(rule, settings.goal)
                 guard.rule, guard.goal = rule, settings.goal
+        for queue in self.queues.values():
+            queue.configure(fair=self._policy.fair)
         self._reserving = [q for q in self.queues.values() if q.settings.reserved_slots]
         limits_a_class = self._reserving or any(c.max_slots for c in config.classes.values())
-        may_hold = self.guards or limits_a_class or config.holds_while_unready
+        may_hold = self.guards or limits_a_class or self._teams.caps or config.holds_while_unready
         replicas = [*self.replicas.by_name.values()]
         self._only_replica = replicas[0] if len(replicas) == 1 and not may_hold else None
         for ticket in waiting:
@@ -110,6 +118,7 @@ class Scheduler:
 
     def submit(self, ticket: Ticket) -> None:
         self.count_running()
+        self._now = max(self._now, ticket.queued_at)
         ticket.serial = next(self._serials)
         self._enqueue(ticket)
         self._newcomers.append(ticket)
@@ -119,6 +128,8 @@ class Scheduler:
         queue = self.queues[ticket.class_name]
         may_be_refused = self.guards or ticket.deadline_at is not None
         if self.queued or may_be_refused or self.is_paused(queue):
+            return False
+        if ticket.team in self._teams.at_cap:
             return False
         if not (self._may_take_a_slot(queue) and self._give_slot(ticket, now)):
             return False
@@ -140,18 +151,22 @@ class Scheduler:
         """
         if self.end_unlimited(ticket):
             return
+        self._now = now
         if ticket.queued:
             self._dequeue(ticket)
         elif ticket.overflowed:
             self.overflowing -= 1
             self.spending.settle(ticket, cost, now)
         elif ticket.upstream is not None:
-            self.queues[ticket.class_name].finish(ticket, now - ticket.started_at)
+            self.queues[ticket.class_name].finish(ticket, now)
+            if self._teams.count(ticket.team, -1):
+                self._review(ticket.team, now)
             self.replicas.give_back(ticket, now, served, engine_wait)
             self._holds.finished(ticket, now, served=served)
         ticket.upstream, ticket.overflowed = None, False
 
     def decide(self, now: float) -> list[TicketDecision]:
+        self._now = now
         if self.guards:
             self._watch_service_levels(now)
         newcomers, self._newcomers = self._newcomers, []
@@ -227,15 +242,31 @@ class Scheduler:
             for queue, count in self._policy.ahead_of(ticket, own, moving).items()
         }
         within_cap = (running + work[own]) / (own.settings.max_slots or math.inf)
-        return max((running + sum(work.values())) / slots, within_cap)
+        within_team_cap = self._wait_for_team_cap(ticket, running)
+        return max((running + sum(work.values())) / slots, within_cap, within_team_cap)
 
     def expected_wait(self, class_name: str, now: float) -> float | None:
-        """The wait of a request that came now. None while its class cannot start at all."""
+        """The wait of a request that came now from the team with the most waiting.
+
+        None while its class cannot start at all.
+        """
         queue = self.queues[class_name]
         if self.is_held(queue):
             return None
-        wait = 0.0 if self._has_room(queue) else self._wait_at_the_back(queue, None, now)
+        team = queue.last.team if queue.waiting else None
+        if self._has_room(queue) and team not in self._teams.at_cap:
+            return 0.0
+        wait = self._wait_at_the_back(queue, team, None, now)
         return wait if wait < math.inf else None
+
+    def _wait_for_team_cap(self, ticket: Ticket, running_hold: float) -> float:
+        if (cap := self._teams.caps.get(ticket.team)) is None:
+            return 0.0
+        ahead = self.queues[ticket.class_name].count_before_in_team(ticket)
+        if self._teams.running.get(ticket.team, 0) + ahead < cap:
+            return 0.0
+        hold = self._holds.of_class(ticket.class_name) or running_hold
+        return (running_hold + ahead * hold) / cap
 
     def _slots_open_to(self, own: ClassQueue) -> float:
         reserved = sum(queue.unused_reserve for queue in self.queues.values() if queue is not own)
@@ -246,8 +277,12 @@ class Scheduler:
         """Whether the class could not start even if running requests ended."""
         return self.is_held(queue) or self._slots_open_to(queue) <= 0
 
-    def _wait_at_the_back(self, queue: ClassQueue, tenant: str | None, now: float) -> float:
-        newcomer = Ticket(class_name=queue.name, arrived_at=now, queued_at=now, tenant=tenant)
+    def _wait_at_the_back(
+        self, queue: ClassQueue, team: str | None, tenant: str | None, now: float
+    ) -> float:
+        newcomer = Ticket(
+            class_name=queue.name, arrived_at=now, queued_at=now, team=team, tenant=tenant
+        )
         newcomer.serial = next(self._serials)
         self._policy.place(newcomer, queue.settings)
         return self.predicted_wait(newcomer, now)
@@ -255,8 +290,8 @@ class Scheduler:
     def _start(self, now: float) -> Iterator[TicketDecision]:
         while self.queued and self.replicas.has_free() and (eligible := self._eligible()):
             queue = self._policy.choose(eligible, now)
-            ticket = queue.first
-            self._dequeue(ticket, starting_at=now)
+            ticket = queue.first(now)
+            self._dequeue(ticket, starting=True)
             self._give_slot(ticket, now)
             yield TicketDecision(ticket)
 
@@ -266,7 +301,13 @@ class Scheduler:
             return False
         ticket.started_at = now
         self._holds.started(ticket)
+        if self._teams.count(ticket.team, 1):
+            self._review(ticket.team, now)
         return True
+
+    def _review(self, team: str | None, now: float) -> None:
+        for queue in self.queues.values():
+            queue.review(team, now)
 
     def _pass_through(self, ticket: Ticket, queue: ClassQueue, now: float) -> None:
         ticket.serial = next(self._serials)
@@ -278,7 +319,7 @@ class Scheduler:
         return [
             queue
             for queue in self.queues.values()
-            if queue.waiting and self._may_take_a_slot(queue) and not self.is_held(queue)
+            if queue.contending and self._may_take_a_slot(queue) and not self.is_held(queue)
         ]
 
     def _has_room(self, queue: ClassQueue) -> bool:
@@ -370,7 +411,7 @@ class Scheduler:
             cause = Cause.NOT_READY
         queue = self.queues[ticket.class_name]
         pauses = (guard.rule.resume_after for guard in self.guards_stopping(queue))
-        wait = max([self._wait_at_the_back(queue, ticket.tenant, now), *pauses])
+        wait = max([self._wait_at_the_back(queue, ticket.team, ticket.tenant, now), *pauses])
         return TicketDecision(ticket, cause, max(1, math.ceil(min(wait, MAX_RETRY_AFTER) - 1e-6)))
 
     def _watch_service_levels(self, now: float) -> None:
@@ -384,14 +425,14 @@ class Scheduler:
     def _enqueue(self, ticket: Ticket) -> None:
         queue = self.queues[ticket.class_name]
         self._policy.place(ticket, queue.settings)
-        queue.add(ticket)
+        queue.add(ticket, self._now)
         self.queued += 1
         self.queued_bytes += ticket.size
         if ticket.deadline_at is not None:
             self._with_deadline.add(ticket)
 
-    def _dequeue(self, ticket: Ticket, *, starting_at: float | None = None) -> None:
-        self.queues[ticket.class_name].remove(ticket, starting_at=starting_at)
+    def _dequeue(self, ticket: Ticket, *, starting: bool = False) -> None:
+        self.queues[ticket.class_name].remove(ticket, self._now, starting=starting)
         self.queued -= 1
         self.queued_bytes -= ticket.size
         if ticket.deadline_at is not None:

@@ -1,5 +1,7 @@
 """A request as the scheduler sees it, and what may be decided about it."""
 
+from collections.abc import Callable
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -38,8 +40,9 @@ class Ticket(msgspec.Struct, eq=False, kw_only=True, gc=False):
     serial: int = 0
     rank: float = 0.0
     queued: bool = False
-    # Whose share it counts toward.
-    share: str | None = None
+    # The team and the tenant that it queues with. Without fair sharing, most queue together.
+    team_share: str | None = None
+    tenant_share: str | None = None
     upstream: str | None = None
     overflowed: bool = False
     # Of the overflow's daily cap.
@@ -57,6 +60,10 @@ class Ticket(msgspec.Struct, eq=False, kw_only=True, gc=False):
         """After a failure there. The overflow gets no second try."""
         self.avoid = self.upstream
         self.may_overflow &= not self.overflowed
+
+
+by_rank: Callable[[Ticket], tuple[float, int]] = attrgetter("rank", "serial")
+by_age: Callable[[Ticket], tuple[float, int]] = attrgetter("queued_at", "serial")
 
 
 class TicketDecision(NamedTuple):

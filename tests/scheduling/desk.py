@@ -21,13 +21,18 @@ OVERFLOW = {
 }
 
 
-def config(limit=1, upstreams="a", classes=None, overflow=None, **admission):
+def config(limit=1, upstreams="a", classes=None, overflow=None, teams=None, **admission):
     return parse_config(
         {
             "upstreams": [{"url": "http://127.0.0.1:1", "name": name} for name in upstreams],
             "admission": {"max_concurrency": limit, **admission},
             "classes": classes,
             "overflow": overflow,
+            "teams": {
+                name: {"headers": {"X-Team": name}} | settings
+                for name, settings in (teams or {}).items()
+            },
+            "trusted_proxies": ["127.0.0.1"],
         }
     )
 

@@ -31,6 +31,12 @@ CONFIGS = st.builds(
         optional={"extra": st.just({"priority": 40, "reserved_slots": 1})},
     ).filter(lambda classes: sum(c.get("reserved_slots", 0) for c in classes.values()) <= 2),
     overflow=st.sampled_from([None, OVERFLOW | {"max_concurrency": 1}]),
+    teams=st.dictionaries(
+        st.sampled_from("pq"),
+        st.fixed_dictionaries(
+            {"weight": st.sampled_from([0.3, 1, 5]), "max_slots": st.sampled_from([1, 2, None])}
+        ),
+    ),
     policy=st.sampled_from(["fifo", "priority", "deadline"]),
     fair_share=st.booleans(),
     refuse_late=st.booleans(),
@@ -54,8 +60,9 @@ class Machine(RuleBasedStateMachine):
         size=st.sampled_from([1, 60, 150]),
         deadline=st.sampled_from([None, 1, 30]),
         may_overflow=st.booleans(),
+        team=st.sampled_from([None, "p", "q", "r"]),
     )
-    def arrive(self, picks, size, deadline, may_overflow):
+    def arrive(self, picks, size, deadline, may_overflow, team):
         names = list(self.config.classes)
         for pick in picks:
             ticket = Ticket(
@@ -66,6 +73,7 @@ class Machine(RuleBasedStateMachine):
                 # Either can make a full upstream look the better choice.
                 input_tokens=pick % 2 * 50_000,
                 avoid=[None, "a", "b"][pick // 2 % 3],
+                team=team,
                 tenant=[None, "x", "y"][pick // 7 % 3],
                 deadline_at=deadline and self.now + deadline,
                 may_overflow=may_overflow,
@@ -158,6 +166,9 @@ class Machine(RuleBasedStateMachine):
         held = Counter(t.class_name for t, at in self.running.items() if at != "overflow")
         owed = {n: max(0, settings.reserved_slots - held[n]) for n, settings in classes.items()}
         capped = name in classes and held[name] >= (classes[name].max_slots or math.inf)
+        if team := self.config.teams.get(ticket.team):
+            teams = [t.team for t, at in self.running.items() if at != "overflow"]
+            capped |= teams.count(ticket.team) >= (team.max_slots or math.inf)
         kept_back = 0 if owed.get(name) else sum(owed.values())
         return (
             sum(map(self.free, self.ready)) > kept_back and not capped and name not in self.paused
@@ -185,7 +196,8 @@ class Machine(RuleBasedStateMachine):
         assert set(self.ends.values()) <= {1}, "every request ends exactly once"
         replicas, queues = self.scheduler.replicas.by_name, self.scheduler.queues
         assert not any(replica.running or replica.work for replica in replicas.values())
-        assert not any(queue.running or queue.bytes or queue._shares for queue in queues.values())
+        assert not any(queue.running or queue.bytes or queue._teams for queue in queues.values())
+        assert not self.scheduler._teams.running
         assert not any(queue.may_overflow for queue in queues.values())
         assert not self.scheduler.overflowing
 
@@ -195,7 +207,8 @@ def test_starting_at_once_decides_just_as_the_queue_would(seed):
     def history(shortcut):
         rng, running, log, shortcuts = random.Random(seed), [], [], 0
         classes = {"interactive": {"reserved_slots": 1}, "long_running": {"max_slots": 1}}
-        scheduler = Scheduler(config(2, "ab", classes, ageing=2, refuse_late=True))
+        teams = {"p": {"max_slots": 1}, "q": {"weight": 2}}
+        scheduler = Scheduler(config(2, "ab", classes, teams=teams, ageing=2, refuse_late=True))
         for now in range(300):
             scheduler.queues["batch"].paused = now % 50 > 45
             if running and rng.random() < 0.55:
@@ -205,6 +218,7 @@ def test_starting_at_once_decides_just_as_the_queue_would(seed):
                     class_name=rng.choice(list(scheduler.queues)),
                     arrived_at=now,
                     queued_at=now,
+                    team=rng.choice("pqr"),
                     tenant=rng.choice("xyz"),
                     deadline_at=rng.choice([None, None, None, now, now + 30]),
                 )
