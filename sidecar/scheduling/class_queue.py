@@ -10,6 +10,7 @@ from sidecar.scheduling.hold_times import HoldTimes
 from sidecar.scheduling.ranked import LazilyRanked, Ranked
 from sidecar.scheduling.team_limits import TeamLimits
 from sidecar.scheduling.team_turns import Team, TeamTurns
+from sidecar.scheduling.tenant_queue import TenantQueue
 from sidecar.scheduling.ticket import Ticket, by_age, by_rank
 
 # How many of the longest backlogs a prediction looks at one by one.
@@ -33,6 +34,8 @@ class ClassQueue:
         # Only teams with a request here, so their number is bounded by the requests'.
         self._teams: dict[str | None, Team] = {}
         self._total_weight = 0.0
+        # Under a light load a team comes and goes with each request, and making one is slow.
+        self._spare: TenantQueue | None = None
         self._serials = itertools.count()
         self._turns = TeamTurns()
         # The teams that have a request waiting and are below their caps.
@@ -46,7 +49,6 @@ class ClassQueue:
         self._fair = fair
         for team in self._teams.values():
             team.weight = self._weight_of(team.name)
-            team.rate = team.running / team.weight
         self._total_weight = sum(team.weight for team in self._teams.values())
 
     def first(self, now: float) -> Ticket:
@@ -162,13 +164,15 @@ class ClassQueue:
         return self._limits.weights.get(name, 1.0)
 
     def _add_team(self, name: str | None) -> Team:
-        team = self._teams[name] = Team(name, self._weight_of(name), next(self._serials))
+        tenants, self._spare = self._spare or TenantQueue(), None
+        team = self._teams[name] = Team(name, self._weight_of(name), next(self._serials), tenants)
         self._total_weight += team.weight
         return team
 
     def _remove_team(self, team: Team) -> None:
         self._turns.depart(team)
         del self._teams[team.name]
+        self._spare = team.tenants
         self._total_weight -= team.weight
 
     def _count_of_other_teams(self, own: Team | None, turns: float) -> int:

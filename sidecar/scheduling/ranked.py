@@ -58,6 +58,9 @@ class LazilyRanked(Generic[T]):
             self._ranked.discard(item)
             del self._sorted_by[item]
 
+    def lowest(self) -> T:
+        return next(iter(self.members)) if len(self.members) == 1 else self.ranked()[0]
+
     def ranked(self) -> Ranked[T]:
         for item in self._changed:
             if item in self._sorted_by:

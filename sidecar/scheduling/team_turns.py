@@ -8,7 +8,7 @@ period, which lasts for as long as some team contends.
 import itertools
 import math
 from collections import OrderedDict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from operator import attrgetter
 
 from sidecar.scheduling.ranked import LazilyRanked
@@ -27,7 +27,7 @@ class Team:
     name: str | None
     weight: float
     serial: int
-    tenants: TenantQueue = field(default_factory=TenantQueue)
+    tenants: TenantQueue
     running: int = 0
     # Its counter is `base + rate * now`, so running requests count without being visited.
     base: float = 0.0
@@ -78,6 +78,10 @@ class TeamTurns:
 
     def count(self, team: Team, change: int, now: float) -> None:
         """Counts a start or an end."""
+        if not self.contending:
+            # The period is over, so its counter will be reset before it is read.
+            team.running += change
+            return
         if team.period != self._period:
             self._enter_period(team)
         team.running += change
@@ -103,7 +107,7 @@ class TeamTurns:
     def _enter_period(self, team: Team) -> None:
         """Resets a counter when it is first used in a period, so that beginning one is cheap."""
         if team.period != self._period:
-            team.period, team.owed = self._period, 0.0
+            team.period, team.owed, team.rate = self._period, 0.0, team.running / team.weight
             team.base = self._departed.pop(team.name, 0.0) - team.rate * self._period_began
 
     def _update_level(self, now: float) -> None:
