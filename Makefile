@@ -11,7 +11,7 @@ WORKERS ?= 2
 UV ?= .tools/uv/bin/uv
 
 .PHONY: help demo test test-vllm record-vllm lint generate soak fuzz bench bench-timing bench-aiperf bench-wait \
-	bench-priority bench-auto bench-report bench-replay bench-ramp \
+	bench-priority bench-teams bench-auto bench-report bench-replay bench-ramp \
 	bench-plan bench-plan-speed bench-fleet bench-vllm valkey peers \
 	real-servers vllm monitoring-tools kubernetes-tools image-check lock
 
@@ -63,6 +63,9 @@ bench-wait: vllm ## measure the error of the estimated wait inside an engine
 
 bench-priority: real-servers ## measure what admission does for interactive requests in a flood
 	$(BIN)/python -m benchmarks.priority $(ARGS)
+
+bench-teams: real-servers ## measure a quiet team's wait while another team floods
+	$(BIN)/python -m benchmarks.teams $(ARGS)
 
 bench-auto: $(VENV)/.runtime ## compare max_concurrency: auto with fixed limits
 	$(BIN)/python -m benchmarks.auto_limit $(ARGS)
