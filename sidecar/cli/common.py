@@ -16,6 +16,10 @@ FAILED = 1
 BAD_INPUT = 2
 _T = TypeVar("_T")
 
+TeamOption = Annotated[
+    list[str] | None,
+    typer.Option("--team", metavar="NAME", help="Only this team. Repeat it for several."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 UpstreamOption = Annotated[
     str | None,

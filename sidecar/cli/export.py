@@ -4,7 +4,7 @@ import itertools
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
@@ -13,9 +13,10 @@ from typing import Annotated
 import typer
 from msgspec import Struct
 
-from sidecar.cli.common import BAD_INPUT, FAILED, fail, parse_flag
+from sidecar.cli.common import BAD_INPUT, FAILED, TeamOption, fail, parse_flag
 from sidecar.config.values import Duration
 from sidecar.journal.layout import Environment, JournalError, Table
+from sidecar.planning.errors import InputError, require_teams
 from sidecar.record import Event, Record, TaskRecord
 
 _TIME = "A time such as 2026-03-01T14:00:00Z, or how long ago, such as 2h."
@@ -42,6 +43,7 @@ def export(
     table: Annotated[Table, typer.Option(help="What to export.")] = Table.REQUESTS,
     since: Annotated[str | None, typer.Option(metavar="TIME", help=_TIME)] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Up to, but not at.")] = None,
+    team: TeamOption = None,
 ) -> None:
     """Print a journal's rows, oldest first, as JSON Lines, CSV or Parquet."""
     from sidecar.journal.reader import JournalReader, ProbeSample
@@ -50,6 +52,8 @@ def export(
     end = None if until is None else parse_flag("--until", _moment, until)
     if start is not None and end is not None and start >= end:
         fail(f"--since {since} is not before --until {until}")
+    if team and table not in (Table.REQUESTS, Table.TASKS):
+        fail(f"--team: only requests and tasks have a team, and this is --table {table}")
     output = None if output == Path("-") else output
     named = (known for known in Format if output and output.suffix.lower() == f".{known}")
     chosen = chosen or next(named, Format.JSONL)
@@ -68,9 +72,28 @@ def export(
                 Table.ENVIRONMENT: (Environment, reader.environments),
             }
             kind, read = tables[table]
-            _write(kind, read(start, end), chosen, output, journal)
-    except JournalError as error:
+            rows = read(start, end)
+            if team:
+                # A team that was only quiet in the period is no mistake, and gives no rows.
+                periods = [(start, end), *[(None, None)] * bool(since or until)]
+                _check_teams(team, (reader.records(*period) for period in periods))
+                rows = (r for r in rows if isinstance(r, Record | TaskRecord) and r.team in team)
+            _write(kind, rows, chosen, output, journal)
+    except (JournalError, InputError) as error:
         fail(str(error))
+
+
+def _check_teams(wanted: list[str], periods: Iterable[Iterator[Record]]) -> None:
+    """Reads only until it has seen them all. Damage is left for the export to report."""
+    seen: set[str] = set()
+    for records in periods:
+        with contextlib.suppress(JournalError):
+            for record in records:
+                if record.team:
+                    seen.add(record.team)
+                    if seen.issuperset(wanted):
+                        return
+    require_teams("--team", wanted, seen)
 
 
 def _write(

@@ -2,7 +2,7 @@ from pathlib import Path
 
 from sidecar.cli import model_options
 from sidecar.cli import plan_options as options
-from sidecar.cli.common import ConfigOption, JsonOption, fail, read_config
+from sidecar.cli.common import ConfigOption, JsonOption, TeamOption, fail, read_config
 from sidecar.cli.load_options import judged_as_recorded
 from sidecar.cli.presenting import HtmlOption, check_html, present, progress
 from sidecar.cli.trace_options import TraceFiles, TraceFlags, trace_command
@@ -25,6 +25,7 @@ def plan(
     replicas: options.Replicas = None,
     one_down: options.OneDown = False,
     demand: options.Demand = 1.0,
+    team_demand: options.TeamDemand = None,
     policy: options.Policy = None,
     max_concurrency: options.MaxConcurrency = None,
     off_peak: options.OffPeak = None,
@@ -32,6 +33,7 @@ def plan(
     overflow_after: options.OverflowAfter = None,
     patience: options.Patience = None,
     scaling: options.Scaling = False,
+    team: TeamOption = None,
     config_file: ConfigOption = None,
     as_json: JsonOption = False,
     html: HtmlOption = None,
@@ -56,7 +58,6 @@ def plan(
         from sidecar.planning.plan.question import PlanOptions, with_one_limit
         from sidecar.planning.plan.replay_command import Inputs
         from sidecar.planning.plan.study import Study
-        from sidecar.planning.simulate import demand_of
 
         question = PlanOptions(
             replicas=replicas,
@@ -66,19 +67,25 @@ def plan(
             off_peak=tuple(off_peak or ()),
             overflow_after_s=model_options.time("--overflow-after", overflow_after),
             patience_s=model_options.time("--patience", patience, may_be_zero=False),
+            teams=tuple(dict.fromkeys(team or ())),
+            team_demand=options.team_factors(team_demand or []),
         )
         config = with_one_limit(_config(config_file, policy, max_concurrency))
         if policy and not config.admission.max_concurrency:
             fail("--policy orders the sidecar's queue, which needs --max-concurrency")
         trace = reading.read(files, show)
         config = judged_as_recorded(trace, config, config_file)
+        today = question.demand_today(trace, config)
+        calls = question.demand_asked(today)
         show("modelling the engine")
+        # From every team's requests, because they all were in the engine together.
         model, calibration = engine.model(trace, config) or fail(_NO_MODEL)
-        calls = demand_of(trace, config)
         scenario = question.scenario(trace, calls, config, model)
         study = Study(trace=trace, demand=calls, model=model, scenario=scenario, show=show)
         inputs = Inputs(files, reading.as_arguments(), config_file)
         found, run = result.build(study, calibration, inputs)
+        if question.team_demand:
+            found.teams_before = result.teams_before(study, today)
         sections = add_comparisons(found, study, scaling=scaling)
         show("drawing")
         shown = document(found, plots.charts(run) if html else (), sections)

@@ -28,6 +28,10 @@ OneDown = Annotated[bool, _what_if("--one-down", None, "One replica is down thro
 Demand = Annotated[
     float, _what_if("--demand", "FACTOR", "This many times the calls, in the same period.")
 ]
+TeamDemand = Annotated[
+    list[str] | None,
+    _what_if("--team-demand", "NAME=FACTOR", "The same for one team, such as rag=2."),
+]
 Policy = Annotated[
     str | None, _what_if("--policy", "fifo|priority|deadline", "The order of the sidecar's queue.")
 ]
@@ -53,3 +57,17 @@ def factor(flag: str, value: float) -> float:
     if not _LEAST_FACTOR <= value <= _MOST_FACTOR:
         fail(f"{flag} must be from {_LEAST_FACTOR} to {_MOST_FACTOR}")
     return value
+
+
+def team_factors(pairs: list[str]) -> dict[str, float]:
+    factors: dict[str, float] = {}
+    for pair in pairs:
+        team, _, number = (part.strip() for part in pair.rpartition("="))
+        try:
+            value = float(number if team else "")
+        except ValueError:
+            fail(f"--team-demand: write {pair!r} as NAME=FACTOR, such as rag=2")
+        if team in factors:
+            fail(f"--team-demand: {team!r} is given twice")
+        factors[team] = factor("The factor of --team-demand", value)
+    return factors

@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
-from sidecar.cli.common import ConfigOption, JsonOption, fail, inert, read_config
+from sidecar.cli.common import ConfigOption, JsonOption, TeamOption, fail, inert, read_config
 from sidecar.cli.presenting import HtmlOption, check_html, present, progress, write_then_show
 from sidecar.cli.trace_options import TraceFiles, TraceFlags, trace_command
+from sidecar.planning.errors import require_teams
 
 _OVERLAP = "The baseline is also part of this report. Leave it out with --since or --until."
 
@@ -26,6 +27,7 @@ def report(
     suggest_targets: Annotated[
         bool, typer.Option("--suggest-targets", help="Print a config from what was measured.")
     ] = False,
+    team: TeamOption = None,
     config_file: ConfigOption = None,
     as_json: JsonOption = False,
     html: HtmlOption = None,
@@ -40,15 +42,24 @@ def report(
         from sidecar.planning.report import drift, result, suggestion
         from sidecar.planning.report.document import Charts, document
         from sidecar.planning.report.lineages import Population
+        from sidecar.planning.traces import of_teams
+
+        teams = team or []
+
+        def profile(flags: TraceFlags) -> drift.Profile:
+            earlier = flags.read(baseline_files, show, "baseline")
+            require_teams("--team, in the baseline", teams, earlier.teams)
+            return drift.profile(Population(of_teams(earlier, teams)))
 
         if baseline:
             try:
-                before = drift.profile(Population(baseline.read(baseline_files, show, "baseline")))
+                before = profile(baseline)
             except typer.Exit:
                 if baseline.since or baseline.until:
                     show.say("That is the baseline, whose period is --against SINCE..UNTIL.")
                 raise
-        everyone = Population(reading.read(files, show))
+        whole = Population(reading.read(files, show))
+        everyone = Population(of_teams(whole.trace, teams)) if teams else whole
         if suggest_targets and not everyone.trace.measured:
             fail(
                 "--suggest-targets needs timings, and this trace has none;"
@@ -56,7 +67,7 @@ def report(
             )
         found = result.build(everyone, show)
         show("pricing")
-        result.add_cost(found, everyone, config)
+        result.add_shared(found, whole, config, teams)
         if baseline:
             show("comparing")
             found.drift = drift.compare(drift.profile(everyone), before)

@@ -1,4 +1,8 @@
-"""The base classes of the errors that end a planning command. It imports no optional package."""
+"""The errors that end a planning command. It imports no optional package."""
+
+from collections.abc import Collection, Iterable
+
+_MOST_LISTED = 100
 
 
 class PlanningError(Exception):
@@ -7,3 +11,11 @@ class PlanningError(Exception):
 
 class InputError(PlanningError):
     """A flag or a file is at fault. The message may quote it."""
+
+
+def require_teams(flag: str, wanted: Iterable[str], known: Collection[str]) -> None:
+    """Raises InputError, which lists the teams that there are."""
+    if (absent := next((name for name in wanted if name not in known), None)) is not None:
+        names = ", ".join(sorted(known)[:_MOST_LISTED]) + ", ..." * (len(known) > _MOST_LISTED)
+        there = f"the teams are {names}" if known else "no request has a team"
+        raise InputError(f"{flag}: there is no team {absent!r}; {there}")

@@ -13,3 +13,5 @@ TAKEN_ON = (
 WASTED = TAKEN_ON & one_of("outcome", *WASTED_OUTCOMES)
 _KNOWN_WAIT = pl.when(~one_of("engine_wait_source", WAIT_WITH_WORK)).then("engine_wait_s")
 WORK_BEGAN_AT = pl.sum_horizontal("at", "upload_s", "queue_s", _KNOWN_WAIT)
+_NOT_WORKING = pl.sum_horizontal("before_s", "upload_s", "queue_s", _KNOWN_WAIT)
+WORK_SECONDS = (pl.col("ended_s") - _NOT_WORKING).clip(0)

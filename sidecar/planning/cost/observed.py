@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import date
+from typing import NamedTuple
 
 import msgspec
 import polars as pl
@@ -13,9 +14,10 @@ from sidecar.planning.cost.shares import replica_seconds
 from sidecar.planning.cost.sidecars import OVERFLOWED, SidecarUsage
 from sidecar.planning.pages import words
 from sidecar.planning.traces import Trace, verdict_column
+from sidecar.planning.traces.columns import TASK_KEY
 from sidecar.planning.work import WASTED
 from sidecar.record import Objective, Outcome, Verdict
-from sidecar.telemetry.prices import hourly
+from sidecar.telemetry.prices import Hourly, hourly
 
 _COMPLETED = pl.col("outcome").eq_missing(Outcome.COMPLETED.value)
 _ON_TIME = pl.col(verdict_column(Objective.ON_TIME))
@@ -58,9 +60,20 @@ class Cost(msgspec.Struct, kw_only=True):
     notes: list[str]
 
 
-def observed_cost(
+class PricedTime(NamedTuple):
+    # For each request: its share of the replicas' busy time, and its charge at the overflow.
+    own: pl.Series
+    idle: float
+    paid_s: float
+    rate: Hourly
+    power: Power
+    # The share of the paid time for which the power was measured.
+    measured: float
+
+
+def priced_time(
     trace: Trace, sidecars: Sequence[SidecarUsage], end: float, prices: Prices
-) -> Cost:
+) -> PricedTime:
     _check_currency(trace, prices)
     seconds = replica_seconds(trace, sidecars)
     busy_s = float(seconds.sum())
@@ -69,8 +82,15 @@ def observed_cost(
     measured = per(power.gpu_seconds, paid_s * prices.gpus) or 0.0
     rate = hourly(prices, power.mean_watts, 1.0 if measured > 1 - 1e-9 else measured)
     idle = (paid_s - busy_s) * rate.total / 3600
+    own = pl.Series(seconds * rate.total / 3600) + trace.requests["charge"].fill_null(0)
+    return PricedTime(own, idle, paid_s, rate, power, measured)
 
-    own = pl.lit(pl.Series(seconds * rate.total / 3600)) + pl.col("charge").fill_null(0)
+
+def observed_cost(
+    trace: Trace, sidecars: Sequence[SidecarUsage], end: float, prices: Prices
+) -> Cost:
+    costs, idle, paid_s, rate, power, measured = priced_time(trace, sidecars, end, prices)
+    own = pl.lit(costs)
     # A lineage's verdict can be on another row than its result.
     met_elsewhere = pl.col("root_id").filter(_MET & ~_COMPLETED).implode()
     on_time = _COMPLETED & (_MET | pl.col("root_id").is_in(met_elsewhere).fill_null(False))
@@ -83,7 +103,7 @@ def observed_cost(
         overflow=pl.col("charge").sum(),
         requests=pl.col("route").count(),
         results=_MET.sum(),
-        tasks=pl.struct("tenant", "task").filter(in_task).n_unique(),
+        tasks=pl.struct(TASK_KEY).filter(in_task).n_unique(),
         read=pl.col("input_tokens").filter(_COMPLETED).cast(pl.Float64).sum(),
         written=pl.col("output_tokens").filter(_COMPLETED).cast(pl.Float64).sum(),
     ).row(0, named=True)

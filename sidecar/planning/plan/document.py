@@ -18,6 +18,7 @@ _AWAITING = "awaiting validation"
 def document(plan: Plan, charts: Sequence[Chart] = (), more: Sequence[Section] = ()) -> Document:
     sections = [
         _prediction(plan, charts),
+        _teams(plan),
         _remedies(plan),
         _what_ifs(plan),
         *more,
@@ -27,7 +28,7 @@ def document(plan: Plan, charts: Sequence[Chart] = (), more: Sequence[Section] =
     calls = words.counted(plan.prediction.calls, "call")
     return Document(
         title="Plan",
-        headline=_headline(plan) + _caveat(plan),
+        headline=_assumption(plan.scenario) + _headline(plan) + _caveat(plan),
         tone="good" if plan.meets_targets else "bad",
         subject=f"{words.listed(plan.sources)}: {calls}; {_described(plan.scenario)}",
         figures=_figures(plan),
@@ -42,6 +43,7 @@ def _described(asked: ScenarioSummary) -> str:
         words.counted(asked.replicas, "replica"): True,
         "one down": asked.replicas_down,
         f"{asked.demand:g} times the demand": asked.demand != 1,
+        f"only {words.listed(asked.teams)}": asked.teams,
         f"policy {asked.policy}, limit {limit}": limit,
         f"{words.listed(asked.off_peak)} off the peak": asked.off_peak,
         f"inputs times {asked.input_scale:g}": asked.input_scale != 1,
@@ -50,6 +52,11 @@ def _described(asked: ScenarioSummary) -> str:
         f"clients wait {words.duration(asked.patience_s)}": asked.patience_s,
     }
     return ", ".join(part for part, applies in parts.items() if applies)
+
+
+def _assumption(asked: ScenarioSummary) -> str:
+    changes = [f"{team} sent {_times(by)} its demand" for team, by in asked.team_demand.items()]
+    return f"If {' and '.join(changes)}, " if changes else ""
 
 
 def _headline(plan: Plan) -> str:
@@ -165,6 +172,34 @@ def _prediction(plan: Plan, charts: Sequence[Chart]) -> Section:
         TableBlock(("Measure", "Time"), rows, _NOT_REACHED, page_only=True),
     ]
     return Section("Prediction", blocks)
+
+
+def _teams(plan: Plan) -> Section | None:
+    teams, before = plan.prediction.teams, plan.teams_before
+    if len(teams) < 2 and not before:
+        return None
+    columns = ["Team", "Calls", "On time", "Wait p95"]
+    rows = [
+        [
+            name,
+            f"{found.calls:,}",
+            _with_range(found.on_time, words.percent),
+            _with_range(found.wait_p95, words.duration),
+        ]
+        for name, found in teams.items()
+    ]
+    if before:
+        columns += ["On time before", "Wait p95 before"]
+        for row in rows:
+            was = before.get(row[0])
+            row.append(words.percent(was.on_time.value if was else None))
+            row.append(words.duration(was.wait_p95.value if was else None))
+    blocks: list[Block] = [TableBlock(columns, rows)]
+    if any(found.calls and found.wait_p95.value is None for found in teams.values()):
+        blocks.append(Note("A p95 is a dash if over 5% of the team's calls were never served."))
+    if not plan.scenario.max_concurrency:
+        blocks.append(Note("Teams share fairly only under a limit. Try --max-concurrency."))
+    return Section("Teams", blocks)
 
 
 def _remedies(plan: Plan) -> Section | None:

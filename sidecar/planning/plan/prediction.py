@@ -14,6 +14,7 @@ from sidecar.planning.plan.study import Study
 from sidecar.planning.simulate import SimulationRun, simulate
 from sidecar.planning.simulate.changes import moved_off_peak
 from sidecar.planning.simulate.run import finite
+from sidecar.planning.traces.columns import MOST_TEAMS
 
 # Beyond this, minutes and gigabytes would buy little.
 MOST_CALLS = 2_000_000
@@ -47,12 +48,19 @@ class ClassPrediction(msgspec.Struct, kw_only=True):
     missed_by_objective: dict[str, int]
 
 
+class TeamPrediction(msgspec.Struct, kw_only=True):
+    calls: int
+    on_time: Estimate
+    wait_p95: Estimate
+
+
 class Prediction(msgspec.Struct, kw_only=True):
     calls: int
     runs: int
     meets_targets: bool
     on_time: Estimate
     classes: dict[str, ClassPrediction]
+    teams: dict[str, TeamPrediction]
     timings: Timings
     peak_backlog: Estimate
     drain_seconds: Estimate
@@ -95,6 +103,7 @@ class Predictor:
             meets_targets=all(found.meets_goal for found in classes.values()),
             on_time=self._share(lambda run: run.on_time_share, calls),
             classes=classes,
+            teams=self.teams(),
             timings=Timings(
                 wait_mean=estimate(lambda run: run.mean("wait")),
                 wait_p95=estimate(lambda run: run.percentile("wait", 0.95)),
@@ -109,6 +118,20 @@ class Predictor:
             outcomes=self._per_run(outcomes),
             overflowed=self._count(lambda run: int(run.calls["overflowed"].sum())),
             never_made=self._count(lambda run: run.never_made),
+        )
+
+    def teams(self) -> dict[str, TeamPrediction]:
+        """Those with the most calls come first."""
+        counts = self._study.demand.calls["team"].drop_nulls().value_counts()
+        largest = counts.sort("count", "team", descending=[True, False])["team"][:MOST_TEAMS]
+        return {name: self._of_team(name) for name in largest}
+
+    def _of_team(self, name: str) -> TeamPrediction:
+        calls = self._count(lambda run: run.calls_of(name))
+        return TeamPrediction(
+            calls=calls,
+            on_time=self._share(lambda run: run.on_time_share_of(name), calls),
+            wait_p95=self._estimate(lambda run: run.percentile("wait", 0.95, name)),
         )
 
     def _run_all(self) -> SimulationRun:

@@ -1,15 +1,21 @@
 """Turns the options of `sidecar plan` into a scenario."""
 
-from dataclasses import dataclass
+import dataclasses
+from dataclasses import dataclass, field
 
 import polars as pl
 from msgspec.structs import replace
 
 from sidecar.config import Config
+from sidecar.planning.errors import require_teams
 from sidecar.planning.pages import words
 from sidecar.planning.plan.fleet import with_replicas_apart
-from sidecar.planning.simulate import Demand, EngineModel, PlanError, Scenario
-from sidecar.planning.traces import Trace
+from sidecar.planning.simulate import Demand, EngineModel, PlanError, Scenario, demand_of
+from sidecar.planning.simulate.changes import with_teams_multiplied
+from sidecar.planning.traces import Trace, of_teams
+
+# The copies are all held in memory.
+_MOST_COPIES = 10_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +29,27 @@ class PlanOptions:
     off_peak: tuple[str, ...] = ()
     overflow_after_s: float | None = None
     patience_s: float | None = None
+    teams: tuple[str, ...] = ()
+    team_demand: dict[str, float] = field(default_factory=dict)
+
+    def demand_today(self, trace: Trace, config: Config) -> Demand:
+        """Of the teams that were chosen."""
+        demand = demand_of(of_teams(trace, self.teams), config)
+        return dataclasses.replace(demand, only_teams=self.teams)
+
+    def demand_asked(self, today: Demand) -> Demand:
+        """Multiplied before any search, since a team's growth can move the busiest stretch."""
+        if not self.team_demand:
+            return today
+        require_teams("--team-demand", self.team_demand, today.teams)
+        calls = dict(today.calls["team"].value_counts().rows())
+        copies = round(sum(calls[team] * (by - 1) for team, by in self.team_demand.items()))
+        if copies > _MOST_COPIES:
+            raise PlanError(
+                f"--team-demand would add {copies:,} calls, and can add {_MOST_COPIES:,}; "
+                "choose a part of the trace with --since and --until"
+            )
+        return with_teams_multiplied(today, self.team_demand)
 
     def scenario(
         self, trace: Trace, demand: Demand, config: Config, model: EngineModel

@@ -11,7 +11,7 @@ import msgspec
 from sidecar.config import Config, Duration, Size, parse_config
 from sidecar.config.schema import Admission
 from sidecar.planning.plan.study import Study
-from sidecar.planning.simulate import Scenario
+from sidecar.planning.simulate import Demand, Scenario
 
 _FIRST_PORT = 8000
 # A replay that would take longer than the first sends only the busiest span, lasting the second.
@@ -48,13 +48,18 @@ def replay_command(study: Study, scenario: Scenario, inputs: Inputs) -> str:
     return shlex.join([*command, *(word for url in urls for word in ("--target", url))])
 
 
-def left_out(scenario: Scenario) -> list[str]:
+def left_out(scenario: Scenario, demand: Demand) -> list[str]:
     """What of the scenario that command does not reproduce."""
     parts = {
         "the shorter or longer inputs": scenario.input_scale != 1,
         "the move off the peak": scenario.off_peak,
         "the overflow": scenario.config.overflow,
         "the stated patience": scenario.patience_s,
+        "the choice of teams": demand.only_teams,
+        "the change in a team's demand": demand.team_factors,
+        # A replay sends every call with one key.
+        "the sharing between teams": scenario.config.admission.max_concurrency
+        and len(demand.teams) > 1,
     }
     return [part for part, used in parts.items() if used]
 

@@ -7,12 +7,18 @@ import msgspec
 from sidecar.planning.pages import words
 from sidecar.planning.plan import answers, totals, what_ifs
 from sidecar.planning.plan.deployments import pricing_of
-from sidecar.planning.plan.prediction import Prediction, Predictor
+from sidecar.planning.plan.prediction import Prediction, Predictor, TeamPrediction
 from sidecar.planning.plan.replay_command import Inputs
 from sidecar.planning.plan.sample import DemandSample
 from sidecar.planning.plan.study import Study
 from sidecar.planning.plan.validation import Validation, Validator
-from sidecar.planning.simulate import EngineCalibration, EngineModel, Scenario, SimulationRun
+from sidecar.planning.simulate import (
+    Demand,
+    EngineCalibration,
+    EngineModel,
+    Scenario,
+    SimulationRun,
+)
 
 _SHORT_TRACE_S = 300
 
@@ -21,6 +27,8 @@ class ScenarioSummary(msgspec.Struct, kw_only=True):
     replicas: int
     replicas_down: int
     demand: float
+    teams: tuple[str, ...]
+    team_demand: dict[str, float]
     policy: str
     max_concurrency: int | str | None
     off_peak: tuple[str, ...]
@@ -61,6 +69,8 @@ class Plan(msgspec.Struct, kw_only=True):
     model: EngineModel
     calibration: EngineCalibration | None
     prediction: Prediction
+    # The same scenario without `--team-demand`. Null if that was not given.
+    teams_before: dict[str, TeamPrediction] | None = None
     answers: Answers
     what_ifs: list[what_ifs.WhatIf]
     # For `prediction`, and for those of `fewest_replicas`, `growth` and `cheapest_remedy` found.
@@ -89,7 +99,7 @@ def build(
         drain_seconds=prediction.drain_seconds.value or 0.0,
         meets_targets=prediction.meets_targets,
         assumed=calibration is None or study.demand.assumed,
-        scenario=_asked(scenario),
+        scenario=_asked(scenario, study.demand),
         model_source="calibrated" if calibration else "assumed",
         model=study.model,
         calibration=calibration,
@@ -106,6 +116,13 @@ def build(
         ],
     )
     return plan, predictor.runs[0]
+
+
+def teams_before(study: Study, today: Demand) -> dict[str, TeamPrediction]:
+    before = Study(
+        trace=study.trace, demand=today, model=study.model, scenario=study.scenario, show=study.show
+    )
+    return Predictor(before).teams()
 
 
 def _answers(study: Study, prediction: Prediction, validator: Validator) -> Answers:
@@ -142,12 +159,14 @@ def _validation(study: Study, found: Answers, validator: Validator) -> dict[str,
     return results
 
 
-def _asked(scenario: Scenario) -> ScenarioSummary:
+def _asked(scenario: Scenario, demand: Demand) -> ScenarioSummary:
     admission, overflow = scenario.config.admission, scenario.config.overflow
     return ScenarioSummary(
         replicas=scenario.replicas,
         replicas_down=scenario.down,
         demand=scenario.demand,
+        teams=demand.only_teams,
+        team_demand=demand.team_factors,
         policy=admission.policy,
         max_concurrency=admission.max_concurrency,
         off_peak=scenario.off_peak,

@@ -39,7 +39,7 @@ class Validator:
         found = Validation(status="awaiting validation", reasons=reasons)
         if self._study.demand.has_lengths:
             found.replay = replay_command(self._study, scenario, self._inputs)
-            found.not_replayed = left_out(scenario)
+            found.not_replayed = left_out(scenario, self._study.demand)
         return found
 
     def _reasons(self, scenario: Scenario) -> list[str]:

@@ -1,6 +1,7 @@
 """Turns a trace into a schedule: its first attempts, with the lengths that they asked for."""
 
 import heapq
+import operator
 from collections import defaultdict
 from typing import Any
 
@@ -13,11 +14,13 @@ from sidecar.config.schema import Targets
 from sidecar.planning.pages import words
 from sidecar.planning.replay.schedule import MAX_CALLS, Job, ReplayError, Schedule, ScheduledCall
 from sidecar.planning.traces import Trace, spread_grid
+from sidecar.planning.traces.columns import TASK_KEY
 from sidecar.record import NO_GENERATION, SERVED, Outcome
 
 _MAX_TOKENS = 10_000_000
 _CLASS = pl.col("class").cast(pl.String).str.to_lowercase()
 _SUBMITTED = pl.col("at") - pl.col("before_s").fill_null(0)
+_task_key = operator.itemgetter(*TASK_KEY)
 Row = dict[str, Any]
 
 
@@ -55,7 +58,7 @@ def schedule_of(trace: Trace, config: Config, speed: float = 1.0) -> Schedule:
     for number, row in enumerate(
         roots.sort("submitted", maintain_order=True).iter_rows(named=True)
     ):
-        groups[number if row["task"] is None else (row["tenant"], row["task"])].append(row)
+        groups[number if row["task"] is None else _task_key(row)].append(row)
     origin = next(iter(groups.values()))[0]["submitted"]
     tenants: dict[str, int] = {}
     jobs = [
@@ -63,7 +66,7 @@ def schedule_of(trace: Trace, config: Config, speed: float = 1.0) -> Schedule:
             at=(first["submitted"] - origin) / speed,
             calls=_calls(rows, block_ends),
             task=first["task"],
-            task_deadline_s=task_deadlines.get((first["tenant"], first["task"])),
+            task_deadline_s=task_deadlines.get(_task_key(first)),
             tenant=tenants.setdefault(first["tenant"], len(tenants)) if first["tenant"] else None,
         )
         for rows in groups.values()
@@ -91,7 +94,7 @@ def lineages(trace: Trace) -> pl.DataFrame:
     outcome = pl.col("outcome").cast(pl.String)
     served = outcome.is_null() | outcome.is_in(list(SERVED))
     attempts = trace.requests.select(
-        *("root", "root_id", "task", "tenant", "model", "stream", "deadline_s", "prefix_ids"),
+        *("root", "root_id", *TASK_KEY, "model", "stream", "deadline_s", "prefix_ids"),
         *(pl.col(name).cast(pl.String) for name in ("dialect", "cause", "token_source")),
         outcome=outcome,
         class_name=_CLASS,
@@ -168,9 +171,9 @@ def with_lengths(roots: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
     return roots
 
 
-def _task_deadlines(trace: Trace) -> dict[tuple[str | None, str], float]:
-    rows = trace.tasks.select("tenant", "task", "deadline_s").drop_nulls("deadline_s").iter_rows()
-    return {(tenant, task): seconds for tenant, task, seconds in rows}
+def _task_deadlines(trace: Trace) -> dict[tuple[str | None, ...], float]:
+    due = trace.tasks.select(*TASK_KEY, "deadline_s").drop_nulls("deadline_s")
+    return {_task_key(row): row["deadline_s"] for row in due.iter_rows(named=True)}
 
 
 def _calls(rows: list[Row], block_ends: list[int]) -> tuple[ScheduledCall, ...]:

@@ -9,7 +9,7 @@ from sidecar.ledger.percentiles import nearest_rank
 from sidecar.planning.report.arrivals import MINUTE, arrival_times
 from sidecar.planning.report.lineages import CLASS, OUTCOME, Population, tally
 from sidecar.planning.traces import busiest
-from sidecar.planning.traces.columns import one_of
+from sidecar.planning.traces.columns import TASK_KEY, one_of
 from sidecar.record import Outcome, TokenSource
 
 _MOST_MODELS = 50
@@ -95,10 +95,10 @@ def calls_per_task(everyone: Population) -> NDArray[np.int64]:
     trace = everyone.trace
     # A task's own record is better: a caller may use the same id again the next day.
     if trace.tasks.height:
-        return trace.tasks["calls"].drop_nulls().to_numpy()
+        return everyone.tasks.select("calls").drop_nulls().collect().to_series().to_numpy()
     if not trace.has("task"):
         return np.empty(0, np.int64)
-    key = pl.col("task").hash(1) ^ pl.col("tenant").hash(2)
+    key = pl.struct(TASK_KEY).hash()
     keys = everyone.roots.filter(pl.col("task").is_not_null()).select(key).collect().to_series()
     return keys.unique_counts().cast(pl.Int64).to_numpy()
 

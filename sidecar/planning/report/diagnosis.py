@@ -14,7 +14,7 @@ import polars as pl
 
 from sidecar.planning.report.lineages import CLASS, Population, tally, verdict
 from sidecar.planning.report.remedies import remedy
-from sidecar.planning.traces.columns import one_of
+from sidecar.planning.traces.columns import TASK_KEY, one_of
 from sidecar.record import Cause, Objective, Outcome, Verdict, WaitSource
 
 PARTS = ("waiting", "prefill", "generation", "between_calls", "unsplit")
@@ -110,12 +110,11 @@ def _with_parts(lineages: pl.LazyFrame) -> pl.LazyFrame:
 
 def _task_parts(tasks: pl.LazyFrame, lineages: pl.LazyFrame) -> pl.LazyFrame:
     """A task's record has its time at work, which is divided as that of its calls was."""
-    keys = ["tenant", "task"]
-    calls = lineages.filter(pl.col("task").is_not_null()).group_by(keys)
+    calls = lineages.filter(pl.col("task").is_not_null()).group_by(TASK_KEY)
     sums = calls.agg(read=pl.col("prefill").sum(), written=pl.col("generation").sum())
     known = pl.col("read") + pl.col("written")
     scale = pl.when(known > 0).then(pl.col("model_s") / known)
-    return tasks.join(sums, on=keys, how="left", nulls_equal=True).with_columns(
+    return tasks.join(sums, on=TASK_KEY, how="left", nulls_equal=True).with_columns(
         waiting="waiting_s",
         prefill=(pl.col("read") * scale).fill_null(0),
         generation=(pl.col("written") * scale).fill_null(0),

@@ -36,6 +36,7 @@ from sidecar.planning.report.service_blocks import (
     standing,
     unmeasured_sentence,
 )
+from sidecar.planning.report.team_blocks import team_blocks
 from sidecar.planning.traces.load import ASSUMED_NOTE
 
 
@@ -57,32 +58,45 @@ class Charts:
 def document(report: Report, charts: Charts) -> Document:
     label = " (assumed)" if report.assumed else ""
     sections = [Section(f"Demand{label}", [*charts.demand, *_demand(report)])]
+    teams = list(_teams(report, label))
     if report.service and report.diagnosis and report.operation:
         under = ", under an assumed load" if report.assumed else ""
+        shared = (", for all teams" if report.only_teams else "") + under
         service = [*charts.service, *service_blocks(report.service), *_estimates(report.service)]
         sections += [
             Section(f"Service{under}", service),
             Section(f"Diagnosis{under}", diagnosis_blocks(report.diagnosis)),
+            *teams,
             Section("Operation", [_operation(report.operation), *charts.probes]),
-            Section(f"Cost{under}", list(cost_blocks(report.cost))),
+            Section(f"Cost{shared}", list(cost_blocks(report.cost))),
         ]
         if report.resources:
             projected = list(resource_blocks(report.resources))
-            sections.append(Section(f"Storage and network{under}", projected))
+            sections.append(Section(f"Storage and network{shared}", projected))
+    else:
+        sections += teams
     if report.drift:
         sections.insert(0, Section(f"Drift{label}", drift_blocks(report.drift)))
     if report.suggested_config:
         sections.append(Section("Suggested targets", [Code(report.suggested_config)]))
     since = f", from {report.start[:19].replace('T', ' ')} UTC" if report.start else ""
+    only = f", only {words.listed(report.only_teams)}" if report.only_teams else ""
     return Document(
         title=("Demand and service" if report.service else "Demand") + label,
         headline=" ".join(_headline(report)),
         tone=_tone(report),
-        subject=words.listed(report.sources) + since,
+        subject=words.listed(report.sources) + only + since,
         figures=list(_figures(report)),
         notes=[Note(text, "warn" if text == ASSUMED_NOTE else None) for text in report.notes],
         sections=sections,
     )
+
+
+def _teams(report: Report, label: str) -> Iterator[Section]:
+    if report.teams:
+        currency = report.cost.currency if report.cost else None
+        blocks = team_blocks(report.teams, report.team_tasks or {}, report.who_waited, currency)
+        yield Section(f"Teams{label}", list(blocks))
 
 
 def _headline(report: Report) -> Iterator[str]:

@@ -10,7 +10,7 @@ import polars as pl
 
 from sidecar.ledger.percentiles import EARLIEST_OF_ANY_ATTEMPT
 from sidecar.planning.traces import Trace, verdict_column
-from sidecar.planning.traces.columns import one_of
+from sidecar.planning.traces.columns import UNANSWERED, one_of
 from sidecar.record import NO_GENERATION, Objective, Outcome
 
 UNCLASSIFIED, OTHER = "unclassified", "(other)"
@@ -40,7 +40,8 @@ class Population:
         named = trace.requests.lazy().with_columns(CLASS.fill_null(UNCLASSIFIED))
         names = list(tally(named, "class"))
         self.classes = names[:_MOST_CLASSES]
-        self.tasks = trace.tasks.lazy().with_columns(CLASS.fill_null(UNCLASSIFIED))
+        tasks = trace.tasks.lazy().filter(~UNANSWERED)
+        self.tasks = tasks.with_columns(CLASS.fill_null(UNCLASSIFIED))
         if len(names) > _MOST_CLASSES:
             kept = pl.when(CLASS.cast(pl.String).is_in(self.classes)).then(CLASS)
             named = named.with_columns(kept.otherwise(pl.lit(OTHER, pl.Categorical)))

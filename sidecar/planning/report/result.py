@@ -1,11 +1,12 @@
 """Everything that `sidecar report` finds. These fields are its JSON."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import msgspec
+import polars as pl
 
 from sidecar.config import Config
-from sidecar.planning.cost.observed import Cost, observed_cost
+from sidecar.planning.cost.observed import Cost, observed_cost, priced_time
 from sidecar.planning.cost.resources import Resources, project
 from sidecar.planning.cost.sidecars import sidecars_of
 from sidecar.planning.pages import words
@@ -16,6 +17,8 @@ from sidecar.planning.report.drift import Drift
 from sidecar.planning.report.lineages import OTHER, Population
 from sidecar.planning.report.operation import Operation, operation
 from sidecar.planning.report.service import ServiceSummary, summarise
+from sidecar.planning.report.team_blocks import waiting_sentence
+from sidecar.planning.report.teams import TeamTasks, Totals, team_tasks, team_totals
 from sidecar.record import rfc3339
 
 
@@ -34,6 +37,12 @@ class Report(msgspec.Struct, kw_only=True):
     resources: Resources | None = None
     # Null without prices too.
     cost: Cost | None = None
+    # These are null for a trace with no teams. The sentence is about all, whichever are chosen.
+    teams: dict[str, Totals] | None = None
+    team_tasks: dict[str, TeamTasks] | None = None
+    who_waited: str | None = None
+    # Those that `--team` chose.
+    only_teams: list[str] = []
     drift: Drift | None = None
     # YAML.
     suggested_config: str | None = None
@@ -58,17 +67,37 @@ def build(everyone: Population, show: Callable[[str], None] = lambda _: None) ->
     return report
 
 
-def add_cost(report: Report, everyone: Population, config: Config) -> None:
-    """Raises CostError."""
+def add_shared(
+    report: Report, everyone: Population, config: Config, only_teams: Sequence[str] = ()
+) -> None:
+    """Adds what the teams share: the cost and the waiting. Raises CostError.
+
+    `everyone` holds all the teams, because one's part depends on what the others did.
+    """
+    trace, costs = everyone.trace, _add_cost(report, everyone, config)
+    if not trace.has("team"):
+        return
+    totals = team_totals(trace, costs)
+    report.teams = {name: totals[name] for name in only_teams} or totals
+    report.team_tasks = {n: each for n, each in team_tasks(trace).items() if n in report.teams}
+    report.who_waited, report.only_teams = waiting_sentence(totals), list(dict.fromkeys(only_teams))
+    if teamless := trace.requests["team"].null_count():
+        report.notes.append(f"{teamless:,} of the requests have no team, and count for none.")
+
+
+def _add_cost(report: Report, everyone: Population, config: Config) -> pl.Series | None:
+    """Returns what each request cost, if there are teams to charge."""
     trace, end = everyone.trace, everyone.end
     if not trace.measured:
         if config.prices:
             report.notes.append("Cost needs timings too. `sidecar plan` prices this trace.")
-        return
+        return None
     sidecars = sidecars_of(trace, end)
     report.resources = project(trace, sidecars, everyone.watched(end), config.retention)
-    if config.prices:
-        report.cost = observed_cost(trace, sidecars, end, config.prices)
+    if not config.prices:
+        return None
+    report.cost = observed_cost(trace, sidecars, end, config.prices)
+    return priced_time(trace, sidecars, end, config.prices).own if trace.has("team") else None
 
 
 def _notes(everyone: Population) -> list[str]:

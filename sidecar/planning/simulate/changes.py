@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from sidecar.planning.simulate.demand import Demand
 from sidecar.planning.simulate.scenario import Scenario
@@ -27,6 +28,27 @@ def changed(demand: Demand, scenario: Scenario, random: np.random.Generator) -> 
 
 def multiplied(demand: Demand, factor: float, random: np.random.Generator) -> Demand:
     at = demand.calls["at"].to_numpy()[demand.job_rows()]
+    return demand.with_jobs(*_copies(at, factor, random))
+
+
+def with_teams_multiplied(demand: Demand, factors: dict[str, float]) -> Demand:
+    """The other teams' jobs stay as they were."""
+    random = np.random.default_rng(0)
+    for team, factor in sorted(factors.items()):
+        firsts = demand.calls["at", "team"][demand.job_rows()]
+        at, theirs = firsts["at"].to_numpy(), firsts["team"].eq_missing(team).to_numpy()
+        copied, times = _copies(at[theirs], factor, random)
+        jobs = np.concatenate([np.flatnonzero(~theirs), np.flatnonzero(theirs)[copied]])
+        # Jobs that arrive together keep their order, so that no team is put first.
+        order = np.argsort(jobs, kind="stable")
+        demand = demand.with_jobs(jobs[order], np.concatenate([at[~theirs], times])[order])
+    return dataclasses.replace(demand, team_factors=factors)
+
+
+def _copies(
+    at: NDArray[np.float64], factor: float, random: np.random.Generator
+) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """Which of these jobs come, and when."""
     count = len(at)
     wanted = max(1, round(count * factor))
     # In one order whatever the factor, so that a larger one only adds to a smaller.
@@ -34,7 +56,7 @@ def multiplied(demand: Demand, factor: float, random: np.random.Generator) -> De
     copies, last = jobs[count:], count - 1
     places = np.abs(copies + random.uniform(-1, 1, len(copies)) * min(_NEIGHBOURS, last))
     times = np.interp(last - np.abs(last - places), np.arange(count), at)
-    return demand.with_jobs(jobs, np.concatenate([at[jobs[:count]], times]))
+    return jobs, np.concatenate([at[jobs[:count]], times])
 
 
 def moved_off_peak(demand: Demand, classes: tuple[str, ...]) -> Demand:

@@ -23,6 +23,7 @@ class Clients:
         random: Random,
         judging: Judging,
         send: Callable[[Call], None],
+        teams: list[str],
     ) -> None:
         # Rows of `run.LOG`, end to end.
         self.log = array("d")
@@ -30,6 +31,7 @@ class Clients:
         self._scenario, self._events, self._random = scenario, events, random
         self._judging, self._send = judging, send
         self._class_numbers = {name: n for n, name in enumerate(scenario.config.classes)}
+        self._team_numbers: dict[str | None, int] = {name: n for n, name in enumerate(teams)}
 
     def make(self, row: Row, on_end: Callable[[bool], None] | None = None) -> None:
         now = self._events.now
@@ -56,6 +58,7 @@ class Clients:
         self.log.extend(
             (
                 self._class_numbers[row.class_name],
+                self._team_numbers.get(row.team, NOT_REACHED),
                 call.submitted_at - ORIGIN,
                 record.wait_s or 0.0,
                 NOT_REACHED if record.first_token_s is None else record.first_token_s,

@@ -13,6 +13,7 @@ from sidecar.planning.replay import from_trace
 from sidecar.planning.replay.schedule import MAX_CALLS, ReplayError
 from sidecar.planning.simulate.scenario import PlanError
 from sidecar.planning.traces import Trace, spread_grid
+from sidecar.planning.traces.columns import TASK_KEY
 
 CALLS = {
     # When its job begins. A job is a task, or a call that is in none.
@@ -23,6 +24,7 @@ CALLS = {
     "made_s": pl.Float64(),
     "ended_s": pl.Float64(),
     "class": pl.String(),
+    "team": pl.String(),
     "tenant": pl.String(),
     "input_tokens": pl.Int64(),
     "output_tokens": pl.Int64(),
@@ -54,6 +56,9 @@ class Demand:
     has_lengths: bool = True
     assumed: bool = False
     notes: tuple[str, ...] = ()
+    # How it differs from the trace: it holds only these teams, and these were multiplied.
+    only_teams: tuple[str, ...] = ()
+    team_factors: dict[str, float] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of_columns(cls, **columns: object) -> Self:
@@ -70,6 +75,10 @@ class Demand:
     @property
     def classes(self) -> list[str]:
         return sorted(self.calls["class"].unique())
+
+    @property
+    def teams(self) -> list[str]:
+        return sorted(self.calls["team"].drop_nulls().unique())
 
     def job_rows(self) -> NDArray[np.int64]:
         """The row at which each job begins."""
@@ -144,7 +153,7 @@ def _in_jobs(roots: pl.DataFrame, origin: float) -> pl.DataFrame:
     submitted, row = pl.col("submitted"), pl.col("row")
     if roots["task"].null_count() == roots.height:
         return roots.with_columns(at=submitted - origin)
-    job = pl.when(pl.col("task").is_null()).then(row).otherwise(row.min().over("tenant", "task"))
+    job = pl.when(pl.col("task").is_null()).then(row).otherwise(row.min().over(TASK_KEY))
     began = submitted.min().over("job")
     return (
         roots.with_row_index("row")

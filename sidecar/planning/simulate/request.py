@@ -18,6 +18,7 @@ class Row(NamedTuple):
     made_s: float
     ended_s: float
     class_name: str
+    team: str | None
     tenant: str | None
     input_tokens: int
     output_tokens: int

@@ -19,6 +19,7 @@ from sidecar.record import Objective, Outcome, Verdict
 # that far. `at` is its submission, from the first arrival, and the others count from there.
 LOG = {
     "class": pl.Int64(),
+    "team": pl.Int64(),
     "at": pl.Float64(),
     "wait_s": pl.Float64(),
     "first_token_s": pl.Float64(),
@@ -59,7 +60,7 @@ class ClassRun(msgspec.Struct, kw_only=True):
 class SimulationRun:
     # After the scenario's changes.
     demand: Demand
-    # `LOG`, with the class and outcome by name.
+    # `LOG`, with the class, team and outcome by name.
     calls: pl.DataFrame
     classes: dict[str, ClassRun]
     # Requests, retries included, by outcome.
@@ -74,8 +75,10 @@ class SimulationRun:
     busy_slot_s: float
     # From each moment: how many were paid for, and how many of those took requests.
     replica_history: list[tuple[float, int, int]]
-    # By measure, since several figures come from each.
-    _rankings: dict[str, Ranking] = field(default_factory=dict, init=False, repr=False)
+    # By measure and team, since several figures come from each.
+    _rankings: dict[tuple[str, str | None], Ranking] = field(
+        default_factory=dict, init=False, repr=False
+    )
 
     @property
     def meets_targets(self) -> bool:
@@ -97,21 +100,30 @@ class SimulationRun:
         spans = np.diff(np.minimum(moments, self.duration_s), append=self.duration_s)
         return float(spans @ paid) / 3600
 
+    def calls_of(self, team: str) -> int:
+        """With those that were never made."""
+        return int(self.demand.calls["team"].eq_missing(team).sum())
+
+    def on_time_share_of(self, team: str) -> float | None:
+        met = self.calls.select(pl.col("on_time").filter(pl.col("team") == team).sum()).item()
+        return met / calls if (calls := self.calls_of(team)) else None
+
     def mean(self, measure: str) -> float | None:
         """Of the calls that got that far."""
         reached = self._ranking(measure).reached
         return float(np.mean(reached)) if len(reached) else None
 
-    def percentile(self, measure: str, share: float) -> float | None:
+    def percentile(self, measure: str, share: float, team: str | None = None) -> float | None:
         """Infinite if it falls on a call that did not get that far, so that no mean hides it."""
-        point = self._ranking(measure).percentile(share)
+        point = self._ranking(measure, team).percentile(share)
         return point.seconds if point.is_reached else math.inf
 
-    def _ranking(self, measure: str) -> Ranking:
-        if measure not in self._rankings:
+    def _ranking(self, measure: str, team: str | None = None) -> Ranking:
+        if (key := (measure, team)) not in self._rankings:
             lineages = self.calls.lazy().with_columns(cause=pl.lit(None, pl.String))
-            self._rankings[measure] = rank_frame(measure, lineages, self.duration_s)
-        return self._rankings[measure]
+            lineages = lineages if team is None else lineages.filter(team=team)
+            self._rankings[key] = rank_frame(measure, lineages, self.duration_s)
+        return self._rankings[key]
 
 
 def finite(seconds: float | None) -> float | None:
@@ -119,7 +131,7 @@ def finite(seconds: float | None) -> float | None:
     return None if seconds == math.inf else seconds
 
 
-def calls_frame(log: "array[float]", classes: list[str]) -> pl.DataFrame:
+def calls_frame(log: "array[float]", classes: list[str], teams: list[str]) -> pl.DataFrame:
     values = np.frombuffer(log).reshape(-1, len(LOG))
     frame = pl.DataFrame(
         pl.Series(name, values[:, place]).fill_nan(None).cast(kind)
@@ -127,6 +139,7 @@ def calls_frame(log: "array[float]", classes: list[str]) -> pl.DataFrame:
     )
     return frame.with_columns(
         pl.Series("class", classes).gather(frame["class"]),
+        pl.Series("team", teams, pl.String).gather(frame["team"]),
         pl.Series("outcome", [outcome.value for outcome in Outcome]).gather(frame["outcome"]),
     )
 

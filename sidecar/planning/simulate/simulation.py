@@ -10,6 +10,7 @@ from typing import cast
 
 import numpy as np
 
+from sidecar.config.schema import OTHER_TEAMS
 from sidecar.planning.simulate.changes import changed
 from sidecar.planning.simulate.clients import Clients
 from sidecar.planning.simulate.demand import Demand
@@ -59,7 +60,13 @@ class _Simulation:
         self._scheduler = self._replicas.scheduler
         config = scenario.config
         self._judging = Judging(config, events, self._scheduler.guards)
-        self._clients = Clients(scenario, events, Random(seed), self._judging, self._arrive)
+        self._teams = teams = demand.teams
+        self._clients = Clients(scenario, events, Random(seed), self._judging, self._arrive, teams)
+        # Once the config names a team, all those that it does not name have one share.
+        self._shares = {
+            team: OTHER_TEAMS if config.teams and team not in config.teams else team
+            for team in (None, *teams)
+        }
         self._overflows = config.overflow.data_boundary.classes if config.overflow else []
         self._outcomes = Counter[Outcome]()
         self._arrived = self._retries = self._in_system = self._peak = 0
@@ -85,7 +92,7 @@ class _Simulation:
         events.run_until(math.inf)
         return SimulationRun(
             demand=demand,
-            calls=calls_frame(clients.log, list(self._scenario.config.classes)),
+            calls=calls_frame(clients.log, list(self._scenario.config.classes), self._teams),
             classes=class_runs(self._judging.counts, self._scenario.config),
             outcomes={outcome.value: count for outcome, count in self._outcomes.items()},
             never_made=clients.never_made,
@@ -108,6 +115,7 @@ class _Simulation:
             arrived_at=now,
             queued_at=now,
             input_tokens=row.input_tokens,
+            team=self._shares[row.team],
             tenant=row.tenant,
             deadline_at=call.lineage.deadline_at,
             may_overflow=row.class_name in self._overflows,

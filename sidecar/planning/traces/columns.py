@@ -11,10 +11,18 @@ Schema = Mapping[str, pl.DataType]
 IS_ROOT = pl.col("root")
 # An `unmatched` retry is a root too, because no earlier attempt was found.
 IS_RETRY = ~IS_ROOT | pl.col("link").is_not_null()
+# Two teams, or two tenants, may use one task id.
+TASK_KEY = ("team", "tenant", "task")
+# An inferred task that stopped at a tool call, which many callers take as their result.
+UNANSWERED = (
+    pl.col("inferred").fill_null(False) & pl.col("final_s").is_null() & pl.col("verdict").is_null()
+)
+# A column of ids that was taken for the team must not fill pages, nor cost a pass for each one.
+MOST_TEAMS = 100
 
 # Text that has few values takes a quarter of the memory as a category.
 _FEW_VALUES = {
-    *("class", "model", "served_model", "route", "dialect", "upstream"),
+    *("class", "team", "model", "served_model", "route", "dialect", "upstream"),
     *("currency", "finish_reason", "ended_by"),
 }
 

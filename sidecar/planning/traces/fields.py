@@ -46,6 +46,7 @@ _USUAL_NAMES = {
     "class": ["class"],
     "model": ["model", "modelname|modelid"],
     "task": ["task|taskid"],
+    "team": ["team", "teamname", "teamalias", "teamid"],
     "tenant": ["tenant|tenantid"],
     "deadline_s": ["deadlines"],
     "patience_s": ["patiences"],

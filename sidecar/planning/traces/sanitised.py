@@ -8,12 +8,13 @@ import msgspec
 import polars as pl
 
 from sidecar.journal import destination
+from sidecar.planning.traces.columns import TASK_KEY
 from sidecar.planning.traces.options import TraceError
 from sidecar.planning.traces.trace import ClassTargets, Trace
 
 FORMAT_VERSION = 1
 _KEPT = (
-    *("at", "root", "root_id", "class", "tenant", "task", "model", "dialect", "stream"),
+    *("at", "root", "root_id", "class", "team", "tenant", "task", "model", "dialect", "stream"),
     *("deadline_s", "patience_s", "input_tokens", "input_estimate", "cached_tokens"),
     *("output_tokens", "reasoning_tokens", "token_source", "prefix_ids"),
     # These show the gaps within a task, how long a client would wait, and which lengths are whole.
@@ -24,6 +25,7 @@ _STEP_ROWS = 100_000
 
 class TaskDeadline(msgspec.Struct, kw_only=True, omit_defaults=True):
     at: float
+    team: str | None = None
     tenant: str | None = None
     task: str
     deadline_s: float
@@ -64,11 +66,10 @@ def write_trace(trace: Trace, file: Path) -> None:
 
 
 def _renumbered(trace: Trace) -> pl.DataFrame:
-    """Lineages, tenants, tasks and prefixes are numbered in the order in which they appear."""
+    """Lineages, teams, tenants, tasks and prefixes are numbered in the order in which they appear."""
     unneeded = ("root", "root_id") if trace.requests["root"].all() else ()
     kept = [name for name in _KEPT if trace.has(name) and name not in unneeded]
-    # Two tenants may use one task id.
-    keys = {"root_id": ["root_id"], "tenant": ["tenant"], "task": ["tenant", "task"]}
+    keys = {"root_id": ["root_id"], "team": ["team"], "tenant": ["tenant"], "task": TASK_KEY}
     numbered = (
         pl.format(
             f"{name.removesuffix('_id')}-{{}}",
@@ -88,14 +89,14 @@ def _renumbered(trace: Trace) -> pl.DataFrame:
 
 
 def _task_deadlines(trace: Trace, renumbered: pl.DataFrame) -> list[TaskDeadline]:
-    due = trace.tasks.select("tenant", "task", "deadline_s").drop_nulls("deadline_s")
+    due = trace.tasks.select(*TASK_KEY, "deadline_s").drop_nulls("deadline_s")
     if due.is_empty() or not trace.has("task"):
         return []
-    names = renumbered.select(n for n in ("at", "tenant", "task") if n in renumbered.columns)
-    calls = trace.requests.select("tenant", "task").with_columns(new=names.to_struct())
-    tasks = calls.unique(["tenant", "task"], keep="first", maintain_order=True).join(
-        due.unique(["tenant", "task"], keep="last"),
-        on=["tenant", "task"],
+    names = renumbered.select(n for n in ("at", *TASK_KEY) if n in renumbered.columns)
+    calls = trace.requests.select(TASK_KEY).with_columns(new=names.to_struct())
+    tasks = calls.unique(TASK_KEY, keep="first", maintain_order=True).join(
+        due.unique(TASK_KEY, keep="last"),
+        on=TASK_KEY,
         nulls_equal=True,
         maintain_order="left",
     )

@@ -25,7 +25,10 @@ _MOONCAKE_KEYS = ("timestamp", "input_length", "output_length")
 _MOONCAKE_BLOCK_TOKENS = 512
 _BURSTGPT_COLUMNS = ("Timestamp", "Request tokens", "Response tokens", "Log Type")
 # A log may have these on only a few rows, none of them among the first.
-_LATE_KEYS = ("class", "model", "task", "tenant", "deadline_s", "cached_tokens", "reasoning_tokens")
+_LATE_KEYS = (
+    *("class", "model", "task", "team", "tenant"),
+    *("deadline_s", "cached_tokens", "reasoning_tokens"),
+)
 _COMMENTS = rb"\s*(?:(?:#|//)[^\n]*\n\s*)*"
 _JSON_START = re.compile(_COMMENTS + rb"(?:\{|\[\s*[{\]])")
 _HEADING = re.compile(_COMMENTS + rb'(\{[^\n]*"sidecar_trace"[^\n]*)')

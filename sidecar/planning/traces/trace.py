@@ -69,6 +69,10 @@ class Trace:
         """Whether it holds records, which say how requests were served."""
         return self.has("route") and self.has("id")
 
+    @property
+    def teams(self) -> list[str]:
+        return sorted(self.requests["team"].drop_nulls().unique())
+
     def has(self, column: str) -> bool:
         return self.requests[column].null_count() < self.requests.height
 

@@ -1,12 +1,15 @@
-"""Selects parts of a trace by time, such as its busiest window."""
+"""Selects parts of a trace by time or by team, such as its busiest window."""
 
 import dataclasses
+import math
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from sidecar.journal.thinning import WINDOW_SECONDS
+from sidecar.planning.errors import require_teams
 from sidecar.planning.traces.options import TraceError
 from sidecar.planning.traces.trace import Gap, Trace
 
@@ -62,6 +65,16 @@ def window(trace: Trace, since: float, until: float) -> Trace:
             if gap.end > since and gap.start < until
         ),
     )
+
+
+def of_teams(trace: Trace, teams: Sequence[str]) -> Trace:
+    """Their requests and tasks, timed from the first. With no team named, the whole trace."""
+    if not teams:
+        return trace
+    require_teams("--team", teams, trace.teams)
+    theirs = pl.col("team").cast(pl.String).is_in(list(teams))
+    requests, tasks = trace.requests.filter(theirs), trace.tasks.filter(theirs)
+    return window(dataclasses.replace(trace, requests=requests, tasks=tasks), -math.inf, math.inf)
 
 
 def spread_grid(trace: Trace, seed: int = 0) -> Trace:

@@ -9,7 +9,7 @@ from sidecar.journal.layout import StoredSeries, Window
 from sidecar.journal.writer import Writer
 from sidecar.planning.cost.resources import EVENT_BYTES
 from sidecar.planning.report.lineages import Population
-from sidecar.planning.report.result import add_cost, build
+from sidecar.planning.report.result import add_shared, build
 from sidecar.planning.traces import load_trace, trace_from_records
 from tests.journal.feed import at
 from tests.planning.report.made import served
@@ -27,7 +27,7 @@ CAPTURES = {
 
 def resources(trace, **settings):
     report = build(everyone := Population(trace))
-    add_cost(report, everyone, parse_config(settings))
+    add_shared(report, everyone, parse_config(settings))
     return report.resources
 
 
