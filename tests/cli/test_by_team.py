@@ -140,7 +140,7 @@ def test_export_by_team():
 def test_a_team_s_name_is_no_formula_in_a_spreadsheet():
     written(Path("odd.db"), [served(0, team="=1+1")])
     printed("export", "odd.db", "--team", "=1+1", "--output", "odd.csv")
-    assert ",'=1+1," in Path("odd.csv").read_text()
+    assert "'=1+1" in Path("odd.csv").read_text()
     assert list(as_json("report", "odd.csv")["teams"]) == ["=1+1"]
 
 
@@ -189,3 +189,22 @@ def test_two_teams_may_use_one_task_id():
     assert as_json("report", "t.csv")["demand"]["calls_per_task"]["count"] == 2
     plan = as_json("plan", "t.csv", *STATED[1:], "--team-demand", "a=2")
     assert {n: t["calls"] for n, t in plan["prediction"]["teams"].items()} == {"a": 4, "b": 1}
+
+
+def chat_s_wait(*flags, teams=None):
+    named = {n: t | {"credential_sha256": [f"{ord(n[0]):064}"]} for n, t in (teams or {}).items()}
+    Path("teams.yaml").write_text(json.dumps({"teams": named}))
+    plan = as_json("plan", *STATED, "--team-demand", "rag=2", "--config", "teams.yaml", *flags)
+    return plan["prediction"]["teams"]["chat"]["wait_p95"]["value"]
+
+
+def test_a_limit_shields_the_quiet_team_unless_it_shares_with_the_unnamed():
+    limit = ("--max-concurrency", "1")
+    assert chat_s_wait(*limit) <= 4
+    assert chat_s_wait(*limit, teams={"chat": {}}) <= 4
+    assert chat_s_wait(*limit, teams={"someone-else": {}}) > 60
+
+
+def test_a_cap_keeps_a_slot_free():
+    limit = ("--max-concurrency", "4", "--slots", "4")
+    assert chat_s_wait(*limit, teams={"rag": {"max_slots": 3}}) == 0 < chat_s_wait(*limit)

@@ -90,6 +90,8 @@ def test_the_package_holds_no_content_or_credential(package):
     stored = everything_in(package)
     for private in (b"Private words", b"password-in-url", b"key-of-the-target", b'"output":'):
         assert private not in stored
+    assert b"private-team" not in stored
+    assert b'"team":"team-1"' in (package / "trace.jsonl").read_bytes()
 
 
 def test_the_user_s_text_stays_text(package):

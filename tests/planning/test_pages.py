@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import pytest
 from playwright.async_api import async_playwright
 
+from sidecar.config import parse_config
 from sidecar.planning.pages import (
     Cell,
     Chart,
@@ -21,7 +22,7 @@ from sidecar.planning.pages import (
 )
 from sidecar.planning.pages.page import render
 from sidecar.planning.report.document import Charts, document
-from sidecar.planning.report.result import build
+from sidecar.planning.report.result import add_shared, build
 from tests.planning.report.made import population, served, unserved
 from tests.programs import require
 
@@ -64,6 +65,18 @@ async def test_a_report_draws_its_charts_and_fits_a_phone(show):
     for chart in charts:
         await chart.locator(".point path, .js-line").first.wait_for(state="attached")
     assert await page.get_by_role("cell", name="never").count()
+    assert await page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+async def test_a_team_s_name_stays_text(show):
+    waits = {"own_wait_s": 2.0, "caused_wait_s": 0.0}
+    flood = served(0, team=MARKUP, own_wait_s=0.0, caused_wait_s=2.0)
+    report = build(everyone := population([flood, served(1, team="chat", **waits)]))
+    add_shared(report, everyone, parse_config({}))
+    page = await show(document(report, Charts()), width=360)
+    await page.locator(".point path").first.wait_for(state="attached")
+    assert await page.get_by_text(f"Team {MARKUP} caused 100%").count() == 1
+    assert await page.locator("a[href='x']").count() == 0
     assert await page.evaluate("document.documentElement.scrollWidth") == 360
 
 

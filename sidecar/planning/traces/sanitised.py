@@ -66,7 +66,7 @@ def write_trace(trace: Trace, file: Path) -> None:
 
 
 def _renumbered(trace: Trace) -> pl.DataFrame:
-    """Lineages, teams, tenants, tasks and prefixes are numbered in the order in which they appear."""
+    """Lineages, teams, tenants, tasks and prefixes are numbered in order of appearance."""
     unneeded = ("root", "root_id") if trace.requests["root"].all() else ()
     kept = [name for name in _KEPT if trace.has(name) and name not in unneeded]
     keys = {"root_id": ["root_id"], "team": ["team"], "tenant": ["tenant"], "task": TASK_KEY}

@@ -32,7 +32,7 @@ def write_lines(file, rows):
 
 
 def write_plan(folder, **changes):
-    call = {"class": "chat", "input_tokens": 40, "output_tokens": 2}
+    call = {"class": "chat", "team": "private-team", "input_tokens": 40, "output_tokens": 2}
     start = 1_800_000_000
     # All but one come in the last quarter, so that no slow machine can show a growing backlog.
     times = [0, *(0.25 + i * 0.008 for i in range(11))]

@@ -7,8 +7,10 @@ from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
 
 from sidecar.cli import app
+from sidecar.config import parse_config
 from sidecar.journal.layout import StoredSeries, Window
 from sidecar.journal.writer import Writer
+from sidecar.planning.replay import schedule_of
 from sidecar.planning.traces import (
     ReadOptions,
     TraceError,
@@ -175,6 +177,18 @@ def test_a_sanitised_trace_keeps_the_demand_and_no_id(tmp_path):
     assert (tmp_path / "again.jsonl").read_bytes() == file.read_bytes()
     with pytest.raises(TraceError, match="belongs to a journal"):
         write_trace(trace, journal)
+
+
+def test_a_sanitised_trace_numbers_teams_and_keeps_their_tasks_apart(tmp_path):
+    sizes = {"task": "job", "input_tokens": 5, "output_tokens": 5}
+    records = [record(n, team=f"secret-{name}", **sizes) for n, name in enumerate("bab")]
+    due = task(team="secret-a", submitted_at=at(1), deadline_s=30.0)
+    write_trace(trace_from_records(records, [due]), file := tmp_path / "trace.jsonl")
+    assert "secret" not in file.read_text()
+    trace = load_trace([file])
+    assert trace.requests["team"].to_list() == ["team-1", "team-2", "team-1"]
+    jobs = schedule_of(trace, parse_config({})).jobs
+    assert [(len(job.calls), job.task_deadline_s) for job in jobs] == [(2, None), (1, 30)]
 
 
 @pytest.mark.parametrize("since", ["+2s", at(3)])
