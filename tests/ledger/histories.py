@@ -33,6 +33,7 @@ class Attempt:
     body: str = "same"
     headers: dict = field(default_factory=dict)
     replica: int = 0
+    engine: str | None = None
     stream: bool = False
     # In the sidecar's queue, and then in the engine's.
     queued: float = 0.0
@@ -69,9 +70,10 @@ def _arrive(rig, attempt):
 
     def dispatch():
         # An engine each, or an estimate would depend on what else one sidecar had sent there.
-        tracker.dispatch(timeline, f"engine-{attempt.at}", clock.now())
+        tracker.dispatch(timeline, attempt.engine or f"engine-{attempt.at}", clock.now())
 
     def token():
+        timeline.engine_status = 200
         reply.now = clock.now()
         reply.text(0, "a")
         reply.pace.output(clock.now())

@@ -7,10 +7,14 @@ from collections import Counter
 
 import pytest
 
+from sidecar.ledger.teams import credential_digest
+from sidecar.planning.report.lineages import Population
+from sidecar.planning.report.result import add_shared, build
 from sidecar.planning.report.service import summarise
 from sidecar.planning.simulate import Demand, EngineModel, Scenario, simulate
 from tests.fleet.replicas import Replicas
 from tests.ledger.histories import Attempt, play, random_history
+from tests.planning.cost.test_observed import PRICES
 from tests.rig import has
 
 TARGETS = {"wait": "3s", "first_token": "4s", "silence": "2s", "completion": "10s"}
@@ -111,6 +115,40 @@ async def test_any_history(sidecars, seed):
     counts, merged = await compare(sidecars, random_history(seed))
     assert counts["interactive on_time missed"]
     assert any("Linked across replicas" in note for note in merged.notes)
+
+
+TEAM_SERIES = {
+    "requests": ("team_requests_total", {}),
+    "input_tokens": ("team_tokens_total", {"type": "input"}),
+    "output_tokens": ("team_tokens_total", {"type": "output"}),
+    "slot_s": ("team_slot_seconds_total", {}),
+    "wait_s": ("team_wait_seconds_total", {}),
+    "caused_wait_s": ("team_caused_wait_seconds_total", {}),
+    "cost": ("team_cost_total", {}),
+    **{v: ("team_verdicts_total", {"verdict": v}) for v in ("met", "missed", "unmeasured")},
+}
+
+
+@pytest.mark.parametrize("seed", range(6))
+async def test_the_teams_of_any_history(sidecars, seed):
+    history = random_history(seed)
+    for attempt in history:
+        attempt.engine = "shared"
+        attempt.headers["authorization"] = f"Bearer key-{int(attempt.body.split()[1]) % 3}"
+    teams = {"rag": {"credential_sha256": [credential_digest("key-0")]}}
+    fleet = await sidecars(1, history, teams=teams, prices=PRICES)
+    rig = fleet.rigs[0]
+    config, scrape = rig.sidecar.config, await rig.scrape()
+    live = (await (await rig.admin("/api/teams")).json())["teams"]
+    report = build(everyone := Population(await fleet.merged()))
+    add_shared(report, everyone, config)
+    assert report.teams["rag"]["caused_wait_s"] > 0 < report.teams["nobody"]["caused_wait_s"]
+    assert report.teams.keys() == live.keys()
+    for name, totals in report.teams.items():
+        assert totals == pytest.approx(live[name], abs=1e-3)
+        for field, (metric, labels) in TEAM_SERIES.items():
+            counted = sum(each.value for each in scrape.select(metric, team=name, **labels))
+            assert counted == pytest.approx(totals[field], abs=1e-3)
 
 
 @pytest.mark.parametrize("seed", range(3))

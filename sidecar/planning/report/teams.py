@@ -67,7 +67,7 @@ def team_totals(trace: Trace, costs: pl.Series | None = None) -> dict[str, Total
     )
     teams = {row.pop("team"): row for row in rows.to_dicts()}
     if trace.has("own_wait_s") and trace.has("caused_wait_s"):
-        _balance(teams)
+        _balance(teams, priced=costs is not None)
     return teams
 
 
@@ -75,16 +75,15 @@ def sum_of(teams: dict[str, Totals], field: str) -> float:
     return float(sum(each[field] or 0.0 for each in teams.values()))
 
 
-def _balance(teams: dict[str, Totals]) -> None:
+def _balance(teams: dict[str, Totals], *, priced: bool) -> None:
     """Makes the waiting that was caused add up to the waiting that was suffered."""
     waited, caused = sum_of(teams, "wait_s"), sum_of(teams, "caused_wait_s")
     # A request in the period may have held up others that arrived outside it.
     if caused > waited:
         for each in teams.values():
-            each["caused_wait_s"] = (
-                each["caused_wait_s"] and each["caused_wait_s"] * waited / caused
-            )
-    nobody = teams.setdefault(NOBODY, msgspec.structs.asdict(TeamTotals()))
+            if each["caused_wait_s"]:
+                each["caused_wait_s"] *= waited / caused
+    nobody = teams.setdefault(NOBODY, msgspec.structs.asdict(TeamTotals(cost=0.0 if priced else None)))
     nobody["caused_wait_s"] = (nobody["caused_wait_s"] or 0.0) + max(waited - caused, 0.0)
 
 
