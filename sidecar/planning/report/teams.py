@@ -83,7 +83,8 @@ def _balance(teams: dict[str, Totals], *, priced: bool) -> None:
         for each in teams.values():
             if each["caused_wait_s"]:
                 each["caused_wait_s"] *= waited / caused
-    nobody = teams.setdefault(NOBODY, msgspec.structs.asdict(TeamTotals(cost=0.0 if priced else None)))
+    unused = TeamTotals(cost=0.0 if priced else None)
+    nobody = teams.setdefault(NOBODY, msgspec.structs.asdict(unused))
     nobody["caused_wait_s"] = (nobody["caused_wait_s"] or 0.0) + max(waited - caused, 0.0)
 
 
