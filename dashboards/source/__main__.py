@@ -4,9 +4,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from dashboards.source import capacity, service_level, wait
+from dashboards.source import capacity, service_level, teams, wait
 
-BOARDS = (service_level.BOARD, wait.BOARD, capacity.BOARD)
+BOARDS = (service_level.BOARD, wait.BOARD, capacity.BOARD, teams.BOARD)
 
 
 def main() -> int:

@@ -29,6 +29,7 @@ class Board:
     title: str
     about: str
     rows: Sequence[Row]
+    by_class_and_model: bool = True
     variables: Sequence[dashboard.CustomVariable | dashboard.QueryVariable] = ()
 
     def json(self) -> str:
@@ -45,11 +46,12 @@ class Board:
             .with_variable(
                 dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus")
             )
-            .with_variable(_choice("job", catalogue.BUILD_INFO))
-            .with_variable(_choice("instance", catalogue.BUILD_INFO, "job"))
-            .with_variable(_choice("class", catalogue.SLO_GOAL, "job", "instance"))
-            .with_variable(_choice("model", catalogue.REQUESTS, "job", "instance"))
+            .with_variable(choice("job", catalogue.BUILD_INFO))
+            .with_variable(choice("instance", catalogue.BUILD_INFO, "job"))
         )
+        if self.by_class_and_model:
+            board.with_variable(choice("class", catalogue.SLO_GOAL, "job", "instance"))
+            board.with_variable(choice("model", catalogue.REQUESTS, "job", "instance"))
         for variable in self.variables:
             board.with_variable(variable)
         for row in self.rows:
@@ -66,7 +68,7 @@ class Board:
         return json.dumps(document, indent=2) + "\n"
 
 
-def _choice(label: str, metric: catalogue.Metric, *within: str) -> dashboard.QueryVariable:
+def choice(label: str, metric: catalogue.Metric, *within: str) -> dashboard.QueryVariable:
     matchers = ", ".join(f'{name}=~"${name}"' for name in within)
     selector = f"{metric.name}{{{matchers}}}" if within else metric.name
     return (

@@ -4,9 +4,8 @@ from dashboards.source import promql as q
 from dashboards.source.board import Row
 from dashboards.source.panels import Chart, Figure, Query
 from dashboards.source.promql import RANGE, STEP, series
+from dashboards.source.shared import AN_HOUR, MONEY, NO_PRICES
 
-_MONEY, _AN_HOUR = "none", "suffix:/h"
-_NO_PRICES = "No prices set"
 _SIDECAR = "job, instance"
 _PRICED = f"{_SIDECAR}, currency"
 
@@ -44,9 +43,9 @@ def _figure(title: str, about: str, expression: str, lacking: str = "") -> Figur
     return Figure(
         title=title,
         about=about,
-        unit=_MONEY,
+        unit=MONEY,
         queries=[Query(expression, "{{currency}}")],
-        empty=f"No prices, or {lacking}" if lacking else _NO_PRICES,
+        empty=f"No prices, or {lacking}" if lacking else NO_PRICES,
     )
 
 
@@ -111,7 +110,7 @@ COST = Row(
             ],
             steps=((None, "text"), (180, "orange")),
             decimals=0,
-            empty=_NO_PRICES,
+            empty=NO_PRICES,
         ),
     ],
     [
@@ -119,7 +118,7 @@ COST = Row(
             title="Cost an hour",
             about="What the replicas cost, by part, and the overflow. Energy is assumed where no "
             "GPU's power is read.",
-            unit=_AN_HOUR,
+            unit=AN_HOUR,
             queries=[
                 Query(
                     f"3600 * {q.total(series('price_per_second'), 'part, currency')}",
@@ -136,7 +135,7 @@ COST = Row(
                 ),
             ],
             stacked=True,
-            empty=_NO_PRICES,
+            empty=NO_PRICES,
         ),
     ],
 )

@@ -185,6 +185,8 @@ class Table(Panel):
 
     # For columns that differ from the table's.
     units: Mapping[str, str] = field(default_factory=dict)
+    # The column that it is sorted by.
+    largest_first: str | None = None
 
     def _kind(self) -> Builder:
         refs = zip(ascii_uppercase, self.queries, strict=False)
@@ -199,6 +201,9 @@ class Table(Panel):
         )
         for name, unit in self.units.items():
             panel.override_by_name(name, _properties({"unit": unit}))
+        if self.largest_first:
+            order = {"sort": [{"field": self.largest_first, "desc": True}]}
+            panel.with_transformation(model.DataTransformerConfig(id_val="sortBy", options=order))
         return panel
 
     def _ask(self, target: prometheus.Dataquery) -> prometheus.Dataquery:

@@ -10,14 +10,22 @@ RECENT = "5m"
 _METRICS = {metric.name.removeprefix(PREFIX): metric for metric in CATALOGUE}
 
 
-def series(name: str, suffix: str = "", *, every_class: bool = False, **labels: str) -> str:
+def series(
+    name: str,
+    suffix: str = "",
+    *,
+    every_class: bool = False,
+    every_team: bool = False,
+    **labels: str,
+) -> str:
     """A selector that obeys each dashboard variable for which the metric has a label."""
     if name not in _METRICS:
         raise ValueError(f"the catalogue has no metric {PREFIX}{name}")
     metric = _METRICS[name]
     if unknown := labels.keys() - set(metric.labels):
         raise ValueError(f"{metric.name} has no label {min(unknown)}")
-    chosen = ("model",) if every_class else ("class", "model")
+    obeyed = {"class": not every_class, "model": True, "team": not every_team}
+    chosen = [label for label, obey in obeyed.items() if obey]
     variables = ["job", "instance", *(label for label in chosen if label in metric.labels)]
     matchers = [f'{label}=~"${label}"' for label in variables]
     matchers += [f'{k}{"=~" if "|" in v else "="}"{v}"' for k, v in labels.items()]

@@ -6,6 +6,8 @@ from sidecar.record import Outcome
 
 NOT_SCRAPED = "No sidecar"
 NOT_REPORTED = "Not reported"
+NO_PRICES = "No prices set"
+MONEY, AN_HOUR = "none", "suffix:/h"
 OUTCOME_COLORS: dict[str, str] = {
     Outcome.COMPLETED: "green",
     Outcome.UNUSABLE: "yellow",

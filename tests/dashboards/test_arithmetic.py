@@ -169,3 +169,26 @@ def test_a_cost_is_of_the_sidecars_that_have_prices_and_never_a_false_zero(expec
 def test_currencies_are_never_added(expect):
     fleet = traffic() + spending() + traffic(job="b")[:-1] + spending("EUR", job="b")
     expect(fleet, "10m", "capacity", "Cost per request", {USD: 0.4, '{currency="EUR"}': 0.3})
+
+
+def test_a_teams_share_is_of_all_the_waiting_whichever_team_is_chosen(expect):
+    def caused(team, values, **where):
+        return samples("team_caused_wait_seconds_total", values, team=team, **where)
+
+    title, rag = "Caused the most waiting", '{team="rag"}'
+    fleet = [caused("rag", "0 50"), caused("rag", "0 30", instance="2"), caused("idle", "0 0")]
+    fleet += [caused("chat", "0 5"), caused("nobody", "0 15")]
+    shares = {rag: 0.8, '{team="nobody"}': 0.15, '{team="chat"}': 0.05}
+    expect(fleet, "1m", "teams", title, shares)
+    expect(fleet, "1m", "teams", title, {rag: 0.8}, team="rag")
+    expect([caused("rag", "7 7")], "1m", "teams", title, {})
+
+
+def test_a_teams_unmeasured_requests_are_not_on_time_and_a_quiet_team_has_no_share(expect):
+    counts = {"rag": ("0 6", "0 1", "0 3"), "quiet": ("4 4", "0 0", "0 0")}
+    inputs = [
+        samples("team_verdicts_total", values, team=team, verdict=verdict)
+        for team, each in counts.items()
+        for verdict, values in zip(("met", "missed", "unmeasured"), each, strict=True)
+    ]
+    expect(inputs, "1m", "teams", "Least often on time", {'{team="rag"}': 0.6})

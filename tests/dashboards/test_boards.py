@@ -52,6 +52,7 @@ def test_an_edited_missing_or_stray_file_is_reported_and_left_alone(tmp_path):
     assert run.stderr.splitlines() == [
         "wait.json differs from its source; run: make generate",
         "capacity.json differs from its source; run: make generate",
+        "teams.json differs from its source; run: make generate",
         "stray.json has no source",
     ]
     assert (tmp_path / "wait.json").read_text() == "{}"
@@ -80,13 +81,15 @@ def test_the_uids_never_change():
         "llm-sidecar-service-level",
         "llm-sidecar-wait",
         "llm-sidecar-capacity",
+        "llm-sidecar-teams",
     }
 
 
 @each_board
 def test_it_works_imported_or_provisioned_whatever_the_data_source_is_called(board):
     assert not {"id", "__inputs", "__requires"} & board.keys()
-    assert list(variables(board))[:5] == ["datasource", "job", "instance", "class", "model"]
+    filters = ["team"] if board is BOARDS["teams"] else ["class", "model"]
+    assert list(variables(board))[:5] == ["datasource", "job", "instance", *filters]
     assert variables(board)["datasource"]["query"] == "prometheus"
     chosen = {"type": "prometheus", "uid": "${datasource}"}
     users = [v for v in variables(board).values() if v["type"] == "query"]
