@@ -37,6 +37,8 @@ class Work:
     reasoning_tokens: int = 0
     output_tokens: int = 0
     finish_reason: str | None = None
+    # The tool that the reply ends by calling.
+    tool: str | None = None
     inputs: tuple[str, ...] = ()
     base64: bool = False
     dimensions: int = 0
@@ -49,6 +51,14 @@ class _TextPart(msgspec.Struct):
 class _PromptMessage(msgspec.Struct):
     role: str
     content: str | list[_TextPart] | None = None
+
+
+class _Function(msgspec.Struct):
+    name: str
+
+
+class _Tool(msgspec.Struct):
+    function: _Function | None = None
 
 
 class _StreamOptions(msgspec.Struct):
@@ -71,6 +81,8 @@ class _GenerationBody(_RequestBody, kw_only=True):
 
 class _ChatBody(_GenerationBody, kw_only=True):
     messages: Annotated[list[_PromptMessage], Meta(min_length=1)]
+    tools: list[_Tool] | None = None
+    tool_choice: object = None
 
 
 class _CompletionBody(_GenerationBody, kw_only=True):
@@ -171,6 +183,7 @@ def _generation(route: Route, body: _GenerationBody, prompt: str, settings: Engi
     reasoning_tokens = 0 if reasoning == "off" else settings.reasoning_tokens
     natural = max(reasoning_tokens + settings.answer_tokens, body.min_tokens or 0)
     stops = natural <= limit and not body.ignore_eos
+    tool = _required_tool(body) if stops else None
     return Work(
         route=route,
         model=body.model or settings.model,
@@ -181,8 +194,15 @@ def _generation(route: Route, body: _GenerationBody, prompt: str, settings: Engi
         reasoning=reasoning,
         reasoning_tokens=reasoning_tokens,
         output_tokens=natural if stops else limit,
-        finish_reason="stop" if stops else "length",
+        finish_reason="tool_calls" if tool else "stop" if stops else "length",
+        tool=tool,
     )
+
+
+def _required_tool(body: _GenerationBody) -> str | None:
+    if not isinstance(body, _ChatBody) or body.tool_choice != "required":
+        return None
+    return next((tool.function.name for tool in body.tools or () if tool.function), None)
 
 
 def _embedding(body: _EmbeddingBody, settings: EngineSettings) -> Work:

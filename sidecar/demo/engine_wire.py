@@ -99,11 +99,18 @@ class ReplyEncoder:
         return data if index else self._role() + data
 
     def _finish(self, text: str, field: str = "content") -> bytes:
-        content = {"delta": {field: text}} if self._chat else {"text": text}
+        content = {"delta": {field: text, **self._tool_calls()}} if self._chat else {"text": text}
         choice = _choice(self._work.finish_reason, **content) | {"stop_reason": None}
         # Only the last event has it.
         fingerprint = {} if self._work.include_usage else _FINGERPRINT
         return event({**self._envelope, "choices": [choice], **fingerprint})
+
+    def _tool_calls(self) -> Json:
+        if self._work.tool is None:
+            return {}
+        function = {"name": self._work.tool, "arguments": "{}"}
+        call = {"id": f"call-{self._truth.id}", "type": "function", "function": function}
+        return {"tool_calls": [call | {"index": 0} if self._work.stream else call]}
 
     def stream_end(self, extra: Json) -> bytes:
         end = self._finish("") if self._last_allowed is None else b""
@@ -122,9 +129,10 @@ class ReplyEncoder:
         answer = "".join(_ANSWER[i % len(_ANSWER)] for i in range(answered))
         if self._in_field:
             message = {"content": answer or None, self._work.reasoning: thought}
-            choice = _choice(reason, message={"role": "assistant", **message})
-        elif self._chat:
-            choice = _choice(reason, message={"role": "assistant", "content": thought + answer})
+        else:
+            message = {"content": thought + answer}
+        if self._chat:
+            choice = _choice(reason, message={"role": "assistant", **message, **self._tool_calls()})
         else:
             choice = _choice(reason, text=thought + answer)
         return encode({**self._envelope, "choices": [choice], **self._totals(extra)})

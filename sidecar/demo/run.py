@@ -2,27 +2,24 @@
 
 import asyncio
 import contextlib
-import itertools
+import hashlib
 import random
 import signal
 
-import aiohttp
 from msgspec import Struct
 from rich.console import Console
 from rich.live import Live
 
 from sidecar.app import Sidecar, StartError
 from sidecar.config import parse_config
+from sidecar.demo.agent import run_agent
 from sidecar.demo.engine import FakeEngine
 from sidecar.demo.live_table import render
 from sidecar.demo.summary import ClassSummary, DemoStatistics
-from sidecar.demo.traffic import DEMO_ENGINE, PlannedRequest, send_traffic
+from sidecar.demo.traffic import DEMO_ENGINE, KEYS, send_traffic
 
 _REFRESH_SECONDS = 0.25
 _ANY_PORTS = {"listen": "127.0.0.1:0", "admin_listen": "127.0.0.1:0"}
-# Longer than a call takes and shorter than a burst's wait, so that bursts cause retries.
-_AGENT_TIMEOUT = aiohttp.ClientTimeout(sock_read=3)
-_AGENT_ATTEMPTS = 3
 
 
 class DemoSummary(Struct):
@@ -46,7 +43,7 @@ async def run_demo(duration: float | None, seed: int, console: Console) -> DemoS
         loop.call_later(duration, over.set)
     traffic = [
         asyncio.create_task(send_traffic(sidecar.url, seed=seed)),
-        asyncio.create_task(_run_agent(sidecar.url, random.Random(f"agent {seed}"))),
+        asyncio.create_task(run_agent(sidecar.url, random.Random(f"agent {seed}"))),
     ]
     try:
         await _show_until(over, console, sidecar, statistics)
@@ -65,7 +62,10 @@ async def _start_sidecar(upstream: str) -> Sidecar:
         "upstreams": [{"url": upstream}],
         "shutdown": {"drain": 0},
         "journal": None,
-        "tasks": {"idle": 5},
+        "teams": {
+            team: {"credential_sha256": [hashlib.sha256(key.encode()).hexdigest()]}
+            for team, key in KEYS.items()
+        },
         # So that each step of the charts has a reading of its own.
         "probes": {"interval": 1},
     }
@@ -76,35 +76,6 @@ async def _start_sidecar(upstream: str) -> Sidecar:
         sidecar = Sidecar(parse_config(settings | _ANY_PORTS), environ={})
         await sidecar.start()
     return sidecar
-
-
-async def _run_agent(url: str, source: random.Random) -> None:
-    """One task after another, so that the live page has tasks and lineages to show."""
-    async with aiohttp.ClientSession(url, timeout=_AGENT_TIMEOUT) as session:
-        for number in itertools.count(101):
-            headers = {
-                "X-Sidecar-Task": f"ticket-{number}",
-                "X-Sidecar-Tenant": source.choice(("support", "billing")),
-            }
-            for _ in range(source.randint(2, 4)):
-                call = PlannedRequest(
-                    source.random(), "interactive", True, 600, source.randint(40, 70), 0
-                )
-                await _call_with_retries(session, call, headers)
-                await asyncio.sleep(source.uniform(0.2, 1.0))
-
-
-async def _call_with_retries(
-    session: aiohttp.ClientSession, call: PlannedRequest, headers: dict[str, str]
-) -> None:
-    for retries in range(_AGENT_ATTEMPTS):
-        # As the OpenAI and Anthropic SDKs count them.
-        counted = headers | {"X-Stainless-Retry-Count": str(retries)}
-        with contextlib.suppress(aiohttp.ClientError, TimeoutError):
-            async with session.post("/v1/chat/completions", json=call.body(), headers=counted) as r:
-                await r.read()
-                return
-        await asyncio.sleep(0.5)
 
 
 async def _show_until(

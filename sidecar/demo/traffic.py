@@ -9,7 +9,8 @@ import heapq
 import random
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import aiohttp
 
@@ -29,6 +30,9 @@ DEMO_ENGINE = EngineSettings(
     request_metrics=True,
     prompt_tokens_details=True,
 )
+
+# Each team's API key. The simulated engine accepts any.
+KEYS = {team: f"demo-key-{team}" for team in ("chat", "search", "agents")}
 
 _TRICKLE_PER_S = 1.0
 _FIRST_BURST_S = 1.0
@@ -66,8 +70,9 @@ class PlannedRequest:
     prompt_tokens: int
     output_tokens: int
     patience_s: float
+    team: str = "chat"
 
-    def body(self) -> dict[str, object]:
+    def body(self) -> dict[str, Any]:
         # The arrival time makes each prompt differ, so only the system prompt is ever cached.
         prompt = f"{self.at_s:.6f} {self.request_class}".ljust(
             self.prompt_tokens * CHARS_PER_TOKEN, "."
@@ -108,7 +113,7 @@ def _bursts(source: random.Random) -> Iterator[PlannedRequest]:
     while True:
         size = source.randint(*_BURST_REQUESTS)
         for offset_s in sorted(source.uniform(0, _BURST_LENGTH_S) for _ in range(size)):
-            yield _arrival(source, start_s + offset_s, "interactive")
+            yield replace(_arrival(source, start_s + offset_s, "interactive"), team="search")
         start_s += source.uniform(*_BURST_EVERY_S)
 
 
@@ -129,6 +134,10 @@ def _arrival(
     )
 
 
+def credential(team: str) -> dict[str, str]:
+    return {"Authorization": f"Bearer {KEYS[team]}"}
+
+
 async def send_traffic(url: str, *, seed: int) -> None:
     """Send the plan to an OpenAI-compatible server until cancelled."""
     session = aiohttp.ClientSession(
@@ -142,7 +151,7 @@ async def send_traffic(url: str, *, seed: int) -> None:
 
 
 async def send_one(session: aiohttp.ClientSession, url: str, arrival: PlannedRequest) -> None:
-    headers = {}
+    headers = credential(arrival.team)
     if arrival.request_class != "interactive":
         headers["X-Sidecar-Class"] = arrival.request_class
     target = f"{url.rstrip('/')}/v1/chat/completions"

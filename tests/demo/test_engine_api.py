@@ -26,6 +26,17 @@ async def test_a_chat_stream_is_a_role_frame_then_tokens_then_the_finish_and_usa
     assert (usage.choices, usage.usage.prompt_tokens, usage.usage.completion_tokens) == ([], 3, 3)
 
 
+async def test_it_calls_a_tool_only_when_one_is_required_and_the_reply_is_not_cut_short(serve):
+    served = await serve(answer_tokens=3)
+    tools = [{"type": "function", "function": {"name": "look_up"}}]
+    [whole] = (await served.chat(tools=tools, tool_choice="required")).choices
+    [streamed] = (await served.chunks(tools=tools, tool_choice="required"))[-1].choices
+    for choice, calls in ((whole, whole.message.tool_calls), (streamed, streamed.delta.tool_calls)):
+        assert (choice.finish_reason, calls[0].function.name) == ("tool_calls", "look_up")
+    for fields in ({}, {"tool_choice": "required", "max_tokens": 2}):
+        assert (await served.chat(tools=tools, **fields)).choices[0].message.tool_calls is None
+
+
 async def test_usage_is_streamed_only_when_asked_for(serve):
     served = await serve()
     assert {chunk.usage for chunk in await served.chunks()} == {None}
