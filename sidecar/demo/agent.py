@@ -13,7 +13,7 @@ from sidecar.demo.traffic import PlannedRequest, credential
 Json = dict[str, Any]
 # Longer than a call takes and shorter than a burst's wait, so that bursts cause retries.
 _TIMEOUT = aiohttp.ClientTimeout(sock_read=3)
-_ATTEMPTS = 3
+_ATTEMPTS = 5
 _TOOLS = [{"type": "function", "function": {"name": "look_up"}}]
 
 

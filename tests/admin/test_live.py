@@ -12,6 +12,7 @@ from sidecar.admin.live.census import Census
 from sidecar.admin.live.history import ChartHistory
 from sidecar.ledger.timeline import Timeline
 from sidecar.telemetry.series import Series
+from tests.admin.callers import key_of, named_teams, tool_call
 from tests.fake_clock import FakeClock
 from tests.programs import ROOT
 from tests.rig import WITH_TOKEN, has
@@ -149,6 +150,33 @@ async def test_a_browser_gets_only_new_points_unless_its_own_are_from_another_ru
     assert len(rest) == 2
     assert (await state(rig, f"after={first['at']}&run={whole['run']}"))["points"] == rest
     assert (await state(rig, f"after={first['at']}&run=old"))["points"] == whole["points"]
+
+
+async def test_a_teams_figures_cover_the_window_and_a_quiet_team_is_left_out(rig):
+    await rig.start(limits={"live_history": "10s"}, teams=named_teams("chat", "rag"))
+    for team in ("chat", "rag", "rag"):
+        await rig.call(headers=key_of(team))
+    await steps(rig, 4)
+    await rig.call(headers=key_of("chat"))
+
+    async def teams(window):
+        rows = (await state(rig, f"window={window}"))["teams"]
+        return {row["name"]: (row["requests"], row["input_tokens"], row["met"]) for row in rows}
+
+    assert await teams(10) == {"chat": (2, 6, 2), "rag": (2, 6, 2)}
+    assert await teams(4) == {"chat": (1, 3, 1)}
+
+
+async def test_lone_tool_calls_push_no_task_off_the_list(rig):
+    await rig.start()
+    await rig.call(1, {"X-Sidecar-Task": "report"})
+    for number in range(9):
+        client, call = await rig.open_stream(messages=[{"role": "user", "content": str(number)}])
+        rig.clock.advance(1)
+        call.finish(delta("tool_calls", tool_calls=[tool_call(f"c{number}")]), DONE)
+        await rig.record(await client.whole())
+    tasks = (await state(rig))["tasks"]
+    assert [task["inferred"] for task in tasks] == [True] * 7 + [False]
 
 
 def test_the_history_keeps_its_newest_900_points():

@@ -6,12 +6,14 @@ import pytest
 from playwright.async_api import async_playwright, expect
 
 from sidecar.observers import Reading, Sample
+from tests.admin.callers import key_of, named_teams, tool_call
 from tests.programs import require
-from tests.wire import DONE, delta
+from tests.wire import DONE, delta, usage
 
 expect.set_options(timeout=30_000)
 
 MARKUP = '<img src=x onerror="window.ran=1"><script>window.ran=1</script>'
+NONE = "\N{EN DASH}"
 LONG_NAME = MARKUP + "W" * 50
 # How many pixels of a canvas have the colour of a CSS variable.
 PAINTED = """(canvas, variable) => {
@@ -125,7 +127,9 @@ async def test_it_shows_who_is_served_who_waits_and_where_the_time_went(rig, pag
             re.compile(r"try 2.*link: header.*completed.*2\.0 s"),
         ]
     )
-    await expect(panel(page, "Tasks").locator("td.who")).to_have_text(["acme · acme · interactive"])
+    await expect(panel(page, "Tasks").locator("td.who")).to_have_text(
+        [re.compile(r"acme\s*· anonymous · acme · interactive")]
+    )
 
 
 async def test_a_clients_text_stays_text_and_a_narrow_window_holds_it(rig, page):
@@ -142,7 +146,132 @@ async def test_a_clients_text_stays_text_and_a_narrow_window_holds_it(rig, page)
     await expect(record).to_contain_text(MARKUP)
     assert await record.evaluate("dialog => dialog.scrollWidth <= dialog.clientWidth")
     await expect(page.locator("body script, main img, dialog img")).to_have_count(0)
+
+    await record.get_by_role("link").click()
+    await expect(panel(page, "Task").get_by_role("heading")).to_contain_text(MARKUP)
+    await expect(record).to_have_count(0)
+    assert (await panel(page, "Task").locator(".bar").first.bounding_box())["width"] > 200
+    assert await page.evaluate("document.documentElement.scrollWidth") <= 340
     assert await page.evaluate("window.ran") is None
+
+
+def cells(*texts):
+    return re.compile(r"\s*".join(map(re.escape, texts)))
+
+
+async def test_the_team_that_held_the_engine_comes_first_and_nothing_unknown_is_zero(rig, page):
+    await rig.start(teams=named_teams("chat", "rag"), admission={"max_concurrency": 1})
+    await rig.ready()
+    flood, call = await rig.open_stream(key_of("rag"))
+    await rig.after(0, call, flood, delta(content="Hi"))
+    waiter = await rig.enqueue(key_of("chat"), stream=True)
+    rig.clock.advance(8)
+    call.finish(delta("stop"), usage(1200, 30), DONE)
+    await rig.record(await flood.whole())
+    call = await rig.upstream.next()
+    call.start()
+    call.finish(delta(content="Hi"), delta("stop"), DONE)
+    await rig.record(await waiter.whole())
+    await rig.call(20)
+
+    await page.goto(rig.sidecar.admin_url)
+    teams = panel(page, "Teams")
+    rows = teams.locator("tbody tr")
+    await expect(rows.first).to_have_text(
+        cells("rag", "8.0 s", "100%", NONE, "100%", "1", "1.2K", "30", "8.0 s")
+    )
+    await expect(rows.filter(has_text="chat")).to_have_text(
+        cells("chat", "0 s", "0%", "8.0 s", "100%", "0%", "1")
+    )
+    await expect(rows.filter(has_text="anonymous")).to_have_text(
+        cells("0 s", "0%", NONE, NONE, "1 unmeasured", "1")
+    )
+    await expect(teams).not_to_contain_text("Cost")
+    await expect(panel(page, "Recent requests").locator("td.who").last).to_contain_text("rag ·")
+
+
+async def test_with_prices_each_team_has_a_cost(rig, page):
+    await rig.start(prices={"currency": "EUR", "as_of": "2025-01-01", "gpu_hour": 3600})
+    await rig.ready()
+    await rig.call(3)
+    await page.goto(rig.sidecar.admin_url)
+    await expect(panel(page, "Teams").locator("th").last).to_have_text("Cost, EUR")
+    await expect(panel(page, "Teams").locator("tbody tr td").last).to_have_text("3.00")
+
+
+async def agent_call(rig, messages, call_id=None, headers=(), seconds=2):
+    """One streamed reply, which calls a tool if it has an id. Adds the result to `messages`."""
+    client, call = await rig.open_stream(headers, messages=messages)
+    await rig.after(0, call, client, delta(content="Hi"))
+    rig.clock.advance(seconds)
+    calls = [tool_call(call_id)]
+    call.finish(delta("tool_calls", tool_calls=calls) if call_id else delta("stop"), DONE)
+    messages.append({"role": "assistant", "content": "Hi", "tool_calls": calls})
+    messages.append({"role": "tool", "tool_call_id": call_id, "content": "Found"})
+    return await rig.record(await client.whole())
+
+
+async def test_a_tasks_page_follows_its_calls_and_has_an_address(rig, page):
+    await rig.start()
+    await rig.ready()
+    messages = [{"role": "user", "content": "Hello"}]
+    first = await agent_call(rig, messages, "a")
+    await page.goto(rig.sidecar.admin_url)
+    await panel(page, "Tasks").get_by_role("link").click()
+    task = panel(page, "Task")
+    await expect(task.locator(".badge")).to_have_text("open")
+
+    rig.clock.advance(3)
+    failed = await rig.call(0, status=500, messages=messages)
+    rig.clock.advance(1)
+    await agent_call(rig, messages, headers={"X-Sidecar-Retry-Of": failed["id"]}, seconds=4)
+    rows = [
+        cells("call 1", "completed", "0 s", "2.0 s", "3.0 s"),
+        cells("call 2", "upstream error"),
+        cells("↳ try 2", "completed", "1.0 s", "4.0 s", NONE),
+    ]
+    await expect(task.locator("tbody tr")).to_have_text(rows)
+    await expect(task).to_contain_text("It ended with an answer")
+    await expect(task.locator(".totals")).to_have_text(
+        cells("Total", "10.0 s", "Waiting", "1.0 s", "Model", "6.0 s", "Tools", "3.0 s")
+    )
+    bar = await task.locator(".bar").first.bounding_box()
+    last = await task.locator(".bar .model").last.bounding_box()
+    assert last["x"] - bar["x"] == pytest.approx(0.6 * bar["width"], abs=1)
+
+    await page.reload()
+    await expect(task.locator("tbody tr")).to_have_text(rows)
+    await task.get_by_role("button", name="call 1").click()
+    await expect(page.get_by_role("dialog")).to_contain_text(first["id"])
+    await page.go_back()
+    await expect(panel(page, "Teams")).to_be_visible()
+    await expect(page.get_by_role("dialog")).to_have_count(0)
+
+
+async def test_a_tasks_page_says_what_it_does_not_know(rig, page):
+    page.expected_errors = ("status of 404", "status of 409")
+    await rig.start(limits={"recent_requests": 2}, tasks={"idle": "5s"})
+    await rig.ready()
+    await agent_call(rig, [{"role": "user", "content": "Hello"}], "a")
+    rig.clock.advance(6)
+    await page.goto(rig.sidecar.admin_url)
+    await panel(page, "Tasks").get_by_role("link").click()
+    task = panel(page, "Task")
+    await expect(task).to_contain_text("No tool results came. That is not a failure")
+    await expect(task.locator(".badge")).to_have_text("ended")
+
+    for _ in range(4):
+        await rig.call(1, {"X-Sidecar-Task": "a/b #1"})
+    await page.goto(f"{rig.sidecar.admin_url}/#task=a%2Fb+%231")
+    await expect(task.get_by_role("note")).to_contain_text("of its 4 requests. Older ones are no")
+    await expect(task.locator("tbody tr").last).to_have_text(cells(NONE, "≤ 1.0 s", NONE))
+    await expect(page).to_have_url(re.compile("#task=[0-9a-f]{32}$"))
+
+    await rig.call(1, {"X-Sidecar-Task": "a/b #1"} | key_of("rag"))
+    await page.goto(f"{rig.sidecar.admin_url}/#task=a%2Fb+%231")
+    await expect(task.get_by_role("link")).to_have_count(2)
+    await page.goto(f"{rig.sidecar.admin_url}/#task=unknown")
+    await expect(task.get_by_role("alert")).to_contain_text("no such task")
 
 
 async def test_it_asks_for_the_token_and_keeps_it_through_a_reload_and_an_outage(rig, page):

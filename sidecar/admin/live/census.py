@@ -78,10 +78,15 @@ def _overdue_waits(tracker: Tracker, timelines: list[Timeline], now: float) -> C
 
 
 async def newest_tasks(tracker: Tracker) -> list[Task]:
+    """Lone tool calls get only the places left over, since they can far outnumber real tasks."""
     newest: list[Task] = []
     async for tasks in _slices(tracker.tasks.all()):
-        newest = sorted(newest + tasks, key=attrgetter("submitted_at"))[-_NEWEST_TASKS:]
-    return newest[::-1]
+        newest = sorted(newest + tasks, key=_claim_to_a_place)[-_NEWEST_TASKS:]
+    return sorted(newest, key=attrgetter("submitted_at"))[::-1]
+
+
+def _claim_to_a_place(task: Task) -> tuple[bool, float]:
+    return not task.inferred or task.calls > 1, task.submitted_at
 
 
 async def _slices(items: Iterable[T]) -> AsyncIterator[list[T]]:

@@ -13,6 +13,7 @@ from sidecar.admin.live import rows
 from sidecar.admin.live.census import Census, newest_tasks, take_census
 from sidecar.admin.live.files import Files
 from sidecar.admin.live.history import ChartHistory, step_for
+from sidecar.admin.live.team_history import TeamHistory
 from sidecar.admin.messages import error, json_response
 from sidecar.clock import Clock, wait
 from sidecar.config import Config
@@ -51,6 +52,7 @@ class LivePage:
         self._census = Census(-math.inf)
         self._counting = asyncio.Lock()
         self._history = ChartHistory(clock, metrics.series)
+        self._teams = TeamHistory()
         self._take_longest_waits = metrics.requests.take_longest_waits
         observers.add(self._history)
 
@@ -67,6 +69,7 @@ class LivePage:
             with self._faults.contained(self._history.name):
                 census = await self._recent_census()
                 self._history.close_step(census, self._take_longest_waits())
+                self._teams.close_step(census.at, self._tracker.team_totals(self._clock.now()))
 
     async def _index(self, request: web.Request) -> web.Response:
         response = self._files.response("index.html")
@@ -92,6 +95,7 @@ class LivePage:
         census, tasks = await self._recent_census(), await newest_tasks(tracker)
         now, gauges = self._clock.now(), self._gauges()
         counts = self._history.counts(now - window)
+        teams = self._teams.since(now - window, tracker.team_totals(now))
         return json_response(
             {
                 "run": self._run_id,
@@ -106,6 +110,8 @@ class LivePage:
                 "upstreams": [rows.upstream_row(u, census, gauges) for u in self._upstreams],
                 "gpus": rows.gpu_rows(self._history.readings.samples()),
                 "classes": rows.class_rows(config, census, counts, gauges),
+                "teams": rows.team_rows(teams),
+                "currency": config.prices and config.prices.currency,
                 "waiting": [rows.waiting_row(*entry) for entry in census.waiting],
                 **rows.recent_rows(tracker, now),
                 "tasks": [rows.task_row(task, now) for task in tasks],

@@ -1,6 +1,6 @@
 """The rows of the page's tables."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain, islice
 from operator import itemgetter
 from typing import Any
@@ -14,7 +14,7 @@ from sidecar.ledger.task import Task
 from sidecar.ledger.timeline import Timeline
 from sidecar.ledger.tracker import Tracker
 from sidecar.observers import Detail, PhaseSpan, Sample, UpstreamStatus, phases
-from sidecar.record import Objective, Record, Verdict
+from sidecar.record import Objective, Record, TeamTotals, Verdict
 
 Row = dict[str, Any]
 _REQUESTS, _LINEAGES, _ATTEMPTS = 12, 4, 5
@@ -46,6 +46,12 @@ def class_rows(
     return list(rows.values())
 
 
+def team_rows(teams: Mapping[str, TeamTotals]) -> list[Row]:
+    """Those that caused the most waiting come first."""
+    rows: list[Row] = [{"name": name, **msgspec.to_builtins(each)} for name, each in teams.items()]
+    return sorted(rows, key=itemgetter("caused_wait_s", "requests"), reverse=True)
+
+
 def upstream_row(upstream: UpstreamStatus, census: Census, gauges: Sequence[Sample]) -> Row:
     return {
         "name": upstream.name,
@@ -65,6 +71,7 @@ def waiting_row(overdue: bool, wait: float, timeline: Timeline) -> Row:
     return {
         "id": timeline.id,
         "class": timeline.class_name,
+        "team": timeline.team_name,
         "model": timeline.reply.ask.model,
         "tenant": timeline.hints.tenant,
         "task": timeline.hints.task,
@@ -119,6 +126,7 @@ def _request_row(record: Record, detail: Detail | None, tracker: Tracker, now: f
         "id": record.id,
         "received_at": record.received_at,
         "class": record.class_name,
+        "team": record.team,
         "model": record.model,
         "tenant": record.tenant,
         "task": record.task,

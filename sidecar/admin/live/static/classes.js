@@ -30,7 +30,7 @@ export function headline({ classes, upstreams }) {
   return { tone: belowGoal ? "warn" : "quiet", text: "Nobody is seen to be waiting past the target", more };
 }
 
-function standing(verdicts = {}, goal) {
+export function standing(verdicts = {}, goal) {
   const { met = 0, missed = 0, unmeasured = 0 } = verdicts;
   const judged = met + missed + unmeasured;
   const share = judged ? met / judged : null;

@@ -1,18 +1,29 @@
 // The page's frame: its header, its connection to the sidecar, and the order of its panels.
 import { render } from "./vendor/preact.js";
+import { linkedTask, taskLink } from "./address.js";
 import { Charts } from "./charts.js";
 import { Classes, headline } from "./classes.js";
 import { Feed } from "./feed.js";
 import { RecordDialog } from "./record.js";
 import { Lineages, Requests, Tasks, Waiting } from "./tables.js";
+import { TaskPage } from "./task.js";
+import { Teams } from "./teams.js";
 import { clock, count, html, name, roundSeconds } from "./text.js";
 
 const TITLE = "LLM SLO sidecar";
 const feed = new Feed(draw);
 let openRecord = null;
+// Counts moves from one address to another, so that each task's page starts empty.
+let visit = 0;
 
 function show(id) {
   openRecord = id;
+  draw();
+}
+
+// A name can be used again, so the address that is shared holds the id.
+function foundTask(id) {
+  history.replaceState(null, "", taskLink(id));
   draw();
 }
 
@@ -75,8 +86,25 @@ function banner() {
   return feed.paused ? { tone: "plain", text: `Paused at ${clock(heardAt)}`, more: now.text } : now;
 }
 
+function Overview({ state }) {
+  return html`
+    <${Classes} state=${state} />
+    <${Charts} state=${state} points=${feed.points} />
+    <${Teams} state=${state} />
+    <div class="pair">
+      <${Waiting} state=${state} show=${show} />
+      <${Requests} state=${state} show=${show} />
+    </div>
+    <div class="pair even">
+      <${Lineages} state=${state} show=${show} />
+      <${Tasks} state=${state} />
+    </div>
+  `;
+}
+
 function Page({ top }) {
   const { state } = feed;
+  const task = linkedTask();
   const stale = feed.status === "lost" ? "stale" : "";
   return html`
     <header>
@@ -95,16 +123,9 @@ function Page({ top }) {
       : html`<${SignIn} />`}
     ${state &&
     html`<main class=${stale}>
-        <${Classes} state=${state} />
-        <${Charts} state=${state} points=${feed.points} />
-        <div class="pair">
-          <${Waiting} state=${state} show=${show} />
-          <${Requests} state=${state} show=${show} />
-        </div>
-        <div class="pair even">
-          <${Lineages} state=${state} show=${show} />
-          <${Tasks} state=${state} />
-        </div>
+        ${task
+          ? html`<${TaskPage} key=${visit} id=${task} state=${state} feed=${feed} show=${show} found=${foundTask} />`
+          : html`<${Overview} state=${state} />`}
       </main>
       <footer class="quiet">
         Version ${state.version}, running for ${roundSeconds(Math.round(state.uptime_s))}. Times are in
@@ -123,5 +144,9 @@ function draw() {
 
 // A canvas does not follow the style sheet by itself.
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
+addEventListener("hashchange", () => {
+  visit++;
+  show(null);
+});
 draw();
 feed.poll();

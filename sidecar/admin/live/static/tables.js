@@ -1,25 +1,26 @@
 // Who is waiting now, recent requests, lineages and tasks.
 import { Component } from "./vendor/preact.js";
+import { taskLink } from "./address.js";
 import { clock, count, html, name, plural, seconds, sum, words } from "./text.js";
 import { Axis, Bar, Key, scaleFor, spansOf } from "./waterfall.js";
 
-const WAIT_SIGNS = { estimated: "≈ ", upper_bound: "≤ " };
+export const WAIT_SIGNS = { estimated: "≈ ", upper_bound: "≤ " };
 
 const waitTarget = (state, row) => state.classes.find((c) => c.name === row.class)?.targets.wait;
-const Empty = ({ children }) => html`<p class="empty quiet">${children}</p>`;
+export const Empty = ({ children }) => html`<p class="empty quiet">${children}</p>`;
 
-const Id = ({ id, show, label }) =>
+export const Id = ({ id, show, label }) =>
   html`<td class="id"><button class="link" title="Show the record" onClick=${() => show(id)}>${label ?? id.slice(0, 8)}</button></td>`;
 
 function Who({ row }) {
   const names = [row.tenant, row.task, row.model].filter(Boolean);
   const retry = row.attempt > 1 && ` · try ${row.attempt}`;
   return html`<td class="who">
-    ${row.class}<span class="quiet">${retry}${names.map((text) => html` · ${name(text)}`)}</span>
+    ${row.team && html`${name(row.team)} · `}${row.class}<span class="quiet">${retry}${names.map((text) => html` · ${name(text)}`)}</span>
   </td>`;
 }
 
-function Result({ row }) {
+export function Result({ row }) {
   const missed = row.missed.filter((objective) => objective !== "on_time").map(words);
   const late = row.outcome === "completed" && row.missed.includes("on_time");
   const tone = late || row.unmeasured ? "warn" : row.outcome === "completed" || !row.outcome ? "" : "bad";
@@ -139,22 +140,25 @@ export function Lineages({ state: { lineages }, show }) {
 // A task's phases interleave, so these are its totals laid end to end.
 function taskSpans(task) {
   const parts = { waiting: task.waiting_s, model: task.model_s, unsplit: task.unsplit_s, between: task.between_calls_s };
-  if (task.in_flight) parts.in_flight = task.open_s - sum(Object.values(parts));
+  if (task.in_flight && task.open_s) parts.in_flight = task.open_s - sum(Object.values(parts));
   let at = 0;
   return Object.entries(parts)
     .filter(([, length]) => length > 0)
     .map(([kind, length]) => [kind, at, (at += length)]);
 }
 
-function taskStanding({ verdict, ended_by: endedBy, in_flight: inFlight, final_s: final }) {
+export const taskLength = (task) => taskSpans(task).at(-1)?.[2] ?? 0;
+// An inferred task has no name of the caller's.
+export const taskName = (task) => (task.inferred ? task.id.slice(0, 8) : task.task);
+
+export function taskStanding({ verdict, ended_by: endedBy, in_flight: inFlight, final_s: final }) {
   if (verdict === "missed") return ["bad", endedBy && final == null ? "no result" : "late"];
   if (!endedBy) return ["", inFlight ? "running" : "open"];
   return ["", verdict === "met" ? "on time" : "ended"];
 }
 
 export function Tasks({ state: { tasks } }) {
-  const length = (task) => taskSpans(task).at(-1)?.[2] ?? 0;
-  const scale = scaleFor(tasks.map(length));
+  const scale = scaleFor(tasks.map(taskLength));
   return html`<section class="panel" aria-label="Tasks">
     <h2>Tasks<small>several calls that serve one job</small></h2>
     ${tasks.length
@@ -170,17 +174,18 @@ export function Tasks({ state: { tasks } }) {
                 const [tone, standing] = taskStanding(task);
                 return html`<tr key=${task.id}>
                   <td class="who">
-                    ${name(task.task)}<span class="quiet"> · ${task.tenant && html`${name(task.tenant)} · `}${task.class}</span>
+                    <a href=${taskLink(task.id)}>${name(taskName(task))}</a>
+                    <span class="quiet">${[task.team, task.tenant, task.class].filter(Boolean).map((text) => html` · ${name(text)}`)}</span>
                   </td>
                   <td class="result ${tone}">${standing}</td>
                   <${Bar} spans=${taskSpans(task)} scale=${scale} />
                   <td class="number calls">${count(task.calls)}</td>
-                  <td class="number">${seconds(length(task))}</td>
+                  <td class="number">${seconds(taskLength(task))}</td>
                 </tr>`;
               })}
             </tbody>
           </table>
           <${Key} spans=${tasks.flatMap(taskSpans)} />`
-      : html`<${Empty}>No request has named a task in <code>X-Sidecar-Task</code>.<//>`}
+      : html`<${Empty}>No reply has called a tool, and no request has named a task in <code>X-Sidecar-Task</code>.<//>`}
   </section>`;
 }

@@ -14,14 +14,16 @@ const LABELS = {
   in_flight: "in flight",
   waiting: "waiting",
   model: "model",
-  between: "between calls",
+  between: "tools, between calls",
 };
+
+export const scaleToFit = (end) => TIME_STEPS.find((step) => step >= end) ?? end;
 
 // One long job must not squash the rest, so it runs off the end of the axis instead.
 export function scaleFor(ends) {
   const sorted = [...ends].sort((a, b) => a - b);
   const wanted = Math.min(sorted.at(-1) ?? 0, 4 * (sorted[Math.floor(sorted.length * 0.7)] ?? 0));
-  return TIME_STEPS.find((step) => step >= wanted) ?? wanted;
+  return scaleToFit(wanted);
 }
 
 export const Axis = ({ scale }) =>

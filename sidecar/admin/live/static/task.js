@@ -1,0 +1,168 @@
+// One task's page: its totals, and its calls in order.
+import { Component } from "./vendor/preact.js";
+import { taskLink } from "./address.js";
+import { layOut } from "./calls.js";
+import { Empty, Id, Result, WAIT_SIGNS, taskLength, taskName, taskStanding } from "./tables.js";
+import { clock, count, html, name, plural, seconds, words } from "./text.js";
+import { Axis, Bar, Key, scaleToFit } from "./waterfall.js";
+
+const MOST_REQUESTS = 500;
+const ENDINGS = {
+  answer: "It ended with an answer that called no tool.",
+  api: "The application ended it.",
+  idle: "It ended when no further call came.",
+  evicted: "The sidecar stopped following it, to make room for newer tasks.",
+};
+
+function ending({ ended_by: by, inferred, verdict }) {
+  if (inferred && by === "idle" && !verdict) {
+    return "No tool results came. That is not a failure, since a tool call can be the final result.";
+  }
+  return by && (ENDINGS[by] ?? `It was ended by ${words(by)}.`);
+}
+
+function Totals({ task }) {
+  // Time that could not be split belongs to one of these two.
+  const known = task.unsplit_s ? atLeast : seconds;
+  const figures = [
+    ["Total", seconds(taskLength(task))],
+    ["Waiting", known(task.waiting_s)],
+    ["Model", known(task.model_s)],
+    task.unsplit_s > 0 && ["Waiting or model", seconds(task.unsplit_s)],
+    ["Tools", seconds(task.between_calls_s)],
+    ["Calls", count(task.calls)],
+    task.requests > task.calls && ["Retries", count(task.requests - task.calls)],
+    ["Tokens in", task.input_tokens ? count(task.input_tokens) : "–"],
+    ["Tokens out", task.output_tokens ? count(task.output_tokens) : "–"],
+  ];
+  return html`<dl class="totals">
+    ${figures.filter(Boolean).map(([label, text]) => html`<div><dt>${label}</dt><dd>${text}</dd></div>`)}
+  </dl>`;
+}
+
+const atLeast = (s) => (s >= 0.001 ? `≥ ${seconds(s)}` : "–");
+
+// Where the wait inside the engine is not known, each is only a bound.
+function waitingAndModel({ record, split, waiting, atEngine }) {
+  if (!split) return [atLeast(waiting), `≤ ${seconds(atEngine)}`];
+  const source = record.engine_wait_s > 0 && record.engine_wait_source;
+  const sign = WAIT_SIGNS[source] ?? "";
+  return [sign + seconds(waiting), source === "upper_bound" ? atLeast(atEngine) : sign + seconds(atEngine)];
+}
+
+function Attempt({ laid, label, scale, whole, show }) {
+  const { record, between } = laid;
+  const missed = Object.keys(record.verdicts).filter((objective) => record.verdicts[objective] === "missed");
+  const result = { ...record, missed, unmeasured: record.verdicts.on_time === "unmeasured" };
+  const [waited, model] = waitingAndModel(laid);
+  const cell = (title, text, tone = "") => html`<td class="number ${tone}" data-label=${title}>${text}</td>`;
+  return html`<tr>
+    <${Id} id=${record.id} show=${show} label=${label} /><${Result} row=${result} />
+    <${Bar} spans=${laid.spans} scale=${scale} />
+    ${cell("Waiting", waited, missed.includes("wait") ? "bad" : "")}${cell("Model", model)}
+    ${cell("Tools", (between && !whole ? "≤ " : "") + seconds(between))}
+  </tr>`;
+}
+
+function Calls({ task, records, now, show }) {
+  if (!records.length) return html`<${Empty}>The records of its calls are no longer kept.<//>`;
+  const whole = records.length >= task.requests;
+  const calls = layOut(records, now);
+  const scale = scaleToFit(Math.max(...calls.flat().map((laid) => laid.end)));
+  // A call's number is known only if none before it is missing.
+  const first = (record, index) => (whole ? `call ${index + 1}` : clock(record.received_at));
+  const why = records.length < MOST_REQUESTS ? "Older ones are no longer kept" : "Older ones are left out";
+  return html`
+    ${!whole &&
+    html`<p class="warn" role="note">
+      This shows ${count(records.length)} of its ${plural(task.requests, "request")}. ${why}, but the totals above include them.
+    </p>`}
+    <table class="rows task-calls">
+      <thead>
+        <tr>
+          <th class="id">Call</th><th class="result">Outcome</th><${Axis} scale=${scale} />
+          ${["Waiting", "Model", "Tools"].map((text) => html`<th class="number">${text}</th>`)}
+        </tr>
+      </thead>
+      ${calls.map(
+        (attempts, index) => html`<tbody key=${attempts[0].record.root_id} class="lineage">
+          ${attempts.map((laid, i) => {
+            const label = i ? `↳ try ${laid.record.attempt}` : first(laid.record, index);
+            return html`<${Attempt} key=${laid.record.id} ...${{ laid, label, scale, whole, show }} />`;
+          })}
+        </tbody>`,
+      )}
+    </table>
+    <${Key} spans=${calls.flat().flatMap((laid) => laid.spans)} />
+    <p class="quiet note">Tools is the time between calls, whatever the client did in it.</p>
+  `;
+}
+
+// The API's refusal of a name that several callers use lists their tasks' ids.
+function Problem({ problem }) {
+  if (problem.status === 404) {
+    return html`<p role="alert">This sidecar has no such task. It keeps only the open and the recent ones, until it restarts.</p>`;
+  }
+  if (problem.status !== 409) return html`<p class="bad" role="alert">Cannot load it: ${problem.message}.</p>`;
+  const ids = problem.message.match(/[0-9a-f]{32}/g) ?? [];
+  return html`<p role="alert">Several callers have a task of this name.</p>
+    ${ids.map((id) => html`<p><a href=${taskLink(id)}>Task ${id.slice(0, 8)}</a></p>`)}`;
+}
+
+export class TaskPage extends Component {
+  #loading = false;
+  #gone = false;
+
+  componentDidMount() {
+    scrollTo(0, 0);
+    this.#load();
+  }
+
+  componentDidUpdate(before) {
+    const { task, records } = this.state;
+    const over = task?.ended_by && records.every((record) => record.outcome);
+    if (before.state !== this.props.state && !over) this.#load();
+  }
+
+  componentWillUnmount() {
+    this.#gone = true;
+  }
+
+  async #load() {
+    if (this.#loading) return;
+    this.#loading = true;
+    const { feed, id, found } = this.props;
+    try {
+      // The task comes first, so that a call which begins in between is not taken for a lost one.
+      const task = await feed.get(`api/tasks/${encodeURIComponent(id)}`);
+      const { requests } = await feed.get(`api/requests?task=${task.id}&limit=${MOST_REQUESTS}`);
+      if (this.#gone) return;
+      this.setState({ task, records: requests, problem: null });
+      if (task.id !== id) found(task.id);
+    } catch (problem) {
+      this.setState({ problem });
+    } finally {
+      this.#loading = false;
+    }
+  }
+
+  render({ state, show }, { task, records, problem }) {
+    const [tone, standing] = task ? taskStanding(task) : [];
+    const who = task && [task.team, task.tenant, task.class].filter(Boolean);
+    return html`<p><a href="#">← Overview</a></p>
+      <section class="panel task" aria-label="Task">
+        <h2>
+          <span class="cut">Task ${task && name(taskName(task))}</span>
+          ${task && html`<span class="badge ${tone || "quiet"}">${standing}</span>`}
+        </h2>
+        ${problem && html`<${Problem} problem=${problem} />`}
+        ${task &&
+        html`<p class="quiet about">
+            ${who.map((text) => html`${name(text)} · `)}began at ${clock(task.submitted_at)}.${" "}
+            ${task.inferred && "The sidecar found it by its tool calls. "}${ending(task)}
+          </p>
+          <${Totals} task=${task} />
+          <${Calls} task=${task} records=${records} now=${state.wall} show=${show} />`}
+      </section>`;
+  }
+}
