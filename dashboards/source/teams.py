@@ -32,7 +32,7 @@ def _tokens(side: str) -> str:
 def _share_of_waiting(name: str) -> str:
     """Of every team's waiting, so that choosing one team does not make its share 100%."""
     whole = q.count(series(name, every_team=True))
-    return f"{q.count(series(name), 'team')} / on () group_left () ({whole} > 0)"
+    return f"({_amount(series(name))}) / on () group_left () ({whole} > 0)"
 
 
 def _on_time(window: str) -> str:
@@ -41,8 +41,13 @@ def _on_time(window: str) -> str:
     return q.divide(met, judged)
 
 
+def _amount(selector: str) -> str:
+    """No value in place of 0, which may only mean that nothing was measured."""
+    return f"{q.count(selector, 'team')} > 0"
+
+
 def _whole_number(selector: str) -> str:
-    return f"round({q.count(selector, 'team')})"
+    return f"round({_amount(selector)})"
 
 
 def _stack(title: str, about: str, unit: str, expression: str) -> Chart:
@@ -59,7 +64,7 @@ _WAITING = Row(
             about="The three largest shares of all the waiting in this range. Each second is "
             f"charged to the teams that held the engine then. {_NOBODY}",
             unit=SHARE,
-            queries=[Query(f"sort_desc(topk(3, {_share_of_waiting(_CAUSED)} > 0))", _TEAM)],
+            queries=[Query(f"sort_desc(topk(3, {_share_of_waiting(_CAUSED)}))", _TEAM)],
             decimals=0,
             empty=_NO_WAITING,
         ),
@@ -67,7 +72,7 @@ _WAITING = Row(
             title="Waited the most",
             about="The three teams whose requests did the largest shares of that waiting.",
             unit=SHARE,
-            queries=[Query(f"sort_desc(topk(3, {_share_of_waiting(_SUFFERED)} > 0))", _TEAM)],
+            queries=[Query(f"sort_desc(topk(3, {_share_of_waiting(_SUFFERED)}))", _TEAM)],
             decimals=0,
             empty=_NO_WAITING,
         ),
@@ -89,13 +94,13 @@ _WAITING = Row(
                 Query(_whole_number(_REQUESTS), "requests"),
                 Query(_whole_number(_tokens("input")), "tokens in"),
                 Query(_whole_number(_tokens("output")), "tokens out"),
-                Query(q.count(_ENGINE_TIME, "team"), "engine time"),
+                Query(_amount(_ENGINE_TIME), "engine time"),
                 Query(_on_time(RANGE), "on time"),
                 Query(
                     _whole_number(series("team_verdicts_total", verdict="unmeasured")), "unmeasured"
                 ),
-                Query(q.count(series(_SUFFERED), "team"), "waiting suffered"),
-                Query(q.count(series(_CAUSED), "team"), "waiting caused"),
+                Query(_amount(series(_SUFFERED)), "waiting suffered"),
+                Query(_amount(series(_CAUSED)), "waiting caused"),
                 Query(_share_of_waiting(_CAUSED), "share caused"),
             ],
             units={
@@ -169,7 +174,7 @@ _SPENDING = Row(
             about="The team's share of the replicas' busy time at the configured prices, and its "
             "charges at the overflow. Idle time is charged to no team.",
             unit=MONEY,
-            queries=[Query(q.count(_COST, "team, currency"), "cost")],
+            queries=[Query(f"{q.count(_COST, 'team, currency')} > 0", "cost")],
             largest_first="cost",
             empty=NO_PRICES,
         ),

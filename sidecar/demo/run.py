@@ -2,9 +2,9 @@
 
 import asyncio
 import contextlib
-import hashlib
 import random
 import signal
+import tempfile
 
 from msgspec import Struct
 from rich.console import Console
@@ -17,6 +17,7 @@ from sidecar.demo.engine import FakeEngine
 from sidecar.demo.live_table import render
 from sidecar.demo.summary import ClassSummary, DemoStatistics
 from sidecar.demo.traffic import DEMO_ENGINE, KEYS, send_traffic
+from sidecar.ledger.teams import credential_digest
 
 _REFRESH_SECONDS = 0.25
 _ANY_PORTS = {"listen": "127.0.0.1:0", "admin_listen": "127.0.0.1:0"}
@@ -35,7 +36,9 @@ async def run_demo(duration: float | None, seed: int, console: Console) -> DemoS
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, over.set)
     engine = FakeEngine(DEMO_ENGINE)
-    sidecar = await _start_sidecar(await engine.start("127.0.0.1", 0))
+    # The sidecar makes its key at the start. A demo leaves none behind.
+    with tempfile.TemporaryDirectory() as state_dir:
+        sidecar = await _start_sidecar(await engine.start("127.0.0.1", 0), state_dir)
     statistics = DemoStatistics(sidecar.config.classes)
     sidecar.observers.add(statistics)
     started_at = sidecar.clock.now()
@@ -57,23 +60,23 @@ async def run_demo(duration: float | None, seed: int, console: Console) -> DemoS
         await engine.stop()
 
 
-async def _start_sidecar(upstream: str) -> Sidecar:
+async def _start_sidecar(upstream: str, state_dir: str) -> Sidecar:
+    environ = {"SIDECAR_STATE_DIR": state_dir}
     settings = {
         "upstreams": [{"url": upstream}],
         "shutdown": {"drain": 0},
         "journal": None,
         "teams": {
-            team: {"credential_sha256": [hashlib.sha256(key.encode()).hexdigest()]}
-            for team, key in KEYS.items()
+            team: {"credential_sha256": [credential_digest(key)]} for team, key in KEYS.items()
         },
         # So that each step of the charts has a reading of its own.
         "probes": {"interval": 1},
     }
-    sidecar = Sidecar(parse_config(settings), environ={})
+    sidecar = Sidecar(parse_config(settings), environ)
     try:
         await sidecar.start()
     except StartError:  # A real sidecar may have the usual ports.
-        sidecar = Sidecar(parse_config(settings | _ANY_PORTS), environ={})
+        sidecar = Sidecar(parse_config(settings | _ANY_PORTS), environ)
         await sidecar.start()
     return sidecar
 

@@ -1,6 +1,6 @@
 """Teams and tool calls for the tests of the live page and the dashboards."""
 
-import hashlib
+from sidecar.ledger.teams import credential_digest
 
 
 def key_of(team):
@@ -8,10 +8,7 @@ def key_of(team):
 
 
 def named_teams(*teams):
-    return {
-        team: {"credential_sha256": [hashlib.sha256(f"key-{team}".encode()).hexdigest()]}
-        for team in teams
-    }
+    return {team: {"credential_sha256": [credential_digest(f"key-{team}")]} for team in teams}
 
 
 def tool_call(call_id):

@@ -15,6 +15,7 @@ from http.client import HTTPConnection
 
 import httpx
 
+from tests.admin.callers import key_of, named_teams
 from tests.dashboards.boards import BOARDS, find, interpolate, legend
 from tests.e2e.processes import eventually, free_addresses, running
 from tests.probes import stand_in
@@ -27,6 +28,7 @@ TARGETS = {"wait": 60, "first_token": 200, "first_usable": 200, "tpot": 60}
 CONFIG = {
     "trusted_proxies": ["127.0.0.1"],
     "classes": {"interactive": {"goal": 0.9, "targets": TARGETS | {"silence": 200}}},
+    "teams": named_teams("agents"),
     "shutdown": {"drain": 0},
     # A unit of money for each second, and one for each watt-hour.
     "prices": {
@@ -124,13 +126,15 @@ class Replica:
     def steer(self, what, **values):
         self._http.post(f"{self.engine}/simulated/{what}", json=values).raise_for_status()
 
-    def send(self, *, late=False, stream=True, **headers):
+    def send(self, *, late=False, stream=True, team=None, **headers):
         """Returns at the response's headers."""
         question = f"{'The same long preamble. ' * 10}Question {next(self._questions)}"
         body = {"model": "simulated", "messages": [{"role": "user", "content": question}]}
         if stream:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
         headers = {f"X-Sidecar-{key.replace('_', '-')}": value for key, value in headers.items()}
+        if team:
+            headers |= key_of(team)
         if late:
             headers["X-Request-Start"] = f"t={time.time() - LATE}"
         request = self._http.stream("POST", self.url, json=body, headers=headers)
@@ -190,7 +194,7 @@ class Scenario:
         full.ask(retry_of=full.ask().headers["X-Sidecar-Request-Id"])
         full.ask(retry_of="a-request-to-another-replica")
         for _ in range(2):
-            full.ask(task="report", **{"class": "batch"})
+            full.ask(task="report", team="agents", **{"class": "batch"})
         full.operate("tasks/report/end", {"accepted": True})
         for _ in range(4):
             bare.ask(stream=False)

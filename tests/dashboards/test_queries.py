@@ -67,12 +67,12 @@ def test_every_variable_lists_its_values(prometheus, board):
 
     asked = {name for name, variable in variables(board).items() if variable["type"] == "query"}
     found = {name: listed(name) for name in asked - {"target_row"}}
-    assert "simulated" in found.pop("model")
-    assert found == {
-        "job": ["chat"],
-        "instance": ["bare", "full"],
-        "class": ["batch", "interactive", "long_running"],
-    }
+    assert (found.pop("job"), found.pop("instance")) == (["chat"], ["bare", "full"])
+    if board is BOARDS["teams"]:
+        assert found == {"team": ["agents", "anonymous", "nobody", "other"]}
+    else:
+        assert "simulated" in found.pop("model")
+        assert found == {"class": ["batch", "interactive", "long_running"]}
     assert listed("instance", job="another") == []
 
 
@@ -195,6 +195,26 @@ def test_the_cost_figures(scenario, prometheus):
     assert read("Cost of idle time")["USD"] + read("Cost of wasted work")["USD"] <= total * 1.001
     assert read("Cost per request", **{"class": "batch"}) == {"USD": pytest.approx(per_request)}
     assert read("Cost per request", at=scenario.idle) == {}
+
+
+def test_the_team_figures(scenario, prometheus):
+    read = partial(prometheus.read, "teams", at=scenario.queue_full, instance="full")
+    # The late requests did their waiting before this engine had any work.
+    caused = read("Caused the most waiting")
+    assert next(iter(caused)) == "nobody"
+    assert caused["nobody"] > 0.9
+    assert read("Waited the most")["anonymous"] == pytest.approx(1, abs=0.01)
+    assert sum(read("Waiting caused").values()) == pytest.approx(
+        sum(read("Waiting suffered").values()), rel=0.05
+    )
+    on_time = read("Least often on time")
+    assert list(on_time) == ["anonymous", "agents"]
+    assert on_time["agents"] == 1
+    requests = read("Requests", at=scenario.overloaded)
+    assert requests["agents"] / requests["anonymous"] == pytest.approx(2 / 17)
+    # A second costs a unit and a little energy, and these requests had the engine to themselves.
+    cost, engine_time = read("Cost an hour", team="agents"), read("Engine time", team="agents")
+    assert cost == {"agents, USD": pytest.approx(3850 * engine_time["agents"], rel=0.2)}
 
 
 def test_what_is_down_does_not_pass_for_quiet(scenario, prometheus):

@@ -111,7 +111,7 @@ class LivePage:
                 "gpus": rows.gpu_rows(self._history.readings.samples()),
                 "classes": rows.class_rows(config, census, counts, gauges),
                 "teams": rows.team_rows(teams),
-                "currency": config.prices and config.prices.currency,
+                "currency": config.currency,
                 "waiting": [rows.waiting_row(*entry) for entry in census.waiting],
                 **rows.recent_rows(tracker, now),
                 "tasks": [rows.task_row(task, now) for task in tasks],
