@@ -19,7 +19,10 @@ from sidecar.telemetry import catalogue
 
 _TEAM = "{{team}}"
 _NO_WAITING = "No known waiting"
-_NOBODY = "Waiting while no request held the engine, as in an outage, is charged to `nobody`."
+_NOBODY = (
+    "Waiting while no request held the engine, as in an outage or a client's back-off, is charged "
+    "to `nobody`."
+)
 _SUFFERED, _CAUSED = "team_wait_seconds_total", "team_caused_wait_seconds_total"
 _REQUESTS, _ENGINE_TIME = series("team_requests_total"), series("team_slot_seconds_total")
 _COST = series("team_cost_total")

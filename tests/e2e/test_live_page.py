@@ -260,11 +260,12 @@ async def test_a_tasks_page_says_what_it_does_not_know(rig, page):
     await expect(task).to_contain_text("No tool results came. That is not a failure")
     await expect(task.locator(".badge")).to_have_text("ended")
 
-    for _ in range(4):
-        await rig.call(1, {"X-Sidecar-Task": "a/b #1"})
+    # The last does not stream and is far slower than the rest, so it may have waited.
+    for seconds in (1, 1, 1, 20):
+        await rig.call(seconds, {"X-Sidecar-Task": "a/b #1"})
     await page.goto(f"{rig.sidecar.admin_url}/#task=a%2Fb+%231")
     await expect(task.get_by_role("note")).to_contain_text("of its 4 requests. Older ones are no")
-    await expect(task.locator("tbody tr").last).to_have_text(cells(NONE, "≤ 1.0 s", NONE))
+    await expect(task.locator("tbody tr").last).to_have_text(cells(NONE, "≤ 20.0 s", NONE))
     await expect(page).to_have_url(re.compile("#task=[0-9a-f]{32}$"))
 
     await rig.call(1, {"X-Sidecar-Task": "a/b #1"} | key_of("rag"))

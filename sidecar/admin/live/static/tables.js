@@ -1,7 +1,7 @@
 // Who is waiting now, recent requests, lineages and tasks.
 import { Component } from "./vendor/preact.js";
 import { taskLink } from "./address.js";
-import { clock, count, html, name, plural, seconds, sum, words } from "./text.js";
+import { clock, count, html, name, plural, seconds, sum, taskName, words } from "./text.js";
 import { Axis, Bar, Key, scaleFor, spansOf } from "./waterfall.js";
 
 export const WAIT_SIGNS = { estimated: "≈ ", upper_bound: "≤ " };
@@ -13,7 +13,7 @@ export const Id = ({ id, show, label }) =>
   html`<td class="id"><button class="link" title="Show the record" onClick=${() => show(id)}>${label ?? id.slice(0, 8)}</button></td>`;
 
 function Who({ row }) {
-  const names = [row.tenant, row.task, row.model].filter(Boolean);
+  const names = [row.tenant, taskName(row.task), row.model].filter(Boolean);
   const retry = row.attempt > 1 && ` · try ${row.attempt}`;
   return html`<td class="who">
     ${row.team && html`${name(row.team)} · `}${row.class}<span class="quiet">${retry}${names.map((text) => html` · ${name(text)}`)}</span>
@@ -148,11 +148,10 @@ function taskSpans(task) {
 }
 
 export const taskLength = (task) => taskSpans(task).at(-1)?.[2] ?? 0;
-// An inferred task has no name of the caller's.
-export const taskName = (task) => (task.inferred ? task.id.slice(0, 8) : task.task);
 
 export function taskStanding({ verdict, ended_by: endedBy, in_flight: inFlight, final_s: final }) {
   if (verdict === "missed") return ["bad", endedBy && final == null ? "no result" : "late"];
+  if (verdict === "unmeasured") return ["warn", "unmeasured"];
   if (!endedBy) return ["", inFlight ? "running" : "open"];
   return ["", verdict === "met" ? "on time" : "ended"];
 }
@@ -174,7 +173,7 @@ export function Tasks({ state: { tasks } }) {
                 const [tone, standing] = taskStanding(task);
                 return html`<tr key=${task.id}>
                   <td class="who">
-                    <a href=${taskLink(task.id)}>${name(taskName(task))}</a>
+                    <a href=${taskLink(task.id)}>${name(taskName(task.task))}</a>
                     <span class="quiet">${[task.team, task.tenant, task.class].filter(Boolean).map((text) => html` · ${name(text)}`)}</span>
                   </td>
                   <td class="result ${tone}">${standing}</td>

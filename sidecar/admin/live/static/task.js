@@ -2,8 +2,8 @@
 import { Component } from "./vendor/preact.js";
 import { taskLink } from "./address.js";
 import { layOut } from "./calls.js";
-import { Empty, Id, Result, WAIT_SIGNS, taskLength, taskName, taskStanding } from "./tables.js";
-import { clock, count, html, name, plural, seconds, words } from "./text.js";
+import { Empty, Id, Result, WAIT_SIGNS, taskLength, taskStanding } from "./tables.js";
+import { clock, count, html, name, plural, seconds, taskName, words } from "./text.js";
 import { Axis, Bar, Key, scaleToFit } from "./waterfall.js";
 
 const MOST_REQUESTS = 500;
@@ -152,7 +152,7 @@ export class TaskPage extends Component {
     return html`<p><a href="#">← Overview</a></p>
       <section class="panel task" aria-label="Task">
         <h2>
-          <span class="cut">Task ${task && name(taskName(task))}</span>
+          <span class="cut">Task ${task && name(taskName(task.task))}</span>
           ${task && html`<span class="badge ${tone || "quiet"}">${standing}</span>`}
         </h2>
         ${problem && html`<${Problem} problem=${problem} />`}

@@ -8,7 +8,7 @@ const FIRST_SHOWN = 8;
 // With less waiting than this in all, a share would blame a team for the relay's own milliseconds.
 const LEAST_SHARED_S = 1;
 const MEANINGS = {
-  nobody: "engine was empty",
+  nobody: "outages and back-off",
   anonymous: "sent no key",
   other: "refused or surplus keys",
 };

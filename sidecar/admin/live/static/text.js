@@ -7,6 +7,9 @@ export const html = htm.bind(h);
 // A caller's name, isolated so that right-to-left controls cannot reorder what is beside it.
 export const name = (text) => html`<bdi title=${text}>${text}</bdi>`;
 
+// An inferred task's name is a hash, which in full would push the team out of its row.
+export const taskName = (text) => (/^[0-9a-f]{32}$/.test(text) ? text.slice(0, 8) : text);
+
 export const words = (key) => key.replaceAll("_", " ");
 export const count = (n) => n.toLocaleString("en");
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
