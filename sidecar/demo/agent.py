@@ -30,7 +30,7 @@ async def run_agent(url: str, source: random.Random) -> None:
 async def run_task(session: aiohttp.ClientSession, source: random.Random) -> None:
     """A few calls that each ask for a tool, and then one for the answer."""
     question = PlannedRequest(source.random(), "interactive", True, 600, source.randint(40, 70), 0)
-    body = question.body() | {"tools": _TOOLS}
+    body: Json = question.body() | {"tools": _TOOLS}
     for _ in range(source.randint(1, 3)):
         calls = await _ask(session, body | {"tool_choice": "required"})
         if not calls:
