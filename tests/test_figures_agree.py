@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sidecar.config import parse_config
 from sidecar.demo.summary import DemoStatistics
 from sidecar.ledger.percentiles import FIELDS, FROM_SUBMISSION, Percentile, rank_lineages
-from sidecar.ledger.waste import is_wasted, work_seconds
+from sidecar.ledger.waste import is_wasted
 from sidecar.planning.cost.observed import observed_cost
 from sidecar.planning.cost.sidecars import ENDED_AT, sidecars_of
 from sidecar.planning.ramp.stage import judge
@@ -154,7 +154,7 @@ def test_records_and_a_reports_frames_find_the_same_waste():
     ]
     wasted = pl.when(WASTED).then(ENDED_AT - WORK_BEGAN_AT).otherwise(0.0)
     found = trace_from_records(records).requests.select(wasted).to_series().to_list()
-    assert found == [work_seconds(each) * is_wasted(each) for each in records]
+    assert found == [each.work_seconds() * is_wasted(each) for each in records]
     assert set(found) == {0, 2.5, 5.5}
 
 

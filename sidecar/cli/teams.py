@@ -21,6 +21,9 @@ def teams(
             show_default=False,
         ),
     ] = None,
+    key: Annotated[
+        bool, typer.Option("--key", help="The same, with a name for you to change.")
+    ] = False,
     admin: AdminOption = DEFAULT_ADMIN,
     as_json: JsonOption = False,
 ) -> None:
@@ -28,8 +31,8 @@ def teams(
 
     Example: printf %s "$API_KEY" | sidecar teams chat
     """
-    if name is not None:
-        _print_entry(name, as_json)
+    if key or name is not None:
+        _print_entry("my-team" if name is None else name, as_json)
         return
     document = call_admin(admin, "/api/teams")
     print_json(document) if as_json else _print_teams(document)

@@ -477,6 +477,10 @@ class Config(ConfigSection, frozen=True, kw_only=True):
         """One for each upstream, or just one if the file leaves its upstream to a flag."""
         return [*map(self.concurrency_of, self.upstreams)] or [self.admission.max_concurrency]
 
+    def share_of(self, team: str | None) -> str | None:
+        """Once any team is named, the rest have one share, so that made-up keys gain nothing."""
+        return OTHER_TEAMS if self.teams and team not in self.teams else team
+
     @property
     def currency(self) -> str | None:
         priced = self.prices or (self.overflow.price if self.overflow else None)

@@ -216,7 +216,8 @@ class EngineRequest(msgspec.Struct, eq=False, gc=False):
         sent_at, first_at = self.sent_at, self.prefilled_at
         if first_at is None:
             began_soon = self.traffic.began_by(sent_at) - sent_at <= _BEGAN_SOON
-            return 0.0 if not self.stream and (began_soon or self.is_alone()) else None
+            is_running = (began_soon or self.is_alone()) and not (self.stream or self.cold)
+            return 0.0 if is_running else None
         if self.waited_for_nobody and not self.behind_a_prefill:
             return self.sure_wait(first_at)
         if self.predicted_prefill is None:

@@ -125,7 +125,7 @@ class Chains:
 
     def _matches(
         self, history: HistoryHashes, calls: ToolCalls
-    ) -> Iterator[tuple[tuple[bool, ...], _Step]]:
+    ) -> Iterator[tuple[tuple[int, ...], _Step]]:
         """The steps that it could follow, newest first, each with how well it fits."""
         for word, is_id in _words(calls):
             key = self._key(history, word, is_id)
@@ -139,11 +139,14 @@ class Chains:
                 if is_id:
                     fits = is_random or turn_is_unknown or follows or same_arguments
                 else:
-                    fits = turn_is_unknown and (follows or same_arguments)
+                    fits = follows + same_arguments + turn_is_unknown >= 2
                 if (fits or same_turn) and self._is_open(history.caller, step.task):
                     opens_alike = history.opening == before.opening
-                    fit = is_random, is_id, same_turn, follows, same_arguments, opens_alike
-                    yield (*fit, not step.answered), step
+                    alike = same_arguments, follows, same_turn
+                    yield (
+                        (is_random, is_id, sum(alike), *alike, opens_alike, not step.answered),
+                        step,
+                    )
 
     def _newest(self, key: str) -> Iterator[_Step]:
         return islice(reversed(self._by_key.get(key, {})), _MOST_COMPARED)

@@ -100,7 +100,7 @@ class Task:
         if record.final_s is not None:
             self.result_at = max(self.result_at or 0, timeline.submitted_at + record.final_s)
             reply = timeline.reply
-            self.has_answer = self.inferred and not (reply.calls or reply.unreadable)
+            self.has_answer |= self.inferred and not (reply.calls or reply.unreadable)
         elif record.cause is Cause.ACKNOWLEDGED and not self.inferred:
             self.awaits_application = True
 

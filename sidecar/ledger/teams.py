@@ -27,9 +27,9 @@ _LOCAL, _MET, _MISSED = ServedBy.LOCAL, Verdict.MET, Verdict.MISSED
 
 class Team(msgspec.Struct, frozen=True, gc=False):
     id: str
+    # Whose share of the slots it counts toward.
+    share: str | None
     class_name: str | None = None
-    # Whose share of the slots it has, if not its own.
-    share: str | None = None
 
 
 def credential_digest(credential: str) -> str:
@@ -51,13 +51,13 @@ class Teams:
 
     def configure(self, config: Config) -> None:
         self._max_unnamed = config.limits.max_teams
-        self._named = config.teams
+        self._share_of = config.share_of
         self._by_digest: dict[str, Team] = {}
         self.by_headers: list[tuple[dict[str, str], set[str], Team]] = []
         self.by_caller.clear()
         for name, settings in config.teams.items():
             self.totals.setdefault(name, TeamTotals())
-            team = Team(name, settings.class_name, name)
+            team = Team(name, name, settings.class_name)
             digests = {digest.lower() for digest in settings.credential_sha256}
             if headers := {key.lower(): value for key, value in settings.headers.items()}:
                 self.by_headers.append((headers, digests, team))
@@ -138,8 +138,7 @@ class Teams:
         team_id = ANONYMOUS
         if credential:
             team_id = UNNAMED_PREFIX + self._hasher.digest("team", credential)[:_ID_DIGITS]
-        # Otherwise a named team could be crowded out by keys that somebody made up.
-        return Team(team_id, share=OTHER_TEAMS if self._named else None)
+        return Team(team_id, self._share_of(team_id))
 
     def _make_room(self, team_id: str, now: float) -> bool:
         uses = self._uses_without_label

@@ -300,7 +300,7 @@ class Tracker(Ledger):
             arrival_known=arrival.arrival_known,
             team_id=team.id,
             team_labels=teams.totals,
-            team_share=team.share or (OTHER_TEAMS if is_past_limit else team.id),
+            team_share=OTHER_TEAMS if is_past_limit else team.share,
         )
 
     def _repeats_prefix(self, hashes: list[str]) -> bool:

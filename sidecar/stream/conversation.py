@@ -86,7 +86,7 @@ def read_conversation(document: dict[str, Any], *, offers_tools: bool) -> Conver
             found.turn = _text_of(group[-1])
             break
     if found.answers and (response_id := short_text(document.get("previous_response_id"))):
-        found.answers.ids = {response_id: None} | found.answers.ids
+        found.answers.ids = {response_id: None}
     start = (_built(message) for message in history[:4])
     first_user = next((message for message in start if dig(message, "role") == "user"), None)
     system = document.get("system") or document.get("instructions") or history[0]

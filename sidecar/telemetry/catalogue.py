@@ -127,7 +127,8 @@ QUEUE_LIMIT = _add("gauge", "queue_limit_requests", "",
 QUEUE_BYTES = _add("gauge", "queue_bytes", "",
     "The bodies of queued requests.")
 EXPECTED_WAIT = _add("gauge", "queue_expected_wait_seconds", "class",
-    "How long a request that came now would queue. Absent while the class cannot start.")
+    "How long a request would queue if it came now, from the team with most waiting. "
+    "Absent while the class cannot start.")
 CLASS_HELD = _add("gauge", "class_held", "class by",
     "1 while the class is kept from starting, by an `operator` or a `stopping_rule`.")
 REFUSALS = _add("counter", "refusals_total", "class cause",

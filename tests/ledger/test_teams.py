@@ -1,5 +1,6 @@
 """Who a request is from, and what each team comes to."""
 
+import asyncio
 import hashlib
 import json
 import re
@@ -182,3 +183,21 @@ def test_a_bad_team_is_refused_with_its_cause(settings, message):
     with pytest.raises(ConfigError, match=message) as refusal:
         parse_config({"teams": settings})
     assert "sk-secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("named", [False, True])
+async def test_under_a_limit_of_two_a_quiet_key_waits_less_than_two_service_times(rig, named):
+    """With a team named, making up a key for each request gains the flood nothing."""
+    settings = {"chat": {"credential_sha256": sha("quiet")}} if named else {}
+    await rig.start(admission={"max_concurrency": 2}, teams=settings)
+    await rig.ready()
+    running = [(await rig.chat(key("flood")))[1] for _ in range(2)]
+    for number in range(20):
+        await rig.enqueue(key(f"flood{number}" if named else "flood"))
+    quiet = await rig.enqueue(key("quiet"))
+    for _ in range(2):
+        rig.clock.advance(1)
+        for call in running:
+            call.respond()
+        running = [await rig.upstream.next() for _ in running]
+    has(await rig.record(await asyncio.wait_for(quiet.whole(), 10)), queue_s=1)

@@ -10,7 +10,6 @@ from typing import cast
 
 import numpy as np
 
-from sidecar.config.schema import OTHER_TEAMS
 from sidecar.planning.simulate.changes import changed
 from sidecar.planning.simulate.clients import Clients
 from sidecar.planning.simulate.demand import Demand
@@ -62,11 +61,7 @@ class _Simulation:
         self._judging = Judging(config, events, self._scheduler.guards)
         self._teams = teams = demand.teams
         self._clients = Clients(scenario, events, Random(seed), self._judging, self._arrive, teams)
-        # Once the config names a team, all those that it does not name have one share.
-        self._shares = {
-            team: OTHER_TEAMS if config.teams and team not in config.teams else team
-            for team in (None, *teams)
-        }
+        self._shares = {team: config.share_of(team) for team in (None, *teams)}
         self._overflows = config.overflow.data_boundary.classes if config.overflow else []
         self._outcomes = Counter[Outcome]()
         self._arrived = self._retries = self._in_system = self._peak = 0

@@ -6,6 +6,7 @@ import sys
 import httpx
 import pytest
 
+from tests.agents import Agent
 from tests.e2e.processes import eventually, free_addresses, running
 from tests.rig import Scrape
 from tests.telemetry.otel.collector import Collector
@@ -150,3 +151,18 @@ def test_the_process_exits_at_sigterm_though_its_collector_never_replies(protoco
     lines = [json.loads(line) for line in (tmp_path / "output.log").read_text().splitlines()]
     lost = sorted(line["exporter"] for line in lines if "dropped" in line and "exporter" in line)
     assert lost == ["otlp_metrics", "otlp_traces"]
+
+
+@pytest.mark.parametrize("headers", [{}, {"X-Sidecar-Task": "job"}], ids=["inferred", "named"])
+async def test_a_tasks_calls_share_one_trace_under_its_span(collector, rig, traced, headers):
+    await traced(collector, tasks={"idle": "5s"})
+    agent = Agent("Question", headers=headers)
+    records = [await agent.step(rig, *calls) for calls in ([("call_0", {})], [("call_1", {})], [])]
+    alone = await rig.call()
+    rig.clock.advance(6)
+    (root,) = await until(lambda: [s for s in collector.spans() if s.name == "invoke_agent"])
+    calls = [span for span in collector.spans() if span.parent_id == root.id]
+    assert [span.attributes["llm_sidecar.id"] for span in calls] == [r["id"] for r in records]
+    assert {span.trace_id for span in calls} == {r["trace_id"] for r in records} == {root.trace_id}
+    assert root.attributes["llm_sidecar.task.calls"] == 3
+    assert alone["trace_id"] != root.trace_id
