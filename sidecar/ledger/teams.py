@@ -84,6 +84,7 @@ class Teams:
         if team_id in self.totals or timeline.price or (timeline.engine_status or 400) >= 300:
             return
         if self.is_full and not self._make_room(team_id, now):
+            timeline.team_id = OTHER_TEAMS
             return
         self.totals[team_id], self._last_used[team_id] = TeamTotals(), now
         self.is_full = len(self._last_used) >= self._max_unnamed

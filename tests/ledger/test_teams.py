@@ -9,6 +9,7 @@ import pytest
 
 from sidecar.config import ConfigError, parse_config
 from tests.rig import Rig, has
+from tests.wire import DONE, delta
 
 
 def key(secret):
@@ -84,6 +85,19 @@ async def test_on_an_engine_that_takes_any_key_those_used_once_give_way_to_a_rea
     found = await teams(rig)
     assert found.keys() == {real, junk[1], later[-1], "other", "nobody"}
     assert sum(team["requests"] for team in found.values()) == 37
+
+
+async def test_one_stream_is_one_use_of_its_key(rig):
+    await rig.start(limits={"max_teams": 1})
+    first = (await rig.call(1, key("first")))["team"]
+    await teams(rig)
+    for _ in range(3):
+        client, call = await rig.open_stream(key("second"))
+        for part in ({"role": "assistant"}, {"reasoning": "Hm"}, {"content": "Hi"}):
+            await rig.after(1, call, client, delta(**part))
+        call.finish(delta("stop"), DONE)
+        has(await rig.record(await client.whole()), team="other")
+    assert first in await teams(rig)
 
 
 async def test_a_key_that_was_not_used_for_long_gives_up_its_label(rig, monkeypatch):
