@@ -5,6 +5,7 @@ The id becomes a **label** when an engine accepts the credential. Until then the
 """
 
 import hashlib
+import math
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 
@@ -19,8 +20,9 @@ from sidecar.record import Hasher, Record, ServedBy, TeamTotals, Verdict
 
 _ID_DIGITS = 8
 _REMEMBERED = 8192
-# With no label left, a key that comes this often takes one that was used once, or not for a day.
-_USES_TO_REPLACE, _DISUSED_AFTER = 4, 86400.0
+# With no label left, a key takes one that has not been used for a day, or one that was used only a
+# few times and which the key has outdone by this factor.
+_USES_TO_REPLACE, _FEW_USES, _DISUSED_AFTER = 4, 100, 86400.0
 _SUMMED = ("requests", "input_tokens", "output_tokens", "slot_s", "wait_s", "caused_wait_s")
 _LOCAL, _MET, _MISSED = ServedBy.LOCAL, Verdict.MET, Verdict.MISSED
 
@@ -148,12 +150,17 @@ class Teams:
             uses.popitem(last=False)
         if count % _USES_TO_REPLACE:
             return False
-        for label, at in sorted(self._last_used.items(), key=lambda item: item[1]):
-            if self.totals[label].requests == 1 or now - at > _DISUSED_AFTER:
-                self._move_to_other(label)
-                del uses[team_id]
-                return True
-        return False
+        label = min(self._last_used, key=self._last_used.__getitem__)
+        if now - self._last_used[label] <= _DISUSED_AFTER:
+            # One with no ended request has only just come.
+            used, label = min(
+                (self.totals[each].requests or math.inf, each) for each in self._last_used
+            )
+            if used > min(_FEW_USES, count / _USES_TO_REPLACE):
+                return False
+        self._move_to_other(label)
+        del uses[team_id]
+        return True
 
     def _move_to_other(self, label: str) -> None:
         del self._last_used[label]

@@ -15,18 +15,20 @@ from msgspec import Raw
 
 from sidecar.record import short_text
 from sidecar.stream.ask import dig
-from sidecar.stream.json_text import ANY_JSON
-from sidecar.stream.request_json import Shortened
+from sidecar.stream.request_json import Shortened, decode_value
 
 DIALECTS_WITH_TOOLS = frozenset({"openai_chat", "openai_responses", "anthropic", "ollama"})
 # Enough to find the reply by, however many calls it made.
 MAX_CALLS = 16
+_TEXT_TYPES = ("text", "input_text")
+# Claude Code writes this before what the user typed while a tool ran.
+_INTERRUPTED = "[Request interrupted by user"
 _MAX_MESSAGES, _MAX_PARTS = 256, 64
 # A longer value is never built, in any body.
 _MAX_BUILT_BYTES = 256 * 1024
 _TEXT_CHARACTERS, _TEXT_PARTS, _MAX_TEXT_DEPTH = 16 * 1024, 8, 5
 # In bytes decoded, which makes a few milliseconds.
-_MAX_WORK, _WORK_PER_VALUE = 1024 * 1024, 256
+_MAX_WORK, _WORK_PER_VALUE = 512 * 1024, 128
 
 
 class ToolCalls(msgspec.Struct, gc=False):
@@ -65,7 +67,7 @@ def read_conversation(document: dict[str, Any], *, offers_tools: bool) -> Conver
     history = document.get("messages") or document.get("input")
     if isinstance(history, str | Raw):
         history = [{"role": "user", "content": history}]
-    if not isinstance(history, list) or isinstance(document, Shortened):
+    if not (history and isinstance(history, list)) or isinstance(document, Shortened):
         return None
     reader = _HistoryReader()
     if (found := reader.read(history, offers_tools=offers_tools)) is None:
@@ -98,6 +100,8 @@ class _HistoryReader:
                     _add_call(found.answers, *call)
                 continue
             results = [call_id for message in group for call_id in self._results_in(message)]
+            if results and self._is_users_turn(group[-1]):
+                results = []
             if position == 0 and not (results or offers_tools):
                 return None
             if position == 0:
@@ -138,7 +142,7 @@ class _HistoryReader:
             return None
         self._work += len(value)
         try:
-            return ANY_JSON.decode(bytes(value))
+            return decode_value(bytes(value))
         except ValueError:
             return None
 
@@ -146,6 +150,17 @@ class _HistoryReader:
         for message in map(self.built, islice(reversed(history), _MAX_MESSAGES)):
             if isinstance(message, dict) and message.get("role") not in ("system", "developer"):
                 yield message
+
+    def _is_users_turn(self, message: dict[str, Any]) -> bool:
+        """Whether a message after tool results is the user's, and not one that a client adds."""
+        if message.get("role") != "user":
+            return False
+        parts = self._parts(message, "content")
+        texts = [self.text_of(part) for part in parts if part.get("type") in _TEXT_TYPES]
+        if any(text.startswith(_INTERRUPTED) for text in texts):
+            return True
+        # Clients add reminders inside tags, and the images that a tool returned.
+        return len(texts) == len(parts) and not self.text_of(message).lstrip().startswith("<")
 
     def _results_in(self, message: dict[str, Any]) -> list[object]:
         """The ids of the calls that it answers. Ollama's results have none."""

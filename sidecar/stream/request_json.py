@@ -53,7 +53,7 @@ _NARROW_ESCAPES = re.compile(rb"\\u(?:0[0-7]|[dD][89a-fA-F])"), re.compile(rb"\\
 # Text shrinks about fourfold. Far more than that is a bomb.
 _MAX_INFLATION, _ALWAYS_INFLATED = 20, 256 * 1024
 # msgspec takes microseconds over a float that is hard to round, and Python does not.
-_decode = Decoder[Any](Any, float_hook=float).decode
+decode_value = Decoder[Any](Any, float_hook=float).decode
 _decode_items = msgspec.json.Decoder(list[Raw]).decode
 
 
@@ -79,7 +79,7 @@ def decode_request(
         if values > _MAX_VALUES:
             values = yield from _count_values(body, in_strings=False)
         if len(body) <= _WHOLE_BYTES and values <= _WHOLE_VALUES:
-            document = _decode(body)
+            document = decode_value(body)
         elif values <= _MAX_VALUES and (fields := (yield from _lenient_fields(body))):
             document = yield from _build_starts(fields)
         else:
@@ -201,7 +201,7 @@ class _StartBuilder(_Paced):
         if len(raw) <= max(self.room, _LABEL_BYTES):
             self.room -= len(raw)
             yield from self.spend(8 * len(raw))
-            return _decode(bytes(raw))
+            return decode_value(bytes(raw))
         start = bytes(memoryview(raw)[:200])
         if url := DATA_URL.match(start.decode("latin-1").replace("\\/", "/"), 1):
             return url[0]
@@ -226,7 +226,7 @@ class _StartBuilder(_Paced):
         # Those that fit are built in one call.
         fit = bisect_right(list(itertools.accumulate(sizes)), self.room)
         self.room -= sum(sizes[:fit])
-        opened[:fit] = _decode(b"[%b]" % b",".join(opened[:fit]))
+        opened[:fit] = decode_value(b"[%b]" % b",".join(opened[:fit]))
         for position in range(fit, len(sizes)):
             if self.room > 0 or sizes[position] >= _OPENED_BYTES:
                 opened[position] = yield from self.build(opened[position], depth)
@@ -276,7 +276,7 @@ class _Sampler(_Paced):
         if len(raw) < (_OPENED_BYTES if is_string else _FIELD_BYTES):
             text, in_schema = bytes(raw), id(raw) in self._prompt.unbuilt_in_schema
             with contextlib.suppress(ValueError):
-                part = Prompt().add([_decode(text)], in_schema=in_schema)
+                part = Prompt().add([decode_value(text)], in_schema=in_schema)
                 size = len("".join(part.texts).encode("utf-8", "replace"))
                 size += part.token_ids * CHARACTERS_PER_TOKEN
                 marks = len(text.translate(None, _NOT_MARKS))
@@ -322,7 +322,7 @@ def _shorten(body: bytes, values: int) -> Steps[dict[str, Any]]:
             due = work + STEP_BYTES // 4
             yield
         condenser.feed(body[start : start + piece])
-    if (text := condenser.result()) is None or not isinstance(document := _decode(text), dict):
+    if (text := condenser.result()) is None or not isinstance(document := decode_value(text), dict):
         return {}  # It may still be JSON, and it would cost too much to find out.
     shortened = Shortened(document)
     yield

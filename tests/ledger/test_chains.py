@@ -134,15 +134,46 @@ async def test_a_history_that_grows_too_large_to_decode_keeps_its_chain(rig, dia
             assert (await agent.step(rig, CALL, result="word " * (size // 5)))["task"] == name
 
 
-async def test_a_user_message_after_the_results_does_not_begin_a_task(rig):
+@each_dialect
+@pytest.mark.parametrize(
+    "added",
+    ["<system-reminder>Go on", [{"type": "text", "text": "From the tool"}, {"type": "image_url"}]],
+)
+async def test_what_a_client_adds_after_the_results_does_not_begin_a_task(rig, dialect, added):
     await rig.start()
-    agent = Agent("Question")
-    for number in range(3):
+    agent = Agent("Question", dialect)
+    for _ in range(3):
         await agent.step(rig, CALL)
-        agent.history.append({"role": "user", "content": f"Reminder {number}"})
+        agent.history.append({"role": "user", "content": added})
     agent.fields = {}
     await agent.step(rig)
     has(*await tasks(rig), calls=4, ended_by="answer")
+
+
+@each_dialect
+async def test_a_users_message_after_the_results_is_a_new_turn(rig, dialect):
+    await rig.start(**TARGET)
+    agent = Agent("A run that stops at its tool", dialect)
+    await agent.step(rig, CALL)
+    rig.clock.advance(25)
+    agent.history.append({"role": "user", "content": "The next run"})
+    await agent.step(rig, CALL)
+    await agent.step(rig)
+    rig.clock.advance(30)
+    assert [(t["calls"], t["verdict"]) for t in await tasks(rig)] == [(1, None), (2, "met")]
+
+
+@pytest.mark.parametrize(
+    ("text", "calls"), [("A skill", [3]), ("[Request interrupted by user for tool use]", [1, 2])]
+)
+async def test_text_beside_a_result_begins_a_task_only_after_an_interruption(rig, text, calls):
+    await rig.start()
+    agent = Agent("Question", Messages())
+    await agent.step(rig, CALL)
+    agent.history[-1]["content"].append({"type": "text", "text": text})
+    await agent.step(rig, CALL)
+    await agent.step(rig)
+    assert [task["calls"] for task in await tasks(rig)] == calls
 
 
 async def test_responses_are_chained_by_the_previous_id(rig):
@@ -278,10 +309,11 @@ async def test_no_task_is_inferred_when_that_is_off(rig):
         [],
     ],
 )
-async def test_a_history_of_any_shape_is_no_fault(rig, history):
+@each_dialect
+async def test_a_history_of_any_shape_is_no_fault(rig, dialect, history):
     await rig.start()
-    agent = Agent("")
+    agent = Agent("", dialect)
     agent.history = history
     client, call = await agent.send(rig)
-    call.respond(Chat().reply([CALL]))
+    call.respond(dialect.reply([CALL]))
     has(await rig.record(await client.whole()), outcome="completed")

@@ -74,17 +74,21 @@ async def test_a_thousand_refused_keys_take_no_label(rig):
     has(found["other"], requests=1000)
 
 
-async def test_on_an_engine_that_takes_any_key_those_used_once_give_way_to_a_real_team(rig):
+@pytest.mark.parametrize("uses", [1, 2])
+async def test_on_an_engine_that_takes_any_key_junk_gives_way_to_a_real_team(rig, uses):
     await rig.start(limits={"max_teams": 3})
-    await rig.call(1, key("real"))
-    real = (await rig.call(1, key("real")))["team"]
-    junk = [(await rig.call(1, key(f"junk{number}")))["team"] for number in range(30)]
+
+    async def names(secret, times):
+        return [(await rig.call(1, key(secret)))["team"] for _ in range(times)]
+
+    real = await names("real", 3)
+    junk = [(await names(f"junk{number}", uses))[-1] for number in range(30)]
     assert set(junk[2:]) == {"other"}
-    later = [(await rig.call(1, key("later")))["team"] for _ in range(5)]
-    assert later[:3] == ["other"] * 3
+    *before, later = await names("later", 4 * uses)
+    assert set(before) == {"other"}
     found = await teams(rig)
-    assert found.keys() == {real, junk[1], later[-1], "other", "nobody"}
-    assert sum(team["requests"] for team in found.values()) == 37
+    assert found.keys() - junk[:2] == {real[0], later, "other", "nobody"}
+    assert sum(team["requests"] for team in found.values()) == 3 + 34 * uses
 
 
 async def test_one_stream_is_one_use_of_its_key(rig):
@@ -103,9 +107,10 @@ async def test_one_stream_is_one_use_of_its_key(rig):
 async def test_a_key_that_was_not_used_for_long_gives_up_its_label(rig, monkeypatch):
     monkeypatch.setattr("sidecar.ledger.teams._DISUSED_AFTER", 20)
     await rig.start(limits={"max_teams": 1})
-    await rig.call(1, key("old"))
+    for _ in range(2):
+        await rig.call(1, key("old"))
     old = (await rig.call(1, key("old")))["team"]
-    assert {(await rig.call(1, key("new")))["team"] for _ in range(8)} == {"other"}
+    assert {(await rig.call(1, key("new")))["team"] for _ in range(4)} == {"other"}
     rig.clock.advance(20)
     assert [(await rig.call(1, key("new")))["team"] for _ in range(4)][-1] not in (old, "other")
 

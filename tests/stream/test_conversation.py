@@ -20,13 +20,11 @@ def test_a_turn_of_megabytes_is_decoded_only_at_its_end(dialect, parallel, monke
     document = Routes([], "", 2**26).recognise("POST", dialect.path, body).document
     decoded = []
 
-    class Counting:
-        @staticmethod
-        def decode(data):
-            decoded.append(len(data))
-            return json.loads(data)
+    def decode(data):
+        decoded.append(len(data))
+        return json.loads(data)
 
-    monkeypatch.setattr(conversation, "ANY_JSON", Counting)
+    monkeypatch.setattr(conversation, "decode_value", decode)
     found = conversation.read_conversation(document, offers_tools=True)
     assert calls[0][0] in found.answers.ids
     assert 0 < sum(decoded) < len(body) / 5
