@@ -26,8 +26,8 @@ SHORT_RUNS = [
     "replay_lag --rate 20 --seconds 0.5",
 ]
 # With the number of targets that each judges.
-COST_PARTS = {"events,requests,first-token": 2, "stalls": 7, "memory,leak,start": 4}
-COST_PARTS |= {"streams,queue,body": 5}
+COST_PARTS = {"events,requests,first-token": 2, "stalls": 8, "memory,leak,start": 4}
+COST_PARTS |= {"streams,queue,body": 7}
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the cost benchmark needs Linux")
 
 

@@ -48,7 +48,16 @@ async def test_pause_list_cancel_and_resume(sidecar):
     await client.request("POST", CHAT, chat_body(model="\x1b[2J[red]")).writer.drain()
     [request] = eventually(lambda: listed(sidecar)["requests"], "the request")
     row = queue(sidecar, "list").stdout.splitlines()[-1].split()
-    assert row[1:] == [request["id"], "interactive", "queued", "-", "1", "-", r"\x1b[2J[red]"]
+    assert row[1:] == [
+        request["id"],
+        "interactive",
+        "queued",
+        "-",
+        "1",
+        "anonymous",
+        "-",
+        r"\x1b[2J[red]",
+    ]
     refused = queue(sidecar, "retry", request["id"])
     assert (refused.exit_code, "still queued" in refused.stderr) == (1, True)
     assert queue(sidecar, "cancel", request["id"]).exit_code == 0

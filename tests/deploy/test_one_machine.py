@@ -46,4 +46,6 @@ def test_systemd_waits_for_the_drain(engine):
 )
 def test_open_webuis_background_calls_are_classed(task, expected):
     classifier = Classifier(load_config(DEPLOY / "open-webui/sidecar.yaml", {}))
-    assert classifier.choose("/api/chat", Ask(), {"x-openwebui-task": task}, Hints()) == expected
+    assert (
+        classifier.choose("/api/chat", Ask(), {"x-openwebui-task": task}, Hints(), None) == expected
+    )
