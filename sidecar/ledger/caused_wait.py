@@ -8,25 +8,26 @@ charged had it always held it. A request's charge is the rise in that, so no req
 
 import heapq
 import itertools
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import msgspec
 
 from sidecar.config.schema import NOBODY, OTHER_TEAMS
 from sidecar.engine_wait.estimator import EngineWaits
-from sidecar.ledger.teams import Teams
+from sidecar.engine_wait.traffic import NOT_A_QUEUE
+from sidecar.ledger.teams import EndedAttempt, Teams
 from sidecar.ledger.timeline import Timeline
 from sidecar.record import Record, ServedBy
 
-# A shorter wait is the sidecar's own work on the request, and no queue.
-_SHORTEST_WAIT = 0.01
+# A shorter wait inside an engine is the error of the estimate, and no queue.
+_SHORTEST_WAIT = NOT_A_QUEUE
 # A request that has run this long is taken as it stands, if it has shown when it began.
 _EARLY_AFTER = 10.0
 # And any request is, past either of these, so that one cannot hold back the totals or fill memory.
 _LONGEST_DELAY, _MOST_PENDING = 300.0, 40_000
-# About 10 ms of work.
-_CHANGES_PER_SWEEP = 4000
+# Each is about 10 ms of work.
+_CHANGES_PER_SWEEP, _MOST_UNNOTED = 4000, 2000
 # In place of an upstream's name.
 _QUEUE = ""
 
@@ -50,6 +51,7 @@ class _Account(msgspec.Struct, eq=False, gc=False):
     record: Record | None = None
     # What it is taken to be doing from `known_until` on.
     doing: _Activity | None = None
+    is_noted: bool = False
     waited: float = 0.0
     charged_before: float = 0.0
 
@@ -85,6 +87,8 @@ class CausedWaits:
         self._changes: list[tuple[float, int, _Account, _Activity, int]] = []
         # By the time since which their state is not known.
         self._unknown: list[tuple[float, int, _Account]] = []
+        # Those that ended after the sweep, with no wait. They are noted if another's wait appears.
+        self._unwaited: deque[EndedAttempt] = deque()
         self._swept_until = 0.0
         # Those that have been noted, and whose end has not been swept.
         self._open_waits = 0
@@ -95,7 +99,8 @@ class CausedWaits:
         """For a request that is still in flight at the first sweep after it arrived."""
         account = _Account("", timeline.uploaded_at, timeline)
         self.watched[timeline.id] = account
-        if timeline.dispatched_at is not None or not self._note_state(account, 0.0, must=False):
+        is_queued = timeline.was_queued and timeline.dispatched_at is None
+        if not is_queued or not self._note_state(account, 0.0, must=False):
             self._await_state(account)
 
     def dispatched(self, timeline: Timeline, now: float) -> None:
@@ -104,21 +109,31 @@ class CausedWaits:
             self._stop(account, now)
             self._await_state(account)
 
-    def advance(self, ended: Sequence[tuple[Record, float]], now: float) -> bool:
+    def advance(self, ended: Sequence[EndedAttempt], now: float) -> bool:
         """Takes in the requests that have ended, and charges what it can. False if more is due."""
-        unwaited, unqueued = [], defaultdict[str | None, float](float)
+        watched, unwaited = self.watched, self._unwaited
+        too_short = defaultdict[str | None, float](float)
         for entry in ended:
-            record = entry[0]
-            if (record.own_wait_s or 0.0) >= _SHORTEST_WAIT or record.id in self.watched:
+            record, _, was_queued = entry
+            account = watched.get(record.id)
+            if (
+                was_queued
+                or (record.engine_wait_s or 0.0) >= _SHORTEST_WAIT
+                or (account and account.is_noted)
+            ):
                 self._note_end(*entry)
-            else:
-                unwaited.append(entry)
-                unqueued[record.team] += record.own_wait_s or 0.0
-        for team_id, seconds in unqueued.items():
+                continue
+            unwaited.append(entry)
+            too_short[record.team] += record.own_wait_s or 0.0
+            if account:
+                watched.pop(record.id).timeline = None
+        for team_id, seconds in too_short.items():
             self._charge_nobody(team_id, seconds)
         until = self._known_until(now)
+        # While nobody waits, it does not matter who held the engine.
         matters = self._open_waits or self.price_per_second
-        for record, ended_at in unwaited:
+        while unwaited and (matters or unwaited[0][1] <= until or len(unwaited) > _MOST_UNNOTED):
+            record, ended_at, _ = unwaited.popleft()
             if matters or ended_at > until:
                 self._note_hold(_Account(record.team or OTHER_TEAMS, 0.0), record, ended_at)
         return self._sweep(until)
@@ -150,15 +165,18 @@ class CausedWaits:
         account.team_id = timeline.team_id = account.team_id or timeline.team_name
         sent_at, request = timeline.dispatched_at, timeline.engine_request
         if sent_at is None:
+            if not (timeline.was_queued or must):
+                return False
             self._start(account, _QUEUED, account.known_until)
             return True
         wait = request.likely_wait() if request else 0.0
         if not must and (wait is None or now - sent_at - wait < _EARLY_AFTER):
             return False
-        self._note(account, _QUEUED, account.known_until, sent_at)
+        if timeline.was_queued:
+            self._note(account, _QUEUED, account.known_until, sent_at)
         upstream = timeline.upstream or ""
         if request is None:  # At the overflow, where it holds no engine of ours.
-            account.doing = _Activity(_QUEUE, holds=True)
+            account.doing, account.is_noted = _Activity(_QUEUE, holds=True), True
         elif wait is None and request.is_waiting():
             self._note(
                 account, _Activity(upstream, False), sent_at, sent_at + request.sure_wait(now)
@@ -170,7 +188,7 @@ class CausedWaits:
             self._start(account, _Activity(upstream, True), began_at)
         return True
 
-    def _note_end(self, record: Record, ended_at: float) -> None:
+    def _note_end(self, record: Record, ended_at: float, was_queued: bool) -> None:
         account = self.watched.pop(record.id, None) or _Account("", 0.0)
         account.team_id, account.timeline = account.team_id or record.team or OTHER_TEAMS, None
         uploaded_at = _uploaded_at(record, ended_at)
@@ -180,12 +198,13 @@ class CausedWaits:
             self._stop(account, ended_at)
         else:
             self._stop(account, sent_at)
-            self._note(account, _QUEUED, uploaded_at, sent_at)
+            if was_queued:
+                self._note(account, _QUEUED, uploaded_at, sent_at)
             if record.served_by is ServedBy.LOCAL:
                 waiting = _Activity(record.upstream or "", False)
                 self._note(account, waiting, sent_at, sent_at + (record.engine_wait_s or 0.0))
             self._note_hold(account, record, ended_at)
-        # The rest was before it arrived, was too short, or came to be known too late.
+        # The rest was before it arrived, was the sidecar's own delay, or was learned too late.
         rest = (record.own_wait_s or 0.0) - account.waited
         if rest > 0:
             self._charge_nobody(record.team, rest)
@@ -201,12 +220,13 @@ class CausedWaits:
 
     def _note(self, account: _Account, doing: _Activity, start: float, end: float) -> None:
         start = max(start, account.known_until, self._swept_until)
-        if end - start >= (1e-9 if doing.holds else _SHORTEST_WAIT):
+        if end - start >= (1e-9 if doing.holds or doing is _QUEUED else _SHORTEST_WAIT):
             self._start(account, doing, start)
             self._stop(account, end)
 
     def _start(self, account: _Account, doing: _Activity, at: float) -> None:
         account.doing, account.known_until = doing, max(at, account.known_until, self._swept_until)
+        account.is_noted = True
         self._open_waits += not doing.holds
         heapq.heappush(self._changes, (account.known_until, next(self._serials), account, doing, 1))
 

@@ -25,6 +25,8 @@ _REMEMBERED = 8192
 _USES_TO_REPLACE, _FEW_USES, _DISUSED_AFTER = 4, 100, 86400.0
 _SUMMED = ("requests", "input_tokens", "output_tokens", "slot_s", "wait_s", "caused_wait_s")
 _LOCAL, _MET, _MISSED = ServedBy.LOCAL, Verdict.MET, Verdict.MISSED
+# Its record, when it ended, and whether it was held in the sidecar's queue.
+EndedAttempt = tuple[Record, float, bool]
 
 
 class Team(msgspec.Struct, frozen=True, gc=False):
@@ -94,10 +96,10 @@ class Teams:
     def of(self, team_id: str | None) -> TeamTotals:
         return self.totals.get(team_id or OTHER_TEAMS) or self.totals[OTHER_TEAMS]
 
-    def count(self, ended: Iterable[tuple[Record, float]]) -> None:
-        """Each record comes with the time of its end. Waiting is counted by `CausedWaits`."""
+    def count(self, ended: Iterable[EndedAttempt]) -> None:
+        """Waiting is counted by `CausedWaits`."""
         by_label, last_used = self.totals, self._last_used
-        for record, ended_at in ended:
+        for record, ended_at, _ in ended:
             label = record.team or OTHER_TEAMS
             totals = by_label.get(label) or by_label[OTHER_TEAMS]
             totals.requests += 1

@@ -78,6 +78,8 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
     link_keys: str | None = None
     history: HistoryHashes | None = None
 
+    # Otherwise its time until dispatch was only the sidecar's own delay.
+    was_queued: bool = False
     upstream: str | None = None
     # Set while it is at the overflow.
     price: Price | None = None
@@ -199,6 +201,9 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
         """What holds for it until a fleet's store has said which lineage it belongs to."""
         self.root_id, self.deadline_at = root_id, deadline_at
         self.parent_id, self.link = parent_id, link
+
+    def enqueued(self) -> None:
+        self.was_queued = True
 
     def engine_answered(self, status: int) -> None:
         self.status = self.engine_status = status

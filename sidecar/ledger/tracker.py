@@ -23,7 +23,7 @@ from sidecar.ledger.lineage import Lineage, RetrySignals, caller_of, read_retry_
 from sidecar.ledger.models import Models
 from sidecar.ledger.rules import rules_of
 from sidecar.ledger.task import Task
-from sidecar.ledger.teams import Teams
+from sidecar.ledger.teams import EndedAttempt, Teams
 from sidecar.ledger.timeline import Timeline
 from sidecar.ledger.verdicts import contradicts_miss
 from sidecar.observers import (
@@ -127,7 +127,7 @@ class Tracker(Ledger):
         self._teams = Teams(config, self._hasher)
         self.caused_waits = CausedWaits(self._teams, self._engine_waits, observer.request_revised)
         # What the teams' totals have yet to take in.
-        self._untotalled: list[tuple[Record, float]] = []
+        self._untotalled: list[EndedAttempt] = []
         self._on_time: list[tuple[Timeline | Record, Verdict]] = []
         self._judge.on_time = self._on_time
 
@@ -414,7 +414,7 @@ class Tracker(Ledger):
             waited += max(0.0, record.before_s - lineage.counted_wait)
         lineage.counted_wait += waited
         record.own_wait_s, record.caused_wait_s = waited, 0.0
-        self._untotalled.append((record, timeline.ended_at or 0.0))
+        self._untotalled.append((record, timeline.ended_at or 0.0, timeline.was_queued))
         self.recent.add(record, detail)
         self._observer.request_ended(record, detail)
         if record.load_s is not None:

@@ -205,6 +205,7 @@ class Exchange(msgspec.Struct, eq=False):
         while (timeline := self.timeline) and (ticket := self.ticket):
             has_slot = services.scheduler.start_unlimited(ticket, services.clock.now())
             if not (has_slot or admission.take_free_slot(ticket)):
+                timeline.enqueued()
                 decision = yield from client.wait_for(admission.enqueue(ticket))
                 if cause := decision.refusal:
                     raise stops.StoppedError(stops.refused(cause, decision.retry_after or 1))

@@ -153,6 +153,8 @@ def play(requests, ticks):
                     body=body,
                 )
             )
+            if sent > now:
+                timelines[number].enqueued()
         elif what == "2 send":
             tracker.dispatch(timelines[number], upstream, now)
         elif what == "3 end":
@@ -193,6 +195,13 @@ def by_brute_force(requests):
                 for number in blamed:
                     charged[number] += (end - start) / len(blamed)
     return charged
+
+
+def test_the_sidecars_own_delay_is_charged_to_nobody(monkeypatch):
+    monkeypatch.setattr("sidecar.ledger.timeline.Timeline.enqueued", lambda _: None)
+    requests = [("a", "x", 100, 100, 100, 105), ("b", "x", 101, 103, 103, 104)]
+    records, snapshots = play(requests, [102])
+    assert (records[0].caused_wait_s, snapshots[-1]["nobody"].caused_wait_s) == (0, 2)
 
 
 def assert_totals_are_equal_and_never_fall(snapshots):
