@@ -139,9 +139,9 @@ FIELDS = b",".join(b'"%d":[%b""]' % (n, b'"",' * 900) for n in range(100))
     ],
 )
 def test_little_is_built_of_a_large_body_whatever_it_holds(body, malformed, monkeypatch):
-    built, decode = [], request_json._decode
+    built, decode = [], request_json.decode_value
     monkeypatch.setattr(
-        request_json, "_decode", lambda text: built.append(len(text)) or decode(text)
+        request_json, "decode_value", lambda text: built.append(len(text)) or decode(text)
     )
     ask = at_once(steps(body)).ask
     assert 0 < sum(built) <= STEP_BYTES + 1000
