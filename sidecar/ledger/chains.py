@@ -68,9 +68,7 @@ class Chains:
         found = read_conversation(document, offers_tools=timeline.reply.ask.offers_tools)
         if found is None:
             return
-        scope = self._hasher.digest(
-            "chain", caller, *(headers.get(h, "") for h in _SESSION_HEADERS)
-        )
+        scope = self._scope(caller, headers)
         texts = found.opening, found.turn, found.previous, found.last
         hashes = (None if text is None else self._hasher.digest("message", text) for text in texts)
         timeline.history = history = HistoryHashes(caller, scope, *hashes)
@@ -92,27 +90,22 @@ class Chains:
             step.answered = False
         is_new = timeline.history is None or self._forget_unended(timeline, timeline.history)
         if is_new and timeline.reply.calls and (completed or timeline.hints.task):
-            scope = self._hasher.digest("chain", caller, *[""] * len(_SESSION_HEADERS))
-            self._add_step(timeline, timeline.history or HistoryHashes(caller, scope))
+            history = timeline.history or HistoryHashes(caller, self._scope(caller, {}))
+            self._add_step(timeline, history)
 
     def advance(self) -> None:
         while self.steps and not self._is_open(*(oldest := next(iter(self.steps)))):
-            self.forget(*oldest)
+            for step in self.steps.pop(oldest):
+                self._unindex(step)
 
-    def forget(self, caller: str, task: str) -> None:
-        for step in self.steps.pop((caller, task), ()):
-            self._unindex(step)
+    def _scope(self, caller: str, headers: Mapping[str, str]) -> str:
+        return self._hasher.digest("chain", caller, *(headers.get(h, "") for h in _SESSION_HEADERS))
 
     def _continue(
         self, timeline: Timeline, history: HistoryHashes, found: Conversation, calls: ToolCalls
     ) -> None:
         match = max(self._matches(history, calls), default=None, key=lambda each: each[0])
-        if match is None or not all(match[0][2:]):
-            # A client may act on a finished reply before the end of its stream has reached us.
-            for other in [*islice(self._unended.get(history.scope, ()), _MOST_UNENDED)]:
-                if other.history and other.reply.calls and other.reply.seen_choices_finished:
-                    self._forget_unended(other, other.history)
-                    self._add_step(other, other.history)
+        if (match is None or not all(match[0][2:])) and self._add_unended_steps(history.scope):
             match = max(self._matches(history, calls), default=None, key=lambda each: each[0])
         hints = timeline.hints
         hints.task_is_inferred = True
@@ -122,6 +115,16 @@ class Chains:
         self._answering[timeline] = step = match[1]
         hints.task, step.answered = step.task, True
         history.turn = history.turn or step.request.turn
+
+    def _add_unended_steps(self, scope: str) -> bool:
+        """A client may act on a finished reply before its stream ends. False if there is none."""
+        added = False
+        for other in [*islice(self._unended.get(scope, ()), _MOST_UNENDED)]:
+            if other.history and other.reply.calls and other.reply.seen_choices_finished:
+                self._forget_unended(other, other.history)
+                self._add_step(other, other.history)
+                added = True
+        return added
 
     def _matches(
         self, history: HistoryHashes, calls: ToolCalls
