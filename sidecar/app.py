@@ -1,10 +1,8 @@
 """The only wiring: builds a sidecar from its config, and starts, reloads and drains it."""
 
 import asyncio
-import contextlib
 import logging
 import os
-import resource
 import signal
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any
@@ -33,9 +31,9 @@ from sidecar.logs import fields
 from sidecar.observers import Faults, Observer, Observers, Reading, UpstreamStatus
 from sidecar.probes.runner import Probes
 from sidecar.proxy.delays import Delays, LoopLag
-from sidecar.proxy.port import open_file_limit
+from sidecar.proxy.port import make_room_for_files, open_file_limit
 from sidecar.proxy.server import Proxy
-from sidecar.record import Event, Hasher, Record
+from sidecar.record import Event, EventKind, Hasher, Record
 from sidecar.state import load_hasher, shared_hasher, state_dir
 from sidecar.telemetry.buckets import pace_edges
 from sidecar.telemetry.metrics import Metrics
@@ -73,8 +71,9 @@ class _Feedback(Observer):
     def probed(self, reading: Reading) -> None:
         if (name := reading.upstream) is None:
             return
-        self._tracker.probed(reading, self._upstreams[name], self._clock.now())
-        if self._tracker.is_stalled(name) == (name in self._stalled):
+        engine = self._tracker.engine_waits[name]
+        engine.note_reading(reading, self._upstreams[name], self._clock.now())
+        if engine.traffic.stalls.ongoing == (name in self._stalled):
             return
         self._stalled ^= {name}
         if name in self._stalled:
@@ -85,7 +84,8 @@ class _Feedback(Observer):
             log.info("the engine no longer holds up any request", extra=fields(upstream=name))
 
     def event(self, event: Event) -> None:
-        self._tracker.event(event)
+        if event.kind is EventKind.ENGINE_RESTARTED and event.upstream:
+            self._tracker.engine_waits[event.upstream].forget_speeds()
 
     def load_reported(self, record: Record) -> None:
         if record.load_s is not None and record.load_s >= _REAL_LOAD:
@@ -296,7 +296,7 @@ class Sidecar:
 
 async def serve(config: Config, read_config: Callable[[], Config]) -> None:
     """Run until SIGTERM or SIGINT, then drain. A second signal ends the drain. SIGHUP reloads."""
-    raise_open_file_limit()
+    make_room_for_files()
     sidecar = Sidecar(config, os.environ)
     loop, signalled = asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -316,15 +316,6 @@ async def serve(config: Config, read_config: Callable[[], Config]) -> None:
     finally:
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
     collecting.cancel()
-
-
-def raise_open_file_limit() -> None:
-    """A stream takes two sockets, so the usual soft limit of 1,024 is a hidden cap of 500."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    # macOS reports no hard limit, and then refuses anything over 10,240.
-    wanted = max(soft, 10_240) if hard == resource.RLIM_INFINITY else hard
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 async def _listening(listen: Awaitable[Address], address: Address, flag: str) -> Address:

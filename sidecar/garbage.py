@@ -22,8 +22,12 @@ _FULL_SOON = 10.0
 _FEW_CONNECTIONS = 1000
 _CONNECTION_BYTES = 32 * 1024
 _TRIM_EVERY = 2.0
-# glibc keeps what a burst has freed, until it is asked to give it back.
-_trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", lambda _: 0)
+# glibc is told to keep freed memory until it is asked for it, because faulting in the pages for
+# each large body again costs a third of that request's CPU.
+_trim_heap, _set_heap_option = (
+    getattr(ctypes.CDLL(None), name, lambda *_: 0) for name in ("malloc_trim", "mallopt")
+)
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _large_cycles = threading.Event()
 
 
@@ -36,6 +40,8 @@ async def collect_on_a_timer(clock: Clock, connections: Callable[[], int]) -> No
     # Or each full pass would walk every imported object too.
     gc.freeze()
     gc.disable()
+    _set_heap_option(_M_MMAP_THRESHOLD, 32 * 2**20)
+    _set_heap_option(_M_TRIM_THRESHOLD, 64 * 2**20)
     trimmed_at = clock.now()
     try:
         while True:

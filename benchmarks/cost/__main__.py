@@ -8,7 +8,6 @@ import dataclasses
 import gc
 import json
 import os
-import resource
 import shlex
 import signal
 import sys
@@ -26,6 +25,7 @@ from benchmarks.cost.figures import Sample, Samples, interleaved, number
 from benchmarks.cost.turn import Bench
 from benchmarks.load.exchange import LoadError
 from benchmarks.load.upstream import Upstream
+from sidecar.proxy.port import make_room_for_files
 
 # In the table's order.
 ROWS = {
@@ -176,8 +176,7 @@ def main() -> int:
     options = _options()
     cores = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, cores[:1])
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    make_room_for_files()
     gc.disable()
     # Either signal then stops the proxy that is running, and prints what there is.
     signal.signal(signal.SIGINT, signal.default_int_handler)

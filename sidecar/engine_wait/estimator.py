@@ -5,11 +5,13 @@ did not wait, and any other waited for its time to first token less the prefill 
 learned. `whole_replies` has the requests that do not stream.
 """
 
+from collections import OrderedDict
 from typing import Protocol
 
 import msgspec
 
 from sidecar.config import Config
+from sidecar.engine_wait.loads import OnDemandLoads
 from sidecar.engine_wait.prefill import OUTLIER_FACTOR, ModelPrefill
 from sidecar.engine_wait.stream_start import likeliest_start, start_when_a_slot_was_freed
 from sidecar.engine_wait.traffic import (
@@ -42,6 +44,7 @@ _SLOW_TOKEN = 0.001
 _SLOWER_THAN_PREDICTED = 4.0
 # A fresh sidecar may meet a run of prompts that the engine has cached.
 _SAMPLES_TO_TRUST = 16
+_REMEMBERED_PREFIXES = 20_000
 _ESTIMATED, _CANCELLED = WaitSource.ESTIMATED, Outcome.CANCELLED
 
 
@@ -55,7 +58,7 @@ class TimelineView(Protocol):
 
     route: Route
     reply: Reply
-    repeats_prefix: bool
+    prefix_hashes: list[str]
     engine_request: EngineRequest | None
     outcome: Outcome | None
 
@@ -87,8 +90,9 @@ class EngineWaits:
         self._max_models = config.limits.max_models * 2
         self._engine: str | None = None
         self._opens_with_output = False
-        # The models in memory, for an engine that loads them on demand.
-        self._loaded: set[str | None] | None = None
+        self._seen_prefixes: OrderedDict[str, bool] = OrderedDict()
+        # Only for an engine that loads models on demand, and lists them.
+        self.loads: OnDemandLoads | None = None
 
     def note_reading(self, reading: Reading, upstream: UpstreamStatus, now: float) -> None:
         traffic, engine = self.traffic, upstream.engine
@@ -106,9 +110,11 @@ class EngineWaits:
         elif slots := values.get("engine_slots"):
             traffic.note_slots(int(slots), now)
         traffic.stalls.note(reading, engine, (v.possible_prefill for v in traffic.inside), now)
-        if reading.ok:
-            names = {ollama_name(sample.labels.get("model")) for sample in reading.samples}
-            self._loaded = names if engine == "ollama" and not self._own_metrics_url else None
+        if reading.ok and engine == "ollama" and not self._own_metrics_url:
+            self.loads = self.loads or OnDemandLoads()
+            self.loads.in_memory = {ollama_name(s.labels.get("model")) for s in reading.samples}
+        elif reading.ok:
+            self.loads = None
 
     def forget_speeds(self) -> None:
         """A restarted engine may have other flags, or another model under the same name."""
@@ -118,7 +124,8 @@ class EngineWaits:
     def enter(self, timeline: TimelineView, now: float) -> EngineRequest:
         traffic, ask, model = self.traffic, timeline.reply.ask, self._model(timeline)
         hides_reasoning = ask.hides_reasoning or model.hides_reasoning_for
-        predicted, possible, likely = self._expect_prefill(timeline, model.prefill, now)
+        repeats = self._repeats_prefix(timeline.prefix_hashes)
+        predicted, possible, likely = self._expect_prefill(timeline, model.prefill, repeats, now)
         request = EngineRequest(
             traffic=traffic,
             sent_at=now,
@@ -131,8 +138,10 @@ class EngineWaits:
             predicted_prefill=predicted,
             possible_prefill=possible,
             likely_prefill=likely,
-            cold=self._loaded is not None and ollama_name(ask.model) not in self._loaded,
+            repeats_prefix=repeats,
         )
+        if self.loads:
+            self.loads.enter(request, ask.model)
         traffic.enter(request)
         model.whole_replies.enter(request)
         return request
@@ -157,10 +166,11 @@ class EngineWaits:
         others_queued = any(gauges.show_other_clients for gauges in readings)
         request.waited_for_nobody = (nobody_left or had_room) and not others_queued
         traffic.prefilled(request, at)
-        self._note_loaded(timeline)
+        if self.loads:
+            self.loads.answered(reply.ask.model, at)
 
     def recall(self, timeline: TimelineView, request: EngineRequest, now: float) -> None:
-        self._depart(self._model(timeline), request, now, freed_a_place=False)
+        self._depart(timeline, request, now, freed_a_place=False)
 
     def leave(self, timeline: TimelineView, now: float, own_delay: float) -> EngineWait | None:
         """None leaves the timeline with what it knows by itself: an upper bound, or nothing."""
@@ -178,16 +188,26 @@ class EngineWaits:
                         self._learn_prefill(timeline, request, model, own_delay)
                     self._learn_work(timeline, request, model.whole_replies, size, wait, now)
                     self.traffic.stalls.working(now)
-            if worked and self._loaded is not None:
-                self._note_loaded(timeline)
+            if worked and self.loads:
+                self.loads.answered(reply.ask.model, now)
             return wait
         finally:
             # Even after a fault, or every later request would seem to be behind this one.
             ended_at = reply.ask.stream and reply.closed_at
-            self._depart(model, request, ended_at or now, freed_a_place=served)
+            self._depart(timeline, request, ended_at or now, freed_a_place=served)
+
+    def _repeats_prefix(self, hashes: list[str]) -> bool:
+        """Whether most of this prompt was sent lately, so that the engine may have it cached."""
+        seen, repeated = self._seen_prefixes, False
+        for digest in hashes[-2:]:
+            repeated |= seen.pop(digest, False)
+            seen[digest] = True
+            if len(seen) > _REMEMBERED_PREFIXES:
+                seen.popitem(False)
+        return repeated
 
     def _expect_prefill(
-        self, timeline: TimelineView, learned: ModelPrefill | None, now: float
+        self, timeline: TimelineView, learned: ModelPrefill | None, repeats: bool, now: float
     ) -> tuple[float | None, float, float]:
         """The prediction; the longest that any engine would take; and that this is likely to."""
         ask, traffic = timeline.reply.ask, self.traffic
@@ -204,14 +224,16 @@ class EngineWaits:
             # All that was learned of its length may have come from the cache.
             read = tokens * _SLOW_TOKEN if alone else 0
             likely = min(possible, _SLOWEST_OVERHEAD + max(read, uncached * _SLOWER_THAN_PREDICTED))
-        predicted = learned.predict(ask, repeats=True) if timeline.repeats_prefix else uncached
+        predicted = learned.predict(ask, repeats=True) if repeats else uncached
         return predicted, possible, likely
 
     def _depart(
-        self, model: _ModelSpeed, request: EngineRequest, at: float, *, freed_a_place: bool
+        self, timeline: TimelineView, request: EngineRequest, at: float, *, freed_a_place: bool
     ) -> None:
         self.traffic.leave(request, at, freed_a_place=freed_a_place)
-        model.whole_replies.leave(request, at, freed_a_place=freed_a_place)
+        self._model(timeline).whole_replies.leave(request, at, freed_a_place=freed_a_place)
+        if self.loads:
+            self.loads.leave(request, timeline.reply.ask.model, at)
 
     def _split(
         self,
@@ -229,6 +251,8 @@ class EngineWaits:
         without_output = until - request.sent_at
         stalled = self.traffic.stalls.between(request.sent_at, until)
         reported = None if times is NO_TIMES else times.wait(request.sent_at, without_output)
+        if not stream:
+            self.traffic.reports_whole_replies = reported is not None
         if reported is not None:
             # An engine that froze halfway through counts that as work. A long prefill looks alike.
             if stalled <= reported + (times.prefill or 0):
@@ -255,8 +279,8 @@ class EngineWaits:
         did_not_queue = request.waited_for_nobody and plausible
         if did_not_queue and not request.behind_a_prefill:
             return 0.0
-        ask, uncached = timeline.reply.ask, _uncached_tokens(timeline)
-        prefill = learned.predict(ask, timeline.repeats_prefix, uncached) if learned else None
+        ask, uncached = timeline.reply.ask, _uncached_tokens(timeline, request)
+        prefill = learned.predict(ask, request.repeats_prefix, uncached) if learned else None
         reasoned = _includes_reasoning(timeline, request)
         if prefill is not None and not reasoned:
             return likeliest_start(request, first_at, prefill) - request.sent_at
@@ -288,7 +312,8 @@ class EngineWaits:
                 return
         if seconds is not None:
             ask, model.prefill = timeline.reply.ask, model.prefill or ModelPrefill()
-            model.prefill.learn(ask, timeline.repeats_prefix, _uncached_tokens(timeline), seconds)
+            uncached = _uncached_tokens(timeline, request)
+            model.prefill.learn(ask, request.repeats_prefix, uncached, seconds)
 
     def _learn_work(
         self,
@@ -313,10 +338,6 @@ class EngineWaits:
             return
         if timeline.outcome is not _CANCELLED and not traffic.stalls.between(sent_at, now):
             learned.learn(request, size, began_at, now)
-
-    def _note_loaded(self, timeline: TimelineView) -> None:
-        if self._loaded is not None:
-            self._loaded.add(ollama_name(timeline.reply.ask.model))
 
     def _model(self, timeline: TimelineView) -> _ModelSpeed:
         models, name = self._models, timeline.reply.ask.model
@@ -351,8 +372,8 @@ def _size(timeline: TimelineView) -> RequestSize:
     return RequestSize(prompt if prompt > 0 else 0, output, bool(reply.usage.output))
 
 
-def _uncached_tokens(timeline: TimelineView) -> int | None:
+def _uncached_tokens(timeline: TimelineView, request: EngineRequest) -> int | None:
     usage = timeline.reply.usage
-    if usage.input is None or (usage.cached is None and timeline.repeats_prefix):
+    if usage.input is None or (usage.cached is None and request.repeats_prefix):
         return None
     return max(0, usage.input - (usage.cached or 0))

@@ -169,8 +169,10 @@ class EngineRequest(msgspec.Struct, eq=False, gc=False):
     # The longest that any engine would take over its prompt, and that this engine is likely to.
     possible_prefill: float
     likely_prefill: float
+    # Most of its prompt was sent to this engine lately.
+    repeats_prefix: bool
     # Its model has to be loaded first.
-    cold: bool
+    cold: bool = False
     # When the engine first showed that it had read a stream's prompt.
     prefilled_at: float | None = None
     # The most that `sure_wait` has given.
@@ -217,7 +219,7 @@ class EngineRequest(msgspec.Struct, eq=False, gc=False):
         if first_at is None:
             began_soon = self.traffic.began_by(sent_at) - sent_at <= _BEGAN_SOON
             is_running = (began_soon or self.is_alone()) and not (self.stream or self.cold)
-            return 0.0 if is_running else None
+            return 0.0 if is_running and not self.traffic.reports_whole_replies else None
         if self.waited_for_nobody and not self.behind_a_prefill:
             return self.sure_wait(first_at)
         if self.predicted_prefill is None:
@@ -243,6 +245,8 @@ class EngineTraffic:
     def __init__(self, stalls: Stalls, gauges_fresh_for: float) -> None:
         # How many the engine runs at once, if it has said so or been seen full.
         self.slots: int | None = None
+        # It says how long they waited, so that is not guessed. Assumed until one has ended.
+        self.reports_whole_replies = True
         # A dict as an ordered set.
         self.inside: dict[EngineRequest, None] = {}
         self.arrivals: History[EngineRequest] = History()

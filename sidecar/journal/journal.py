@@ -38,8 +38,7 @@ _REQUESTS = Table.REQUESTS
 class RowMaker:
     """Turns what a run observed into rows. No id of a person gets past here as it came."""
 
-    def __init__(self, hasher: Hasher | None) -> None:
-        """No hasher is for ids that are hashes already."""
+    def __init__(self, hasher: Hasher) -> None:
         self.run = secrets.token_hex(8)
         self._hasher = hasher
         self._serial = itertools.count()
@@ -67,7 +66,7 @@ class RowMaker:
         return JournalRow(Table.ENVIRONMENT, at, self._next_id(), _encode(environment))
 
     def _hashed(self, item: _Named) -> _Named:
-        if self._hasher is None or (item.task is None and item.tenant is None):
+        if item.task is None and item.tenant is None:
             return item
         task = item.task and self._hasher.digest("task", item.task)
         tenant = item.tenant and self._hasher.digest("tenant", item.tenant)

@@ -40,22 +40,18 @@ class KeyedTracker(Tracker):
 
     def _join_task(self, timeline: Timeline, lineage: Lineage) -> None:
         super()._join_task(timeline, lineage)
-        # An inferred task's first call learns of it only from its reply.
-        if timeline.link_keys and (name := timeline.hints.task):
+        if timeline.link_keys and (task := self._groups[timeline][1]):
             keys = LinkKeys(*timeline.link_keys.split(SEPARATOR))
-            timeline.link_keys = keys._replace(
-                task=task_key(self._hasher, lineage.caller, name)
-            ).text()
+            timeline.link_keys = keys._replace(task=task.link_keys or "").text()
 
     def _arrived(self, timeline: Timeline, lineage: Lineage) -> None:
         hasher, caller, signals = self._hasher, lineage.caller, lineage.signals
-        task = timeline.hints.task
         timeline.link_keys = LinkKeys(
             request=request_key(hasher, caller, timeline.id),
             fingerprint=signals.fingerprint,
             idempotency=signals.idempotency_key or "",
             retry_of=request_key(hasher, caller, signals.retry_of) if signals.retry_of else "",
-            task=task_key(hasher, caller, task) if task else "",
+            task="",
             position=str(signals.rank),
             trusted=str(int(lineage.deadline_is_trusted)),
         ).text()

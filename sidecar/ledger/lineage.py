@@ -142,6 +142,15 @@ class Lineage(msgspec.Struct, eq=False):
             signals=signals,
         )
 
+    def count_wait(self, timeline: Timeline, record: Record) -> float:
+        """The waiting that an attempt which has just ended adds to that of the earlier ones."""
+        waited = (record.queue_s or 0.0) + (record.engine_wait_s or 0.0)
+        # An earlier attempt that is still in flight will count its own part of this.
+        if record.before_s and self.in_flight[0] is timeline:
+            waited += max(0.0, record.before_s - self.counted_wait)
+        self.counted_wait += waited
+        return waited
+
     def is_repeated_at(self, arrived_at: float) -> bool:
         """Whether an identical request that arrives then is its retry."""
         return self.repeatable is not None and self.repeatable.holds(arrived_at)

@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -30,8 +31,6 @@ FIELDS = {
 }
 # The measures that count from submission.
 FROM_SUBMISSION = ("wait", "first_token", "first_usable", "completion")
-# When attempts are merged into one lineage, these fields take the earliest time of any attempt.
-EARLIEST_OF_ANY_ATTEMPT = ("first_token_s", "first_usable_s")
 # These describe a stream under way, and are not points to reach.
 _PACE = ("tpot", "silence")
 
@@ -52,6 +51,16 @@ class Percentile(msgspec.Struct, frozen=True):
     def reached_in(self) -> float | None:
         """For a field that holds a plain number, and so cannot say "at least" or "never"."""
         return self.seconds if self.is_reached else None
+
+
+class AttemptTimes(NamedTuple):
+    outcome: str | None
+    wait_s: float | None
+    first_token_s: float | None
+    first_usable_s: float | None
+
+
+_times_of = attrgetter(*AttemptTimes._fields)
 
 
 class Group(NamedTuple):
@@ -138,7 +147,7 @@ def rank_groups(
 def rank_lineages(measure: str, lineages: Iterable[Sequence[Record]]) -> Ranking:
     """One of `FROM_SUBMISSION`. Each lineage is the records of its ended attempts, in order."""
     groups = []
-    for record in map(_merge_attempts, lineages):
+    for record in map(_merged_record, lineages):
         time, final = getattr(record, FIELDS[measure]), record.final_s
         groups.append(
             Group(
@@ -154,23 +163,21 @@ def rank_lineages(measure: str, lineages: Iterable[Sequence[Record]]) -> Ranking
     return rank_groups(measure, groups, lambda parts: sorted(chain(*parts)))
 
 
-def _merge_attempts(attempts: Sequence[Record]) -> Record:
-    """The attempt that completed, or else the last, with the first output of any.
+def merge_attempts(attempts: Sequence[AttemptTimes]) -> tuple[int, AttemptTimes]:
+    """Which stands for the lineage: the one that completed, or else the last. Also its times."""
+    order = sorted(range(len(attempts)), key=lambda at: attempts[at].outcome == Outcome.COMPLETED)
+    outcomes, waits, tokens, usable = zip(*(attempts[at] for at in order), strict=True)
+    # The wait ended with the first output, even if that attempt then failed.
+    wait = next((w for w, token in zip(waits, tokens, strict=True) if token is not None), None)
+    firsts = (min((t for t in times if t is not None), default=None) for times in (tokens, usable))
+    return order[-1], AttemptTimes(outcomes[-1], waits[-1] if wait is None else wait, *firsts)
 
-    `planning/report/lineages.py` does this to whole frames. `test_figures_agree` compares the two.
-    """
+
+def _merged_record(attempts: Sequence[Record]) -> Record:
     if len(attempts) == 1:
         return attempts[0]
-    *_, last = ordered = sorted(attempts, key=lambda each: each.outcome is Outcome.COMPLETED)
-    # The wait ended with the first output, even if that attempt then failed.
-    wait = next((each.wait_s for each in ordered if each.first_token_s is not None), None)
-    earliest = {name: _earliest(attempts, name) for name in EARLIEST_OF_ANY_ATTEMPT}
-    return msgspec.structs.replace(last, wait_s=last.wait_s if wait is None else wait, **earliest)
-
-
-def _earliest(attempts: Sequence[Record], field: str) -> float | None:
-    times = (getattr(each, field) for each in attempts)
-    return min((time for time in times if time is not None), default=None)
+    at, times = merge_attempts([AttemptTimes(*_times_of(each)) for each in attempts])
+    return msgspec.structs.replace(attempts[at], **times._asdict())
 
 
 def _place(measure: str, group: Group) -> Place:

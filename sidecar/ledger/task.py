@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sidecar.config.schema import OTHER_TEAMS
 from sidecar.ledger.task_time import Doing, Span, TaskTime
 from sidecar.ledger.timeline import Timeline
-from sidecar.observers import TraceIds
+from sidecar.observers import TraceIds, task_span_id
 from sidecar.record import Cause, Outcome, Record, TaskRecord, Verdict, rfc3339
 
 _WITHDRAWN = (Outcome.CLIENT_ERROR, Outcome.CANCELLED)
@@ -77,6 +77,9 @@ class Task:
             del self.roots[next(iter(self.roots))]
         if self.deadline_at is None and timeline.hints.task_deadline is not None:
             self.deadline_at = timeline.arrived_at + timeline.hints.task_deadline
+        if self.trace is None and (trace := timeline.trace) and trace.parent_span_id is None:
+            self.trace = replace(trace, span_id=task_span_id(trace.trace_id))
+            timeline.trace = replace(trace, parent_span_id=self.trace.span_id)
 
     def call_ended(self, timeline: Timeline, record: Record, now: float) -> None:
         del self.in_flight[timeline.id]

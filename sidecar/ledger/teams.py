@@ -20,8 +20,8 @@ from sidecar.record import Hasher, Record, ServedBy, TeamTotals, Verdict
 
 _ID_DIGITS = 8
 _REMEMBERED = 8192
-# With no label left, a key takes one that has not been used for a day, or one that was used only a
-# few times and which the key has outdone by this factor.
+# With no label left, a key takes one that has not been used for a day. Or it takes one of the newer
+# half, if that was used only a few times and the key has outdone it by this factor.
 _USES_TO_REPLACE, _FEW_USES, _DISUSED_AFTER = 4, 100, 86400.0
 _SUMMED = ("requests", "input_tokens", "output_tokens", "slot_s", "wait_s", "caused_wait_s")
 _LOCAL, _MET, _MISSED = ServedBy.LOCAL, Verdict.MET, Verdict.MISSED
@@ -154,10 +154,11 @@ class Teams:
             return False
         label = min(self._last_used, key=self._last_used.__getitem__)
         if now - self._last_used[label] <= _DISUSED_AFTER:
+            newer = [*self._last_used][len(self._last_used) // 2 :]
             # One with no ended request has only just come.
-            used, label = min(
-                (self.totals[each].requests or math.inf, each) for each in self._last_used
-            )
+            uses_of = {each: self.totals[each].requests or math.inf for each in reversed(newer)}
+            label = min(uses_of, key=uses_of.__getitem__)
+            used = uses_of[label]
             if used > min(_FEW_USES, count / _USES_TO_REPLACE):
                 return False
         self._move_to_other(label)

@@ -58,7 +58,6 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
     arrived_at: float
     uploaded_at: float
     prefix_hashes: list[str]
-    repeats_prefix: bool
     trace: TraceIds | None
     arrival_known: bool = True
     # Its team goes by this id only while that is among the labels.

@@ -3,7 +3,6 @@
 After every call, arrivals = ended requests + requests in flight.
 """
 
-import dataclasses
 import secrets
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -31,16 +30,11 @@ from sidecar.observers import (
     Faults,
     Incident,
     Observer,
-    Reading,
     TraceIds,
     Tracer,
-    UpstreamStatus,
-    task_span_id,
 )
 from sidecar.record import (
     Cause,
-    Event,
-    EventKind,
     Hasher,
     Link,
     Objective,
@@ -55,7 +49,6 @@ from sidecar.stream.reply import Pace, Reply, Usage
 from sidecar.stream.routes import Inference, Route
 from sidecar.stream.think_tags import Thinking
 
-_REMEMBERED_PREFIXES = 20_000
 _COMPLETED, _MISSED, _WAIT, _AUTO = Outcome.COMPLETED, Verdict.MISSED, Objective.WAIT, Thinking.AUTO
 
 
@@ -115,9 +108,8 @@ class Tracker(Ledger):
         self._gap_edges = gap_edges
         self._hasher = hasher or Hasher()
         self._classifier = Classifier(config)
-        self._seen_prefixes: OrderedDict[str, bool] = OrderedDict()
         self._unreported: list[Timeline] = []
-        self._engine_waits = defaultdict[str, EngineWaits](lambda: EngineWaits(config))
+        self.engine_waits = defaultdict[str, EngineWaits](lambda: EngineWaits(config))
         self.recent = RecentRecords(config.limits.recent_requests)
         self._chains = Chains(
             self._hasher,
@@ -125,7 +117,7 @@ class Tracker(Ledger):
             lambda timeline: self._join_task(timeline, self._groups[timeline][0]),
         )
         self._teams = Teams(config, self._hasher)
-        self.caused_waits = CausedWaits(self._teams, self._engine_waits, observer.request_revised)
+        self.caused_waits = CausedWaits(self._teams, self.engine_waits, observer.request_revised)
         # What the teams' totals have yet to take in.
         self._untotalled: list[EndedAttempt] = []
         self._on_time: list[tuple[Timeline | Record, Verdict]] = []
@@ -172,12 +164,12 @@ class Tracker(Ledger):
         if timeline.id in self.caused_waits.watched:
             self.caused_waits.dispatched(timeline, now)
         if price is None:
-            timeline.engine_request = self._engine_waits[upstream].enter(timeline, now)
+            timeline.engine_request = self.engine_waits[upstream].enter(timeline, now)
 
     def recall(self, timeline: Timeline, now: float) -> None:
         """Back into the queue, because its upstream never took it on."""
         if timeline.engine_request:
-            self._engine_waits[timeline.upstream or ""].recall(
+            self.engine_waits[timeline.upstream or ""].recall(
                 timeline, timeline.engine_request, now
             )
         timeline.upstream = timeline.dispatched_at = timeline.price = timeline.engine_request = None
@@ -186,7 +178,7 @@ class Tracker(Ledger):
     def progressed(self, timeline: Timeline, now: float) -> None:
         """A stream has had its role frame, its first token, or its first usable output."""
         if timeline.engine_request:
-            self._engine_waits[timeline.upstream or ""].progressed(timeline)
+            self.engine_waits[timeline.upstream or ""].progressed(timeline)
         if timeline.team_id not in timeline.team_labels:
             self._teams.accept(timeline, now)
         self.review(timeline, now)
@@ -249,16 +241,6 @@ class Tracker(Ledger):
         if name := task_of(headers, self._config.tasks):
             self.tasks.touch(caller_of(headers, self._hasher), name, now)
 
-    def probed(self, reading: Reading, upstream: UpstreamStatus, now: float) -> None:
-        self._engine_waits[upstream.name].note_reading(reading, upstream, now)
-
-    def is_stalled(self, upstream: str) -> bool:
-        return self._engine_waits[upstream].traffic.stalls.ongoing
-
-    def event(self, event: Event) -> None:
-        if event.kind is EventKind.ENGINE_RESTARTED and event.upstream:
-            self._engine_waits[event.upstream].forget_speeds()
-
     def find(self, request_id: str) -> Record | None:
         timeline = self.in_flight.get(request_id)
         return timeline.record() if timeline else self.recent.get(request_id)
@@ -283,7 +265,6 @@ class Tracker(Ledger):
             hints = Hints(arrival.trusted)
         if hints.class_name or config.class_rules or team.class_name:
             class_name = self._classifier.choose(arrival.path, ask, headers, hints, team.class_name)
-        prefixes = inference.prompt.prefix_hashes(self._hasher.start("prefix"), ask.model)
         return Timeline(
             id=next(self._ids),
             route=route,
@@ -294,24 +275,13 @@ class Tracker(Ledger):
             submitted_at=arrival.arrived_at - hints.front_proxy_delay,
             arrived_at=arrival.arrived_at,
             uploaded_at=arrival.uploaded_at,
-            prefix_hashes=prefixes,
-            repeats_prefix=self._repeats_prefix(prefixes),
+            prefix_hashes=inference.prompt.prefix_hashes(self._hasher.start("prefix"), ask.model),
             trace=None,
             arrival_known=arrival.arrival_known,
             team_id=team.id,
             team_labels=teams.totals,
             team_share=OTHER_TEAMS if is_past_limit else team.share,
         )
-
-    def _repeats_prefix(self, hashes: list[str]) -> bool:
-        """Whether most of this prompt was sent lately, so that the engine may have it cached."""
-        seen, repeated = self._seen_prefixes, False
-        for digest in hashes[-2:]:
-            repeated |= seen.pop(digest, False)
-            seen[digest] = True
-            if len(seen) > _REMEMBERED_PREFIXES:
-                seen.popitem(False)
-        return repeated
 
     def _next_attempt(self, earlier: Timeline, headers: Mapping[str, str], now: float) -> Timeline:
         timeline = Timeline(
@@ -325,7 +295,6 @@ class Tracker(Ledger):
             arrived_at=now,
             uploaded_at=now,
             prefix_hashes=earlier.prefix_hashes,
-            repeats_prefix=earlier.repeats_prefix,
             arrival_known=earlier.arrival_known,
             team_id=earlier.team_id,
             team_labels=earlier.team_labels,
@@ -357,13 +326,6 @@ class Tracker(Ledger):
             headers.get("traceparent"), headers.get("tracestate"), task.trace if task else None
         )
 
-    def _join_task(self, timeline: Timeline, lineage: Lineage) -> None:
-        super()._join_task(timeline, lineage)
-        task, trace = self._groups[timeline][1], timeline.trace
-        if task and task.trace is None and trace and trace.parent_span_id is None:
-            task.trace = dataclasses.replace(trace, span_id=task_span_id(trace.trace_id))
-            timeline.trace = dataclasses.replace(trace, parent_span_id=task.trace.span_id)
-
     def _place(self, timeline: Timeline, caller: str, signals: RetrySignals) -> None:
         repeats_completed = signals.retry_of is not None and self._has_completed(signals.retry_of)
         self.enter(timeline, caller, signals, repeats_completed=repeats_completed)
@@ -371,7 +333,7 @@ class Tracker(Ledger):
     def _measure(self, timeline: Timeline, counted: Usage | None, own_delay: float) -> Record:
         lineage = self._groups[timeline][0]
         if timeline.engine_request:
-            waits = self._engine_waits[timeline.upstream or ""]
+            waits = self.engine_waits[timeline.upstream or ""]
             timeline.engine_wait = waits.leave(timeline, timeline.ended_at or 0.0, own_delay)
         record = timeline.record(counted)
         if timeline.verdicts and contradicts_miss(lineage, timeline, record):
@@ -408,12 +370,7 @@ class Tracker(Ledger):
             with self._faults.contained("measuring"):
                 if self.tracer.keeps(record, detail):
                     record.trace_id = timeline.trace.trace_id
-        waited = (record.queue_s or 0.0) + (record.engine_wait_s or 0.0)
-        # An earlier attempt that is still in flight will count its own part of this.
-        if record.before_s and lineage.in_flight[0] is timeline:
-            waited += max(0.0, record.before_s - lineage.counted_wait)
-        lineage.counted_wait += waited
-        record.own_wait_s, record.caused_wait_s = waited, 0.0
+        record.own_wait_s, record.caused_wait_s = lineage.count_wait(timeline, record), 0.0
         self._untotalled.append((record, timeline.ended_at or 0.0, timeline.was_queued))
         self.recent.add(record, detail)
         self._observer.request_ended(record, detail)

@@ -1,6 +1,9 @@
 """What the connections of one listening port share: their limits, their count and their budget."""
 
 import asyncio
+import contextlib
+import fcntl
+import os
 import resource
 from collections import OrderedDict
 from collections.abc import Callable
@@ -43,6 +46,17 @@ class PortConnection(Protocol):
 def open_file_limit() -> int:
     soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return 2**31 if soft == resource.RLIM_INFINITY else soft
+
+
+def make_room_for_files() -> None:
+    """A stream takes two sockets, so the usual soft limit of 1,024 is a hidden cap of 500."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # macOS reports no hard limit, and then refuses anything over 10,240.
+    wanted = max(soft, 10_240) if hard == resource.RLIM_INFINITY else hard
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+        # Each time Linux doubles the table of files, a process with threads stops for tens of ms.
+        os.close(fcntl.fcntl(2, fcntl.F_DUPFD, min(wanted, 2**16) - 1))
 
 
 def connections_that_fit(files: int, queued: int = 0) -> dict[str, int]:

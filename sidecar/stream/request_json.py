@@ -38,6 +38,7 @@ _OPENED_BYTES, _MAX_OPENED_DEPTH = 8 * 1024, 8
 _LABEL_BYTES = 64
 _NOT_MARKS = bytes(set(range(256)) - set(b",[{"))
 _NOT_MARKS_OR_QUOTES = _NOT_MARKS.replace(b'"', b"")
+_PLAIN_TEXT = _NOT_MARKS.translate(None, b'"\\/bfnrtu')
 _TOKEN_IDS = re.compile(rb"\[\s{0,64}\d")
 _BASE64 = re.compile(rb'"[\w+/\\]+')
 _ENCODED = re.compile(rb"[\w+/-]+")
@@ -145,7 +146,7 @@ def _count_values(body: bytes, *, in_strings: bool = True) -> Steps[int]:
             marks = text.translate(None, _NOT_MARKS)
         else:
             if b"\\" in text:
-                text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+                text = text.translate(None, _PLAIN_TEXT).replace(b"\\\\", b"").replace(b'\\"', b"")
             parts = (quote + text.translate(None, _NOT_MARKS_OR_QUOTES)).split(b'"')
             marks = b"".join(parts[::2])
             # The next step may begin inside a string, or inside an escape.

@@ -107,7 +107,7 @@ SLO_TARGET = _add("gauge", "slo_target_seconds", "class objective",
 SLO_GOAL = _add("gauge", "slo_goal_ratio", "class",
     "The share of requests that should meet each target.")
 
-CONCURRENCY_LIMIT = _add("gauge", "concurrency_limit_requests", "upstream",
+_add("gauge", "concurrency_limit_requests", "upstream",
     "The most requests that may run there now. Absent when there is no limit.")
 SATURATION = _add("gauge", "saturation_requests", "state",
     "Demand in requests at once: `running`, `engine_queued`, `queued`, `shed` and `overflow`. "
@@ -122,30 +122,30 @@ MIN_REPLICAS = _add("gauge", "autoscaling_min_replicas", "",
     "`autoscaling.min_replicas`.")
 LEAD = _add("gauge", "autoscaling_lead_seconds", "",
     "`autoscaling.cold_start`, or else the mean that was measured. 0 with neither.")
-QUEUE_LIMIT = _add("gauge", "queue_limit_requests", "",
+_add("gauge", "queue_limit_requests", "",
     "`admission.max_queue`.")
-QUEUE_BYTES = _add("gauge", "queue_bytes", "",
+_add("gauge", "queue_bytes", "",
     "The bodies of queued requests.")
-EXPECTED_WAIT = _add("gauge", "queue_expected_wait_seconds", "class",
+_add("gauge", "queue_expected_wait_seconds", "class",
     "How long a request would queue if it came now, from the team with most waiting. "
     "Absent while the class cannot start.")
-CLASS_HELD = _add("gauge", "class_held", "class by",
+_add("gauge", "class_held", "class by",
     "1 while the class is kept from starting, by an `operator` or a `stopping_rule`.")
 REFUSALS = _add("counter", "refusals_total", "class cause",
     "Requests that the sidecar's queue turned away.")
-OVERFLOW_IN_FLIGHT = _add("gauge", "overflow_in_flight_requests", "",
+_add("gauge", "overflow_in_flight_requests", "",
     "Requests at the overflow now.")
 OVERFLOW_REQUESTS = _add("counter", "overflow_requests_total", "class outcome",
     "Requests that ended at the overflow.")
 OVERFLOW_CHARGE = _add("counter", "overflow_charge_total", "class currency",
     "What they cost, at the configured price.")
-OVERFLOW_SPENT = _add("gauge", "overflow_spent_today", "currency",
+_add("gauge", "overflow_spent_today", "currency",
     "What counts toward the daily cap. A call of unknown cost counts as the most it could be.")
-OVERFLOW_CAP = _add("gauge", "overflow_daily_cap", "currency",
+_add("gauge", "overflow_daily_cap", "currency",
     "That cap. Absent if there is none.")
-OVERFLOW_CAPPED = _add("gauge", "overflow_capped", "",
+_add("gauge", "overflow_capped", "",
     "1 while the cap keeps requests in the queue, or the day's spending cannot be saved.")
-OVERFLOW_PRICE_DATE = _add("gauge", "overflow_price_timestamp_seconds", "",
+_add("gauge", "overflow_price_timestamp_seconds", "",
     "The date of that price.")
 PRICE = _add("gauge", "price_per_second", "part currency",
     "What the upstreams cost now: `hardware`, `upkeep`, `energy_measured` and `energy_assumed`. "
@@ -173,9 +173,9 @@ ENGINE_RESTARTS = _add("counter", "engine_restarts_total", "upstream",
     "Times that the engine came back after being down, or was seen to have restarted.")
 COLD_START = _add("histogram", "cold_start_seconds", "upstream",
     "How long the engine took to become ready, or to load a model on demand.")
-_add("counter", "on_demand_loads_total", "upstream",
+ON_DEMAND_LOADS = _add("counter", "on_demand_loads_total", "upstream",
     "Times that requests waited 2 s or more for a model that Ollama did not have in memory.")
-_add("counter", "on_demand_load_seconds_total", "upstream",
+ON_DEMAND_LOAD_SECONDS = _add("counter", "on_demand_load_seconds_total", "upstream",
     "The time from such a request until its model answered, counted while it passes.")
 
 ENGINE_WAITING = _add("gauge", "engine_waiting_requests", "upstream",
@@ -216,11 +216,11 @@ _add("gauge", "host_memory_used_bytes", "", "Host memory that is not available t
 _add("gauge", "host_memory_total_bytes", "", "Host memory in all.")
 _add("gauge", "event_loop_lag_seconds", "",
     "The longest recent delay of the sidecar's event loop, which bounds its timing error.")
-RELAYED_BYTES = _add("counter", "relayed_bytes_total", "direction",
+_add("counter", "relayed_bytes_total", "direction",
     "Body bytes of ended exchanges, `request` and `response`, on any route.")
-PROBE_UP = _add("gauge", "probe_up", "probe",
+_add("gauge", "probe_up", "probe",
     "1 if the probe's last reading is good and fresh. Absent when there is nothing to probe.")
-PROBE_DURATION = _add("gauge", "probe_duration_seconds", "probe",
+_add("gauge", "probe_duration_seconds", "probe",
     "How long the probe's last reading took.")
 
 _add("gauge", "exporter_up", "exporter",

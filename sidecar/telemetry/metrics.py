@@ -17,7 +17,6 @@ from sidecar.steps import Steps
 from sidecar.telemetry import catalogue as m
 from sidecar.telemetry.amplification import Amplification
 from sidecar.telemetry.buckets import COLD_START_EDGES
-from sidecar.telemetry.on_demand_loads import OnDemandLoads
 from sidecar.telemetry.prices import Spending, hourly
 from sidecar.telemetry.queue_metrics import QueueMetrics
 from sidecar.telemetry.readings import Readings
@@ -58,7 +57,6 @@ class Metrics(Observer):
         parts = VerdictMetrics(config, series), Readings(clock)
         for observer in (self, requests, QueueMetrics(scheduler, series, clock), *parts):
             observers.add(observer)
-        observers.add(OnDemandLoads(config, clock, tracker, upstreams, observers))
         self.amplification = Amplification(series, clock.now())
         self._saturation = Saturation(clock, scheduler)
         observers.add(self._saturation)
@@ -153,6 +151,10 @@ class Metrics(Observer):
         name = upstream.name
         series.set(m.UPSTREAM_UP, (name,), upstream.ready)
         series.set(m.UPSTREAM_INFO, (name, upstream.engine or "unknown", upstream.version or ""), 1)
+        if loads := self._tracker.engine_waits[name].loads:
+            loads.advance(self._clock.now())
+            series.set(m.ON_DEMAND_LOADS, (name,), loads.count)
+            series.set(m.ON_DEMAND_LOAD_SECONDS, (name,), loads.seconds)
         for model in upstream.models[: self._config.limits.max_models]:
             version = model.get("digest") or model.get("size_bytes") or ""
             series.set(m.MODEL_INFO, (name, model["name"], str(version)), 1)

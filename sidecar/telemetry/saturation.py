@@ -11,7 +11,7 @@ from sidecar.clock import Clock
 from sidecar.config import Config
 from sidecar.ledger.cohorts import Cohort
 from sidecar.observers import Observer, Reading
-from sidecar.record import Outcome, Phase
+from sidecar.record import SERVED, Outcome, Phase
 from sidecar.scheduling.scheduler import Scheduler
 from sidecar.telemetry import catalogue as m
 from sidecar.telemetry.series import Series
@@ -20,7 +20,6 @@ WINDOW_S = 60
 # However often it is scraped, a window holds few totals.
 _STEP_S = 5
 _WORK = ("prefill", "reasoning", "generation", "unsplit")
-_SERVED = (Outcome.COMPLETED, Outcome.UNUSABLE, Outcome.CANCELLED)
 
 
 class _DemandTotals(NamedTuple):
@@ -120,7 +119,7 @@ class Saturation(Observer):
             at=now,
             rejected=total(m.OUTCOMES, Outcome.REJECTED),
             retries=total(m.RETRIES),
-            served=total(m.OUTCOMES, *_SERVED),
+            served=total(m.OUTCOMES, *SERVED),
             work_s=total(m.PHASE_SECONDS, *_WORK),
         )
         totals = self._totals

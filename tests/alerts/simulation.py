@@ -64,7 +64,9 @@ class Simulation:
         reading = Reading(
             "engine", ok=True, duration=0, samples=samples, valid_for=9, upstream="engine"
         )
-        self._tracker.probed(reading, self._upstream, self._clock.now())
+        self._tracker.engine_waits[self._upstream.name].note_reading(
+            reading, self._upstream, self._clock.now()
+        )
         self._observers.probed(reading)
 
     def _arrive(self, number):

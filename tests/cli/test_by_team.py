@@ -7,9 +7,9 @@ import pytest
 from typer.testing import CliRunner
 
 from sidecar.cli import app
-from sidecar.journal.writer import Writer
 from sidecar.record import TeamTotals
 from tests.journal.feed import record, task, written
+from tests.journal.writer import Writer
 from tests.planning.cost.test_observed import PRICES
 from tests.planning.report.made import served, unserved
 from tests.rig import has

@@ -15,9 +15,9 @@ from typer.testing import CliRunner
 
 from sidecar.cli import app
 from sidecar.journal.layout import StoredSeries, Table, Window
-from sidecar.journal.writer import Writer
 from sidecar.record import Event, EventKind, Objective, Verdict, rfc3339
 from tests.journal.feed import at, ids, ids_in, record, spoil_page, sql, task, written
+from tests.journal.writer import Writer
 
 JOURNAL = Path("j.db")
 FORMATS = ["jsonl", "csv", "parquet"]

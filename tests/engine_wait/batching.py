@@ -99,7 +99,8 @@ def observe(jobs, gauges=None, wait_target="5s"):
     def read(values, now):
         names = ("engine_waiting_requests", "engine_running_requests", "engine_output_tokens_total")
         samples = [Sample(name, {}, value) for name, value in zip(names, values, strict=True)]
-        tracker.probed(Reading("engine", True, 0, samples, 10, upstream.name), upstream, now)
+        reading = Reading("engine", True, 0, samples, 10, upstream.name)
+        tracker.engine_waits[upstream.name].note_reading(reading, upstream, now)
 
     events = [(job.sent, send, job) for job in jobs] + [(job.ended, end, job) for job in jobs]
     events += [(job.first_token, produce, job) for job in jobs if job.stream]

@@ -16,7 +16,7 @@ from tests.programs import ROOT
 
 _BEGIN_A_JOURNAL = """
 import pathlib, resource, sys
-from sidecar.journal.writer import Writer
+from tests.journal.writer import Writer
 resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[2]),) * 2)
 Writer(pathlib.Path(sys.argv[1]), hasher=None)
 """

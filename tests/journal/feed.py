@@ -6,10 +6,10 @@ import sqlite3
 from sidecar.config import parse_config
 from sidecar.journal.journal import Journal
 from sidecar.journal.reader import JournalReader
-from sidecar.journal.writer import Writer
 from sidecar.observers import Detail
 from sidecar.record import Hasher, Outcome, Record, TaskRecord, rfc3339
 from tests.fake_clock import WALL_AT_START, FakeClock
+from tests.journal.writer import Writer
 
 HASHER = Hasher(b"a key for tests")
 DETAIL = Detail(0, (), 0.0)

@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 from sidecar.journal.layout import JournalError
-from sidecar.journal.writer import Writer
 from tests.journal.feed import Stepped, ids_in, record, sql, written
+from tests.journal.writer import Writer
 
 
 def fill(file):

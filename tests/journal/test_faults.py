@@ -3,8 +3,8 @@
 import pytest
 
 from sidecar.journal.layout import FORMAT_VERSION, JournalError
-from sidecar.journal.writer import Writer
 from tests.journal.feed import ids, ids_in, read, record, spoil_page, sql, written
+from tests.journal.writer import Writer
 
 
 def test_a_full_disk_loses_only_what_the_queue_cannot_hold(run, file, errors):

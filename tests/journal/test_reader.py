@@ -6,9 +6,9 @@ import pytest
 
 from sidecar.journal.layout import DamagedError, JournalError
 from sidecar.journal.reader import JournalReader
-from sidecar.journal.writer import Writer
 from tests.fake_clock import WALL_AT_START
 from tests.journal.feed import HASHER, at, ids, ids_in, read, record, spoil_page, sql, written
+from tests.journal.writer import Writer
 
 
 @pytest.fixture(autouse=True)

@@ -132,9 +132,6 @@ TEAM_SERIES = {
 @pytest.mark.parametrize("seed", range(6))
 async def test_the_teams_of_any_history(sidecars, seed):
     history = random_history(seed)
-    # The live cost of a longer request that does not stream rests on a guess at its wait.
-    long = {each.body for each in history if each.ends >= 10 and not each.stream}
-    history = [each for each in history if each.body not in long]
     for attempt in history:
         attempt.engine = "shared"
         attempt.headers["authorization"] = f"Bearer key-{int(attempt.body.split()[1]) % 3}"

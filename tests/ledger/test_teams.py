@@ -91,6 +91,15 @@ async def test_on_an_engine_that_takes_any_key_junk_gives_way_to_a_real_team(rig
     assert sum(team["requests"] for team in found.values()) == 3 + 34 * uses
 
 
+async def test_junk_keys_that_keep_coming_push_out_no_team_that_came_before_them(rig):
+    await rig.start(limits={"max_teams": 4})
+    real = {(await rig.call(1, key(secret)))["team"] for secret in ("chat", "rag")}
+    for number, uses in enumerate([1, 1, 4, 4, 16, 16]):
+        for _ in range(uses):
+            last = (await rig.call(0.2, key(f"junk{number}")))["team"]
+    assert (await teams(rig)).keys() > real | {last} != real | {"other"}
+
+
 async def test_one_stream_is_one_use_of_its_key(rig):
     await rig.start(limits={"max_teams": 1})
     first = (await rig.call(1, key("first")))["team"]

@@ -1,5 +1,7 @@
 import asyncio
 import logging
+import subprocess
+import sys
 
 import pytest
 
@@ -66,3 +68,13 @@ async def test_when_all_are_at_work_the_next_is_told_so(rig, fit):
     assert "open-file limit" in refused.json()["error"]["message"]
     has(await rig.record(refused), status=429, cause="too_many_connections")
     assert (await rig.admin("/healthz")).status == 200
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_table_of_files_is_grown_before_any_stream_could_wait_for_that():
+    script = (
+        "import resource; from sidecar.proxy.port import make_room_for_files;"
+        " resource.setrlimit(resource.RLIMIT_NOFILE, (256, 1024)); make_room_for_files();"
+        " print(open('/proc/self/status').read())"
+    )
+    assert "FDSize:\t1024\n" in subprocess.check_output([sys.executable, "-c", script], text=True)

@@ -132,7 +132,6 @@ def _timeline(row: Row, keys: LinkKeys) -> StoredTimeline:
         uploaded_at=at,
         arrival_known=all(row[f"verdict_{o}"] != Verdict.UNMEASURED for o in since_submission),
         prefix_hashes=[],
-        repeats_prefix=False,
         trace=None,
         # A cause that a later release has added changes no verdict.
         cause=next((cause for cause in Cause if cause == row["cause"]), None),

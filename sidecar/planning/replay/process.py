@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import uvloop
 
-from sidecar.app import raise_open_file_limit
+from sidecar.proxy.port import make_room_for_files
 
 T = TypeVar("T")
 _COLLECT_EVERY = 30.0
@@ -29,7 +29,7 @@ def run_until_signalled(main: Callable[[asyncio.Event], Awaitable[T]]) -> T:
         loop.call_later(_COLLECT_EVERY, _collect)
         return await task
 
-    raise_open_file_limit()
+    make_room_for_files()
     log = logging.getLogger("sidecar")
     level = log.level
     log.setLevel(logging.ERROR)

@@ -8,7 +8,7 @@ import math
 import numpy as np
 import polars as pl
 
-from sidecar.ledger.percentiles import EARLIEST_OF_ANY_ATTEMPT
+from sidecar.ledger.percentiles import AttemptTimes, merge_attempts
 from sidecar.planning.traces import Trace, verdict_column
 from sidecar.planning.traces.columns import UNANSWERED, one_of
 from sidecar.record import NO_GENERATION, Objective, Outcome
@@ -58,30 +58,35 @@ class Population:
 
 
 def _lineages(requests: pl.LazyFrame, trace: Trace) -> pl.LazyFrame:
-    """One row for each lineage, by the rule of `percentiles._merge_attempts`, vectorised."""
+    """One row for each lineage."""
     if trace.requests["root"].all() or not trace.has("root_id"):
         return requests
     ids = trace.requests.select("root", "root_id")
     retried_ids = ids.filter(~pl.col("root"))["root_id"].drop_nulls()
     retried = ids["root_id"].is_in(retried_ids.implode()).fill_null(False)
     marked = requests.with_columns(retried=pl.lit(retried))
-    had_output = pl.col("first_token_s").is_not_null()
-    special = [
-        # A retry may ask for another class, and is still judged in that of its root.
-        CLASS.sort_by("attempt").first(),
-        *(pl.col(name).min() for name in ("at", *EARLIEST_OF_ANY_ATTEMPT)),
-        *(verdict(objective).drop_nulls().first() for objective in Objective),
-        # The wait ended with the first output, even if that attempt then failed.
-        pl.coalesce(pl.col("wait_s").filter(had_output).first(), pl.col("wait_s").last()),
-        pl.col("silence_s").max(),
-    ]
-    handled = [expression.meta.output_name() for expression in special]
-    merged = (
-        marked.filter("retried")
-        .sort(COMPLETED, maintain_order=True)
+    attempts = marked.filter("retried").collect()
+    times = list(map(AttemptTimes._make, attempts.select(AttemptTimes._fields).iter_rows()))
+    groups = (
+        attempts.with_row_index("rows")
         .group_by("root_id")
-        .agg(*special, pl.exclude(handled).last())
-        .collect()
+        .agg(
+            "rows",
+            # A retry may ask for another class, and is still judged in that of its root.
+            CLASS.sort_by("attempt").first(),
+            pl.col("at").min(),
+            *(verdict(objective).drop_nulls().first() for objective in Objective),
+            pl.col("silence_s").max(),
+        )
+    )
+    chosen, merged_times = [], []
+    for rows in groups["rows"].to_list():
+        at, of_lineage = merge_attempts([times[row] for row in rows])
+        chosen.append(rows[at])
+        merged_times.append(of_lineage[1:])
+    schema = attempts.select(AttemptTimes._fields[1:]).schema
+    merged = attempts.select(pl.all().gather(chosen)).with_columns(
+        *groups.drop("rows"), *pl.DataFrame(merged_times, schema, orient="row")
     )
     single = marked.filter(~pl.col("retried"))
     return pl.concat([single, merged.lazy().select(single.collect_schema().names())])

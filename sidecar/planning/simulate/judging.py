@@ -68,7 +68,6 @@ class Judging(Observer):
             arrived_at=now,
             uploaded_at=now,
             prefix_hashes=[],
-            repeats_prefix=False,
             trace=None,
         )
         call.lineage.withdrawn = False

@@ -12,10 +12,10 @@ from typer.testing import CliRunner
 
 from sidecar.cli import app
 from sidecar.journal.layout import StoredSeries, Window
-from sidecar.journal.writer import Writer
 from sidecar.planning.cost.prices import money
 from sidecar.planning.cost.shares import equal_shares
 from tests.journal.feed import at, spoil_page
+from tests.journal.writer import Writer
 from tests.planning.report.made import served, unmeasured, unserved
 from tests.wire import DONE, delta, usage
 

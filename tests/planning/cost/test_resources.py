@@ -6,12 +6,12 @@ import pytest
 
 from sidecar.config import parse_config
 from sidecar.journal.layout import StoredSeries, Window
-from sidecar.journal.writer import Writer
 from sidecar.planning.cost.resources import EVENT_BYTES
 from sidecar.planning.report.lineages import Population
 from sidecar.planning.report.result import add_shared, build
 from sidecar.planning.traces import load_trace, trace_from_records
 from tests.journal.feed import at
+from tests.journal.writer import Writer
 from tests.planning.report.made import served
 from tests.programs import ROOT
 

@@ -9,7 +9,6 @@ from typer.testing import CliRunner
 from sidecar.cli import app
 from sidecar.config import parse_config
 from sidecar.journal.layout import StoredSeries, Window
-from sidecar.journal.writer import Writer
 from sidecar.planning.replay import schedule_of
 from sidecar.planning.traces import (
     ReadOptions,
@@ -21,6 +20,7 @@ from sidecar.planning.traces import (
 from sidecar.record import Event, EventKind, Outcome
 from tests.fake_clock import WALL_AT_START
 from tests.journal.feed import at, ids, read, record, spoil_page, sql, task, written
+from tests.journal.writer import Writer
 
 EVERY_FIELD = Path(__file__).parents[2] / "journal/format-1.db"
 CLASSES = {"batch": {"goal": 0.9, "targets": {"completion": 60.0}, "task_completion": None}}

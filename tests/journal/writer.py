@@ -1,4 +1,4 @@
-"""Writes a journal from a command: blocking, with no retention, and raising on any fault."""
+"""Writes a journal for a test: blocking, with no retention, and raising on any fault."""
 
 from pathlib import Path
 from typing import Any, Self
@@ -18,7 +18,9 @@ class Writer:
     def __init__(self, file: Path, *, hasher: Hasher | None) -> None:
         """Pass no hasher only if `task` and `tenant` are hashes already, as a Reader's are."""
         self.file = file
-        self._rows = RowMaker(hasher)
+        self._rows = RowMaker(hasher or Hasher())
+        if hasher is None:
+            self._rows._hashed = lambda item: item
         self._batch: list[JournalRow] = []
         self._closed = False
         with explained(file):
