@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -12,11 +13,13 @@ import msgspec
 from sidecar import __version__
 from sidecar.admin.access import Access
 from sidecar.admin.api import RequestsApi
+from sidecar.admin.incidents_api import IncidentsApi
 from sidecar.admin.live import LivePage
+from sidecar.admin.past import Past
 from sidecar.admin.queue_api import QueueApi
 from sidecar.admin.server import AdminServer
 from sidecar.admin.tasks_api import TasksApi
-from sidecar.admin.teams_api import TeamsApi
+from sidecar.admin.teams_api import TeamsApi, TeamsSoFar
 from sidecar.clock import Clock, SystemClock, Timer
 from sidecar.config import Address, Config, ConfigError
 from sidecar.config.changes import needing_restart
@@ -24,7 +27,10 @@ from sidecar.fleet.membership import tracker_type_for
 from sidecar.fleet.store_client import StoreClient
 from sidecar.fleet.tracker import FleetTracker
 from sidecar.garbage import collect_on_a_timer
+from sidecar.incidents.judge import IncidentJudge
+from sidecar.incidents.monitor import Monitor
 from sidecar.journal.journal import Journal
+from sidecar.journal.reader import JournalReader
 from sidecar.ledger.rules import rules_of
 from sidecar.ledger.tracker import Tracker
 from sidecar.logs import fields
@@ -36,8 +42,10 @@ from sidecar.proxy.server import Proxy
 from sidecar.record import Event, EventKind, Hasher, Record
 from sidecar.state import load_hasher, shared_hasher, state_dir
 from sidecar.telemetry.buckets import pace_edges
+from sidecar.telemetry.incidents import IncidentWatch
 from sidecar.telemetry.metrics import Metrics
 from sidecar.telemetry.notify import Notifier
+from sidecar.telemetry.notify.alerts import Alert
 from sidecar.telemetry.otel import start_otel
 from sidecar.telemetry.request_log import RequestLog
 
@@ -48,6 +56,7 @@ log = logging.getLogger(__name__)
 _TICK = 0.1
 # Ollama reports a load time for every call; a model that is in memory takes less than this.
 _REAL_LOAD = 0.5
+_RESTORE_WITHIN = 10.0
 
 
 class StartError(Exception):
@@ -150,17 +159,25 @@ class Sidecar:
             if observer:
                 observers.add(observer)
 
+        self._past = past = Past(self._journal, hasher)
+        monitor = Monitor(tracker, self.scheduler, upstreams, clock.now(), lag.take_longest)
+        self.incidents = incidents = IncidentWatch(monitor, clock, observers)
+        remember_alerts = partial(past.remember, "alerts")
+        self._notifier = Notifier(lambda: self.config, clock, observers, remember_alerts)
         access = Access(config, environ.get("SIDECAR_ADMIN_TOKEN"))
-        self._notifier = Notifier(lambda: self.config, clock, metrics.snapshot_in_steps, observers)
         self._page = LivePage(
             lambda: self.config, clock, tracker, upstreams, observers, access, metrics
         )
+        self._teams = TeamsApi(lambda: self.config, tracker, past, clock, access)
+        incidents.listeners += [self._notifier.judged, lambda *_: self._teams.save()]
+        incidents.listeners += [self._journal.judged] if self._journal else []
         apis = (
             self._page,
-            RequestsApi(lambda: self.config, tracker, access),
+            self._teams,
+            RequestsApi(lambda: self.config, tracker, past, clock, access),
+            IncidentsApi(incidents, past, clock, access),
             QueueApi(self.control, clock, access),
-            TeamsApi(lambda: self.config, tracker, clock, access),
-            TasksApi(tracker.tasks, observers, clock, access),
+            TasksApi(tracker.tasks, past, observers, clock, access),
         )
         self._admin = AdminServer(
             config,
@@ -190,6 +207,7 @@ class Sidecar:
         self._run_in_background(self._page.run(), "live page")
         self._run_in_background(self._notifier.run(), "webhook")
         self._tick()
+        await self._restore()
         log.info(
             "listening",
             extra=fields(
@@ -242,6 +260,23 @@ class Sidecar:
         """End the drain now."""
         self._out_of_time.set()
 
+    async def _restore(self) -> None:
+        """Goes on from where the last sidecar stopped. Requests are served meanwhile."""
+
+        def read(reader: JournalReader) -> tuple[IncidentJudge, list[Alert], TeamsSoFar | None]:
+            judge = IncidentJudge()
+            for seen in reader.latest_observations():
+                judge.observe(seen)
+            alerts = reader.remembered("alerts", list[Alert]) or []
+            return judge, alerts, reader.remembered("teams", TeamsSoFar)
+
+        judge = None
+        with self.observers.faults.contained(self.incidents.name):
+            if found := await self._past.read(read, patience=_RESTORE_WITHIN):
+                judge, self._notifier.alerts, teams = found
+                self._teams.earlier = teams or self._teams.earlier
+        self.incidents.start(judge)
+
     async def _close(self) -> None:
         await self._proxy.drain(self._out_of_time)
         self._drained = True
@@ -254,6 +289,7 @@ class Sidecar:
             await self.store_client.catch_up()
         with self.observers.faults.contained("measuring"):
             self.tracker.shut_down(self.clock.now())
+        self.incidents.stop()
         if self.store_client:
             await self.store_client.close()
         await self._probes.close()
@@ -280,6 +316,7 @@ class Sidecar:
         with self.observers.faults.contained("measuring"):
             self.tracker.advance(self.clock.now())
             self._metrics.amplification.advance(self.clock.now())
+            self.incidents.monitor.count_ended()
         self._decide()
 
     def _decide(self) -> None:

@@ -164,7 +164,7 @@ class Reading:
     upstream: str | None = None
 
 
-class Incident(StrEnum):
+class Workaround(StrEnum):
     """Something that the sidecar worked around."""
 
     STALE_CONNECTION = "stale_connection"
@@ -229,7 +229,7 @@ class Observer:
     def passthrough_ended(self, method: str, status: int | None) -> None:
         pass
 
-    def incident(self, kind: Incident, count: int = 1) -> None:
+    def worked_around(self, kind: Workaround, count: int = 1) -> None:
         pass
 
 

@@ -164,11 +164,14 @@ class Record(msgspec.Struct, kw_only=True, gc=False):
     parent_id: str | None = None
     attempt: int = 1
     link: Link | None = None
+    client_request_id: str | None = None
+    response_id: str | None = None
 
     received_at: str
     class_name: str = msgspec.field(name="class")
     team: str | None = None
     task: str | None = None
+    task_id: str | None = None
     tenant: str | None = None
     model: str | None = None
     served_model: str | None = None
@@ -276,6 +279,13 @@ class TeamTotals(msgspec.Struct, kw_only=True, gc=False):
     # None without prices.
     cost: float | None = None
 
+    def add(self, other: "TeamTotals") -> None:
+        for name in self.__struct_fields__:
+            if name != "on_time_share" and (amount := getattr(other, name)) is not None:
+                setattr(self, name, (getattr(self, name) or 0) + amount)
+        judged = self.met + self.missed + self.unmeasured
+        self.on_time_share = self.met / judged if judged else None
+
 
 class EventKind(StrEnum):
     UPSTREAM_DOWN = "upstream_down"
@@ -327,6 +337,10 @@ def rfc3339(epoch_seconds: float) -> str:
     second = math.floor(epoch_seconds)
     carry, microsecond = divmod(round((epoch_seconds - second) * 1e6), 10**6)
     return f"{_date_and_time(second + carry)}.{microsecond:06}Z"
+
+
+def epoch_seconds(rfc3339_time: str) -> float:
+    return datetime.fromisoformat(rfc3339_time).timestamp()
 
 
 @functools.lru_cache(maxsize=64)

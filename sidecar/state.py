@@ -19,6 +19,7 @@ from sidecar.record import KEY_BYTES, Hasher
 log = logging.getLogger(__name__)
 
 _SHORTEST_SHARED_KEY = 32
+_KEY_FILE = Path("keys", "hash.key")
 
 
 def state_dir(environ: Mapping[str, str]) -> Path:
@@ -32,7 +33,7 @@ def state_dir(environ: Mapping[str, str]) -> Path:
 
 def load_hasher(folder: Path) -> Hasher:
     """With the stored key, made on first use. If that fails, with a key for this run only."""
-    file = folder / "keys" / "hash.key"
+    file = folder / _KEY_FILE
     try:
         if not file.exists():
             _create_key(file)
@@ -58,6 +59,15 @@ def shared_hasher(environ: Mapping[str, str]) -> Hasher | None:
             " make one with: openssl rand -hex 32"
         )
     return _hasher_from(os.fsencode(text)) if text else None
+
+
+def known_hasher(environ: Mapping[str, str]) -> Hasher | None:
+    """With the key that a sidecar here would use, if there is one that can be read."""
+    try:
+        stored = state_dir(environ) / _KEY_FILE
+        return shared_hasher(environ) or _hasher_from(stored.read_bytes().strip())
+    except (OSError, ConfigError):
+        return None
 
 
 def _hasher_from(text: bytes) -> Hasher:

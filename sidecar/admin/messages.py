@@ -6,6 +6,8 @@ from typing import TypeVar
 import msgspec
 from aiohttp import web
 
+from sidecar.config.moments import parse_moment
+
 T = TypeVar("T")
 _DEFAULT_LIMIT = 100
 
@@ -42,3 +44,10 @@ def read_choice(request: web.Request, name: str, choices: Collection[str]) -> st
     if value is not None and value not in choices:
         raise error(web.HTTPBadRequest, f"{name} must be one of: {', '.join(choices)}")
     return value
+
+
+def read_moment(request: web.Request, name: str, now: float) -> float | None:
+    try:
+        return parse_moment(request.query[name], now) if name in request.query else None
+    except ValueError as problem:
+        raise error(web.HTTPBadRequest, f"{name}: {problem}") from None

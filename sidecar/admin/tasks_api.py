@@ -1,17 +1,21 @@
 """The admin API's routes for tasks."""
 
 import heapq
+from itertools import islice
 
 import msgspec
 from aiohttp import web
 
 from sidecar.admin.access import Access
 from sidecar.admin.messages import error, json_response, read_body, read_limit
+from sidecar.admin.past import Past
 from sidecar.clock import Clock
+from sidecar.journal.layout import Table
+from sidecar.journal.search import stored_task, task_names
 from sidecar.ledger.task import Task
 from sidecar.ledger.tasks import Tasks
 from sidecar.observers import Observer
-from sidecar.record import Event, EventKind, rfc3339, short_text
+from sidecar.record import Event, EventKind, TaskRecord, rfc3339, short_text
 
 
 class _Ending(msgspec.Struct, forbid_unknown_fields=True):
@@ -20,11 +24,11 @@ class _Ending(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class TasksApi:
-    def __init__(self, tasks: Tasks, observer: Observer, clock: Clock, access: Access) -> None:
-        self._tasks = tasks
-        self._observer = observer
-        self._clock = clock
-        self._access = access
+    def __init__(
+        self, tasks: Tasks, past: Past, observer: Observer, clock: Clock, access: Access
+    ) -> None:
+        self._tasks, self._past, self._observer = tasks, past, observer
+        self._clock, self._access = clock, access
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -35,12 +39,22 @@ class TasksApi:
 
     async def _list(self, request: web.Request) -> web.Response:
         self._access.check_read(request)
-        newest = heapq.nlargest(read_limit(request), self._tasks.all(), lambda t: t.submitted_at)
-        now = self._clock.now()
-        return json_response({"tasks": [task.record(now) for task in newest]})
+        limit = read_limit(request)
+        stored = await self._past.read(
+            lambda reader: list(islice(reader.newest(Table.TASKS, TaskRecord), min(limit, 10_000)))
+        )
+        newest = heapq.nlargest(limit, self._tasks.all(), lambda task: task.submitted_at)
+        tasks = {task.id: task.record(self._clock.now()) for task in newest}
+        found = [*tasks.values(), *(each for each in stored or () if each.id not in tasks)]
+        return json_response({"tasks": heapq.nlargest(limit, found, lambda t: t.submitted_at)})
 
     async def _one(self, request: web.Request) -> web.Response:
         self._access.check_read(request)
+        name = short_text(request.match_info["id"]) or ""
+        if not self._tasks.find(name):
+            names = task_names(name, self._past.hasher)
+            if stored := await self._past.read(lambda reader: stored_task(reader, names)):
+                return json_response(stored)
         return json_response(self._find(request).record(self._clock.now()))
 
     async def _end(self, request: web.Request) -> web.Response:

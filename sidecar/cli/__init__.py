@@ -18,6 +18,7 @@ from sidecar.cli.check import check
 from sidecar.cli.demo import demo
 from sidecar.cli.doctor import doctor
 from sidecar.cli.evidence import evidence
+from sidecar.cli.explain import explain
 from sidecar.cli.export import export
 from sidecar.cli.fake_engine import fake_engine
 from sidecar.cli.forecast import forecast
@@ -36,7 +37,7 @@ app = typer.Typer(
     # A rich traceback prints local variables, and those can hold prompts and credentials.
     pretty_exceptions_enable=False,
 )
-_RUNNING = (serve, demo, doctor, check, teams, export, fake_engine)
+_RUNNING = (serve, demo, doctor, check, teams, explain, export, fake_engine)
 _PLANNING = (report, replay, ramp, evidence, plan, forecast)
 for command in (*_RUNNING, *_PLANNING):
     app.command()(command)

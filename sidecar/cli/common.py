@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, NoReturn, TypeVar
@@ -11,6 +12,7 @@ import msgspec
 import typer
 
 from sidecar.config import Config, ConfigError, Duration, load_config
+from sidecar.config.moments import parse_moment
 
 FAILED = 1
 BAD_INPUT = 2
@@ -61,6 +63,12 @@ def seconds(flag: str, text: str, kind: type[Duration] = Duration) -> float:
     return float(parse_flag(flag, kind.parse, text))
 
 
+def moment(flag: str, text: str | None) -> float | None:
+    if text is None:
+        return None
+    return parse_flag(flag, lambda said: parse_moment(said, time.time()), text)
+
+
 def read_config(path: Path | None, flags: Mapping[str, object] | None = None) -> Config:
     try:
         return load_config(path, os.environ, flags)
@@ -75,3 +83,16 @@ def config_with_upstream(path: Path | None, flags: Mapping[str, object]) -> Conf
             "no upstream: pass --upstream URL, set SIDECAR_UPSTREAM, or add upstreams to the config"
         )
     return config
+
+
+def own_journals(config: Config) -> list[Path]:
+    """Those that a sidecar with this config has written, for a command that is given none."""
+    from sidecar.journal.journal import journal_files
+    from sidecar.state import state_dir
+
+    if config.journal is None:
+        fail("the config has `journal: off`, so name a journal")
+    files = journal_files(config.journal, state_dir(os.environ))
+    if not (found := [file for file in files if file.exists()]):
+        fail(f"there is no journal at {files[0]}; name one, or pass the sidecar's --config")
+    return found

@@ -3,9 +3,7 @@ import importlib.util
 import itertools
 import os
 import sys
-import time
 from collections.abc import Callable, Iterable, Iterator
-from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -13,14 +11,13 @@ from typing import Annotated
 import typer
 from msgspec import Struct
 
-from sidecar.cli.common import BAD_INPUT, FAILED, TeamOption, fail, parse_flag
-from sidecar.config.values import Duration
-from sidecar.journal.layout import Environment, JournalError, Table
+from sidecar.cli.common import BAD_INPUT, FAILED, TeamOption, fail, moment
+from sidecar.config.moments import EXAMPLES
+from sidecar.incidents.incident import Incident
+from sidecar.journal.layout import Environment, JournalError
 from sidecar.planning.errors import InputError, require_teams
 from sidecar.record import Event, Record, TaskRecord
 
-_TIME = "A time such as 2026-03-01T14:00:00Z, or how long ago, such as 2h."
-_LATEST = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
 _Read = Callable[[float | None, float | None], Iterator[Struct]]
 
 
@@ -28,6 +25,15 @@ class Format(StrEnum):
     JSONL = "jsonl"
     CSV = "csv"
     PARQUET = "parquet"
+
+
+class Exported(StrEnum):
+    REQUESTS = "requests"
+    TASKS = "tasks"
+    EVENTS = "events"
+    SAMPLES = "samples"
+    ENVIRONMENT = "environment"
+    INCIDENTS = "incidents"
 
 
 def export(
@@ -40,19 +46,18 @@ def export(
     output: Annotated[
         Path | None, typer.Option(metavar="FILE", show_default="standard output")
     ] = None,
-    table: Annotated[Table, typer.Option(help="What to export.")] = Table.REQUESTS,
-    since: Annotated[str | None, typer.Option(metavar="TIME", help=_TIME)] = None,
+    table: Annotated[Exported, typer.Option(help="What to export.")] = Exported.REQUESTS,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help=f"{EXAMPLES}.")] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Up to, but not at.")] = None,
     team: TeamOption = None,
 ) -> None:
     """Print a journal's rows, oldest first, as JSON Lines, CSV or Parquet."""
     from sidecar.journal.reader import JournalReader, ProbeSample
 
-    start = None if since is None else parse_flag("--since", _moment, since)
-    end = None if until is None else parse_flag("--until", _moment, until)
+    start, end = moment("--since", since), moment("--until", until)
     if start is not None and end is not None and start >= end:
         fail(f"--since {since} is not before --until {until}")
-    if team and table not in (Table.REQUESTS, Table.TASKS):
+    if team and table not in (Exported.REQUESTS, Exported.TASKS):
         fail(f"--team: only requests and tasks have a team, and this is --table {table}")
     output = None if output == Path("-") else output
     named = (known for known in Format if output and output.suffix.lower() == f".{known}")
@@ -64,12 +69,13 @@ def export(
             fail("Parquet is not text; pass --output FILE")
     try:
         with JournalReader(journal) as reader:
-            tables: dict[Table, tuple[type[Struct], _Read]] = {
-                Table.REQUESTS: (Record, reader.records),
-                Table.TASKS: (TaskRecord, reader.tasks),
-                Table.EVENTS: (Event, reader.events),
-                Table.SAMPLES: (ProbeSample, reader.samples),
-                Table.ENVIRONMENT: (Environment, reader.environments),
+            tables: dict[Exported, tuple[type[Struct], _Read]] = {
+                Exported.REQUESTS: (Record, reader.records),
+                Exported.TASKS: (TaskRecord, reader.tasks),
+                Exported.EVENTS: (Event, reader.events),
+                Exported.SAMPLES: (ProbeSample, reader.samples),
+                Exported.ENVIRONMENT: (Environment, reader.environments),
+                Exported.INCIDENTS: (Incident, reader.incidents),
             }
             kind, read = tables[table]
             rows = read(start, end)
@@ -136,17 +142,3 @@ def _up_to_damage(rows: Iterator[Struct], damage: list[JournalError]) -> Iterato
         yield from rows
     except JournalError as error:
         damage.append(error)
-
-
-def _moment(text: str) -> float:
-    """Seconds since the epoch."""
-    text = text.strip()
-    with contextlib.suppress(ValueError, OverflowError):
-        moment = datetime.fromisoformat(text.upper())
-        moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-        return min(max(moment.timestamp(), 0), _LATEST)
-    # A bare number could as well be a year, or a Unix time.
-    with contextlib.suppress(ValueError):
-        if text[-1:].isalpha():
-            return max(time.time() - Duration.parse(text), 0)
-    raise ValueError(f"{text!r} is not a time; write it like 2026-03-01T14:00:00Z or 2h")

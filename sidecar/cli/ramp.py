@@ -65,8 +65,8 @@ def ramp(
     reading: TraceFlags,
 ) -> None:
     """Find the highest load at which a server meets its targets."""
+    from sidecar import words
     from sidecar.planning import replay
-    from sidecar.planning.pages import words
     from sidecar.planning.ramp.document import ramp_document, stage_line
     from sidecar.planning.ramp.live_runner import LiveStageRunner
     from sidecar.planning.ramp.mix import Mix

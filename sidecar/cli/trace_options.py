@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sidecar.cli.common import FAILED, fail
+from sidecar.config.moments import EXAMPLES
 from sidecar.planning.errors import InputError, PlanningError
 
 if TYPE_CHECKING:
@@ -37,9 +38,7 @@ TraceFiles = Annotated[
 class TraceFlags:
     since: Annotated[
         str | None,
-        _option(
-            "--since", "TIME", "2026-03-01T14:00:00Z, 2h for that long ago, or +10m into the trace."
-        ),
+        _option("--since", "TIME", f"{EXAMPLES}, or +10m into the trace."),
     ] = None
     until: Annotated[str | None, _option("--until", "TIME", "Up to, but not at.")] = None
     column: Annotated[

@@ -70,6 +70,8 @@ def team_name_problem(name: str) -> str | None:
 def _check_teams(config: Config) -> None:
     owners: dict[object, str] = {}
     for name, team in config.teams.items():
+        if team.is_unnamed(name):
+            continue
         if problem := team_name_problem(name):
             raise SettingError(("teams", name), problem)
         if not (team.credential_sha256 or team.headers):

@@ -1,5 +1,6 @@
 """Every setting, with its default. `docs/configuration.md` describes the same keys for users."""
 
+import re
 import ssl
 from collections.abc import Mapping
 from datetime import date
@@ -192,6 +193,11 @@ class TeamSettings(ConfigSection, frozen=True, kw_only=True):
     weight: Annotated[float, Meta(ge=0.001, le=1000)] = 1
     max_slots: Count | None = None
 
+    def is_unnamed(self, name: str) -> bool:
+        """Whether these are the settings of a team under the name that the sidecar gave it."""
+        is_given = name == ANONYMOUS or re.fullmatch(UNNAMED_PREFIX + "[0-9a-f]{8}", name)
+        return bool(is_given) and not (self.credential_sha256 or self.headers)
+
 
 class RouteMapping(ConfigSection, frozen=True, kw_only=True):
     path: str
@@ -375,6 +381,8 @@ class Tracing(ConfigSection, frozen=True, kw_only=True):
 class Retention(ConfigSection, frozen=True, kw_only=True):
     max_age: Duration | None = Duration(30 * 86400)
     max_size: Size | None = Size(2**30)
+    # Of the hourly totals and the incidents, which outlast the requests.
+    max_totals_age: Duration | None = Duration(400 * 86400)
 
 
 class Notify(ConfigSection, frozen=True, kw_only=True):
@@ -479,7 +487,8 @@ class Config(ConfigSection, frozen=True, kw_only=True):
 
     def share_of(self, team: str | None) -> str | None:
         """Once any team is named, the rest have one share, so that made-up keys gain nothing."""
-        return OTHER_TEAMS if self.teams and team not in self.teams else team
+        names_any = any(not each.is_unnamed(name) for name, each in self.teams.items())
+        return OTHER_TEAMS if names_any and team not in self.teams else team
 
     @property
     def currency(self) -> str | None:

@@ -109,7 +109,10 @@ class EngineWaits:
             traffic.note_gauges(gauges, now)
         elif slots := values.get("engine_slots"):
             traffic.note_slots(int(slots), now)
-        traffic.stalls.note(reading, engine, (v.possible_prefill for v in traffic.inside), now)
+        # One step may read every prompt, but has its overhead only once.
+        reading_s = sum(each.possible_prefill - _SLOWEST_OVERHEAD for each in traffic.inside)
+        longest_step = reading_s + _SLOWEST_OVERHEAD if traffic.inside else 0.0
+        traffic.stalls.note(reading, engine, longest_step, now)
         if reading.ok and engine == "ollama" and not self._own_metrics_url:
             self.loads = self.loads or OnDemandLoads()
             self.loads.in_memory = {ollama_name(s.labels.get("model")) for s in reading.samples}

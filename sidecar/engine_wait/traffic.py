@@ -7,7 +7,7 @@ before it had begun too, and while one is known to have waited, those sent after
 import math
 from bisect import bisect_left, bisect_right
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
@@ -117,11 +117,9 @@ class Stalls:
         """The engine has produced something, or has had nothing to do until now."""
         self._quiet_since, self.ongoing = now, False
 
-    def note(
-        self, reading: Reading, engine: str | None, prefills: Iterable[float], now: float
-    ) -> None:
-        """`prefills` has the longest that each prompt in the engine could take to read."""
-        longest_step, read_before, self._read_at = sum(prefills), self._read_at, now
+    def note(self, reading: Reading, engine: str | None, longest_step: float, now: float) -> None:
+        """`longest_step` is 0 if the engine holds nothing."""
+        read_before, self._read_at = self._read_at, now
         if not (self._shows_no_work(reading, engine) and longest_step):
             # Counts that rose in an engine which holds nothing are of the work that was last seen.
             if not (self._quiet_since > read_before and _holds_nothing(reading)):

@@ -16,7 +16,7 @@ from sidecar.ledger.link_keys import task_key
 from sidecar.ledger.task import Task
 from sidecar.ledger.tasks import LET_GO
 from sidecar.ledger.timeline import Timeline
-from sidecar.observers import Incident, Observer
+from sidecar.observers import Observer, Workaround
 from sidecar.record import Cause, Hasher, Outcome, Record, TaskRecord, Verdict
 
 # A time of our own comes back from the store a little changed.
@@ -65,8 +65,8 @@ class _HeldReports(Observer):
     def task_marked(self, task: TaskRecord) -> None:
         self._observer.task_marked(task)
 
-    def incident(self, kind: Incident, count: int = 1) -> None:
-        self._observer.incident(kind, count)
+    def worked_around(self, kind: Workaround, count: int = 1) -> None:
+        self._observer.worked_around(kind, count)
 
 
 class SharedTasks(KeyedTasks):

@@ -11,6 +11,7 @@ from pathlib import Path
 from sidecar.clock import Clock
 from sidecar.config.schema import Retention
 from sidecar.journal import retention
+from sidecar.journal.hours import HourKeeper
 from sidecar.journal.layout import (
     PAGE_BYTES,
     DamagedError,
@@ -46,12 +47,16 @@ class BackgroundWriter(threading.Thread):
         # Every file needs it, including one begun in the middle of a run.
         self.environment: JournalRow | None = None
         self.stopping = threading.Event()
+        # The one that it writes, which is known once it has tried to open one.
+        self.file = files[0]
+        self.has_tried = threading.Event()
         self.problem: str | None = None
         self.written = 0
         self.size = 0
         self._files = files
         self._run = run
-        self._max_age = keep.max_age
+        self._max_ages = keep.max_age, keep.max_totals_age
+        self._hours = HourKeeper()
         self._max_size = retention.size_limit(keep)
         self._clock = clock
         self._calendar = retention.RetentionClock(clock, keep.max_age)
@@ -102,7 +107,10 @@ class BackgroundWriter(threading.Thread):
         return True
 
     def _work(self) -> None:
-        store = self._store or self._open()
+        try:
+            store = self._store or self._open()
+        finally:
+            self.has_tried.set()
         store.verify()
         try:
             self._catch_up(store)
@@ -160,13 +168,14 @@ class BackgroundWriter(threading.Thread):
             )
         # While a reader blocks checkpoints, deleting rows would only lengthen the log.
         if store.checkpoint():
-            expired = None if self._max_age is None else self._calendar.now() - self._max_age
-            self._trimming = retention.trim(store.db, store.limit, expired)
+            expired = (age and self._calendar.now() - age for age in self._max_ages)
+            self._trimming = retention.trim(store.db, self._hours, store.limit, *expired)
             store.checkpoint()
         self.size = disk_size(store.file)
 
     def _open(self) -> Store:
         self._store = store = self._claim()
+        self.file = store.file
         if self._max_size and not (self._volume and self._volume.journal == store.file):
             self._volume = Volume(store.file, self._max_size)
         try:
@@ -233,7 +242,7 @@ class BackgroundWriter(threading.Thread):
             if self._volume and not store.blocked and self._volume.filled_by_journal():
                 try:
                     store.disconnect()
-                    self._volume.free_room()
+                    self._volume.free_room(self._hours)
                 finally:
                     self._drop_store()
             self.size = disk_size(store.file)

@@ -1,4 +1,4 @@
-"""The observer that queues a row for what it is told. Nothing here touches the disk."""
+"""The observer that queues a row for what it is told. Only its threads touch the disk."""
 
 import asyncio
 import hashlib
@@ -16,8 +16,11 @@ import msgspec
 from sidecar import __version__
 from sidecar.clock import Clock
 from sidecar.config import Config
+from sidecar.incidents.incident import Incident
+from sidecar.incidents.observation import Observation
 from sidecar.journal.background import BackgroundWriter
-from sidecar.journal.layout import Environment, JournalRow, Table, Window
+from sidecar.journal.layout import Environment, JournalError, JournalRow, Table, Window
+from sidecar.journal.reader import JournalReader
 from sidecar.journal.thinning import OpenWindow
 from sidecar.logs import fields
 from sidecar.observers import Detail, Observer, Reading, Sample
@@ -29,6 +32,7 @@ _CLOSE_SECONDS = 5.0
 _MAX_AUTO_FILES = 256
 # Of the queue. Probes never rest, so through a long outage they would leave requests no room.
 _SAMPLES_SHARE = 0.25
+_T = TypeVar("_T")
 _Named = TypeVar("_Named", Record, TaskRecord)
 # Encoding at once is the cheapest copy of something that may still change.
 _encode = msgspec.json.Encoder().encode
@@ -99,7 +103,8 @@ class Journal(Observer):
         self._unnoted = 0
         self._awaiting_end: set[str] = set()
         self._windows: dict[str, OpenWindow] = {}
-        files = _files(config.journal, state_dir)
+        self._reading = asyncio.Lock()
+        files = journal_files(config.journal, state_dir)
         self._writer = BackgroundWriter(files, self._rows.run, config.retention, clock)
 
     def start(self) -> None:
@@ -133,6 +138,45 @@ class Journal(Observer):
     def reconfigured(self, config: Config) -> None:
         self._config_digest, self._observed = config_digest(config), None
         self._note_environment()
+
+    def keep(self, table: Table, at: float, item: object) -> None:
+        """For what is written every few seconds."""
+        self._put(
+            JournalRow(table, rfc3339(at), self._rows.run, _encode(item)), share=_SAMPLES_SHARE
+        )
+
+    def remember(self, name: str, item: object) -> None:
+        """For the next sidecar to read with `JournalReader.remembered`."""
+        self._put(JournalRow(Table.STATE, "", name, _encode(item)), share=_SAMPLES_SHARE)
+
+    def judged(self, seen: Observation, changed: Sequence[Incident]) -> None:
+        self.keep(Table.OBSERVATIONS, seen.at, seen)
+        for incident in changed:
+            row = JournalRow(Table.INCIDENTS, incident.started_at, incident.id, _encode(incident))
+            self._put(row, share=math.inf if incident.ended_at else 1)
+
+    async def read(self, use: Callable[[JournalReader], _T], patience: float) -> _T | None:
+        """On a thread, and one at a time. None if the file cannot be read, or not in time."""
+
+        def on_a_thread() -> _T:
+            self._writer.has_tried.wait(patience)
+            with JournalReader(self._writer.file) as reader:
+                return use(reader)
+
+        def done(reading: "asyncio.Future[_T]") -> None:
+            self._reading.release()
+            if not reading.cancelled():
+                reading.exception()  # Or it is logged, should nobody be waiting any more.
+
+        try:
+            async with asyncio.timeout(patience):
+                # Held until the thread is done, so that a disk that hangs takes only one.
+                await self._reading.acquire()
+                reading = asyncio.ensure_future(asyncio.to_thread(on_a_thread))
+                reading.add_done_callback(done)
+                return await asyncio.shield(reading)
+        except (JournalError, TimeoutError):
+            return None
 
     def request_in_flight(self, record: Record) -> None:
         if self._put(self._rows.request(record)):
@@ -208,7 +252,7 @@ def config_digest(config: Config) -> str:
     return hashlib.sha256(msgspec.json.encode(settings, order="sorted")).hexdigest()[:16]
 
 
-def _files(setting: str, state_dir: Path) -> list[Path]:
+def journal_files(setting: str, state_dir: Path) -> list[Path]:
     if setting != "auto":
         # Path.expanduser would raise for a container's user who has no home.
         return [Path(os.path.expanduser(setting))]  # noqa: PTH111

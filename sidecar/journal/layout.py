@@ -1,7 +1,8 @@
 """The file format.
 
 Rows hold JSON, so neither a new field with a default nor a new word in a vocabulary needs a new
-version. Renaming or removing one does, and `tests/journal/format-1.db` must still open.
+version. Renaming or removing one does, and so does a new table. The files in `tests/journal` of
+every earlier format must still open.
 """
 
 import contextlib
@@ -14,7 +15,7 @@ from typing import Any
 
 import msgspec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 APPLICATION_ID = int.from_bytes(b"LSLO")
 PAGE_BYTES = 4096
 
@@ -25,6 +26,20 @@ class Table(StrEnum):
     EVENTS = "events"
     SAMPLES = "samples"
     ENVIRONMENT = "environment"
+    # Since format 2.
+    OBSERVATIONS = "observations"
+    CHARTS = "charts"
+    INCIDENTS = "incidents"
+    # The totals of the requests that retention has deleted.
+    HOURS = "hours"
+    # What a sidecar leaves for the next, by name.
+    STATE = "state"
+
+
+# These are written day and night, whatever the traffic.
+PERIODIC = (Table.SAMPLES, Table.OBSERVATIONS, Table.CHARTS)
+# `retention.max_age` applies to these.
+TIMED = (Table.REQUESTS, Table.TASKS, Table.EVENTS, *PERIODIC)
 
 
 class JournalRow(msgspec.Struct, frozen=True, gc=False):
@@ -67,10 +82,11 @@ def is_counter(name: str) -> bool:
 
 
 _TABLES = "".join(
-    f"CREATE TABLE {table} (at TEXT NOT NULL, id TEXT NOT NULL, run TEXT NOT NULL,"
+    f"CREATE TABLE IF NOT EXISTS {table} (at TEXT NOT NULL, id TEXT NOT NULL, run TEXT NOT NULL,"
     " body TEXT NOT NULL, UNIQUE (at, id));"
     for table in Table
 )
+# It also migrates format 1, which lacks only tables.
 SCHEMA = f"""
     PRAGMA page_size = {PAGE_BYTES};
     BEGIN;
@@ -197,6 +213,10 @@ def check_version(db: sqlite3.Connection, file: Path) -> None:
             f"journal format {version} is newer than this sidecar's, which is {FORMAT_VERSION};"
             " upgrade llm-slo-sidecar",
         )
+
+
+def tables_in(db: sqlite3.Connection) -> list[Table]:
+    return [*Table][: 5 if scalar(db, "PRAGMA user_version") < 2 else None]
 
 
 def scalar(db: sqlite3.Connection, statement: str, *values: object) -> Any:

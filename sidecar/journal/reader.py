@@ -1,23 +1,29 @@
 """Streams a journal in order of time, whether or not a sidecar is writing it."""
 
 import contextlib
+import itertools
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Iterator
-from datetime import datetime
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import msgspec
 
+from sidecar.incidents.incident import Incident
+from sidecar.incidents.judge import HISTORY_SECONDS
+from sidecar.incidents.observation import Observation
 from sidecar.journal import layout
+from sidecar.journal.hours import HourTotals, summed
 from sidecar.journal.layout import DamagedError, Environment, Table, Window, companion
 from sidecar.journal.lock import live_run
-from sidecar.record import Cause, Event, Outcome, Record, TaskRecord, rfc3339
+from sidecar.record import Cause, Event, Outcome, Record, TaskRecord, epoch_seconds, rfc3339
 
 # Each page is a transaction of its own: one held by a slow consumer would stop the log shrinking.
 _PAGE_ROWS = 1000
+# SQLite passes over this many in a few hundredths of a second.
+_SEARCHED_ROWS = 20_000
 _T = TypeVar("_T")
 
 
@@ -47,6 +53,7 @@ class JournalReader:
                 self._real = file.resolve()
                 layout.check_header(file)
                 self._db = self._connect()
+                self._tables = layout.tables_in(self._db)
             except BaseException:
                 self.close()
                 raise
@@ -109,6 +116,75 @@ class JournalReader:
             start = layout.scalar(self._db, in_force, start) or start
         return (row for row, _ in self._rows(Table.ENVIRONMENT, Environment, start, _text(until)))
 
+    def rows(
+        self, table: Table, kind: type[_T], since: float | None = None, until: float | None = None
+    ) -> Iterator[_T]:
+        return (row for row, _ in self._rows(table, kind, _text(since), _text(until)))
+
+    def incidents(
+        self, since: float | None = None, until: float | None = None
+    ) -> Iterator[Incident]:
+        """Those that lasted into the period. An open one is being watched by a running sidecar."""
+        for stored, live in self._rows(Table.INCIDENTS, Incident, None, _text(until)):
+            incident = stored if live else stored.unwatched()
+            if since is None or incident.span[1] >= since:
+                yield incident
+
+    def hours(self, since: float | None = None, until: float | None = None) -> list[HourTotals]:
+        """Of every request, deleted or not. The period must begin and end on the hour."""
+        deleted = self.rows(Table.HOURS, HourTotals, since, until)
+        kept = map(HourTotals.of, self.records(since, until))
+        return sorted(summed(itertools.chain(deleted, kept)).values(), key=lambda hour: hour.at)
+
+    def latest_observations(self) -> list[Observation]:
+        """All that a judge needs to go on from where the last sidecar's stopped."""
+        last = next(self.newest(Table.OBSERVATIONS, Observation), None)
+        if last is None:
+            return []
+        incident = next(self.newest(Table.INCIDENTS, Incident), None)
+        since = min(last.at, incident.span[0]) if incident and not incident.ended_at else last.at
+        return list(self.rows(Table.OBSERVATIONS, Observation, since - HISTORY_SECONDS))
+
+    def remembered(self, name: str, kind: type[_T]) -> _T | None:
+        if Table.STATE not in self._tables:
+            return None
+        with layout.explained(self.file), contextlib.suppress(msgspec.DecodeError):
+            body = layout.scalar(self._db, "SELECT body FROM state WHERE at = '' AND id = ?", name)
+            return msgspec.json.decode(body or "", type=kind)
+        return None
+
+    def newest(
+        self,
+        table: Table,
+        kind: type[_T],
+        containing: Sequence[bytes] = (),
+        since: float | None = None,
+        before: tuple[str, str] = ("~", ""),
+    ) -> Iterator[_T]:
+        """Newest first, from before this time and id. Rows that cannot be read are left out.
+
+        It passes over the rows whose JSON lacks any of `containing`, which spares an index.
+        """
+        decode, first = msgspec.json.Decoder(kind).decode, (_text(since) or "", "")
+        span = f"FROM {table} WHERE (at, id) < (?, ?) AND (at, id) >= (?, ?)"
+        order, having = "ORDER BY at DESC, id DESC", " AND instr(body, ?)" * len(containing)
+        wanted, rows = [each.decode() for each in containing], 64
+        with layout.explained(self.file):
+            while table in self._tables and before > first:
+                edge = f"SELECT at, id {span} {order} LIMIT 1 OFFSET {rows - 1}"
+                low = next(iter(self._db.execute(edge, (*before, *first)).fetchall()), first)
+                select = f"SELECT run, CAST(body AS BLOB) {span}{having} {order}"
+                found = self._db.execute(select, (*before, *low, *wanted)).fetchall()
+                live, before = live_run(self._real), low
+                # More at a time while few are found.
+                rows = min(4 * rows, _SEARCHED_ROWS) if len(found) < _PAGE_ROWS / 4 else rows
+                for run, body in found:
+                    with contextlib.suppress(msgspec.DecodeError, UnicodeError):
+                        item = decode(body)
+                        if isinstance(item, Record) and run != live:
+                            _settled(item)
+                        yield item
+
     def count_records(self, since: float | None = None, until: float | None = None) -> int:
         """For showing progress. It is 0 where damage prevents the count."""
         select = "SELECT count(*) FROM requests WHERE at >= ? AND at < ?"
@@ -123,13 +199,14 @@ class JournalReader:
         rows = " UNION ALL ".join(
             f"SELECT run, min(at) AS first, max(at) AS last FROM {table}"
             " WHERE at >= :since AND at < :until GROUP BY run"
-            for table in Table
+            for table in (*layout.TIMED, Table.ENVIRONMENT)
+            if table in self._tables
         )
         select = f"SELECT min(first), max(last) FROM ({rows}) GROUP BY run ORDER BY 1"
         span = {"since": _text(since) or "", "until": _text(until) or "~"}
         with layout.explained(self.file), _despite_damage(), contextlib.suppress(ValueError):
             found = self._db.execute(select, span).fetchall()
-            return [(_seconds(first), _seconds(last)) for first, last in found]
+            return [(epoch_seconds(str(first)), epoch_seconds(str(last))) for first, last in found]
         return []
 
     def _rows(
@@ -158,6 +235,8 @@ class JournalReader:
     def _pages(
         self, table: Table, since: str | None, until: str | None
     ) -> Iterator[tuple[list[Any], set[str | None]]]:
+        if table not in self._tables:
+            return
         end = until or "~"
         # Stop just after the newest row of this moment, however fast more are written.
         with _despite_damage():
@@ -241,7 +320,3 @@ def _despite_damage() -> Iterator[None]:
 
 def _text(moment: float | None) -> str | None:
     return None if moment is None else rfc3339(moment)
-
-
-def _seconds(text: object) -> float:
-    return datetime.fromisoformat(str(text)).timestamp()

@@ -81,6 +81,8 @@ class Store:
             db.executescript(layout.SCHEMA)
         layout.check_version(db, self.file)
         self._check_pages()
+        if layout.scalar(db, "PRAGMA user_version") < layout.FORMAT_VERSION:
+            db.executescript(layout.SCHEMA)
         # NORMAL hands each commit to the kernel, which is all that outliving the process takes.
         # Checkpoints are ours to make, so that none copies from a log that was tampered with.
         db.executescript("""
@@ -106,7 +108,7 @@ class Store:
             slots = ",".join(["(?,?,?,CAST(? AS TEXT))"] * (len(flat) // 4))
             self.db.execute(
                 f"INSERT INTO {table} VALUES {slots}"
-                " ON CONFLICT (at, id) DO UPDATE SET body = excluded.body",
+                " ON CONFLICT (at, id) DO UPDATE SET run = excluded.run, body = excluded.body",
                 flat,
             )
         self.logged.extend(latest.values())

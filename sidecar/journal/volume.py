@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from sidecar.journal import layout, retention, wal
+from sidecar.journal.hours import HourKeeper
 
 # With less of the volume than this, the journal is not what filled it.
 _OWN_SHARE = 0.1
@@ -39,7 +40,7 @@ class Volume:
         total, _, free = shutil.disk_usage(self.journal.parent)
         return size > total * _OWN_SHARE > 0 and free < retention.headroom(size) // 2
 
-    def free_room(self) -> None:
+    def free_room(self, hours: HourKeeper) -> None:
         """Delete the oldest rows without using any disk, and so with no log to survive a crash.
 
         No connection may be open.
@@ -51,6 +52,6 @@ class Volume:
         with contextlib.closing(layout.connect(self.journal, "mode=rw", 0)) as db:
             db.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = MEMORY")
             layout.check_version(db, self.journal)
-            while retention.trim(db, limit, None):
+            while retention.trim(db, hours, limit):
                 if shutil.disk_usage(self.journal.parent).free >= retention.headroom(limit):
                     break

@@ -167,7 +167,9 @@ class Chains:
             self._join_task(timeline)
         if not hints.task_is_inferred:
             return
-        words = [*_words(calls), *[(each, True) for each in [timeline.reply.id] if each]]
+        words = [*_words(calls)]
+        if timeline.reply.id and timeline.route.dialect.name == "openai_responses":
+            words.append((timeline.reply.id, True))
         keys = [self._key(history, word, is_id) for word, is_id in words]
         keys += [f"{key} {history.turn}" for key in keys]
         step = _Step(hints.task, history, calls.checksum, [*dict.fromkeys(keys)])

@@ -14,7 +14,7 @@ from sidecar.ledger.task import Task
 from sidecar.ledger.tasks import Tasks
 from sidecar.ledger.timeline import Timeline
 from sidecar.ledger.verdicts import Judge
-from sidecar.observers import Faults, Incident, Observer
+from sidecar.observers import Faults, Observer, Workaround
 from sidecar.record import Link, Objective, Outcome, Record
 
 
@@ -100,6 +100,12 @@ class Ledger:
         """Which of these requests in flight are past a target now, by class and objective."""
         return self._judge.overdue(((self._groups[each][0], each) for each in timelines), now)
 
+    def is_overdue(self, timeline: Timeline, now: float) -> bool:
+        return any(self._judge.overdue_for(self.lineage_of(timeline), timeline, now))
+
+    def lineage_of(self, timeline: Timeline) -> Lineage:
+        return self._groups[timeline][0]
+
     def _arrived(self, timeline: Timeline, lineage: Lineage) -> None:
         """For a subclass to report it."""
 
@@ -150,5 +156,5 @@ class Ledger:
     def _expire_lineages(self, now: float) -> None:
         for lineage, evicted in self.lineages.take_expired(now):
             if evicted:
-                self._observer.incident(Incident.LINEAGE_EVICTED)
+                self._observer.worked_around(Workaround.LINEAGE_EVICTED)
             self._judge.close(lineage)

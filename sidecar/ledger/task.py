@@ -11,7 +11,6 @@ from sidecar.observers import TraceIds, task_span_id
 from sidecar.record import Cause, Outcome, Record, TaskRecord, Verdict, rfc3339
 
 _WITHDRAWN = (Outcome.CLIENT_ERROR, Outcome.CANCELLED)
-_KEPT_ROOTS = 500
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -35,8 +34,6 @@ class Task:
 
     # Its own span, which those of its calls are under.
     trace: TraceIds | None = None
-    # Of its latest calls, as an ordered set.
-    roots: dict[str, None] = field(default_factory=dict)
     deadline_at: float | None = None
     in_flight: dict[str, Timeline] = field(default_factory=dict)
     # By root: the attempts in flight, and those of their calls that another attempt has answered.
@@ -66,15 +63,12 @@ class Task:
         return bool(self.in_flight) or self.awaits_application or self.failed_at is not None
 
     def call_began(self, timeline: Timeline) -> None:
-        self.in_flight[timeline.id] = timeline
+        self.in_flight[timeline.id], timeline.task_id = timeline, self.id
         self.attempts[timeline.root_id] += 1
         # An inferred task is known only from the attempt at its first call that was answered.
         is_first = self.inferred and not (self.requests or self.began_unseen)
         self.requests += timeline.attempt if is_first else 1
         self.calls += is_first or timeline.root_id == timeline.id
-        self.roots[timeline.root_id] = None
-        if len(self.roots) > _KEPT_ROOTS:
-            del self.roots[next(iter(self.roots))]
         if self.deadline_at is None and timeline.hints.task_deadline is not None:
             self.deadline_at = timeline.arrived_at + timeline.hints.task_deadline
         if self.trace is None and (trace := timeline.trace) and trace.parent_span_id is None:

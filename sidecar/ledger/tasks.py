@@ -12,7 +12,7 @@ from sidecar.ledger.rules import Rules
 from sidecar.ledger.task import Task
 from sidecar.ledger.task_time import TaskTime
 from sidecar.ledger.timeline import Timeline
-from sidecar.observers import Incident, Observer
+from sidecar.observers import Observer, Workaround
 from sidecar.record import Record, Verdict
 
 # A task that a sidecar ended for one of these reasons may yet succeed elsewhere.
@@ -58,7 +58,7 @@ class Tasks:
         task = self._open.get((caller, name))
         if task is None:
             if len(self._open) >= self._limits.max_tasks:
-                self._observer.incident(Incident.TASK_EVICTED)
+                self._observer.worked_around(Workaround.TASK_EVICTED)
                 self.end(next(iter(self._single_calls or self._open.values())), now, "evicted")
             task = self._open[caller, name] = self._begin(caller, name, timeline)
             if task.inferred:

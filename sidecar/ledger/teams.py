@@ -10,7 +10,6 @@ from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 
 import msgspec
-from msgspec.structs import replace
 
 from sidecar.config import Config
 from sidecar.config.schema import ANONYMOUS, NOBODY, OTHER_TEAMS, UNNAMED_PREFIX
@@ -23,7 +22,6 @@ _REMEMBERED = 8192
 # With no label left, a key takes one that has not been used for a day. Or it takes one of the newer
 # half, if that was used only a few times and the key has outdone it by this factor.
 _USES_TO_REPLACE, _FEW_USES, _DISUSED_AFTER = 4, 100, 86400.0
-_SUMMED = ("requests", "input_tokens", "output_tokens", "slot_s", "wait_s", "caused_wait_s")
 _LOCAL, _MET, _MISSED = ServedBy.LOCAL, Verdict.MET, Verdict.MISSED
 # Its record, when it ended, and whether it was held in the sidecar's queue.
 EndedAttempt = tuple[Record, float, bool]
@@ -56,17 +54,21 @@ class Teams:
     def configure(self, config: Config) -> None:
         self._max_unnamed = config.limits.max_teams
         self._share_of = config.share_of
+        self._classes = {name: settings.class_name for name, settings in config.teams.items()}
         self._by_digest: dict[str, Team] = {}
         self.by_headers: list[tuple[dict[str, str], set[str], Team]] = []
         self.by_caller.clear()
         for name, settings in config.teams.items():
             self.totals.setdefault(name, TeamTotals())
+            # One that the config lists keeps its label.
+            self._last_used.pop(name, None)
             team = Team(name, name, settings.class_name)
             digests = {digest.lower() for digest in settings.credential_sha256}
             if headers := {key.lower(): value for key, value in settings.headers.items()}:
                 self.by_headers.append((headers, digests, team))
             else:
                 self._by_digest |= dict.fromkeys(digests, team)
+        self.is_full = len(self._last_used) >= self._max_unnamed
 
     def find(self, caller: str, headers: Mapping[str, str], *, trusted: bool) -> Team:
         credential = credential_of(headers)
@@ -132,18 +134,17 @@ class Teams:
         verdicts[:] = undecided
 
     def snapshot(self, *, priced: bool) -> dict[str, TeamTotals]:
-        copies = {name: replace(totals) for name, totals in self.totals.items()}
-        for totals in copies.values():
-            judged = totals.met + totals.missed + totals.unmeasured
-            totals.on_time_share = totals.met / judged if judged else None
-            totals.cost = (totals.cost or 0.0) if priced else None
+        copies = {name: TeamTotals(cost=0.0) for name in self.totals}
+        for name, copy in copies.items():
+            copy.add(self.totals[name])
+            copy.cost = copy.cost if priced else None
         return copies
 
     def _unnamed(self, credential: str) -> Team:
         team_id = ANONYMOUS
         if credential:
             team_id = UNNAMED_PREFIX + self._hasher.digest("team", credential)[:_ID_DIGITS]
-        return Team(team_id, self._share_of(team_id))
+        return Team(team_id, self._share_of(team_id), self._classes.get(team_id))
 
     def _make_room(self, team_id: str, now: float) -> bool:
         uses = self._uses_without_label
@@ -167,7 +168,4 @@ class Teams:
 
     def _move_to_other(self, label: str) -> None:
         del self._last_used[label]
-        totals, other = self.totals.pop(label), self.totals[OTHER_TEAMS]
-        for name in (*_SUMMED, *Verdict, "cost"):
-            if amount := getattr(totals, name):
-                setattr(other, name, (getattr(other, name) or 0) + amount)
+        self.totals[OTHER_TEAMS].add(self.totals.pop(label))

@@ -60,6 +60,7 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
     prefix_hashes: list[str]
     trace: TraceIds | None
     arrival_known: bool = True
+    client_request_id: str | None = None
     # Its team goes by this id only while that is among the labels.
     team_id: str = OTHER_TEAMS
     team_labels: Container[str] = ()
@@ -76,6 +77,7 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
     verdicts: dict[Objective, Verdict] = {}
     link_keys: str | None = None
     history: HistoryHashes | None = None
+    task_id: str | None = None
 
     # Otherwise its time until dispatch was only the sidecar's own delay.
     was_queued: bool = False
@@ -261,7 +263,9 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
             received_at=rfc3339(self.arrived_wall),
             class_name=self.class_name,
             team=self.team_name,
+            client_request_id=self.client_request_id,
             task=hints.task,
+            task_id=self.task_id,
             tenant=hints.tenant,
             model=ask.model,
             route=self.route.path,
@@ -280,7 +284,7 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
         """With how it stands or ended, but without anything that has to be worked out."""
         record, reply = self.arrival_record(), self.reply
         record.model, record.served_model = record.model or reply.model, reply.model
-        record.upstream, record.status = self.upstream, self.status
+        record.upstream, record.status, record.response_id = self.upstream, self.status, reply.id
         record.prefill_s, record.load_s = reply.engine_times.prefill, reply.engine_times.load
         record.ended_s = self.since_submission(self.ended_at)
         record.client_stall_s, record.finish_reason = self.client_stall, reply.finish_reason

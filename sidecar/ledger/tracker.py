@@ -28,10 +28,10 @@ from sidecar.ledger.verdicts import contradicts_miss
 from sidecar.observers import (
     Detail,
     Faults,
-    Incident,
     Observer,
     TraceIds,
     Tracer,
+    Workaround,
 )
 from sidecar.record import (
     Cause,
@@ -42,6 +42,7 @@ from sidecar.record import (
     Record,
     TeamTotals,
     Verdict,
+    short_text,
 )
 from sidecar.stream.ask import Ask
 from sidecar.stream.errors import Failure
@@ -118,6 +119,8 @@ class Tracker(Ledger):
         )
         self._teams = Teams(config, self._hasher)
         self.caused_waits = CausedWaits(self._teams, self.engine_waits, observer.request_revised)
+        # If a list is put here, each ended request joins it, with whether another attempt goes on.
+        self.ended: list[tuple[Timeline, Lineage, Record, bool]] | None = None
         # What the teams' totals have yet to take in.
         self._untotalled: list[EndedAttempt] = []
         self._on_time: list[tuple[Timeline | Record, Verdict]] = []
@@ -145,7 +148,7 @@ class Tracker(Ledger):
         signals = read_retry_signals(headers, caller, arrival.path, arrival.body, self._hasher)
         self._place(timeline, caller, signals)
         if timeline.hints.warnings:
-            self._observer.incident(Incident.IGNORED_HEADER, len(timeline.hints.warnings))
+            self._observer.worked_around(Workaround.IGNORED_HEADER, len(timeline.hints.warnings))
         return timeline
 
     def repeat(
@@ -265,6 +268,7 @@ class Tracker(Ledger):
             hints = Hints(arrival.trusted)
         if hints.class_name or config.class_rules or team.class_name:
             class_name = self._classifier.choose(arrival.path, ask, headers, hints, team.class_name)
+        client_id = headers.get("x-request-id")
         return Timeline(
             id=next(self._ids),
             route=route,
@@ -278,6 +282,7 @@ class Tracker(Ledger):
             prefix_hashes=inference.prompt.prefix_hashes(self._hasher.start("prefix"), ask.model),
             trace=None,
             arrival_known=arrival.arrival_known,
+            client_request_id=short_text(client_id) if client_id else None,
             team_id=team.id,
             team_labels=teams.totals,
             team_share=OTHER_TEAMS if is_past_limit else team.share,
@@ -296,6 +301,7 @@ class Tracker(Ledger):
             uploaded_at=now,
             prefix_hashes=earlier.prefix_hashes,
             arrival_known=earlier.arrival_known,
+            client_request_id=earlier.client_request_id,
             team_id=earlier.team_id,
             team_labels=earlier.team_labels,
             team_share=earlier.team_share,
@@ -372,12 +378,14 @@ class Tracker(Ledger):
                     record.trace_id = timeline.trace.trace_id
         record.own_wait_s, record.caused_wait_s = lineage.count_wait(timeline, record), 0.0
         self._untotalled.append((record, timeline.ended_at or 0.0, timeline.was_queued))
+        if self.ended is not None:
+            self.ended.append((timeline, lineage, record, len(lineage.in_flight) > 1))
         self.recent.add(record, detail)
         self._observer.request_ended(record, detail)
         if record.load_s is not None:
             self._observer.load_reported(record)
         if reply.skipped_events:
-            self._observer.incident(Incident.SKIPPED_EVENT, reply.skipped_events)
+            self._observer.worked_around(Workaround.SKIPPED_EVENT, reply.skipped_events)
 
 
 def _request_ids() -> Iterator[str]:

@@ -185,11 +185,11 @@ class Judge:
                 alike[kind] = _Alike(lineage, timeline)
         counts = Counter[tuple[str, Objective]]()
         for group in alike.values():
-            for objective in self._overdue_for(group.lineage, group.timeline, now):
+            for objective in self.overdue_for(group.lineage, group.timeline, now):
                 counts[group.lineage.class_name, objective] += group.count
         return counts
 
-    def _overdue_for(self, lineage: Lineage, timeline: Timeline, now: float) -> Iterator[Objective]:
+    def overdue_for(self, lineage: Lineage, timeline: Timeline, now: float) -> Iterator[Objective]:
         for objective, verdict in lineage.verdicts.items():
             if verdict is not _MISSED or objective is _ON_TIME:
                 continue

@@ -36,7 +36,7 @@ class LoopLag:
         self._due = math.inf
         self._stall = self._caught_up_at = 0.0
         self._ticked = asyncio.Event()
-        self._longest = self._total = 0.0
+        self._longest = self._untaken = self._total = 0.0
         self._rounds: deque[tuple[float, float]] = deque()
 
     async def run(self) -> None:
@@ -61,7 +61,12 @@ class LoopLag:
 
     def note(self, seconds: float) -> None:
         """A request lay unread for this long. Timers can be on time while sockets fall behind."""
-        self._longest = max(self._longest, seconds)
+        self._longest, self._untaken = max(self._longest, seconds), max(self._untaken, seconds)
+
+    def take_longest(self) -> float:
+        """Since the last call."""
+        longest, self._untaken = max(self._untaken, self._clock.now() - self._due), 0.0
+        return longest
 
     def stalled_for(self) -> float:
         """How long the loop has just been, or still is, away from its sockets."""

@@ -16,7 +16,7 @@ from sidecar.config import Timeouts
 from sidecar.ledger.timeline import Timeline
 from sidecar.ledger.tokens import lacks_counts
 from sidecar.ledger.tracker import Arrival
-from sidecar.observers import Incident
+from sidecar.observers import Workaround
 from sidecar.proxy import retries, stops
 from sidecar.proxy.client import ClientConnection, Flow
 from sidecar.proxy.cors import is_preflight
@@ -301,7 +301,7 @@ class Exchange(msgspec.Struct, eq=False):
             if isinstance(result, stops.Stop):
                 raise stops.StoppedError(result)
             if result is RelayResult.STALE_CONNECTION:
-                services.observers.incident(Incident.STALE_CONNECTION)
+                services.observers.worked_around(Workaround.STALE_CONNECTION)
                 reuse_at = None
             else:
                 body_with_usage, reuse_at = None, services.clock.now() - self._client.lag.total()

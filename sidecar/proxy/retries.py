@@ -8,7 +8,7 @@ import math
 import random
 
 from sidecar.config import Config
-from sidecar.observers import Incident
+from sidecar.observers import Workaround
 from sidecar.proxy.services import Services
 from sidecar.scheduling.ticket import Ticket
 
@@ -33,7 +33,7 @@ def allow_requeue(services: Services, ticket: Ticket) -> bool:
         return False
     ticket.requeues += 1
     services.admission.suspect(name)
-    services.observers.incident(Incident.REQUEUED)
+    services.observers.worked_around(Workaround.REQUEUED)
     return True
 
 
@@ -51,7 +51,7 @@ def allow_retry(services: Services, ticket: Ticket, retry_after: str = "0") -> f
     if pause > _MAX_BACKOFF:
         return None
     if not services.retry_budget.spend(settings.budget, services.clock.now()):
-        services.observers.incident(Incident.RETRY_BUDGET_SPENT)
+        services.observers.worked_around(Workaround.RETRY_BUDGET_SPENT)
         return None
     ticket.retries += 1
     return pause

@@ -8,7 +8,7 @@ from pathlib import Path
 from sidecar.config import Config, ConfigError
 from sidecar.ledger.models import Models
 from sidecar.ledger.timeline import Timeline
-from sidecar.observers import Incident, Observers
+from sidecar.observers import Observers, Workaround
 from sidecar.stream.ask import Prompt
 from sidecar.stream.json_text import ANY_JSON
 from sidecar.stream.reply import Reply, Usage
@@ -37,7 +37,7 @@ class Tokenizers:
     ) -> None:
         """Calls `then` once on the event loop, with None if it should estimate instead."""
         if not self._free_jobs:
-            self._observers.incident(Incident.TOKENIZER_BUSY)
+            self._observers.worked_around(Workaround.TOKENIZER_BUSY)
             then(None)
             return
 

@@ -9,7 +9,7 @@ from sidecar.clock import Clock
 from sidecar.ledger.timeline import Timeline
 from sidecar.ledger.tokens import lacks_counts
 from sidecar.logs import fields
-from sidecar.observers import Incident, Observer, UpstreamStatus
+from sidecar.observers import Observer, UpstreamStatus, Workaround
 from sidecar.stream.ask import Ask, dig
 from sidecar.stream.reply import Reply
 from sidecar.stream.routes import Inference, Route
@@ -73,7 +73,7 @@ class UsagePolicy:
         self._refusals_to_go[key] -= 1
         if self._refusals_to_go[key] <= 0:
             self._refused_at[key] = self._clock.now()
-            self._observer.incident(Incident.USAGE_REQUEST_REFUSED)
+            self._observer.worked_around(Workaround.USAGE_REQUEST_REFUSED)
             log.warning(
                 "the upstream does not take stream_options; not asking for a while",
                 extra=fields(upstream=upstream, route=route.path),

@@ -287,7 +287,7 @@ class Reply(msgspec.Struct, gc=False):
     # The event held something else that was read, such as an end or a total.
     understood: bool = False
     model: str | None = None
-    # The name by which a later request can continue from it.
+    # The engine's. In the Responses API, a later request can continue from it.
     id: str | None = None
     # The tools that it asks the client to call.
     calls: ToolCalls | None = None

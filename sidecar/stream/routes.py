@@ -14,7 +14,7 @@ from sidecar.config import RouteMapping
 from sidecar.config.schema import DialectName
 from sidecar.record import short_text
 from sidecar.steps import Steps, at_once
-from sidecar.stream.ask import Ask, Prompt
+from sidecar.stream.ask import Ask, Prompt, dig
 from sidecar.stream.dialects import DIALECTS
 from sidecar.stream.dialects.base import Dialect
 from sidecar.stream.dialects.cohere import Cohere
@@ -228,6 +228,9 @@ def _read_request(route: Route, document: dict[str, Any], model_in_path: str | N
         get("stream") is True,
         bool(get("tools") or get("functions")),
     )
+    limit = get("max_tokens") or get("max_completion_tokens") or get("max_output_tokens")
+    limit = limit or get("n_predict") or dig(document, "options", "num_predict")
+    ask.max_output_tokens = limit if type(limit) is int and limit > 0 else None
     dialect.read_request(document, ask)
     if route.stream is not None:
         ask.stream = route.stream

@@ -107,6 +107,13 @@ SLO_TARGET = _add("gauge", "slo_target_seconds", "class objective",
 SLO_GOAL = _add("gauge", "slo_goal_ratio", "class",
     "The share of requests that should meet each target.")
 
+_add("gauge", "incident_open", "cause",
+    "1 while an incident with this cause is open. There is at most one at a time.")
+_add("gauge", "incident_info", "id cause team summary action",
+    "Always 1, while an incident is open. The labels are as they were when its cause was found.")
+_add("gauge", "ordinary_load", "",
+    "1 while an engine loads a model in an ordinary time, and for a minute after.")
+
 _add("gauge", "concurrency_limit_requests", "upstream",
     "The most requests that may run there now. Absent when there is no limit.")
 SATURATION = _add("gauge", "saturation_requests", "state",
@@ -234,7 +241,7 @@ _add("gauge", "journal_size_bytes", "", "Size of the journal on disk.")
 
 HTTP_REQUESTS = _add("counter", "http_requests_total", "method code",
     "Requests to routes that are not inference, by class of status.")
-INCIDENTS = _add("counter", "incidents_total", "kind",
+WORKAROUNDS = _add("counter", "incidents_total", "kind",
     "Things that the sidecar worked around.")
 FAULTS = _add("counter", "faults_total", "component",
     "The sidecar's own faults, each of them a bug to report.")

@@ -10,7 +10,7 @@ from sidecar.config import Config
 from sidecar.ledger.cohorts import Cohort, cohorts_of
 from sidecar.ledger.timeline import Timeline
 from sidecar.ledger.tracker import Tracker
-from sidecar.observers import Incident, Observer, Observers, UpstreamStatus
+from sidecar.observers import Observer, Observers, UpstreamStatus, Workaround
 from sidecar.record import Event, EventKind, Phase
 from sidecar.scheduling.scheduler import Scheduler
 from sidecar.steps import Steps
@@ -75,8 +75,8 @@ class Metrics(Observer):
         labels = method if method in _METHODS else "other", code if code in _CODES else "none"
         self.series.add(m.HTTP_REQUESTS, labels)
 
-    def incident(self, kind: Incident, count: int = 1) -> None:
-        self.series.add(m.INCIDENTS, (kind,), count)
+    def worked_around(self, kind: Workaround, count: int = 1) -> None:
+        self.series.add(m.WORKAROUNDS, (kind,), count)
 
     def event(self, event: Event) -> None:
         if event.upstream is None:
@@ -174,6 +174,6 @@ class Metrics(Observer):
         for name in upstreams:
             series.histogram(m.COLD_START, (name,), COLD_START_EDGES)
         series.start_at_zero(m.HTTP_REQUESTS, ("GET", "POST"), _CODES[1:])
-        series.start_at_zero(m.INCIDENTS, Incident)
+        series.start_at_zero(m.WORKAROUNDS, Workaround)
         series.start_at_zero(m.FAULTS, ("proxy", "measuring", "tokenizer"))
         series.set(m.BUILD_INFO, (__version__,), 1)

@@ -104,7 +104,7 @@ def foreign(file):
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
-        (newer, "format 2 is newer than this sidecar's, which is 1; upgrade llm-slo-sidecar"),
+        (newer, "format 3 is newer than this sidecar's, which is 2; upgrade llm-slo-sidecar"),
         (foreign, "not a journal"),
         (overwrite, "not a journal, or its header is damaged"),
         (lambda file: file.write_text("x"), "not a journal"),

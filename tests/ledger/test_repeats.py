@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from sidecar.ledger.search import newest_records
+from sidecar.ledger.search import RequestSearch, newest_records
 from tests.ledger.test_lineage import attempt
 from tests.rig import has
 from tests.wire import CHAT, DONE, JSON, chat_body, delta, until
@@ -103,7 +103,11 @@ async def test_requests_whose_bodies_were_never_read_are_not_the_same(rig):
         client.writer.write(b"Content-Length: 99\r\n\r\n{")
         await rig.scrape()
         client.close()
-        await until(lambda count=count: len(newest_records(rig.sidecar.tracker, 9)) == count)
+        await until(
+            lambda count=count: (
+                len(newest_records(rig.sidecar.tracker, RequestSearch(), 9)) == count
+            )
+        )
     assert [(r["cause"], r["link"]) for r in await rig.records()] == [("uploading", None)] * 2
 
 

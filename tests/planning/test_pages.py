@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import pytest
 from playwright.async_api import async_playwright
 
+from sidecar import words
 from sidecar.config import parse_config
 from sidecar.planning.pages import (
     Cell,
@@ -18,7 +19,6 @@ from sidecar.planning.pages import (
     Note,
     Section,
     TableBlock,
-    words,
 )
 from sidecar.planning.pages.page import render
 from sidecar.planning.report.document import Charts, document

@@ -4,12 +4,12 @@ import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
+from sidecar import words
 from sidecar.config import Config, RequestClass
 from sidecar.planning.calibrate import errors, resources
 from sidecar.planning.calibrate.sample import RequestSample, sample_of
 from sidecar.planning.calibrate.selection import MIN_REQUESTS, engine_name, engine_requests
 from sidecar.planning.calibrate.structure import Structure, fit_structure
-from sidecar.planning.pages import words
 from sidecar.planning.simulate import Demand, EngineCalibration, PlanError, load_level
 from sidecar.planning.traces import Trace
 

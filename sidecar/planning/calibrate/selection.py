@@ -4,8 +4,8 @@ import itertools
 
 import polars as pl
 
+from sidecar import words
 from sidecar.journal.layout import Environment
-from sidecar.planning.pages import words
 from sidecar.planning.simulate import PlanError
 from sidecar.planning.traces import Trace
 from sidecar.record import NO_GENERATION, SERVED, Outcome, ServedBy, TokenSource, WaitSource

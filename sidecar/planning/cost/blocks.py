@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import msgspec
 
+from sidecar import words
 from sidecar.planning.cost.observed import Cost
 from sidecar.planning.cost.prices import NO_PRICES, money, per
 from sidecar.planning.cost.resources import DAY_S, Resources
-from sidecar.planning.pages import Block, Figure, Figures, Note, TableBlock, words
+from sidecar.planning.pages import Block, Figure, Figures, Note, TableBlock
 
 _NAMES = {
     "on_time": "On-time results",

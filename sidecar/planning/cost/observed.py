@@ -7,12 +7,12 @@ from typing import NamedTuple
 import msgspec
 import polars as pl
 
+from sidecar import words
 from sidecar.config.schema import Prices
 from sidecar.planning.cost.power import Power, measured_power
 from sidecar.planning.cost.prices import CostError, per, price_notes
 from sidecar.planning.cost.shares import replica_seconds
 from sidecar.planning.cost.sidecars import OVERFLOWED, SidecarUsage
-from sidecar.planning.pages import words
 from sidecar.planning.traces import Trace, verdict_column
 from sidecar.planning.traces.columns import TASK_KEY
 from sidecar.planning.work import WASTED

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 from datetime import UTC, date, datetime
 
+from sidecar import words
 from sidecar.config.schema import Prices
 from sidecar.planning.errors import InputError
-from sidecar.planning.pages import words
 
 NO_PRICES = (
     "Nothing is priced, because there are no built-in prices. Pass --config FILE with yours,"

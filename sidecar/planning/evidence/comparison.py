@@ -5,13 +5,14 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from sidecar import words
 from sidecar.planning.evidence import charts, wording
 from sidecar.planning.evidence.checksums import Verification, verify
 from sidecar.planning.evidence.document import headline, status_section
 from sidecar.planning.evidence.package import read_result
 from sidecar.planning.evidence.plan import PEAK_LOAD
 from sidecar.planning.evidence.results import Decision, Result, Tally
-from sidecar.planning.pages import Cell, Document, Note, Section, TableBlock, words
+from sidecar.planning.pages import Cell, Document, Note, Section, TableBlock
 from sidecar.planning.report.service_blocks import MEASURE_NAMES, per_minute
 
 Lines = dict[str, str | Cell]

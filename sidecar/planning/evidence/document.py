@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from sidecar import words
 from sidecar.planning.evidence import charts, wording
 from sidecar.planning.evidence.limits import Measured
 from sidecar.planning.evidence.plan import PEAK_LOAD, QUALITY_VERSIONS
 from sidecar.planning.evidence.results import Result
 from sidecar.planning.evidence.tally import GREW
-from sidecar.planning.pages import Block, Cell, Document, Note, Section, TableBlock, words
+from sidecar.planning.pages import Block, Cell, Document, Note, Section, TableBlock
 from sidecar.planning.report.service_blocks import MEASURE_NAMES, per_minute
 
 Row = list[str | Cell]

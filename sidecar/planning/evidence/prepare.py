@@ -9,6 +9,7 @@ from pathlib import Path
 import polars as pl
 from msgspec.structs import replace
 
+from sidecar import words
 from sidecar.config import Config, RequestClass, Timeouts, parse_config
 from sidecar.config.checks import is_class_name
 from sidecar.planning.evidence import layout
@@ -16,7 +17,6 @@ from sidecar.planning.evidence.commands import files_named
 from sidecar.planning.evidence.plan import EvidenceError, EvidencePlan
 from sidecar.planning.evidence.reader import files_to_copy, read_plan, upstream_of
 from sidecar.planning.evidence.samples import SampleSet, read_samples
-from sidecar.planning.pages import words
 from sidecar.planning.replay import ReplayError, Schedule, schedule_of
 from sidecar.planning.traces import (
     ReadOptions,

@@ -2,11 +2,12 @@
 
 from msgspec import Struct
 
+from sidecar import words
 from sidecar.planning.confidence import samples_needed
 from sidecar.planning.evidence import wording
 from sidecar.planning.evidence.commands import as_text
 from sidecar.planning.evidence.prepare import PreparedPlan
-from sidecar.planning.pages import Cell, Document, Note, Section, TableBlock, words
+from sidecar.planning.pages import Cell, Document, Note, Section, TableBlock
 
 
 class SampleCount(Struct, kw_only=True):

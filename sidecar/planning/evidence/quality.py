@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
+from sidecar import words
 from sidecar.planning.evidence.checks import BROKEN, first_failure
 from sidecar.planning.evidence.plan import QualitySpec
 from sidecar.planning.evidence.results import QualityResult
 from sidecar.planning.evidence.samples import SampleSet
 from sidecar.planning.evidence.tally import tally
-from sidecar.planning.pages import words
 from sidecar.planning.replay import Session
 from sidecar.record import Outcome
 

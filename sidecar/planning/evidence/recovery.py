@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
+from sidecar import words
 from sidecar.planning.evidence.plan import TaskType
 from sidecar.planning.evidence.results import DrillResult, Finding, StageResult, TaskResult
 from sidecar.planning.evidence.tally import shortfall, tally
-from sidecar.planning.pages import words
 
 
 def judge_drill(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from sidecar import words
 from sidecar.planning.evidence.results import (
     Decision,
     DrillResult,
@@ -13,7 +14,7 @@ from sidecar.planning.evidence.results import (
     Tally,
     VerifiedLimits,
 )
-from sidecar.planning.pages import Cell, Tone, words
+from sidecar.planning.pages import Cell, Tone
 
 ASSUMED = "The workload is assumed, not observed, and so is every figure and status drawn from it."
 STATUS_TONES: dict[Status, Tone] = {

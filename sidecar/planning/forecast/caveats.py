@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from sidecar import words
 from sidecar.planning.forecast.backtest import INTERVAL
 from sidecar.planning.forecast.events import KnownEvent
 from sidecar.planning.forecast.history import PeakHistory
 from sidecar.planning.forecast.hours import DAY, WEEK
 from sidecar.planning.forecast.result import Forecast
 from sidecar.planning.forecast.sizing import BUSY
-from sidecar.planning.pages import words
 from sidecar.planning.traces import Trace
 
 _POOR_COVERAGE = INTERVAL - 0.1

@@ -3,6 +3,7 @@
 import itertools
 from datetime import datetime
 
+from sidecar import words
 from sidecar.planning.forecast.history import PeakHistory
 from sidecar.planning.forecast.hours import DAY, WEEK
 from sidecar.planning.forecast.plots import charts
@@ -13,7 +14,7 @@ from sidecar.planning.forecast.result import (
     Hour,
     MethodFit,
 )
-from sidecar.planning.pages import Cell, Document, Figure, Note, Section, TableBlock, Tone, words
+from sidecar.planning.pages import Cell, Document, Figure, Note, Section, TableBlock, Tone
 
 _MEASURES = {
     "requests": "Requests",

@@ -3,10 +3,11 @@
 import itertools
 from datetime import datetime
 
+from sidecar import words
 from sidecar.planning.forecast.history import PeakHistory
 from sidecar.planning.forecast.hours import WEEK
 from sidecar.planning.forecast.result import Forecast
-from sidecar.planning.pages import Chart, ChartSeries, Mark, words
+from sidecar.planning.pages import Chart, ChartSeries, Mark
 
 _PAST_SHOWN = 2 * WEEK
 _TITLES = {

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
+from sidecar import words
 from sidecar.planning.cost.prices import money
-from sidecar.planning.pages import Cell, Note, Section, TableBlock, words
+from sidecar.planning.pages import Cell, Note, Section, TableBlock
 from sidecar.planning.plan.deployments import Deployment, Deployments
 
 _TITLES = {

@@ -8,9 +8,9 @@ from datetime import date
 
 import msgspec
 
+from sidecar import words
 from sidecar.config.schema import Price, Prices
 from sidecar.planning.cost.prices import CostError, date_notes, money, per, price_notes
-from sidecar.planning.pages import words
 from sidecar.planning.plan.study import Study
 from sidecar.planning.plan.totals import ESTIMATED, ScenarioCounts, ScenarioTotals, totals_of
 from sidecar.planning.plan.what_ifs import Pricing

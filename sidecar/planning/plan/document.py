@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from sidecar.planning.pages import Cell, Chart, Document, Figure, Note, Section, TableBlock, words
+from sidecar import words
+from sidecar.planning.pages import Cell, Chart, Document, Figure, Note, Section, TableBlock
 from sidecar.planning.pages.document import Block
 from sidecar.planning.plan import answers
 from sidecar.planning.plan.model_blocks import model_note, model_section, validation_sections

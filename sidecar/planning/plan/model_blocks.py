@@ -3,7 +3,8 @@
 import itertools
 from collections.abc import Iterator
 
-from sidecar.planning.pages import Code, Note, Section, TableBlock, words
+from sidecar import words
+from sidecar.planning.pages import Code, Note, Section, TableBlock
 from sidecar.planning.pages.document import Block
 from sidecar.planning.plan.result import Plan
 from sidecar.planning.simulate import EngineCalibration, EngineModel

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from sidecar.planning.pages import words
+from sidecar import words
 from sidecar.planning.plan import answers, totals, what_ifs
 from sidecar.planning.plan.deployments import pricing_of
 from sidecar.planning.plan.prediction import Prediction, Predictor, TeamPrediction

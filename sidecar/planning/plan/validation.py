@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from sidecar.planning.pages import words
+from sidecar import words
 from sidecar.planning.plan.replay_command import Inputs, left_out, replay_command
 from sidecar.planning.plan.study import Study
 from sidecar.planning.simulate import EngineCalibration, LoadLevel, Scenario, load_level

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from sidecar.planning.pages import words
+from sidecar import words
 from sidecar.planning.plan.study import MOST_REPLICAS, Study
 from sidecar.planning.plan.totals import ScenarioCounts, totals_of
 from sidecar.planning.plan.validation import Validation, Validator

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+from sidecar import words
 from sidecar.planning.pages import (
     Block,
     Cell,
@@ -15,7 +16,6 @@ from sidecar.planning.pages import (
     Section,
     TableBlock,
     Tone,
-    words,
 )
 from sidecar.planning.ramp.stage import By, Finding, OnTime, Stage
 from sidecar.planning.ramp.summary import RampSummary

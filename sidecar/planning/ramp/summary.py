@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from sidecar.planning.pages import words
+from sidecar import words
 from sidecar.planning.ramp.procedure import IdleBaseline, Ramp
 from sidecar.planning.ramp.search import Capacity
 from sidecar.planning.ramp.stage import By, Stage, StageThroughput

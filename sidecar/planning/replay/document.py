@@ -4,17 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from sidecar.planning.pages import (
-    Chart,
-    ChartSeries,
-    Document,
-    Figure,
-    Mark,
-    Note,
-    Section,
-    Tone,
-    words,
-)
+from sidecar import words
+from sidecar.planning.pages import Chart, ChartSeries, Document, Figure, Mark, Note, Section, Tone
 from sidecar.planning.replay.result import CallResult, Peaks, RunResult
 from sidecar.planning.replay.summary import ReplaySummary
 from sidecar.planning.report.service import ServiceSummary

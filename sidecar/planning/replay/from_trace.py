@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from sidecar import words
 from sidecar.config import Config, Duration, RequestClass
 from sidecar.config.checks import is_class_name
 from sidecar.config.schema import Targets
-from sidecar.planning.pages import words
 from sidecar.planning.replay.schedule import MAX_CALLS, Job, ReplayError, Schedule, ScheduledCall
 from sidecar.planning.traces import Trace, spread_grid
 from sidecar.planning.traces.columns import TASK_KEY

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import msgspec
 
+from sidecar import words
 from sidecar.planning.errors import InputError
-from sidecar.planning.pages import words
 
 # A run keeps all its records in memory.
 MAX_CALLS = 1_000_000

@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from sidecar import words
 from sidecar.config import Config, Upstream, UpstreamUrl
 from sidecar.config.schema import Admission, Engine, Retries
 from sidecar.planning.errors import PlanningError
-from sidecar.planning.pages import words
 from sidecar.planning.replay.prompts import Calibration, Prompts
 from sidecar.planning.replay.schedule import ReplayError
 from sidecar.probes.client import NoAnswerError, ProbeResponse, UpstreamClient

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from sidecar import words
 from sidecar.planning.cost.blocks import cost_blocks, resource_blocks
 from sidecar.planning.pages import (
     Block,
@@ -15,7 +16,6 @@ from sidecar.planning.pages import (
     Section,
     TableBlock,
     Tone,
-    words,
 )
 from sidecar.planning.report import plots
 from sidecar.planning.report.arrivals import MINUTE

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from sidecar.planning.pages import Block, Cell, Chart, ChartSeries, Note, TableBlock, Tone, words
+from sidecar import words
+from sidecar.planning.pages import Block, Cell, Chart, ChartSeries, Note, TableBlock, Tone
 from sidecar.planning.report.diagnosis import PARTS, LatenessDiagnosis, LatenessFinding
 from sidecar.planning.report.drift import Drift, DriftChange
 

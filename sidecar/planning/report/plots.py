@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from sidecar.planning.pages import Chart, ChartSeries, Mark, Tone, words
+from sidecar import words
+from sidecar.planning.pages import Chart, ChartSeries, Mark, Tone
 from sidecar.planning.ranking import rank_frame
 from sidecar.planning.report.arrivals import MINUTE, arrival_times
 from sidecar.planning.report.demand import lengths

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 import msgspec
 import polars as pl
 
+from sidecar import words
 from sidecar.config import Config
 from sidecar.planning.cost.observed import Cost, observed_cost, priced_time
 from sidecar.planning.cost.resources import Resources, project
 from sidecar.planning.cost.sidecars import sidecars_of
-from sidecar.planning.pages import words
 from sidecar.planning.report.arrivals import Arrivals, arrivals
 from sidecar.planning.report.demand import DemandSummary, demand
 from sidecar.planning.report.diagnosis import LatenessDiagnosis, diagnose

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from sidecar import words
 from sidecar.ledger.percentiles import Percentile
-from sidecar.planning.pages import Block, Cell, Note, TableBlock, Tone, words
+from sidecar.planning.pages import Block, Cell, Note, TableBlock, Tone
 from sidecar.planning.report.service import Attainment, Service, ServiceSummary
 from sidecar.planning.report.timings import Timing
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from sidecar import words
 from sidecar.config import parse_config
 from sidecar.config.schema import RequestClass
 from sidecar.config.values import Duration
 from sidecar.ledger.percentiles import Seconds, value_at
 from sidecar.planning import confidence
-from sidecar.planning.pages import words
 from sidecar.planning.ranking import rank_frame
 from sidecar.planning.report.lineages import CLASS, OTHER, UNCLASSIFIED, Population
 from sidecar.planning.report.service import Service, ServiceSummary

@@ -4,9 +4,10 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from sidecar import words
 from sidecar.config.schema import NOBODY
 from sidecar.planning.cost.prices import money
-from sidecar.planning.pages import Block, Chart, ChartSeries, Note, TableBlock, words
+from sidecar.planning.pages import Block, Chart, ChartSeries, Note, TableBlock
 from sidecar.planning.report.teams import TeamTasks, Totals, sum_of
 from sidecar.planning.traces.columns import MOST_TEAMS
 

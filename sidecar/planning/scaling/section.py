@@ -1,6 +1,7 @@
 """The section of a plan that compares scaling strategies."""
 
-from sidecar.planning.pages import Cell, Chart, ChartSeries, Note, Section, TableBlock, words
+from sidecar import words
+from sidecar.planning.pages import Cell, Chart, ChartSeries, Note, Section, TableBlock
 from sidecar.planning.scaling.comparison import Scaling
 
 

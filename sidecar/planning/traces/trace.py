@@ -1,7 +1,6 @@
 """`Trace`: the common form into which every source is read."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
@@ -9,7 +8,7 @@ import polars as pl
 
 from sidecar.journal.layout import Environment
 from sidecar.planning.traces import columns
-from sidecar.record import Event
+from sidecar.record import Event, epoch_seconds
 from sidecar.stream.ask import PREFIX_LENGTHS
 
 # A journal's prefixes are cut by bytes. This is the usual figure for English text.
@@ -88,4 +87,4 @@ class Trace:
 
     def offset(self, moment: str) -> float:
         """The `at` of an event's or an environment's time."""
-        return datetime.fromisoformat(moment).timestamp() - (self.start or 0.0)
+        return epoch_seconds(moment) - (self.start or 0.0)

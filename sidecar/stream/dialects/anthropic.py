@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from sidecar.record import short_text
 from sidecar.stream.ask import Ask, dig
 from sidecar.stream.dialects.base import Dialect, Payload
 from sidecar.stream.dialects.openai_chat import Function
@@ -46,6 +47,7 @@ class AnthropicBlock(Payload):
 
 
 class AnthropicMessage(Payload):
+    id: Any = None
     model: str | None = None
     content: list[AnthropicBlock] | None = None
     stop_reason: str | None = None
@@ -95,6 +97,7 @@ class Anthropic(Dialect):
         elif event.message:
             self.reply.note_model(event.message.model)
             if not names_keep_alive(event.message.model):
+                self.reply.id = short_text(event.message.id)
                 self.reply.open()
             # The output count here is a placeholder, which would flatter a stream that is cut.
             self._read_input(event.message.usage)
@@ -124,6 +127,7 @@ class Anthropic(Dialect):
 
     def _read_message(self, message: AnthropicMessage) -> None:
         self.reply.note_model(message.model)
+        self.reply.id = short_text(message.id)
         blocks = message.content or []
         for index, block in enumerate(blocks):
             # The API closes the input of a call that it cut off, so only the reason shows it.

@@ -339,6 +339,7 @@ class OpenAIChat(Dialect):
         if not reply.produced and (names_keep_alive(chunk.id) or names_keep_alive(chunk.model)):
             return
         reply.note_model(chunk.model)
+        reply.id = reply.id or short_text(chunk.id)
         # llama.cpp names the role on every progress event too, while it is still in prefill.
         if reply.produced or chunk.prompt_progress:
             return

@@ -91,8 +91,6 @@ class OpenAIResponses(Dialect):
     def read_request(cls, request: dict[str, Any], ask: Ask) -> None:
         ask.wants_json = dig(request, "text", "format", "type") in ("json_object", "json_schema")
         ask.hides_reasoning = request.get("include_reasoning") is False
-        limit = request.get("max_output_tokens")
-        ask.max_output_tokens = limit if type(limit) is int else None
 
     def read_event(self, data: bytes) -> None:
         event = _EVENT.decode(data)

@@ -1,7 +1,7 @@
-"""Sends alerts to a webhook, for deployments that have no Prometheus.
+"""Sends incidents to a webhook, for deployments that have no Prometheus.
 
-A *condition* is one of the shipped rules, true at one moment. One that holds for long enough
-becomes an *alert*, which is firing until it is resolved. Each change is a *message* to the webhook.
+Each incident is one *alert*, which is firing until it is resolved. Its opening, a change of its
+cause and its end are each a *message* to the webhook.
 """
 
 from sidecar.telemetry.notify.notifier import Notifier

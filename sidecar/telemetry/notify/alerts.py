@@ -1,54 +1,45 @@
-"""Turns conditions into alerts, and tracks which are yet to be delivered to the webhook."""
+"""An incident as an alert, and whether the webhook has yet to hear of it."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
 
-from sidecar.telemetry.notify.conditions import HOLD, Subject
+import msgspec
 
-# After this, a resolved alert that could not be delivered is dropped.
-_RESOLVED_EXPIRY = 3600.0
+from sidecar.incidents.incident import Incident, IncidentCause
 
-
-@dataclass(slots=True)
-class Alert:
-    subject: Subject
-    summary: str
-    started_wall: float
-    resolved_wall: float | None = None
-    resolved_at: float = math.inf
-    # When the webhook last accepted it in its present state.
-    delivered_at: float | None = None
+_NAMES = {
+    IncidentCause.ENGINE_DOWN: "LLMUpstreamDown",
+    IncidentCause.MODEL_LOADING: "LLMUpstreamDown",
+    IncidentCause.ENGINE_STALLED: "LLMEngineStalled",
+}
+_RETRY_AFTER = 15.0
 
 
-class Alerts:
-    """Keeps at most one alert for each subject, so a dead webhook builds no queue."""
+class Alert(msgspec.Struct):
+    """Its times are seconds since the epoch, because it outlasts a restart."""
 
-    def __init__(self) -> None:
-        self._true_since: dict[Subject, float] = {}
-        self._alerts: dict[Subject, Alert] = {}
+    # Fixed when it opens, since other labels would make it another alert, and another page.
+    labels: dict[str, str]
+    incident: Incident
+    # What the webhook last accepted, and when.
+    delivered: Incident | None = None
+    delivered_at: float = 0.0
+    failed_at: float = 0.0
 
-    def update(self, conditions: Mapping[Subject, str], now: float, wall: float) -> None:
-        self._true_since = {subject: self._true_since.get(subject, now) for subject in conditions}
-        for subject, alert in list(self._alerts.items()):
-            if alert.resolved_wall is None:
-                if subject not in conditions:
-                    # A new object, because the old one may be on its way to the webhook.
-                    resolved = Alert(subject, alert.summary, alert.started_wall, wall, now)
-                    self._alerts[subject] = resolved
-            elif alert.delivered_at is not None or now > alert.resolved_at + _RESOLVED_EXPIRY:
-                del self._alerts[subject]
-        for subject, summary in conditions.items():
-            known = self._alerts.get(subject)
-            if known and known.resolved_wall is None:
-                known.summary = summary
-            elif now - self._true_since[subject] >= HOLD[subject.alertname]:
-                self._alerts[subject] = Alert(subject, summary, wall)
+    @classmethod
+    def of(cls, incident: Incident) -> "Alert":
+        labels = {"alertname": "LLMIncident"}
+        if incident.cause in _NAMES:
+            labels = {"alertname": _NAMES[incident.cause], "upstream": incident.upstream or ""}
+        elif incident.late > incident.failed:
+            labels = {"alertname": "LLMWaitTargetBreached", "class": next(iter(incident.classes))}
+        return cls(labels | {"incident": incident.id}, incident)
 
-    def due(self, now: float, repeat: float | None) -> list[Alert]:
-        return [
-            alert
-            for alert in self._alerts.values()
-            if alert.delivered_at is None
-            or (alert.resolved_wall is None and now - alert.delivered_at >= (repeat or math.inf))
-        ]
+    @property
+    def is_delivered(self) -> bool:
+        return self.incident.says_the_same_as(self.delivered)
+
+    def is_due(self, wall: float, repeat: float | None) -> bool:
+        if 0 <= wall - self.failed_at < _RETRY_AFTER:
+            return False
+        is_stale = not 0 <= wall - self.delivered_at < (repeat or math.inf)
+        return not self.is_delivered or (is_stale and not self.incident.ended_at)

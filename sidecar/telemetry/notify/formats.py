@@ -7,10 +7,10 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from sidecar import words
 from sidecar.config.schema import Notify, WebhookFormat
 from sidecar.record import rfc3339
 from sidecar.telemetry.notify.alerts import Alert
-from sidecar.telemetry.notify.conditions import BREACH, DOWN, STALL, format_duration
 
 # Alertmanager forgets an alert that is not sent again. Prometheus uses the same two times.
 API_RESEND = 60.0
@@ -18,11 +18,6 @@ _API_VALID_FOR = 4 * API_RESEND
 _JOB = "llm-sidecar"
 # Go's zero time, which is how Alertmanager writes "not ended".
 _NOT_ENDED = "0001-01-01T00:00:00Z"
-_OVER = {
-    BREACH: "{} is no longer in breach",
-    STALL: "{} is no longer stalled",
-    DOWN: "an engine is ready or loading again",
-}
 
 
 def format_of(settings: Notify) -> WebhookFormat:
@@ -37,33 +32,30 @@ def format_of(settings: Notify) -> WebhookFormat:
 def message(kind: WebhookFormat, alert: Alert, instance: str, wall: float) -> bytes:
     if kind == "slack":
         return msgspec.json.encode({"text": _slack_text(alert, instance)})
-    subject = alert.subject
+    incident = alert.incident
     common = {
-        "labels": {
-            "alertname": subject.alertname,
-            subject.label: subject.value,
-            "instance": instance,
-            "job": _JOB,
-            "severity": "critical",
-        },
+        "labels": alert.labels | {"instance": instance, "job": _JOB, "severity": "critical"},
         "annotations": {
-            "summary": alert.summary,
-            "runbook": f"docs/alerts.md#{subject.alertname.lower()}",
+            "summary": f"{incident.cause}: {incident.summary}",
+            "action": incident.action,
+            "cause": incident.cause,
+            **({"team": incident.team} if incident.team else {}),
+            "runbook": f"docs/incidents.md#{incident.cause}",
         },
-        "startsAt": rfc3339(alert.started_wall),
+        "startsAt": incident.started_at,
     }
     if kind == "alertmanager_api":
-        ends = rfc3339(alert.resolved_wall or wall + _API_VALID_FOR)
+        ends = incident.ended_at or rfc3339(wall + _API_VALID_FOR)
         return msgspec.json.encode([common | {"endsAt": ends}])
-    return msgspec.json.encode(_notification(common, alert.resolved_wall))
+    return msgspec.json.encode(_notification(common, incident.ended_at))
 
 
-def _notification(common: dict[str, Any], resolved_wall: float | None) -> dict[str, Any]:
+def _notification(common: dict[str, Any], ended_at: str | None) -> dict[str, Any]:
     """What Alertmanager sends to a webhook. Each alert is a group, so each resolves by itself."""
     labels = common["labels"]
-    status = "firing" if resolved_wall is None else "resolved"
+    status = "resolved" if ended_at else "firing"
     fingerprint = hashlib.sha256(msgspec.json.encode(labels)).hexdigest()[:16]
-    ends = _NOT_ENDED if resolved_wall is None else rfc3339(resolved_wall)
+    ends = ended_at or _NOT_ENDED
     rest = {"status": status, "endsAt": ends, "generatorURL": "", "fingerprint": fingerprint}
     return {
         "version": "4",
@@ -80,13 +72,15 @@ def _notification(common: dict[str, Any], resolved_wall: float | None) -> dict[s
 
 
 def _slack_text(alert: Alert, instance: str) -> str:
-    name, _, value = alert.subject
-    if alert.resolved_wall is None:
-        text = f":red_circle: *{name}* on {instance}\n{alert.summary}"
+    incident, told = alert.incident, alert.delivered
+    title = f"{incident.cause}* on {instance}"
+    if incident.ended_at:
+        start, end = incident.span
+        opening = ":white_check_mark: *Resolved" if incident.recovered else ":warning: *Unwatched"
+        text = f"{opening}: {title}, after {words.duration(round(end - start))}\n{incident.summary}"
     else:
-        # Not "all is well": a breach also ends when everyone has given up.
-        over = _OVER[name].format(value)
-        lasted = format_duration(max(0.0, alert.resolved_wall - alert.started_wall))
-        text = f":white_check_mark: *Resolved: {name}* on {instance}\n{over}, after {lasted}"
+        corrected = f", and not {told.cause}" if told and told.cause is not incident.cause else ""
+        text = f":red_circle: *{title}{corrected}\n{incident.summary}\n{incident.action}"
+    text += f"\n{alert.labels['alertname']}: `sidecar explain {incident.id}`"
     # Slack reads <...> as a link or a mention.
     return html.escape(text, quote=False)

@@ -1,27 +1,24 @@
-"""Checks the conditions and delivers the alerts. A slow delivery never delays a check."""
+"""Delivers incidents to the webhook. A slow delivery never delays the judge."""
 
 import asyncio
 import logging
 import socket
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 
-from sidecar.clock import Clock, Timer
+from sidecar.clock import Clock
 from sidecar.config import Config
+from sidecar.incidents.incident import Incident
+from sidecar.incidents.observation import Observation
 from sidecar.logs import fields
 from sidecar.observers import Observer, Observers, Sample
-from sidecar.steps import PAUSE, Steps
-from sidecar.telemetry.notify.alerts import Alerts
-from sidecar.telemetry.notify.conditions import conditions
+from sidecar.telemetry.notify.alerts import Alert
 from sidecar.telemetry.notify.formats import API_RESEND, format_of, message
-from sidecar.telemetry.notify.history import SeriesHistory
 from sidecar.telemetry.notify.webhook import post
-from sidecar.telemetry.series import Series
 
 log = logging.getLogger(__name__)
 
-# As often as the shipped rules are evaluated. Each check costs less than a scrape.
-INTERVAL = 15.0
+# After this, the end of an incident that could not be delivered is dropped.
+_RESOLVED_EXPIRY = 3600.0
 
 
 class Notifier(Observer):
@@ -33,17 +30,15 @@ class Notifier(Observer):
         self,
         config: Callable[[], Config],
         clock: Clock,
-        snapshot: Callable[[], Steps[Series]],
         observers: Observers,
+        remember: Callable[[list[Alert]], None],
     ) -> None:
+        self.alerts: list[Alert] = []
         self._config = config
         self._clock = clock
-        self._snapshot = snapshot
         self._faults = observers.faults
-        self._history = SeriesHistory()
-        self._alerts = Alerts()
-        self._timer: Timer | None = None
-        self._checked = asyncio.Event()
+        self._remember = remember
+        self._judged = asyncio.Event()
         self._problem: str | None = None
         self._written = self._dropped = 0
         observers.add(self)
@@ -58,51 +53,46 @@ class Notifier(Observer):
             Sample("exporter_dropped_total", labels, self._dropped),
         ]
 
-    async def run(self) -> None:
-        self._check()
-        try:
-            while True:
-                await self._checked.wait()
-                self._checked.clear()
-                with self._faults.contained(self.name):
-                    await self._deliver()
-        finally:
-            if self._timer:
-                self._timer.cancel()
-
-    def _check(self) -> None:
-        self._timer = self._clock.call_later(INTERVAL, self._check)
+    def judged(self, seen: Observation, changed: Sequence[Incident]) -> None:
         if self._config().notify.webhook is None:
-            self._history, self._alerts = SeriesHistory(), Alerts()
             return
-        self._step(self._snapshot(), self._clock.now())
+        latest = {incident.id: incident for incident in changed}
+        for alert in self.alerts:
+            # An open incident is in every list. One that is not was left by an earlier sidecar.
+            alert.incident = latest.pop(alert.incident.id, alert.incident.unwatched())
+        self.alerts += [Alert.of(each) for each in latest.values() if not each.ended_at]
+        self.alerts = [
+            each
+            for each in self.alerts
+            if not each.incident.ended_at
+            or not (each.is_delivered or seen.at > each.incident.span[1] + _RESOLVED_EXPIRY)
+        ]
+        self._judged.set()
 
-    def _step(self, snapshot: Steps[Series], now: float) -> None:
-        with self._faults.contained(self.name):
-            try:
-                next(snapshot)
-            except StopIteration as done:
-                self._history.add(now, done.value)
-                self._alerts.update(conditions(self._history), now, self._clock.wall())
-                self._checked.set()
-            else:
-                self._clock.call_later(PAUSE, partial(self._step, snapshot, now))
+    async def run(self) -> None:
+        while True:
+            await self._judged.wait()
+            self._judged.clear()
+            with self._faults.contained(self.name):
+                await self._deliver()
 
     async def _deliver(self) -> None:
-        """What is not accepted stays due, and is tried again after the next check."""
+        """What is not accepted stays due."""
         config, clock = self._config(), self._clock
         settings = config.notify
         if settings.webhook is None:
             return
         kind = format_of(settings)
         instance = settings.instance or f"{socket.gethostname()}:{config.listen.port}"
-        now = clock.now()
         repeat = API_RESEND if kind == "alertmanager_api" else settings.repeat
-        for alert in self._alerts.due(now, repeat):
-            body = message(kind, alert, instance, clock.wall())
-            problem = await post(settings.webhook, body, clock)
+        for alert in [each for each in self.alerts if each.is_due(clock.wall(), repeat)]:
+            incident, wall = alert.incident, clock.wall()
+            problem = await post(settings.webhook, message(kind, alert, instance, wall), clock)
             if problem is None:
-                alert.delivered_at = now
+                alert.delivered, alert.delivered_at = incident, wall
+                self._remember(self.alerts)
+            else:
+                alert.failed_at = wall
             self._count(problem)
 
     def _count(self, problem: str | None) -> None:

@@ -1,8 +1,8 @@
 import polars as pl
 import pytest
 
+from sidecar import words
 from sidecar.ledger.percentiles import Percentile
-from sidecar.planning.pages import words
 from sidecar.planning.report.plots import probe_charts
 from sidecar.planning.report.service import summarise
 from sidecar.planning.traces import Gap, columns
