@@ -11,7 +11,8 @@ WORKERS ?= 2
 UV ?= .tools/uv/bin/uv
 
 .PHONY: help demo test test-vllm record-vllm lint generate soak fuzz bench bench-timing bench-aiperf bench-wait \
-	bench-priority bench-teams bench-auto bench-report bench-replay bench-ramp \
+	bench-priority bench-teams bench-incidents bench-healthy-days bench-real-incidents \
+	bench-auto bench-report bench-replay bench-ramp \
 	bench-plan bench-plan-speed bench-fleet bench-vllm valkey peers \
 	real-servers vllm monitoring-tools kubernetes-tools image-check lock
 
@@ -66,6 +67,16 @@ bench-priority: real-servers ## measure what admission does for interactive requ
 
 bench-teams: real-servers ## measure a quiet team's wait while another team floods
 	$(BIN)/python -m benchmarks.teams $(ARGS)
+
+bench-incidents: $(VENV)/.dev ## print the judge's confusion table over seeded scenarios
+	$(BIN)/python -m benchmarks.incidents $(ARGS)
+
+bench-healthy-days: $(VENV)/.dev ## count pages in 24 healthy hours of each trace; ARGS="TRACE..."
+	$(BIN)/python -m benchmarks.incidents.days $(ARGS)
+
+bench-real-incidents: vllm ## flood, slow, freeze and kill real llama-server and vLLM
+	$(BIN)/python -m benchmarks.incidents.real llama-server
+	$(BIN)/python -m benchmarks.incidents.real vllm
 
 bench-auto: $(VENV)/.runtime ## compare max_concurrency: auto with fixed limits
 	$(BIN)/python -m benchmarks.auto_limit $(ARGS)

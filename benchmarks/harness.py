@@ -125,16 +125,23 @@ def sidecar(
 
 @contextlib.contextmanager
 def llama_server(slots: int, *flags: object) -> Iterator[str]:
+    address = free_address()
+    with llama_server_at(address, slots, *flags):
+        yield f"http://{address}"
+
+
+@contextlib.contextmanager
+def llama_server_at(address: str, slots: int, *flags: object) -> Iterator[int]:
+    """Gives its process id."""
     program, model = TOOLS / "llama/bin/llama-server", TOOLS / "models/smollm2-q8_0.gguf"
     if not (program.exists() and model.exists()):
         raise SystemExit("llama-server is not installed; run: make real-servers")
-    address = free_address()
     host, port = address.split(":")
     command = [program, "--model", model, "--alias", "smollm2", "--host", host, "--port", port]
     # One thread, which leaves a core for the sidecar and the load.
     command += ["--parallel", slots, "--ctx-size", 2048 * slots, "--threads", 1, "--offline"]
-    with running([*command, "--no-ui", *flags], f"http://{address}/health"):
-        yield f"http://{address}"
+    with running([*command, "--no-ui", *flags], f"http://{address}/health") as pid:
+        yield pid
 
 
 @contextlib.asynccontextmanager

@@ -76,11 +76,11 @@ class Vllm:
 
 
 @contextlib.contextmanager
-def vllm_server(*flags: str, slots: int = SLOTS) -> Iterator[Vllm]:
+def vllm_server(*flags: str, slots: int = SLOTS, address: str | None = None) -> Iterator[Vllm]:
     """Takes a minute or two to start, and about 5 GB of memory."""
     if not (harness.TOOLS / "installed/vLLM-kernels").exists():
         raise FileNotFoundError("vLLM is not installed; run: make vllm")
-    address = free_address()
+    address = address or free_address()
     host, port = address.split(":")
     command = [harness.TOOLS / "vllm/bin/python", "-m", "vllm.entrypoints.cli.main", "serve"]
     command += [harness.TOOLS / "models/smollm2", "--served-model-name", MODEL]

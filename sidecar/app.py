@@ -160,7 +160,8 @@ class Sidecar:
                 observers.add(observer)
 
         self._past = past = Past(self._journal, hasher)
-        monitor = Monitor(tracker, self.scheduler, upstreams, clock.now(), lag.take_longest)
+        own_delay = lag.take_longest if delays else lambda: 0.0
+        monitor = Monitor(tracker, self.scheduler, upstreams, clock.now(), own_delay)
         self.incidents = incidents = IncidentWatch(monitor, clock, observers)
         remember_alerts = partial(past.remember, "alerts")
         self._notifier = Notifier(lambda: self.config, clock, observers, remember_alerts)

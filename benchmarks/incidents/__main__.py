@@ -28,7 +28,9 @@ def _pages(case: tuple[str, int]) -> int:
 
 def confusion_table(results: list[Result]) -> None:
     print(
-        "| Trouble | Scenarios | Right | Wrong | `unknown` | No incident |\n|---|---|---|---|---|---|"
+        "| Trouble | Scenarios | Right | Wrong | `unknown` | No incident |",
+        "|---" * 6 + "|",
+        sep="\n",
     )
     for cause in TROUBLES:
         found = Counter(each.found for each in results if each.cause == cause)

@@ -173,7 +173,7 @@ def _longer_requests(it: Service) -> None:
 
 
 def _retry_storm(it: Service) -> None:
-    """All but one team get a time limit that is too short, and the engine does not notice them leave."""
+    """All but one team get too short a time limit, and the engine does not notice them leave."""
     it.change(it.world, ignores_leaving=True)
     patience, retries = it.service_s * it.draw.uniform(0.2, 0.5), it.draw.randint(4, 8)
     for team in it.teams[1:]:

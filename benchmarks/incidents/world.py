@@ -46,7 +46,7 @@ class Engine:
     step_s: float
     # How much of a step each further request adds: near 0 on a GPU, and near 1 on a CPU.
     crowding: float
-    # `vllm` counts tokens as it makes them, `llamacpp` when a request ends, and None has no metrics.
+    # `vllm` counts tokens as it makes them, and `llamacpp` when a request ends.
     metrics: str | None
 
     def capacity(self, input_tokens: float, output_tokens: float) -> float:
@@ -218,12 +218,13 @@ class World:
             self.outcomes.suffered_at.append(self.now)
 
     def _decide(self) -> None:
-        for decision in self.scheduler.decide(self.now):
-            job = self._queued.pop(decision.ticket)
-            if decision.refusal:
-                self._end(job, stops.refused(decision.refusal, 1).failure)
-            else:
-                self._dispatch(job)
+        while decisions := self.scheduler.decide(self.now):
+            for decision in decisions:
+                job = self._queued.pop(decision.ticket)
+                if decision.refusal:
+                    self._end(job, stops.refused(decision.refusal, 1).failure)
+                else:
+                    self._dispatch(job)
 
     def _dispatch(self, job: _Job) -> None:
         self._tracker.dispatch(job.timeline, NAME, self.now)
@@ -272,6 +273,10 @@ class World:
         if is_done:
             self._running.remove(job)
         is_shown = is_done or (call.stream and new and not call.hides_reasoning)
+        # vLLM sends the role frame with the first token, even one that is hidden.
+        if call.stream and new and not (before or job.is_gone) and self.engine.metrics == "vllm":
+            timeline.reply.opened_at = self.now
+            self._tracker.progressed(timeline, self.now)
         if job.is_gone or not is_shown:
             return
         reply, is_first = timeline.reply, not timeline.reply.pace.events

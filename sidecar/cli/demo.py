@@ -16,7 +16,7 @@ def demo(
     seed: Annotated[int, typer.Option(help="Chooses the traffic.")] = 0,
     as_json: JsonOption = False,
 ) -> None:
-    """Watch the sidecar measure bursty traffic to a simulated engine."""
+    """Watch the sidecar find a flood and a freeze on a simulated engine, in two minutes."""
     import uvloop
     from rich.console import Console
 

@@ -11,7 +11,7 @@ import aiohttp
 from sidecar.demo.traffic import PlannedRequest, credential
 
 Json = dict[str, Any]
-# Longer than a call takes and shorter than a burst's wait, so that bursts cause retries.
+# Longer than a call takes and shorter than a flood's wait, so that floods cause retries.
 _TIMEOUT = aiohttp.ClientTimeout(sock_read=3)
 _ATTEMPTS = 5
 _TOOLS = [{"type": "function", "function": {"name": "look_up"}}]

@@ -1,5 +1,7 @@
 """The demo's terminal view."""
 
+from collections.abc import Iterator
+
 from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Table
@@ -7,9 +9,15 @@ from rich.text import Text
 
 from sidecar.app import Sidecar
 from sidecar.demo.summary import ClassSummary, Percentiles
+from sidecar.demo.traffic import FLOOD_AT_S, FREEZE_AT_S
 from sidecar.record import Objective
 
 _HEADINGS = ("wait", "first token", "first usable", "final")
+_STYLES = {"ok": "green", "degraded": "yellow", "unknown": "yellow"}
+_PLAY = (
+    f"A team floods the engine after {FLOOD_AT_S:.0f} s, and the engine freezes after"
+    f" {FREEZE_AT_S:.0f} s. The sidecar is told of neither."
+)
 
 
 def render(sidecar: Sidecar, classes: dict[str, ClassSummary], elapsed: float) -> RenderableType:
@@ -17,12 +25,28 @@ def render(sidecar: Sidecar, classes: dict[str, ClassSummary], elapsed: float) -
         Text(f"Simulated engine and traffic, real sidecar: {elapsed:.0f} s", style="bold"),
         Text.assemble("Open the live page: ", (f"{sidecar.admin_url}/", "bold underline")),
         Text(f"Metrics are at {sidecar.admin_url}/metrics", "dim"),
+        Text(_PLAY, "dim"),
+        Text(),
+        *_incidents(sidecar),
         Text(),
         _requests(sidecar, classes),
         Text(),
         _times(classes),
         Text("A dash falls on those who failed or gave up, who rank last.", "dim"),
     )
+
+
+def _incidents(sidecar: Sidecar) -> Iterator[Text]:
+    judge = sidecar.incidents.judge
+    if incident := judge.open:
+        yield Text(f"Incident, {incident.cause}: {incident.summary}", "bold red")
+        yield Text(f"What to do: {incident.action}")
+    else:
+        yield Text(
+            f"State, {judge.state.name}: {judge.state.reason}", _STYLES.get(judge.state.name, "")
+        )
+    for over in [each for each in sidecar.incidents.latest.values() if each.ended_at][-2:]:
+        yield Text(f"Over, {over.cause}: {over.summary}", "dim")
 
 
 def _table(title: str, *headings: str) -> Table:

@@ -1,4 +1,4 @@
-"""Demo traffic: a trickle that `DEMO_ENGINE` serves with ease, and bursts that it cannot.
+"""Demo traffic: a trickle that `DEMO_ENGINE` serves with ease, and a flood that it cannot.
 
 It is open-loop: arrivals keep to their plan however slow the replies are, as real users do.
 """
@@ -35,11 +35,11 @@ DEMO_ENGINE = EngineSettings(
 KEYS = {team: f"demo-key-{team}" for team in ("chat", "search", "agents")}
 
 _TRICKLE_PER_S = 1.0
-_FIRST_BURST_S = 1.0
-_BURST_LENGTH_S = 1.0
-# Enough for the last of a burst to wait past the interactive class's default target of 5 s.
-_BURST_REQUESTS = (38, 42)
-_BURST_EVERY_S = (25.0, 32.0)
+# The play repeats after this long. Each part begins once the last incident has closed.
+PLAY_S, FLOOD_AT_S, FREEZE_AT_S, THAW_AT_S = 200.0, 21.0, 100.0, 125.0
+_FLOOD_LENGTH_S = 5.0
+# Enough to keep everyone past the interactive class's default target for half a minute.
+_FLOOD_REQUESTS = (110, 115)
 _IMPATIENT_SHARE = 0.08
 _IMPATIENCE_S = (1.0, 4.0)
 # Everyone leaves in the end, which bounds the open requests if the engine freezes.
@@ -93,28 +93,28 @@ class PlannedRequest:
 def arrivals(seed: int) -> Iterator[PlannedRequest]:
     """The endless plan, in time order."""
     trickle = _trickle(random.Random(f"trickle {seed}"))
-    bursts = _bursts(random.Random(f"bursts {seed}"))
-    yield from heapq.merge(trickle, bursts, key=lambda arrival: arrival.at_s)
+    floods = _floods(random.Random(f"floods {seed}"))
+    yield from heapq.merge(trickle, floods, key=lambda arrival: arrival.at_s)
 
 
 def _trickle(source: random.Random) -> Iterator[PlannedRequest]:
-    # One of each class gets in ahead of the first burst, so that a short run shows them all.
+    # So that a short run shows every class.
     for name in _KINDS:
         yield _arrival(source, 0.0, name, may_leave=False)
     shares = [kind.trickle_share for kind in _KINDS.values()]
-    at_s = _FIRST_BURST_S
+    at_s = 0.0
     while True:
         at_s += source.expovariate(_TRICKLE_PER_S)
         yield _arrival(source, at_s, source.choices(list(_KINDS), shares)[0])
 
 
-def _bursts(source: random.Random) -> Iterator[PlannedRequest]:
-    start_s = _FIRST_BURST_S
+def _floods(source: random.Random) -> Iterator[PlannedRequest]:
+    start_s = FLOOD_AT_S
     while True:
-        size = source.randint(*_BURST_REQUESTS)
-        for offset_s in sorted(source.uniform(0, _BURST_LENGTH_S) for _ in range(size)):
+        size = source.randint(*_FLOOD_REQUESTS)
+        for offset_s in sorted(source.uniform(0, _FLOOD_LENGTH_S) for _ in range(size)):
             yield replace(_arrival(source, start_s + offset_s, "interactive"), team="search")
-        start_s += source.uniform(*_BURST_EVERY_S)
+        start_s += PLAY_S
 
 
 def _arrival(

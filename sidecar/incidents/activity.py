@@ -31,6 +31,9 @@ class Activity:
         self.failures = Counter[Cause]()
         # Of all the engines together.
         self.busy_s = 0.0
+        # The work on a reply that does not stream is never seen if its caller leaves. So these two
+        # stop at the first step in which many do.
+        self.seen_output, self.seen_busy_s, self._is_all_seen = 0, 0.0, True
         self.ever_ready: set[str] = set()
         # The most that the limits allowed at once. Infinite if an engine had none.
         self.limit = 0.0
@@ -53,6 +56,10 @@ class Activity:
             _add(total, engine, _OF_ENGINES)
             _add(self.all_engines, engine, _OF_ENGINES)
             self.busy_s += seen.seconds if engine.held else 0.0
+            self._is_all_seen &= engine.abandoned <= 1 + engine.completed / 4
+            if self._is_all_seen and engine.held:
+                self.seen_output += engine.output
+                self.seen_busy_s += seen.seconds
             total.silent_s = max(total.silent_s, engine.silent_s)
             if engine.state == "ready":
                 self.ever_ready.add(name)

@@ -1,5 +1,6 @@
 """The causes that show directly: an engine down, loading, stalled or failing, a hold, or us."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Sequence
 
@@ -21,13 +22,14 @@ _LONGEST_START, _LONGEST_ON_DEMAND, _SHORTEST_UNUSUAL, _TIMES_THE_LONGEST = 900.
 _RESTARTS_OF_A_LOOP, _LOADS_OF_THRASHING, _THRASHING_WITHIN = 3, 5, 600.0
 # A port that has never answered may be loading, but a busy service cannot wait to find out.
 _FAILURES_OF_AN_OUTAGE = 100
-# For the queue that a load leaves behind.
+# For the queue that a load leaves behind, from when that last shrank.
 _AFTER_A_LOAD = 60.0
 
-SHORTEST_SILENCE = 10.0
+SHORTEST_SILENCE, _SILENCE_AFTER_LEAVING = 10.0, 45.0
 # A reply that shows nothing until it ends is stuck at this many times the longest of the normal.
 _TIMES_THE_USUAL = 3
-_FEWEST_STUCK = 3
+# With a crowd, half that will do.
+_FEWEST_STUCK, _A_CROWD = 3, 16
 
 
 class _Silence(msgspec.Struct):
@@ -36,6 +38,8 @@ class _Silence(msgspec.Struct):
     sent: int = 0
     abandoned: int = 0
     is_stall: bool = False
+    # An engine may be at work, unseen, on the requests of callers who have left.
+    follows_leaving: bool = False
 
 
 class FaultWatch:
@@ -47,6 +51,10 @@ class FaultWatch:
         self._seen_ready: set[str] = set()
         self._failed_unready = 0
         self._loaded_at = -_AFTER_A_LOAD
+        self._was_loading = False
+        self._least_backlog = math.inf
+        # Of the last few steps: whether more callers gave up than were answered.
+        self._gave_up: deque[bool] = deque(maxlen=12)
         # An engine in an ordinary load that people have to wait for.
         self.loading: str | None = None
 
@@ -64,21 +72,33 @@ class FaultWatch:
         ready = {name for name, engine in seen.engines.items() if engine.state == "ready"}
         self._seen_ready |= ready
         self._failed_unready = 0 if ready else self._failed_unready + sum(seen.failures.values())
-        self.loading = None
+        self._was_loading, self.loading = self.loading is not None, None
         for name, engine in seen.engines.items():
             self._restarts.extend([self._elapsed] * engine.restarts)
             self._loads.extend([self._elapsed] * engine.loads)
             is_loading = self._is_loading(name, engine)
             if is_loading and self._is_ordinary(engine) and (name in ready or not ready):
                 self.loading, self._loaded_at = name, self._elapsed
+            elif is_loading and not self._is_ordinary(engine):
+                self._loaded_at = -_AFTER_A_LOAD
             if is_loading or not engine.silent_s:
                 self._silences.pop(name, None)
                 continue
-            silence = self._silences.setdefault(name, _Silence())
+            silence = self._silences.setdefault(name, _Silence(follows_leaving=any(self._gave_up)))
             silence.abandoned += engine.abandoned
             if engine.silent_s >= SHORTEST_SILENCE and not silence.is_stall:
                 silence.is_stall = _is_stall(engine, silence, normal(), name)
             silence.sent = max(silence.sent + engine.sent, engine.held + silence.abandoned)
+        if not self._silences:
+            self._gave_up.append(any(e.abandoned > e.completed + 1 for e in seen.engines.values()))
+        if self.loading or not self.follows_a_load:
+            self._least_backlog = math.inf
+        elif seen.in_flight < self._least_backlog and any(c.overdue for c in seen.classes.values()):
+            self._least_backlog, self._loaded_at = seen.in_flight, self._elapsed
+
+    def fails_after_a_load(self, seen: Observation) -> bool:
+        """With more than the queue that it left, and the refusals of its last seconds."""
+        return not self._was_loading and not (_CUT | ANSWERED_WITH_ERROR).isdisjoint(seen.failures)
 
     def diagnose(self, latest: Sequence[Observation], normal: Activity) -> Diagnosis | None:
         """`latest` is the last few observations."""
@@ -153,7 +173,8 @@ def is_unusually_silent(engine: EngineSeen, usual: EngineSeen) -> bool:
         return False
     if (oldest := engine.oldest) is None:
         return engine.silent_s > max(engine.prefill_s, 2 * usual.silent_s)
-    return oldest.seconds > _TIMES_THE_USUAL * _usual_seconds(oldest, usual.largest or Size())
+    times = _TIMES_THE_USUAL if engine.held < _A_CROWD else _TIMES_THE_USUAL / 2
+    return oldest.seconds > times * _usual_seconds(oldest, usual.largest or Size())
 
 
 def _usual_seconds(request: Size, largest: Size) -> float:
@@ -161,7 +182,7 @@ def _usual_seconds(request: Size, largest: Size) -> float:
     by_input = request.input_tokens / (largest.input_tokens or 1)
     # Where none set a limit, this is what a typical reply comes to.
     by_output = request.allowed_tokens / (largest.allowed_tokens or 256)
-    if largest.allowed_tokens and not request.allowed_tokens:
+    if not (request.allowed_tokens or largest.has_no_limit):
         by_output = _TIMES_THE_USUAL
     return largest.seconds * max(1.0, by_input, by_output)
 
@@ -170,7 +191,8 @@ def _is_stall(engine: EngineSeen, silence: _Silence, normal: Activity, name: str
     usual = normal.engines[name]
     if engine.probed_stalled:
         return True
-    if not is_unusually_silent(engine, usual):
+    is_too_soon = silence.follows_leaving and engine.silent_s < _SILENCE_AFTER_LEAVING
+    if is_too_soon or not is_unusually_silent(engine, usual):
         return False
     if engine.oldest is None:
         return True

@@ -14,7 +14,9 @@ from sidecar.incidents.activity import Activity
 from sidecar.incidents.faults import FaultWatch, is_unusually_silent
 from sidecar.incidents.incident import Diagnosis, Incident, IncidentCause, ServiceState
 from sidecar.incidents.observation import STEP_SECONDS, GroupSeen, Observation
-from sidecar.record import rfc3339
+from sidecar.incidents.own_errors import OwnErrors
+from sidecar.incidents.state import state_of
+from sidecar.record import Cause, rfc3339
 
 # All that the judge remembers, but for an open incident.
 HISTORY_SECONDS = 3600.0
@@ -34,6 +36,10 @@ _LONGEST_GAP = 600.0
 _AFTER_A_FAULT = 60.0
 # Retries follow from any other trouble.
 _NO_CORRECTION = (IncidentCause.UNKNOWN, IncidentCause.RETRY_STORM)
+_SHED = frozenset(
+    {Cause.QUEUE_FULL, Cause.QUEUE_TIMEOUT, Cause.TOO_LATE, Cause.ENGINE_QUEUE_FULL}
+    | {Cause.TOO_MANY_REQUESTS}
+)
 _UNREADY = (IncidentCause.ENGINE_DOWN, IncidentCause.MODEL_LOADING)
 
 
@@ -72,7 +78,8 @@ class IncidentJudge:
 
     def _start_afresh(self) -> None:
         self._steps: deque[_Step] = deque(maxlen=int(HISTORY_SECONDS / STEP_SECONDS))
-        self._faults = FaultWatch()
+        self._unfiltered: deque[Observation] = deque(maxlen=_WINDOW_STEPS)
+        self._faults, self._own_errors = FaultWatch(), OwnErrors()
         self._trouble: _Trouble | None = None
         self._silent_steps = 0
 
@@ -87,6 +94,9 @@ class IncidentJudge:
             changed += [self.open.unwatched()] if self.open else []
             self.open = None
             self._start_afresh()
+        self._unfiltered.append(seen)
+        self._own_errors.note(seen)
+        seen = self._own_errors.left_out_of(seen)
         self._faults.note(seen, self._normal)
         suffering = self._has_suffering(seen)
         is_silent = any(engine.silent_s for engine in seen.engines.values())
@@ -101,7 +111,7 @@ class IncidentJudge:
         if trouble := self._trouble:
             changed.append(incident := self._follow(trouble))
             self.open, self._trouble = (None, None) if incident.ended_at else (incident, trouble)
-        self.state = self._state()
+        self.state = state_of(self.open, self._unfiltered, self._faults.loading)
         return changed
 
     def _last(self, count: int) -> list[_Step]:
@@ -117,50 +127,18 @@ class IncidentJudge:
     # Whether there is trouble.
 
     def _has_suffering(self, seen: Observation) -> bool:
-        if self._faults.loading:
-            return False
-        if self._faults.stuck:
-            return True
-        teams = seen.teams.values()
-        if sum(team.failed for team in teams) > self._own_errors(seen):
-            return True
-        is_late = any(team.overdue or team.became_late for team in teams)
-        return is_late and not self._faults.follows_a_load
-
-    def _own_errors(self, seen: Observation) -> int:
-        """Errors that one team alone gets, while others are served, come from its requests."""
-        failing = [name for name, team in seen.teams.items() if team.errors]
-        if len(failing) != 1:
-            return 0
-        others = [
-            team
-            for each in (*(step.seen for step in self._last(2 * _WINDOW_STEPS)), seen)
-            for name, team in each.teams.items()
-            if name not in failing and (team.completed or team.errors)
-        ]
-        was_served = any(
-            step.seen.teams[failing[0]].completed
-            for step in self._steps
-            if failing[0] in step.seen.teams
-        )
-        # One that was served until now has not changed, unless others are served after it failed.
-        if was_served and not self._others_served_since_errors(failing[0], seen):
-            return 0
-        return seen.teams[failing[0]].errors if others and not any(t.errors for t in others) else 0
-
-    def _others_served_since_errors(self, name: str, seen: Observation) -> bool:
-        has_failed = False
-        for each in (*(step.seen for step in self._last(2 * _WINDOW_STEPS)), seen):
-            if has_failed and any(team.served for n, team in each.teams.items() if n != name):
-                return True
-            has_failed |= name in each.teams and each.teams[name].errors > 0
-        return False
+        faults = self._faults
+        if faults.loading or faults.stuck:
+            return not faults.loading
+        if faults.follows_a_load:
+            return faults.fails_after_a_load(seen)
+        return any(team.failed or team.overdue or team.became_late for team in seen.teams.values())
 
     def _window(self) -> list[Observation]:
         """The latest steps, from the first in which anyone suffered."""
         steps = self._last(_WINDOW_STEPS)
         first = next((at for at, step in enumerate(steps) if step.has_suffering), len(steps))
-        return [step.seen for step in steps[first:]]
+        return [self._own_errors.left_out_of(step.seen) for step in steps[first:]]
 
     def _should_open(self) -> bool:
         seen, faults = self._steps[-1].seen, self._faults
@@ -176,14 +154,13 @@ class IncidentJudge:
             total.all_teams.failed and all(e.state != "ready" for e in engines)
         ):
             return True
-        own_errors = self._own_errors(seen) and total.all_teams.errors == total.all_teams.failed
         lasted = sum(step.seen.seconds for step in steps if step.has_suffering)
         for name, each in total.classes.items():
             at_first = window[0].classes.get(name)
             late = each.became_late + (
                 max(0, at_first.overdue - at_first.became_late) if at_first else 0
             )
-            failed = 0 if own_errors else each.failed
+            failed = each.failed
             least_share = max(_LEAST_SHARE, min(2 * (1 - each.goal), 1 - each.goal / 2))
             if late + failed < least_share * (late + failed + each.served):
                 continue
@@ -253,7 +230,9 @@ class IncidentJudge:
     def _is_over(self, trouble: _Trouble, seen: Observation) -> bool:
         """Only what was served shows it, or an engine that was down being ready."""
         assert trouble.diagnosis
-        if trouble.good_seconds < _WINDOW_STEPS * STEP_SECONDS - 1 or self._silence(seen):
+        if trouble.good_seconds < _WINDOW_STEPS * STEP_SECONDS - 1 or self._is_unusually_silent(
+            seen
+        ):
             return False
         if trouble.diagnosis.cause is IncidentCause.HELD_BY_OPERATOR and any(
             name in seen.held for name in _sufferers(trouble.suffered.classes)
@@ -263,13 +242,19 @@ class IncidentJudge:
             return trouble.served >= _FEWEST_SERVED
         return trouble.served > 0 or trouble.diagnosis.cause in _UNREADY
 
+    def _is_unusually_silent(self, seen: Observation) -> bool:
+        usual = self._normal().engines
+        return any(is_unusually_silent(each, usual[name]) for name, each in seen.engines.items())
+
     def _diagnose(self, trouble: _Trouble, seen: Observation, fault: Diagnosis | None) -> None:
         current, seconds = trouble.diagnosis, trouble.fault_seconds
-        is_growing = seen.in_flight >= 0.9 * trouble.most_in_flight or bool(seen.failures)
+        is_growing = seen.in_flight >= 0.9 * trouble.most_in_flight or not _SHED.isdisjoint(
+            seen.failures
+        )
         trouble.most_in_flight = max(trouble.most_in_flight, seen.in_flight)
         if fault:
             seconds[fault.cause] += round(seen.seconds)
-            trouble.recent, trouble.most_in_flight = Activity(), 0
+            trouble.recent = Activity()
             # The restart that ends a freeze is not the cause, unless it is the longer trouble.
             is_longest = current is None or seconds[fault.cause] >= seconds[current.cause]
             is_restart = current and current.cause is _UNREADY[0] and fault.cause is _UNREADY[1]
@@ -314,49 +299,6 @@ class IncidentJudge:
             earlier_causes=trouble.earlier_causes.copy(),
         )
 
-    # The state, for when there is no incident.
-
-    def _silence(self, seen: Observation) -> str | None:
-        for name, engine in seen.engines.items():
-            if engine.silent_s and is_unusually_silent(engine, self._normal().engines[name]):
-                return (
-                    f"The engine at {name} holds {words.counted(engine.held, 'request')}, and has"
-                    f" shown no work for {words.duration(engine.silent_s)}."
-                )
-        return None
-
-    def _state(self) -> ServiceState:
-        seen = self._steps[-1].seen
-        if self.open:
-            return ServiceState("incident", self.open.summary)
-        if name := self._faults.loading:
-            what = "is not ready yet" if seen.engines[name].state == "starting" else "is loading"
-            return ServiceState("degraded", f"The engine at {name} {what}.")
-        if down := [name for name, engine in seen.engines.items() if engine.state != "ready"]:
-            return ServiceState("degraded", f"The engine at {words.listed(down)} is not ready.")
-        lately = Activity(step.seen for step in self._last(_WINDOW_STEPS))
-        total, classes = lately.all_teams, lately.classes.values()
-        period = f"in the last {words.duration(round(lately.seconds))}"
-        if total.failed:
-            return ServiceState(
-                "degraded", f"{words.counted(total.failed, 'request')} failed {period}."
-            )
-        if late := max(total.became_late, sum(each.overdue for each in seen.classes.values())):
-            return ServiceState("degraded", f"{_were(late)} late {period}.")
-        if silence := self._silence(seen):
-            return ServiceState("unknown", silence)
-        if doubtful := sum(each.in_doubt for each in classes):
-            return ServiceState(
-                "unknown", f"{_were(doubtful)} not known to be served in time {period}."
-            )
-        if total.served:
-            return ServiceState("ok", f"{_were(total.served)} served {period}, and none late.")
-        if lately.all_engines.output and seen.in_flight:
-            return ServiceState("ok", "Replies are streaming, and none is late.")
-        if seen.in_flight:
-            return ServiceState("unknown", f"No request has been answered {period}.")
-        return ServiceState("idle", f"No request has been served {period}.")
-
 
 def incidents_in(observations: Iterable[Observation]) -> list[Incident]:
     """Oldest first."""
@@ -376,14 +318,10 @@ def _sufferers(groups: Mapping[str, GroupSeen]) -> Counter[str]:
     return +Counter({name: max(each.became_late, each.failed) for name, each in groups.items()})
 
 
-def _were(count: int) -> str:
-    return f"{words.counted(count, 'request')} {'was' if count == 1 else 'were'}"
-
-
 def _who(late: int, failed: int, classes: Counter[str], teams: Counter[str]) -> str:
     if not (late or failed):
         return "No request has come meanwhile."
-    what = [f"{_were(late)} kept waiting"] * bool(late)
+    what = [f"{words.were(late, 'request')} kept waiting"] * bool(late)
     what += [f"{words.counted(failed, 'request') if not late else f'{failed:,}'} failed"] * bool(
         failed
     )

@@ -307,8 +307,10 @@ def _count_result(timeline: Timeline, record: Record, team: TeamSeen, engine: En
         largest.seconds = round(seconds, 2)
     if (ask.input_estimate or 0) > largest.input_tokens:
         largest.input_tokens = ask.input_estimate or 0
-    if (ask.max_output_tokens or 0) > largest.allowed_tokens:
-        largest.allowed_tokens = min(ask.max_output_tokens or 0, _MOST_TOKENS)
+    if ask.max_output_tokens is None:
+        largest.has_no_limit = True
+    elif ask.max_output_tokens > largest.allowed_tokens:
+        largest.allowed_tokens = min(ask.max_output_tokens, _MOST_TOKENS)
 
 
 def _describe_oldest(timeline: Timeline, engine: EngineSeen, now: float) -> None:

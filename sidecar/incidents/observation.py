@@ -58,6 +58,7 @@ class Size(_Seen):
     input_tokens: int = 0
     # 0 if it set no limit.
     allowed_tokens: int = 0
+    has_no_limit: bool = False
 
 
 class EngineSeen(_Seen):

@@ -16,6 +16,8 @@ _SHORTEST_NORMAL = 15.0
 _GROWTH, _LONGER_OUTPUT, _LONGER_INPUT, _SLOWER, _SURE = 1.35, 1.5, 2.0, 1.3, 3.0
 # So much slower that no burst of requests can be the reason.
 _SURELY_SLOWER = 1.8
+# So many more first attempts that any retries follow from them.
+_SURE_GROWTH = 1.8
 # One team's share of all the growth.
 _ONE_TEAM = 0.7
 # A token of input costs about this much of one of output.
@@ -58,7 +60,8 @@ def diagnose(seen: Observation, recent: Activity, normal: Activity) -> Diagnosis
     has_grown = arrivals.exceeds(_GROWTH)
     if larger and not (has_grown and arrivals.factor > larger.figures["factor"]):
         return larger
-    if has_grown:
+    storm = _retry_storm(recent, normal)
+    if has_grown and not (storm and arrivals.factor < _SURE_GROWTH):
         return Diagnosis(
             IncidentCause.DEMAND,
             f"Requests are arriving at {_per_minute(arrivals)}, and no one team is the reason.",
@@ -66,7 +69,7 @@ def diagnose(seen: Observation, recent: Activity, normal: Activity) -> Diagnosis
             _figures("per_minute", arrivals, 60),
         )
     return (
-        _retry_storm(recent, normal)
+        storm
         or _other_clients(recent, normal)
         or _slower(seen, recent, normal, surely=False)
         or _unknown("Arrivals, their sizes and the engine's speed are all near their normal.")
@@ -210,13 +213,11 @@ def _slower(
 ) -> Diagnosis | None:
     """More requests at once make each token slower, but never make the whole engine slower."""
     now, usual = recent.all_engines, normal.all_engines
-    if not (recent.busy_s and usual.output and usual.completed >= _FEWEST):
+    if recent.seen_busy_s < _SHORTEST_NORMAL or not usual.output or usual.completed < _FEWEST:
         return None
     # A quiet engine is seldom seen busy at the end of a step, which would flatter its normal.
     usual_busy_s = max(normal.busy_s, min(normal.seconds, usual.completed * STEP_SECONDS / 10))
-    speed, usual_speed = now.output / recent.busy_s, usual.output / usual_busy_s
-    # The work on a reply that does not stream is never seen if its caller leaves.
-    is_all_seen = now.abandoned <= now.completed / 4 or now.gaps >= now.output / 2 > 0
+    speed, usual_speed = recent.seen_output / recent.seen_busy_s, usual.output / usual_busy_s
     needed = _SURELY_SLOWER if surely else _SLOWER
     if min(now.gaps, usual.gaps) >= 20 and usual.gap_s:
         gap = _Change(now.gap_s / now.gaps, usual.gap_s / usual.gaps, _SURE)
@@ -224,7 +225,7 @@ def _slower(
             return None
         evidence = f"A token takes {words.duration(gap.now)}, against {words.duration(gap.usual)}"
         return _slower_diagnosis(evidence, _figures("token_s", gap), seen)
-    if not (is_all_seen and now.completed) or speed * (needed if surely else 1.1) > usual_speed:
+    if not speed or speed * (needed if surely else 1.1) > usual_speed:
         return None
     evidence = (
         f"While busy, the engine writes {words.number(speed)} tokens a second, against"

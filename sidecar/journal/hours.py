@@ -41,7 +41,7 @@ class HourTotals(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
             at=f"{record.received_at[:13]}:00:00.000000Z",
             class_name=record.class_name,
             team=record.team,
-            requests=int(record.outcome is not None),
+            requests=1,
             input_tokens=record.input_tokens or 0,
             output_tokens=record.output_tokens or 0,
             slot_s=record.work_seconds() if record.served_by is ServedBy.LOCAL else 0.0,

@@ -59,6 +59,9 @@ class RowMaker:
     def window(self, window: Window) -> JournalRow:
         return JournalRow(Table.SAMPLES, window.at, window.probe, _encode(window))
 
+    def periodic(self, table: Table, at: float, item: object) -> JournalRow:
+        return JournalRow(table, rfc3339(at), self._next_id(), _encode(item))
+
     def environment(self, at: str, config_digest: str, observed: dict[str, Any]) -> JournalRow:
         environment = Environment(
             at=at,
@@ -141,9 +144,7 @@ class Journal(Observer):
 
     def keep(self, table: Table, at: float, item: object) -> None:
         """For what is written every few seconds."""
-        self._put(
-            JournalRow(table, rfc3339(at), self._rows.run, _encode(item)), share=_SAMPLES_SHARE
-        )
+        self._put(self._rows.periodic(table, at, item), share=_SAMPLES_SHARE)
 
     def remember(self, name: str, item: object) -> None:
         """For the next sidecar to read with `JournalReader.remembered`."""

@@ -27,7 +27,7 @@ async def test_records_are_listed_newest_first_with_those_in_flight(rig):
 
 
 async def test_a_failure_outlives_a_flood_of_successes(rig):
-    await rig.start(limits={"recent_requests": 2})
+    await rig.start(limits={"recent_requests": 2}, journal=None)
     for status in (500, 200, 200, 200, 200):
         client, call = await rig.chat()
         call.respond(status=status)

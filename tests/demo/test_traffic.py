@@ -12,7 +12,14 @@ from sidecar.demo.engine import EngineFaults
 from sidecar.demo.engine_model import EngineJob, TimingModel
 from sidecar.demo.engine_requests import read_work
 from sidecar.demo.engine_truth import Truth
-from sidecar.demo.traffic import DEMO_ENGINE, PlannedRequest, arrivals, send_one, send_traffic
+from sidecar.demo.traffic import (
+    DEMO_ENGINE,
+    FREEZE_AT_S,
+    PlannedRequest,
+    arrivals,
+    send_one,
+    send_traffic,
+)
 from tests.fake_clock import FakeClock
 
 CLASSES = {"interactive", "long_running", "batch"}
@@ -46,21 +53,22 @@ def test_the_seed_decides_the_plan():
 
 def test_the_mix_is_mostly_interactive_streams():
     mix = plan(0, 600)
-    assert 0.8 < sum(a.request_class == "interactive" and a.stream for a in mix) / len(mix) < 0.95
+    assert 0.7 < sum(a.request_class == "interactive" and a.stream for a in mix) / len(mix) < 0.95
     assert {a.stream for a in mix if a.request_class == "batch"} == {True, False}
     assert 0.02 < sum(a.patience_s < 5 for a in mix) / len(mix) < 0.12
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_ten_seconds_show_every_class_and_a_wait_past_five_seconds(seed):
+def test_ten_calm_seconds_show_every_class(seed):
     results = rehearse(seed, 10)
     assert {arrival.request_class for arrival, truth in results if truth.ending} == CLASSES
-    assert max(truth.queue_s or 0 for _, truth in results) > 5
+    assert max(truth.queue_s or 0 for _, truth in results) < 1
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_the_queue_clears_before_the_next_burst(seed):
-    assert any(arrival.at_s > 10 and truth.queue_s == 0 for arrival, truth in rehearse(seed, 26))
+def test_the_flood_makes_an_incident_that_has_time_to_close_before_the_freeze(seed):
+    late = [a.at_s + t.queue_s for a, t in rehearse(seed, FREEZE_AT_S) if (t.queue_s or 0) > 5]
+    assert min(late) + 15 < max(late) < FREEZE_AT_S - 35
 
 
 async def test_it_sends_without_waiting_for_replies_and_hangs_up_when_cancelled():

@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from sidecar.journal.layout import FORMAT_VERSION, Table
 from tests.journal.feed import at, read, sql
 
 DIED = {"outcome": "interrupted", "cause": "sidecar_died", "phase": None}
@@ -48,3 +49,18 @@ def test_a_sidecar_carries_on_in_it(old, run):
     assert sidecar.step()
     *kept, added = read(old)
     assert (kept, added.id) == (before, "r200")
+
+
+def rows_of(file):
+    return {table: sql(file, f"SELECT * FROM {table} ORDER BY at, id") for table in [*Table][:4]}
+
+
+def test_a_sidecar_migrates_it_whole_and_keeps_its_totals_past_retention(old, run):
+    before, hours = rows_of(old), read(old, "hours")
+    assert (sum(hour.requests for hour in hours), read(old, "incidents")) == (39, [])
+    sidecar = run()
+    assert sidecar.step()
+    assert (sql(old, "PRAGMA user_version"), rows_of(old)) == ([(FORMAT_VERSION,)], before)
+    sidecar.clock.advance(40 * 86400)
+    assert sidecar.step()
+    assert (read(old), read(old, "hours")) == ([], hours)
