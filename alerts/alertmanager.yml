@@ -10,8 +10,9 @@ route:
     - receiver: page
       matchers: ['severity="critical"']
       group_by: [job, namespace]
-      group_wait: 10s
-      group_interval: 1m
+      group_wait: 5s
+      # A page waits for this instead if its group exists, even if all in it are held back.
+      group_interval: 10s
       repeat_interval: 4h
 
 receivers:
@@ -27,31 +28,21 @@ inhibit_rules:
   - source_matchers: ['alertname=~"LLMSidecarDown|LLMUpstreamDown"']
     target_matchers:
       - alertname=~"LLM.+"
-      - alertname!~"LLMSidecarDown|LLMUpstreamDown|LLMGPUFault|LLMEngineRestarting|LLMOverflowFailing"
+      - severity!="info"
+      - alertname!~"LLMIncident|LLMSidecarDown|LLMSidecarMissing|LLMGPUFault|LLMEngineRestarting|LLMOverflowFailing"
     equal: [job, namespace]
 
-  # A frozen or overloaded engine raises these in this order. The first has already paged when the
-  # next fires, so it is the earlier that holds back the later.
-  - source_matchers: ['alertname="LLMWaitTargetBreached"']
-    target_matchers: ['alertname=~"LLMEngineStalled|LLMEngineQueueing"']
-    equal: [job, namespace]
-  - source_matchers: ['alertname="LLMEngineStalled"']
-    target_matchers: ['alertname="LLMEngineQueueing"']
-    equal: [job, namespace]
-
-  # What follows from an overload. A pause, a refused file or a failing overflow may be its cause.
-  - source_matchers: ['alertname=~"LLMWaitTargetBreached|LLMEngineStalled|LLMEngineQueueing"']
+  # What follows from an incident, while it lasts and for 7 minutes more. A pause, a refused file
+  # or a failing overflow may be its cause.
+  - source_matchers: ['alertname=~"LLMIncident|LLMRecentlyPaged"', 'window=~"|1h"']
     target_matchers:
       - alertname=~"LLMBudget.+|LLMBacklogGrowing|LLMRequestsAbandoned|LLMRequestsShed|LLMRetryStorm|LLMKVCachePressure|LLMEnginePreempting|LLMStoppingRuleEngaged|LLMRetryBudgetSpent|LLMOverflowSustained"
     equal: [job, namespace]
 
-  # An incident that is over, but still in the engine's queue or in a burn alert's window.
-  - source_matchers: ['alertname="LLMRecentlyPaged"', 'window="2m"']
-    target_matchers: ['alertname="LLMEngineQueueing"']
+  # It stays in the steady burn's windows for longer.
+  - source_matchers: ['alertname="LLMRecentlyPaged"', 'window="6h"']
+    target_matchers: ['alertname="LLMBudgetBurningSteadily"']
     equal: [job, namespace]
-  - source_matchers: ['alertname="LLMRecentlyPaged"']
-    target_matchers: ['alertname=~"LLMBudget.+"']
-    equal: [job, namespace, window]
 
   # The same misses, over a longer window.
   - source_matchers: ['alertname="LLMBudgetBurningFast"']

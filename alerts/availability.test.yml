@@ -79,65 +79,10 @@ tests:
               summary: Prometheus has found no sidecar at all for over 15 minutes
               runbook: docs/alerts.md#llmsidecarmissing
 
-  - name: no engine pages in two minutes if requests fail or a fleet is down, or else in about ten
-    interval: 1m
-    input_series:
-      - {series: 'llm_sidecar_upstream_up{job="called", instance="a", upstream="u"}', values: 1x19 0x4 1x10}
-      - {series: 'llm_sidecar_outcomes_total{job="called", instance="a", class="chat", outcome="upstream_error"}', values: 0x19 3x15}
-      - {series: 'llm_sidecar_upstream_up{job="fleet", instance="b", upstream="u"}', values: 1x19 0x4 1x10}
-      - {series: 'llm_sidecar_upstream_up{job="fleet", instance="c", upstream="u"}', values: 1x19 0x15}
-      - {series: 'llm_sidecar_upstream_up{job="quiet", instance="d", upstream="u"}', values: 1x19 0x15}
-      - {series: 'llm_sidecar_outcomes_total{job="quiet", instance="d", class="chat", outcome="upstream_error"}', values: 0x19 2x15}
-    alert_rule_test:
-      - {eval_time: 21m, alertname: LLMUpstreamDown}
-      - eval_time: 22m
-        alertname: LLMUpstreamDown
-        exp_alerts:
-          - exp_labels: {severity: critical, job: called}
-            exp_annotations:
-              summary: No engine of called is ready for requests (0 of 1)
-              runbook: docs/alerts.md#llmupstreamdown
-          - exp_labels: {severity: critical, job: fleet}
-            exp_annotations:
-              summary: No engine of fleet is ready for requests (0 of 2)
-              runbook: docs/alerts.md#llmupstreamdown
-      - {eval_time: 28m, alertname: LLMUpstreamDown}
-      - eval_time: 30m
-        alertname: LLMUpstreamDown
-        exp_alerts:
-          - exp_labels: {severity: critical, job: quiet}
-            exp_annotations:
-              summary: No engine of quiet is ready for requests (0 of 1)
-              runbook: docs/alerts.md#llmupstreamdown
-
-  - name: a model has 15 minutes to load, whether the engine says so or the sidecar is new
-    interval: 1m
-    input_series:
-      - {series: 'llm_sidecar_upstream_up{job="says-so", instance="a", upstream="u"}', values: 1x9 0x20}
-      - {series: 'llm_sidecar_upstream_loading{job="says-so", instance="a", upstream="u"}', values: 0x9 1x20}
-      - {series: 'llm_sidecar_outcomes_total{job="says-so", instance="a", class="chat", outcome="upstream_error"}', values: 0x9 10+10x20}
-      - {series: 'llm_sidecar_upstream_up{job="new", instance="b", upstream="u"}', values: _x10 0x20}
-    alert_rule_test:
-      - {eval_time: 26m, alertname: LLMUpstreamDown}
-      - eval_time: 27m
-        alertname: LLMUpstreamDown
-        exp_alerts:
-          - exp_labels: {severity: critical, job: says-so}
-            exp_annotations:
-              summary: No engine of says-so is ready for requests (0 of 1)
-              runbook: docs/alerts.md#llmupstreamdown
-          - exp_labels: {severity: critical, job: new}
-            exp_annotations:
-              summary: No engine of new is ready for requests (0 of 1)
-              runbook: docs/alerts.md#llmupstreamdown
-
-  - name: a third restart in an hour is a ticket, and the next load is no longer excused
+  - name: a third restart in an hour is a ticket
     interval: 1m
     input_series:
       - {series: 'llm_sidecar_engine_restarts_total{job="llm", instance="a", upstream="u"}', values: 0x59 1x4 2x4 3x10}
-      - {series: 'llm_sidecar_upstream_up{job="llm", instance="a", upstream="u"}', values: 1x71 0x8}
-      - {series: 'llm_sidecar_upstream_loading{job="llm", instance="a", upstream="u"}', values: 0x71 1x8}
-      - {series: 'llm_sidecar_outcomes_total{job="llm", instance="a", class="chat", outcome="upstream_error"}', values: 0x71 10+10x8}
     alert_rule_test:
       - {eval_time: 70m, alertname: LLMEngineRestarting}
       - eval_time: 71m
@@ -147,10 +92,3 @@ tests:
             exp_annotations:
               summary: Engine u behind a has restarted 3 times in an hour
               runbook: docs/alerts.md#llmenginerestarting
-      - eval_time: 74m
-        alertname: LLMUpstreamDown
-        exp_alerts:
-          - exp_labels: {severity: critical, job: llm}
-            exp_annotations:
-              summary: No engine of llm is ready for requests (0 of 1)
-              runbook: docs/alerts.md#llmupstreamdown

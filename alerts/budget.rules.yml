@@ -53,20 +53,13 @@ groups:
           / (sum without (verdict) (llm_sidecar:verdicts:increase6h) > 0)
 
       # Present if anything missed in the last two minutes. A page needs three such periods, so that
-      # one brief event on a quiet day is not enough. A model load does not count, nor does the time
-      # after it in which the requests that it refused are still being judged. A load on demand
-      # refuses none, so it is no excuse while requests fail.
+      # one brief event on a quiet day is not enough. Nor are the misses of an ordinary model load.
       - record: llm_sidecar:missing
         expr: |
           group by (job, namespace, class, objective) (
               llm_sidecar_slo_verdicts_total{objective!="deadline", verdict="missed"}
             > llm_sidecar_slo_verdicts_total{objective!="deadline", verdict="missed"} offset 2m
-            unless on (job, namespace, instance) max_over_time(llm_sidecar:awaiting_load[3m])
-            unless on (job, namespace, instance) (
-              max_over_time(llm_sidecar:loading_on_demand[3m])
-              unless on (job, namespace, instance)
-              increase(llm_sidecar_outcomes_total{outcome="upstream_error"}[4m]) > 0
-            )
+            unless on (job, namespace, instance) max_over_time(llm_sidecar_ordinary_load[2m]) == 1
           )
 
       - alert: LLMBudgetBurningFast

@@ -1,5 +1,5 @@
-rule_files: [availability.rules.yml, budget.rules.yml]
-group_eval_order: [llm-sidecar-availability, llm-sidecar-budget, llm-sidecar-budget-days]
+rule_files: [budget.rules.yml]
+group_eval_order: [llm-sidecar-budget, llm-sidecar-budget-days]
 evaluation_interval: 1m
 
 tests:
@@ -127,11 +127,26 @@ tests:
       - {series: 'llm_sidecar_slo_goal_ratio{job="brief", class="chat"}', values: 0.99x90}
       - {series: 'llm_sidecar_slo_verdicts_total{job="brief", class="chat", objective="on_time", verdict="missed"}', values: 0x9 15 30x79}
       - {series: 'llm_sidecar_slo_goal_ratio{job="loading", instance="a", class="chat"}', values: 0.99x90}
-      - {series: 'llm_sidecar_upstream_up{job="loading", instance="a", upstream="u"}', values: 0x9 1x80}
+      - {series: 'llm_sidecar_ordinary_load{job="loading", instance="a"}', values: 1x10 0x79}
       - {series: 'llm_sidecar_slo_verdicts_total{job="loading", instance="a", class="chat", objective="on_time", verdict="missed"}', values: 0+10x11 110x78}
     promql_expr_test:
       - {eval_time: 90m, expr: 'max_over_time(ALERTS{job="one-miss"}[90m])'}
       - {eval_time: 90m, expr: 'max_over_time(ALERTS{severity="critical"}[90m])'}
+
+  - name: a model that is loaded every 6 minutes burns no page, but excuses no other sidecar
+    interval: 1m
+    input_series:
+      - {series: 'llm_sidecar_slo_goal_ratio{job="loads", class="chat"}', values: 0.99x31}
+      - {series: 'llm_sidecar_ordinary_load{job="loads", instance="a"}', values: &loads 0x1 1x1 0x3 1x1 0x3 1x1 0x3 1x1 0x3 1x1 0x3}
+      - {series: 'llm_sidecar_slo_verdicts_total{job="loads", instance="a", class="chat", objective="on_time", verdict="missed"}', values: &misses 0x1 5x5 10x5 15x5 20x5 25x5}
+      - {series: 'llm_sidecar_slo_goal_ratio{job="fleet", class="chat"}', values: 0.99x31}
+      - {series: 'llm_sidecar_ordinary_load{job="fleet", instance="b"}', values: *loads}
+      - {series: 'llm_sidecar_ordinary_load{job="fleet", instance="c"}', values: 0x31}
+      - {series: 'llm_sidecar_slo_verdicts_total{job="fleet", instance="c", class="chat", objective="on_time", verdict="missed"}', values: *misses}
+    promql_expr_test:
+      - eval_time: 31m
+        expr: group by (job) (max_over_time(ALERTS{severity="critical"}[31m]))
+        exp_samples: [{labels: '{job="fleet"}', value: 1}]
 
   - name: 500 good, two idle hours and 10 bad make 10 in 510, and an idle window has no share
     interval: 1m
@@ -147,8 +162,8 @@ tests:
   - name: a page is remembered for as long as each short window
     interval: 1m
     input_series:
-      - {series: 'ALERTS{alertname="LLMEngineStalled", alertstate="firing", severity="critical", job="llm"}', values: _ 1 stale}
-      - {series: 'ALERTS{alertname="LLMEngineStalled", alertstate="pending", severity="critical", job="pending"}', values: 1x40}
+      - {series: 'ALERTS{alertname="LLMIncident", alertstate="firing", severity="critical", job="llm"}', values: _ 1 stale}
+      - {series: 'ALERTS{alertname="LLMSidecarDown", alertstate="pending", severity="critical", job="pending"}', values: 1x40}
       - {series: 'ALERTS{alertname="DiskFull", alertstate="firing", severity="critical", job="other"}', values: 1x40}
     alert_rule_test:
       - {eval_time: 0m, alertname: LLMRecentlyPaged}

@@ -28,10 +28,11 @@ STRIDE = 23 * STEP
 WHOLE_END = (DAY // STRIDE + 1) * STRIDE
 RUSH_AT = 1200
 CLOSE_UP_END = 4500
-# Three minutes, less the example Alertmanager's `group_wait`.
-PROMISE = 170
+# From the first breach, with scrapes twice as far apart as the minute's promise allows for.
+PROMISE = 75
 PAGING_FILES = [file for file in RULE_FILES if "severity: critical" in file.read_text()]
 PAGES = 'ALERTS{severity="critical", alertstate="firing"}'
+BEGAN = 'ALERTS_FOR_STATE{alertname="LLMIncident"}'
 
 
 def rush_day():
@@ -48,6 +49,8 @@ def even_day():
 def input_series(simulation, end):
     """Those that a paging rule reads. The other classes have no traffic."""
     read = set(re.findall(r"llm_sidecar_\w+", "".join(file.read_text() for file in PAGING_FILES)))
+    # The page does not depend on its words, which would make this file stale with each change.
+    read.remove("llm_sidecar_incident_info")
     listed = []
     for (metric, names), values in simulation.series.items():
         labels = {"job": "llm", "instance": "a", **dict(zip(metric.labels, names, strict=True))}
@@ -75,18 +78,19 @@ def firing(name):
     return f'ALERTS{{alertname="{name}", alertstate="firing"}}'
 
 
-def one_page(simulation, alert):
+def one_page(simulation):
     before = int(simulation.first_breach) // STEP * STEP
     due = int(simulation.first_breach + PROMISE) // STEP * STEP
+    incident = firing("LLMIncident")
     # As alertmanager.yml holds them back.
-    unexplained = f"{PAGES} unless on (job) {firing(alert)}"
+    unexplained = f"{PAGES} unless on (job) {incident}"
     unexplained += f" unless on (job, window) {firing('LLMRecentlyPaged')}"
-    if alert == "LLMWaitTargetBreached":
-        unexplained += f" unless ({firing('LLMEngineQueueing')} and on (job) ALERTS{{window='2m'}})"
     return [
         never(before, PAGES),
-        expect(due, f"count({firing(alert)})", 1),
-        expect(RUSH_AT + 1200, f"count({firing(alert)})"),
+        expect(due, f"count({incident})", 1),
+        expect(RUSH_AT + 1200, f"count({incident})"),
+        # This series' value is when the alert began, so a second page would change it.
+        expect(CLOSE_UP_END, f"sum(changes({BEGAN}[{CLOSE_UP_END}s]))", 0),
         never(CLOSE_UP_END, unexplained),
         expect(CLOSE_UP_END, f"count({PAGES})"),
     ]
@@ -125,12 +129,12 @@ def files():
         STEP,
         CLOSE_UP_END,
         (
-            "120 in ten minutes are one page, within 3 minutes of the breach at"
+            f"120 in ten minutes are one page, within {PROMISE} s of the breach at"
             f" {rush.first_breach:g} s",
             rush,
-            one_page(rush, "LLMWaitTargetBreached"),
+            one_page(rush),
         ),
-        ("the same, when nothing streams", unseen, one_page(unseen, "LLMWaitTargetBreached")),
+        ("the same, when nothing streams", unseen, one_page(unseen)),
         ("one every 144 s raises nothing", even, [never(CLOSE_UP_END, "ALERTS")]),
     )
     whole = document(

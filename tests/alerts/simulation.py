@@ -1,9 +1,10 @@
-"""Runs the sidecar's own tracking and metrics on simulated time, before an engine with one slot."""
+"""Runs the sidecar's own tracking, judge and metrics on simulated time, before one engine slot."""
 
 import json
 from collections import defaultdict, deque
 
 from sidecar.config import parse_config
+from sidecar.incidents.monitor import Monitor
 from sidecar.ledger.tracker import Arrival, Tracker
 from sidecar.observers import Faults, Observers, Reading, Sample, UpstreamStatus
 from sidecar.scheduling.scheduler import Scheduler
@@ -11,6 +12,7 @@ from sidecar.steps import at_once
 from sidecar.stream.reader import ResponseReader
 from sidecar.stream.routes import Routes
 from sidecar.telemetry.buckets import pace_edges
+from sidecar.telemetry.incidents import IncidentWatch
 from sidecar.telemetry.metrics import Metrics
 from tests.fake_clock import FakeClock
 
@@ -30,7 +32,7 @@ WHOLE = _choice("stop", message={"role": "assistant", "content": "So it is."}).e
 
 
 class Simulation:
-    """`series` has each series' value at every scrape, keyed by metric and label values."""
+    """`series` has the values of each series, from its first scrape, keyed by metric and label values."""
 
     def __init__(self, arrivals, *, stream, duration, scrape_interval):
         self.series = defaultdict(list)
@@ -44,7 +46,10 @@ class Simulation:
         self._observers = observers = Observers(Faults())
         self._tracker = Tracker(config, observers, pace_edges(config))
         self._upstream = upstream = UpstreamStatus("engine", ready=True, engine="llamacpp")
-        metrics = Metrics(config, clock, self._tracker, [upstream], observers, Scheduler(config))
+        scheduler = Scheduler(config)
+        metrics = Metrics(config, clock, self._tracker, [upstream], observers, scheduler)
+        monitor = Monitor(self._tracker, scheduler, [upstream], clock.now())
+        IncidentWatch(monitor, clock, observers).start()
         for number, at in enumerate(arrivals):
             clock.call_later(at, lambda number=number: self._arrive(number))
         for at in range(0, duration + 1, scrape_interval):

@@ -17,16 +17,15 @@ BURNS = "LLMBudgetBurningFast LLMBudgetBurningSteadily"
 # Each is the alerts that reach a receiver, and those held back. Labels follow a name and a colon.
 INCIDENTS = {
     "overload": (
-        "LLMWaitTargetBreached LLMGPUThrottled LLMQueuePaused LLMReloadRefused",
-        f"LLMEngineQueueing {BURNS} {OVERLOAD_TICKETS}",
+        "LLMIncident LLMGPUThrottled LLMQueuePaused LLMReloadRefused",
+        f"{BURNS} {OVERLOAD_TICKETS}",
     ),
-    "overload without streams": ("LLMEngineQueueing", f"{BURNS} {OVERLOAD_TICKETS}"),
-    "freeze": ("LLMWaitTargetBreached", f"LLMEngineStalled LLMEngineQueueing {BURNS}"),
-    "freeze without streams": ("LLMEngineStalled", f"LLMEngineQueueing {BURNS}"),
     "dead engine": (
-        "LLMUpstreamDown LLMGPUFault LLMEngineRestarting LLMOverflowFailing",
-        f"LLMWaitTargetBreached LLMReplicaDown LLMRetryStorm {BURNS}",
+        "LLMIncident LLMUpstreamDown LLMGPUFault LLMEngineRestarting LLMOverflowFailing",
+        f"LLMReplicaDown LLMProbeFailing LLMRetryStorm {BURNS}",
     ),
+    "sidecar lost in an incident": ("LLMIncident LLMSidecarDown", f"LLMReplicaDown {BURNS}"),
+    "target lost in an incident": ("LLMIncident LLMUpstreamDown LLMSidecarMissing", BURNS),
     "dead sidecar": ("LLMSidecarDown", f"LLMReplicaDown {BURNS}"),
     "errors": (
         "LLMBudgetBurningFast",
@@ -35,14 +34,18 @@ INCIDENTS = {
     "steady misses": ("LLMBudgetBurningSteadily", "LLMBudgetOverspent"),
     "two classes": ("LLMBudgetBurningFast LLMBudgetBurningSteadily:class=batch,objective=wait", ""),
     "just after a page": (
-        "LLMRecentlyPaged:window=2m LLMRecentlyPaged:window=1h LLMRecentlyPaged:window=6h",
-        f"LLMEngineQueueing {BURNS}",
+        "LLMRecentlyPaged:window=1h LLMRecentlyPaged:window=6h",
+        f"{BURNS} {OVERLOAD_TICKETS}",
     ),
+    "a second incident at once": ("LLMRecentlyPaged:window=1h LLMIncident", BURNS),
     "new trouble ten minutes later": (
-        "LLMRecentlyPaged:window=6h LLMBudgetBurningFast LLMEngineQueueing:namespace=other",
-        "LLMBudgetBurningSteadily",
+        "LLMRecentlyPaged:window=6h LLMBudgetBurningFast LLMRetryStorm",
+        "LLMBudgetBurningSteadily:class=batch",
     ),
-    "another namespace": ("LLMSidecarDown:namespace=other LLMWaitTargetBreached", ""),
+    "another namespace": (
+        "LLMSidecarDown:namespace=other LLMIncident:namespace=other LLMBudgetBurningFast",
+        "",
+    ),
     "preemption": (
         "LLMEnginePreempting LLMKVCachePressure:instance=b LLMKVCachePressure:upstream=other",
         "LLMKVCachePressure:instance=a",

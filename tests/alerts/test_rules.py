@@ -7,11 +7,13 @@ from itertools import pairwise
 import pytest
 
 from sidecar.config.values import Delay
+from sidecar.incidents.incident import IncidentCause
 from sidecar.record import Objective, Outcome, Phase, Verdict
 from sidecar.telemetry.catalogue import CATALOGUE
 from tests.alerts import day
 from tests.alerts.rules import (
     ALERTS,
+    FOLDER,
     RULE_FILES,
     RULES,
     TEST_FILES,
@@ -93,7 +95,9 @@ def test_it_has_a_severity_a_summary_and_a_runbook_section(alert, runbook):
     name, severity = alert["alert"], alert["labels"]["severity"]
     assert severity in ("critical", "warning", "info")
     assert re.search(r"\$labels\.(job|instance)", alert["annotations"]["summary"])
-    assert alert["annotations"]["runbook"] == f"docs/alerts.md#{name.lower()}"
+    link = alert["annotations"]["runbook"]
+    # Its link depends on the cause, and incidents.test.yml checks it.
+    assert name == "LLMIncident" or link == f"docs/alerts.md#{name.lower()}"
     [section] = re.findall(rf"^### {name}\n(.*?)(?=^#|\Z)", runbook, re.MULTILINE | re.DOTALL)
     assert section.strip().startswith(f"`{severity}`")
     assert severity == "info" or ("- **Look:**" in section and "- **Do:**" in section)
@@ -117,9 +121,28 @@ def test_every_metric_label_and_value_exists(file):
             assert label in labels_of[name], name
             if label in VOCABULARIES:
                 assert set(values.split("|")) <= set(VOCABULARIES[label]), name
+    for values in re.findall(r'incident\w+\{[^}]*cause=~?"([^"]*)', file.read_text()):
+        assert set(values.split("|")) <= set(IncidentCause)
 
 
 def test_every_recorded_series_that_is_read_is_recorded(runbook):
     text = runbook + "".join(file.read_text() for file in [*RULE_FILES, *TEST_FILES])
     recorded = {rule["record"] for rule in RULES if "record" in rule}
     assert set(re.findall(r"llm_sidecar:[\w:]*\w", text)) == recorded
+
+
+def test_only_an_incident_a_burning_budget_or_a_lost_service_pages():
+    assert {alert["alert"] for alert in ALERTS if alert["labels"]["severity"] == "critical"} == {
+        "LLMIncident",
+        "LLMBudgetBurningFast",
+        "LLMBudgetBurningSteadily",
+        "LLMSidecarDown",
+    }
+
+
+def test_the_delays_between_a_failure_and_its_page_are_under_a_minute():
+    opening, scrape = 25, 15
+    [group] = load(FOLDER / "incidents.rules.yml")["groups"]
+    [route] = [r for r in load(FOLDER / "alertmanager.yml")["route"]["routes"] if "group_by" in r]
+    grouping = max(Delay.parse(route[key]) for key in ("group_wait", "group_interval"))
+    assert opening + scrape + Delay.parse(group["interval"]) + grouping < 60
