@@ -1,4 +1,4 @@
-"""What every dashboard shares: its variables, its links and the layout of its rows."""
+"""What every dashboard shares: its variables, links and annotations, and the layout of its rows."""
 
 import json
 import zlib
@@ -9,6 +9,7 @@ from grafana_foundation_sdk.builders import dashboard
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import dashboard as model
 
+from dashboards.source.incidents import ANNOTATION
 from dashboards.source.panels import DATASOURCE, Panel
 from sidecar.telemetry import catalogue
 
@@ -60,7 +61,8 @@ class Board:
                 for panel, width in zip(line, _widths(line), strict=True):
                     sized = panel.builder().span(width).height(max(p.height for p in line))
                     board.with_panel(sized.id(_id(panel.title)))
-        document = json.loads(JSONEncoder().encode(board.build()))
+        marked = board.build().to_json() | {"annotations": {"list": [ANNOTATION]}}
+        document = json.loads(JSONEncoder().encode(marked))
         for variable in document["templating"]["list"]:
             # The SDK gives every variable these, which belong only to intervals.
             for key in ("auto", "auto_min", "auto_count"):

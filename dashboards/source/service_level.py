@@ -7,6 +7,7 @@ from grafana_foundation_sdk.models.dashboard import VariableOption
 
 from dashboards.source import promql as q
 from dashboards.source.board import Board, Row
+from dashboards.source.incidents import OPEN_NOW
 from dashboards.source.panels import (
     COUNT,
     PER_MINUTE,
@@ -71,6 +72,7 @@ def _if_judged(column: str) -> str:
 _ON_TIME = Row(
     "Are users served on time?",
     [
+        replace(OPEN_NOW, weight=4),
         Figure(
             title="Goal, last 5 minutes",
             about="Whether the share on time reached the class's goal. A miss counts as soon as "
@@ -79,7 +81,7 @@ _ON_TIME = Row(
             unit=TIMES,
             queries=[Query(_unless_unmeasured(_burn(RECENT), RECENT), "{{class}}")],
             words=[Words(0, _AT_GOAL, "Met", "green"), Words(1, 1e18, "Missed", "red"), _UNKNOWN],
-            weight=5,
+            weight=4,
         ),
         Figure(
             title="On time, in this range",
@@ -100,9 +102,9 @@ _ON_TIME = Row(
             words=[_UNKNOWN],
             steps=((None, "red"), (0, "orange"), (0.25, "green")),
             decimals=0,
-            weight=6,
+            weight=5,
         ),
-        replace(OVERDUE_NOW, weight=4),
+        replace(OVERDUE_NOW, weight=3),
         Figure(
             title="Down now",
             about="Sidecars seen in the last day that fail their scrape, and engines that are not "
@@ -118,7 +120,7 @@ _ON_TIME = Row(
             ],
             steps=((None, "green"), (1, "red")),
             empty=NOT_SCRAPED,
-            weight=4,
+            weight=3,
         ),
     ],
     [

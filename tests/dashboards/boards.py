@@ -30,7 +30,7 @@ def find(name, title):
 
 def interpolate(text, board, **chosen):
     """A variable that is not chosen has its default. An undeclared one is a KeyError."""
-    values = {"__range": "1h", "__rate_interval": "5m"}
+    values = {"__range": "1h", "__rate_interval": "5m", "__interval": "15s"}
     for name, variable in variables(board).items():
         if (current := variable.get("current")) and name != "target_row":
             is_all = current["value"] == "$__all"
@@ -41,8 +41,8 @@ def interpolate(text, board, **chosen):
     return re.sub(r"\$(\w+)", lambda match: values[match[1]], text)
 
 
-def legend(target, labels):
-    return re.sub(r"{{(\w+)}}", lambda match: labels[match[1]], target["legendFormat"])
+def legend(target, labels, key="legendFormat"):
+    return re.sub(r"{{(\w+)}}", lambda match: labels[match[1]], target[key])
 
 
 def shown(panel, value):

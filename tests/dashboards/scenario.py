@@ -223,6 +223,11 @@ class Scenario:
         killed = time.time()
         self.dead = self._scraped(f'timestamp(up{{instance="bare"}}) > {killed}', up=1)
 
+        full.steer("faults", error_next=10)
+        for _ in range(10):
+            full.ask()
+        self.incident = self._scraped('llm_sidecar_incident_info{instance="full"}', up=1)
+
     def _scraped(self, *conditions, up=2):
         """A moment at which these held on every server, and which no later scrape can change."""
         condition = " and on () ".join(f"({c})" for c in (*conditions, f"sum(up) == {up}"))

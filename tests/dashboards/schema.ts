@@ -23,6 +23,15 @@ interface Query extends grafana.DataQuery {
   format?: 'table' | 'heatmap';
 }
 
+// Nor for its annotations.
+interface Annotation extends grafana.AnnotationQuery {
+  expr: string;
+  step: string;
+  titleFormat: string;
+  textFormat: string;
+  tagKeys: string;
+}
+
 // Nor for the queries of Grafana's own data source.
 interface Snapshot extends grafana.DataQuery {
   queryType: 'snapshot';
@@ -52,7 +61,7 @@ type Panel<Options, Custom> = Json<
 >;
 
 export interface Kinds {
-  dashboard: Json<grafana.Dashboard>;
+  dashboard: Json<Omit<grafana.Dashboard, 'annotations'> & { annotations: { list: Annotation[] } }>;
   row: Json<grafana.RowPanel>;
   heatmap: Panel<heatmap.Options, heatmap.FieldConfig>;
   stat: Panel<stat.Options, {}>;

@@ -1,13 +1,12 @@
 """The figures over hours of written-out samples, one a minute, under `promtool test rules`."""
 
 import json
-import subprocess
 
 import pytest
 
 from sidecar.telemetry.catalogue import PREFIX
+from tests.alerts.rules import program, run
 from tests.dashboards.boards import BOARDS, find, interpolate, shown
-from tests.programs import require
 
 BUDGET, ON_TIME = "Error budget left, $period", "On time, in this range"
 GOAL = "Goal, last 5 minutes"
@@ -36,11 +35,7 @@ def expect(tmp_path):
         check = {"expr": f"round(1e6 * ({query}))", "eval_time": at, "exp_samples": wanted}
         test = {"interval": "1m", "input_series": inputs, "promql_expr_test": [check]}
         (tmp_path / "test.yml").write_text(json.dumps({"tests": [test]}))
-        promtool = require("promtool", "apt-get install prometheus")
-        run = subprocess.run(
-            [promtool, "test", "rules", tmp_path / "test.yml"], capture_output=True, text=True
-        )
-        assert run.returncode == 0, run.stdout + run.stderr
+        run(program("promtool"), "test", "rules", tmp_path / "test.yml")
 
     return expect
 
@@ -192,3 +187,17 @@ def test_a_teams_unmeasured_requests_are_not_on_time_and_a_quiet_team_has_no_sha
         for verdict, values in zip(("met", "missed", "unmeasured"), each, strict=True)
     ]
     expect(inputs, "1m", "teams", "Least often on time", {'{team="rag"}': 0.6})
+
+
+def test_an_incident_between_two_points_of_a_long_range_is_marked(tmp_path):
+    board = BOARDS["wait"]
+    [annotation] = board["annotations"]["list"]
+    query = f"count({interpolate(annotation['expr'], board, __interval='10m')})"
+    checks = [
+        {"expr": query, "eval_time": at, "exp_samples": found}
+        for at, found in (("0m", []), ("10m", [{"value": 1}]), ("20m", []))
+    ]
+    inputs = [samples("incident_info", "_x3 1x1 stale", cause="demand")]
+    test = {"interval": "1m", "input_series": inputs, "promql_expr_test": checks}
+    (tmp_path / "test.yml").write_text(json.dumps({"tests": [test]}))
+    run(program("promtool"), "test", "rules", tmp_path / "test.yml")

@@ -93,6 +93,7 @@ def test_it_works_imported_or_provisioned_whatever_the_data_source_is_called(boa
     assert variables(board)["datasource"]["query"] == "prometheus"
     chosen = {"type": "prometheus", "uid": "${datasource}"}
     users = [v for v in variables(board).values() if v["type"] == "query"]
+    users += board["annotations"]["list"]
     for user in users + [target for panel in panels(board) for target in queries(panel)]:
         assert user["datasource"] == chosen
     for panel in panels(board):
@@ -118,6 +119,10 @@ def test_it_opens_with_a_question_and_a_few_figures(board):
     assert row["title"].endswith("?")
     assert set(first_line) == {"stat"}
     assert len(first_line) <= 6
+
+
+def test_the_first_dashboard_leads_with_whether_an_incident_is_open():
+    assert panels(BOARDS["service-level"])[0]["title"] == "Incident now"
 
 
 @each_board

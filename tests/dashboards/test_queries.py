@@ -100,6 +100,34 @@ def test_every_query_that_asks_for_exemplars_gets_trace_ids(scenario, prometheus
         assert re.fullmatch("[0-9a-f]{32}", found[0]["exemplars"][0]["labels"]["trace_id"])
 
 
+@each_board
+def test_an_incident_is_marked_with_its_cause_and_summary(scenario, prometheus, board):
+    [annotation] = board["annotations"]["list"]
+    target = annotation | {"instant": False}
+    marks = partial(prometheus.ask, target, board, scenario.start)
+    assert annotation["enable"]
+    assert marks(scenario.idle) == marks(scenario.incident, job="another") == []
+    [(labels, values)] = marks(scenario.incident, instance="full")
+    assert set(values) == {1}
+    assert legend(annotation, labels, "titleFormat") == "engine_errors"
+    text = legend(annotation, labels, "textFormat")
+    assert "failed (class interactive" in text
+    assert text.endswith(labels["action"])
+    assert [labels[key] for key in annotation["tagKeys"].split(",")] == ["chat", "full"]
+
+
+def test_the_first_figure_names_the_open_incidents_cause(scenario, prometheus):
+    panel = find("service-level", "Incident now")
+
+    def words(at, **chosen):
+        values = prometheus.read("service-level", panel["title"], at, **chosen)
+        return {name: shown(panel, value) for name, value in values.items()}
+
+    assert words(scenario.idle) == {"incident": ("None", "text")}
+    assert words(scenario.incident) == {"engine_errors": ("Open", "red")}
+    assert words(scenario.incident, instance="bare") == {}
+
+
 def test_the_service_level_figures(scenario, prometheus):
     # One sidecar's series are scraped together, so their ratios are exact.
     read = partial(prometheus.read, "service-level", at=scenario.overloaded, instance="full")

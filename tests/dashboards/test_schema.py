@@ -21,6 +21,8 @@ MISTAKES = {
     "dashboard key": (FRAME, '"graphTooltip"', '"graphToolTip"'),
     "variable key": (FRAME, '"includeAll"', '"include_all"'),
     "variable type": (FRAME, '"type": "query"', '"type": "promql"'),
+    "annotation key": (FRAME, '"iconColor"', '"color"'),
+    "annotation format": (FRAME, '"titleFormat"', '"title"'),
     "panel type": (STAT, '"type": "stat"', '"type": "singlestat"'),
     "panel key": (STAT, '"gridPos"', '"gridpos"'),
     "query key": (STAT, '"legendFormat"', '"legend"'),
