@@ -74,6 +74,28 @@ tests:
       229.25 239.25 249.25 259.25 269.25 279.25 289.25 158.625 0x79
   - series: llm_sidecar_ordinary_load{job="llm", instance="a"}
     values: '0x150'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="abandoned"}
+    values: '0x150'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="cancelled"}
+    values: '0x150'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="client_error"}
+    values: '0x150'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="completed"}
+    values: 0x3 1x5 2x5 3x5 4x5 5x5 6x4 7x1 11 15 19 23 27 31 35 39 43 47 51 55 59 63 67 71 75 79 83 87
+      91 95 99 103 107 111 115 119 123 127 129x5 130x5 131x5 132x5 133x5 134x5 135x5 136x5 137x5 138x5
+      139x5 140x5 141x5 142x1
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="interrupted"}
+    values: '0x150'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="operator_cancelled"}
+    values: '0x150'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="rejected"}
+    values: '0x150'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="timeout"}
+    values: '0x150'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="unusable"}
+    values: '0x150'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="upstream_error"}
+    values: '0x150'
   - series: llm_sidecar_output_events_total{job="llm", instance="a", upstream="engine"}
     values: 0x2 1 2x4 3 4x4 5 6x4 7 8x4 9 10x4 11 12x4 14x1 22 30 38 46 54 62 70 78 86 94 102 110 118
       126 134 142 150 158 166 174 182 190 198 206 214 222 230 238 246 254 258x5 260x5 262x5 264x5 266x5
@@ -214,6 +236,28 @@ tests:
       245 255 265 275 285 0x80
   - series: llm_sidecar_ordinary_load{job="llm", instance="a"}
     values: '0x150'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="abandoned"}
+    values: '0x150'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="cancelled"}
+    values: '0x150'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="client_error"}
+    values: '0x150'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="completed"}
+    values: 0x3 1x5 2x5 3x5 4x5 5x5 6x4 7x1 11 15 19 23 27 31 35 39 43 47 51 55 59 63 67 71 75 79 83 87
+      91 95 99 103 107 111 115 119 123 127 129x5 130x5 131x5 132x5 133x5 134x5 135x5 136x5 137x5 138x5
+      139x5 140x5 141x5 142x1
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="interrupted"}
+    values: '0x150'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="operator_cancelled"}
+    values: '0x150'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="rejected"}
+    values: '0x150'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="timeout"}
+    values: '0x150'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="unusable"}
+    values: '0x150'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="upstream_error"}
+    values: '0x150'
   - series: llm_sidecar_output_events_total{job="llm", instance="a", upstream="engine"}
     values: 0x3 1x5 2x5 3x5 4x5 5x5 6x4 7x1 11 15 19 23 27 31 35 39 43 47 51 55 59 63 67 71 75 79 83 87
       91 95 99 103 107 111 115 119 123 127 129x5 130x5 131x5 132x5 133x5 134x5 135x5 136x5 137x5 138x5
@@ -329,6 +373,27 @@ tests:
   - series: llm_sidecar_oldest_wait_seconds{job="llm", instance="a", class="interactive"}
     values: '0x150'
   - series: llm_sidecar_ordinary_load{job="llm", instance="a"}
+    values: '0x150'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="abandoned"}
+    values: '0x150'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="cancelled"}
+    values: '0x150'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="client_error"}
+    values: '0x150'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="completed"}
+    values: 0x2 1x4 2x4 3x4 4x3 5x4 6x4 7x4 8x4 9x3 10x4 11x4 12x4 13x4 14x3 15x4 16x4 17x4 18x4 19x3
+      20x4 21x4 22x4 23x4 24x3 25x4 26x4 27x4 28x4 29x3 30x4 31x3
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="interrupted"}
+    values: '0x150'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="operator_cancelled"}
+    values: '0x150'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="rejected"}
+    values: '0x150'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="timeout"}
+    values: '0x150'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="unusable"}
+    values: '0x150'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="upstream_error"}
     values: '0x150'
   - series: llm_sidecar_output_events_total{job="llm", instance="a", upstream="engine"}
     values: 0x2 2x4 4x4 6x3 7 8x3 10x4 12x4 14x4 16x3 17 18x3 20x4 22x4 24x4 26x3 27 28x3 30x4 32x4 34x4

@@ -61,6 +61,56 @@ tests:
       229.25 239.25 249.25 259.25 269.25 279.25 289.25 158.625 0x2827
   - series: llm_sidecar_ordinary_load{job="llm", instance="a"}
     values: '0x2898'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="abandoned"}
+    values: '0x2898'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="cancelled"}
+    values: '0x2898'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="client_error"}
+    values: '0x2898'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="completed"}
+    values: 0x3 1x5 2x5 3x5 4x5 5x5 6x4 7x1 11 15 19 23 27 31 35 39 43 47 51 55 59 63 67 71 75 79 83 87
+      91 95 99 103 107 111 115 119 123 127 129x5 130x5 131x5 132x5 133x5 134x5 135x5 136x5 137x5 138x5
+      139x5 140x5 141x5 142x5 143x5 144x5 145x5 146x5 147x5 148x5 149x5 150x4 151x5 152x5 153x5 154x5
+      155x5 156x5 157x5 158x5 159x5 160x5 161x5 162x5 163x5 164x5 165x5 166x5 167x5 168x5 169x5 170x5
+      171x5 172x5 173x5 174x4 175x5 176x5 177x5 178x5 179x5 180x5 181x5 182x5 183x5 184x5 185x5 186x5
+      187x5 188x5 189x5 190x5 191x5 192x5 193x5 194x5 195x5 196x5 197x5 198x4 199x5 200x5 201x5 202x5
+      203x5 204x5 205x5 206x5 207x5 208x5 209x5 210x5 211x5 212x5 213x5 214x5 215x5 216x5 217x5 218x5
+      219x5 220x5 221x5 222x4 223x5 224x5 225x5 226x5 227x5 228x5 229x5 230x5 231x5 232x5 233x5 234x5
+      235x5 236x5 237x5 238x5 239x5 240x5 241x5 242x5 243x5 244x5 245x5 246x4 247x5 248x5 249x5 250x5
+      251x5 252x5 253x5 254x5 255x5 256x5 257x5 258x5 259x5 260x5 261x5 262x5 263x5 264x5 265x5 266x5
+      267x5 268x5 269x5 270x4 271x5 272x5 273x5 274x5 275x5 276x5 277x5 278x5 279x5 280x5 281x5 282x5
+      283x5 284x5 285x5 286x5 287x5 288x5 289x5 290x5 291x5 292x5 293x5 294x4 295x5 296x5 297x5 298x5
+      299x5 300x5 301x5 302x5 303x5 304x5 305x5 306x5 307x5 308x5 309x5 310x5 311x5 312x5 313x5 314x5
+      315x5 316x5 317x5 318x4 319x5 320x5 321x5 322x5 323x5 324x5 325x5 326x5 327x5 328x5 329x5 330x5
+      331x5 332x5 333x5 334x5 335x5 336x5 337x5 338x5 339x5 340x5 341x5 342x4 343x5 344x5 345x5 346x5
+      347x5 348x5 349x5 350x5 351x5 352x5 353x5 354x5 355x5 356x5 357x5 358x5 359x5 360x5 361x5 362x5
+      363x5 364x5 365x5 366x4 367x5 368x5 369x5 370x5 371x5 372x5 373x5 374x5 375x5 376x5 377x5 378x5
+      379x5 380x5 381x5 382x5 383x5 384x5 385x5 386x5 387x5 388x5 389x5 390x4 391x5 392x5 393x5 394x5
+      395x5 396x5 397x5 398x5 399x5 400x5 401x5 402x5 403x5 404x5 405x5 406x5 407x5 408x5 409x5 410x5
+      411x5 412x5 413x5 414x4 415x5 416x5 417x5 418x5 419x5 420x5 421x5 422x5 423x5 424x5 425x5 426x5
+      427x5 428x5 429x5 430x5 431x5 432x5 433x5 434x5 435x5 436x5 437x5 438x4 439x5 440x5 441x5 442x5
+      443x5 444x5 445x5 446x5 447x5 448x5 449x5 450x5 451x5 452x5 453x5 454x5 455x5 456x5 457x5 458x5
+      459x5 460x5 461x5 462x4 463x5 464x5 465x5 466x5 467x5 468x5 469x5 470x5 471x5 472x5 473x5 474x5
+      475x5 476x5 477x5 478x5 479x5 480x5 481x5 482x5 483x5 484x5 485x5 486x4 487x5 488x5 489x5 490x5
+      491x5 492x5 493x5 494x5 495x5 496x5 497x5 498x5 499x5 500x5 501x5 502x5 503x5 504x5 505x5 506x5
+      507x5 508x5 509x5 510x4 511x5 512x5 513x5 514x5 515x5 516x5 517x5 518x5 519x5 520x5 521x5 522x5
+      523x5 524x5 525x5 526x5 527x5 528x5 529x5 530x5 531x5 532x5 533x5 534x4 535x5 536x5 537x5 538x5
+      539x5 540x5 541x5 542x5 543x5 544x5 545x5 546x5 547x5 548x5 549x5 550x5 551x5 552x5 553x5 554x5
+      555x5 556x5 557x5 558x4 559x5 560x5 561x5 562x5 563x5 564x5 565x5 566x5 567x5 568x5 569x5 570x5
+      571x5 572x5 573x5 574x5 575x5 576x5 577x5 578x5 579x5 580x5 581x5 582x4 583x5 584x5 585x5 586x5
+      587x5 588x5 589x5 590x5 591x5 592x5 593x5 594x5 595x5 596x5 597x5 598x5 599x5 600x20
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="interrupted"}
+    values: '0x2898'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="operator_cancelled"}
+    values: '0x2898'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="rejected"}
+    values: '0x2898'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="timeout"}
+    values: '0x2898'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="unusable"}
+    values: '0x2898'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="upstream_error"}
+    values: '0x2898'
   - series: llm_sidecar_output_events_total{job="llm", instance="a", upstream="engine"}
     values: 0x2 1 2x4 3 4x4 5 6x4 7 8x4 9 10x4 11 12x4 14x1 22 30 38 46 54 62 70 78 86 94 102 110 118
       126 134 142 150 158 166 174 182 190 198 206 214 222 230 238 246 254 258x5 260x5 262x5 264x5 266x5
@@ -367,6 +417,62 @@ tests:
   - series: llm_sidecar_oldest_wait_seconds{job="llm", instance="a", class="interactive"}
     values: '0x2898'
   - series: llm_sidecar_ordinary_load{job="llm", instance="a"}
+    values: '0x2898'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="abandoned"}
+    values: '0x2898'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="cancelled"}
+    values: '0x2898'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="client_error"}
+    values: '0x2898'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="completed"}
+    values: 0x2 1x4 2x4 3x4 4x3 5x4 6x4 7x4 8x4 9x3 10x4 11x4 12x4 13x4 14x3 15x4 16x4 17x4 18x4 19x3
+      20x4 21x4 22x4 23x4 24x3 25x4 26x4 27x4 28x4 29x3 30x4 31x4 32x4 33x4 34x3 35x4 36x4 37x4 38x4 39x3
+      40x4 41x4 42x4 43x4 44x3 45x4 46x4 47x4 48x4 49x3 50x4 51x4 52x4 53x4 54x3 55x4 56x4 57x4 58x4 59x3
+      60x4 61x4 62x4 63x4 64x3 65x4 66x4 67x4 68x4 69x3 70x4 71x4 72x4 73x4 74x3 75x4 76x4 77x4 78x4 79x3
+      80x4 81x4 82x4 83x4 84x3 85x4 86x4 87x4 88x4 89x3 90x4 91x4 92x4 93x4 94x3 95x4 96x4 97x4 98x4 99x3
+      100x4 101x4 102x4 103x4 104x3 105x4 106x4 107x4 108x4 109x3 110x4 111x4 112x4 113x4 114x3 115x4
+      116x4 117x4 118x4 119x3 120x4 121x4 122x4 123x4 124x3 125x4 126x4 127x4 128x4 129x3 130x4 131x4
+      132x4 133x4 134x3 135x4 136x4 137x4 138x4 139x3 140x4 141x4 142x4 143x4 144x3 145x4 146x4 147x4
+      148x4 149x3 150x4 151x4 152x4 153x4 154x3 155x4 156x4 157x4 158x4 159x3 160x4 161x4 162x4 163x4
+      164x3 165x4 166x4 167x4 168x4 169x3 170x4 171x4 172x4 173x4 174x3 175x4 176x4 177x4 178x4 179x3
+      180x4 181x4 182x4 183x4 184x3 185x4 186x4 187x4 188x4 189x3 190x4 191x4 192x4 193x4 194x3 195x4
+      196x4 197x4 198x4 199x3 200x4 201x4 202x4 203x4 204x3 205x4 206x4 207x4 208x4 209x3 210x4 211x4
+      212x4 213x4 214x3 215x4 216x4 217x4 218x4 219x3 220x4 221x4 222x4 223x4 224x3 225x4 226x4 227x4
+      228x4 229x3 230x4 231x4 232x4 233x4 234x3 235x4 236x4 237x4 238x4 239x3 240x4 241x4 242x4 243x4
+      244x3 245x4 246x4 247x4 248x4 249x3 250x4 251x4 252x4 253x4 254x3 255x4 256x4 257x4 258x4 259x3
+      260x4 261x4 262x4 263x4 264x3 265x4 266x4 267x4 268x4 269x3 270x4 271x4 272x4 273x4 274x3 275x4
+      276x4 277x4 278x4 279x3 280x4 281x4 282x4 283x4 284x3 285x4 286x4 287x4 288x4 289x3 290x4 291x4
+      292x4 293x4 294x3 295x4 296x4 297x4 298x4 299x3 300x4 301x4 302x4 303x4 304x3 305x4 306x4 307x4
+      308x4 309x3 310x4 311x4 312x4 313x4 314x3 315x4 316x4 317x4 318x4 319x3 320x4 321x4 322x4 323x4
+      324x3 325x4 326x4 327x4 328x4 329x3 330x4 331x4 332x4 333x4 334x3 335x4 336x4 337x4 338x4 339x3
+      340x4 341x4 342x4 343x4 344x3 345x4 346x4 347x4 348x4 349x3 350x4 351x4 352x4 353x4 354x3 355x4
+      356x4 357x4 358x4 359x3 360x4 361x4 362x4 363x4 364x3 365x4 366x4 367x4 368x4 369x3 370x4 371x4
+      372x4 373x4 374x3 375x4 376x4 377x4 378x4 379x3 380x4 381x4 382x4 383x4 384x3 385x4 386x4 387x4
+      388x4 389x3 390x4 391x4 392x4 393x4 394x3 395x4 396x4 397x4 398x4 399x3 400x4 401x4 402x4 403x4
+      404x3 405x4 406x4 407x4 408x4 409x3 410x4 411x4 412x4 413x4 414x3 415x4 416x4 417x4 418x4 419x3
+      420x4 421x4 422x4 423x4 424x3 425x4 426x4 427x4 428x4 429x3 430x4 431x4 432x4 433x4 434x3 435x4
+      436x4 437x4 438x4 439x3 440x4 441x4 442x4 443x4 444x3 445x4 446x4 447x4 448x4 449x3 450x4 451x4
+      452x4 453x4 454x3 455x4 456x4 457x4 458x4 459x3 460x4 461x4 462x4 463x4 464x3 465x4 466x4 467x4
+      468x4 469x3 470x4 471x4 472x4 473x4 474x3 475x4 476x4 477x4 478x4 479x3 480x4 481x4 482x4 483x4
+      484x3 485x4 486x4 487x4 488x4 489x3 490x4 491x4 492x4 493x4 494x3 495x4 496x4 497x4 498x4 499x3
+      500x4 501x4 502x4 503x4 504x3 505x4 506x4 507x4 508x4 509x3 510x4 511x4 512x4 513x4 514x3 515x4
+      516x4 517x4 518x4 519x3 520x4 521x4 522x4 523x4 524x3 525x4 526x4 527x4 528x4 529x3 530x4 531x4
+      532x4 533x4 534x3 535x4 536x4 537x4 538x4 539x3 540x4 541x4 542x4 543x4 544x3 545x4 546x4 547x4
+      548x4 549x3 550x4 551x4 552x4 553x4 554x3 555x4 556x4 557x4 558x4 559x3 560x4 561x4 562x4 563x4
+      564x3 565x4 566x4 567x4 568x4 569x3 570x4 571x4 572x4 573x4 574x3 575x4 576x4 577x4 578x4 579x3
+      580x4 581x4 582x4 583x4 584x3 585x4 586x4 587x4 588x4 589x3 590x4 591x4 592x4 593x4 594x3 595x4
+      596x4 597x4 598x4 599x3 600x20
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="interrupted"}
+    values: '0x2898'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="operator_cancelled"}
+    values: '0x2898'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="rejected"}
+    values: '0x2898'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="timeout"}
+    values: '0x2898'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="unusable"}
+    values: '0x2898'
+  - series: llm_sidecar_outcomes_total{job="llm", instance="a", class="interactive", outcome="upstream_error"}
     values: '0x2898'
   - series: llm_sidecar_output_events_total{job="llm", instance="a", upstream="engine"}
     values: 0x2 2x4 4x4 6x3 7 8x3 10x4 12x4 14x4 16x3 17 18x3 20x4 22x4 24x4 26x3 27 28x3 30x4 32x4 34x4

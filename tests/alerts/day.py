@@ -47,10 +47,11 @@ def even_day():
 
 
 def input_series(simulation, end):
-    """Those that a paging rule reads. The other classes have no traffic."""
+    """Those that a paging rule reads, and the outcomes. The other classes have no traffic."""
     read = set(re.findall(r"llm_sidecar_\w+", "".join(file.read_text() for file in PAGING_FILES)))
     # The page does not depend on its words, which would make this file stale with each change.
     read.remove("llm_sidecar_incident_info")
+    read.add("llm_sidecar_outcomes_total")
     listed = []
     for (metric, names), values in simulation.series.items():
         labels = {"job": "llm", "instance": "a", **dict(zip(metric.labels, names, strict=True))}

@@ -32,7 +32,7 @@ WHOLE = _choice("stop", message={"role": "assistant", "content": "So it is."}).e
 
 
 class Simulation:
-    """`series` has the values of each series, from its first scrape, keyed by metric and label values."""
+    """`series` has each series' value at every scrape that had it, by metric and label values."""
 
     def __init__(self, arrivals, *, stream, duration, scrape_interval):
         self.series = defaultdict(list)

@@ -1,38 +1,20 @@
-"""An overload behind the real sidecar reaches a webhook through Prometheus and Alertmanager."""
+"""From failing requests to one page and its end, through real Prometheus and Alertmanager.
 
+The rules and the routing are the shipped ones. Only the sidecar is on a fake clock.
+"""
+
+import asyncio
 import contextlib
 import json
-import re
-import sys
 import threading
+from datetime import datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-import httpx
 import pytest
-import yaml
 
-from sidecar.config.values import Duration
-from tests.alerts.rules import FOLDER, RULE_FILES, load
+from tests.alerts.rules import FOLDER, VERSIONS, load
 from tests.alerts.servers import alertmanager, prometheus
-from tests.e2e.processes import eventually, free_addresses, running, sidecar_process
-
-# Every duration in the shipped files is divided by this, and nothing else in them is changed.
-SPEED = 30
-WAITING = 6
-
-
-def sped_up(text):
-    return re.sub(r"\b\d+[smhd]\b", lambda m: f"{Duration.parse(m[0]) * 1000 // SPEED:.0f}ms", text)
-
-
-def with_durations_sped_up(node, key=""):
-    if isinstance(node, dict):
-        return {key: with_durations_sped_up(value, key) for key, value in node.items()}
-    if isinstance(node, list):
-        return [with_durations_sped_up(item) for item in node]
-    if key == "expr":
-        return re.sub(r"\[[\w:]+\]|offset \w+", lambda m: sped_up(m[0]), node)
-    return sped_up(node) if key in ("for", "group_wait") or key.endswith("interval") else node
+from tests.e2e.processes import eventually, free_addresses
 
 
 @contextlib.contextmanager
@@ -55,24 +37,27 @@ def webhook():
 
 
 def alertmanager_config(pager):
-    config = with_durations_sped_up(load(FOLDER / "alertmanager.yml"))
+    config = load(FOLDER / "alertmanager.yml")
     [page] = [receiver for receiver in config["receivers"] if receiver["name"] == "page"]
     page["webhook_configs"] = [{"url": pager, "send_resolved": True}]
     return config
 
 
-def prometheus_config(folder, sidecar, manager):
-    def at(client):
-        return {"static_configs": [{"targets": [client.base_url.netloc.decode()]}]}
+def prometheus_config(sidecar, manager):
+    def at(address):
+        return {"static_configs": [{"targets": [address]}]}
 
-    for file in RULE_FILES:
-        (folder / file.name).write_text(yaml.safe_dump(with_durations_sped_up(load(file))))
     return {
-        "global": {"scrape_interval": sped_up("15s")},
-        "rule_files": [str(folder / "*.rules.yml")],
-        "alerting": {"alertmanagers": [at(manager)]},
-        "scrape_configs": [{"job_name": "chat", **at(sidecar.admin)}],
+        "global": {"scrape_interval": "1s"},
+        "rule_files": [str(FOLDER / "*.rules.yml")],
+        "alerting": {"alertmanagers": [at(manager.base_url.netloc.decode())]},
+        "scrape_configs": [{"job_name": "chat", **at(sidecar)}],
     }
+
+
+async def soon(read, what):
+    """Waits in a thread, so that the sidecar goes on answering."""
+    return await asyncio.to_thread(eventually, read, what)
 
 
 @pytest.fixture
@@ -81,65 +66,72 @@ def stack():
         yield stack
 
 
-def test_an_overload_is_one_page_and_then_resolves(stack, tmp_path_factory):
+@pytest.mark.parametrize("version", VERSIONS)
+async def test_a_failing_engine_is_one_page_that_outlasts_a_restart_and_then_resolves(
+    rig, stack, tmp_path_factory, version
+):
     start, folder = stack.enter_context, tmp_path_factory.mktemp
-    [address] = free_addresses()
-    engine = f"http://{address}"
-    command = [sys.executable, "-m", "sidecar", "fake-engine", "--listen", address]
-    start(
-        running([*command, "--slots", 1, "--step", "200ms"], f"{engine}/health", folder("engine"))
-    )
-    settings = {
-        "classes": {"interactive": {"targets": {"wait": sped_up("6s")}}},
-        "probes": {"interval": sped_up("6s")},
-    }
-    sidecar = start(sidecar_process(folder("sidecar"), engine, **settings))
+    [admin] = free_addresses()
+    rig.upstream.probe_replies["/health"] = ({}, 200)
+    await rig.start(admin_listen=admin)
+    await rig.ready()
     pager, pages = start(webhook())
-    manager = start(alertmanager(folder("alertmanager"), alertmanager_config(pager)))
-    config = prometheus_config(folder("rules"), sidecar, manager)
-    resend = f"--rules.alert.resend-delay={sped_up('1m')}"
-    server = start(prometheus(folder("prometheus"), config, resend))
-    http = start(httpx.Client(trust_env=False, timeout=60))
+    manager = start(alertmanager(folder("alertmanager"), alertmanager_config(pager), version))
+    config = prometheus_config(admin, manager)
+    server = start(prometheus(folder("prometheus"), config, version=version))
 
     def query(expr):
         return server.get("/api/v1/query", params={"query": expr}).json()["data"]["result"]
 
-    def held_back():
-        alerts = manager.get("/api/v2/alerts").json()
-        return {a["labels"]["alertname"] for a in alerts if a["status"]["inhibitedBy"]}
+    def groups():
+        return server.get("/api/v1/rules").json()["data"]["groups"]
 
-    eventually(lambda: query("llm_sidecar:targets"), "the first scrape")
-    eventually(
+    def evaluated_at():
+        [group] = [each for each in groups() if each["name"] == "llm-sidecar-incidents"]
+        return datetime.fromisoformat(group["lastEvaluation"]).timestamp()
+
+    async def rules_have_seen(condition):
+        [found] = await soon(lambda: query(condition), condition)
+        await soon(lambda: evaluated_at() > found["value"][0], "the rules to be evaluated")
+
+    async def traffic(seconds, status):
+        for _ in range(seconds):
+            await rig.call(1, status=status, user=str(rig.clock.now()))
+
+    await traffic(30, 200)
+    await soon(
         lambda: server.get("/api/v1/alertmanagers").json()["data"]["activeAlertmanagers"],
         "Prometheus to find Alertmanager",
     )
-    # The first takes the only slot, and keeps answering for as long as the test lasts.
-    for number in range(1 + WAITING):
-        messages = [{"role": "user", "content": f"Question {number}"}]
-        body = {"messages": messages, "stream": True, "min_tokens": 10_000}
-        start(http.stream("POST", f"{sidecar.url}/v1/chat/completions", json=body))
+    await rules_have_seen("sum(llm_sidecar_outcomes_total) == 30")
+    assert not query('ALERTS{severity="critical"}')
 
-    [page] = eventually(lambda: pages, "the page")
+    await traffic(25, 500)
+    [page] = await soon(lambda: pages, "the page")
     [alert] = page["alerts"]
-    assert page["status"] == "firing"
-    assert alert["labels"] == {
-        "alertname": "LLMWaitTargetBreached",
-        "severity": "critical",
-        "job": "chat",
-        "class": "interactive",
+    [incident] = (await (await rig.admin("/api/incidents")).json())["incidents"]
+    assert alert["labels"] == {"alertname": "LLMIncident", "severity": "critical", "job": "chat"}
+    summary = alert["annotations"].pop("summary")
+    assert summary.startswith(f"chat has an incident, engine_errors, at {admin}. The engine")
+    assert "failed (class interactive" in summary
+    assert alert["annotations"] == {
+        "cause": "engine_errors",
+        "action": incident["action"],
+        "runbook": "docs/incidents.md#engine_errors",
     }
-    assert re.fullmatch(
-        rf"{WAITING} interactive requests to chat are waiting past the target of [\d.]+m?s, "
-        r"the oldest for \d.*s",
-        alert["annotations"]["summary"],
-    )
-    assert sidecar.total("outcomes_total") == 0
-    eventually(lambda: "LLMEngineQueueing" in held_back(), "the second alert to be held back")
 
-    http.post(f"{engine}/simulated/settings", json={"slots": 1 + WAITING}).raise_for_status()
-    eventually(lambda: pages[-1]["status"] == "resolved", "the page to resolve")
-    eventually(lambda: not query('ALERTS{severity="critical"}'), "every alert to end")
+    began = 'ALERTS_FOR_STATE{alertname="LLMIncident"}'
+    [before] = query(began)
+    rig.sidecar.hurry()
+    await rig.sidecar.stop()
+    await rules_have_seen("up == 0")
+    await rig.start(admin_listen=admin)
+    await rig.ready()
+    await rules_have_seen("up == 1")
+    assert [each["value"][1] for each in query(began)] == [before["value"][1]]
+
+    await traffic(45, 200)
+    await soon(lambda: pages[-1]["status"] == "resolved", "the page to resolve")
     told = [(a["labels"]["alertname"], a["status"]) for page in pages for a in page["alerts"]]
-    assert told == [("LLMWaitTargetBreached", "firing"), ("LLMWaitTargetBreached", "resolved")]
-    groups = server.get("/api/v1/rules").json()["data"]["groups"]
-    assert [r["name"] for g in groups for r in g["rules"] if r["health"] == "err"] == []
+    assert told == [("LLMIncident", "firing"), ("LLMIncident", "resolved")]
+    assert [r["name"] for g in groups() for r in g["rules"] if r["health"] == "err"] == []

@@ -11,14 +11,6 @@ spec:
   - name: llm-sidecar-availability
     interval: 15s
     rules:
-    - record: llm_sidecar:restarting
-      expr: "group by (job, namespace, instance, upstream) (\n  llm_sidecar_upstream_up == 0\n  and on (job, namespace, instance, upstream)\n  max_over_time(llm_sidecar_upstream_info{engine=~\"vllm|sglang|tgi|triton\"}[20m])\n  and (\n    max_over_time(llm_sidecar_upstream_up[8m]) == 1\n    or max_over_time(llm_sidecar_upstream_up[15m]) == 1\n      and llm_sidecar_cold_start_seconds_sum > 240 * llm_sidecar_cold_start_seconds_count\n  )\n  and on (job, namespace, instance, upstream)\n  (llm_sidecar:restarting or max_over_time(llm_sidecar_upstream_up[1m]) == 1)\n  unless increase(llm_sidecar_engine_restarts_total[30m]) > 0\n  unless on (job, namespace, instance) round(sum by (job, namespace, instance) (\n    increase(llm_sidecar_slo_verdicts_total{objective=\"on_time\", verdict=\"missed\"}[15m])\n  )) >= 100\n  unless on (job, namespace) (\n    count by (job, namespace) (llm_sidecar_upstream_up) > 1\n    unless on (job, namespace) llm_sidecar_upstream_up == 1\n  )\n)\n"
-    - record: llm_sidecar:loading
-      expr: "group by (job, namespace, instance, upstream) (\n  (\n    (llm_sidecar_upstream_loading == 1 or max_over_time(llm_sidecar_upstream_up[1h]) == 0)\n    and llm_sidecar_upstream_up == 0\n    unless llm_sidecar_upstream_up offset 15m == 0\n    or llm_sidecar:restarting\n  )\n  unless on (job, namespace, instance, upstream)\n  round(increase(llm_sidecar_engine_restarts_total[1h])) >= 3\n)\n"
-    - record: llm_sidecar:loading_on_demand
-      expr: "group by (job, namespace, instance, upstream) (\n  llm_sidecar_on_demand_load_seconds_total > llm_sidecar_on_demand_load_seconds_total offset 1m\n  unless increase(llm_sidecar_on_demand_load_seconds_total[30m]) > 600\n  unless round(increase(llm_sidecar_on_demand_loads_total[10m])) >= 5\n)\n"
-    - record: llm_sidecar:awaiting_load
-      expr: "group by (job, namespace, instance) (\n  llm_sidecar:loading unless on (job, namespace, instance) llm_sidecar_upstream_up == 1\n)\n"
     - record: llm_sidecar:targets
       expr: "group by (job, namespace, instance) (\n  llm_sidecar_build_info\n  or max_over_time(llm_sidecar:targets[1h]) and on (job, namespace, instance) up\n)\n"
     - alert: LLMSidecarDown
@@ -33,14 +25,6 @@ spec:
       annotations:
         summary: No sidecar of {{ $labels.job }} answers Prometheus (0 of {{ $value }}), so its users are cut off or unwatched
         runbook: docs/alerts.md#llmsidecardown
-    - alert: LLMUpstreamDown
-      expr: "count by (job, namespace) (llm_sidecar_upstream_up == 0)\nand (\n  count by (job, namespace) (llm_sidecar_upstream_up) > 1\n  or round(sum by (job, namespace) (increase(llm_sidecar_outcomes_total{outcome=\"upstream_error\"}[10m]))) >= 3\n  or max by (job, namespace) (max_over_time(llm_sidecar_upstream_up[8m])) == 0\n)\nunless on (job, namespace) (llm_sidecar_upstream_up == 1 or llm_sidecar:loading)\n"
-      for: 2m
-      labels:
-        severity: critical
-      annotations:
-        summary: No engine of {{ $labels.job }} is ready for requests (0 of {{ $value }})
-        runbook: docs/alerts.md#llmupstreamdown
     - alert: LLMReplicaDown
       expr: "group by (job, namespace, instance, upstream) (\n  llm_sidecar_upstream_up == 0\n  or (up == 0 and on (job, namespace, instance) llm_sidecar:targets)\n)\n"
       for: 20m
@@ -117,7 +101,7 @@ spec:
 
         '
     - record: llm_sidecar:missing
-      expr: "group by (job, namespace, class, objective) (\n    llm_sidecar_slo_verdicts_total{objective!=\"deadline\", verdict=\"missed\"}\n  > llm_sidecar_slo_verdicts_total{objective!=\"deadline\", verdict=\"missed\"} offset 2m\n  unless on (job, namespace, instance) max_over_time(llm_sidecar:awaiting_load[3m])\n  unless on (job, namespace, instance) (\n    max_over_time(llm_sidecar:loading_on_demand[3m])\n    unless on (job, namespace, instance)\n    increase(llm_sidecar_outcomes_total{outcome=\"upstream_error\"}[4m]) > 0\n  )\n)\n"
+      expr: "group by (job, namespace, class, objective) (\n    llm_sidecar_slo_verdicts_total{objective!=\"deadline\", verdict=\"missed\"}\n  > llm_sidecar_slo_verdicts_total{objective!=\"deadline\", verdict=\"missed\"} offset 2m\n  unless on (job, namespace, instance) max_over_time(llm_sidecar_ordinary_load[2m]) == 1\n)\n"
     - alert: LLMBudgetBurningFast
       expr: 'llm_sidecar:missed:ratio1h > on (job, namespace, class) group_left () llm_sidecar:burn_limit:fast
 
@@ -271,6 +255,64 @@ spec:
       annotations:
         summary: '{{ $labels.job }} now runs on {{ $labels.engine }}{{ with $labels.version }} {{ . }}{{ end }}, which it did not in the week before'
         runbook: docs/alerts.md#llmenginechanged
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: llm-slo-sidecar-incidents
+  labels:
+    app.kubernetes.io/name: llm-slo-sidecar
+    release: kube-prometheus-stack
+spec:
+  groups:
+  - name: llm-sidecar-incidents
+    interval: 5s
+    rules:
+    - record: llm_sidecar:incidents
+      expr: "group by (job, namespace, instance, cause, summary, action) (\n  llm_sidecar_incident_info\n  or on (job, namespace, instance) llm_sidecar_incident_open == 1\n  or (\n    llm_sidecar:incidents\n    unless on (job, namespace, instance) llm_sidecar_incident_open\n    unless (\n      llm_sidecar:incidents and on (job, namespace) llm_sidecar_build_info\n      unless on (job, namespace, instance) last_over_time(llm_sidecar_build_info[3m])\n    )\n    and on (job, namespace) last_over_time(llm_sidecar:targets[1h])\n  )\n)\n"
+    - alert: LLMIncident
+      expr: group by (job, namespace) (llm_sidecar:incidents)
+      labels:
+        severity: critical
+      annotations:
+        cause: '{{ printf "llm_sidecar:incidents{job=%q, namespace=%q}" $labels.job $labels.namespace | query | sortByLabel "cause" | first | label "cause" }}'
+        summary: '{{ with printf "llm_sidecar:incidents{job=%q, namespace=%q}" $labels.job $labels.namespace | query | sortByLabel "instance" | sortByLabel "cause" | first -}} {{ $labels.job }} has an incident, {{ .Labels.cause }}, at {{ .Labels.instance }}. {{- with .Labels.summary }} {{ . }}{{ end }}{{ end }}'
+        action: '{{ printf "llm_sidecar:incidents{job=%q, namespace=%q}" $labels.job $labels.namespace | query | sortByLabel "instance" | sortByLabel "cause" | first | label "action" }}'
+        runbook: docs/incidents.md#{{ printf "llm_sidecar:incidents{job=%q, namespace=%q}" $labels.job $labels.namespace | query | sortByLabel "cause" | first | label "cause" }}
+    - alert: LLMUpstreamDown
+      expr: group by (job, namespace) (llm_sidecar:incidents{cause=~"engine_down|model_loading"})
+      labels:
+        severity: info
+      annotations:
+        summary: An engine of {{ $labels.job }} is down, or is taking too long to load
+        runbook: docs/alerts.md#llmupstreamdown
+    - alert: LLMEngineStalled
+      expr: "group by (job, namespace, instance, upstream) (\n  last_over_time(llm_sidecar_upstream_up[3m])\n  and on (job, namespace, instance) llm_sidecar:incidents{cause=\"engine_stalled\"}\n  unless on (job, namespace, instance, upstream) (\n    (\n      llm_sidecar_output_events_total > llm_sidecar_output_events_total offset 30s\n      or max_over_time(llm_sidecar_upstream_in_flight_requests[1m]) == 0\n    )\n    and on (job, namespace, instance)\n    count by (job, namespace, instance) (llm_sidecar_upstream_up) > 1\n  )\n)\n"
+      labels:
+        severity: info
+      annotations:
+        summary: Engine {{ $labels.upstream }} behind {{ $labels.instance }} has stalled
+        runbook: docs/alerts.md#llmenginestalled
+    - record: llm_sidecar:overdue_waits
+      expr: sum by (job, namespace, class) (llm_sidecar_overdue_requests{objective="wait"})
+    - alert: LLMWaitTargetBreached
+      expr: llm_sidecar:overdue_waits > 0 and on (job, namespace) llm_sidecar:incidents
+      labels:
+        severity: info
+      annotations:
+        summary: '{{ $class := printf "job=%q, namespace=%q, class=%q" $labels.job $labels.namespace $labels.class -}} {{ $value }} {{ $labels.class }} requests to {{ $labels.job }} are waiting past the target {{- range printf "max(llm_sidecar_slo_target_seconds{%s, objective=''wait''})" $class | query }} of {{ .Value | humanizeDuration }}{{ end }} {{- range printf "max(llm_sidecar_oldest_wait_seconds{%s})" $class | query }}, the oldest for {{ .Value | humanizeDuration }}{{ end }}'
+        runbook: docs/alerts.md#llmwaittargetbreached
+    - alert: LLMEngineQueueing
+      expr: 'sum by (job, namespace) (llm_sidecar_engine_waiting_requests) > 0
+
+        and on (job, namespace) llm_sidecar:incidents
+
+        '
+      labels:
+        severity: info
+      annotations:
+        summary: '{{ $value }} requests to {{ $labels.job }} are queued inside the engine'
+        runbook: docs/alerts.md#llmenginequeueing
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -563,42 +605,8 @@ spec:
   - name: llm-sidecar-waiting
     interval: 15s
     rules:
-    - record: llm_sidecar:overdue_waits
-      expr: "sum by (job, namespace, class) (\n  llm_sidecar_overdue_requests{objective=\"wait\"}\n  unless on (job, namespace, instance) (llm_sidecar:awaiting_load or llm_sidecar:loading_on_demand)\n)\n"
-    - alert: LLMWaitTargetBreached
-      expr: "llm_sidecar:overdue_waits >= 3\nand (\n    llm_sidecar:overdue_waits\n  / sum by (job, namespace, class) (llm_sidecar_in_flight_requests)\n  >= 0.1\nor\n    sum by (job, namespace, class) (rate(llm_sidecar_slo_verdicts_total{objective=\"wait\", verdict=\"missed\"}[2m]))\n  / sum by (job, namespace, class) (rate(llm_sidecar_slo_verdicts_total{objective=\"wait\", verdict!=\"unmeasured\"}[2m]))\n  >= 0.25\n)\n"
-      for: 1m
-      labels:
-        severity: critical
-      annotations:
-        summary: '{{ $class := printf "job=%q, namespace=%q, class=%q" $labels.job $labels.namespace $labels.class -}} {{ $value }} {{ $labels.class }} requests to {{ $labels.job }} are waiting past the target {{- range printf "max(llm_sidecar_slo_target_seconds{%s, objective=''wait''})" $class | query }} of {{ .Value | humanizeDuration }}{{ end }} {{- range printf "max(llm_sidecar_oldest_wait_seconds{%s})" $class | query }}, the oldest for {{ .Value | humanizeDuration }}{{ end }}'
-        runbook: docs/alerts.md#llmwaittargetbreached
     - record: llm_sidecar:served:rate2m
       expr: "sum by (job, namespace, instance) (\n  clamp_min(\n      rate(llm_sidecar_outcomes_total{outcome=~\"completed|unusable|cancelled\"}[2m])\n    - rate(llm_sidecar_overflow_requests_total[2m]),\n    0\n  )\n  or rate(llm_sidecar_outcomes_total{outcome=~\"completed|unusable|cancelled\"}[2m])\n)\n"
-    - alert: LLMEngineQueueing
-      expr: "sum by (job, namespace) (\n  llm_sidecar_engine_waiting_requests\n  and on (job, namespace, instance) (\n      sum by (job, namespace, instance) (llm_sidecar_engine_waiting_requests)\n    / llm_sidecar:served:rate2m\n    > min by (job, namespace, instance) (\n        llm_sidecar_slo_target_seconds{objective=\"wait\"}\n        and on (job, namespace, instance, class)\n        llm_sidecar_in_flight_requests{phase=\"awaiting_output\"} >= 2\n      )\n  )\n) >= 3\n"
-      for: 2m
-      labels:
-        severity: critical
-      annotations:
-        summary: '{{ $value }} requests to {{ $labels.job }} are queued inside the engine, more than it can start within the wait target'
-        runbook: docs/alerts.md#llmenginequeueing
-    - alert: LLMEngineStalled
-      expr: "max by (job, namespace, instance, upstream) (\n  (\n    llm_sidecar_upstream_in_flight_requests\n    and min_over_time(llm_sidecar_upstream_in_flight_requests[90s]) >= 2\n    and increase(llm_sidecar_output_events_total[90s]) == 0\n    unless increase(llm_sidecar_engine_output_tokens_total[90s]) > 0\n  )\n  and (\n    llm_sidecar_upstream_in_flight_requests\n    and on (job, namespace, instance) (\n      llm_sidecar_overdue_requests{objective!=\"deadline\"} > 0\n      unless llm_sidecar_overdue_requests{objective!=\"silence\"}\n        <= on (job, namespace, instance, class) group_left ()\n        llm_sidecar_in_flight_requests{phase=\"queued\"}\n    )\n    or (\n      llm_sidecar_engine_output_tokens_total\n      and on (job, namespace, instance, upstream)\n      llm_sidecar_upstream_info{engine=~\"vllm|sglang|simulated\"}\n    )\n  )\n  unless on (job, namespace, instance, upstream) (llm_sidecar:loading or llm_sidecar:loading_on_demand)\n)\n"
-      for: 30s
-      labels:
-        severity: critical
-      annotations:
-        summary: Engine {{ $labels.upstream }} behind {{ $labels.instance }} holds {{ $value }} requests and has produced nothing for about two minutes
-        runbook: docs/alerts.md#llmenginestalled
-    - alert: LLMRecentlyPaged
-      expr: "group by (job, namespace) (\n  max_over_time(ALERTS{alertname=~\"LLMWaitTargetBreached|LLMEngineStalled\", alertstate=\"firing\"}[2m])\n)\n"
-      labels:
-        severity: info
-        window: 2m
-      annotations:
-        summary: '{{ $labels.job }} had a page in the last 2 minutes'
-        runbook: docs/alerts.md#llmrecentlypaged
     - record: llm_sidecar:backlog
       expr: "sum by (job, namespace) (llm_sidecar_in_flight_requests{phase=\"queued\"})\n+ sum by (job, namespace) (\n    llm_sidecar_engine_waiting_requests\n    or on (job, namespace, instance) llm_sidecar_in_flight_requests{phase=\"awaiting_output\"}\n  )\n"
     - alert: LLMBacklogGrowing
