@@ -53,6 +53,9 @@ class IncidentWatch(Observer):
                 self._judge(at_once(self.monitor.observe(self._clock.now, self._clock.wall())))
 
     def samples(self) -> list[Sample]:
+        if not self._timer:
+            # A 0 before the journal has been read would resolve a page that is still open.
+            return []
         incident, load = self._announced, self.judge.excuses_a_load
         samples = [
             Sample("incident_open", {"cause": cause}, bool(incident and incident.cause is cause))

@@ -11,6 +11,7 @@ from sidecar.incidents.observation import Observation
 from sidecar.journal.layout import Table
 from sidecar.journal.reader import JournalReader
 from sidecar.record import epoch_seconds
+from sidecar.telemetry.incidents import IncidentWatch
 from tests.incidents.service import TEAMS, USUAL
 from tests.rig import has
 from tests.wire import until
@@ -261,6 +262,18 @@ async def test_an_incident_and_the_totals_outlast_a_restart_with_no_second_page(
     (incident,) = await service.incidents()
     has(incident, id=before[0]["id"], recovered=True, failed=50)
     assert [each["status"] for each in await service.messages()] == ["firing", "resolved"]
+
+
+async def test_a_scrape_before_the_journal_is_read_does_not_say_all_is_well(service, monkeypatch):
+    start, scraped = IncidentWatch.start, []
+
+    def scrape_then_start(watch, judge):
+        scraped.append(watch.samples())
+        start(watch, judge)
+
+    monkeypatch.setattr(IncidentWatch, "start", scrape_then_start)
+    await service.start()
+    assert scraped == [[]]
 
 
 async def test_one_that_nobody_watched_to_its_end_is_not_said_to_have_recovered(service):
