@@ -1,14 +1,25 @@
 import dataclasses
 import os
 import sys
+import time
 from pathlib import Path
 from typing import Annotated
+from zoneinfo import ZoneInfo
 
 import typer
 
-from sidecar.cli.common import ConfigOption, JsonOption, TeamOption, fail, inert, read_config
+from sidecar.cli.common import (
+    ConfigOption,
+    JsonOption,
+    TeamOption,
+    fail,
+    inert,
+    own_journals,
+    read_config,
+)
 from sidecar.cli.presenting import HtmlOption, check_html, present, progress, write_then_show
-from sidecar.cli.trace_options import TraceFiles, TraceFlags, trace_command
+from sidecar.cli.trace_options import TraceFlags, trace_command
+from sidecar.config import Config
 from sidecar.planning.errors import require_teams
 
 _OVERLAP = "The baseline is also part of this report. Leave it out with --since or --until."
@@ -16,7 +27,22 @@ _OVERLAP = "The baseline is also part of this report. Leave it out with --since 
 
 @trace_command
 def report(
-    files: TraceFiles,
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[FILE]...",
+            help="Journals, CSV, JSON Lines or Parquet files, or a YAML workload."
+            " Default: the sidecar's own journals.",
+        ),
+    ] = None,
+    month: Annotated[
+        str | None,
+        typer.Option(
+            "--month",
+            metavar="MONTH",
+            help="Attainment and error budget in 2026-12, 'Dec 2026', this or last.",
+        ),
+    ] = None,
     against: Annotated[
         list[str] | None,
         typer.Option(
@@ -34,10 +60,19 @@ def report(
     *,
     reading: TraceFlags,
 ) -> None:
-    """Show the demand in a trace, how it was served, where the time went, and its cost."""
+    """Show the demand in a trace, how it was served, why any of it was late, and its cost."""
+    config = read_config(config_file)
+    if month is not None:
+        others = {"--since": reading.since, "--until": reading.until, "--against": against}
+        for flag, given in (others | {"--suggest-targets": suggest_targets}).items():
+            if given:
+                fail(f"--month cannot be used with {flag}")
+    files = files or own_journals(config)
     baseline_files, baseline = _baseline(against, files, reading) if against else ([], None)
     check_html(html, [*files, *baseline_files, config_file])
-    config = read_config(config_file)
+    if month is not None:
+        _report_month(files, month, reading.timezone, config, team or [], as_json, html)
+        return
     with progress("starting") as show:
         from sidecar.planning.report import drift, result, suggestion
         from sidecar.planning.report.document import Charts, document
@@ -65,12 +100,14 @@ def report(
                 "--suggest-targets needs timings, and this trace has none;"
                 " run `sidecar replay` on it, then report on that journal"
             )
-        found = result.build(everyone, show)
+        found = result.build(everyone, show, whole)
         show("pricing")
         result.add_shared(found, whole, config, teams)
         if baseline:
             show("comparing")
             found.drift = drift.compare(drift.profile(everyone), before)
+            found.missing += (missing := [f"In the baseline: {text}" for text in before.missing])
+            found.notes += missing
             if baseline_files == files and not (reading.since or reading.until):
                 found.notes.append(_OVERLAP)
         if suggest_targets and found.service:
@@ -82,6 +119,27 @@ def report(
         write_then_show(shown, html, lambda: _print_config(said, suggested))
     else:
         present(found, shown, as_json, html)
+
+
+def _report_month(
+    files: list[Path],
+    text: str,
+    zone: str | None,
+    config: Config,
+    teams: list[str],
+    as_json: bool,
+    html: Path | None,
+) -> None:
+    with progress("starting") as show:
+        from sidecar.planning.month.calendar import parse_month
+        from sidecar.planning.month.document import document
+        from sidecar.planning.month.result import build
+        from sidecar.planning.traces.load import zone_name
+
+        now = time.time()
+        month = parse_month(text, now, ZoneInfo(zone_name(zone) if zone else "UTC"))
+        found = build(files, month, config, teams, now, show)
+    present(found, document(found, month), as_json, html)
 
 
 def _print_config(said: tuple[str, ...], config: str) -> None:

@@ -54,7 +54,10 @@ class TraceFlags:
     timezone: Annotated[
         str | None,
         _option(
-            "--timezone", "ZONE", "Of times that name none, such as Europe/Paris. Default: UTC."
+            "--timezone",
+            "ZONE",
+            "Of times that name none, such as Europe/Paris. Default: UTC, but this machine's for a"
+            " time of day such as 14:20.",
         ),
     ] = None
 

@@ -10,7 +10,9 @@ from typer.testing import CliRunner
 
 from sidecar.cli import app
 from sidecar.config import load_config
+from sidecar.planning.month.result import MonthReport
 from sidecar.planning.report.result import Report
+from sidecar.planning.traces import load_trace
 from tests.journal.feed import record, written
 from tests.planning.report.made import served, unserved
 from tests.programs import ROOT
@@ -84,7 +86,7 @@ async def test_a_journal_that_the_real_sidecar_wrote(rig):
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet"])
 def test_an_export_gives_what_its_journal_gives(kind):
     records = [
-        served(0),
+        served(0, task="job", task_id="t1", client_request_id="=007", response_id="chatcmpl-1"),
         unserved(1, "rejected", verdicts={}),
         served(2, 7, missed=["wait"], root_id="r1"),
     ]
@@ -93,6 +95,10 @@ def test_an_export_gives_what_its_journal_gives(kind):
     journal, export = as_json("j.db"), as_json(f"e.{kind}")
     for part in ("arrivals", "demand", "service", "diagnosis"):
         assert export[part] == journal[part]
+    for file in ("j.db", f"e.{kind}"):
+        requests = load_trace([Path(file)]).requests
+        assert requests["task_id"].to_list() == ["t1", None, None]
+        assert {"client_request_id", "response_id"}.isdisjoint(requests.columns)
 
 
 def test_every_outcome_can_be_printed_and_drawn():
@@ -162,7 +168,7 @@ def test_against_a_period_or_a_file():
     assert changes == [("input_tokens", 100, 300, "drifted"), ("output_tokens", 9, 9, "steady")]
     assert "Drift in input length." in run("t.csv", *later, "--against", "+0s..+10m").stdout
     printed = run("t.csv", "--against", "t.csv").stdout
-    assert "No drift." in printed
+    assert "No drift in the demand that could be compared. Service was not compared" in printed
     assert "also part of this report" in printed
 
 
@@ -187,7 +193,9 @@ def test_bad_input_is_named(arguments, reason):
 
 def test_the_manual_names_every_part_of_the_json():
     manual = (ROOT / "docs/report.md").read_text()
-    assert set(Report.__struct_fields__) <= set(re.findall(r"`(\w+)", manual))
+    assert {*Report.__struct_fields__, *MonthReport.__struct_fields__} <= set(
+        re.findall(r"`(\w+)", manual)
+    )
 
 
 def test_the_benchmark_reaches_its_verdicts():

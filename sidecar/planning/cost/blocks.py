@@ -60,10 +60,10 @@ def resource_blocks(resources: Resources) -> Iterator[Block]:
     if journal := resources.journal:
         readings = journal.readings_bytes_per_day
         measured = f"measured: {words.size(journal.bytes_per_request)} a request" + (
-            "" if readings is None else f"; {words.size(readings)} of it is readings"
+            "" if readings is None else f"; {words.size(readings)} of it comes whatever the traffic"
         )
         days = journal.days_kept
-        kept = "`retention` sets no limit" if days is None else "the last "
+        kept = "`retention` sets no limit" if days is None else "requests of the last "
         figures = [
             Figure("Journal a day", words.size(journal.bytes_per_day), measured),
             Figure(

@@ -13,8 +13,9 @@ import polars as pl
 
 from sidecar.config.schema import Retention
 from sidecar.journal import layout
-from sidecar.journal.layout import JournalError, Table
+from sidecar.journal.layout import PERIODIC, JournalError, Table
 from sidecar.journal.reader import JournalReader
+from sidecar.journal.retention import _PERIODIC_SHARE
 from sidecar.journal.thinning import WINDOW_SECONDS
 from sidecar.planning.cost.sidecars import SidecarUsage
 from sidecar.planning.traces import Trace
@@ -36,7 +37,8 @@ _ROWS_WEIGHED = 1000
 class Storage(msgspec.Struct, kw_only=True):
     # Measured in the files, with indexes and the requests' tasks.
     bytes_per_request: float
-    # Projected, for all the sidecars. The first is part of the second, and None if too few to tell.
+    # Projected, for all the sidecars. The first is of the rows that are written whatever the
+    # traffic. It is part of the second, and None if they are too few to tell.
     readings_bytes_per_day: float | None
     bytes_per_day: float
     # Where `retention` holds a sidecar of average load, and all of them. None with no limit.
@@ -70,27 +72,36 @@ class _StoredSize(NamedTuple):
 class _SizeEstimator(JournalReader):
     def weigh(self) -> _StoredSize:
         """The pages in use are divided among the tables by the length of their newest rows."""
-        db = self._db
+        db, tables = self._db, [table for table in Table if table in self._tables]
         with layout.explained(self.file):
-            counts = {t: layout.scalar(db, f"SELECT count(*) FROM {t}") for t in Table}
+            counts = {t: layout.scalar(db, f"SELECT count(*) FROM {t}") for t in tables}
             # The index holds `at` and `id` a second time.
             size = "2 * (length(at) + length(id)) + length(run) + length(CAST(body AS BLOB))"
             select = f"SELECT at, {size} FROM {{}} ORDER BY at DESC LIMIT {_ROWS_WEIGHED}"
-            newest = {t: db.execute(select.format(t)).fetchall() for t in Table}
+            newest = {t: db.execute(select.format(t)).fetchall() for t in tables}
             pages, free = (layout.scalar(db, f"PRAGMA {n}_count") for n in ("page", "freelist"))
-            times = [datetime.fromisoformat(at).timestamp() for at, _ in newest[Table.SAMPLES]]
-        row = {t: statistics.fmean([n for _, n in newest[t]] or [0]) for t in Table}
-        held = sum(counts[t] * row[t] for t in Table)
+        row = {t: statistics.fmean([n for _, n in newest[t]] or [0]) for t in tables}
+        held = sum(counts[t] * row[t] for t in tables)
         # An empty journal has a header, a map, and a page for each table and each index.
-        grown = (pages - free - 2 - 2 * len(Table)) * layout.PAGE_BYTES
+        grown = (pages - free - 2 - 2 * len(tables)) * layout.PAGE_BYTES
         overhead = max(1.0, grown / (held or math.inf))
-        steps = [a - b for a, b in itertools.pairwise(times) if a - b <= 30 * WINDOW_SECONDS]
-        told = sum(steps) >= 2 * WINDOW_SECONDS
+        paces = [
+            row[t] * pace
+            for t in PERIODIC
+            if t in tables and (pace := _rows_per_second([at for at, _ in newest[t]]))
+        ]
         return _StoredSize(
             counts[Table.REQUESTS],
             overhead * sum(counts[t] * row[t] for t in (Table.REQUESTS, Table.TASKS)),
-            overhead * row[Table.SAMPLES] * len(steps) / sum(steps) if told else None,
+            overhead * sum(paces) if paces else None,
         )
+
+
+def _rows_per_second(newest_first: list[str]) -> float | None:
+    """While a sidecar was running. None if they are too few to tell."""
+    times = (datetime.fromisoformat(at).timestamp() for at in newest_first)
+    steps = [a - b for a, b in itertools.pairwise(times) if a - b <= 30 * WINDOW_SECONDS]
+    return len(steps) / sum(steps) if sum(steps) >= 2 * WINDOW_SECONDS else None
 
 
 def project(
@@ -129,17 +140,17 @@ def _storage(
     per_request = sum(weight.request_bytes for weight in weights) / requests
     paces = [w.readings_bytes_per_s for w in weights if w.readings_bytes_per_s is not None]
     readings = statistics.fmean(paces) * DAY_S * sidecars if paces else None
-    per_day = per_request * requests_per_day + (readings or 0.0)
-    days = min(
-        (retention.max_age or math.inf) / DAY_S,
-        (retention.max_size or math.inf) * sidecars / per_day,
-    )
+    of_requests, room = per_request * requests_per_day, (retention.max_size or math.inf) * sidecars
+    per_day = of_requests + (readings or 0.0)
+    # In a full journal, periodic rows beyond their share are deleted before any request is.
+    until_full = max(room / per_day, room * (1 - _PERIODIC_SHARE) / of_requests)
+    days = min((retention.max_age or math.inf) / DAY_S, until_full)
     return Storage(
         bytes_per_request=per_request,
         readings_bytes_per_day=readings,
         bytes_per_day=per_day,
         days_kept=days if days < math.inf else None,
-        bytes_kept=days * per_day if days < math.inf else None,
+        bytes_kept=min(days * per_day, room) if days < math.inf else None,
     )
 
 

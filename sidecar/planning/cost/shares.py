@@ -6,8 +6,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from sidecar.planning.cost.sidecars import AT_A_REPLICA, ENDED_AT, SidecarUsage
+from sidecar.planning.cost.sidecars import AT_A_REPLICA, SidecarUsage
 from sidecar.planning.traces import Trace
+from sidecar.planning.traces.columns import ENDED_AT
 from sidecar.planning.work import TAKEN_ON, WORK_BEGAN_AT
 
 

@@ -16,10 +16,10 @@ from sidecar.journal.layout import DamagedError, Environment, JournalError, is_j
 from sidecar.journal.reader import JournalReader
 from sidecar.journal.thinning import WINDOW_SECONDS
 from sidecar.planning.traces import Trace, TraceError, load_trace
+from sidecar.planning.traces.columns import ENDED_AT
 from sidecar.record import ServedBy
 
 Span = tuple[float, float]
-ENDED_AT = pl.col("at") + pl.col("ended_s") - pl.col("before_s").fill_null(0)
 OVERFLOWED = pl.col("served_by").eq_missing(ServedBy.OVERFLOW.value)
 AT_A_REPLICA = pl.col("upstream").is_not_null() & ~OVERFLOWED
 # A running sidecar may be this long between two rows.

@@ -14,7 +14,7 @@ from sidecar.planning.pages import charts
 from sidecar.planning.pages.document import Block, Chart, Document
 
 # A command, flag or key in a note.
-_CODE = re.compile(r"`([a-z_. -]+)`")
+_CODE = re.compile(r"`([^`]+)`")
 
 
 def render(document: Document) -> bytes:

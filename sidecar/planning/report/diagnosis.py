@@ -1,20 +1,23 @@
 """Finds the main cause of lateness in each class.
 
-Generation is the largest part of most requests, late or not. So each late lineage or task is put
-down to the part that exceeds the usual for its class by most, among the parts that can cause the
-miss that it had. The part with the most of them dominates, and one outlier has only one vote.
+A miss in an incident or an outage has that cause. Any other is put down to where its time went.
+Generation is the largest part of most requests, late or not, so that is the part that exceeds the
+usual for its class by most, among the parts that can cause the miss that it had. The cause with the
+most misses dominates, and one outlier has only one vote.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from typing import Literal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
 
 import msgspec
 import polars as pl
 
+from sidecar.planning.report.incidents import ReportedIncident
 from sidecar.planning.report.lineages import CLASS, Population, tally, verdict
 from sidecar.planning.report.remedies import remedy
-from sidecar.planning.traces.columns import TASK_KEY, one_of
+from sidecar.planning.report.troubles import Trouble, Troubles
+from sidecar.planning.traces.columns import TASK_KEY, one_of, verdict_column
 from sidecar.record import Cause, Objective, Outcome, Verdict, WaitSource
 
 PARTS = ("waiting", "prefill", "generation", "between_calls", "unsplit")
@@ -42,10 +45,10 @@ class LatenessFinding(msgspec.Struct, kw_only=True):
     class_name: str = msgspec.field(name="class")
     of: Literal["lineages", "tasks"]
     late: int
-    # How many were put down to each part, or to `failures`.
+    # How many were put down to each cause of trouble, to each part, or to `failures`.
     blamed: dict[str, int]
     dominant: str
-    # Mean seconds in each part: of the late ones that did not fail, and of the class's others.
+    # Mean seconds in each part: of those put down to a part, and of those that did not miss.
     late_s: dict[str, float]
     usual_s: dict[str, float]
     remedy: str
@@ -59,33 +62,63 @@ class LatenessDiagnosis(msgspec.Struct, kw_only=True):
     findings: list[LatenessFinding]
 
 
-def diagnose(everyone: Population) -> LatenessDiagnosis:
+class Diagnosed(NamedTuple):
+    diagnosis: LatenessDiagnosis
+    # Newest first.
+    incidents: list[ReportedIncident]
+
+
+def diagnose(everyone: Population, all_teams: Population | None = None) -> Diagnosed:
     lineage_missed = verdict(Objective.ON_TIME).eq_missing(Verdict.MISSED.value)
     task_missed = one_of("verdict", Verdict.MISSED)
     late_lineages = tally(everyone.lineages.filter(lineage_missed), "class")
     late_tasks = tally(everyone.tasks.filter(task_missed), "class")
-    lineages = _with_parts(everyone.lineages)
+    lineages = _with_parts(everyone.lineages).with_columns(failed=_FAILED)
     basis: Basis = "missed" if late_lineages or late_tasks else "slowest"
+    by_trouble = Counter[int]()
     if basis == "slowest":
         findings = list(_of_the_slowest(lineages, everyone.classes))
     else:
-        lineages = lineages.with_columns(late=lineage_missed, failed=_FAILED)
-        findings = [_finding(lineages, name, "lineages") for name in late_lineages]
-        tasks = _task_parts(everyone.tasks, lineages).with_columns(late=task_missed)
-        findings += [_finding(tasks, name, "tasks") for name in late_tasks]
+        troubles = Troubles(everyone, all_teams or everyone)
+        errored = pl.col("failed") & ~one_of("outcome", Outcome.REJECTED)
+        kept = *_CAN_MISS, *_WAITS, "outcome", *map(verdict_column, Objective)
+        late = _with_troubles(lineages.filter(lineage_missed), troubles, *kept, errored=errored)
+        by_trouble.update(late["trouble"].drop_nulls())
+        others = lineages.filter(~lineage_missed)
+        findings = [_finding(late, others, n, "lineages", troubles.all) for n in late_lineages]
+        if late_tasks:
+            tasks = _task_parts(everyone.tasks, lineages)
+            late = _with_troubles(
+                tasks.filter(task_missed), troubles, *PARTS, errored=pl.col("failed")
+            )
+            others = tasks.filter(~task_missed)
+            findings += [_finding(late, others, n, "tasks", troubles.all) for n in late_tasks]
     findings.sort(key=lambda finding: -finding.late)
     votes = sum((Counter(finding.blamed) for finding in findings), Counter[str]())
-    return LatenessDiagnosis(basis=basis, dominant=_largest(votes), findings=findings)
+    incidents = enumerate(everyone.trace.incidents)
+    return Diagnosed(
+        LatenessDiagnosis(basis=basis, dominant=_largest(votes), findings=findings),
+        [ReportedIncident.of(each, misses=by_trouble[at]) for at, each in incidents][::-1],
+    )
+
+
+def _with_troubles(
+    late: pl.LazyFrame, troubles: Troubles, *kept: str, errored: pl.Expr
+) -> pl.DataFrame:
+    needed = "class", "failed", "submitted_at", "ended_at", "cut_by"
+    rows = late.select(*needed, *kept, errored=errored).collect()
+    return rows.with_columns(troubles.of(rows))
 
 
 def _of_the_slowest(lineages: pl.LazyFrame, classes: list[str]) -> Iterator[LatenessFinding]:
-    ended = lineages.filter(pl.col("ended_s").is_not_null() & ~_FAILED)
+    time = pl.col("ended_s")
+    ended = lineages.filter(time.is_not_null() & ~_FAILED).with_columns(trouble=None)
     for name in classes:
-        slow = pl.col("ended_s").quantile(_SLOWEST, "higher")
+        slow = time.quantile(_SLOWEST, "higher")
         threshold = ended.filter(CLASS.eq(name)).select(slow).collect().item()
         if threshold is not None:
-            marked = ended.with_columns(late=pl.col("ended_s") >= threshold, failed=False)
-            yield _finding(marked, name, "lineages")
+            slowest, others = ended.filter(time >= threshold), ended.filter(time < threshold)
+            yield _finding(slowest, others, name, "lineages")
 
 
 def _with_parts(lineages: pl.LazyFrame) -> pl.LazyFrame:
@@ -115,6 +148,9 @@ def _task_parts(tasks: pl.LazyFrame, lineages: pl.LazyFrame) -> pl.LazyFrame:
     known = pl.col("read") + pl.col("written")
     scale = pl.when(known > 0).then(pl.col("model_s") / known)
     return tasks.join(sums, on=TASK_KEY, how="left", nulls_equal=True).with_columns(
+        submitted_at="at",
+        ended_at=pl.col("at") + pl.coalesce("final_s", "ended_s", 0),
+        cut_by=pl.lit(None, pl.String),
         waiting="waiting_s",
         prefill=(pl.col("read") * scale).fill_null(0),
         generation=(pl.col("written") * scale).fill_null(0),
@@ -125,12 +161,18 @@ def _task_parts(tasks: pl.LazyFrame, lineages: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
-def _finding(rows: pl.LazyFrame, name: str, of: Literal["lineages", "tasks"]) -> LatenessFinding:
+def _finding(
+    late: pl.DataFrame | pl.LazyFrame,
+    others: pl.LazyFrame,
+    name: str,
+    of: Literal["lineages", "tasks"],
+    troubles: Sequence[Trouble] = (),
+) -> LatenessFinding:
     parts = PARTS if of == "tasks" else tuple(_CAN_MISS)
-    rows = rows.filter(CLASS.eq(name))
-    late, failed = pl.col("late"), pl.col("failed")
-    slow = rows.filter(late & ~failed)
-    usual = _means(rows.filter(~late & ~failed), parts)
+    rows, failed = late.lazy().filter(CLASS.eq(name)), pl.col("failed")
+    outside = rows.filter(pl.col("trouble").is_null())
+    slow = outside.filter(~failed)
+    usual = _means(others.filter(CLASS.eq(name) & ~failed), parts)
     spent = {part: pl.col(part) for part in parts}
     if of == "lineages":
         spent = {part: pl.when(_suspect(part)).then(time) for part, time in spent.items()}
@@ -138,14 +180,20 @@ def _finding(rows: pl.LazyFrame, name: str, of: Literal["lineages", "tasks"]) ->
     # An impatient client can leave before anything has taken longer than usual.
     stands_out = pl.max_horizontal(excess.values()) > _NOTICEABLE_S
     blame = pl.when(stands_out).then(_name_of_largest(excess)).otherwise(_name_of_largest(spent))
-    blamed = Counter(tally(slow.select(part=blame), "part"))
-    blamed["failures"] = rows.select((late & failed).sum()).collect().item()
+    blamed, remedies = Counter[str](), dict[str, str]()
+    # The commonest first, so that a cause has the action of its worst incident.
+    for at, count in (tally(rows, "trouble") if troubles else {}).items():
+        trouble = troubles[int(at)]
+        blamed[trouble.cause] += count
+        remedies.setdefault(trouble.cause, trouble.remedy)
+    blamed.update(tally(slow.select(part=blame), "part"))
+    blamed["failures"] = outside.select(failed.sum()).collect().item()
     dominant = blamed.most_common(1)[0][0]
     details: Mapping[str, float] = {}
     if of == "lineages" and dominant == "waiting":
         details = _means(slow, _WAITS)
     elif of == "lineages" and dominant == "failures":
-        details = tally(rows.filter(late & failed), "outcome")
+        details = tally(outside.filter(failed), "outcome")
     return LatenessFinding(
         class_name=name,
         of=of,
@@ -154,7 +202,7 @@ def _finding(rows: pl.LazyFrame, name: str, of: Literal["lineages", "tasks"]) ->
         dominant=dominant,
         late_s=_means(slow, parts),
         usual_s=usual,
-        remedy=remedy(dominant, _largest(details)),
+        remedy=remedies[dominant] if dominant in remedies else remedy(dominant, _largest(details)),
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from zoneinfo import ZoneInfo
 
 from sidecar import words
 from sidecar.planning.cost.blocks import cost_blocks, resource_blocks
@@ -20,12 +21,9 @@ from sidecar.planning.pages import (
 from sidecar.planning.report import plots
 from sidecar.planning.report.arrivals import MINUTE
 from sidecar.planning.report.demand import ClassDemand, DemandSummary
-from sidecar.planning.report.finding_blocks import (
-    PART_NAMES,
-    diagnosis_blocks,
-    drift_blocks,
-    drift_sentence,
-)
+from sidecar.planning.report.drift_blocks import drift_blocks, drift_sentence
+from sidecar.planning.report.finding_blocks import cause_name, diagnosis_blocks
+from sidecar.planning.report.incident_blocks import incident_blocks
 from sidecar.planning.report.lineages import Population
 from sidecar.planning.report.operation import Operation
 from sidecar.planning.report.result import Report
@@ -48,11 +46,12 @@ class Charts:
 
     @classmethod
     def of(cls, everyone: Population, report: Report) -> "Charts":
-        demand = list(plots.demand_charts(everyone))
+        time = plots.TimeAxis(everyone, report.incidents)
+        demand = list(plots.demand_charts(everyone, time))
         if report.service is None:
             return cls(demand)
-        service = list(plots.service_charts(everyone, report.service))
-        return cls(demand, service, list(plots.probe_charts(everyone)))
+        service = list(plots.service_charts(everyone, report.service, time))
+        return cls(demand, service, list(plots.probe_charts(everyone, time)))
 
 
 def document(report: Report, charts: Charts) -> Document:
@@ -75,21 +74,31 @@ def document(report: Report, charts: Charts) -> Document:
             sections.append(Section(f"Storage and network{shared}", projected))
     else:
         sections += teams
+    if report.incidents:
+        sections.insert(0, Section("Incidents", list(_incidents(report))))
     if report.drift:
         sections.insert(0, Section(f"Drift{label}", drift_blocks(report.drift)))
     if report.suggested_config:
         sections.append(Section("Suggested targets", [Code(report.suggested_config)]))
     since = f", from {report.start[:19].replace('T', ' ')} UTC" if report.start else ""
     only = f", only {words.listed(report.only_teams)}" if report.only_teams else ""
+    warnings = (ASSUMED_NOTE, *report.missing)
     return Document(
         title=("Demand and service" if report.service else "Demand") + label,
         headline=" ".join(_headline(report)),
         tone=_tone(report),
         subject=words.listed(report.sources) + only + since,
         figures=list(_figures(report)),
-        notes=[Note(text, "warn" if text == ASSUMED_NOTE else None) for text in report.notes],
+        notes=[Note(text, "warn" if text in warnings else None) for text in report.notes],
         sections=sections,
     )
+
+
+def _incidents(report: Report) -> Iterator[Block]:
+    zone, inside = ZoneInfo(report.timezone), sum(each.misses for each in report.incidents)
+    yield from incident_blocks(report.incidents, zone, {"Misses": lambda each: f"{each.misses:,}"})
+    if report.service:
+        yield Note(f"Misses outside incidents: {report.service.overall.on_time.missed - inside:,}.")
 
 
 def _teams(report: Report, label: str) -> Iterator[Section]:
@@ -114,7 +123,15 @@ def _headline(report: Report) -> Iterator[str]:
         if unmeasured := report.service.overall.on_time.unmeasured:
             yield unmeasured_sentence(unmeasured)
     if (diagnosis := report.diagnosis) and diagnosis.basis == "missed" and diagnosis.dominant:
-        yield f"The main cause of misses is {PART_NAMES[diagnosis.dominant]}."
+        yield f"The main cause of misses is {cause_name(diagnosis.dominant)}."
+    if report.incidents:
+        is_open = any(each.ended_at is None for each in report.incidents)
+        yield (
+            f"The period had {words.counted(len(report.incidents), 'incident')}"
+            f"{', and one is still open' * is_open}."
+        )
+    if report.missing:
+        yield "Part of the period is missing."
     if report.drift:
         yield drift_sentence(report.drift)
 
@@ -128,7 +145,8 @@ def _tone(report: Report) -> Tone:
     tones = {standing(service.on_time, service.goal) for service in classes}
     if "bad" in tones:
         return "bad"
-    if "warn" in tones or report.assumed or (report.drift and report.drift.drifted):
+    drifted = report.drift and report.drift.drifted
+    if "warn" in tones or report.assumed or drifted or report.incidents:
         return "warn"
     missed = report.diagnosis is not None and report.diagnosis.basis == "missed"
     return "good" if tones == {"good"} and not missed else None

@@ -1,8 +1,6 @@
-"""Detects whether the workload, or the engine that serves it, has changed since a baseline.
+"""Detects whether the workload, its service or the engine has changed since a baseline.
 
 A change is drift only if it is large enough to matter and larger than either period's own swings.
-Requests come in runs from the same users, so the swings are measured between consecutive batches
-of them. A test that took each request as independent would flag any two hours of real traffic.
 """
 
 import json
@@ -12,33 +10,49 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import msgspec
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
-from scipy.special import stdtr
 
+from sidecar.ledger.percentiles import FIELDS
 from sidecar.planning.report.demand import LENGTHS, calls_per_task, lengths
-from sidecar.planning.report.lineages import CLASS, Population, tally
+from sidecar.planning.report.lineages import CLASS, OUTCOME, Population, tally, verdict
+from sidecar.planning.report.noise import Measured, beyond_noise, mean_of, percentile_of
 from sidecar.planning.traces import Trace
+from sidecar.planning.traces.columns import one_of
+from sidecar.record import Objective, Outcome, Verdict
 
 SIZE_CHANGE, SHARE_CHANGE = 0.2, 0.05
-# Low, because a report makes a dozen comparisons.
-_BY_CHANCE = 0.001
-_BATCHES, _FEWEST = 20, 20
+# A goal leaves room for few misses, so this is large too if it doubles or halves them.
+_SMALL_SHARE_CHANGE = 0.01
+# A time that changes by no more than these seconds has not drifted, whatever the ratio.
+_FLOORS = {"wait": 0.05, "first_token": 0.05, "tpot": 0.002, "completion": 0.05}
+_SHARES = {
+    "on_time": verdict(Objective.ON_TIME) == Verdict.MET.value,
+    "failed": pl.when(OUTCOME.is_not_null() & ~one_of("outcome", Outcome.CLIENT_ERROR)).then(
+        ~one_of("outcome", Outcome.COMPLETED, Outcome.CANCELLED)
+    ),
+}
+SERVICE_MEASURES = (*_FLOORS, *_SHARES)
+# With fewer, a p95 is one or two requests.
+_FEWEST_FOR_P95 = 100
 _MOST_MODELS = 20
 
+Kind = Literal["size", "mix", "service"]
+Statistic = Literal["mean", "share", "p50", "p95"]
 Status = Literal["drifted", "unclear", "steady"]
 
 
 class DriftChange(msgspec.Struct, kw_only=True):
-    kind: Literal["size", "mix"]
-    # For a size, its mean. For the mix, `class` or `model`, and that one's share of the roots.
+    kind: Kind
+    # For the mix, `class` or `model`, and the figures are that one's share of the roots.
     measure: str
+    statistic: Statistic
     # The class or model, or null for all the work.
     name: str | None
     baseline: float
     current: float
     status: Status
+    # Of a change in service that is not steady.
+    direction: Literal["worse", "better"] | None = None
 
 
 class VersionChange(msgspec.Struct, kw_only=True):
@@ -55,14 +69,8 @@ class Drift(msgspec.Struct, kw_only=True):
     changes: list[DriftChange]
     versions: list[VersionChange]
     versions_compared: bool
-
-
-@dataclass(frozen=True)
-class _Mean:
-    value: float
-    count: int
-    # Of the value, from the means of its batches.
-    variance: float
+    # The measures of service that one side or both lack.
+    not_compared: list[str]
 
 
 @dataclass(frozen=True)
@@ -72,33 +80,56 @@ class Profile:
     sources: tuple[str, ...]
     assumed: bool
     count: int
-    sizes: dict[tuple[str, str | None], _Mean]
-    shares: dict[str, dict[str, _Mean]]
+    sizes: dict[tuple[str, str | None], Measured]
+    shares: dict[str, dict[str, Measured]]
+    service: dict[tuple[str, str | None, Statistic], Measured]
     versions: dict[str, set[str]]
+    missing: tuple[str, ...]
 
 
 def profile(everyone: Population) -> Profile:
     trace = everyone.trace
-    sizes: dict[tuple[str, str | None], _Mean] = {}
+    sizes: dict[tuple[str, str | None], Measured] = {}
+    service: dict[tuple[str, str | None, Statistic], Measured] = {}
     for name in (None, *(everyone.classes if trace.has("class") else ())):
         rows = everyone.lineages if name is None else everyone.lineages.filter(CLASS.eq(name))
         for measure in LENGTHS:
             if len(values := lengths(rows, measure)):
-                sizes[measure, name] = _mean(values)
+                sizes[measure, name] = mean_of(values)
+        if trace.measured:
+            service |= {(measure, name, kind): found for measure, kind, found in _service(rows)}
     if len(calls := calls_per_task(everyone)):
-        sizes["calls_per_task", None] = _mean(calls)
+        sizes["calls_per_task", None] = mean_of(calls)
     return Profile(
         sources=trace.sources,
         assumed=trace.assumed,
         count=int(trace.requests["root"].sum()),
         sizes=sizes,
         shares={by: _shares(everyone.roots, by) for by in ("class", "model") if trace.has(by)},
+        service=service,
         versions=_versions(trace),
+        missing=trace.missing,
     )
 
 
+def _service(lineages: pl.LazyFrame) -> Iterator[tuple[str, Statistic, Measured]]:
+    """Times are of those that got there. The share that failed shows the rest."""
+    times = {measure: pl.col(FIELDS[measure]).clip(0) for measure in _FLOORS}
+    rows = lineages.select("at", **times, **_SHARES).collect().sort("at")
+    for measure in SERVICE_MEASURES:
+        if not len(values := rows[measure].drop_nulls().to_numpy()):
+            continue
+        if measure in _SHARES:
+            yield measure, "share", mean_of(values)
+            continue
+        yield measure, "p50", percentile_of(values, 0.5, _FLOORS[measure])
+        if len(values) >= _FEWEST_FOR_P95:
+            yield measure, "p95", percentile_of(values, 0.95, _FLOORS[measure])
+
+
 def compare(current: Profile, baseline: Profile) -> Drift:
-    changes = [*_size_changes(current, baseline), *_mix_changes(current, baseline)]
+    service = list(_service_changes(current, baseline))
+    changes = [*_size_changes(current, baseline), *_mix_changes(current, baseline), *service]
     known = sorted(current.versions.keys() & baseline.versions.keys())
     versions = [
         VersionChange(name=name, baseline=sorted(was), current=sorted(now))
@@ -113,6 +144,7 @@ def compare(current: Profile, baseline: Profile) -> Drift:
         changes=changes,
         versions=versions,
         versions_compared=bool(known),
+        not_compared=[m for m in SERVICE_MEASURES if all(c.measure != m for c in service)],
     )
 
 
@@ -122,8 +154,29 @@ def _size_changes(current: Profile, baseline: Profile) -> Iterator[DriftChange]:
         all_of_both = (was, now) == tuple(p.sizes.get((measure, None)) for p in (baseline, current))
         if was is None or (name is not None and all_of_both):
             continue
-        large = abs(now.value - was.value) > SIZE_CHANGE * min(was.value, now.value)
-        yield _change("size", measure, name, was, now, large)
+        yield _change("size", measure, "mean", name, was, now, _differ(was, now))
+
+
+def _service_changes(current: Profile, baseline: Profile) -> Iterator[DriftChange]:
+    for (measure, name, statistic), now in current.service.items():
+        was = baseline.service.get((measure, name, statistic))
+        overall = tuple(p.service.get((measure, None, statistic)) for p in (baseline, current))
+        if was is None or (name is not None and (was, now) == overall):
+            continue
+        before, after = (1 - m.value if measure == "on_time" else m.value for m in (was, now))
+        by = abs(after - before)
+        if measure in _FLOORS:
+            large = _differ(was, now) and by > _FLOORS[measure]
+        else:
+            large = by >= min(SHARE_CHANGE, max(_SMALL_SHARE_CHANGE, min(before, after)))
+        change = _change("service", measure, statistic, name, was, now, large)
+        if large:
+            change.direction = "worse" if after > before else "better"
+        yield change
+
+
+def _differ(was: Measured, now: Measured) -> bool:
+    return abs(now.value - was.value) > SIZE_CHANGE * min(was.value, now.value)
 
 
 def _mix_changes(current: Profile, baseline: Profile) -> Iterator[DriftChange]:
@@ -133,45 +186,39 @@ def _mix_changes(current: Profile, baseline: Profile) -> Iterator[DriftChange]:
         if not (shares and before) or len(names) == 1:
             continue
         for name in names:
-            was = before.get(name, _Mean(0.0, baseline.count, 0.0))
-            now = shares.get(name, _Mean(0.0, current.count, 0.0))
-            yield _change("mix", by, name, was, now, abs(now.value - was.value) >= SHARE_CHANGE)
+            was = before.get(name, Measured(0.0, baseline.count))
+            now = shares.get(name, Measured(0.0, current.count))
+            large = abs(now.value - was.value) >= SHARE_CHANGE
+            yield _change("mix", by, "share", name, was, now, large)
 
 
 def _change(
-    kind: Literal["size", "mix"],
+    kind: Kind,
     measure: str,
+    statistic: Statistic,
     name: str | None,
-    was: _Mean,
-    now: _Mean,
+    was: Measured,
+    now: Measured,
     large: bool,
 ) -> DriftChange:
     status: Status = "steady"
     if large:
-        status = "drifted" if _beyond_noise(was, now) else "unclear"
+        status = "drifted" if beyond_noise(was, now) else "unclear"
     return DriftChange(
-        kind=kind, measure=measure, name=name, baseline=was.value, current=now.value, status=status
+        kind=kind,
+        measure=measure,
+        statistic=statistic,
+        name=name,
+        baseline=was.value,
+        current=now.value,
+        status=status,
     )
 
 
-def _beyond_noise(was: _Mean, now: _Mean) -> bool:
-    """Student's t on the batches, with the fewest degrees of freedom that Welch's test can have."""
-    if min(was.count, now.count) < _FEWEST:
-        return False
-    error = (was.variance + now.variance) ** 0.5
-    return not error or 2 * stdtr(_BATCHES - 1, -abs(now.value - was.value) / error) < _BY_CHANCE
-
-
-def _mean(values: NDArray[Any]) -> _Mean:
-    batches = [batch.mean() for batch in np.array_split(values, min(_BATCHES, len(values)))]
-    variance = float(np.var(batches, ddof=1)) / len(batches) if len(batches) > 1 else 0.0
-    return _Mean(float(values.mean()), len(values), variance)
-
-
-def _shares(roots: pl.LazyFrame, by: str) -> dict[str, _Mean]:
+def _shares(roots: pl.LazyFrame, by: str) -> dict[str, Measured]:
     column = roots.select(by).drop_nulls().collect().to_series()
     names = list(tally(roots, by))[: _MOST_MODELS if by == "model" else None]
-    return {name: _mean((column == name).to_numpy()) for name in names}
+    return {name: mean_of((column == name).to_numpy()) for name in names}
 
 
 def _versions(trace: Trace) -> dict[str, set[str]]:

@@ -1,24 +1,25 @@
-"""A diagnosis, and a comparison with a baseline, as the parts of a document."""
+"""A diagnosis as the parts of a document."""
 
 from collections.abc import Iterator
 
 from sidecar import words
-from sidecar.planning.pages import Block, Cell, Chart, ChartSeries, Note, TableBlock, Tone
+from sidecar.planning.pages import Block, Chart, ChartSeries, Note, TableBlock
 from sidecar.planning.report.diagnosis import PARTS, LatenessDiagnosis, LatenessFinding
-from sidecar.planning.report.drift import Drift, DriftChange
 
-PART_NAMES = {
-    "waiting": "waiting",
-    "prefill": "prefill",
-    "generation": "generation",
+_NAMES = {
     "between_calls": "time between calls",
     "unsplit": "engine time that could not be split",
     "failures": "failure",
+    "no_output": "a stretch in which the engine finished nothing",
+    "sidecar_restart": "a restart of the sidecar",
 }
 _HEADINGS = {part: part.replace("_", " ").capitalize() for part in PARTS}
 _MOST_FINDINGS = 6
-_TONES: dict[str, Tone] = {"drifted": "bad", "unclear": "warn"}
-_SIZES = {"input_tokens": "input length", "output_tokens": "output length"}
+
+
+def cause_name(cause: str) -> str:
+    """The judge's causes keep their names."""
+    return _NAMES.get(cause, cause)
 
 
 def diagnosis_blocks(diagnosis: LatenessDiagnosis) -> list[Block]:
@@ -35,6 +36,8 @@ def diagnosis_blocks(diagnosis: LatenessDiagnosis) -> list[Block]:
     bars = list(_bars(findings, word))
     if not bars:
         return blocks
+    if missed and any(cause not in (*PARTS, "failures") for f in findings for cause in f.blamed):
+        blocks.append(Note("The times are of the misses outside incidents and outages."))
     parts = [part for part in PARTS if any(seconds.get(part) for _, seconds in bars)]
     rows = [[name, *(words.duration(seconds.get(p)) for p in parts)] for name, seconds in bars]
     blocks.append(TableBlock(["Mean time", *(_HEADINGS[part] for part in parts)], rows))
@@ -44,7 +47,7 @@ def diagnosis_blocks(diagnosis: LatenessDiagnosis) -> list[Block]:
 
 
 def _sentence(finding: LatenessFinding, word: str) -> str:
-    causes = ", ".join(f"{PART_NAMES[part]} ({count:,})" for part, count in finding.blamed.items())
+    causes = ", ".join(f"{cause_name(part)} ({count:,})" for part, count in finding.blamed.items())
     count = words.counted(finding.late, finding.of.removesuffix("s"))
     which = f"{count} missed" if word == "late" else f"the slowest {count}"
     return f"{finding.class_name}: {which}, put down to {causes}."
@@ -57,67 +60,3 @@ def _bars(findings: list[LatenessFinding], word: str) -> Iterator[tuple[str, dic
             yield f"{name}, {word}", finding.late_s
             if finding.usual_s:
                 yield f"{name}, others", finding.usual_s
-
-
-def drift_sentence(drift: Drift) -> str:
-    if drift.drifted:
-        drifted = (c for c in drift.changes if c.status == "drifted")
-        names = [_SIZES.get(c.measure, _topic(c)) for c in drifted] + [
-            v.name for v in drift.versions
-        ]
-        return f"Drift in {words.listed(list(dict.fromkeys(names)))}."
-    if not drift.changes and not drift.versions_compared:
-        return "The baseline has nothing that can be compared."
-    if any(change.status == "unclear" for change in drift.changes):
-        return "No clear drift, but some changes are too noisy to judge."
-    return "No drift."
-
-
-def _topic(change: DriftChange) -> str:
-    return f"{change.measure} mix" if change.kind == "mix" else change.measure.replace("_", " ")
-
-
-def drift_blocks(drift: Drift) -> list[Block]:
-    count = words.counted(
-        drift.baseline_count, "assumed arrival" if drift.baseline_assumed else "arrival"
-    )
-    blocks: list[Block] = [Note(f"Against {count} in {words.listed(drift.against)}.")]
-    rows = [_change_row(change) for change in drift.changes]
-    if rows:
-        columns = ["Measure", "Of", "Baseline", "Now", "Change", "Status"]
-        blocks.append(TableBlock(columns, rows, text_columns=(0, 1, 5)))
-    if any(change.status == "unclear" for change in drift.changes):
-        blocks.append(
-            Note("Unclear: large, but within the periods' own swings, or too few to tell.")
-        )
-    if drift.versions:
-        rows = [
-            [v.name, ", ".join(v.baseline), Cell(", ".join(v.current), "bad")]
-            for v in drift.versions
-        ]
-        blocks.append(TableBlock(["Changed", "Baseline", "Now"], rows, text_columns=(0, 1, 2)))
-    elif drift.versions_compared:
-        blocks.append(Note("The versions that both recorded are the same."))
-    else:
-        blocks.append(Note("Versions were not compared: only journals record them."))
-    return blocks
-
-
-def _change_row(change: DriftChange) -> list[str | Cell]:
-    was, now = change.baseline, change.current
-    if change.kind == "mix":
-        measure, values = f"share of {change.measure}", map(words.percent, (was, now))
-        by = f"{(now - was) * 100:+.1f} points"
-    else:
-        measure = f"mean {_SIZES.get(change.measure, _topic(change))}"
-        values, by = (
-            map(words.number, (was, now)),
-            f"{now / was - 1:+.0%}" if was else words.UNKNOWN,
-        )
-    return [
-        measure,
-        change.name or "all",
-        *values,
-        by,
-        Cell(change.status, _TONES.get(change.status)),
-    ]

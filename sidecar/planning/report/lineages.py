@@ -10,8 +10,8 @@ import polars as pl
 
 from sidecar.ledger.percentiles import AttemptTimes, merge_attempts
 from sidecar.planning.traces import Trace, verdict_column
-from sidecar.planning.traces.columns import UNANSWERED, one_of
-from sidecar.record import NO_GENERATION, Objective, Outcome
+from sidecar.planning.traces.columns import ENDED_AT, SUBMITTED_AT, UNANSWERED, one_of
+from sidecar.record import NO_GENERATION, Cause, Objective, Outcome
 
 UNCLASSIFIED, OTHER = "unclassified", "(other)"
 # A column of ids that was taken for the class must not cost a pass over the trace for each one.
@@ -20,6 +20,8 @@ _MOST_CLASSES = 50
 CLASS, OUTCOME = pl.col("class"), pl.col("outcome")
 COMPLETED = OUTCOME.eq_missing(Outcome.COMPLETED.value)
 _EXECUTION = (pl.col("final_s") - pl.col("wait_s") - pl.col("upload_s").fill_null(0)).clip(0)
+CUT_BY_ENGINE = (Cause.CONNECTION_LOST, Cause.TRUNCATED)
+CUT_BY_SIDECAR = (Cause.DRAINING, Cause.SHUTDOWN, Cause.SIDECAR_DIED)
 
 
 def verdict(objective: str) -> pl.Expr:
@@ -46,9 +48,14 @@ class Population:
             kept = pl.when(CLASS.cast(pl.String).is_in(self.classes)).then(CLASS)
             named = named.with_columns(kept.otherwise(pl.lit(OTHER, pl.Categorical)))
             self.classes.append(OTHER)
-        self.requests = named.with_columns(execution_s=_EXECUTION)
-        self.roots = self.requests.filter("root")
         self.end = _end(trace)
+        self.requests = named.with_columns(
+            execution_s=_EXECUTION,
+            submitted_at=SUBMITTED_AT,
+            ended_at=pl.coalesce(ENDED_AT, pl.when(OUTCOME.is_null()).then(self.end), "at"),
+            cut_by=pl.when(one_of("cause", *CUT_BY_ENGINE, *CUT_BY_SIDECAR)).then("cause"),
+        )
+        self.roots = self.requests.filter("root")
         self.unwatched = _unwatched(trace)
         self.lineages = _lineages(self.requests, trace).filter(~one_of("cause", *NO_GENERATION))
 
@@ -74,9 +81,10 @@ def _lineages(requests: pl.LazyFrame, trace: Trace) -> pl.LazyFrame:
             "rows",
             # A retry may ask for another class, and is still judged in that of its root.
             CLASS.sort_by("attempt").first(),
-            pl.col("at").min(),
+            pl.col("at", "submitted_at").min(),
+            pl.col("cut_by").drop_nulls().first(),
             *(verdict(objective).drop_nulls().first() for objective in Objective),
-            pl.col("silence_s").max(),
+            pl.col("silence_s", "ended_at").max(),
         )
     )
     chosen, merged_times = [], []
@@ -94,8 +102,7 @@ def _lineages(requests: pl.LazyFrame, trace: Trace) -> pl.LazyFrame:
 
 def _end(trace: Trace) -> float:
     """When the last request ended, as far as is known."""
-    ended_at = pl.col("at") + pl.col("ended_s") - pl.col("before_s").fill_null(0)
-    last = trace.requests.select(ended_at.max()).item() if trace.measured else None
+    last = trace.requests.select(ENDED_AT.max()).item() if trace.measured else None
     return max(trace.duration, last or 0.0)
 
 

@@ -1,10 +1,8 @@
 """The report's charts. Each has a bounded number of points, however long the trace."""
 
 import math
-from collections.abc import Iterator
-from datetime import datetime
+from collections.abc import Iterator, Sequence
 from typing import Any
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 import polars as pl
@@ -15,6 +13,8 @@ from sidecar.planning.pages import Chart, ChartSeries, Mark, Tone
 from sidecar.planning.ranking import rank_frame
 from sidecar.planning.report.arrivals import MINUTE, arrival_times
 from sidecar.planning.report.demand import lengths
+from sidecar.planning.report.incident_blocks import incident_marks, local
+from sidecar.planning.report.incidents import ReportedIncident
 from sidecar.planning.report.lineages import CLASS, Population, verdict
 from sidecar.planning.report.operation import GPU_USED, HIGHEST, KV_CACHE, gpu_names, peaks
 from sidecar.planning.report.service import ServiceSummary
@@ -28,33 +28,30 @@ _GIB = 2**30
 _LENGTH_TITLES = {"input_tokens": "Input length", "output_tokens": "Output length"}
 
 
-class _TimeBuckets:
-    """Divides the trace's duration into equal buckets."""
+class TimeAxis:
+    """Divides the trace's duration into equal buckets, and marks its incidents."""
 
-    def __init__(self, everyone: Population) -> None:
+    def __init__(self, everyone: Population, incidents: Sequence[ReportedIncident]) -> None:
         trace = everyone.trace
         least = max(trace.duration / _MOST_BARS, 5 * (trace.grid_s or 0))
         self.step = next((s for s in _STEPS if s >= least), math.ceil(least / 86400) * 86400)
         self.edges = np.arange(trace.duration // self.step + 2) * self.step
         middles = self.edges[:-1] + self.step / 2
         self.x: list[Any]
+        self.marks: list[Mark] = []
         if trace.start is None:
             self.x, self.label = (middles / MINUTE).tolist(), "Minutes from the start"
             return
-        try:
-            zone = ZoneInfo(trace.timezone)
-        except (ZoneInfoNotFoundError, ValueError):
-            zone = ZoneInfo("UTC")
-        local = (datetime.fromtimestamp(trace.start + at, zone) for at in middles)
-        self.x, self.label = [moment.replace(tzinfo=None) for moment in local], zone.key
+        zone = trace.zone
+        self.x, self.label = [local(trace.start + at, zone) for at in middles], zone.key
+        self.marks = incident_marks(incidents, zone, trace.start, trace.start + self.edges[-1])
 
     def counts(self, rows: pl.LazyFrame) -> NDArray[np.float64]:
         steps = (arrival_times(rows) // self.step).astype(np.int64)
         return np.bincount(steps, minlength=len(self.x)).astype(float)
 
 
-def demand_charts(everyone: Population) -> Iterator[Chart]:
-    time = _TimeBuckets(everyone)
+def demand_charts(everyone: Population, time: TimeAxis) -> Iterator[Chart]:
     # Scaling a short step up to a minute would show more than the busiest minute had.
     scale = min(MINUTE / time.step, 1)
     series = [
@@ -63,7 +60,7 @@ def demand_charts(everyone: Population) -> Iterator[Chart]:
     ]
     title = f"Arrivals, in steps of {words.duration(time.step)}"
     unit = "Mean per minute" if scale < 1 else "Arrivals"
-    yield Chart(title, series, time.label, unit, stacked=True, wide=True)
+    yield Chart(title, series, time.label, unit, time.marks, stacked=True, wide=True)
     for measure, title in _LENGTH_TITLES.items():
         counts = {
             name: _by_doubling(values)
@@ -88,9 +85,11 @@ def _by_class(everyone: Population, rows: pl.LazyFrame) -> Iterator[tuple[str, p
         yield f"{len(rest)} more", rows.filter(~CLASS.cast(pl.String).is_in(named))
 
 
-def service_charts(everyone: Population, summary: ServiceSummary) -> Iterator[Chart]:
+def service_charts(
+    everyone: Population, summary: ServiceSummary, time: TimeAxis
+) -> Iterator[Chart]:
     if everyone.trace.has(verdict_column(Objective.ON_TIME)):
-        time, on_time = _TimeBuckets(everyone), verdict(Objective.ON_TIME)
+        on_time = verdict(Objective.ON_TIME)
         kinds: list[tuple[str, pl.Expr, Tone]] = [
             ("On time", on_time == Verdict.MET.value, "good"),
             ("Late or failed", on_time == Verdict.MISSED.value, "bad"),
@@ -103,7 +102,8 @@ def service_charts(everyone: Population, summary: ServiceSummary) -> Iterator[Ch
             if (counts := time.counts(everyone.lineages.filter(which))).any()
         ]
         per_step = f"Lineages per {words.duration(time.step)}"
-        yield Chart("Verdicts, by arrival", series, time.label, per_step, stacked=True, wide=True)
+        title = "Verdicts, by arrival"
+        yield Chart(title, series, time.label, per_step, time.marks, stacked=True, wide=True)
     for measure in ("first_token", "completion"):
         if summary.overall.timings[measure].reached:
             yield _curves(everyone, summary, measure)
@@ -133,23 +133,23 @@ def _curves(everyone: Population, summary: ServiceSummary, measure: str) -> Char
     return Chart(title, series, "Seconds", "% of lineages", marks, log_x=True, y_range=(0, 102))
 
 
-def probe_charts(everyone: Population) -> Iterator[Chart]:
+def probe_charts(everyone: Population, time: TimeAxis) -> Iterator[Chart]:
     """Each is drawn up to its capacity, so that the room left can be seen."""
-    trace, time = everyone.trace, _TimeBuckets(everyone)
+    trace = everyone.trace
     names = {labels: f"GPU {name}" for labels, name in gpu_names(trace).items()}
     if series := _highest_by_step(trace, time, GPU_USED, "labels", names, 1 / _GIB):
         totals = {gpu.total_bytes / _GIB for gpu in peaks(trace).gpu_memory if gpu.total_bytes}
         marks = [Mark("Capacity", y=total) for total in sorted(totals)]
         span = (0, 1.1 * max(totals)) if totals else None
         title = "GPU memory, highest in each step"
-        yield Chart(title, series, time.label, "GiB", marks, y_range=span)
+        yield Chart(title, series, time.label, "GiB", [*marks, *time.marks], y_range=span)
     if series := _highest_by_step(trace, time, KV_CACHE, "upstream", {}, 100):
         title = "KV cache, highest in each step"
-        yield Chart(title, series, time.label, "% used", y_range=(0, 102))
+        yield Chart(title, series, time.label, "% used", time.marks, y_range=(0, 102))
 
 
 def _highest_by_step(
-    trace: Trace, time: _TimeBuckets, name: str, key: str, names: dict[str, str], scale: float
+    trace: Trace, time: TimeAxis, name: str, key: str, names: dict[str, str], scale: float
 ) -> list[ChartSeries]:
     step = (pl.col("at") // time.step).cast(pl.Int64).clip(0, len(time.x) - 1)
     readings = trace.readings.filter(pl.col("name") == name)

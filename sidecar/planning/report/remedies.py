@@ -1,4 +1,4 @@
-"""The advice that a report gives for each cause of lateness."""
+"""The advice that a report gives for each cause of lateness that is not an incident."""
 
 _BY_PART = {
     "waiting": (
@@ -22,6 +22,21 @@ _BY_PART = {
         " engine's metrics, or set `max_concurrency` to its slots so that the wait is measured."
     ),
     "failures": "They failed, and were not merely slow. Start from the causes under Outcomes.",
+    "engine_down": (
+        "The engine was down or restarting, or cut its connections, and its backlog followed. Read"
+        " why in its log. If it was planned, choose a quiet time or drain the engine first."
+    ),
+    "model_loading": (
+        "They met a model load, or the backlog that it left. Load the model before traffic comes,"
+        " and keep it in memory."
+    ),
+    "no_output": (
+        "The record does not say why: the engine may have been frozen or restarting, or the queue"
+        " paused. Read the engine's log for that time."
+    ),
+    "sidecar_restart": (
+        "The sidecar stopped under them. Give it longer to drain, or read its log if it died."
+    ),
 }
 # By where most of the wait was, or by the commonest outcome.
 _BY_DETAIL = {
@@ -44,5 +59,5 @@ _BY_DETAIL = {
 }
 
 
-def remedy(part: str, detail: str | None) -> str:
+def remedy(part: str, detail: str | None = None) -> str:
     return _BY_DETAIL.get(detail or "", _BY_PART[part])

@@ -14,6 +14,7 @@ from sidecar.planning.report.arrivals import Arrivals, arrivals
 from sidecar.planning.report.demand import DemandSummary, demand
 from sidecar.planning.report.diagnosis import LatenessDiagnosis, diagnose
 from sidecar.planning.report.drift import Drift
+from sidecar.planning.report.incidents import ReportedIncident
 from sidecar.planning.report.lineages import OTHER, Population
 from sidecar.planning.report.operation import Operation, operation
 from sidecar.planning.report.service import ServiceSummary, summarise
@@ -26,8 +27,12 @@ class Report(msgspec.Struct, kw_only=True):
     sources: list[str]
     # Of the first arrival, where the trace has dates.
     start: str | None
+    # In which its tables and charts give times.
+    timezone: str
     assumed: bool
     notes: list[str]
+    # Those of the notes that tell of a part of the period that the journals no longer hold.
+    missing: list[str]
     arrivals: Arrivals
     demand: DemandSummary
     # These five are null for a trace with no timings.
@@ -37,6 +42,8 @@ class Report(msgspec.Struct, kw_only=True):
     resources: Resources | None = None
     # Null without prices too.
     cost: Cost | None = None
+    # Newest first. Only journals hold them.
+    incidents: list[ReportedIncident] = []
     # These are null for a trace with no teams. The sentence is about all, whichever are chosen.
     teams: dict[str, Totals] | None = None
     team_tasks: dict[str, TeamTasks] | None = None
@@ -48,14 +55,21 @@ class Report(msgspec.Struct, kw_only=True):
     suggested_config: str | None = None
 
 
-def build(everyone: Population, show: Callable[[str], None] = lambda _: None) -> Report:
+def build(
+    everyone: Population,
+    show: Callable[[str], None] = lambda _: None,
+    all_teams: Population | None = None,
+) -> Report:
+    """Give `all_teams` where `everyone` is only some of them."""
     trace = everyone.trace
     show("counting demand")
     report = Report(
         sources=list(trace.sources),
         start=None if trace.start is None else rfc3339(trace.start),
+        timezone=trace.zone.key,
         assumed=trace.assumed,
         notes=[*trace.notes, *_notes(everyone)],
+        missing=list(trace.missing),
         arrivals=arrivals(everyone),
         demand=demand(everyone),
     )
@@ -63,7 +77,7 @@ def build(everyone: Population, show: Callable[[str], None] = lambda _: None) ->
         show("judging service")
         report.service, report.operation = summarise(everyone), operation(trace)
         show("diagnosing")
-        report.diagnosis = diagnose(everyone)
+        report.diagnosis, report.incidents = diagnose(everyone, all_teams)
     return report
 
 

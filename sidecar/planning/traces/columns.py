@@ -11,6 +11,8 @@ Schema = Mapping[str, pl.DataType]
 IS_ROOT = pl.col("root")
 # An `unmatched` retry is a root too, because no earlier attempt was found.
 IS_RETRY = ~IS_ROOT | pl.col("link").is_not_null()
+SUBMITTED_AT = pl.col("at") - pl.col("before_s").fill_null(0)
+ENDED_AT = SUBMITTED_AT + pl.col("ended_s")
 # Two teams, or two tenants, may use one task id.
 TASK_KEY = ("team", "tenant", "task")
 # An inferred task that stopped at a tool call, which many callers take as their result.
@@ -64,8 +66,10 @@ def _timed(kind: type[Struct], *left_out: str) -> dict[str, pl.DataType]:
     return {"at": pl.Float64(), **kept}
 
 
+# Long, different in every row, and of use only for finding one request.
+UNREAD_IDS = ("trace_id", "client_request_id", "response_id")
 REQUESTS: Schema = {
-    **_timed(Record, "received_at", "trace_id"),
+    **_timed(Record, "received_at", *UNREAD_IDS),
     "root": pl.Boolean(),
     # How long the client would wait for usable output, where the source states it.
     "patience_s": pl.Float64(),

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import polars as pl
 
+from sidecar.incidents.incident import Incident
 from sidecar.journal.layout import Environment
+from sidecar.planning.traces.coverage import Coverage
 from sidecar.planning.traces.trace import ClassTargets
 from sidecar.record import Event
 
@@ -29,6 +31,9 @@ class FileTrace:
     tasks: pl.DataFrame | None = None
     readings: pl.DataFrame | None = None
     events: list[Event] = field(default_factory=list)
+    incidents: list[Incident] = field(default_factory=list)
+    # Only a journal has it.
+    coverage: Coverage | None = None
     environments: list[Environment] = field(default_factory=list)
     # When each run first and last wrote, in seconds since the epoch.
     runs: list[tuple[float, float]] = field(default_factory=list)

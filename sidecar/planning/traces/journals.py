@@ -12,6 +12,7 @@ from sidecar.journal.layout import DamagedError, JournalError
 from sidecar.journal.reader import JournalReader, ProbeSample
 from sidecar.journal.thinning import WINDOW_SECONDS
 from sidecar.planning.traces import columns
+from sidecar.planning.traces.coverage import coverage_of
 from sidecar.planning.traces.file_trace import FileTrace, in_order
 from sidecar.planning.traces.options import Progress, TraceError
 from sidecar.planning.traces.records import microseconds, request_frame, task_frame
@@ -32,12 +33,12 @@ def read_journal(
             try:
                 requests = _requests(reader.record_texts(since, until), count, progress)
             except (DamagedError, pl.exceptions.PolarsError):
-                records = _up_to_damage(reader.records(since, until), damage)
+                records = up_to_damage(reader.records(since, until), damage)
                 requests = _requests(map(_encoder.encode, records), count, progress)
-            ended = _batches(_up_to_damage(reader.tasks(since, until), damage))
+            ended = _batches(up_to_damage(reader.tasks(since, until), damage))
             # A reading holds the peak of the seconds that follow it.
             earlier = None if since is None else since - WINDOW_SECONDS
-            samples = _up_to_damage(reader.samples(earlier, until), damage)
+            samples = up_to_damage(reader.samples(earlier, until), damage)
             readings = _batches(each for each in samples if each.name.startswith(_READINGS))
             part = FileTrace(
                 file=file,
@@ -45,8 +46,11 @@ def read_journal(
                 dated=True,
                 tasks=pl.concat(task_frame(_encoder.encode_lines(batch)) for batch in ended),
                 readings=pl.concat(map(_reading_frame, readings)),
-                events=list(_up_to_damage(reader.events(since, until), damage)),
-                environments=list(_up_to_damage(reader.environments(since, until), damage)),
+                events=list(up_to_damage(reader.events(since, until), damage)),
+                environments=list(up_to_damage(reader.environments(since, until), damage)),
+                # One that began after `until` may have held up a request from before it.
+                incidents=list(up_to_damage(reader.incidents(since), damage)),
+                coverage=coverage_of(reader),
                 runs=reader.runs(since, until),
             )
     except JournalError as error:
@@ -78,7 +82,7 @@ def _batches(rows: Iterator[_T]) -> Iterator[list[_T]]:
         yield batch
 
 
-def _up_to_damage(rows: Iterator[_T], damage: list[DamagedError]) -> Iterator[_T]:
+def up_to_damage(rows: Iterator[_T], damage: list[DamagedError]) -> Iterator[_T]:
     try:
         yield from rows
     except DamagedError as error:

@@ -4,15 +4,16 @@ import contextlib
 import dataclasses
 import math
 import zoneinfo
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 import polars as pl
 
 from sidecar.config.convert import suggestion
-from sidecar.journal.layout import is_journal
+from sidecar.journal.layout import Environment, is_journal
 from sidecar.planning.traces import dates, fields
+from sidecar.planning.traces.coverage import deleted_sentences, late_start_sentences
 from sidecar.planning.traces.drawn import draw
 from sidecar.planning.traces.file_trace import FileTrace
 from sidecar.planning.traces.journals import read_journal
@@ -56,15 +57,29 @@ def load_trace(
         except OSError as error:
             raise TraceError(f"{file}: {error.strerror or error}") from None
         advance(1)
-    if (since or until) and not any(part.requests.height for part in parts):
-        raise TraceError("no request arrived between --since and --until")
+    missing = () if since and since.relative else _missing(parts, since, until)
+    if not any(part.requests.height for part in parts):
+        if missing:
+            raise TraceError(f"no request of this period is left. {' '.join(missing)}")
+        if since or until:
+            raise TraceError("no request arrived between --since and --until")
     trace = _cut(merge(parts), since, until)
     return dataclasses.replace(
         trace,
         timezone=options.timezone or "UTC",
-        targets=_targets(trace),
-        notes=(*trace.notes, *_remarks(trace)),
+        targets=trace.targets | recorded_targets(trace.environments),
+        notes=(*missing, *trace.notes, *_remarks(trace)),
+        missing=missing,
     )
+
+
+def _missing(parts: list[FileTrace], since: Bound | None, until: Bound | None) -> tuple[str, ...]:
+    journals = [part.coverage for part in parts if part.coverage]
+    first = since.seconds if since else -math.inf
+    last = until.seconds if until and not until.relative else math.inf
+    # Another kind of file may hold the earlier part.
+    late_start = late_start_sentences(journals if len(journals) == len(parts) else [], first)
+    return *deleted_sentences(journals, first, last), *late_start
 
 
 def _read(
@@ -95,11 +110,12 @@ def _checked(options: ReadOptions) -> ReadOptions:
             " such as '%d.%m.%Y %H:%M:%S'"
         )
     if zone is not None:
-        zone = _zone(zone)
+        zone = zone_name(zone)
     return dataclasses.replace(options, time_unit=unit, date_format=way, timezone=zone)
 
 
-def _zone(name: str) -> str:
+def zone_name(name: str) -> str:
+    """As the system spells it. Raises TraceError."""
     known = {
         zone.lower(): zone for zone in zoneinfo.available_timezones() - {"localtime", "Factory"}
     }
@@ -125,9 +141,10 @@ def _cut(trace: Trace, since: Bound | None, until: Bound | None) -> Trace:
         ) from None
 
 
-def _targets(trace: Trace) -> dict[str, ClassTargets]:
-    targets = dict(trace.targets)
-    for environment in trace.environments:
+def recorded_targets(environments: Iterable[Environment]) -> dict[str, ClassTargets]:
+    """By class, from the last that describes it."""
+    targets: dict[str, ClassTargets] = {}
+    for environment in environments:
         with contextlib.suppress(msgspec.ValidationError):
             classes = environment.observed.get("classes", {})
             targets |= msgspec.convert(classes, dict[str, ClassTargets])

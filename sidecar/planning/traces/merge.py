@@ -7,6 +7,7 @@ from typing import TypeVar
 import msgspec
 import polars as pl
 
+from sidecar.incidents.incident import Incident
 from sidecar.journal.layout import Environment
 from sidecar.journal.thinning import WINDOW_SECONDS
 from sidecar.planning.linking import link_replicas
@@ -55,11 +56,18 @@ def merge(parts: list[FileTrace]) -> Trace:
         tasks=from_origin(tasks, origin, columns.TASKS),
         readings=from_origin(readings, origin, columns.READINGS),
         events=_distinct(part.events for part in parts),
+        incidents=latest_incidents(part.incidents for part in parts),
         environments=environments,
         targets=parts[0].targets,
         gaps=tuple(_gaps(parts, origin / 1e6)),
         notes=tuple(notes),
     )
+
+
+def latest_incidents(lists: Iterable[Iterable[Incident]]) -> tuple[Incident, ...]:
+    """Oldest first, each from the copy that knows most. A copy cannot tell that one is open."""
+    copies = sorted(itertools.chain(*lists), key=lambda e: (e.updated_at, e.recovered is not False))
+    return tuple(sorted({each.id: each for each in copies}.values(), key=lambda e: e.started_at))
 
 
 def _check_alike(parts: list[FileTrace]) -> None:

@@ -22,11 +22,11 @@ def _as_json(kind: type[msgspec.Struct]) -> dict[str, pl.DataType]:
 
 
 VERDICTS = pl.Struct({objective.value: pl.String for objective in Objective})
-_RECORD = _as_json(Record) | {
+_RECORD = {name: kind for name, kind in _as_json(Record).items() if name not in columns.UNREAD_IDS}
+_RECORD |= {
     "prefix_hashes": pl.List(pl.String),
     "verdicts": VERDICTS,
 }
-del _RECORD["trace_id"]
 _TASK = _as_json(TaskRecord)
 
 

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
 import polars as pl
 
+from sidecar.incidents.incident import Incident
 from sidecar.journal.layout import Environment
 from sidecar.planning.traces import columns
 from sidecar.record import Event, epoch_seconds
@@ -51,17 +53,28 @@ class Trace:
     tasks: pl.DataFrame = field(default_factory=lambda: columns.empty(columns.TASKS))
     readings: pl.DataFrame = field(default_factory=lambda: columns.empty(columns.READINGS))
     events: tuple[Event, ...] = ()
+    # Oldest first.
+    incidents: tuple[Incident, ...] = ()
     environments: tuple[Environment, ...] = ()
     # The newest that were recorded, by class.
     targets: dict[str, ClassTargets] = field(default_factory=dict)
     gaps: tuple[Gap, ...] = ()
     # Sentences to show with any result. They may hold a file's text.
     notes: tuple[str, ...] = ()
+    # Those of the notes that tell of a part of the period that the journals no longer hold.
+    missing: tuple[str, ...] = ()
 
     @property
     def duration(self) -> float:
         """From the first arrival to the last."""
         return float(self.requests["at"][-1])
+
+    @property
+    def zone(self) -> ZoneInfo:
+        try:
+            return ZoneInfo(self.timezone)
+        except (ZoneInfoNotFoundError, ValueError):
+            return ZoneInfo("UTC")
 
     @property
     def measured(self) -> bool:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from sidecar.journal.thinning import WINDOW_SECONDS
 from sidecar.planning.errors import require_teams
+from sidecar.planning.traces.columns import ENDED_AT
 from sidecar.planning.traces.options import TraceError
 from sidecar.planning.traces.trace import Gap, Trace
 
@@ -51,6 +52,13 @@ def window(trace: Trace, since: float, until: float) -> Trace:
     read = pl.col("at").is_between(since - WINDOW_SECONDS, until, closed="none")
     before = [e for e in trace.environments if trace.offset(e.at) < since]
     during = [e for e in trace.environments if since <= trace.offset(e.at) < until]
+    incidents = trace.incidents
+    if incidents:
+        zero, last_end = trace.start or 0.0, requests.select(ENDED_AT.max()).item()
+        begin, end = zero + since, zero + max(until, last_end or until)
+        incidents = tuple(
+            each for each in incidents if each.span[1] >= begin and each.span[0] < end
+        )
     return dataclasses.replace(
         trace,
         requests=requests.with_columns(moved) if origin else requests,
@@ -58,6 +66,7 @@ def window(trace: Trace, since: float, until: float) -> Trace:
         tasks=trace.tasks.filter(inside).with_columns(moved),
         readings=trace.readings.filter(read).with_columns(moved),
         events=tuple(e for e in trace.events if since <= trace.offset(e.at) < until),
+        incidents=incidents,
         environments=(*before[-1:], *during),
         gaps=tuple(
             Gap(max(gap.start, since) - origin, min(gap.end, until) - origin, gap.source)

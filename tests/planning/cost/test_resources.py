@@ -5,7 +5,7 @@ import statistics
 import pytest
 
 from sidecar.config import parse_config
-from sidecar.journal.layout import StoredSeries, Window
+from sidecar.journal.layout import JournalRow, StoredSeries, Table, Window
 from sidecar.planning.cost.resources import EVENT_BYTES
 from sidecar.planning.report.lineages import Population
 from sidecar.planning.report.result import add_shared, build
@@ -53,9 +53,25 @@ def test_an_hour_foretells_the_size_of_a_days_journal(tmp_path):
     assert 0 < found.journal.readings_bytes_per_day < day / 2
     assert found.journal.days_kept == 30
     capped = resources(trace, retention={"max_size": day * 2}).journal
-    assert (capped.days_kept, capped.bytes_kept) == pytest.approx((2, day * 2), rel=0.1)
+    # The readings would take over a quarter, so the requests get the other three.
+    days = 1.5 * day / (day - found.journal.readings_bytes_per_day)
+    assert (capped.days_kept, capped.bytes_kept) == pytest.approx((days, day * 2), rel=0.1)
     unlimited = resources(trace, retention={"max_size": None, "max_age": None}).journal
     assert unlimited.days_kept is unlimited.bytes_kept is None
+
+
+def test_rows_written_day_and_night_are_counted_and_held_to_a_quarter(tmp_path):
+    plain = resources(load_trace([traffic(tmp_path / "plain.db", 3600)])).journal
+    body = json.dumps({"at": 1.7e9, "seconds": 5, "filler": "x" * 600}).encode()
+    with Writer(file := traffic(tmp_path / "j.db", 3600), hasher=None) as writer:
+        for moment in range(0, 3600, 5):
+            for table in (Table.OBSERVATIONS, Table.CHARTS):
+                writer._put(JournalRow(table, at(moment), "", body))
+    found = resources(load_trace([file]), retention={"max_size": "40MiB"}).journal
+    assert found.bytes_per_day == pytest.approx(24 * file.stat().st_size, rel=0.1)
+    of_requests = plain.bytes_per_day - plain.readings_bytes_per_day
+    assert found.days_kept == pytest.approx(30 * 2**20 / of_requests, rel=0.2)
+    assert found.bytes_kept == 40 * 2**20
 
 
 def test_the_network_is_estimated_from_tokens():

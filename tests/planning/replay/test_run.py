@@ -8,7 +8,7 @@ import pytest
 from sidecar.app import Sidecar
 from sidecar.config import parse_config
 from sidecar.journal.reader import JournalReader
-from sidecar.ledger.search import newest_records
+from sidecar.ledger.search import RequestSearch, newest_records
 from sidecar.planning.replay import Job, Schedule
 from sidecar.planning.replay.document import replay_document
 from sidecar.planning.replay.session import INTERRUPTED
@@ -150,7 +150,9 @@ async def test_a_sidecar_at_the_target_gets_class_and_deadline(engine, session, 
     stack.push_async_callback(target.stop)
     run = await (await session(target.url)).run(at_once(call(deadline_s=500)))
     assert run.records[0].deadline_s == pytest.approx(500, abs=0.5)
-    [seen] = [record for record in newest_records(target.tracker, 9) if record.stream]
+    [seen] = [
+        record for record in newest_records(target.tracker, RequestSearch(), 9) if record.stream
+    ]
     assert seen.deadline_s
     assert seen.class_name == ("interactive" if trusted else "batch")
     assert any("trusted_proxies" in warning for warning in run.warnings) is not trusted

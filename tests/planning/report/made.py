@@ -2,10 +2,11 @@
 
 import dataclasses
 
+from sidecar.incidents.incident import Incident, IncidentCause
 from sidecar.planning.report.lineages import Population
 from sidecar.planning.report.result import build
 from sidecar.planning.traces import trace_from_records
-from tests.journal.feed import record
+from tests.journal.feed import at, record
 
 
 def served(number, wait=0.1, prefill=0.2, generation=2.0, missed=(), **changes):
@@ -52,6 +53,21 @@ def unserved(number, outcome, after=0.01, **changes):
         "verdicts": dict.fromkeys(("wait", "first_token", "completion", "on_time"), "missed"),
     }
     return record(number, **usual | changes)
+
+
+def incident(start, end, cause="engine_stalled", **changes):
+    usual = {
+        "id": f"i{start}",
+        "started_at": at(start),
+        "opened_at": at(start),
+        "ended_at": at(end),
+        "updated_at": at(end),
+        "recovered": True,
+        "cause": IncidentCause(cause),
+        "summary": f"It went wrong at {start}.",
+        "action": f"Mend what broke at {start}.",
+    }
+    return Incident(**usual | changes)
 
 
 def population(records, tasks=(), events=(), **changes):

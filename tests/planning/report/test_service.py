@@ -3,7 +3,7 @@ import pytest
 
 from sidecar import words
 from sidecar.ledger.percentiles import Percentile
-from sidecar.planning.report.plots import probe_charts
+from sidecar.planning.report.plots import TimeAxis, probe_charts
 from sidecar.planning.report.service import summarise
 from sidecar.planning.traces import Gap, columns
 from sidecar.record import Event, EventKind
@@ -177,7 +177,8 @@ def test_the_probe_charts_show_the_room_left_and_keep_two_machines_apart():
     ]
     frame = pl.DataFrame(rows, ["at", "name", "gpu", "upstream", "labels", "value"], orient="row")
     readings = columns.conform(frame, columns.READINGS)
-    memory, cache = probe_charts(population([served(0), served(3)], readings=readings))
+    everyone = population([served(0), served(3)], readings=readings)
+    memory, cache = probe_charts(everyone, TimeAxis(everyone, []))
     assert {s.name: s.y for s in memory.series} == {"GPU 0 (GPU-a)": [3, 5], "GPU 0 (GPU-b)": [1]}
     assert [mark.y for mark in memory.marks] == [80]
     assert memory.y_range[1] > 80

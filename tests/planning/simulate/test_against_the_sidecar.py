@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from sidecar.demo.engine import EngineSettings, FakeEngine
-from sidecar.ledger.search import newest_records
+from sidecar.ledger.search import RequestSearch, newest_records
 from sidecar.planning.simulate import Demand, EngineModel, Scenario, simulate
 from tests.wire import CHAT, until
 
@@ -47,7 +47,7 @@ async def served(rig, engine, calls):
             body["messages"] = [{"role": "user", "content": f"hello {tick}"}]
             client = await rig.send("POST", CHAT, body, {"X-Sidecar-Class": name})
             reading.append(asyncio.create_task(client.whole()))
-            await until(lambda: len(newest_records(tracker, 99)) == len(reading))
+            await until(lambda: len(newest_records(tracker, RequestSearch(), 99)) == len(reading))
         await until(settled)
         rig.clock.advance(TICK)
         tick += 1

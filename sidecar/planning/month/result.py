@@ -1,0 +1,210 @@
+"""Everything that `sidecar report --month` finds. These fields are its JSON."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+
+from sidecar import words
+from sidecar.config import Config
+from sidecar.journal.hours import HourTotals
+from sidecar.planning.errors import require_teams
+from sidecar.planning.month.calendar import Month
+from sidecar.planning.month.journals import Kept, read_month
+from sidecar.planning.month.spending import spending
+from sidecar.planning.report.incidents import ReportedIncident
+from sidecar.planning.report.service import Attainment, attainment
+from sidecar.planning.traces.coverage import in_utc, late_start_sentences
+from sidecar.planning.traces.load import recorded_targets
+from sidecar.record import Verdict, epoch_seconds, rfc3339
+
+
+class ErrorBudget(msgspec.Struct, kw_only=True):
+    """In misses. An unmeasured lineage neither adds to it nor spends it."""
+
+    allowed: float
+    spent: int
+    # Below 0 once it is overspent.
+    left_share: float
+
+
+class Standing(msgspec.Struct, kw_only=True):
+    # Those that ended, retries included.
+    requests: int
+    on_time: Attainment
+    # Null where its classes have different goals.
+    goal: float | None
+    # Of those of its classes that have a goal. Null if nothing of theirs was measured.
+    error_budget: ErrorBudget | None
+
+
+class SpendingIncident(ReportedIncident, kw_only=True, frozen=True):
+    misses_by_class: dict[str, int]
+    share_of_misses: float | None
+    # By class: its misses, over those that the class is allowed.
+    share_of_budget: dict[str, float]
+    # Some requests of its hours are deleted, so its misses come from its own counts.
+    estimated: bool
+
+
+class MonthReport(msgspec.Struct, kw_only=True):
+    month: str
+    timezone: str
+    since: str
+    until: str
+    sources: list[str]
+    only_teams: list[str]
+    notes: list[str]
+    # Those of the notes that tell of a part of the month that is not counted.
+    missing: list[str]
+    overall: Standing
+    classes: dict[str, Standing]
+    teams: dict[str, Standing]
+    # By date, for each day with a request.
+    days: dict[str, Standing]
+    # Newest first.
+    incidents: list[SpendingIncident]
+    misses_outside_incidents: int
+
+
+def build(
+    files: Sequence[Path],
+    month: Month,
+    config: Config,
+    teams: Sequence[str],
+    now: float,
+    show: Callable[[str], None] = lambda _: None,
+) -> MonthReport:
+    """Raises InputError."""
+    since, until = month.span
+    kept = read_month(files, since, until, show)
+    if kept.hours:
+        require_teams("--team", teams, {hour.team for hour in kept.hours if hour.team})
+    hours = [hour for hour in kept.hours if not teams or hour.team in teams]
+    goals, goal_notes = _goals(kept, config, until, {hour.class_name for hour in hours})
+
+    def standings(key: Callable[[HourTotals], str | None]) -> dict[str, Standing]:
+        groups = defaultdict(list)
+        for hour in hours:
+            groups[key(hour)].append(hour)
+        found = {name: _standing(own, goals) for name, own in groups.items() if name is not None}
+        return dict(sorted(found.items(), key=lambda pair: (-pair[1].requests, pair[0])))
+
+    overall, classes = _standing(hours, goals), standings(lambda hour: hour.class_name)
+    days = standings(lambda h: str(datetime.fromtimestamp(epoch_seconds(h.at), month.zone).date()))
+    incidents = list(_incidents(kept, hours, teams, classes, overall.on_time.missed))
+    missing = list(_missing(kept, month, config, now))
+    return MonthReport(
+        month=f"{month.first_day:%Y-%m}",
+        timezone=month.zone.key,
+        since=rfc3339(since),
+        until=rfc3339(until),
+        sources=list(map(str, files)),
+        only_teams=list(dict.fromkeys(teams)),
+        notes=[*missing, *kept.notes, *goal_notes, *_remarks(month, hours)],
+        missing=missing,
+        overall=overall,
+        classes=classes,
+        teams=standings(lambda hour: hour.team),
+        days=dict(sorted(days.items())),
+        incidents=incidents[::-1],
+        misses_outside_incidents=overall.on_time.missed - sum(each.misses for each in incidents),
+    )
+
+
+def _goals(
+    kept: Kept, config: Config, until: float, classes: set[str]
+) -> tuple[dict[str, float], list[str]]:
+    """The newest that were in force by the month's end, or else the nearest that are known."""
+    end = rfc3339(until)
+    then = recorded_targets(each for each in kept.environments if each.at < end)
+    later = recorded_targets(each for each in reversed(kept.environments) if each.at >= end)
+    goals: dict[str, float] = {}
+    notes = []
+    for source, known in (
+        (None, then),
+        ("the first that the journal has after it", later),
+        ("that of the config, or the default", config.classes),
+    ):
+        found = {
+            n: g for n in sorted(classes - goals.keys()) if n in known and (g := known[n].goal)
+        }
+        goals |= found
+        if found and source:
+            names = words.listed(list(found))
+            notes.append(f"No goal of this month is recorded for {names}, so it is {source}.")
+    return goals, notes
+
+
+def _standing(hours: Sequence[HourTotals], goals: dict[str, float]) -> Standing:
+    counts = {each.value: sum(getattr(hour, each) for hour in hours) for each in Verdict}
+    aimed = [(hour, goals[hour.class_name]) for hour in hours if hour.class_name in goals]
+    # Rounded, or 1% of 100 would be a little over 1.
+    allowed = round(sum((1 - goal) * (hour.met + hour.missed) for hour, goal in aimed), 9)
+    spent, own_goals = sum(h.missed for h, _ in aimed), {goals.get(h.class_name) for h in hours}
+    return Standing(
+        requests=sum(hour.requests for hour in hours),
+        on_time=attainment(counts),
+        goal=own_goals.pop() if len(own_goals) == 1 else None,
+        error_budget=ErrorBudget(allowed=allowed, spent=spent, left_share=1 - spent / allowed)
+        if allowed
+        else None,
+    )
+
+
+def _incidents(
+    kept: Kept,
+    hours: list[HourTotals],
+    teams: Sequence[str],
+    classes: dict[str, Standing],
+    missed: int,
+) -> Iterator[SpendingIncident]:
+    misses = [miss for miss in kept.misses.values() if not teams or miss.team in teams]
+    spent = spending(kept.incidents, hours, misses, teams)
+    for incident, own in zip(kept.incidents, spent, strict=True):
+        by_class = dict((+own.by_class).most_common())
+        yield SpendingIncident.of(
+            incident,
+            misses=own.by_class.total(),
+            misses_by_class=by_class,
+            share_of_misses=own.by_class.total() / missed if missed else None,
+            share_of_budget={
+                name: count / budget.allowed
+                for name, count in by_class.items()
+                if (budget := classes[name].error_budget)
+            },
+            estimated=own.estimated,
+        )
+
+
+def _missing(kept: Kept, month: Month, config: Config, now: float) -> Iterator[str]:
+    since, until = month.span
+    age = config.retention.max_totals_age
+    for sentence in late_start_sentences(kept.coverage, since):
+        yield sentence
+        if age and since < now - age:
+            yield (
+                f"Hourly totals and incidents are deleted after {words.duration(age)}, as"
+                " `retention.max_totals_age` says, and this month began before that."
+            )
+    if now < since:
+        yield f"{month.name} has not begun."
+    elif now < until:
+        yield (
+            f"{month.name} is not over: {words.duration(until - now)} of it is still to come. The"
+            " error budget is that of the requests so far."
+        )
+
+
+def _remarks(month: Month, hours: list[HourTotals]) -> Iterator[str]:
+    if month.span != month.midnights:
+        yield (
+            f"Totals are kept by UTC hours, which do not begin at midnight in {month.zone.key}."
+            f" Each counts for the day in which it begins, so this is {in_utc(month.span[0])} to"
+            f" {in_utc(month.span[1])}."
+        )
+    teamless = sum(hour.requests for hour in hours if hour.team is None)
+    if teamless and any(hour.team for hour in hours):
+        yield f"{teamless:,} of the requests have no team, and count for none."
