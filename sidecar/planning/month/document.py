@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterator
-from datetime import datetime, time
+from datetime import datetime, time, timedelta
 
 from sidecar import words
 from sidecar.planning.month.calendar import Month
@@ -33,11 +33,12 @@ _ESTIMATED = (
 
 def document(report: MonthReport, month: Month) -> Document:
     only = f", only {words.listed(report.only_teams)}" if report.only_teams else ""
+    days = _table("Day", report.days, "Each day, against the budget of its own requests")
     sections = [
         Section("Classes", list(_table("Class", report.classes))),
         Section("Incidents", list(_incidents(report, month))),
         Section("Teams", list(_table("Team", report.teams))),
-        Section("By day", [*_charts(report, month), *_table("Day", report.days)], page_only=True),
+        Section("By day", [*_charts(report, month), *days], page_only=True),
     ]
     return Document(
         title=f"Service in {month.name}",
@@ -103,7 +104,7 @@ def _figures(report: MonthReport) -> Iterator[Figure]:
     yield Figure("Incidents", f"{len(report.incidents):,}")
 
 
-def _table(heading: str, standings: dict[str, Standing]) -> Iterator[Block]:
+def _table(heading: str, standings: dict[str, Standing], title: str = "") -> Iterator[Block]:
     columns = [heading, "Requests", "On time", "Goal", "Met", "Unmeasured"]
     columns += ["Missed", "Allowed", "Budget left"]
     rows: list[list[str | Cell]] = [
@@ -119,7 +120,7 @@ def _table(heading: str, standings: dict[str, Standing]) -> Iterator[Block]:
         for name, each in itertools.islice(standings.items(), MOST_TEAMS)
     ]
     if rows:
-        yield TableBlock(columns, rows)
+        yield TableBlock(columns, rows, title)
     if len(standings) > len(rows):
         yield Note(f"These are the first {len(rows)} of {len(standings):,}. --json gives all.")
 
@@ -178,10 +179,10 @@ def _charts(report: MonthReport, month: Month) -> Iterator[Chart]:
     if budget := report.overall.error_budget:
         spent = (d.error_budget.spent if d and d.error_budget else 0 for d in days)
         so_far = [100 * count / budget.allowed for count in itertools.accumulate(spent)]
-        last = max(at for at, day in enumerate(days) if day) + 1
-        line = ChartSeries(
-            "Spent", noons, [*so_far[:last], *[None] * (len(days) - last)], "line+points"
-        )
+        used = [at for at, day in enumerate(days) if day]
+        shown = [each if used[0] <= at <= used[-1] else None for at, each in enumerate(so_far)]
+        ends = [noon + timedelta(hours=12) for noon in noons]
+        line = ChartSeries("Spent", ends, shown, "line+points")
         yield Chart(
             "Error budget of all classes together, spent by each day's end",
             [line],

@@ -1,6 +1,7 @@
 """A chart as Plotly's figure JSON. Colours are names of CSS variables, which the page resolves."""
 
 import html
+import itertools
 import math
 from datetime import UTC, datetime
 from typing import Any
@@ -20,6 +21,10 @@ def figure(chart: Chart) -> dict[str, Any]:
         x_axis |= {"type": "category", "showgrid": False}
     if chart.y_range:
         y_axis["range"] = [math.log10(end) if chart.log_y else end for end in chart.y_range]
+    elif chart.stacked and chart.series and any(mark.until is not None for mark in chart.marks):
+        # Room for the labels of the spans, which the bars would cover.
+        stacks = itertools.zip_longest(*(series.y for series in chart.series))
+        y_axis["range"] = [0, 1.18 * max((sum(filter(None, ys)) for ys in stacks), default=1)]
     return {
         "data": [_trace(series, at, chart.stacked) for at, series in enumerate(chart.series)],
         "layout": {
@@ -88,7 +93,11 @@ def _shape(mark: Mark) -> dict[str, Any]:
     if mark.until is None:
         return shape
     shading = {"type": "rect", "x1": _value(mark.until), "fillcolor": colour}
-    label = {"text": _text(mark.label), "textposition": "top center", "font": {"color": colour}}
+    label = {
+        "text": _text(mark.label),
+        "textposition": f"top {mark.align}",
+        "font": {"color": colour},
+    }
     return shape | shading | {"layer": "below", "line": {"width": 0}, "label": label}
 
 

@@ -77,6 +77,8 @@ class Mark:
     tone: Tone = None
     # Shades the span from `x` to here instead.
     until: float | datetime | None = None
+    # Of a span's label, which would be cut off if it ran past the edge of the chart.
+    align: Literal["left", "center", "right"] = "center"
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ import polars as pl
 from sidecar.ledger.percentiles import FIELDS
 from sidecar.planning.report.demand import LENGTHS, calls_per_task, lengths
 from sidecar.planning.report.lineages import CLASS, OUTCOME, Population, tally, verdict
-from sidecar.planning.report.noise import Measured, beyond_noise, mean_of, percentile_of
+from sidecar.planning.report.noise import Measured, beyond_noise, mean_of, percentile_of, share_of
 from sidecar.planning.traces import Trace
 from sidecar.planning.traces.columns import one_of
 from sidecar.record import Objective, Outcome, Verdict
@@ -120,7 +120,7 @@ def _service(lineages: pl.LazyFrame) -> Iterator[tuple[str, Statistic, Measured]
         if not len(values := rows[measure].drop_nulls().to_numpy()):
             continue
         if measure in _SHARES:
-            yield measure, "share", mean_of(values)
+            yield measure, "share", share_of(values)
             continue
         yield measure, "p50", percentile_of(values, 0.5, _FLOORS[measure])
         if len(values) >= _FEWEST_FOR_P95:

@@ -106,6 +106,8 @@ def drift_blocks(drift: Drift) -> list[Block]:
 def _change_row(change: DriftChange) -> list[str | Cell]:
     was, now = change.baseline, change.current
     by = f"{now / was - 1:+,.0%}" if was else words.UNKNOWN
+    if was and now > 10 * was:
+        by = f"{words.number(now / was)} times"
     if change.statistic == "share":
         by = f"{(now - was) * 100:+.1f} points"
     status = Cell(change.status, _TONES.get(change.status))

@@ -1,5 +1,6 @@
 """Incidents as the parts of a document."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from typing import TypeVar
@@ -46,13 +47,16 @@ def incident_marks(
         start, end = max(each.span[0], since), min(each.span[1], until)
         if start > end:
             continue
-        middle = (start + end) / 2 / (until - since)
-        has_room = all(abs(middle - other) > 0.15 for other in labelled)
+        middle = ((start + end) / 2 - since) / (until - since)
+        has_room = all(abs(middle - other) > 0.2 for other in labelled)
         labelled += [middle] * has_room
         # Or a minute in a week would not show.
         end = max(end, start + (until - since) / 300)
         label = each.cause.value if has_room else ""
-        marks.append(Mark(label, x=local(start, zone), until=local(end, zone), tone="bad"))
+        mark = Mark(label, x=local(start, zone), until=local(end, zone), tone="bad")
+        if not 0.15 < middle < 0.85:
+            mark = dataclasses.replace(mark, align="left" if middle < 0.5 else "right")
+        marks.append(mark)
     return marks
 
 

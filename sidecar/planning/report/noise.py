@@ -14,7 +14,8 @@ from scipy.special import stdtr
 # Low, because a report makes dozens of comparisons.
 _BY_CHANCE = 0.001
 _BATCHES, _FEWEST = 20, 20
-_MOST_ALIKE = 0.9
+# With no cap, a queue that only grows would be taken for one long swing.
+_MOST_ALIKE = 0.8
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,23 @@ def percentile_of(seconds: NDArray[Any], share: float, floor: float) -> Measured
         return float(np.quantile(values, share, method="inverted_cdf"))
 
     batches = np.log([percentile(batch) + floor for batch in _batches(seconds)])
+    variance = _variance(batches) * _for_spells(batches)
+    return Measured(percentile(seconds), len(seconds), float(batches.mean()), variance)
+
+
+def share_of(marks: NDArray[np.bool_]) -> Measured:
+    """For how requests fared, which depends on how those just before them did."""
+    share, batches = float(marks.mean()), np.array([batch.mean() for batch in _batches(marks)])
+    return Measured(share, len(marks), share, _variance(batches) * _for_spells(batches))
+
+
+def _for_spells(batches: NDArray[Any]) -> float:
+    """One busy spell of a queue can span many batches, which then say less than their number."""
     swings = batches - batches.mean()
-    # One busy spell of a queue can span many batches, which then say less than their number.
-    alike = swings[1:] @ swings[:-1] / (swings @ swings or 1)
-    alike = min(max(alike, 0), _MOST_ALIKE)
-    variance = _variance(batches) * (1 + alike) / (1 - alike)
-    return Measured(percentile(seconds), len(seconds), float(batches.mean()), float(variance))
+    alike = float(swings[1:] @ swings[:-1] / (swings @ swings or 1))
+    # Kendall's correction, because a correlation from so few reads low.
+    alike = min(max(alike + (1 + 3 * alike) / len(batches), 0), _MOST_ALIKE)
+    return (1 + alike) / (1 - alike)
 
 
 def beyond_noise(was: Measured, now: Measured) -> bool:

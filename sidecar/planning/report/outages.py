@@ -85,8 +85,8 @@ def outages(everyone: Population) -> dict[str, Spans]:
         found[cause] = Spans.joining(spans[:, 0], spans[:, 1], within=SHORTEST_SILENCE)
     starts, ends = _silences(everyone)
     silences = Spans(starts + origin, ends + origin)
-    for spans in found.values():
-        silences = silences.up_to(spans)
+    for each in found.values():
+        silences = silences.up_to(each)
     return found | {NO_OUTPUT: silences}
 
 

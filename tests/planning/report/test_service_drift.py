@@ -30,6 +30,13 @@ def test_a_slower_first_token_in_two_dozen_requests_is_drift_despite_a_cold_star
     assert "better: median first token from 1.52 s to 30 ms" in drift_sentence(compare(fast, slow))
 
 
+def test_a_queue_that_only_grows_is_no_swing():
+    growing = of([served(n, 0, 0.03 + n / 12, 20) for n in range(36)])
+    assert drifted(compare(growing, of(streams(1, 36, 0.03)))) == {
+        ("first_token", "p50", None, "worse")
+    }
+
+
 def test_a_millisecond_is_no_drift():
     drift = compare(
         of(streams(1, 500, 0.002, tpot_s=0.002)), of(streams(2, 500, 0.001, tpot_s=0.001))
