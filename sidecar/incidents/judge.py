@@ -33,7 +33,7 @@ _FEWEST_SERVED, _QUIET_RECOVERY = 3, 120.0
 # With no observation for longer, the judge starts afresh.
 _LONGEST_GAP = 600.0
 # For a backlog that a fault has left, before it is put down to anything else.
-_AFTER_A_FAULT = 60.0
+AFTERMATH_SECONDS = 60.0
 # Retries follow from any other trouble.
 _NO_CORRECTION = (IncidentCause.UNKNOWN, IncidentCause.RETRY_STORM)
 _SHED = frozenset(
@@ -261,7 +261,7 @@ class IncidentJudge:
             if is_longest and not (is_restart and self._faults.loading):
                 _correct(trouble, fault)
             return
-        if current and (not is_growing or (seconds and trouble.recent.seconds < _AFTER_A_FAULT)):
+        if current and (not is_growing or (seconds and trouble.recent.seconds < AFTERMATH_SECONDS)):
             return
         found = overload.diagnose(seen, trouble.recent, trouble.normal)
         proposed, trouble.proposed = trouble.proposed, (found.cause, found.team)

@@ -15,7 +15,7 @@ from sidecar.record import Record, rfc3339
 # The empty tables take a third of this.
 SMALLEST_LIMIT = 256 * 2**10
 # Probes write day and night. Without a share, they would push out a quiet service's requests.
-_PERIODIC_SHARE = 0.25
+PERIODIC_SHARE = 0.25
 # And the totals of many teams could push out everything.
 _TOTALS_SHARE = 0.5
 _TOTALS = (Table.HOURS, Table.INCIDENTS)
@@ -78,7 +78,7 @@ def trim(
     if not deleted and limit is not None:
         pages = scalar(db, "PRAGMA page_count") - scalar(db, "PRAGMA freelist_count")
         if pages * PAGE_BYTES > limit - headroom(limit):
-            shares = ((PERIODIC, _PERIODIC_SHARE), (_TOTALS, _TOTALS_SHARE))
+            shares = ((PERIODIC, PERIODIC_SHARE), (_TOTALS, _TOTALS_SHARE))
             crowded = [tables for tables, share in shares if _bytes(db, tables) > limit * share]
             deleted = any(
                 _delete_oldest(db, hours, tables, rows) for tables in (*crowded, TIMED, _TOTALS)

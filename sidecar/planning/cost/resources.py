@@ -15,7 +15,7 @@ from sidecar.config.schema import Retention
 from sidecar.journal import layout
 from sidecar.journal.layout import PERIODIC, JournalError, Table
 from sidecar.journal.reader import JournalReader
-from sidecar.journal.retention import _PERIODIC_SHARE
+from sidecar.journal.retention import PERIODIC_SHARE
 from sidecar.journal.thinning import WINDOW_SECONDS
 from sidecar.planning.cost.sidecars import SidecarUsage
 from sidecar.planning.traces import Trace
@@ -143,7 +143,7 @@ def _storage(
     of_requests, room = per_request * requests_per_day, (retention.max_size or math.inf) * sidecars
     per_day = of_requests + (readings or 0.0)
     # In a full journal, periodic rows beyond their share are deleted before any request is.
-    until_full = max(room / per_day, room * (1 - _PERIODIC_SHARE) / of_requests)
+    until_full = max(room / per_day, room * (1 - PERIODIC_SHARE) / of_requests)
     days = min((retention.max_age or math.inf) / DAY_S, until_full)
     return Storage(
         bytes_per_request=per_request,

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from sidecar.incidents.faults import SHORTEST_SILENCE
 from sidecar.incidents.incident import IncidentCause
+from sidecar.incidents.judge import AFTERMATH_SECONDS
 from sidecar.planning.cost.sidecars import OVERFLOWED
 from sidecar.planning.report.incidents import Times
 from sidecar.planning.report.lineages import Population
@@ -22,9 +23,9 @@ from sidecar.record import NO_CONNECTION, Cause, EventKind, Outcome, epoch_secon
 DOWN, LOADING = IncidentCause.ENGINE_DOWN.value, IncidentCause.MODEL_LOADING.value
 NO_OUTPUT = "no_output"
 
-# Retries and a backlog follow any outage for this long. While misses go on without a break, they
-# may follow for a few times its length: a server that is 80% busy needs four to catch up.
-_AFTERMATH_S, _LONGEST_CATCHING_UP = 60.0, 5
+# While misses go on without a break, an outage's backlog may last for a few times its length: a
+# server that is 80% busy needs four to catch up.
+_LONGEST_CATCHING_UP = 5
 _NOTICEABLE_S = 1.0
 # A server with one slot and long replies is often silent, and is still at work.
 _TIMES_THE_USUAL, _USUAL = 3, 0.9
@@ -54,12 +55,14 @@ class Spans(NamedTuple):
         """Without the ends that run into an outage, and so have their explanation."""
         last = np.searchsorted(outages.starts, self.ends)
         start, end = (np.append(-np.inf, times)[last] for times in outages)
-        ends = np.where((end >= self.starts) & (end + _AFTERMATH_S >= self.ends), start, self.ends)
+        ends = np.where(
+            (end >= self.starts) & (end + AFTERMATH_SECONDS >= self.ends), start, self.ends
+        )
         long = ends - self.starts >= SHORTEST_SILENCE
         return Spans(self.starts[long], ends[long])
 
     def aftermath(self, misses: "Spans") -> "Spans":
-        least = self.ends + _AFTERMATH_S
+        least = self.ends + AFTERMATH_SECONDS
         most = self.ends + _LONGEST_CATCHING_UP * (self.ends - self.starts)
         unbroken = np.r_[-np.inf, misses.ends][np.searchsorted(misses.starts, least)]
         return Spans.joining(self.ends, np.maximum(least, np.minimum(most, unbroken)))
