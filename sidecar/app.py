@@ -166,7 +166,15 @@ class Sidecar:
         self._notifier = Notifier(lambda: self.config, clock, observers, remember_alerts)
         access = Access(config, environ.get("SIDECAR_ADMIN_TOKEN"))
         self._page = LivePage(
-            lambda: self.config, clock, tracker, upstreams, observers, access, metrics
+            lambda: self.config,
+            clock,
+            tracker,
+            upstreams,
+            observers,
+            access,
+            metrics,
+            incidents,
+            past,
         )
         self._teams = TeamsApi(lambda: self.config, tracker, past, clock, access)
         incidents.listeners += [self._notifier.judged, lambda *_: self._teams.save()]
@@ -204,7 +212,6 @@ class Sidecar:
             self.store_client.start()
         self._run_in_background(self._probes.run(), "probes")
         self._run_in_background(self._lag.run(), "event loop ticks")
-        self._run_in_background(self._page.run(), "live page")
         self._run_in_background(self._notifier.run(), "webhook")
         self._tick()
         await self._restore()
@@ -276,6 +283,7 @@ class Sidecar:
                 judge, self._notifier.alerts, teams = found
                 self._teams.earlier = teams or self._teams.earlier
         self.incidents.start(judge)
+        await self._page.restore(_RESTORE_WITHIN)
 
     async def _close(self) -> None:
         await self._proxy.drain(self._out_of_time)

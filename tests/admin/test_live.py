@@ -1,6 +1,5 @@
 """The live page's routes. tests/e2e/test_live_page.py looks at the page itself."""
 
-import asyncio
 import subprocess
 import sys
 import zipfile
@@ -8,12 +7,8 @@ import zipfile
 import pytest
 
 from sidecar.admin.live import census
-from sidecar.admin.live.census import Census
-from sidecar.admin.live.history import ChartHistory
 from sidecar.ledger.timeline import Timeline
-from sidecar.telemetry.series import Series
 from tests.admin.callers import key_of, named_teams, tool_call
-from tests.fake_clock import FakeClock
 from tests.programs import ROOT
 from tests.rig import WITH_TOKEN, has
 from tests.wire import DONE, delta
@@ -25,13 +20,6 @@ async def state(rig, query=""):
     return await response.json()
 
 
-async def steps(rig, count):
-    for _ in range(count):
-        await state(rig)  # By its answer, the history's loop is waiting for the next step.
-        rig.clock.advance(2)
-        await asyncio.sleep(0)
-
-
 async def test_a_token_guards_the_data_and_the_page_can_still_ask_for_it(rig):
     await rig.start(environ={"SIDECAR_ADMIN_TOKEN": "s3cret"})
     await rig.call(model="private-model")
@@ -41,12 +29,13 @@ async def test_a_token_guards_the_data_and_the_page_can_still_ask_for_it(rig):
         assert (data.status, "private-model" in await data.text()) == (status, status == 200)
         page = await rig.admin("/", headers=headers)
         assert (page.status, page.content_type) == (status, "text/html")
+        assert (await rig.admin("/live/past?at=now", headers=headers)).status == status
     assert (await rig.admin("/live/page.js")).status == 200
 
 
 async def test_with_no_token_only_a_local_name_is_served(rig):
     await rig.start()
-    for path in ("/", "/live/state"):
+    for path in ("/", "/live/state", "/live/past?at=now"):
         assert (await rig.admin(path, headers={"Host": "other.example"})).status == 403
 
 
@@ -122,49 +111,49 @@ async def test_the_tables_are_bounded_and_successes_hide_no_failure(rig):
     shown = await state(rig)
     assert [row["outcome"] for row in shown["requests"]] == ["completed"] * 12
     assert [row["outcome"] for row in shown["troubled"]] == ["upstream_error"] * 12
-    assert [[row["attempt"] for row in rows] for rows in shown["lineages"]] == [[3, 4, 5, 6, 7]] * 4
-    assert shown["lineages"][0][-1]["id"] == failed["id"]
+    assert [[row["attempt"] for row in rows] for rows in shown["retried"]] == [[3, 4, 5, 6, 7]] * 4
+    assert shown["retried"][0][-1]["id"] == failed["id"]
     assert [task["task"] for task in shown["tasks"]] == [f"t{n}" for n in range(12, 4, -1)]
 
 
 async def test_attainment_covers_the_window_and_no_more_than_the_history(rig):
-    await rig.start(limits={"live_history": "10s"})
+    await rig.start(limits={"live_history": "25s"})
     await rig.call()
 
     async def outcomes(window):
         return (await state(rig, f"window={window}"))["classes"][0]["counts"].get("outcome")
 
-    await steps(rig, 4)
-    assert await outcomes(10) == {"completed": 1}
-    assert await outcomes(4) is None
-    await steps(rig, 3)
+    rig.clock.advance(20)
+    assert await outcomes(25) == {"completed": 1}
+    assert await outcomes(10) is None
+    rig.clock.advance(15)
     assert await outcomes(3600) is None
     assert len((await state(rig))["points"]) == 5
 
 
 async def test_a_browser_gets_only_new_points_unless_its_own_are_from_another_run(rig):
     await rig.start()
-    await steps(rig, 3)
+    rig.clock.advance(15)
     whole = await state(rig)
     first, *rest = whole["points"]
     assert len(rest) == 2
-    assert (await state(rig, f"after={first['at']}&run={whole['run']}"))["points"] == rest
-    assert (await state(rig, f"after={first['at']}&run=old"))["points"] == whole["points"]
+    assert (await state(rig, f"after={first['at']}&edition={whole['edition']}"))["points"] == rest
+    assert (await state(rig, f"after={first['at']}&edition=old"))["points"] == whole["points"]
 
 
 async def test_a_teams_figures_cover_the_window_and_a_quiet_team_is_left_out(rig):
-    await rig.start(limits={"live_history": "10s"}, teams=named_teams("chat", "rag"))
+    await rig.start(limits={"live_history": "25s"}, teams=named_teams("chat", "rag"))
     for team in ("chat", "rag", "rag"):
         await rig.call(headers=key_of(team))
-    await steps(rig, 4)
+    rig.clock.advance(20)
     await rig.call(headers=key_of("chat"))
 
     async def teams(window):
         rows = (await state(rig, f"window={window}"))["teams"]
         return {row["name"]: (row["requests"], row["input_tokens"], row["met"]) for row in rows}
 
-    assert await teams(10) == {"chat": (2, 6, 2), "rag": (2, 6, 2)}
-    assert await teams(4) == {"chat": (1, 3, 1)}
+    assert await teams(25) == {"chat": (2, 6, 2), "rag": (2, 6, 2)}
+    assert await teams(10) == {"chat": (1, 3, 1)}
 
 
 async def test_lone_tool_calls_push_no_task_off_the_list(rig):
@@ -177,13 +166,6 @@ async def test_lone_tool_calls_push_no_task_off_the_list(rig):
         await rig.record(await client.whole())
     tasks = (await state(rig))["tasks"]
     assert [task["inferred"] for task in tasks] == [True] * 7 + [False]
-
-
-def test_the_history_keeps_its_newest_900_points():
-    history = ChartHistory(FakeClock(), Series())
-    for at in range(1000):
-        history.close_step(Census(at), {})
-    assert [point.at for point in history.points(-1)] == list(range(100, 1000))
 
 
 @pytest.mark.timeout(300)

@@ -13,18 +13,20 @@ page = test_live_page.page
 
 
 @pytest.mark.parametrize(
-    ("met", "missed", "unmeasured", "text", "card", "banner"),
+    ("met", "missed", "unmeasured", "text", "card"),
     [
-        (200, 0, 0, r"100%\s*on time, 200 of 200", "good", "good"),
-        (199, 0, 1, r"99.5%\s*on time, 199 of 200 1 unmeasured", "quiet", "quiet"),
-        (3, 0, 7, r"30%\s*on time, 3 of 10 7 unmeasured", "warn", "warn"),
-        (0, 0, 10, r"0%\s*on time, 0 of 10 10 unmeasured", "warn", "warn"),
-        (1, 1, 198, r"0.5%\s*on time, 1 of 200 198 unmeasured", "bad", "warn"),
+        (200, 0, 0, r"100%\s*on time, 200 of 200", "good"),
+        (199, 0, 1, r"99.5%\s*on time, 199 of 200 1 unmeasured", "quiet"),
+        (3, 0, 7, r"30%\s*on time, 3 of 10 7 unmeasured", "warn"),
+        (0, 0, 10, r"0%\s*on time, 0 of 10 10 unmeasured", "warn"),
+        (1, 1, 198, r"0.5%\s*on time, 1 of 200 198 unmeasured", "bad"),
     ],
 )
-async def test_the_share_and_its_colour(rig, page, met, missed, unmeasured, text, card, banner):
+async def test_the_share_and_its_colour(rig, page, met, missed, unmeasured, text, card):
     await rig.start()
     await rig.ready()
+    await rig.call(headers={"X-Sidecar-Class": "batch"})
+    rig.clock.advance(5)
     counts = {Verdict.MET: met, Verdict.MISSED: missed, Verdict.UNMEASURED: unmeasured}
     for verdict, count in counts.items():
         for _ in range(count):
@@ -33,15 +35,16 @@ async def test_the_share_and_its_colour(rig, page, met, missed, unmeasured, text
     attainment = panel(page, "interactive").locator(".attainment")
     await expect(attainment).to_have_text(re.compile(text))
     await expect(attainment.locator("b")).to_have_class(card)
-    await expect(page.locator(".banner")).to_have_class(f"banner {banner}")
 
 
-async def test_its_row_says_so(rig, page):
+async def test_its_row_says_so_and_the_state_is_not_green(rig, page):
     await rig.start()
     await rig.ready()
     record = rig.sidecar.tracker.recent.get((await rig.call(20))["id"])
     record.verdicts = {Objective.ON_TIME: Verdict.UNMEASURED}
+    rig.clock.advance(5)
     await page.goto(rig.sidecar.admin_url)
+    await expect(page.locator(".banner.quiet")).to_contain_text("not known to be served in time")
     await expect(panel(page, "Recent requests").locator("td.result.warn")).to_have_text(
         "unmeasured"
     )

@@ -35,6 +35,12 @@ async def page(rig):
     program = require("chromium", "apt-get install chromium")
     errors, outside = [], []
 
+    def note(line):
+        # The journal is written a moment after the fact, so a story may not be there at first.
+        is_early = "/api/explain" in line.location["url"] and "status of 404" in line.text
+        if line.type == "error" and not is_early:
+            errors.append(line.text)
+
     async def keep_inside(route):
         if route.request.url.startswith(f"{rig.sidecar.admin_url}/"):
             await route.fallback()
@@ -47,7 +53,7 @@ async def page(rig):
         page = await browser.new_page(viewport={"width": 1360, "height": 900})
         page.expected_errors = ()
         page.on("pageerror", lambda error: errors.append(str(error)))
-        page.on("console", lambda line: line.type == "error" and errors.append(line.text))
+        page.on("console", note)
         await page.route("**/*", keep_inside)
         yield page
         await page.unroute_all(behavior="ignoreErrors")
@@ -86,16 +92,14 @@ async def busy_morning(rig, name):
         call.finish(delta("stop"), DONE)
         await rig.record(await client.whole())
     waiter, _ = await rig.open_stream({"X-Sidecar-Tenant": name}, model=name, messages=prompt)
-    for _ in range(4):
-        rig.clock.advance(2.25)
-        await rig.admin("/live/state")  # Lets the history take its point.
+    rig.clock.advance(9)
     return waiter
 
 
 async def test_it_shows_who_is_served_who_waits_and_where_the_time_went(rig, page):
     waiter = await busy_morning(rig, "acme")
     await page.goto(rig.sidecar.admin_url)
-    await expect(page.locator(".banner.bad")).to_contain_text("1 request waiting past the target")
+    await expect(page.locator(".banner.warn")).to_contain_text("Degraded")
     await expect(panel(page, "interactive")).to_contain_text(re.compile(r"75%\s*on time, 3 of 4"))
     await expect(panel(page, "batch")).to_contain_text("nothing judged yet")
     await expect(page.locator(".badge")).to_have_count(0)
@@ -112,7 +116,7 @@ async def test_it_shows_who_is_served_who_waits_and_where_the_time_went(rig, pag
             assert await panel(page, title).locator("canvas").evaluate(PAINTED, colour) > 20, title
 
     requests = panel(page, "Recent requests")
-    bar = requests.locator(".bar").first
+    bar = requests.locator(".times").first
     phases = "prefill 2.0 s (estimated), reasoning 1.0 s, generation 1.0 s"
     await expect(bar).to_have_attribute("aria-label", phases)
     prefill, reasoning, _ = [await span.bounding_box() for span in await bar.locator(".span").all()]
@@ -121,7 +125,7 @@ async def test_it_shows_who_is_served_who_waits_and_where_the_time_went(rig, pag
     await requests.get_by_role("button", name="Late or unfinished").click()
     await expect(requests.locator("td.result")).to_have_text(["upstream error"])
 
-    await expect(panel(page, "Lineages").locator("tbody tr")).to_have_text(
+    await expect(panel(page, "Retries").locator("tbody tr")).to_have_text(
         [
             re.compile(r"try 1.*upstream error"),
             re.compile(r"try 2.*link: header.*completed.*2\.0 s"),
@@ -136,18 +140,18 @@ async def test_a_clients_text_stays_text_and_a_narrow_window_holds_it(rig, page)
     await busy_morning(rig, LONG_NAME)
     await page.set_viewport_size({"width": 340, "height": 700})
     await page.goto(rig.sidecar.admin_url)
-    for title in ("Waiting now", "Recent requests", "Lineages", "Tasks"):
+    for title in ("Waiting now", "Recent requests", "Retries", "Tasks"):
         await expect(panel(page, title)).to_contain_text(MARKUP)
         assert (await panel(page, title).locator(".bar").first.bounding_box())["width"] > 100
     assert await page.evaluate("document.documentElement.scrollWidth") <= 340
 
-    await panel(page, "Lineages").get_by_role("button", name="try 1").click()
+    await panel(page, "Retries").get_by_role("link", name="try 1").click()
     record = page.get_by_role("dialog")
     await expect(record).to_contain_text(MARKUP)
     assert await record.evaluate("dialog => dialog.scrollWidth <= dialog.clientWidth")
     await expect(page.locator("body script, main img, dialog img")).to_have_count(0)
 
-    await record.get_by_role("link").click()
+    await record.get_by_role("link", name=MARKUP).click()
     await expect(panel(page, "Task").get_by_role("heading")).to_contain_text(MARKUP)
     await expect(record).to_have_count(0)
     assert (await panel(page, "Task").locator(".bar").first.bounding_box())["width"] > 200
@@ -241,16 +245,17 @@ async def test_a_tasks_page_follows_its_calls_and_has_an_address(rig, page):
 
     await page.reload()
     await expect(task.locator("tbody tr")).to_have_text(rows)
-    await task.get_by_role("button", name="call 1").click()
+    await task.get_by_role("link", name="call 1").click()
     await expect(page.get_by_role("dialog")).to_contain_text(first["id"])
     await page.go_back()
-    await expect(panel(page, "Teams")).to_be_visible()
     await expect(page.get_by_role("dialog")).to_have_count(0)
+    await page.go_back()
+    await expect(panel(page, "Teams")).to_be_visible()
 
 
 async def test_a_tasks_page_says_what_it_does_not_know(rig, page):
-    page.expected_errors = ("status of 404", "status of 409")
-    await rig.start(limits={"recent_requests": 2}, tasks={"idle": "5s"})
+    page.expected_errors = ("status of 404", "status of 409", "status of 503")
+    await rig.start(journal="off", limits={"recent_requests": 2}, tasks={"idle": "5s"})
     await rig.ready()
     await agent_call(rig, [{"role": "user", "content": "Hello"}], "a")
     rig.clock.advance(6)
@@ -300,7 +305,7 @@ async def test_it_asks_for_the_token_and_keeps_it_through_a_reload_and_an_outage
     await expect(page.get_by_role("alert")).to_contain_text("Lost the sidecar")
     await expect(page.locator("main")).to_have_class("stale")
     await page.unroute("**/live/state*")
-    await expect(page.locator(".banner.good")).to_contain_text("Nobody is waiting past the target")
+    await expect(page.locator(".banner.quiet")).to_contain_text("Idle")
 
     await page.get_by_role("button", name="Sign out").click()
     await expect(page.get_by_label("Admin token")).to_be_visible()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter, itemgetter
 from typing import TypeVar
 
+from sidecar.admin.live.earlier import TASKS
 from sidecar.clock import Clock
 from sidecar.ledger.cohorts import Cohort, cohorts_of
 from sidecar.ledger.task import Task
@@ -18,7 +19,6 @@ from sidecar.record import Objective, Phase
 T = TypeVar("T")
 SLICE = 250
 _LONGEST_WAITS = 12
-_NEWEST_TASKS = 8
 
 
 @dataclass(slots=True)
@@ -81,7 +81,7 @@ async def newest_tasks(tracker: Tracker) -> list[Task]:
     """Lone tool calls get only the places left over, since they can far outnumber real tasks."""
     newest: list[Task] = []
     async for tasks in _slices(tracker.tasks.all()):
-        newest = sorted(newest + tasks, key=_claim_to_a_place)[-_NEWEST_TASKS:]
+        newest = sorted(newest + tasks, key=_claim_to_a_place)[-TASKS:]
     return sorted(newest, key=attrgetter("submitted_at"))[::-1]
 
 

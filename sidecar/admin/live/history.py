@@ -1,95 +1,62 @@
-"""What the charts and the attainment table show: a fixed number of points, one for each step."""
+"""The steps of a span of time, joined where they would be too many."""
 
-from collections import Counter, deque
-from collections.abc import Sequence
+import contextlib
+import math
+from collections import deque
 from itertools import takewhile
 
-from msgspec import Struct
-
-from sidecar.admin.live.census import Census
-from sidecar.clock import Clock
-from sidecar.observers import Observer, Reading, Sample
-from sidecar.record import Phase
-from sidecar.telemetry import catalogue as m
-from sidecar.telemetry.readings import Readings
-from sidecar.telemetry.series import Series
+from sidecar.admin.live.step import Step
+from sidecar.incidents.observation import STEP_SECONDS
+from sidecar.journal.layout import DamagedError, Table
+from sidecar.journal.reader import JournalReader
 
 MAX_POINTS = 900
-_SHORTEST_STEP = 2.0
-# The class, then an objective and its verdict, or `outcome` and the outcome.
-Counts = Counter[tuple[str, str, str]]
 
 
-def step_for(span: float) -> float:
-    return max(_SHORTEST_STEP, span / MAX_POINTS)
+class History:
+    def __init__(self, span: float) -> None:
+        self.span = span
+        self._steps: deque[Step] = deque(maxlen=MAX_POINTS)
 
+    @classmethod
+    def read(cls, reader: JournalReader, since: float, until: float) -> "History":
+        history = cls(until - since)
+        with contextlib.suppress(DamagedError):  # It is raised after the rows that are whole.
+            for step in reader.rows(Table.CHARTS, Step, max(since, 0), until + 0.001):
+                history.add(step)
+        return history
 
-class Point(Struct):
-    # On the monotonic clock, so that a jump of the wall clock cannot fold a chart.
-    at: float
-    # By class: the longest wait at this moment, and of the requests that ended in this step.
-    waiting: dict[str, float]
-    waited: dict[str, float]
-    phases: dict[Phase, int]
-    engine_queue: float | None
-    # Shares of the whole, by GPU and by upstream.
-    gpus: dict[str, float]
-    kv_cache: dict[str, float]
+    def add(self, step: Step) -> None:
+        steps, point = self._steps, step.point
+        if steps and point.since < steps[-1].point.at:
+            # The wall clock was set back, and a chart cannot fold.
+            point.since = steps[-1].point.at
+            point.at = max(point.at, point.since)
+        last = steps[-1].point if steps else None
+        is_short = last and last.at - last.since < self.span / MAX_POINTS
+        if last and last.at == point.since and (is_short or point.at == last.at):
+            step = steps.pop().joined_with(step)
+        steps.append(step)
+        while steps[0].point.at < point.at - self.span - STEP_SECONDS:
+            steps.popleft()
 
+    def go_on_with(self, later: "History") -> None:
+        """Adds those of its steps that follow the last one here."""
+        end = self._steps[-1].point.at if self._steps else -math.inf
+        for step in later.after(end):
+            if step.point.since >= end:
+                self.add(step)
 
-class ChartHistory(Observer):
-    name = "live_page"
+    def after(self, moment: float) -> list[Step]:
+        """The steps that ended after it, oldest first."""
+        return [*takewhile(lambda step: step.point.at > moment, reversed(self._steps))][::-1]
 
-    def __init__(self, clock: Clock, series: Series) -> None:
-        self.readings = Readings(clock)
-        self._series = series
-        self._steps: deque[tuple[Point, Counts]] = deque(maxlen=MAX_POINTS)
-        # When the last step closed.
-        self._totals: Counts = Counter()
+    def between(self, since: float, until: float) -> "History":
+        part = History(until - since)
+        part._steps.extend(step for step in self.after(since) if step.point.at <= until)
+        return part
 
-    def probed(self, reading: Reading) -> None:
-        self.readings.probed(reading)
-
-    def close_step(self, census: Census, waited: dict[str, float]) -> None:
-        readings = self.readings.samples()
-        queues = by_label(readings, "engine_waiting_requests", "upstream")
-        totals = by_label(readings, "gpu_memory_total_bytes", "gpu")
-        used = by_label(readings, "gpu_memory_used_bytes", "gpu")
-        point = Point(
-            at=census.at,
-            waiting={name: round(c.oldest_wait_s, 3) for name, c in census.classes.items()},
-            waited={name: round(wait, 3) for name, wait in waited.items()},
-            phases={p: sum(c.phases[p] for c in census.classes.values()) for p in Phase},
-            engine_queue=sum(queues.values()) if queues else None,
-            gpus={gpu: round(n / totals[gpu], 4) for gpu, n in used.items() if totals.get(gpu)},
-            kv_cache=by_label(readings, "engine_kv_cache_usage_ratio", "upstream"),
-        )
-        earlier, self._totals = self._totals, self._read_totals()
-        self._steps.append((point, self._totals - earlier))
-
-    def points(self, after: float) -> list[Point]:
-        return [point for point, _ in self._since(after)][::-1]
-
-    def counts(self, after: float) -> Counts:
-        """Those of the steps that closed after this time, and of the step that is open."""
-        total = self._read_totals() - self._totals
-        for _, counts in self._since(after):
-            for key, count in counts.items():
-                total[key] += count
-        return total
-
-    def _read_totals(self) -> Counts:
-        """From the metrics' own counters, so that the two cannot differ."""
-        totals: Counts = Counter()
-        for (name, objective, verdict), count in self._series.numbers[m.VERDICTS].items():
-            totals[name, objective, verdict] = int(count)
-        for (name, outcome), count in self._series.numbers[m.OUTCOMES].items():
-            totals[name, "outcome", outcome] = int(count)
-        return totals
-
-    def _since(self, after: float) -> list[tuple[Point, Counts]]:
-        return list(takewhile(lambda step: step[0].at > after, reversed(self._steps)))
-
-
-def by_label(readings: Sequence[Sample], name: str, label: str) -> dict[str, float]:
-    return {sample.labels[label]: sample.value for sample in readings if sample.name == name}
+    def move(self, seconds: float) -> None:
+        for step in self._steps:
+            step.point.since = round(step.point.since + seconds, 3)
+            step.point.at = round(step.point.at + seconds, 3)

@@ -1,32 +1,33 @@
 """The rows of the page's tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import chain, islice
 from operator import itemgetter
 from typing import Any
 
 import msgspec
+from msgspec.structs import asdict
 
 from sidecar.admin.live.census import Census, ClassCensus
-from sidecar.admin.live.history import Counts, by_label
+from sidecar.admin.live.earlier import ATTEMPTS, REQUESTS, TASKS
+from sidecar.admin.live.recorder import by_label
+from sidecar.admin.live.step import Tally
 from sidecar.config import Config
 from sidecar.ledger.task import Task
 from sidecar.ledger.timeline import Timeline
-from sidecar.ledger.tracker import Tracker
+from sidecar.ledger.tracker import RecentRecords, Tracker
 from sidecar.observers import Detail, PhaseSpan, Sample, UpstreamStatus, phases
-from sidecar.record import Objective, Record, TeamTotals, Verdict
+from sidecar.record import Objective, Record, TaskRecord, Verdict
 
 Row = dict[str, Any]
-_REQUESTS, _LINEAGES, _ATTEMPTS = 12, 4, 5
+_RETRIED = 4
 
 
-def class_rows(
-    config: Config, census: Census, counts: Counts, gauges: Sequence[Sample]
-) -> list[Row]:
+def class_rows(config: Config, census: Census, tally: Tally, gauges: Sequence[Sample]) -> list[Row]:
     rows: dict[str, Row] = {}
     holds = [sample.labels for sample in gauges if sample.name == "class_held" and sample.value]
     # A class can outlive its settings, for as long as its requests and its history do.
-    for name in (*config.classes, *census.classes, *(key[0] for key in counts)):
+    for name in (*config.classes, *census.classes, *tally.counts):
         if name not in rows:
             settings, now = config.classes.get(name), census.classes.get(name, ClassCensus())
             rows[name] = {
@@ -41,14 +42,16 @@ def class_rows(
                 "held_by": [hold["by"] for hold in holds if hold["class"] == name],
                 "counts": {},
             }
-    for (name, kind, value), count in counts.items():
-        rows[name]["counts"].setdefault(kind, {})[value] = count
+    for name, counts in tally.counts.items():
+        for key, count in counts.items():
+            kind, _, value = key.partition(".")
+            rows[name]["counts"].setdefault(kind, {})[value] = count
     return list(rows.values())
 
 
-def team_rows(teams: Mapping[str, TeamTotals]) -> list[Row]:
+def team_rows(tally: Tally) -> list[Row]:
     """Those that caused the most waiting come first."""
-    rows: list[Row] = [{"name": name, **msgspec.to_builtins(each)} for name, each in teams.items()]
+    rows: list[Row] = [{"name": name, **asdict(each)} for name, each in tally.teams.items()]
     return sorted(rows, key=itemgetter("caused_wait_s", "requests"), reverse=True)
 
 
@@ -83,39 +86,61 @@ def waiting_row(overdue: bool, wait: float, timeline: Timeline) -> Row:
     }
 
 
-def recent_rows(tracker: Tracker, now: float) -> Row:
+def recent_rows(tracker: Tracker, earlier: RecentRecords, now: float) -> Row:
     """The latest requests to end, the latest that failed or were late, and the latest retried."""
+    recent = tracker.recent
     on_time, troubled = (
-        list(islice(reversed(kept.values()), _REQUESTS))
-        for kept in (tracker.recent.on_time, tracker.recent.troubled)
+        list(islice(chain(reversed(own.values()), reversed(stored.values())), REQUESTS))
+        for own, stored in ((recent.on_time, earlier.on_time), (recent.troubled, earlier.troubled))
     )
-    latest = sorted(troubled + on_time, key=lambda ended: -ended[1].ended_wall)[:_REQUESTS]
+    latest = sorted(troubled + on_time, key=lambda ended: -ended[1].ended_wall)[:REQUESTS]
+
+    def rows(requests: Sequence[tuple[Record, Detail | None]]) -> list[Row]:
+        return [_request_row(*each, tracker, earlier, now) for each in requests]
+
     return {
-        "requests": [_request_row(*ended, tracker, now) for ended in latest],
-        "troubled": [_request_row(*ended, tracker, now) for ended in troubled],
-        "lineages": [
-            [_request_row(*attempt, tracker, now) for attempt in attempts]
-            for attempts in _latest_retried(tracker)
-        ],
+        "requests": rows(latest),
+        "troubled": rows(troubled),
+        "retried": [rows(attempts) for attempts in _latest_retried(tracker, earlier)],
     }
 
 
-def _latest_retried(tracker: Tracker) -> list[list[tuple[Record, Detail | None]]]:
-    retries = [(d.arrived_wall, r.root_id) for r, d in tracker.recent if r.root_id != r.id]
+def _latest_retried(
+    tracker: Tracker, earlier: RecentRecords
+) -> list[list[tuple[Record, Detail | None]]]:
+    ended = [*earlier, *tracker.recent]
+    retries = [(d.arrived_wall, r.root_id) for r, d in ended if r.root_id != r.id]
     running = tracker.in_flight.values()
     retries += [(each.arrived_wall, each.root_id) for each in running if each.root_id != each.id]
     newest = dict.fromkeys(root for _, root in sorted(retries, key=itemgetter(0))[::-1])
     lineages: dict[str, list[tuple[Record, Detail | None]]] = {
-        root: [] for root in islice(newest, _LINEAGES)
+        root: [] for root in islice(newest, _RETRIED)
     }
     unended = ((each.record(), None) for each in running if each.root_id in lineages)
-    for attempt in chain(tracker.recent, unended) if lineages else ():
+    for attempt in chain(ended, unended) if lineages else ():
         if (attempts := lineages.get(attempt[0].root_id)) is not None:
             attempts.append(attempt)
-    return [sorted(each, key=lambda a: a[0].attempt)[-_ATTEMPTS:] for each in lineages.values()]
+    return [sorted(each, key=lambda a: a[0].attempt)[-ATTEMPTS:] for each in lineages.values()]
 
 
-def _request_row(record: Record, detail: Detail | None, tracker: Tracker, now: float) -> Row:
+def _verdicts(
+    record: Record, detail: Detail | None, tracker: Tracker, earlier: RecentRecords
+) -> dict[Objective, Verdict]:
+    """A record has only those given during its own attempt, but a retry is as late as the first."""
+    if timeline := tracker.in_flight.get(record.id):
+        return tracker.lineage_of(timeline).verdicts
+    verdicts, parent_id = dict(record.verdicts), record.parent_id
+    for _ in range(ATTEMPTS):
+        if parent := parent_id and (tracker.find(parent_id) or earlier.get(parent_id)):
+            verdicts, parent_id = parent.verdicts | verdicts, parent.parent_id
+    if detail and detail.late:
+        verdicts[Objective.ON_TIME] = Verdict.MISSED
+    return verdicts
+
+
+def _request_row(
+    record: Record, detail: Detail | None, tracker: Tracker, earlier: RecentRecords, now: float
+) -> Row:
     """Its spans are in seconds since submission, so a lineage's attempts share one axis."""
     before, end = record.before_s or 0.0, record.ended_s
     spans = phases(record, detail) if detail else []
@@ -134,8 +159,7 @@ def _request_row(record: Record, detail: Detail | None, tracker: Tracker, now: f
         "link": record.link,
         "outcome": record.outcome,
         "cause": record.cause,
-        "missed": [name for name, verdict in record.verdicts.items() if verdict is Verdict.MISSED],
-        "unmeasured": record.verdicts.get(Objective.ON_TIME) is Verdict.UNMEASURED,
+        "verdicts": _verdicts(record, detail, tracker, earlier),
         "wait_s": record.wait_s,
         "wait_source": record.engine_wait_source,
         "start_s": before,
@@ -144,6 +168,10 @@ def _request_row(record: Record, detail: Detail | None, tracker: Tracker, now: f
     }
 
 
-def task_row(task: Task, now: float) -> Row:
-    row: Row = msgspec.to_builtins(task.record(now))
-    return row | {"open_s": now - task.submitted_at if task.ended_by is None else None}
+def task_rows(tasks: Sequence[Task], earlier: Sequence[TaskRecord], now: float) -> list[Row]:
+    rows: list[Row] = [
+        msgspec.to_builtins(task.record(now))
+        | {"open_s": now - task.submitted_at if task.ended_by is None else None}
+        for task in tasks
+    ]
+    return [*rows, *map(msgspec.to_builtins, earlier[: TASKS - len(rows)])]

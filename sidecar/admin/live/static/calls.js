@@ -1,5 +1,5 @@
 // Lays a task's records on one time line. Times are seconds since the first of them was submitted.
-const epoch = (text) => Date.parse(text) / 1000;
+import { epoch } from "./text.js";
 
 // `busyUntil` is the end of the call's earlier attempts, after which the client was backing off.
 function attempt(record, origin, now, busyUntil) {
@@ -35,14 +35,14 @@ export function layOut(newestFirst, now) {
     byRoot.set(record.root_id, [...(byRoot.get(record.root_id) ?? []), record]);
   }
   const submitted = ([first]) => epoch(first.received_at) - (first.before_s ?? 0);
-  const lineages = [...byRoot.values()].sort((a, b) => submitted(a) - submitted(b));
+  const calls = [...byRoot.values()].sort((a, b) => submitted(a) - submitted(b));
   let last = null;
-  return lineages.map((records) => {
+  return calls.map((records) => {
     let busyUntil = null;
     const attempts = records
       .sort((a, b) => a.attempt - b.attempt)
       .map((record) => {
-        const laid = attempt(record, submitted(lineages[0]), now, busyUntil);
+        const laid = attempt(record, submitted(calls[0]), now, busyUntil);
         busyUntil = Math.max(busyUntil ?? 0, laid.end);
         return laid;
       });

@@ -17,8 +17,16 @@ const STYLES = {
 
 const css = (variable) => getComputedStyle(document.documentElement).getPropertyValue(variable).trim();
 
+function widthOfLabels({ ctx, axes }, labels) {
+  ctx.save();
+  ctx.font = axes[1].font[0];
+  const widest = Math.max(0, ...(labels ?? []).map((label) => ctx.measureText(label).width));
+  ctx.restore();
+  return Math.max(32, Math.ceil(widest / devicePixelRatio) + 10);
+}
+
 // Each series is {label, colour, style, values}. Those that share a label hide together, and the
-// first of them stands in the legend. Areas are stacked in order.
+// first of them stands in the legend. Areas are stacked in order. `marks` are the incidents' spans.
 export class Chart extends Component {
   state = { index: null, hidden: [] };
   #box = createRef();
@@ -56,7 +64,7 @@ export class Chart extends Component {
     let top = this.props.times.map(() => 0);
     const areas = shown
       .filter((series) => series.style === "area")
-      .map((series) => ({ ...series, values: (top = top.map((n, i) => n + series.values[i])) }));
+      .map((series) => ({ ...series, values: (top = top.map((n, i) => (series.values[i] === null ? null : n + series.values[i]))) }));
     // The tallest is painted first, and the others over it.
     return [...areas.reverse(), ...shown.filter((series) => series.style !== "area")];
   }
@@ -72,7 +80,8 @@ export class Chart extends Component {
       ticks.map((t) => clock(t * 1000).slice(0, step < 60 ? 8 : 5));
     return {
       ...this.#size(),
-      padding: [8, 8, 0, 0],
+      // Half of a time's label can hang past the right edge.
+      padding: [8, 28, 0, 0],
       legend: { show: false },
       cursor: { y: false, points: { show: false }, drag: { x: false }, sync: { key: "page" } },
       scales: {
@@ -81,11 +90,28 @@ export class Chart extends Component {
       },
       axes: [
         { ...axis, size: 24, space: 80, values: times },
-        { ...axis, size: 52, space: 28, incrs: this.props.steps, values: (_, ticks) => ticks.map(this.props.tick) },
+        { ...axis, size: widthOfLabels, space: 28, incrs: this.props.steps, values: (_, ticks) => ticks.map(this.props.tick) },
       ],
       series: [{}, ...drawn.map((s) => ({ points: { show: false }, ...STYLES[s.style](css(s.colour)) }))],
-      hooks: { setCursor: [(plot) => this.setState({ index: plot.cursor.idx })] },
+      hooks: {
+        setCursor: [(plot) => this.setState({ index: plot.cursor.idx })],
+        drawClear: [(plot) => this.#shade(plot)],
+      },
     };
+  }
+
+  #shade(plot) {
+    const { ctx, bbox } = plot;
+    const x = (time) => Math.min(Math.max(plot.valToPos(time, "x", true), bbox.left), bbox.left + bbox.width);
+    ctx.save();
+    for (const [start, end] of this.props.marks) {
+      const width = Math.max(x(end) - x(start), 2);
+      ctx.fillStyle = `${css("--bad")}24`;
+      ctx.fillRect(x(start), bbox.top, width, bbox.height);
+      ctx.fillStyle = css("--bad");
+      ctx.fillRect(x(start), bbox.top - 4 * devicePixelRatio, width, 3 * devicePixelRatio);
+    }
+    ctx.restore();
   }
 
   #toggle(label) {
@@ -93,7 +119,7 @@ export class Chart extends Component {
     this.setState({ hidden: hidden.includes(label) ? hidden.filter((l) => l !== label) : [...hidden, label] });
   }
 
-  render({ title, note, times, series, format }, { index, hidden }) {
+  render({ title, note, times, series, format, marks }, { index, hidden }) {
     const pointed = index != null && index < times.length;
     const at = pointed ? index : times.length - 1;
     const listed = series.filter((s, i) => series.findIndex((other) => other.label === s.label) === i);
@@ -104,10 +130,11 @@ export class Chart extends Component {
         ${listed.map(
           (s) => html`<button aria-pressed=${!hidden.includes(s.label)} onClick=${() => this.#toggle(s.label)}>
             <i class="swatch ${s.style}" style=${{ background: `var(${s.colour})` }} />
-            <span class="cut">${s.label}</span>
+            <span>${s.label}</span>
             <b>${s.values[at] == null ? "–" : (s.format ?? format)(s.values[at])}</b>
           </button>`,
         )}
+        ${marks.length > 0 && html`<span><i class="swatch incident" />incident</span>`}
       </div>
     </section>`;
   }

@@ -1,9 +1,8 @@
 // What the three charts show.
 import { Chart } from "./chart.js";
 import { classColour } from "./classes.js";
-import { count, html, percent, roundSeconds, seconds } from "./text.js";
+import { count, epoch, html, percent, roundSeconds, seconds } from "./text.js";
 
-const SHORTEST_RANGE_S = 60;
 export const TIME_STEPS = [
   0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200,
   21600, 86400, 864000,
@@ -13,15 +12,21 @@ const PHASES = [
   ["streaming", "streaming", "--generation"],
   ["awaiting_output", "awaiting output", "--engine_wait"],
   ["queued", "queued", "--queue"],
+  ["overflow", "at the overflow", "--before"],
 ];
 
 // A name such as `constructor` is a good class name, and must not find a prototype's property.
-const own = (values, key) => (Object.hasOwn(values, key) ? values[key] : null);
-const keysOf = (points, field) => [...new Set(points.flatMap((p) => Object.keys(p[field])))];
+const own = (values, key) => (Object.hasOwn(values ?? {}, key) ? values[key] : null);
+const keysOf = (points, field) => [...new Set(points.flatMap((p) => Object.keys(p[field] ?? {})))];
+
+// A point with nothing in it breaks the lines, where no sidecar was watching.
+const withGaps = (points) =>
+  points.flatMap((p, i) => (i && p.since > points[i - 1].at ? [{ at: (points[i - 1].at + p.since) / 2, gap: true }, p] : [p]));
+const valuesOf = (points, read) => points.map((p) => (p.gap ? null : (read(p) ?? null)));
 
 function waitChart({ classes }, points) {
   const series = classes.flatMap(({ name, targets }, i) => {
-    const one = (style, read) => ({ label: name, colour: classColour(i), style, values: points.map(read) });
+    const one = (style, read) => ({ label: name, colour: classColour(i), style, values: valuesOf(points, read) });
     return [
       one("line", (p) => own(p.waiting, name) ?? 0),
       one("dots", (p) => own(p.waited, name)),
@@ -42,13 +47,14 @@ function waitChart({ classes }, points) {
 }
 
 function backlogChart(points) {
-  const series = PHASES.map(([phase, label, colour]) => ({
+  const used = ([phase]) => phase !== "overflow" || keysOf(points, "backlog").includes(phase);
+  const series = PHASES.filter(used).map(([phase, label, colour]) => ({
     label,
     colour,
     style: "area",
-    values: points.map((p) => p.phases[phase]),
+    values: valuesOf(points, (p) => own(p.backlog, phase) ?? 0),
   }));
-  const values = points.map((p) => p.engine_queue);
+  const values = valuesOf(points, (p) => p.engine_queue);
   if (values.some((value) => value != null)) {
     series.push({ label: "engine's queue", colour: "--text", style: "line", values });
   }
@@ -86,12 +92,14 @@ function memoryChart({ gpus }, points) {
   };
 }
 
-export function Charts({ state, points: all }) {
-  const span = Math.min(state.window_s, Math.max(state.uptime_s, SHORTEST_RANGE_S));
-  const points = all.filter((p) => p.at > state.now - span - state.step_s);
-  const times = points.map((p) => state.wall - (state.now - p.at));
+export function Charts({ state, points: all, incidents, span }) {
+  const range = [state.wall - span, state.wall];
+  // With the one before the range, so that the lines reach its edge.
+  const points = withGaps(all.filter((p, i) => (all[i + 1] ?? p).at > range[0]));
+  const times = points.map((p) => p.at);
+  const marks = incidents
+    .map(({ started_at: start, ended_at: end }) => [epoch(start), end ? epoch(end) : state.wall])
+    .filter(([start, end]) => end >= range[0] && start <= range[1]);
   const charts = [waitChart(state, points), backlogChart(points), memoryChart(state, points)];
-  return html`<div class="charts">
-    ${charts.map((chart) => html`<${Chart} ...${chart} times=${times} range=${[state.wall - span, state.wall]} />`)}
-  </div>`;
+  return html`<div class="charts">${charts.map((chart) => html`<${Chart} ...${{ ...chart, times, range, marks }} />`)}</div>`;
 }

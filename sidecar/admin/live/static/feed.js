@@ -1,6 +1,8 @@
 // Polls the sidecar, and keeps the latest state and the charts' points.
 const POLL_MS = 1000;
 const PATIENCE_MS = 5000;
+// Longer than the sidecar gives a search of its journal.
+const SEARCH_PATIENCE_MS = 45000;
 const TOKEN_KEY = "sidecar-admin-token";
 
 // The token lasts as long as the tab. Some browsers refuse storage, and then it lasts one load.
@@ -53,13 +55,13 @@ export class Feed {
     this.#changed();
   }
 
-  async get(path) {
+  async get(path, patience = SEARCH_PATIENCE_MS) {
     // A header holds bytes, so a token that is not ASCII goes as UTF-8.
     const token = String.fromCharCode(...new TextEncoder().encode(this.token ?? ""));
     const headers = token ? { Authorization: `Bearer ${token}` } : {};
     let response, body;
     try {
-      response = await fetch(path, { headers, signal: AbortSignal.timeout(PATIENCE_MS) });
+      response = await fetch(path, { headers, signal: AbortSignal.timeout(patience) });
       body = await response.json();
     } catch {
       const answered = response && !response.ok;
@@ -77,10 +79,10 @@ export class Feed {
     if (this.paused) return;
     const query = new URLSearchParams({ window: this.window });
     if (this.points.length) {
-      query.set("run", this.state.run);
+      query.set("edition", this.state.edition);
       query.set("after", this.points.at(-1).at);
     }
-    const result = await this.get(`live/state?${query}`).catch((error) => error);
+    const result = await this.get(`live/state?${query}`, PATIENCE_MS).catch((error) => error);
     if (round !== this.#round) return;
     if (result.status === 401) this.#lock();
     else if (result instanceof Error) [this.status, this.problem] = ["lost", result.message];
@@ -90,8 +92,10 @@ export class Feed {
   }
 
   #take(state) {
-    const kept = state.run === this.state?.run ? this.points : [];
-    this.points = [...kept.filter((p) => p.at > state.now - state.history_s), ...state.points];
+    const kept = state.edition === this.state?.edition ? this.points : [];
+    // In a long history the last point grows, and comes again.
+    const stays = (p) => p.at > state.wall - state.history_s && p.since !== state.points[0]?.since;
+    this.points = [...kept.filter(stays), ...state.points];
     [this.status, this.problem, this.state, this.heardAt] = ["live", null, state, Date.now()];
   }
 

@@ -1,7 +1,7 @@
-// Who is waiting now, recent requests, lineages and tasks.
+// Who is waiting now, recent requests, retries and tasks.
 import { Component } from "./vendor/preact.js";
-import { taskLink } from "./address.js";
-import { clock, count, html, name, plural, seconds, sum, taskName, words } from "./text.js";
+import { requestLink, searchLink, taskLink } from "./address.js";
+import { clock, count, html, name, plural, seconds, shortName, sum, words } from "./text.js";
 import { Axis, Bar, Key, scaleFor, spansOf } from "./waterfall.js";
 
 export const WAIT_SIGNS = { estimated: "≈ ", upper_bound: "≤ " };
@@ -9,28 +9,34 @@ export const WAIT_SIGNS = { estimated: "≈ ", upper_bound: "≤ " };
 const waitTarget = (state, row) => state.classes.find((c) => c.name === row.class)?.targets.wait;
 export const Empty = ({ children }) => html`<p class="empty quiet">${children}</p>`;
 
-export const Id = ({ id, show, label }) =>
-  html`<td class="id"><button class="link" title="Show the record" onClick=${() => show(id)}>${label ?? id.slice(0, 8)}</button></td>`;
+// `list` is told of the row that is opened.
+export const Id = ({ row, list, label }) =>
+  html`<td class="id"><a href=${requestLink(row.id)} onClick=${() => list(row)}>${label ?? row.id.slice(0, 8)}</a></td>`;
 
 function Who({ row }) {
-  const names = [row.tenant, taskName(row.task), row.model].filter(Boolean);
+  const names = [shortName(row.tenant), shortName(row.task), row.model].filter(Boolean);
   const retry = row.attempt > 1 && ` · try ${row.attempt}`;
   return html`<td class="who">
     ${row.team && html`${name(row.team)} · `}${row.class}<span class="quiet">${retry}${names.map((text) => html` · ${name(text)}`)}</span>
   </td>`;
 }
 
-export function Result({ row }) {
-  const missed = row.missed.filter((objective) => objective !== "on_time").map(words);
-  const late = row.outcome === "completed" && row.missed.includes("on_time");
-  const tone = late || row.unmeasured ? "warn" : row.outcome === "completed" || !row.outcome ? "" : "bad";
-  const why = [row.cause && words(row.cause), missed.length && `missed ${missed.join(", ")}`];
-  return html`<td class="result ${tone}" title=${why.filter(Boolean).join("; ")}>
-    ${late ? "late" : row.unmeasured ? "unmeasured" : words(row.outcome ?? "in flight")}
-  </td>`;
+export function standingOf({ outcome, cause, verdicts }) {
+  const missed = Object.keys(verdicts).filter((objective) => objective !== "on_time" && verdicts[objective] === "missed");
+  const why = [cause && `Cause: ${words(cause)}.`, missed.length && `Missed: ${missed.map(words).join(", ")}.`].filter(Boolean).join(" ");
+  const late = verdicts.on_time === "missed";
+  if (outcome && outcome !== "completed") return { tone: "bad", text: words(outcome), why };
+  if (late) return { tone: "warn", text: outcome ? "late" : "in flight, late", why };
+  if (verdicts.on_time === "unmeasured") return { tone: "warn", text: "unmeasured", why };
+  return { tone: "", text: outcome ?? "in flight", why };
 }
 
-export function Waiting({ state, show }) {
+export function Result({ row }) {
+  const { tone, text, why } = standingOf(row);
+  return html`<td class="result ${tone}" title=${why}>${text}</td>`;
+}
+
+export function Waiting({ state, list }) {
   const rows = state.waiting;
   const [waiting, unseen] = ["waiting", "unseen"].map((key) => sum(state.classes.map((c) => c[key])));
   const scale = scaleFor(rows.map((row) => Math.max(row.wait_s, 1.2 * (waitTarget(state, row) ?? 0))));
@@ -49,7 +55,7 @@ export function Waiting({ state, show }) {
             <tbody>
               ${rows.map(
                 (row) => html`<tr key=${row.id}>
-                  <${Id} id=${row.id} show=${show} /><${Who} row=${row} />
+                  <${Id} row=${row} list=${list} /><${Who} row=${row} />
                   <${Bar} spans=${spans(row)} scale=${scale} target=${waitTarget(state, row)} />
                   <td class="number ${row.overdue ? "bad" : ""}">${seconds(row.wait_s)}</td>
                 </tr>`,
@@ -62,54 +68,58 @@ export function Waiting({ state, show }) {
   </section>`;
 }
 
-export class Requests extends Component {
-  state = { list: "requests" };
+export function RequestTable({ state, rows, list, when, wide }) {
+  const scale = scaleFor(rows.map((row) => row.end_s));
+  const spans = (row) => spansOf(row, { before: true });
+  return html`<table class="rows ${wide ? "dated" : ""}">
+      <thead>
+        <tr>
+          <th class="id">Arrived</th><th class="who">Who</th><th class="result">Outcome</th><${Axis} scale=${scale} />
+          <th class="number">Wait</th><th class="number">Total</th>
+        </tr>
+      </thead>
+      <tbody>
+        ${rows.map(
+          (row) => html`<tr key=${row.id}>
+            <${Id} row=${{ ...row, spans: spans(row) }} list=${list} label=${when(row.received_at)} />
+            <${Who} row=${row} /><${Result} row=${row} />
+            <${Bar} spans=${spans(row)} scale=${scale} target=${waitTarget(state, row)} />
+            <td class="number ${row.verdicts.wait === "missed" ? "bad" : ""}">
+              ${row.wait_s != null && WAIT_SIGNS[row.wait_source]}${seconds(row.wait_s)}
+            </td>
+            <td class="number">${seconds(row.end_s)}</td>
+          </tr>`,
+        )}
+      </tbody>
+    </table>
+    <${Key} spans=${rows.flatMap(spans)} target=${rows.some((row) => waitTarget(state, row) < scale)} />`;
+}
 
-  render({ state, show }, { list }) {
-    const rows = state[list];
-    const scale = scaleFor(rows.map((row) => row.end_s));
-    const spans = (row) => spansOf(row, { before: true });
+export class Requests extends Component {
+  state = { which: "requests" };
+
+  render({ state, list }, { which }) {
+    const rows = state[which];
     const choice = (value, label) =>
-      html`<button aria-pressed=${list === value} onClick=${() => this.setState({ list: value })}>${label}</button>`;
+      html`<button aria-pressed=${which === value} onClick=${() => this.setState({ which: value })}>${label}</button>`;
     return html`<section class="panel tall" aria-label="Recent requests">
       <h2>
-        Recent requests
+        Recent requests<a href=${searchLink({})}>Search</a>
         <span class="choice" role="group">${choice("requests", "All")}${choice("troubled", "Late or unfinished")}</span>
       </h2>
       ${rows.length
-        ? html`<table class="rows">
-              <thead>
-                <tr>
-                  <th class="id">Arrived</th><th class="who">Who</th><th class="result">Outcome</th><${Axis} scale=${scale} />
-                  <th class="number">Wait</th><th class="number">Total</th>
-                </tr>
-              </thead>
-              <tbody>
-                ${rows.map(
-                  (row) => html`<tr key=${row.id}>
-                    <${Id} id=${row.id} show=${show} label=${clock(row.received_at)} />
-                    <${Who} row=${row} /><${Result} row=${row} />
-                    <${Bar} spans=${spans(row)} scale=${scale} target=${waitTarget(state, row)} />
-                    <td class="number ${row.missed.includes("wait") ? "bad" : ""}">
-                      ${row.wait_s != null && WAIT_SIGNS[row.wait_source]}${seconds(row.wait_s)}
-                    </td>
-                    <td class="number">${seconds(row.end_s)}</td>
-                  </tr>`,
-                )}
-              </tbody>
-            </table>
-            <${Key} spans=${rows.flatMap(spans)} target=${rows.some((row) => waitTarget(state, row) < scale)} />`
-        : html`<${Empty}>${list === "requests" ? "No request has ended yet." : "None so far."}<//>`}
+        ? html`<${RequestTable} state=${state} rows=${rows} list=${list} when=${clock} />`
+        : html`<${Empty}>${which === "requests" ? "No request has ended yet." : "None so far."}<//>`}
     </section>`;
   }
 }
 
-export function Lineages({ state: { lineages }, show }) {
-  const scale = scaleFor(lineages.map((attempts) => Math.max(...attempts.map((row) => row.end_s))));
+export function Retries({ state: { retried }, list }) {
+  const scale = scaleFor(retried.map((attempts) => Math.max(...attempts.map((row) => row.end_s))));
   const spans = (row) => spansOf(row, { before: false });
-  return html`<section class="panel" aria-label="Lineages">
-    <h2>Lineages<small>retries, timed from the first attempt</small></h2>
-    ${lineages.length
+  return html`<section class="panel" aria-label="Retries">
+    <h2>Retries<small>timed from the first attempt</small></h2>
+    ${retried.length
       ? html`<table class="rows">
             <thead>
               <tr>
@@ -117,11 +127,11 @@ export function Lineages({ state: { lineages }, show }) {
                 <th class="number">Total</th>
               </tr>
             </thead>
-            ${lineages.map(
-              (attempts) => html`<tbody key=${attempts[0].id} class="lineage">
+            ${retried.map(
+              (attempts) => html`<tbody key=${attempts[0].id} class="attempts">
                 ${attempts.map(
                   (row, i) => html`<tr key=${row.id}>
-                    <${Id} id=${row.id} show=${show} label=${`try ${row.attempt}`} />
+                    <${Id} row=${row} list=${list} label=${`try ${row.attempt}`} />
                     ${i
                       ? html`<td class="who quiet">↳ link: ${words(row.link)}</td>`
                       : html`<${Who} row=${{ ...row, attempt: 1 }} />`}
@@ -132,7 +142,7 @@ export function Lineages({ state: { lineages }, show }) {
               </tbody>`,
             )}
           </table>
-          <${Key} spans=${lineages.flat().flatMap(spans)} />`
+          <${Key} spans=${retried.flat().flatMap(spans)} />`
       : html`<${Empty}>No request has been retried.<//>`}
   </section>`;
 }
@@ -173,8 +183,8 @@ export function Tasks({ state: { tasks } }) {
                 const [tone, standing] = taskStanding(task);
                 return html`<tr key=${task.id}>
                   <td class="who">
-                    <a href=${taskLink(task.id)}>${name(taskName(task.task))}</a>
-                    <span class="quiet">${[task.team, task.tenant, task.class].filter(Boolean).map((text) => html` · ${name(text)}`)}</span>
+                    <a href=${taskLink(task.id)}>${name(shortName(task.task))}</a>
+                    <span class="quiet">${[task.team, shortName(task.tenant), task.class].filter(Boolean).map((text) => html` · ${name(text)}`)}</span>
                   </td>
                   <td class="result ${tone}">${standing}</td>
                   <${Bar} spans=${taskSpans(task)} scale=${scale} />

@@ -1,12 +1,17 @@
 // One task's page: its totals, and its calls in order.
 import { Component } from "./vendor/preact.js";
-import { taskLink } from "./address.js";
+import { iso, query, taskLink } from "./address.js";
+import { withEarlierVerdicts } from "./attempts.js";
 import { layOut } from "./calls.js";
+import { Loaded, Problem } from "./loaded.js";
+import { Story } from "./story.js";
 import { Empty, Id, Result, WAIT_SIGNS, taskLength, taskStanding } from "./tables.js";
-import { clock, count, html, name, plural, seconds, taskName, words } from "./text.js";
+import { clock, count, dated, epoch, html, name, plural, seconds, shortName, words } from "./text.js";
 import { Axis, Bar, Key, scaleToFit } from "./waterfall.js";
 
 const MOST_REQUESTS = 500;
+// Its calls are searched for in the journal, which must not happen at every poll.
+const REFRESH_MS = 4000;
 const ENDINGS = {
   answer: "It ended with an answer that called no tool.",
   api: "The application ended it.",
@@ -50,21 +55,19 @@ function waitingAndModel({ record, split, waiting, atEngine }) {
   return [sign + seconds(waiting), source === "upper_bound" ? atLeast(atEngine) : sign + seconds(atEngine)];
 }
 
-function Attempt({ laid, label, scale, whole, show }) {
+function Attempt({ laid, label, scale, whole, list }) {
   const { record, between } = laid;
-  const missed = Object.keys(record.verdicts).filter((objective) => record.verdicts[objective] === "missed");
-  const result = { ...record, missed, unmeasured: record.verdicts.on_time === "unmeasured" };
   const [waited, model] = waitingAndModel(laid);
   const cell = (title, text, tone = "") => html`<td class="number ${tone}" data-label=${title}>${text}</td>`;
   return html`<tr>
-    <${Id} id=${record.id} show=${show} label=${label} /><${Result} row=${result} />
+    <${Id} row=${{ ...record, spans: laid.spans }} list=${list} label=${label} /><${Result} row=${record} />
     <${Bar} spans=${laid.spans} scale=${scale} />
-    ${cell("Waiting", waited, missed.includes("wait") ? "bad" : "")}${cell("Model", model)}
+    ${cell("Waiting", waited, record.verdicts.wait === "missed" ? "bad" : "")}${cell("Model", model)}
     ${cell("Tools", (between && !whole ? "≤ " : "") + seconds(between))}
   </tr>`;
 }
 
-function Calls({ task, records, now, show }) {
+function Calls({ task, records, now, list }) {
   if (!records.length) return html`<${Empty}>The records of its calls are no longer kept.<//>`;
   const whole = records.length >= task.requests;
   const calls = layOut(records, now);
@@ -85,10 +88,10 @@ function Calls({ task, records, now, show }) {
         </tr>
       </thead>
       ${calls.map(
-        (attempts, index) => html`<tbody key=${attempts[0].record.root_id} class="lineage">
+        (attempts, index) => html`<tbody key=${attempts[0].record.root_id} class="attempts">
           ${attempts.map((laid, i) => {
             const label = i ? `↳ try ${laid.record.attempt}` : first(laid.record, index);
-            return html`<${Attempt} key=${laid.record.id} ...${{ laid, label, scale, whole, show }} />`;
+            return html`<${Attempt} key=${laid.record.id} ...${{ laid, label, scale, whole, list }} />`;
           })}
         </tbody>`,
       )}
@@ -98,30 +101,35 @@ function Calls({ task, records, now, show }) {
   `;
 }
 
-// The API's refusal of a name that several callers use lists their tasks' ids.
-function Problem({ problem }) {
-  if (problem.status === 404) {
-    return html`<p role="alert">This sidecar has no such task. It keeps only the open and the recent ones, until it restarts.</p>`;
-  }
-  if (problem.status !== 409) return html`<p class="bad" role="alert">Cannot load it: ${problem.message}.</p>`;
-  const ids = problem.message.match(/[0-9a-f]{32}/g) ?? [];
+function Namesakes({ feed, taskName }) {
+  const links = ({ data }) => {
+    const tasks = new Map(data?.requests.filter((record) => record.task_id).map((record) => [record.task_id, record]));
+    return [...tasks].map(
+      ([id, { team, received_at: at }]) => html`<p><a href=${taskLink(id)}>Task ${id.slice(0, 8)}</a> of ${name(team)}, ${dated(at)}</p>`,
+    );
+  };
   return html`<p role="alert">Several callers have a task of this name.</p>
-    ${ids.map((id) => html`<p><a href=${taskLink(id)}>Task ${id.slice(0, 8)}</a></p>`)}`;
+    <${Loaded} feed=${feed} path="api/requests?${query({ task: taskName, limit: MOST_REQUESTS })}">${links}<//>`;
+}
+
+function NotShown({ problem, feed, id }) {
+  if (problem.status === 404) return html`<p role="alert">This sidecar has no such task, in memory or in its journal.</p>`;
+  return problem.status === 409 ? html`<${Namesakes} feed=${feed} taskName=${id} />` : html`<${Problem} problem=${problem} />`;
 }
 
 export class TaskPage extends Component {
   #loading = false;
+  #loadedAt = 0;
   #gone = false;
 
   componentDidMount() {
-    scrollTo(0, 0);
     this.#load();
   }
 
   componentDidUpdate(before) {
-    const { task, records } = this.state;
-    const over = task?.ended_by && records.every((record) => record.outcome);
-    if (before.state !== this.props.state && !over) this.#load();
+    const { task, records, problem } = this.state;
+    const over = problem ? problem.status < 500 : task?.ended_by && records.every((record) => record.outcome);
+    if (before.state !== this.props.state && !over && Date.now() - this.#loadedAt > REFRESH_MS) this.#load();
   }
 
   componentWillUnmount() {
@@ -135,34 +143,35 @@ export class TaskPage extends Component {
     try {
       // The task comes first, so that a call which begins in between is not taken for a lost one.
       const task = await feed.get(`api/tasks/${encodeURIComponent(id)}`);
-      const { requests } = await feed.get(`api/requests?task=${task.id}&limit=${MOST_REQUESTS}`);
+      const calls = { task: task.id, since: iso(epoch(task.submitted_at) - 1), limit: MOST_REQUESTS };
+      const { requests } = await feed.get(`api/requests?${query(calls)}`);
       if (this.#gone) return;
-      this.setState({ task, records: requests, problem: null });
+      this.setState({ task, records: requests.map((record) => withEarlierVerdicts(record, requests)), problem: null });
       if (task.id !== id) found(task.id);
     } catch (problem) {
       this.setState({ problem });
     } finally {
-      this.#loading = false;
+      [this.#loading, this.#loadedAt] = [false, Date.now()];
     }
   }
 
-  render({ state, show }, { task, records, problem }) {
+  render({ state, feed, id, list }, { task, records, problem }) {
     const [tone, standing] = task ? taskStanding(task) : [];
-    const who = task && [task.team, task.tenant, task.class].filter(Boolean);
-    return html`<p><a href="#">← Overview</a></p>
-      <section class="panel task" aria-label="Task">
-        <h2>
-          <span class="cut">Task ${task && name(taskName(task.task))}</span>
-          ${task && html`<span class="badge ${tone || "quiet"}">${standing}</span>`}
-        </h2>
-        ${problem && html`<${Problem} problem=${problem} />`}
-        ${task &&
-        html`<p class="quiet about">
-            ${who.map((text) => html`${name(text)} · `)}began at ${clock(task.submitted_at)}.${" "}
-            ${task.inferred && "The sidecar found it by its tool calls. "}${ending(task)}
-          </p>
-          <${Totals} task=${task} />
-          <${Calls} task=${task} records=${records} now=${state.wall} show=${show} />`}
-      </section>`;
+    const who = task && [task.team, shortName(task.tenant), task.class].filter(Boolean);
+    return html`<section class="panel subject" aria-label="Task">
+      <h2>
+        <span>Task ${task && name(shortName(task.task))}</span>
+        ${task && html`<span class="badge ${tone || "quiet"}">${standing}</span>`}
+      </h2>
+      ${problem && html`<${NotShown} ...${{ problem, feed, id }} />`}
+      ${task &&
+      html`<p class="quiet about">
+          ${who.map((text) => html`${name(text)} · `)}began on ${dated(task.submitted_at)}.${" "}
+          ${task.inferred && "The sidecar found it by its tool calls. "}${ending(task)}
+        </p>
+        <${Totals} task=${task} />
+        <${Calls} task=${task} records=${records} now=${state.wall} list=${list} />
+        <${Story} feed=${feed} about=${{ id: task.id }} news=${`${task.calls} ${task.ended_by}`} fresh />`}
+    </section>`;
   }
 }

@@ -1,4 +1,5 @@
 // Bars that show where a request's or a task's time went.
+import { Component } from "./vendor/preact.js";
 import { TIME_STEPS } from "./charts.js";
 import { html, percent, roundSeconds, seconds } from "./text.js";
 
@@ -41,24 +42,32 @@ export function spansOf(row, { before }) {
   ];
 }
 
-export function Bar({ spans, scale, target }) {
-  const at = (s) => percent(Math.min(s / scale, 1));
-  const described = spans.map(
-    ([kind, start, end, estimated, length = end - start]) =>
-      `${LABELS[kind]} ${seconds(length)}${estimated ? " (estimated)" : ""}`,
-  );
-  const cut = spans.some(([, , end]) => end > scale);
-  return html`<td class="timeline">
-    <div class="bar ${cut ? "runs-on" : ""}" role="img" aria-label=${described.join(", ")} title=${described.join("\n")}>
-      ${spans.map(
-        ([kind, start, end, estimated]) => html`<i
-          class="span ${kind} ${estimated ? "estimated" : ""}"
-          style=${{ left: at(start), width: at(Math.max(0, Math.min(end, scale) - start)) }}
-        />`,
-      )}
-      ${target < scale && html`<i class="mark" style=${{ left: at(target) }} />`}
-    </div>
-  </td>`;
+export const describe = (spans) =>
+  spans
+    .map(([kind, start, end, estimated, length = end - start]) => `${LABELS[kind]} ${seconds(length)}${estimated ? " (estimated)" : ""}`)
+    .join(", ");
+
+// A click, a tap or a key writes its times out under it.
+export class Bar extends Component {
+  render({ spans, scale, target }, { open = false }) {
+    const at = (s) => percent(Math.min(s / scale, 1));
+    const times = describe(spans) || "no time";
+    const cut = spans.some(([, , end]) => end > scale);
+    return html`<td class="timeline">
+      <button class="times" aria-label=${times} aria-expanded=${open} title=${times} onClick=${() => this.setState({ open: !open })}>
+        <span class="bar ${cut ? "runs-on" : ""}">
+          ${spans.map(
+            ([kind, start, end, estimated]) => html`<i
+              class="span ${kind} ${estimated ? "estimated" : ""}"
+              style=${{ left: at(start), width: at(Math.max(0, Math.min(end, scale) - start)) }}
+            />`,
+          )}
+          ${target < scale && html`<i class="mark" style=${{ left: at(target) }} />`}
+        </span>
+      </button>
+      ${open && html`<p class="phases quiet">${times}</p>`}
+    </td>`;
+  }
 }
 
 export function Key({ spans, target }) {
@@ -67,5 +76,6 @@ export function Key({ spans, target }) {
     ${kinds.map((kind) => html`<span><i class="swatch span ${kind}" />${LABELS[kind]}</span>`)}
     ${spans.some((span) => span[3]) && html`<span><i class="swatch span before estimated" />estimated</span>`}
     ${target && html`<span><i class="swatch mark" />wait target</span>`}
+    <span class="hint">Select a bar for its times</span>
   </div>`;
 }

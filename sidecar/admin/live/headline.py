@@ -1,0 +1,35 @@
+"""The judge's state, made worse by whatever has gone wrong since the judge last spoke."""
+
+from collections.abc import Sequence
+
+from sidecar import words
+from sidecar.admin.live.census import Census
+from sidecar.admin.live.step import Tally
+from sidecar.incidents.incident import ServiceState
+from sidecar.observers import UpstreamStatus
+from sidecar.record import Outcome
+
+
+def headline(
+    judged: ServiceState,
+    census: Census,
+    upstreams: Sequence[UpstreamStatus],
+    unjudged: Tally,
+    *,
+    is_fresh: bool,
+) -> ServiceState:
+    """Until it is fresh, the judge's word is of the time before the restart."""
+    if judged.name in ("incident", "degraded"):
+        return judged
+    errors = f"outcome.{Outcome.UPSTREAM_ERROR}"
+    if overdue := sum(each.overdue for each in census.classes.values()):
+        reason = f"{words.counted(overdue, 'request')} waiting past the target."
+    elif not any(upstream.ready for upstream in upstreams):
+        reason = "No upstream is ready."
+    elif failed := sum(each.get(errors, 0) for each in unjudged.counts.values()):
+        reason = f"{words.counted(failed, 'request')} failed just now."
+    elif judged.name == "ok" and not is_fresh:
+        return ServiceState("unknown", "The sidecar has only just started.")
+    else:
+        return judged
+    return ServiceState("degraded", reason)
