@@ -6,6 +6,7 @@ from playwright.async_api import expect
 
 from sidecar.record import rfc3339
 from tests.admin.callers import key_of, named_teams
+from tests.admin.test_live import state
 from tests.admin.traffic import fail_all, restart, serve_well, written
 from tests.e2e import test_live_page
 from tests.e2e.test_live_page import NEXT_FRAMES, PAINTED, panel
@@ -47,6 +48,8 @@ async def test_a_frozen_engine_is_never_green_though_no_client_streams(rig, page
     for second in range(30):
         await rig.chat(key_of("chat"), seed=second)
         rig.clock.advance(1)
+        if second >= 9:
+            assert (await state(rig))["service"]["name"] != "ok"
     banner = page.locator(".banner.bad")
     await expect(banner).to_contain_text("Incident: engine stalled")
     await expect(page).to_have_title(re.compile("^Incident: engine stalled"))

@@ -3,6 +3,7 @@ import { Component, createRef } from "./vendor/preact.js";
 import { clock, html } from "./text.js";
 
 const HEIGHT = 160;
+const CLOCK_STEPS = [5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400, 604800, 2592000];
 const STYLES = {
   line: (colour) => ({ stroke: colour, width: 1.75 }),
   area: (colour) => ({ stroke: colour, fill: colour, width: 0 }),
@@ -89,7 +90,7 @@ export class Chart extends Component {
         y: { range: (_, _min, max) => [0, this.props.ceiling(max ?? 0)] },
       },
       axes: [
-        { ...axis, size: 24, space: 80, values: times },
+        { ...axis, size: 24, space: 70, incrs: CLOCK_STEPS, values: times },
         { ...axis, size: widthOfLabels, space: 28, incrs: this.props.steps, values: (_, ticks) => ticks.map(this.props.tick) },
       ],
       series: [{}, ...drawn.map((s) => ({ points: { show: false }, ...STYLES[s.style](css(s.colour)) }))],

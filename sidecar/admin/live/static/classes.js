@@ -32,7 +32,7 @@ function Card({ row, colour, minutes, hit, mayBeGreen, past }) {
   const { counts, targets, goal } = row;
   const onTime = standing(counts.on_time, goal);
   // The share is of requests that have been judged, so it can be perfect while everyone is stuck.
-  const tone = hit ? "bad" : onTime.tone === "good" && !mayBeGreen ? "" : onTime.tone;
+  const tone = hit ? "bad" : onTime.tone === "good" && !mayBeGreen ? "quiet" : onTime.tone;
   const outcomes = Object.entries(counts.outcome ?? {}).sort((a, b) => b[1] - a[1]);
   const ended = outcomes.map(([outcome, n]) => `${count(n)} ${words(outcome)}`);
   const rate = minutes ? `${(onTime.met / minutes).toFixed(1)} on time a minute` : null;
