@@ -4,6 +4,8 @@ import re
 
 from playwright.async_api import expect
 
+from sidecar.incidents.faults import SHORTEST_SILENCE
+from sidecar.incidents.observation import STEP_SECONDS
 from sidecar.record import rfc3339
 from tests.admin.callers import key_of, named_teams
 from tests.admin.test_live import state
@@ -48,7 +50,8 @@ async def test_a_frozen_engine_is_never_green_though_no_client_streams(rig, page
     for second in range(30):
         await rig.chat(key_of("chat"), seed=second)
         rig.clock.advance(1)
-        if second >= 9:
+        # The silence counts from the end of the step that had the last reply.
+        if second + 1 >= SHORTEST_SILENCE + STEP_SECONDS:
             assert (await state(rig))["service"]["name"] != "ok"
     banner = page.locator(".banner.bad")
     await expect(banner).to_contain_text("Incident: engine stalled")
