@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from sidecar.ledger.search import newest_records
+from sidecar.ledger.search import RequestSearch, newest_records
 from tests.rig import has
 from tests.wire import CHAT, DONE, BrokenResponseError, chat_body, delta, until
 
@@ -49,7 +49,7 @@ async def test_at_the_drain_limit_the_rest_end_as_interrupted(rig):
         await streaming.whole()
     assert (await waiting.whole()).status == 503
     await until(lambda: call.closed.is_set() and waiting_call.closed.is_set())
-    records = newest_records(rig.sidecar.tracker, 9)
+    records = newest_records(rig.sidecar.tracker, RequestSearch(), 9)
     assert [(r.outcome, r.cause) for r in records] == [("interrupted", "shutdown")] * 2
 
 

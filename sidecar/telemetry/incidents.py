@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from sidecar.clock import Clock, Timer
-from sidecar.incidents.incident import Incident, IncidentCause
+from sidecar.incidents.incident import Incident, IncidentCause, ServiceState
 from sidecar.incidents.judge import IncidentJudge
 from sidecar.incidents.monitor import Monitor
 from sidecar.incidents.observation import STEP_SECONDS, Observation
@@ -41,6 +41,8 @@ class IncidentWatch(Observer):
     def start(self, judge: IncidentJudge | None = None) -> None:
         """With a judge that has read the last sidecar's observations."""
         self.judge = judge or self.judge
+        if self.judge.state.name == "ok":
+            self.judge.state = ServiceState("unknown", "The sidecar has only just started.")
         self._announced = self.judge.open
         self._timer = self._clock.call_later(STEP_SECONDS, self._begin)
 

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from sidecar.ledger.search import newest_records
+from sidecar.ledger.search import RequestSearch, newest_records
 from sidecar.ledger.timeline import Timeline
 from sidecar.proxy.exchange import Exchange
 from sidecar.proxy.upstream import Pool
@@ -55,7 +55,7 @@ async def test_leaving_in_mid_upload_is_counted_and_never_reaches_the_engine(rig
     await client.head()
     client.write(b'{"model"')
     client.close()
-    await until(lambda: newest_records(rig.sidecar.tracker, 1))
+    await until(lambda: newest_records(rig.sidecar.tracker, RequestSearch(), 1))
     has(await rig.record(), outcome="abandoned", cause="uploading", upstream=None, status=None)
     assert rig.upstream.calls.empty()
 
@@ -82,7 +82,11 @@ async def test_a_client_that_sends_and_leaves_in_one_breath_is_still_counted(rig
     await rig.start()
     for _ in range(20):
         (await rig.send("POST", CHAT, chat_body())).close()
-    await until(lambda: len(newest_records(rig.sidecar.tracker, 100, outcome="abandoned")) == 20)
+    await until(
+        lambda: (
+            len(newest_records(rig.sidecar.tracker, RequestSearch(outcome="abandoned"), 100)) == 20
+        )
+    )
 
 
 async def test_seven_who_leave_and_one_who_stays_sum_to_the_arrivals(rig):

@@ -9,7 +9,7 @@ import tracemalloc
 import brotli
 import pytest
 
-from sidecar.ledger.search import newest_records
+from sidecar.ledger.search import RequestSearch, newest_records
 from tests.proxy.test_clients import fill_every_buffer
 from tests.proxy.test_passthrough import pki  # noqa: F401
 from tests.rig import has
@@ -116,7 +116,7 @@ async def test_many_uploads_at_once_never_hold_more_than_the_budget(rig):
 
     def all_but_one_are_refused():
         assert used(rig) <= 2 * MIB
-        return len(newest_records(rig.sidecar.tracker, 20, outcome="rejected")) >= 19
+        return len(newest_records(rig.sidecar.tracker, RequestSearch(outcome="rejected"), 20)) >= 19
 
     await until(all_but_one_are_refused)
 
@@ -484,7 +484,7 @@ async def test_a_client_that_leaves_while_its_body_is_decoded_is_counted_once(
         client = await rig.send("POST", CHAT, chat_body(padding="x" * MIB))
         await until(lambda: reached.is_set() or decoding._waiters)
         client.close()
-        await until(lambda: newest_records(rig.sidecar.tracker, 1))
+        await until(lambda: newest_records(rig.sidecar.tracker, RequestSearch(), 1))
     has(await rig.record(), outcome="abandoned", cause="uploading", upstream=None)
     assert used(rig) == 0
     if when == "waiting its turn":

@@ -15,10 +15,7 @@ def headline(
     census: Census,
     upstreams: Sequence[UpstreamStatus],
     unjudged: Tally,
-    *,
-    is_fresh: bool,
 ) -> ServiceState:
-    """Until it is fresh, the judge's word is of the time before the restart."""
     if judged.name in ("incident", "degraded"):
         return judged
     errors = f"outcome.{Outcome.UPSTREAM_ERROR}"
@@ -28,8 +25,6 @@ def headline(
         reason = "No upstream is ready."
     elif failed := sum(each.get(errors, 0) for each in unjudged.counts.values()):
         reason = f"{words.counted(failed, 'request')} failed just now."
-    elif judged.name == "ok" and not is_fresh:
-        return ServiceState("unknown", "The sidecar has only just started.")
     else:
         return judged
     return ServiceState("degraded", reason)

@@ -33,7 +33,6 @@ class Recorder(Observer):
         self.readings = Readings(clock)
         # A new one tells a browser that the points which it holds no longer fit.
         self.edition = secrets.token_hex(8)
-        self.has_observed = False
         # When the open step began, and the totals then.
         self.began_at, self._totals = round(clock.wall(), 3), Tally()
         self._wall_offset = clock.wall() - clock.now()
@@ -50,7 +49,7 @@ class Recorder(Observer):
         earlier, self._totals = self._totals, self._read_totals()
         tally = self._totals.less(earlier)
         step = Step(self._point(seen), tally if tally.counts or tally.teams else None)
-        self.began_at, self.has_observed = step.point.at, True
+        self.began_at = step.point.at
         self._past.keep(Table.CHARTS, step.point.at, step)
         self.history.add(step)
 
