@@ -1,11 +1,10 @@
-"""The only wiring: builds a sidecar from its config, and starts, reloads and drains it."""
+"""The only wiring: builds a sidecar, and starts, reloads, hands over and drains it."""
 
 import asyncio
 import logging
 import os
-import signal
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from functools import partial
+import socket
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
 import msgspec
@@ -19,14 +18,13 @@ from sidecar.admin.past import Past
 from sidecar.admin.queue_api import QueueApi
 from sidecar.admin.server import AdminServer
 from sidecar.admin.tasks_api import TasksApi
-from sidecar.admin.teams_api import TeamsApi, TeamsSoFar
+from sidecar.admin.teams_api import TeamsApi
 from sidecar.clock import Clock, SystemClock, Timer
 from sidecar.config import Address, Config, ConfigError
 from sidecar.config.changes import needing_restart
 from sidecar.fleet.membership import tracker_type_for
 from sidecar.fleet.store_client import StoreClient
 from sidecar.fleet.tracker import FleetTracker
-from sidecar.garbage import collect_on_a_timer
 from sidecar.incidents.judge import IncidentJudge
 from sidecar.incidents.monitor import Monitor
 from sidecar.journal.journal import Journal
@@ -37,15 +35,24 @@ from sidecar.logs import fields
 from sidecar.observers import Faults, Observer, Observers, Reading, UpstreamStatus
 from sidecar.probes.runner import Probes
 from sidecar.proxy.delays import Delays, LoopLag
-from sidecar.proxy.port import make_room_for_files, open_file_limit
+from sidecar.proxy.port import open_file_limit
 from sidecar.proxy.server import Proxy
 from sidecar.record import Event, EventKind, Hasher, Record
+from sidecar.replacement import systemd
+from sidecar.replacement.handover import Handover
+from sidecar.replacement.messages import PortName
+from sidecar.replacement.parts import ReplacedParts
+from sidecar.replacement.predecessor import Predecessor, ReplaceError
+from sidecar.replacement.slots import urls_by_name
+from sidecar.saved_state.file import StateFile
+from sidecar.saved_state.parts import saved_parts
+from sidecar.saved_state.state import SavedState
+from sidecar.scheduling.ticket import Ticket
 from sidecar.state import load_hasher, shared_hasher, state_dir
 from sidecar.telemetry.buckets import pace_edges
 from sidecar.telemetry.incidents import IncidentWatch
 from sidecar.telemetry.metrics import Metrics
 from sidecar.telemetry.notify import Notifier
-from sidecar.telemetry.notify.alerts import Alert
 from sidecar.telemetry.otel import start_otel
 from sidecar.telemetry.request_log import RequestLog
 
@@ -57,6 +64,8 @@ _TICK = 0.1
 # Ollama reports a load time for every call; a model that is in memory takes less than this.
 _REAL_LOAD = 0.5
 _RESTORE_WITHIN = 10.0
+# How long a replacement waits for its first look at the upstreams.
+_FIRST_CHECK_WITHIN = 5.0
 
 
 class StartError(Exception):
@@ -112,17 +121,19 @@ class Sidecar:
         clock: Clock | None = None,
         tracker_type: type[Tracker] | None = None,
     ) -> None:
-        self.config = config
+        self.config, self._environ = config, environ
         self.clock = clock = clock or SystemClock()
         self.observers = observers = Observers(Faults())
         self.upstreams = upstreams = [UpstreamStatus(u.name) for u in config.upstreams]
         self.url = self.admin_url = ""
-        self._stopping = self._drained = False
+        self._stopping = self._drained = self._activated = False
+        self._predecessor: Predecessor | None = None
         self._out_of_time = asyncio.Event()
         self._background: list[asyncio.Task[None]] = []
         self._ticker: Timer | None = None
 
         # A replay brings its own tracker, and its made-up requests are no business of a fleet.
+        self._is_a_service = tracker_type is None
         keeps_nothing = tracker_type is not None and not config.journal
         self._shared_key = shared = None if tracker_type else shared_hasher(environ)
         tracker_type = tracker_type or tracker_type_for(config, shared)
@@ -163,8 +174,7 @@ class Sidecar:
         own_delay = lag.take_longest if delays else lambda: 0.0
         monitor = Monitor(tracker, self.scheduler, upstreams, clock.now(), own_delay)
         self.incidents = incidents = IncidentWatch(monitor, clock, observers)
-        remember_alerts = partial(past.remember, "alerts")
-        self._notifier = Notifier(lambda: self.config, clock, observers, remember_alerts)
+        self._notifier = Notifier(lambda: self.config, clock, observers)
         access = Access(config, environ.get("SIDECAR_ADMIN_TOKEN"))
         self._page = LivePage(
             lambda: self.config,
@@ -177,8 +187,8 @@ class Sidecar:
             incidents,
             past,
         )
-        self._teams = TeamsApi(lambda: self.config, tracker, past, clock, access)
-        incidents.listeners += [self._notifier.judged, lambda *_: self._teams.save()]
+        self._teams = TeamsApi(lambda: self.config, tracker, clock, access)
+        incidents.listeners += [self._notifier.judged]
         incidents.listeners += [self._journal.judged] if self._journal else []
         apis = (
             self._page,
@@ -196,26 +206,71 @@ class Sidecar:
             self._why_not_ready,
             [route for api in apis for route in api.routes()],
         )
+        saved = saved_parts(
+            clock=clock,
+            observers=observers,
+            tracker=tracker,
+            proxy=self._proxy,
+            probes=probes,
+            incidents=incidents,
+            notifier=self._notifier,
+            teams=self._teams,
+        )
+        self._parts = parts = ReplacedParts(
+            config=lambda: self.config,
+            clock=clock,
+            faults=observers.faults,
+            upstreams=upstreams,
+            listeners={"listen": self._proxy.listener, "admin_listen": self._admin.listener},
+            proxy=self._proxy,
+            journal=self._journal,
+            saved=SavedState(saved, clock, observers.faults),
+        )
+        self.handover = Handover(parts, self._earlier_tickets, self._step_down)
 
-    async def start(self) -> None:
-        config = self.config
+    async def start(
+        self,
+        *,
+        replace: bool = False,
+        passed: Mapping[PortName, list[socket.socket]] | None = None,
+    ) -> None:
+        """`passed` are listening sockets from systemd. Raises `StartError`."""
+        config, parts = self.config, self._parts
+        self._activated = bool(passed and "listen" in passed)
         try:
-            proxy = await _listening(self._proxy.listen(), config.listen, "--listen")
-            admin = await _listening(self._admin.listen(), config.admin_listen, "--admin-listen")
-        except StartError:
+            await self._admin.set_up()
+            earlier = self._predecessor = await Predecessor.find(parts) if replace else None
+            if replace and not earlier and "MAINPID" in self._environ:
+                raise ReplaceError(f"no sidecar listens on {config.listen}, so none was replaced")
+            proxy = await self._listen("listen", passed or {})
+            admin = await self._listen("admin_listen", passed or {})
+            has_taken_over = bool(earlier and await self._take_over(earlier))
+        except (StartError, ReplaceError) as error:
+            if self._predecessor:
+                self._predecessor.close()
             await self._close()
-            raise
+            raise StartError(str(error)) from None
         self.url = f"{'https' if config.tls else 'http'}://{proxy}"
         self.admin_url = f"http://{admin}"
-        if self._journal:
+        if self._is_a_service:
+            file = StateFile(state_dir(self._environ), config.listen)
+            await parts.saved.open(file, restore=not has_taken_over)
+            self._run_in_background(parts.saved.run(), "saved state")
+        for listener in parts.listeners.values():
+            listener.start()
+        if earlier:
+            self._run_in_background(self._serve_predecessor(earlier), "predecessor")
+        if self._journal and not self._journal.awaits_file:
             self._journal.start()
         if self.store_client:
             self.store_client.start()
         self._run_in_background(self._probes.run(), "probes")
         self._run_in_background(self._lag.run(), "event loop ticks")
-        self._run_in_background(self._notifier.run(), "webhook")
+        self._paging = self._run_in_background(self._notifier.run(), "webhook")
         self._tick()
         await self._restore()
+        if self._is_a_service:
+            self.handover.offer(proxy, activated=self._activated)
         log.info(
             "listening",
             extra=fields(
@@ -233,11 +288,14 @@ class Sidecar:
         self._stopping = True
         shutdown = self.config.shutdown
         log.info("draining", extra=fields(in_flight=len(self.tracker.in_flight)))
-        if shutdown.delay:
+        if self._activated:
+            # systemd keeps the port open, and its connections wait for the next sidecar.
+            self._proxy.serve_while_draining()
+        elif shutdown.delay and not self.handover.successor:
             # Load balancers take a moment to notice, and their requests must still be served.
             noticed = asyncio.Event()
             self.clock.call_later(shutdown.delay, noticed.set)
-            await _first_of(noticed, self._out_of_time)
+            await first_of(noticed, self._out_of_time)
         limit = self.clock.call_later(shutdown.drain, self.hurry)
         await self._close()
         limit.cancel()
@@ -245,7 +303,7 @@ class Sidecar:
 
     def reload(self, read: Callable[[], Config]) -> None:
         """Takes on all of the config that `read` gives, or none of it."""
-        if self._drained:
+        if self._drained or self.handover.successor:
             return
         try:
             config = read()
@@ -268,26 +326,67 @@ class Sidecar:
         """End the drain now."""
         self._out_of_time.set()
 
+    async def _listen(
+        self, port: PortName, passed: Mapping[PortName, list[socket.socket]]
+    ) -> Address:
+        address, earlier = getattr(self.config, port), self._predecessor
+        given = passed.get(port) or (earlier.sockets_for(port, address) if earlier else [])
+        try:
+            return await self._parts.listeners[port].listen(address, given)
+        except OSError as error:
+            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+            flag = "--" + port.replace("_", "-")
+            raise StartError(
+                f"cannot listen on {address}: {reason}; change it with {flag}"
+            ) from None
+
+    async def _take_over(self, earlier: Predecessor) -> bool:
+        urls = urls_by_name(self.config)
+        checks = {u: asyncio.create_task(self._probes.check_health(u)) for u in urls}
+        await asyncio.wait(checks.values(), timeout=_FIRST_CHECK_WITHIN)
+        for upstream in self.upstreams:
+            # A busy engine can be slow to answer, and must not look down for that.
+            if checks[upstream.name].cancel():
+                upstream.ready = urls[upstream.name] in earlier.offer.ready_upstreams
+        has_taken_over = await earlier.take_over()
+        self._activated, self._proxy.has_predecessor = earlier.offer.activated, True
+        log.info("took over", extra=fields(pid=earlier.pid))
+        return has_taken_over
+
+    async def _serve_predecessor(self, earlier: Predecessor) -> None:
+        await earlier.serve()
+        self._proxy.has_predecessor = False
+
+    def _earlier_tickets(self) -> list[Ticket]:
+        return list(self._predecessor.slots.tickets.values()) if self._predecessor else []
+
+    def _step_down(self, successor: int) -> None:
+        """Leaves the judging and the paging to the process that has taken over."""
+        log.info("replaced", extra=fields(by=successor, in_flight=len(self.tracker.in_flight)))
+        systemd.notify(self._environ, f"MAINPID={successor}")
+        self.incidents.stop()
+        self._paging.cancel()
+        if self._journal:
+            self._journal.step_down()
+
     async def _restore(self) -> None:
         """Goes on from where the last sidecar stopped. Requests are served meanwhile."""
 
-        def read(reader: JournalReader) -> tuple[IncidentJudge, list[Alert], TeamsSoFar | None]:
+        def read(reader: JournalReader) -> IncidentJudge:
             judge = IncidentJudge()
             for seen in reader.latest_observations():
                 judge.observe(seen)
-            alerts = reader.remembered("alerts", list[Alert]) or []
-            return judge, alerts, reader.remembered("teams", TeamsSoFar)
+            return judge
 
         judge = None
         with self.observers.faults.contained(self.incidents.name):
-            if found := await self._past.read(read, patience=_RESTORE_WITHIN):
-                judge, self._notifier.alerts, teams = found
-                self._teams.earlier = teams or self._teams.earlier
+            judge = await self._past.read(read, patience=_RESTORE_WITHIN)
         self.incidents.start(judge)
         await self._page.restore(_RESTORE_WITHIN)
 
     async def _close(self) -> None:
         await self._proxy.drain(self._out_of_time)
+        await self.handover.withdraw()
         self._drained = True
         for task in self._background:
             task.cancel()
@@ -302,8 +401,10 @@ class Sidecar:
         if self.store_client:
             await self.store_client.close()
         await self._probes.close()
+        await self._parts.saved.write()
         await asyncio.gather(*(part.close() for part in (self._journal, self._otel) if part))
         await self._admin.close()
+        await self.handover.close()
 
     def _environment(self) -> dict[str, Any]:
         """With the targets, so that a reader of the journal knows what late meant."""
@@ -331,8 +432,9 @@ class Sidecar:
     def _decide(self) -> None:
         self._proxy.admission.decide()
 
-    def _run_in_background(self, work: Coroutine[Any, Any, None], name: str) -> None:
-        self._background.append(asyncio.create_task(work, name=name))
+    def _run_in_background(self, work: Coroutine[Any, Any, None], name: str) -> asyncio.Task[None]:
+        self._background.append(task := asyncio.create_task(work, name=name))
+        return task
 
     def _why_not_ready(self) -> str | None:
         if self._stopping:
@@ -340,39 +442,7 @@ class Sidecar:
         return None if any(u.ready for u in self.upstreams) else "no upstream is ready"
 
 
-async def serve(config: Config, read_config: Callable[[], Config]) -> None:
-    """Run until SIGTERM or SIGINT, then drain. A second signal ends the drain. SIGHUP reloads."""
-    make_room_for_files()
-    sidecar = Sidecar(config, os.environ)
-    loop, signalled = asyncio.get_running_loop(), asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(
-            number, lambda: sidecar.hurry() if signalled.is_set() else signalled.set()
-        )
-    await sidecar.start()
-    collector = collect_on_a_timer(sidecar.clock, sidecar.open_connections)
-    collecting = asyncio.create_task(collector, name="collector")
-    # Not the loop's own handler, whose removal at exit would make SIGHUP fatal again.
-    signal.signal(signal.SIGHUP, lambda *_: loop.call_soon_threadsafe(sidecar.reload, read_config))
-    # The command has blocked it since it began, so one sent meanwhile arrives now.
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGHUP})
-    try:
-        await signalled.wait()
-        await sidecar.stop()
-    finally:
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    collecting.cancel()
-
-
-async def _listening(listen: Awaitable[Address], address: Address, flag: str) -> Address:
-    try:
-        return await listen
-    except OSError as error:
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise StartError(f"cannot listen on {address}: {reason}; change it with {flag}") from None
-
-
-async def _first_of(*events: asyncio.Event) -> None:
+async def first_of(*events: asyncio.Event) -> None:
     waits = [asyncio.create_task(event.wait()) for event in events]
     await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
     for wait in waits:

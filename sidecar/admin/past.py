@@ -22,7 +22,3 @@ class Past:
     def keep(self, table: Table, at: float, item: object) -> None:
         if self._journal:
             self._journal.keep(table, at, item)
-
-    def remember(self, name: str, item: object) -> None:
-        if self._journal:
-            self._journal.remember(name, item)

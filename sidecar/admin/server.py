@@ -10,7 +10,7 @@ from aiohttp import web
 from sidecar.admin.access import Access
 from sidecar.admin.connection import AdminConnection, report_end
 from sidecar.clock import Clock
-from sidecar.config import Address, Config, Size
+from sidecar.config import Config, Size
 from sidecar.proxy.listener import Listener
 from sidecar.proxy.port import Port
 from sidecar.steps import PAUSE, Steps, in_turns
@@ -34,7 +34,6 @@ class AdminServer:
         why_not_ready: Callable[[], str | None],
         routes: Iterable[web.RouteDef],
     ) -> None:
-        self._address = config.admin_listen
         self._access = access
         self._snapshot = snapshot
         self._exposition = Exposition()
@@ -42,7 +41,7 @@ class AdminServer:
         self._port = Port(
             config, clock, "max_admin_connections", _BUDGET_BYTES, fixed_body_limit=_MAX_BODY_BYTES
         )
-        self._listener: Listener | None = None
+        self.listener = Listener(self._port, lambda: AdminConnection(self._port, self._server))
         app = web.Application()
         app.router.add_get("/metrics", self._metrics)
         app.router.add_get("/healthz", self._healthz)
@@ -50,17 +49,14 @@ class AdminServer:
         app.router.add_routes(routes)
         self._runner = web.AppRunner(app, shutdown_timeout=1)
 
-    async def listen(self) -> Address:
+    async def set_up(self) -> None:
         await self._runner.setup()
-        server = cast(web.Server, self._runner.server)
+        self._server = server = cast(web.Server, self._runner.server)
         # Not a middleware, which never sees a request that is refused for its `Expect`.
         server.request_handler = partial(self._guard, server.request_handler)
-        self._listener = Listener(self._port, lambda: AdminConnection(self._port, server))
-        return await self._listener.listen(self._address)
 
     async def close(self) -> None:
-        if self._listener:
-            self._listener.close()
+        self.listener.close()
         await self._runner.cleanup()
 
     async def _guard(self, handler: _Handler, request: web.BaseRequest) -> web.StreamResponse:

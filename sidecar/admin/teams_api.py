@@ -7,7 +7,6 @@ from aiohttp import web
 
 from sidecar.admin.access import Access
 from sidecar.admin.messages import json_response
-from sidecar.admin.past import Past
 from sidecar.clock import Clock
 from sidecar.config import Config
 from sidecar.config.schema import ANONYMOUS, OTHER_TEAMS
@@ -28,25 +27,22 @@ class TeamsApi:
         self,
         config: Callable[[], Config],
         tracker: Tracker,
-        past: Past,
         clock: Clock,
         access: Access,
     ) -> None:
-        self._config, self._tracker, self._past = config, tracker, past
+        self._config, self._tracker = config, tracker
         self._clock, self._access = clock, access
-        self.earlier = self._saved = TeamsSoFar(rfc3339(clock.wall()))
+        self._earlier = TeamsSoFar(rfc3339(clock.wall()))
 
     def routes(self) -> list[web.RouteDef]:
         return [web.get("/api/teams", self._list)]
 
-    def save(self) -> None:
-        if (so_far := self._so_far()) != self._saved:
-            self._saved = so_far
-            self._past.remember("teams", so_far)
+    def restore(self, earlier: TeamsSoFar) -> None:
+        self._earlier = earlier
 
     async def _list(self, request: web.Request) -> web.Response:
         self._access.check_read(request)
-        so_far, currency = self._so_far(), self._config().currency
+        so_far, currency = self.so_far(), self._config().currency
         teams = {
             name: totals
             for name, totals in sorted(so_far.teams.items())
@@ -55,9 +51,9 @@ class TeamsApi:
         }
         return json_response({"since": so_far.since, "currency": currency, "teams": teams})
 
-    def _so_far(self) -> TeamsSoFar:
-        teams, earlier = self._tracker.team_totals(self._clock.now()), self.earlier.teams
+    def so_far(self) -> TeamsSoFar:
+        teams, earlier = self._tracker.team_totals(self._clock.now()), self._earlier.teams
         for name in sorted(earlier, key=lambda each: -earlier[each].requests):
             has_room = name in teams or len(teams) < _MOST_TEAMS
             teams.setdefault(name if has_room else OTHER_TEAMS, TeamTotals()).add(earlier[name])
-        return TeamsSoFar(self.earlier.since, teams)
+        return TeamsSoFar(self._earlier.since, teams)

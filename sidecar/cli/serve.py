@@ -1,4 +1,7 @@
+import contextlib
 import os
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -40,11 +43,22 @@ def serve(
     log_requests: Annotated[
         bool | None, typer.Option("--log-requests", help="Log one line for each request.")
     ] = None,
+    replace: Annotated[
+        bool,
+        typer.Option("--replace", help="Take over from the sidecar on the same address."),
+    ] = False,
+    detach: Annotated[
+        bool,
+        typer.Option("--detach", help="Return once it is serving, and leave it running."),
+    ] = False,
 ) -> None:
     """Run the proxy in front of an LLM server."""
+    on_serving = _detach() if detach else lambda: None
     import uvloop
 
-    from sidecar import app
+    from sidecar import serving
+    from sidecar.app import StartError
+    from sidecar.replacement import systemd
 
     flags = {
         "upstream": upstream,
@@ -57,8 +71,32 @@ def serve(
     config = config_with_upstream(config_file, flags)
     logs.configure(config.log.level, config.log.format)
     try:
-        uvloop.run(app.serve(config, lambda: load_config(config_file, os.environ, flags)))
+        passed = systemd.passed_sockets(os.environ, config)
+        flags |= {port: str(systemd.address_of(sockets)) for port, sockets in passed.items()}
+        read = partial(load_config, config_file, os.environ, flags)
+        config = read() if passed else config
+        uvloop.run(
+            serving.serve(config, read, replace=replace, passed=passed, on_serving=on_serving)
+        )
     except ConfigError as error:
         fail(str(error))
-    except app.StartError as error:
+    except StartError as error:
         fail(str(error), FAILED)
+
+
+def _detach() -> Callable[[], None]:
+    """Returns in a child. The parent exits when that calls the result, or as it exits itself."""
+    reading, writing = os.pipe()
+    if child := os.fork():
+        os.close(writing)
+        is_serving = os.read(reading, 1)
+        code = 0 if is_serving else os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        raise typer.Exit(FAILED if code < 0 else code)
+    os.close(reading)
+
+    def on_serving() -> None:
+        os.setsid()
+        with contextlib.suppress(OSError), os.fdopen(writing, "wb", buffering=0) as pipe:
+            pipe.write(b"1")
+
+    return on_serving

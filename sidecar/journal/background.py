@@ -37,7 +37,7 @@ _WRITE_OVERHEAD = 16 * PAGE_BYTES
 
 
 class BackgroundWriter(threading.Thread):
-    """The event loop appends to `queue` and sets `environment`. The rest it only reads."""
+    """The event loop appends to `queue` and sets `environment`, `others` and `files`."""
 
     def __init__(self, files: Sequence[Path], run: str, keep: Retention, clock: Clock) -> None:
         """It writes the first of `files` that it can have."""
@@ -46,6 +46,8 @@ class BackgroundWriter(threading.Thread):
         self.queue: deque[JournalRow] = deque()
         # Every file needs it, including one begun in the middle of a run.
         self.environment: JournalRow | None = None
+        # The runs of replaced sidecars, whose rows come through the queue too.
+        self.others: Sequence[str] = ()
         self.stopping = threading.Event()
         # The one that it writes, which is known once it has tried to open one.
         self.file = files[0]
@@ -53,7 +55,7 @@ class BackgroundWriter(threading.Thread):
         self.problem: str | None = None
         self.written = 0
         self.size = 0
-        self._files = files
+        self.files = files
         self._run = run
         self._max_ages = keep.max_age, keep.max_totals_age
         self._hours = HourKeeper()
@@ -99,7 +101,7 @@ class BackgroundWriter(threading.Thread):
                 self._note_disturbance(error)
                 self._work()
         except Exception as error:
-            self._failed(explain(self._store.file if self._store else self._files[0], error))
+            self._failed(explain(self._store.file if self._store else self.files[0], error))
             return False
         if self.problem is not None:
             log.info("journal recovered")
@@ -112,8 +114,11 @@ class BackgroundWriter(threading.Thread):
         finally:
             self.has_tried.set()
         store.verify()
+        # Read first, so that a run is not called dead before its last rows are there.
+        others = self.others
         try:
             self._catch_up(store)
+            store.write_for(others)
         except sqlite3.Error:
             # A log that was emptied in the middle of a write reads as damage, and is none.
             store.verify()
@@ -196,9 +201,9 @@ class BackgroundWriter(threading.Thread):
         return store
 
     def _claim(self) -> Store:
-        for file in self._files[:-1]:
+        for file in self.files[:-1]:
             try:
-                return Store(file, self._run, self._max_size)
+                return Store(file, self._run, self._max_size, self.others)
             except InUseError:
                 continue
             except RefusedError as error:
@@ -208,7 +213,7 @@ class BackgroundWriter(threading.Thread):
                         "journal refused, so using another file",
                         extra=fields(file=str(file), reason=error.reason),
                     )
-        return Store(self._files[-1], self._run, self._max_size)
+        return Store(self.files[-1], self._run, self._max_size, self.others)
 
     def _note_disturbance(self, error: DisturbedError) -> None:
         log.warning(

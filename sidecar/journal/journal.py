@@ -107,22 +107,65 @@ class Journal(Observer):
         self._awaiting_end: set[str] = set()
         self._windows: dict[str, OpenWindow] = {}
         self._reading = asyncio.Lock()
-        files = journal_files(config.journal, state_dir)
-        self._writer = BackgroundWriter(files, self._rows.run, config.retention, clock)
+        self._retention = config.retention
+        self._writer = self._new_writer(journal_files(config.journal, state_dir))
+        # Where rows go once another sidecar has the file.
+        self._send: Callable[[JournalRow], None] | None = None
+        self._is_replaced = self.awaits_file = False
+
+    @property
+    def file(self) -> Path:
+        return self._writer.file
+
+    @property
+    def runs(self) -> list[str]:
+        return [self._rows.run, *self._writer.others]
+
+    def continues(self, file: Path) -> bool:
+        """True if it may write this file, which another sidecar has. It then writes no other."""
+        if os.path.realpath(file) not in map(os.path.realpath, self._writer.files):
+            return False
+        self._writer.file, self._writer.files, self.awaits_file = file, [file], True
+        return True
 
     def start(self) -> None:
-        self._note_environment()
-        self._writer.start()
+        self.awaits_file = False
+        if self._writer.ident is None:
+            self._note_environment()
+            self._writer.start()
+
+    def write_for(self, runs: Sequence[str]) -> None:
+        """Those of replaced sidecars, whose rows `add_row` is given."""
+        self._writer.others = runs
+
+    def add_row(self, row: JournalRow) -> None:
+        self._put(row, share=math.inf)
+
+    def step_down(self) -> None:
+        """Leaves events and readings to the sidecar that has replaced this one."""
+        self._is_replaced = True
+
+    async def hand_over(self, send: Callable[[JournalRow], None]) -> None:
+        """Lets go of the file. The rows that it could not write, and all later ones, are sent."""
+        writer = self._writer
+        await self._stop_writer()
+        self._send = send
+        left, writer.batch = [*writer.batch, *writer.queue], []
+        writer.queue.clear()
+        for row in left:
+            self._put(row)
+
+    def take_back(self) -> None:
+        earlier, self._writer, self._send = self._writer, self._new_writer([self.file]), None
+        self._writer.others = earlier.others
+        self.start()
 
     async def close(self) -> None:
         """Write what is queued, giving up after a few seconds."""
         writer = self._writer
-        if writer.stopping.is_set():
+        if writer.stopping.is_set() or writer.ident is None:
             return
-        self._note_drops()
-        writer.stopping.set()
-        if writer.is_alive():
-            await asyncio.to_thread(writer.join, _CLOSE_SECONDS)
+        await self._stop_writer()
         if lost := writer.unwritten:
             self._dropped += lost
             log.error("journal closed with rows unwritten", extra=fields(rows=lost))
@@ -145,10 +188,6 @@ class Journal(Observer):
     def keep(self, table: Table, at: float, item: object) -> None:
         """For what is written every few seconds."""
         self._put(self._rows.periodic(table, at, item), share=_SAMPLES_SHARE)
-
-    def remember(self, name: str, item: object) -> None:
-        """For the next sidecar to read with `JournalReader.remembered`."""
-        self._put(JournalRow(Table.STATE, "", name, _encode(item)), share=_SAMPLES_SHARE)
 
     def judged(self, seen: Observation, changed: Sequence[Incident]) -> None:
         self.keep(Table.OBSERVATIONS, seen.at, seen)
@@ -199,10 +238,13 @@ class Journal(Observer):
         self.task_ended(task)
 
     def event(self, event: Event) -> None:
-        self._put(self._rows.event(event))
-        self._note_environment()
+        if not self._is_replaced:
+            self._put(self._rows.event(event))
+            self._note_environment()
 
     def probed(self, reading: Reading) -> None:
+        if self._is_replaced:
+            return
         if reading.ok is not None:
             now = self._clock.now()
             current = self._windows.get(reading.probe)
@@ -213,6 +255,15 @@ class Journal(Observer):
             # Written again after each reading, so that a crash does not take the window with it.
             self._put(self._rows.window(current.window), share=_SAMPLES_SHARE)
         self._note_environment()
+
+    def _new_writer(self, files: Sequence[Path]) -> BackgroundWriter:
+        return BackgroundWriter(files, self._rows.run, self._retention, self._clock)
+
+    async def _stop_writer(self) -> None:
+        self._note_drops()
+        self._writer.stopping.set()
+        if self._writer.is_alive():
+            await asyncio.to_thread(self._writer.join, _CLOSE_SECONDS)
 
     def _note_environment(self) -> None:
         observed = self._observe()
@@ -230,6 +281,9 @@ class Journal(Observer):
             self._unnoted = 0
 
     def _put(self, row: JournalRow, share: float = 1) -> bool:
+        if self._send:
+            self._send(msgspec.structs.replace(row, run=row.run or self._rows.run))
+            return True
         writer = self._writer
         if self._unnoted and writer.unwritten < self._max_queue * _SAMPLES_SHARE:
             self._note_drops()

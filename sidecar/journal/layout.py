@@ -32,8 +32,6 @@ class Table(StrEnum):
     INCIDENTS = "incidents"
     # The totals of the requests that retention has deleted.
     HOURS = "hours"
-    # What a sidecar leaves for the next, by name.
-    STATE = "state"
 
 
 # These are written day and night, whatever the traffic.
@@ -48,6 +46,8 @@ class JournalRow(msgspec.Struct, frozen=True, gc=False):
     at: str
     id: str
     body: bytes
+    # Set if it is of a sidecar that the writer has replaced.
+    run: str | None = None
 
 
 class Environment(msgspec.Struct, kw_only=True):

@@ -17,7 +17,7 @@ from sidecar.incidents.observation import Observation
 from sidecar.journal import layout
 from sidecar.journal.hours import HourTotals, summed
 from sidecar.journal.layout import DamagedError, Environment, Table, Window, companion
-from sidecar.journal.lock import live_run
+from sidecar.journal.lock import live_runs
 from sidecar.record import Cause, Event, Outcome, Record, TaskRecord, epoch_seconds, rfc3339
 
 # Each page is a transaction of its own: one held by a slow consumer would stop the log shrinking.
@@ -145,14 +145,6 @@ class JournalReader:
         since = min(last.at, incident.span[0]) if incident and not incident.ended_at else last.at
         return list(self.rows(Table.OBSERVATIONS, Observation, since - HISTORY_SECONDS))
 
-    def remembered(self, name: str, kind: type[_T]) -> _T | None:
-        if Table.STATE not in self._tables:
-            return None
-        with layout.explained(self.file), contextlib.suppress(msgspec.DecodeError):
-            body = layout.scalar(self._db, "SELECT body FROM state WHERE at = '' AND id = ?", name)
-            return msgspec.json.decode(body or "", type=kind)
-        return None
-
     def newest(
         self,
         table: Table,
@@ -175,13 +167,13 @@ class JournalReader:
                 low = next(iter(self._db.execute(edge, (*before, *first)).fetchall()), first)
                 select = f"SELECT run, CAST(body AS BLOB) {span}{having} {order}"
                 found = self._db.execute(select, (*before, *low, *wanted)).fetchall()
-                live, before = live_run(self._real), low
+                live, before = live_runs(self._real), low
                 # More at a time while few are found.
                 rows = min(4 * rows, _SEARCHED_ROWS) if len(found) < _PAGE_ROWS / 4 else rows
                 for run, body in found:
                     with contextlib.suppress(msgspec.DecodeError, UnicodeError):
                         item = decode(body)
-                        if isinstance(item, Record) and run != live:
+                        if isinstance(item, Record) and run not in live:
                             _settled(item)
                         yield item
 
@@ -234,7 +226,7 @@ class JournalReader:
 
     def _pages(
         self, table: Table, since: str | None, until: str | None
-    ) -> Iterator[tuple[list[Any], set[str | None]]]:
+    ) -> Iterator[tuple[list[Any], set[str]]]:
         if table not in self._tables:
             return
         end = until or "~"
@@ -244,11 +236,11 @@ class JournalReader:
         after = (since or "", "")
         while True:
             # Before and after, because a run can start or stop in between.
-            live = {live_run(self._real)}
+            live = live_runs(self._real)
             page = self._page(table, after, end)
             if not page:
                 return
-            yield page, live | {live_run(self._real)}
+            yield page, live | live_runs(self._real)
             last = (str(page[-1][0]), str(page[-1][1]))
             if last <= after:
                 raise DamagedError(self.file, "the journal is damaged (its rows are out of order)")

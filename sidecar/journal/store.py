@@ -5,7 +5,7 @@ import logging
 import os
 import sqlite3
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from sidecar.journal import layout
@@ -41,7 +41,7 @@ class DisturbedError(JournalError):
 
 
 class Store:
-    def __init__(self, file: Path, run: str, limit: int | None) -> None:
+    def __init__(self, file: Path, run: str, limit: int | None, others: Sequence[str] = ()) -> None:
         """Takes the lock. The file is left as it is until `open`."""
         # Every name for one file must lead to the same lock.
         self.file = file = Path(os.path.realpath(file))
@@ -57,7 +57,7 @@ class Store:
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if file.exists() and (not file.is_file() or file.stat().st_size):
             layout.check_header(file)
-        self._lock = Lock(file, run)
+        self._lock = Lock(file, [run, *others])
 
     @property
     def db(self) -> sqlite3.Connection:
@@ -103,7 +103,9 @@ class Store:
         latest = {(row.table, row.at, row.id): row for row in rows}
         values: dict[Table, list[object]] = {}
         for row in latest.values():
-            values.setdefault(row.table, []).extend((row.at, row.id, self._run, row.body))
+            values.setdefault(row.table, []).extend(
+                (row.at, row.id, row.run or self._run, row.body)
+            )
         for table, flat in values.items():
             slots = ",".join(["(?,?,?,CAST(? AS TEXT))"] * (len(flat) // 4))
             self.db.execute(
@@ -112,6 +114,10 @@ class Store:
                 flat,
             )
         self.logged.extend(latest.values())
+
+    def write_for(self, others: Sequence[str]) -> None:
+        """Tells readers that these runs are alive too."""
+        self._lock.rename([self._run, *others])
 
     def checkpoint(self) -> bool:
         """Fold the log into the file, and give the log's disk back. False if a reader is in it."""

@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Container, Sequence
 from pathlib import Path
+from typing import Protocol
 
 from sidecar.clock import Clock
 from sidecar.config import Config
@@ -15,6 +16,14 @@ from sidecar.scheduling.scheduler import Scheduler
 from sidecar.scheduling.ticket import Ticket, TicketDecision
 
 log = logging.getLogger(__name__)
+
+
+class SharedSlots(Protocol):
+    """The queue of the sidecar that has replaced this one."""
+
+    def claim(self, ticket: Ticket) -> None: ...
+
+    def release(self, ticket: Ticket) -> None: ...
 
 
 class AdmissionQueue(Observer):
@@ -35,7 +44,8 @@ class AdmissionQueue(Observer):
         self._observers = observers
         self._upstreams = upstreams
         self._check_health = check_health
-        self._waiting: dict[Ticket, asyncio.Future[TicketDecision]] = {}
+        self._waiting: dict[Ticket, Callable[[TicketDecision], None]] = {}
+        self._shared: SharedSlots | None = None
         # Upstreams that failed a request, and get no other until their health has been checked.
         self._suspects: dict[str, asyncio.Task[None]] = {}
         self._engaged: set[str] = set()
@@ -48,10 +58,34 @@ class AdmissionQueue(Observer):
         return self.scheduler.start_at_once(ticket, self._clock.now())
 
     def enqueue(self, ticket: Ticket) -> asyncio.Future[TicketDecision]:
-        self._waiting[ticket] = decided = asyncio.Future[TicketDecision]()
-        self.scheduler.submit(ticket)
-        self.decide()
+        decided = asyncio.Future[TicketDecision]()
+        # One that was cancelled a moment ago is about to give its slot back.
+        self.enqueue_for(ticket, lambda made: None if decided.done() else decided.set_result(made))
         return decided
+
+    def enqueue_for(self, ticket: Ticket, on_decision: Callable[[TicketDecision], None]) -> None:
+        self._waiting[ticket] = on_decision
+        self.scheduler.submit(ticket)
+        if self._shared:
+            self._shared.claim(ticket)
+        self.decide()
+
+    def share_with(self, shared: SharedSlots | None, upstreams: Container[str]) -> None:
+        """From now on, only `shared` gives out the slots of these upstreams."""
+        self.scheduler.count_running()
+        self._shared = shared
+        for replica in self.scheduler.replicas.by_name.values():
+            replica.is_shared = replica.name in upstreams
+        if shared is None:
+            self.decide()
+
+    def decided_elsewhere(self, decision: TicketDecision, upstream: str | None) -> None:
+        if tell := self._waiting.pop(decision.ticket, None):
+            if upstream:
+                self.scheduler.start_on(decision.ticket, upstream, self._clock.now())
+            else:
+                self.scheduler.release(decision.ticket, self._clock.now())
+            tell(decision)
 
     def release(
         self,
@@ -63,6 +97,8 @@ class AdmissionQueue(Observer):
     ) -> None:
         """Follow it with `slot_freed`, unless the request is about to ask for another slot."""
         self._waiting.pop(ticket, None)
+        if self._shared:
+            self._shared.release(ticket)
         overflowed, now = ticket.overflowed, self._clock.now()
         self.scheduler.release(ticket, now, served=served, engine_wait=engine_wait, cost=cost)
         if overflowed and (overflow := self.scheduler.config.overflow):
@@ -78,9 +114,9 @@ class AdmissionQueue(Observer):
             if overflow := self.scheduler.config.overflow:
                 self.spending_file.watch(overflow)
             for decision in self.scheduler.decide(self._clock.now()):
-                # One that was cancelled a moment ago is about to give its slot back.
-                if not (decided := self._waiting.pop(decision.ticket)).done():
-                    decided.set_result(decision)
+                if self._shared:
+                    self._shared.release(decision.ticket)
+                self._waiting.pop(decision.ticket)(decision)
             if self.scheduler.guards or self._engaged:
                 self._report_stopping_rules()
 

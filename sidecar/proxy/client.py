@@ -82,10 +82,14 @@ class ClientConnection(asyncio.Protocol):
         self._lingers_until: float | None = None
         self._watchdog = Watchdog(port)
 
-    def accepted(self, connection: socket.socket, peer: str, *, in_tls: bool) -> None:
+    def accepted(
+        self, connection: socket.socket, peer: str, *, in_tls: bool, was_used: bool = False
+    ) -> None:
         self._socket, self.peer = connection, peer
         self._on_pace_at = now = self._now()
-        self.unread = Unread(self._port.delays, connection, now, in_tls=in_tls)
+        # Or the time since its last request, in another process, would count as a wait.
+        is_empty = was_used and not self.has_unread_bytes()
+        self.unread = Unread(self._port.delays, connection, now, in_tls=in_tls, is_empty=is_empty)
         self._watchdog.start(self._deadline, now)
         self._no_room = self._port.enter(self)
 
@@ -98,6 +102,16 @@ class ClientConnection(asyncio.Protocol):
     @property
     def unsent_bytes(self) -> int:
         return self.transport.get_write_buffer_size() if self.is_open and not self.gone else 0
+
+    @property
+    def is_between_requests(self) -> bool:
+        is_usable = self.is_open and not (self.transport.is_closing() or self.refusal)
+        return is_usable and not self._request.has_begun
+
+    @property
+    def plain_socket(self) -> socket.socket | None:
+        """None in TLS, whose state no other process can go on with."""
+        return None if self.transport.get_extra_info("sslcontext") else self._socket
 
     def read_body(self) -> Flow[bytes]:
         """The whole body of the request that is being served. Raises `StoppedError`."""
@@ -301,6 +315,8 @@ class ClientConnection(asyncio.Protocol):
             self.loop.call_soon(self._parse_pipelined)
         else:
             self._request = ClientRequest(port)
+            if port.on_idle:
+                port.on_idle(self)
 
     def _parse_pipelined(self) -> None:
         if not self.may_be_reused:

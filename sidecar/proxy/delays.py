@@ -113,7 +113,13 @@ class Unread:
     __slots__ = ("_delays", "_in_tls", "_looked_at", "_socket", "_waited", "is_known", "seconds")
 
     def __init__(
-        self, delays: Delays | None, connection: socket.socket, now: float, *, in_tls: bool
+        self,
+        delays: Delays | None,
+        connection: socket.socket,
+        now: float,
+        *,
+        in_tls: bool,
+        is_empty: bool = False,
     ) -> None:
         self.seconds = 0.0
         self.is_known = True
@@ -123,7 +129,11 @@ class Unread:
         self._looked_at = now
         # By `_looked_at`, of what was there on accepting. Asked now, before any read can reset it.
         self._waited = 0.0
-        if delays and (age := delays.since_last_data(connection) or 0) > _RESOLUTION:
+        if (
+            delays
+            and not is_empty
+            and (age := delays.since_last_data(connection) or 0) > _RESOLUTION
+        ):
             self._waited = age
             delays.lag.note(age)
 

@@ -7,7 +7,7 @@ import os
 import resource
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 from sidecar.clock import Clock
 from sidecar.config import Config, Size, Timeouts
@@ -91,6 +91,8 @@ class Port:
         # Told the status of each refusal that came before there was a request to record.
         self.on_unparsed = on_unparsed
         self.delays = delays
+        # Told of each connection whose response has ended, once this process has been replaced.
+        self.on_idle: Callable[[Any], object] | None = None
         self.connections: set[PortConnection] = set()
         # Those with no request under way, and since when. The longest idle is first.
         self.idle: OrderedDict[PortConnection, float] = OrderedDict()

@@ -2,12 +2,11 @@
 
 import asyncio
 import logging
-import socket
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 
 from sidecar.clock import Clock
-from sidecar.config import Address, Config
+from sidecar.config import Config
 from sidecar.ledger.tracker import Tracker
 from sidecar.logs import fields
 from sidecar.observers import Observer, Observers, Sample, UpstreamStatus
@@ -26,6 +25,7 @@ from sidecar.proxy.services import Services
 from sidecar.proxy.tokenizers import Tokenizers
 from sidecar.proxy.upstream import Pool
 from sidecar.proxy.usage_policy import UsagePolicy
+from sidecar.scheduling.ticket import Ticket
 from sidecar.state import state_dir
 from sidecar.stream.routes import Routes
 
@@ -79,25 +79,24 @@ class Proxy(Observer):
         self.port = Port(
             config, clock, "max_connections", budget, unparsed, delays, lambda: scheduler.queued
         )
-        self._listener: Listener | None = None
+        handle = partial(serve_request, self._services, self._exchanges)
+        tls = config.tls.ssl_context() if config.tls else None
+        # Frees the socket of a client that stops reading after its exchange has ended.
+        stalled = config.timeouts.client_stall and config.timeouts.client_stall * 2 + 1
+        self.listener = Listener(
+            self.port, lambda: ClientConnection(self.port, handle), tls, stalled
+        )
+        # Whether a sidecar that this one replaced still needs it.
+        self.has_predecessor = False
+        self._refuses_while_draining = True
         observers.add(self)
 
     def samples(self) -> list[Sample]:
         sizes = {"request": self._services.request_bytes, "response": self._services.response_bytes}
         return [Sample("relayed_bytes_total", {"direction": way}, n) for way, n in sizes.items()]
 
-    async def listen(self) -> Address:
-        config = self._services.config
-        tls = config.tls.ssl_context() if config.tls else None
-        handle = partial(serve_request, self._services, self._exchanges)
-        self._listener = Listener(self.port, lambda: ClientConnection(self.port, handle), tls)
-        address = await self._listener.listen(config.listen)
-        if config.timeouts.client_stall and hasattr(socket, "TCP_USER_TIMEOUT"):
-            # Frees the socket of a client that stops reading after its exchange has ended.
-            milliseconds = min(int(config.timeouts.client_stall * 2000) + 1000, 2**31 - 1)
-            for listening in self._listener.sockets:
-                listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
-        return address
+    def tickets(self) -> list[Ticket]:
+        return [exchange.ticket for exchange in self._exchanges if exchange.ticket]
 
     def configure(self, config: Config) -> None:
         """If this raises `ConfigError`, nothing has changed."""
@@ -112,20 +111,26 @@ class Proxy(Observer):
         self.admission.scheduler.configure(config)
         self.admission.decide()
 
+    def serve_while_draining(self) -> None:
+        """For when new connections go to another process, so that few requests can still come."""
+        self.listener.stop()
+        self._refuses_while_draining = self._services.draining = False
+
     async def drain(self, out_of_time: asyncio.Event) -> None:
         """Refuse new requests, and let running ones finish until `out_of_time` is set."""
-        self._services.draining = self.admission.scheduler.draining = True
+        self._services.draining = self._refuses_while_draining
+        self.admission.scheduler.draining = True
         self.admission.decide()
-        for connection in self.port.connections.difference(self.port.idle):
+        for connection in self.port.connections:
             connection.closes_after_response = True
-        await _until(lambda: out_of_time.is_set() or not self._has_work())
-        if self._listener:
-            self._listener.close()
+        await _until(lambda: out_of_time.is_set() or not self.has_work())
+        self.listener.close()
+        self.has_predecessor = False
         if self._exchanges:
             log.warning("interrupting requests", extra=fields(count=len(self._exchanges)))
         for exchange in list(self._exchanges):
             exchange.stop(stops.SHUTDOWN)
-        await _until(lambda: not self._exchanges and not self._has_work(), _FINAL_GRACE)
+        await _until(lambda: not self._exchanges and not self.has_work(), _FINAL_GRACE)
         for connection in list(self.port.connections):
             if connection.unsent_bytes:
                 connection.reset()
@@ -144,10 +149,10 @@ class Proxy(Observer):
             return None
         return OverflowRoute(config.overflow, config, clock, self._environ)
 
-    def _has_work(self) -> bool:
+    def has_work(self) -> bool:
         # A WebSocket has no natural end to wait for.
         return (
-            bool(self._services.tracker.in_flight)
+            bool(self._services.tracker.in_flight or self.has_predecessor)
             or any(not (each.relay and each.relay.is_tunnel) for each in self._exchanges)
             or any(connection.unsent_bytes for connection in self.port.connections)
         )

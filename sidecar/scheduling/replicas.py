@@ -21,6 +21,10 @@ class Replica:
     setting: Concurrency
     auto: AutoLimit
     ready: bool = True
+    # An operator has taken it out of service.
+    drained: bool = False
+    # The sidecar that replaced this one gives out its slots.
+    is_shared: bool = False
     running: int = 0
     streaming: int = 0
     work: int = 0
@@ -29,6 +33,10 @@ class Replica:
     @property
     def limit(self) -> float:
         return self.auto.limit if self.setting == "auto" else self.setting or math.inf
+
+    @property
+    def free(self) -> float:
+        return 0 if self.is_shared else self.limit - self.running
 
 
 class ReplicaSet:
@@ -60,15 +68,15 @@ class ReplicaSet:
     def has_free(self, more_than: int = 0) -> bool:
         free = 0.0
         for replica in self.by_name.values() if self._holds else self.usable():
-            if (room := replica.limit - replica.running) > 0 and (replica.ready or not self._holds):
+            if (room := replica.free) > 0 and (replica.ready or not self._holds):
                 free += room
                 if free > more_than:
                     return True
         return False
 
-    def take(self, ticket: Ticket) -> bool:
-        """Gives the ticket a slot on the least loaded upstream. False if none is free."""
-        roomy = [replica for replica in self.usable() if replica.running < replica.limit]
+    def take(self, ticket: Ticket, name: str | None = None) -> bool:
+        """Gives the ticket a slot on that upstream, or the least loaded. False if none is free."""
+        roomy = [self.by_name[name]] if name else [r for r in self.usable() if r.free > 0]
         if not roomy:
             return False
         replica = roomy[0] if len(roomy) == 1 else _least_loaded(roomy, ticket.avoid)

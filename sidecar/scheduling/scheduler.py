@@ -84,7 +84,7 @@ class Scheduler:
         replica = self._only_replica
         if replica is None or replica.setting or self.queued or ticket.deadline_at is not None:
             return False
-        if self.paused or self.queues[ticket.class_name].paused:
+        if self.paused or self.queues[ticket.class_name].paused or replica.is_shared:
             return False
         ticket.upstream, ticket.started_at = replica.name, now
         self._uncounted[ticket] = None
@@ -103,7 +103,7 @@ class Scheduler:
         uncounted, self._uncounted = self._uncounted, {}
         for ticket in uncounted:
             queue, first_token_at = self.queues[ticket.class_name], ticket.first_token_at
-            self._give_slot(ticket, ticket.started_at)
+            self._give_slot(ticket, ticket.started_at, ticket.upstream)
             self._pass_through(ticket, queue, ticket.started_at)
             if first_token_at is not None:
                 ticket.first_token_at = None
@@ -135,6 +135,16 @@ class Scheduler:
             return False
         self._pass_through(ticket, queue, now)
         return True
+
+    def start_on(self, ticket: Ticket, upstream: str, now: float) -> None:
+        """For a request that another sidecar has let start, whether or not it waits here."""
+        self.count_running()
+        self._now = now
+        if ticket.queued:
+            self._dequeue(ticket, starting=True)
+        else:
+            self._pass_through(ticket, self.queues[ticket.class_name], now)
+        self._give_slot(ticket, now, upstream)
 
     def release(
         self,
@@ -295,9 +305,9 @@ class Scheduler:
             self._give_slot(ticket, now)
             yield TicketDecision(ticket)
 
-    def _give_slot(self, ticket: Ticket, now: float) -> bool:
+    def _give_slot(self, ticket: Ticket, now: float, upstream: str | None = None) -> bool:
         """False if no upstream has one free."""
-        if not self.replicas.take(ticket):
+        if not self.replicas.take(ticket, upstream):
             return False
         ticket.started_at = now
         self._holds.started(ticket)

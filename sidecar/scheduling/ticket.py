@@ -30,6 +30,8 @@ class Ticket(msgspec.Struct, eq=False, kw_only=True, gc=False):
     most_input_tokens: int = 0
     most_output_tokens: int | None = None
     choices: int = 1
+    # The only upstreams that may serve it. None: any.
+    upstreams: frozenset[str] | None = None
     # An upstream that has failed it, to be used again only if no other has room.
     avoid: str | None = None
     # How often the sidecar has sent it again.

@@ -1,6 +1,7 @@
 """The systemd unit and its configs, and the Open WebUI recipe."""
 
 import re
+import shutil
 import subprocess
 import sys
 
@@ -16,13 +17,16 @@ from tests.programs import require
 UNIT = DEPLOY / "systemd/llm-slo-sidecar.service"
 
 
-def test_systemd_has_nothing_to_say_against_the_unit(tmp_path):
+def test_systemd_has_nothing_to_say_against_the_units(tmp_path):
+    socket = shutil.copy(UNIT.with_suffix(".socket"), tmp_path)
     text = UNIT.read_text().replace("/opt/llm-slo-sidecar/bin/sidecar", sys.executable)
     (tmp_path / UNIT.name).write_text(text)
     command = [require("systemd-analyze", "apt-get install systemd"), "verify", "--man=no"]
-    result = subprocess.run([*command, tmp_path / UNIT.name], capture_output=True, text=True)
+    result = subprocess.run(
+        [*command, tmp_path / UNIT.name, socket], capture_output=True, text=True
+    )
     # A key that it does not know is only a warning.
-    assert UNIT.name not in result.stderr
+    assert UNIT.stem not in result.stderr
     assert result.returncode == 0
 
 

@@ -203,7 +203,7 @@ async def test_a_request_is_freed_without_the_collector(rig, ending):
 
 async def test_the_spare_file_is_taken_back_before_another_connection_is_accepted(rig):
     await rig.start()
-    listener = rig.sidecar._proxy._listener
+    listener = rig.sidecar._proxy.listener
     # As a shortage leaves it. Without one, connections would hang in the next shortage.
     listener._spare = listener._spare.close()
     await rig.call(1)

@@ -237,7 +237,7 @@ async def test_an_unfinished_handshake_is_closed_after_the_same_grace(
 async def test_a_connection_with_an_unread_request_is_not_closed_as_idle(rig, kernel):
     await start(rig, kernel, limits={"max_connections": 1})
     client = await connect(rig)
-    listener = rig.sidecar._proxy._listener
+    listener = rig.sidecar._proxy.listener
     (listening,) = listener.sockets
     client.request("POST", CHAT, chat_body())
     rig.clock.advance(5)
@@ -271,7 +271,7 @@ async def test_the_total_of_stalls_has_the_one_under_way_and_no_jitter():
 
 async def test_a_burst_is_accepted_in_one_turn_of_the_loop(rig):
     await rig.start()
-    listener = rig.sidecar._proxy._listener
+    listener = rig.sidecar._proxy.listener
     (listening,) = listener.sockets
     with contextlib.ExitStack() as stack:
         for _ in range(20):

@@ -31,13 +31,11 @@ class Notifier(Observer):
         config: Callable[[], Config],
         clock: Clock,
         observers: Observers,
-        remember: Callable[[list[Alert]], None],
     ) -> None:
         self.alerts: list[Alert] = []
         self._config = config
         self._clock = clock
         self._faults = observers.faults
-        self._remember = remember
         self._judged = asyncio.Event()
         self._problem: str | None = None
         self._written = self._dropped = 0
@@ -52,6 +50,9 @@ class Notifier(Observer):
             Sample("exporter_written_total", labels, self._written),
             Sample("exporter_dropped_total", labels, self._dropped),
         ]
+
+    def restore(self, alerts: list[Alert]) -> None:
+        self.alerts = alerts
 
     def judged(self, seen: Observation, changed: Sequence[Incident]) -> None:
         if self._config().notify.webhook is None:
@@ -90,7 +91,6 @@ class Notifier(Observer):
             problem = await post(settings.webhook, message(kind, alert, instance, wall), clock)
             if problem is None:
                 alert.delivered, alert.delivered_at = incident, wall
-                self._remember(self.alerts)
             else:
                 alert.failed_at = wall
             self._count(problem)
