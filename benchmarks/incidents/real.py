@@ -7,6 +7,7 @@ stream. People count as failed from the third error, or stream with no first tok
 import argparse
 import asyncio
 import contextlib
+import math
 import random
 import sys
 import time
@@ -29,14 +30,14 @@ _NORMAL_S, _TROUBLE_S, _LONGEST_S = 40, 10, 240
 
 
 @contextlib.contextmanager
-def _engine(kind: str, address: str) -> Iterator[tuple[psutil.Process, psutil.Process]]:
-    """The server, and the process that computes."""
+def _engine(kind: str, address: str) -> Iterator[tuple[psutil.Process, list[psutil.Process]]]:
+    """The server, and the processes that compute."""
     if kind == "vllm":
         with vllm_server(address=address) as vllm:
-            yield vllm.process, vllm.core
+            yield vllm.process, [vllm.core, *vllm.core.children(recursive=True)]
     else:
         with harness.llama_server_at(address, SLOTS) as pid:
-            yield psutil.Process(pid), psutil.Process(pid)
+            yield psutil.Process(pid), [psutil.Process(pid)]
 
 
 class Callers:
@@ -86,16 +87,14 @@ async def _beside(work: object) -> AsyncIterator[None]:
         await asyncio.wait([task])
 
 
-async def _hold_back(process: psutil.Process, running_share: float) -> None:
-    try:
-        while True:
-            process.suspend()
-            await asyncio.sleep(0.06 * (1 - running_share))
-            if running_share:
-                process.resume()
-                await asyncio.sleep(0.06 * running_share)
-    finally:
-        process.resume()
+async def _hold_back(processes: list[psutil.Process], running_share: float) -> None:
+    while True:
+        with contextlib.ExitStack() as resuming:
+            for process in processes:
+                process.suspend()
+                resuming.callback(process.resume)
+            await asyncio.sleep(0.06 * (1 - running_share) if running_share else math.inf)
+        await asyncio.sleep(0.06 * running_share)
 
 
 async def _run(kind: str) -> bool:
@@ -130,7 +129,7 @@ async def _run(kind: str) -> bool:
 
         @contextlib.asynccontextmanager
         async def killed() -> AsyncIterator[None]:
-            for process in {server, core}:
+            for process in {server, *core}:
                 process.kill()
             yield
             await enter(harness.in_thread(_engine(kind, address)))
