@@ -1,11 +1,12 @@
-# Scales the Deployment `vllm`; change that name throughout. It needs prometheus-adapter, with
-# adapter-values.yaml. Use this or keda.yaml, never both.
+# Scales the StatefulSet `vllm`; change that name throughout. It needs prometheus-adapter, with
+# adapter-values.yaml. Use this or keda.yaml, never both. With llm-slo-sidecar/keep: deployment,
+# change the target's kind too.
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata:
   name: vllm
 spec:
-  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: vllm}
+  scaleTargetRef: {apiVersion: apps/v1, kind: StatefulSet, name: vllm}
   # The warm minimum is the sidecar's autoscaling.min_replicas.
   minReplicas: 1
   maxReplicas: 8

@@ -1,11 +1,12 @@
-# Scales the Deployment `vllm` in the namespace `default`. Change both names, here and in the query,
-# and Prometheus's address. Use this or hpa.yaml, never both.
+# Scales the StatefulSet `vllm` in the namespace `default`. Change both names, here and in the query,
+# and Prometheus's address. Use this or hpa.yaml, never both. With
+# llm-slo-sidecar/keep: deployment, change the target's kind too.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:
   name: vllm
 spec:
-  scaleTargetRef: {name: vllm}
+  scaleTargetRef: {apiVersion: apps/v1, kind: StatefulSet, name: vllm}
   # Never 0: with no pod there is no sidecar to see demand. The warm minimum is the sidecar's
   # autoscaling.min_replicas.
   minReplicaCount: 1

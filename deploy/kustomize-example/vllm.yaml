@@ -6,6 +6,8 @@ metadata:
   labels:
     llm-slo-sidecar/engine: vllm
 spec:
+  # A roll-out stops a pod before it starts its successor, so another must serve meanwhile.
+  replicas: 2
   selector:
     matchLabels: {app: vllm}
   template:

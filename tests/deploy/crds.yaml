@@ -101,7 +101,9 @@ spec:
               type: object
               required: [scaleTargetRef, triggers]
               properties:
-                scaleTargetRef: {type: object, properties: {name: {type: string}}}
+                scaleTargetRef:
+                  type: object
+                  properties: {apiVersion: {type: string}, kind: {type: string}, name: {type: string}}
                 minReplicaCount: {type: integer}
                 maxReplicaCount: {type: integer}
                 advanced:

@@ -10,7 +10,7 @@ from sidecar.planning.forecast import cron
 from sidecar.planning.forecast.hours import WEEK, Hours
 from sidecar.planning.scaling.controller import STABILISATION_S
 from tests.alerts.rules import RULES
-from tests.deploy.tools import DEPLOY, ToolError, only
+from tests.deploy.tools import DEPLOY, ToolError, workload
 
 # The `keda:"name=..."` tags of pkg/scalers/{prometheus,cron}_scaler.go after KEDA 2.20. The API
 # server takes any key in a trigger's metadata.
@@ -46,7 +46,7 @@ def test_triggers_have_the_keys_that_keda_reads(keda):
 
 
 def test_both_take_the_rules_figure_as_the_number_of_replicas(component):
-    name = only("Deployment", component)["metadata"]["name"]
+    name = workload(component)["metadata"]["name"]
     keda, hpa = manifest("keda")["spec"], manifest("hpa")["spec"]
     [trigger], [metric] = keda["triggers"], hpa["metrics"]
     [adapter] = manifest("adapter-values")["rules"]["external"]
@@ -61,7 +61,8 @@ def test_both_take_the_rules_figure_as_the_number_of_replicas(component):
     assert f'workload="{name}"' in trigger["metadata"]["query"]
     assert (trigger["metricType"], trigger["metadata"]["threshold"]) == ("AverageValue", "1")
     assert metric["external"]["target"] == {"type": "AverageValue", "averageValue": "1"}
-    assert keda["scaleTargetRef"]["name"] == hpa["scaleTargetRef"]["name"] == name
+    target = {"apiVersion": "apps/v1", "kind": workload(component)["kind"], "name": name}
+    assert keda["scaleTargetRef"] == hpa["scaleTargetRef"] == target
 
 
 def test_both_behave_as_plan_simulates():

@@ -1,5 +1,6 @@
 import json
 import shutil
+import subprocess
 
 import pytest
 import yaml
@@ -14,7 +15,9 @@ from tests.deploy.tools import (
     pod,
     run,
     sidecar_settings,
+    workload,
 )
+from tests.programs import ROOT
 
 OFF = {"enabled": False}
 NO_MONITORING = {"podMonitor": OFF, "rules": OFF, "dashboards": OFF}
@@ -38,13 +41,15 @@ def test_a_copy_that_lost_its_links_says_so(tmp_path):
 
 def test_it_can_do_without_the_prometheus_operator():
     kinds = sorted(found["kind"] for found in helm(**NO_MONITORING))
-    assert kinds == ["ConfigMap", "Deployment", "Service"]
+    assert kinds == ["ConfigMap", "Deployment", "PersistentVolumeClaim", "Service"]
 
 
 @pytest.mark.parametrize(
     ("values", "message"),
     [
         ({"upstream": ""}, "set upstream to the LLM server's URL"),
+        ({"persistence": {"existingClaim": "a", "mode": "perReplica"}}, "is one claim"),
+        ({"release": "a" * 40, "replicas": 2}, "too long a name for a StatefulSet"),
         ({"image": {}}, "set image.repository"),
         ({"persistance": {"enabled": True}}, "'persistance' not allowed"),
         ({"shutdown": {"drainSeconds": "5m"}}, "drainSeconds.*want integer"),
@@ -91,7 +96,7 @@ def test_an_existing_claim_is_used_and_not_made():
 def test_rollback_restores_the_settings_and_the_journal_outlives_the_release(cluster):
     def install(wait):
         config = {"classes": {"interactive": {"targets": {"wait": wait}}}}
-        values = json.dumps(REQUIRED_VALUES | {"config": config, "persistence": {"enabled": True}})
+        values = json.dumps(REQUIRED_VALUES | {"config": config})
         cluster.run("helm", "upgrade", "--install", "kept", CHART, "--values", "-", stdin=values)
         return live()
 
@@ -116,3 +121,67 @@ def test_rollback_restores_the_settings_and_the_journal_outlives_the_release(clu
     assert "deletionTimestamp" not in claim["metadata"]
     again = only("PersistentVolumeClaim", install("5s"))
     assert again["metadata"]["uid"] == claim["metadata"]["uid"]
+
+
+@pytest.mark.parametrize(
+    ("replicas", "persistence", "kind", "shares_a_node"),
+    [
+        (1, {}, "Deployment", True),
+        (3, {}, "StatefulSet", False),
+        (1, {"mode": "perReplica"}, "StatefulSet", False),
+        (3, {"mode": "shared"}, "Deployment", True),
+        (3, {"existingClaim": "old"}, "Deployment", True),
+        (3, OFF, "Deployment", False),
+    ],
+)
+def test_pods_share_a_node_only_if_they_share_a_claim(
+    cluster, replicas, persistence, kind, shares_a_node
+):
+    rendered = helm(replicas=replicas, persistence=persistence, **NO_MONITORING)
+    assert workload(rendered)["kind"] == kind
+    assert ("affinity" in pod(rendered)) == shares_a_node
+    assert any("persistentVolumeClaim" in v for v in pod(rendered)["volumes"]) == shares_a_node
+    assert any("emptyDir" in v for v in pod(rendered)["volumes"]) == (persistence == OFF)
+    assert len(cluster.dry_run(rendered)) == len(rendered)
+
+
+@pytest.fixture
+def released(tmp_path):
+    """The chart as it was before its state outlived the pod by default."""
+    command = ["git", "archive", "fad50d7", "deploy/helm", "alerts", "dashboards"]
+    archive = subprocess.run(command, cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip("this checkout lacks the released commit")
+    subprocess.run(["tar", "-x", "-C", tmp_path], input=archive.stdout, check=True)
+    return tmp_path / CHART.relative_to(ROOT)
+
+
+def upgrade(cluster, release, chart, *flags, **values):
+    """Returns the release's workloads and claims, by kind."""
+    text = json.dumps(REQUIRED_VALUES | NO_MONITORING | values)
+    cluster.run("helm", "upgrade", "--install", release, chart, *flags, "--values", "-", stdin=text)
+    kinds = "deployments,statefulsets,persistentvolumeclaims"
+    selector = f"--selector=app.kubernetes.io/instance={release}"
+    found = json.loads(cluster.run("kubectl", "get", kinds, selector, "--output=json"))["items"]
+    return {each["kind"]: each for each in found}
+
+
+def test_one_released_replica_gains_a_claim(cluster, released):
+    before, after = upgrade(cluster, "one", released), upgrade(cluster, "one", CHART)
+    assert after.keys() == {"Deployment", "PersistentVolumeClaim"}
+    assert after["Deployment"]["metadata"]["uid"] == before["Deployment"]["metadata"]["uid"]
+    state = {"name": "sidecar-state", "persistentVolumeClaim": {"claimName": "one-llm-slo-sidecar"}}
+    assert state in pod(after.values())["volumes"]
+
+
+def test_released_replicas_serve_until_those_with_claims_are_ready(cluster, released):
+    before = upgrade(cluster, "many", released, replicas=3)
+    assert upgrade(cluster, "many", CHART, "--reuse-values").keys() == {"Deployment"}
+    for _ in range(2):
+        during = upgrade(cluster, "many", CHART, replicas=3)
+        assert during.keys() == {"Deployment", "StatefulSet"}
+        assert pod([during["Deployment"]]) == pod(before.values())
+    ready = json.dumps({"status": {"replicas": 3, "readyReplicas": 3}})
+    name = "statefulset/many-llm-slo-sidecar"
+    cluster.run("kubectl", "patch", name, "--subresource=status", "--type=merge", "-p", ready)
+    assert upgrade(cluster, "many", CHART, replicas=3).keys() == {"StatefulSet"}

@@ -1,3 +1,4 @@
+import copy
 import os
 import re
 import subprocess
@@ -11,6 +12,7 @@ from tests.deploy.tools import DEPLOY, every, kustomize, objects, only, pod, sid
 from tests.e2e.processes import eventually, free_addresses, running
 
 LABEL = "llm-slo-sidecar/engine"
+KEEP = {"llm-slo-sidecar/keep": "deployment"}
 
 
 @pytest.fixture
@@ -40,7 +42,7 @@ def test_the_engine_gains_only_a_flag_and_a_hook(base, inject):
     assert engine == before
     assert sidecar["name"] == "llm-slo-sidecar"
     assert pod(base)["volumes"][0] in pod(rendered)["volumes"]
-    assert {found["kind"] for found in rendered} == {"ConfigMap", "Deployment", "Service"}
+    assert {found["kind"] for found in rendered} == {"ConfigMap", "StatefulSet", "Service"}
 
 
 def test_another_engine_gets_no_flag(base, inject):
@@ -68,18 +70,49 @@ def test_a_change_of_settings_rolls_the_pods(base, inject, component):
     assert pod(component)["volumes"] != pod(inject(base))["volumes"]
 
 
-def test_the_documented_patch_keeps_the_journal_on_a_claim(base, inject, cluster):
+def documented(word):
     page = (DEPLOY.parent / "docs/deploy.md").read_text()
-    [example] = [b for b in re.findall(r"```yml\n(.*?)```", page, re.DOTALL) if "claimName" in b]
-    rendered = inject(base, **yaml.safe_load(example))
+    [example] = [b for b in re.findall(r"```yml\n(.*?)```", page, re.DOTALL) if word in b]
+    return yaml.safe_load(example)
+
+
+def test_each_model_and_replica_has_a_claim_of_its_own_on_any_node(base, inject, cluster):
+    first = only("Deployment", base)
+    first["spec"] |= {"strategy": {"type": "Recreate"}, "progressDeadlineSeconds": 900}
+    second = copy.deepcopy(first)
+    second["metadata"]["name"] = "other"
+    rendered = inject([*base, second], **documented("storageClassName"))
+    assert len(cluster.dry_run(rendered)) == len(rendered)
+    made = every("StatefulSet", rendered)
+    assert {each["metadata"]["name"] for each in made} == {"vllm", "other"}
+    for each in made:
+        [claim] = each["spec"]["volumeClaimTemplates"]
+        assert claim["spec"]["storageClassName"] == "fast"
+        assert "affinity" not in pod([each])
+
+
+def test_a_label_keeps_the_deployment_and_needs_no_storage(base, inject, cluster):
+    only("Deployment", base)["metadata"]["labels"] |= KEEP
+    rendered = inject(base)
+    assert {found["kind"] for found in rendered} == {"ConfigMap", "Deployment", "Service"}
+    assert {"name": "sidecar-state", "emptyDir": {}} in pod(rendered)["volumes"]
+    assert pod(rendered)["securityContext"] == pod(base)["securityContext"]
+    assert len(cluster.dry_run(rendered)) == len(rendered)
+
+
+def test_the_documented_patch_gives_a_kept_deployment_a_claim(base, inject, cluster):
+    only("Deployment", base)["metadata"]["labels"] |= KEEP
+    rendered = inject(base, **documented("claimName"))
     [state] = [volume for volume in pod(rendered)["volumes"] if volume["name"] == "sidecar-state"]
     assert state.keys() == {"name", "persistentVolumeClaim"}
     assert len(cluster.dry_run(rendered)) == len(rendered)
 
 
-def test_each_deployment_is_a_job_of_its_own(component):
+@pytest.mark.parametrize("owner", ["ReplicaSet;llama-70b-5d8c7f9b64", "StatefulSet;llama-70b"])
+def test_each_workload_is_a_job_of_its_own(component, owner):
     [rule] = every("PodMonitor", component)[0]["spec"]["podMetricsEndpoints"][0]["relabelings"]
-    assert re.fullmatch(rule["regex"], "llama-70b-5d8c7f9b64")[1] == "llama-70b"
+    job = re.fullmatch(rule["regex"], owner).expand(rule["replacement"].replace("$", "\\"))
+    assert job == "llm-slo-sidecar/llama-70b"
 
 
 @pytest.fixture

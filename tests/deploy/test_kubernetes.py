@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from sidecar.config import load_config
-from tests.deploy.tools import ToolError, every, only, pod, sidecar_settings
+from tests.deploy.tools import ToolError, every, only, pod, sidecar_settings, workload
 from tests.programs import ROOT
 
 
@@ -66,7 +66,7 @@ def test_prometheus_selects_the_monitor_and_the_rules(request, name, release):
 
 def test_the_service_and_the_monitor_reach_the_sidecars_listeners(rendered, tmp_path):
     config = loaded_config(rendered, tmp_path)
-    labels = only("Deployment", rendered)["spec"]["template"]["metadata"]["labels"]
+    labels = workload(rendered)["spec"]["template"]["metadata"]["labels"]
     ports = {p["name"]: p["containerPort"] for p in pod(rendered)["containers"][-1]["ports"]}
     service, monitor = only("Service", rendered)["spec"], only("PodMonitor", rendered)["spec"]
     assert service["selector"].items() <= labels.items()
@@ -74,6 +74,20 @@ def test_the_service_and_the_monitor_reach_the_sidecars_listeners(rendered, tmp_
     assert ports[service["ports"][0]["targetPort"]] == config.listen.port
     assert ports[monitor["podMetricsEndpoints"][0]["port"]] == config.admin_listen.port
     assert config.listen.host == config.admin_listen.host == "0.0.0.0"
+
+
+def test_the_state_folder_is_on_a_claim_that_the_sidecar_may_write(rendered):
+    mounts = pod(rendered)["containers"][-1]["volumeMounts"]
+    [name] = [m["name"] for m in mounts if m["mountPath"] == "/var/lib/llm-slo-sidecar"]
+    claims = {c["metadata"]["name"] for c in every("PersistentVolumeClaim", rendered)}
+    own = [
+        c["metadata"]["name"] for c in workload(rendered)["spec"].get("volumeClaimTemplates", [])
+    ]
+    volumes = [v for v in pod(rendered)["volumes"] if v["name"] == name]
+    assert (
+        own == [name] if not volumes else volumes[0]["persistentVolumeClaim"]["claimName"] in claims
+    )
+    assert pod(rendered)["securityContext"]["fsGroup"]
 
 
 def test_the_grace_period_outlasts_the_drain(rendered, tmp_path):

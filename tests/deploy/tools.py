@@ -56,8 +56,13 @@ def only(kind, rendered):
     return found
 
 
+def workload(rendered):
+    [found] = every("Deployment", rendered) + every("StatefulSet", rendered)
+    return found
+
+
 def pod(rendered):
-    return only("Deployment", rendered)["spec"]["template"]["spec"]
+    return workload(rendered)["spec"]["template"]["spec"]
 
 
 def sidecar_settings(rendered):

@@ -30,10 +30,16 @@ shutdown:
   delaySeconds: 15
   drainSeconds: 300
 
-# Keeps the journal and the hashing key on a volume that outlives the pod, and the release.
+# Keeps the journals, the hashing key and the saved state on a volume that outlives the pod, and
+# the release. With no default storage class, name one, or set enabled to false.
 persistence:
-  enabled: false
+  enabled: true
+  # shared: a Deployment whose pods share one claim, and so one node.
+  # perReplica: a StatefulSet, with a claim for each pod. Set it if an autoscaler scales this chart.
+  # auto: shared for one replica or an existingClaim, and otherwise perReplica.
+  mode: auto
   existingClaim: ""
+  # Of local or block volumes. SQLite is not safe on NFS.
   storageClass: ""
   size: 5Gi
 

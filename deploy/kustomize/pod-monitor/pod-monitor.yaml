@@ -13,9 +13,9 @@ spec:
     - port: sidecar-admin
       interval: 15s
       relabelings:
-        # One job for each Deployment, because the rules add up a job's replicas as one service.
+        # One job for each workload, because the rules add up a job's replicas as one service.
         - action: replace
-          sourceLabels: [__meta_kubernetes_pod_controller_name]
-          regex: (.+)-[^-]+
+          sourceLabels: [__meta_kubernetes_pod_controller_kind, __meta_kubernetes_pod_controller_name]
+          regex: ReplicaSet;(.+)-[^-]+|StatefulSet;(.+)
           targetLabel: job
-          replacement: llm-slo-sidecar/$1
+          replacement: llm-slo-sidecar/$1$2

@@ -1,5 +1,6 @@
 # Adds the sidecar to each Deployment, and retargets each Service, that has the label
 # llm-slo-sidecar/engine: vllm (or: other). The engine must be the pod's first container.
+# The Deployment becomes a StatefulSet, unless it has the label llm-slo-sidecar/keep: deployment.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 
@@ -19,6 +20,15 @@ patches:
   - target: {kind: Deployment, labelSelector: llm-slo-sidecar/engine=vllm}
     patch: |-
       - {op: add, path: /spec/template/spec/containers/0/args/-, value: --enable-per-request-metrics}
+  - target: {kind: Deployment, labelSelector: "llm-slo-sidecar/engine in (vllm,other),llm-slo-sidecar/keep=deployment"}
+    path: state-in-pod.yaml
+  - target: &stateful
+      kind: Deployment
+      labelSelector: llm-slo-sidecar/engine in (vllm,other),llm-slo-sidecar/keep!=deployment
+    path: state-owner.yaml
+  - target: *stateful
+    path: state-claims.yaml
+    options: {allowKindChange: true}
   - target:
       kind: Service
       labelSelector: llm-slo-sidecar/engine in (vllm,other)

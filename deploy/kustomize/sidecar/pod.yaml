@@ -13,6 +13,3 @@ spec:
       volumes:
         - name: sidecar-config
           configMap: {name: llm-slo-sidecar}
-        # No sizeLimit: passing it would evict the engine too. The journal bounds itself.
-        - name: sidecar-state
-          emptyDir: {}

@@ -1,13 +1,31 @@
 {{- $name := include "llm-slo-sidecar.name" . -}}
-{{- $persistent := or .Values.persistence.enabled .Values.persistence.existingClaim -}}
+{{- $storage := include "llm-slo-sidecar.storage" . -}}
+{{- /* A pod's revision label is this name and 11 characters more, and has at most 63. */ -}}
+{{- if and (eq $storage "perReplica") (gt (len $name) 52) -}}
+{{- fail (printf "%s is too long a name for a StatefulSet: use a shorter release name, or persistence.mode=shared" $name) -}}
+{{- end -}}
 apiVersion: apps/v1
-kind: Deployment
+kind: {{ include "llm-slo-sidecar.kind" . }}
 metadata:
   {{- include "llm-slo-sidecar.metadata" (list . "" dict) | nindent 2 }}
 spec:
   replicas: {{ .Values.replicas }}
+  {{- if eq $storage "perReplica" }}
+  serviceName: {{ $name }}
+  podManagementPolicy: Parallel
+  # So that the Service has taken in one new pod before the next old one goes.
+  minReadySeconds: 10
+  # They cannot be changed, so they have no label that a new version would change.
+  volumeClaimTemplates:
+    - apiVersion: v1
+      kind: PersistentVolumeClaim
+      metadata: {name: sidecar-state}
+      spec:
+        {{- include "llm-slo-sidecar.claim" . | nindent 8 }}
+  {{- else }}
   strategy:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  {{- end }}
   selector:
     matchLabels:
       {{- include "llm-slo-sidecar.selector" . | nindent 6 }}
@@ -27,7 +45,7 @@ spec:
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
-      {{- if $persistent }}
+      {{- if eq $storage "shared" }}
       # A new pod starts beside the one that it replaces, so both can mount a ReadWriteOnce volume.
       affinity:
         podAffinity:
@@ -82,10 +100,11 @@ spec:
       volumes:
         - name: sidecar-config
           configMap: {name: {{ $name }}}
+        {{- if eq $storage "shared" }}
         - name: sidecar-state
-          {{- if $persistent }}
           persistentVolumeClaim: {claimName: {{ .Values.persistence.existingClaim | default $name | quote }}}
-          {{- else }}
+        {{- else if eq $storage "none" }}
+        - name: sidecar-state
           emptyDir: {}
-          {{- end }}
+        {{- end }}
         {{- with .Values.volumes }}{{ toYaml . | nindent 8 }}{{ end }}

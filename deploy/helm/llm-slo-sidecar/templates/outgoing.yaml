@@ -1,0 +1,1 @@
+{{ include "llm-slo-sidecar.outgoing" . }}
