@@ -83,16 +83,3 @@ def config_with_upstream(path: Path | None, flags: Mapping[str, object]) -> Conf
             "no upstream: pass --upstream URL, set SIDECAR_UPSTREAM, or add upstreams to the config"
         )
     return config
-
-
-def own_journals(config: Config) -> list[Path]:
-    """Those that a sidecar with this config has written, for a command that is given none."""
-    from sidecar.journal.journal import journal_files
-    from sidecar.state import state_dir
-
-    if config.journal is None:
-        fail("the config has `journal: off`, so name a journal")
-    files = journal_files(config.journal, state_dir(os.environ))
-    if not (found := [file for file in files if file.exists()]):
-        fail(f"there is no journal at {files[0]}; name one, or pass the sidecar's --config")
-    return found

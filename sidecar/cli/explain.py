@@ -12,10 +12,10 @@ from sidecar.cli.common import (
     fail,
     inert,
     moment,
-    own_journals,
     print_json,
     read_config,
 )
+from sidecar.cli.own_journals import own_journals, warn
 from sidecar.config.moments import EXAMPLES
 from sidecar.record import short_text
 
@@ -33,15 +33,16 @@ def explain(
         str | None, typer.Option(metavar="TIME", help=f"{EXAMPLES}.", show_default="now")
     ] = None,
     journal: Annotated[
-        Path | None, typer.Option(metavar="FILE", show_default="the sidecar's own")
+        Path | None, typer.Option(metavar="FILE", show_default="the sidecar's own journals")
     ] = None,
     config_file: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Tell what happened to a request, a task or an incident, or at a moment."""
     from sidecar.journal.layout import JournalError
-    from sidecar.journal.reader import JournalReader
+    from sidecar.journal.merged import MergedReader
     from sidecar.journal.search import explain_id, explain_moment
+    from sidecar.journal.siblings import left_out_sentences
     from sidecar.state import known_hasher
 
     if wanted is not None and at is not None:
@@ -50,23 +51,22 @@ def explain(
     if when is not None and when > now + 60:
         fail(f"--at {at} is in the future")
     files = [journal] if journal else own_journals(read_config(config_file))
-    stories = []
-    for file in files:
-        try:
-            with JournalReader(file) as reader:
-                if wanted is None:
-                    stories.append(explain_moment(reader, now if when is None else when, now))
-                elif name := short_text(wanted.strip()):
-                    stories += filter(None, [explain_id(reader, name, known_hasher(os.environ))])
-        except JournalError as error:
-            fail(str(error))
-    if not stories:
+    story = None
+    try:
+        with MergedReader(files) as reader:
+            warn(left_out_sentences(files))
+            if wanted is None:
+                story = explain_moment(reader, now if when is None else when, now)
+            elif name := short_text(wanted.strip()):
+                story = explain_id(reader, name, known_hasher(os.environ))
+    except JournalError as error:
+        fail(str(error))
+    if story is None:
         fail(
             f"no request, task or incident in {', '.join(map(str, files))} has the id {wanted!r};"
             " retention may have deleted it, and a time needs --at",
             FAILED,
         )
-    story = max(stories, key=lambda each: (each.cause is not None, len(each.sentences)))
     if as_json:
         print_json(story)
     else:

@@ -11,7 +11,16 @@ from typing import Annotated
 import typer
 from msgspec import Struct
 
-from sidecar.cli.common import BAD_INPUT, FAILED, TeamOption, fail, moment
+from sidecar.cli.common import (
+    BAD_INPUT,
+    FAILED,
+    ConfigOption,
+    TeamOption,
+    fail,
+    moment,
+    read_config,
+)
+from sidecar.cli.own_journals import own_journals, warn
 from sidecar.config.moments import EXAMPLES
 from sidecar.incidents.incident import Incident
 from sidecar.journal.layout import Environment, JournalError
@@ -37,9 +46,14 @@ class Exported(StrEnum):
 
 
 def export(
-    journal: Annotated[
-        Path, typer.Argument(metavar="JOURNAL", help="It may be in use by a running sidecar.")
-    ],
+    journals: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[JOURNAL]...",
+            help="They may be in use by running sidecars.",
+            show_default="the sidecar's own journals",
+        ),
+    ] = None,
     chosen: Annotated[
         Format | None, typer.Option("--format", show_default="the output's extension, or jsonl")
     ] = None,
@@ -50,9 +64,12 @@ def export(
     since: Annotated[str | None, typer.Option(metavar="TIME", help=f"{EXAMPLES}.")] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Up to, but not at.")] = None,
     team: TeamOption = None,
+    config_file: ConfigOption = None,
 ) -> None:
-    """Print a journal's rows, oldest first, as JSON Lines, CSV or Parquet."""
-    from sidecar.journal.reader import JournalReader, ProbeSample
+    """Print the rows of journals, oldest first, as JSON Lines, CSV or Parquet."""
+    from sidecar.journal.merged import MergedReader
+    from sidecar.journal.reader import ProbeSample
+    from sidecar.journal.siblings import left_out_sentences
 
     start, end = moment("--since", since), moment("--until", until)
     if start is not None and end is not None and start >= end:
@@ -67,8 +84,10 @@ def export(
             fail("Parquet needs the plan extra: pip install 'llm-slo-sidecar[plan]'")
         if output is None and sys.stdout.isatty():
             fail("Parquet is not text; pass --output FILE")
+    journals = journals or own_journals(read_config(config_file))
     try:
-        with JournalReader(journal) as reader:
+        with MergedReader(journals) as reader:
+            warn(left_out_sentences(journals, start, end))
             tables: dict[Exported, tuple[type[Struct], _Read]] = {
                 Exported.REQUESTS: (Record, reader.records),
                 Exported.TASKS: (TaskRecord, reader.tasks),
@@ -84,7 +103,7 @@ def export(
                 periods = [(start, end), *[(None, None)] * bool(since or until)]
                 _check_teams(team, (reader.records(*period) for period in periods))
                 rows = (r for r in rows if isinstance(r, Record | TaskRecord) and r.team in team)
-            _write(kind, rows, chosen, output, journal)
+            _write(kind, rows, chosen, output, journals)
     except (JournalError, InputError) as error:
         fail(str(error))
 
@@ -103,7 +122,11 @@ def _check_teams(wanted: list[str], periods: Iterable[Iterator[Record]]) -> None
 
 
 def _write(
-    kind: type[Struct], rows: Iterator[Struct], chosen: Format, output: Path | None, journal: Path
+    kind: type[Struct],
+    rows: Iterator[Struct],
+    chosen: Format,
+    output: Path | None,
+    journals: list[Path],
 ) -> None:
     from sidecar.journal import destination, formats
 
@@ -121,7 +144,7 @@ def _write(
             fail(f"{output} belongs to a journal; choose another --output")
         stdout = contextlib.nullcontext(sys.stdout.buffer)
         with destination.replacing(output) if output else stdout as file:
-            if destination.writes_to(file, journal):
+            if any(destination.writes_to(file, journal) for journal in journals):
                 fail(f"{name} is the journal itself")
             code = FAILED
             write(kind, itertools.chain(first, _up_to_damage(rows, damage)), file)

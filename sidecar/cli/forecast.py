@@ -6,6 +6,7 @@ import typer
 
 from sidecar.cli import model_options, plan_options
 from sidecar.cli.common import ConfigOption, JsonOption, fail, parse_flag, read_config, seconds
+from sidecar.cli.own_journals import own_journals
 from sidecar.cli.presenting import (
     HtmlOption,
     WriteResult,
@@ -15,7 +16,7 @@ from sidecar.cli.presenting import (
     progress,
     write_file,
 )
-from sidecar.cli.trace_options import TraceFiles, TraceFlags, trace_command
+from sidecar.cli.trace_options import OwnOrTraceFiles, TraceFlags, trace_command
 from sidecar.config import Config
 from sidecar.config.values import Duration
 
@@ -30,7 +31,7 @@ _KEDA_MARK = "# Made by `sidecar forecast`"
 
 @trace_command
 def forecast(
-    files: TraceFiles,
+    files: OwnOrTraceFiles = None,
     events: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Holidays, launches and outages, in YAML.")
     ] = None,
@@ -59,6 +60,7 @@ def forecast(
     engine = model_options.ModelFlags(
         calibrate=calibrate, service_rate=service_rate, slots=slots, cold_start=cold_start
     )
+    files = files or own_journals(config)
     check_html(html, [*files, *(calibrate or ()), config_file, events, keda])
     # Only its own earlier output is replaced, so no manifest or input is lost.
     check_output("--keda", keda, "from `forecast`", _is_keda_output)

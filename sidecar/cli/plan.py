@@ -4,8 +4,9 @@ from sidecar.cli import model_options
 from sidecar.cli import plan_options as options
 from sidecar.cli.common import ConfigOption, JsonOption, TeamOption, fail, read_config
 from sidecar.cli.load_options import judged_as_recorded
+from sidecar.cli.own_journals import own_journals
 from sidecar.cli.presenting import HtmlOption, check_html, present, progress
-from sidecar.cli.trace_options import TraceFiles, TraceFlags, trace_command
+from sidecar.cli.trace_options import OwnOrTraceFiles, TraceFlags, trace_command
 from sidecar.config import Config
 
 _NO_MODEL = (
@@ -16,7 +17,7 @@ _NO_MODEL = (
 
 @trace_command
 def plan(
-    files: TraceFiles,
+    files: OwnOrTraceFiles = None,
     calibrate: model_options.Calibrate = None,
     service_rate: model_options.ServiceRate = None,
     slots: model_options.Slots = None,
@@ -50,6 +51,7 @@ def plan(
     )
     if service_rate and input_scale != 1:
         fail("--input-scale needs a calibrated model: a stated rate takes no account of size")
+    files = files or own_journals(read_config(config_file))
     check_html(html, [*files, *(calibrate or ()), config_file])
     with progress("starting") as show:
         from sidecar.planning.comparisons import add_comparisons

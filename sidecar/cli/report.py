@@ -14,11 +14,11 @@ from sidecar.cli.common import (
     TeamOption,
     fail,
     inert,
-    own_journals,
     read_config,
 )
+from sidecar.cli.own_journals import own_journals
 from sidecar.cli.presenting import HtmlOption, check_html, present, progress, write_then_show
-from sidecar.cli.trace_options import TraceFlags, trace_command
+from sidecar.cli.trace_options import OwnOrTraceFiles, TraceFlags, trace_command
 from sidecar.config import Config
 from sidecar.planning.errors import require_teams
 
@@ -27,14 +27,7 @@ _OVERLAP = "The baseline is also part of this report. Leave it out with --since 
 
 @trace_command
 def report(
-    files: Annotated[
-        list[Path] | None,
-        typer.Argument(
-            metavar="[FILE]...",
-            help="Journals, CSV, JSON Lines or Parquet files, or a YAML workload."
-            " Default: the sidecar's own journals.",
-        ),
-    ] = None,
+    files: OwnOrTraceFiles = None,
     month: Annotated[
         str | None,
         typer.Option(

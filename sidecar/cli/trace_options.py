@@ -32,6 +32,14 @@ TraceFiles = Annotated[
         metavar="FILE...", help="Journals, CSV, JSON Lines or Parquet files, or a YAML workload."
     ),
 ]
+OwnOrTraceFiles = Annotated[
+    list[Path] | None,
+    typer.Argument(
+        metavar="[FILE]...",
+        help="Journals, CSV, JSON Lines or Parquet files, or a YAML workload.",
+        show_default="the sidecar's own journals",
+    ),
+]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ from sidecar.incidents.incident import Incident
 from sidecar.incidents.observation import STEP_SECONDS, Observation
 from sidecar.incidents.story import Story
 from sidecar.journal.layout import Table
+from sidecar.journal.merged import MergedReader
 from sidecar.journal.reader import JournalReader
 from sidecar.ledger.search import RequestSearch, position
 from sidecar.record import Event, Hasher, Record, TaskRecord, epoch_seconds
@@ -20,9 +21,10 @@ _LOOK_BACK = 900.0
 _MOST_ATTEMPTS, _MOST_CALLS = 100, 1000
 # A time that was typed stands for its whole minute.
 _MOMENT = 60.0
+_Reader = JournalReader | MergedReader
 
 
-def stored_records(reader: JournalReader, search: RequestSearch) -> Iterator[Record]:
+def stored_records(reader: _Reader, search: RequestSearch) -> Iterator[Record]:
     """Newest first."""
     found = (
         reader.newest(Table.REQUESTS, Record, texts, search.since, search.before)
@@ -31,7 +33,7 @@ def stored_records(reader: JournalReader, search: RequestSearch) -> Iterator[Rec
     return filter(search.wants, heapq.merge(*found, key=position, reverse=True))
 
 
-def stored_task(reader: JournalReader, names: Sequence[str]) -> TaskRecord | None:
+def stored_task(reader: _Reader, names: Sequence[str]) -> TaskRecord | None:
     """The newest that has one of these as its id or its name."""
     for name in names:
         for task in reader.newest(Table.TASKS, TaskRecord, [msgspec.json.encode(name)]):
@@ -45,7 +47,7 @@ def task_names(name: str, hasher: Hasher | None) -> tuple[str, ...]:
     return (name, hasher.digest("task", name)) if hasher else (name,)
 
 
-def explain_id(reader: JournalReader, wanted: str, hasher: Hasher | None) -> Story | None:
+def explain_id(reader: _Reader, wanted: str, hasher: Hasher | None) -> Story | None:
     for incident in reader.incidents():
         if incident.id == wanted:
             return story.of_incident(incident, _events(reader, *incident.span))
@@ -67,7 +69,7 @@ def explain_id(reader: JournalReader, wanted: str, hasher: Hasher | None) -> Sto
     return story.of_task(task, calls, _around(reader, start, end), _incidents(reader, start, end))
 
 
-def explain_moment(reader: JournalReader, at: float, now: float) -> Story:
+def explain_moment(reader: _Reader, at: float, now: float) -> Story:
     start = min(at, now - _MOMENT / 2)
     end = min(start + _MOMENT, now)
     seen = list(reader.rows(Table.OBSERVATIONS, Observation, start, end + STEP_SECONDS))
@@ -77,7 +79,7 @@ def explain_moment(reader: JournalReader, at: float, now: float) -> Story:
     )
 
 
-def _explain_request(reader: JournalReader, wanted: str, found: list[Record]) -> Story:
+def _explain_request(reader: _Reader, wanted: str, found: list[Record]) -> Story:
     record = next((each for each in found if each.id == wanted), found[0])
     attempts = [each for each in found if each.root_id == record.root_id]
     if record.root_id != wanted:
@@ -96,15 +98,15 @@ def _explain_request(reader: JournalReader, wanted: str, found: list[Record]) ->
     )
 
 
-def _around(reader: JournalReader, start: float, end: float) -> list[Record]:
+def _around(reader: _Reader, start: float, end: float) -> list[Record]:
     """The requests that were in flight at any time between these."""
     arrived = reader.records(max(0.0, start - _LOOK_BACK), end)
     return [each for each in arrived if story.span_of(each)[1] > start]
 
 
-def _incidents(reader: JournalReader, start: float, end: float) -> list[Incident]:
+def _incidents(reader: _Reader, start: float, end: float) -> list[Incident]:
     return list(reader.incidents(start, end))
 
 
-def _events(reader: JournalReader, start: float, end: float) -> list[Event]:
+def _events(reader: _Reader, start: float, end: float) -> list[Event]:
     return list(reader.events(start - STEP_SECONDS, min(end + STEP_SECONDS, start + 86400)))

@@ -14,7 +14,8 @@ import pytest
 from typer.testing import CliRunner
 
 from sidecar.cli import app
-from sidecar.journal.layout import StoredSeries, Table, Window
+from sidecar.cli.export import Exported
+from sidecar.journal.layout import StoredSeries, Window
 from sidecar.record import Event, EventKind, Objective, Verdict, rfc3339
 from tests.journal.feed import at, ids, ids_in, record, spoil_page, sql, task, written
 from tests.journal.writer import Writer
@@ -89,7 +90,7 @@ def test_parquet_is_typed_and_in_order_across_its_parts(monkeypatch):
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_table_exports_empty_and_full(name):
     written(JOURNAL, [])
-    assert [exported(name, "--table", table) for table in Table] == [[]] * len(Table)
+    assert [exported(name, "--table", table) for table in Exported] == [[]] * len(Exported)
     with Writer(JOURNAL, hasher=None) as writer:
         writer.record(FULL)
         writer.task(task())
@@ -136,7 +137,7 @@ def test_since_and_until(options, expected):
     assert [row["id"] for row in exported("jsonl", *options)] == ids(expected)
 
 
-@pytest.mark.parametrize("text", ["yesterday", "2026", "1700000000", "", "nan", "2026-13-01"])
+@pytest.mark.parametrize("text", ["last week", "2026", "1700000000", "", "nan", "2026-13-01"])
 def test_a_time_that_is_unclear_is_refused(text):
     assert refusal("--until", text).startswith(f"error: --until: {text!r} is not a time")
 

@@ -12,11 +12,11 @@ from sidecar.incidents.incident import Incident
 from sidecar.incidents.story import span_of
 from sidecar.journal.hours import HourTotals, summed
 from sidecar.journal.layout import DamagedError, Environment, JournalError, Table, is_journal
+from sidecar.journal.merged import latest_incidents
 from sidecar.journal.reader import JournalReader
 from sidecar.planning.errors import InputError
 from sidecar.planning.traces.coverage import Coverage, coverage_of
 from sidecar.planning.traces.journals import up_to_damage
-from sidecar.planning.traces.merge import latest_incidents
 from sidecar.record import Objective, Record, Verdict, epoch_seconds, rfc3339
 
 

@@ -12,6 +12,7 @@ import polars as pl
 
 from sidecar.config.convert import suggestion
 from sidecar.journal.layout import Environment, is_journal
+from sidecar.journal.siblings import left_out_sentences
 from sidecar.planning.traces import dates, fields
 from sidecar.planning.traces.coverage import deleted_sentences, late_start_sentences
 from sidecar.planning.traces.drawn import draw
@@ -58,11 +59,15 @@ def load_trace(
             raise TraceError(f"{file}: {error.strerror or error}") from None
         advance(1)
     missing = () if since and since.relative else _missing(parts, since, until)
+    left_out = tuple(left_out_sentences(paths, first, last))
     if not any(part.requests.height for part in parts):
+        if left_out:
+            raise TraceError(f"what was read has no request of this period. {' '.join(left_out)}")
         if missing:
             raise TraceError(f"no request of this period is left. {' '.join(missing)}")
         if since or until:
             raise TraceError("no request arrived between --since and --until")
+    missing += left_out
     trace = _cut(merge(parts), since, until)
     return dataclasses.replace(
         trace,

@@ -7,8 +7,8 @@ from typing import TypeVar
 import msgspec
 import polars as pl
 
-from sidecar.incidents.incident import Incident
 from sidecar.journal.layout import Environment
+from sidecar.journal.merged import latest_incidents
 from sidecar.journal.thinning import WINDOW_SECONDS
 from sidecar.planning.linking import link_replicas
 from sidecar.planning.traces import columns
@@ -62,12 +62,6 @@ def merge(parts: list[FileTrace]) -> Trace:
         gaps=tuple(_gaps(parts, origin / 1e6)),
         notes=tuple(notes),
     )
-
-
-def latest_incidents(lists: Iterable[Iterable[Incident]]) -> tuple[Incident, ...]:
-    """Oldest first, each from the copy that knows most. A copy cannot tell that one is open."""
-    copies = sorted(itertools.chain(*lists), key=lambda e: (e.updated_at, e.recovered is not False))
-    return tuple(sorted({each.id: each for each in copies}.values(), key=lambda e: e.started_at))
 
 
 def _check_alike(parts: list[FileTrace]) -> None:
