@@ -6,12 +6,13 @@ Both happen in one transaction, so the two together always hold each request onc
 
 import contextlib
 import sqlite3
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Iterable
 
 import msgspec
 
-from sidecar.record import Objective, Record, ServedBy, Verdict
+from sidecar.incidents.client_errors import error_kind
+from sidecar.record import Objective, Outcome, Record, ServedBy, Verdict
 
 # A request's row may be written again after it was deleted, with a late verdict or its end.
 _REMEMBERED = 10_000
@@ -19,7 +20,7 @@ _Key = tuple[str, str, str | None]
 
 
 class HourTotals(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
-    """Of the requests that arrived in one hour. The fields are those of `TeamTotals`."""
+    """Of the requests that arrived in one hour. The numbers are those of `TeamTotals`."""
 
     at: str
     class_name: str = msgspec.field(name="class")
@@ -33,10 +34,13 @@ class HourTotals(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     met: int = 0
     missed: int = 0
     unmeasured: int = 0
+    # By `error_kind`.
+    client_errors: dict[str, int] = {}
 
     @classmethod
     def of(cls, record: Record) -> "HourTotals":
         on_time = record.verdicts.get(Objective.ON_TIME)
+        is_client_error = record.outcome is Outcome.CLIENT_ERROR
         return cls(
             at=f"{record.received_at[:13]}:00:00.000000Z",
             class_name=record.class_name,
@@ -50,6 +54,7 @@ class HourTotals(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
             met=int(on_time is Verdict.MET),
             missed=int(on_time is Verdict.MISSED),
             unmeasured=int(on_time is Verdict.UNMEASURED),
+            client_errors={error_kind(record.cause, record.status): 1} if is_client_error else {},
         )
 
     @property
@@ -57,8 +62,12 @@ class HourTotals(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
         return self.at, self.class_name, self.team
 
     def add(self, other: "HourTotals", sign: int = 1) -> None:
-        for name in self.__struct_fields__[3:]:
+        for name in self.__struct_fields__[3:-1]:
             setattr(self, name, getattr(self, name) + sign * getattr(other, name))
+        if other.client_errors:
+            kinds = Counter(self.client_errors)
+            kinds.update({kind: sign * count for kind, count in other.client_errors.items()})
+            self.client_errors = dict(+kinds)
 
 
 def summed(parts: Iterable[HourTotals]) -> dict[_Key, HourTotals]:

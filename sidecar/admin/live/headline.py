@@ -15,6 +15,7 @@ def headline(
     census: Census,
     upstreams: Sequence[UpstreamStatus],
     unjudged: Tally,
+    shown: Tally,
 ) -> ServiceState:
     if judged.name in ("incident", "degraded"):
         return judged
@@ -26,5 +27,13 @@ def headline(
     elif failed := sum(each.get(errors, 0) for each in unjudged.counts.values()):
         reason = f"{words.counted(failed, 'request')} failed just now."
     else:
-        return judged
+        return _doubted(judged, shown)
     return ServiceState("degraded", reason)
+
+
+def _doubted(judged: ServiceState, shown: Tally) -> ServiceState:
+    """The judge leaves client errors out, so its "ok" may rest on a few of the requests."""
+    for name in shown.counts if judged.name == "ok" else ():
+        if errors := shown.client_errors(name):
+            return ServiceState("unknown", f"For {name}, {errors.phrase}.")
+    return judged

@@ -120,7 +120,7 @@ class LivePage:
                 "history_s": span,
                 "window_s": window,
                 "watched_s": _watched(steps) + wall - recorder.began_at,
-                "service": headline(judge.state, census, self._upstreams, unjudged),
+                "service": headline(judge.state, census, self._upstreams, unjudged, tally),
                 "incident": judge.open,
                 # The browser reads the list of incidents again only when this changes.
                 "incident_news": latest and f"{latest.id} {latest.cause} {latest.ended_at}",

@@ -100,6 +100,8 @@ class Recorder(Observer):
             counts[name][f"{objective}.{verdict}"] = int(count)
         for (name, outcome), count in numbers[m.OUTCOMES].items():
             counts[name][f"outcome.{outcome}"] = int(count)
+        for (name, kind), count in self._metrics.requests.client_errors.items():
+            counts[name][f"client_error.{kind}"] = count
         return Tally(dict(counts), {name: rounded(each) for name, each in teams.items()})
 
 

@@ -30,6 +30,7 @@ def class_rows(config: Config, census: Census, tally: Tally, gauges: Sequence[Sa
     for name in (*config.classes, *census.classes, *tally.counts):
         if name not in rows:
             settings, now = config.classes.get(name), census.classes.get(name, ClassCensus())
+            errors = tally.client_errors(name)
             rows[name] = {
                 "name": name,
                 "goal": settings and settings.goal,
@@ -40,12 +41,9 @@ def class_rows(config: Config, census: Census, tally: Tally, gauges: Sequence[Sa
                 "unseen": now.unseen,
                 "oldest_wait_s": now.oldest_wait_s,
                 "held_by": [hold["by"] for hold in holds if hold["class"] == name],
-                "counts": {},
+                "counts": tally.by_kind(name),
+                "mostly_client_errors": errors and errors.phrase,
             }
-    for name, counts in tally.counts.items():
-        for key, count in counts.items():
-            kind, _, value = key.partition(".")
-            rows[name]["counts"].setdefault(kind, {})[value] = count
     return list(rows.values())
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import asdict, astuple, replace
 
+from sidecar.incidents.client_errors import MostlyClientErrors, mostly_client_errors
 from sidecar.record import TeamTotals
 
 
@@ -14,9 +15,22 @@ class TeamStep(TeamTotals, omit_defaults=True):
 
 
 class Tally(Struct, omit_defaults=True):
-    # By class, and then by `objective.verdict` or `outcome.outcome`.
+    # By class, and then by `objective.verdict`, `outcome.outcome` or `client_error.kind`.
     counts: dict[str, dict[str, int]] = {}
     teams: dict[str, TeamStep] = {}
+
+    def client_errors(self, class_name: str) -> MostlyClientErrors | None:
+        counts = self.by_kind(class_name)
+        ended = sum(counts.get("outcome", {}).values())
+        return mostly_client_errors(counts.get("client_error", {}), ended)
+
+    def by_kind(self, class_name: str) -> dict[str, dict[str, int]]:
+        """A class's counts, by the first part of their key and then by the second."""
+        found: dict[str, dict[str, int]] = {}
+        for key, count in self.counts.get(class_name, {}).items():
+            kind, _, value = key.partition(".")
+            found.setdefault(kind, {})[value] = count
+        return found
 
     def less(self, earlier: "Tally") -> "Tally":
         """Leaves out the classes and teams that did nothing."""

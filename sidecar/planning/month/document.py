@@ -22,7 +22,13 @@ from sidecar.planning.pages import (
     Tone,
 )
 from sidecar.planning.report.incident_blocks import incident_blocks, incident_marks
-from sidecar.planning.report.service_blocks import standing, unmeasured_sentence
+from sidecar.planning.report.service_blocks import (
+    client_error_sentences,
+    on_time_cell,
+    on_time_figure,
+    standing,
+    unmeasured_sentence,
+)
 from sidecar.planning.traces.columns import MOST_TEAMS
 
 _ESTIMATED = (
@@ -58,10 +64,12 @@ def _headline(report: MonthReport, month: Month) -> Iterator[str]:
         return
     if on_time.share is None:
         yield f"No request in {month.name} has a verdict."
+        yield from client_error_sentences(report.classes)
         return
     yield f"In {month.name}, {words.percent(on_time.share)} of {on_time.judged:,} were on time."
     if on_time.unmeasured:
         yield unmeasured_sentence(on_time.unmeasured)
+    yield from client_error_sentences(report.classes)
     left = {n: c.error_budget.left_share for n, c in report.classes.items() if c.error_budget}
     if overspent := [name for name, share in left.items() if share < 0]:
         yield f"The error budget is overspent for {words.listed(overspent)}."
@@ -84,7 +92,7 @@ def _headline(report: MonthReport, month: Month) -> Iterator[str]:
 
 
 def _tone(report: MonthReport) -> Tone:
-    tones = {standing(each.on_time, each.goal) for each in report.classes.values()}
+    tones = {standing(each) for each in report.classes.values()}
     if "bad" in tones:
         return "bad"
     if "warn" in tones or report.missing:
@@ -97,7 +105,7 @@ def _figures(report: MonthReport) -> Iterator[Figure]:
         return
     on_time = report.overall.on_time
     yield Figure("Requests", f"{report.overall.requests:,}", "retries included")
-    yield Figure("On time", words.percent(on_time.share), f"{on_time.met:,} of {on_time.judged:,}")
+    yield on_time_figure(report.overall, f"{on_time.met:,} of {on_time.judged:,}")
     about = "about " * any(each.estimated for each in report.incidents)
     outside = f"{about}{report.misses_outside_incidents:,} outside incidents"
     yield Figure("Misses", f"{on_time.missed:,}", outside)
@@ -111,7 +119,7 @@ def _table(heading: str, standings: dict[str, Standing], title: str = "") -> Ite
         [
             name,
             f"{each.requests:,}",
-            Cell(words.percent(each.on_time.share), standing(each.on_time, each.goal)),
+            on_time_cell(each),
             words.percent(each.goal),
             *(f"{n:,}" for n in (each.on_time.met, each.on_time.unmeasured, each.on_time.missed)),
             words.number(each.error_budget.allowed if each.error_budget else None),

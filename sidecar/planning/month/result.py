@@ -1,6 +1,6 @@
 """Everything that `sidecar report --month` finds. These fields are its JSON."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -9,7 +9,9 @@ import msgspec
 
 from sidecar import words
 from sidecar.config import Config
+from sidecar.incidents.client_errors import MostlyClientErrors, mostly_client_errors
 from sidecar.journal.hours import HourTotals
+from sidecar.journal.siblings import left_out_sentences
 from sidecar.planning.errors import require_teams
 from sidecar.planning.month.calendar import Month
 from sidecar.planning.month.journals import Kept, read_month
@@ -34,6 +36,8 @@ class Standing(msgspec.Struct, kw_only=True):
     # Those that ended, retries included.
     requests: int
     on_time: Attainment
+    # Null unless they are more than half of the requests that ended.
+    mostly_client_errors: MostlyClientErrors | None
     # Null where its classes have different goals.
     goal: float | None
     # Of those of its classes that have a goal. Null if nothing of theirs was measured.
@@ -95,7 +99,7 @@ def build(
     overall, classes = _standing(hours, goals), standings(lambda hour: hour.class_name)
     days = standings(lambda h: str(datetime.fromtimestamp(epoch_seconds(h.at), month.zone).date()))
     incidents = list(_incidents(kept, hours, teams, classes, overall.on_time.missed))
-    missing = list(_missing(kept, month, config, now))
+    missing = [*_missing(kept, month, config, now), *left_out_sentences(files, since, until)]
     return MonthReport(
         month=f"{month.first_day:%Y-%m}",
         timezone=month.zone.key,
@@ -144,8 +148,12 @@ def _standing(hours: Sequence[HourTotals], goals: dict[str, float]) -> Standing:
     # Rounded, or 1% of 100 would be a little over 1.
     allowed = round(sum((1 - goal) * (hour.met + hour.missed) for hour, goal in aimed), 9)
     spent, own_goals = sum(h.missed for h, _ in aimed), {goals.get(h.class_name) for h in hours}
+    requests, errors = sum(hour.requests for hour in hours), Counter[str]()
+    for hour in hours:
+        errors.update(hour.client_errors)
     return Standing(
-        requests=sum(hour.requests for hour in hours),
+        requests=requests,
+        mostly_client_errors=mostly_client_errors(errors, requests),
         on_time=attainment(counts),
         goal=own_goals.pop() if len(own_goals) == 1 else None,
         error_budget=ErrorBudget(allowed=allowed, spent=spent, left_share=1 - spent / allowed)

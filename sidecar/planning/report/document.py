@@ -29,6 +29,8 @@ from sidecar.planning.report.operation import Operation
 from sidecar.planning.report.result import Report
 from sidecar.planning.report.service import ServiceSummary
 from sidecar.planning.report.service_blocks import (
+    client_error_sentences,
+    on_time_figure,
     per_minute,
     service_blocks,
     standing,
@@ -105,7 +107,9 @@ def _teams(report: Report, label: str) -> Iterator[Section]:
     if report.teams:
         currency = report.cost.currency if report.cost else None
         blocks = team_blocks(report.teams, report.team_tasks or {}, report.who_waited, currency)
-        yield Section(f"Teams{label}", list(blocks))
+        classes = report.service.classes if report.service else {}
+        errors = (Note(text, "warn") for text in client_error_sentences(classes))
+        yield Section(f"Teams{label}", [*errors, *blocks])
 
 
 def _headline(report: Report) -> Iterator[str]:
@@ -122,6 +126,8 @@ def _headline(report: Report) -> Iterator[str]:
         )
         if unmeasured := report.service.overall.on_time.unmeasured:
             yield unmeasured_sentence(unmeasured)
+    if report.service:
+        yield from client_error_sentences(report.service.classes)
     if (diagnosis := report.diagnosis) and diagnosis.basis == "missed" and diagnosis.dominant:
         yield f"The main cause of misses is {cause_name(diagnosis.dominant)}."
     if report.incidents:
@@ -142,7 +148,7 @@ def _short_of_goal(summary: ServiceSummary) -> list[str]:
 
 def _tone(report: Report) -> Tone:
     classes = report.service.classes.values() if report.service else []
-    tones = {standing(service.on_time, service.goal) for service in classes}
+    tones = {standing(service) for service in classes}
     if "bad" in tones:
         return "bad"
     drifted = report.drift and report.drift.drifted
@@ -166,7 +172,7 @@ def _figures(report: Report) -> Iterator[Figure]:
         on_time = overall.on_time
         judged = f"{on_time.met:,} of {on_time.judged:,} lineages judged"
         judged += f"; {on_time.unmeasured:,} unmeasured" if on_time.unmeasured else ""
-        yield Figure("On time", words.percent(on_time.share), judged)
+        yield on_time_figure(overall, judged)
         rate = per_minute(overall.effective_completion_rate_per_s)
         unfinished = f"; {overall.in_flight:,} still in flight" if overall.in_flight else ""
         yield Figure("Effective completion rate", rate, f"on time per minute{unfinished}")

@@ -3,6 +3,7 @@
 import msgspec
 import polars as pl
 
+from sidecar.incidents.client_errors import MostlyClientErrors, error_kind, mostly_client_errors
 from sidecar.ledger.percentiles import FIELDS
 from sidecar.planning import confidence
 from sidecar.planning.ranking import rank_frame
@@ -82,6 +83,8 @@ class Service(msgspec.Struct, kw_only=True):
     goal: float | None
     targets: dict[str, float]
     on_time: Attainment
+    # Null unless they are more than half of the requests that ended.
+    mostly_client_errors: MostlyClientErrors | None = None
     # By objective, where any verdict was given.
     verdicts: dict[str, Attainment]
     effective_completion_rate_per_s: float | None
@@ -134,6 +137,7 @@ def _service(everyone: Population, name: str | None, seconds: float) -> Service:
         goal=targets.goal,
         targets=targets.targets,
         on_time=on_time,
+        mostly_client_errors=mostly_client_errors(_client_errors(requests), sum(outcomes.values())),
         verdicts=verdicts,
         effective_completion_rate_per_s=rate(on_time.met if judged else None, seconds),
         throughput=_throughput(requests, trace, seconds),
@@ -165,6 +169,12 @@ def _causes(requests: pl.LazyFrame) -> dict[str, dict[str, int]]:
     for outcome, cause, count in sorted(pairs.collect().rows(), key=lambda row: (-row[2], row)):
         causes.setdefault(outcome, {})[cause] = count
     return causes
+
+
+def _client_errors(requests: pl.LazyFrame) -> dict[str, int]:
+    errors = requests.filter(one_of("outcome", Outcome.CLIENT_ERROR))
+    kinds = errors.group_by("cause", "status").len().collect().rows()
+    return {error_kind(cause, status): count for cause, status, count in kinds}
 
 
 def _throughput(requests: pl.LazyFrame, trace: Trace, seconds: float) -> Throughput:

@@ -1,10 +1,12 @@
 """A service summary as the parts of a document."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Protocol
 
 from sidecar import words
+from sidecar.incidents.client_errors import MostlyClientErrors
 from sidecar.ledger.percentiles import Percentile
-from sidecar.planning.pages import Block, Cell, Note, TableBlock, Tone
+from sidecar.planning.pages import Block, Cell, Figure, Note, TableBlock, Tone
 from sidecar.planning.report.service import Attainment, Service, ServiceSummary
 from sidecar.planning.report.timings import Timing
 
@@ -18,6 +20,14 @@ MEASURE_NAMES = {
     "silence": "Longest silence",
 }
 _BRIEF = ("wait", "first_token", "execution", "completion")
+
+
+class Judged(Protocol):
+    """A class, or another group of requests that has a share on time."""
+
+    on_time: Attainment
+    goal: float | None
+    mostly_client_errors: MostlyClientErrors | None
 
 
 def service_blocks(summary: ServiceSummary) -> list[Block]:
@@ -41,17 +51,38 @@ def service_blocks(summary: ServiceSummary) -> list[Block]:
     if unmeasured:
         text = f"Unmeasured, and so neither on time nor late: {words.listed(unmeasured)}."
         blocks.insert(1, Note(text, "warn"))
+    blocks[1:1] = [Note(text, "warn") for text in client_error_sentences(classes)]
     return [block for block in blocks if not isinstance(block, TableBlock) or block.rows]
 
 
-def standing(attainment: Attainment, goal: float | None) -> Tone:
-    if attainment.share is None or goal is None:
-        return None
-    if attainment.misses(goal):
+def standing(group: Judged, attainment: Attainment | None = None) -> Tone:
+    """Of its share on time, or of another of its shares."""
+    attainment = attainment or group.on_time
+    if attainment.misses(group.goal):
         return "bad"
-    if attainment.leaves_open(goal):
+    if group.mostly_client_errors or attainment.leaves_open(group.goal):
         return "warn"
-    return None if attainment.unmeasured else "good"
+    return None if attainment.share is None or not group.goal or attainment.unmeasured else "good"
+
+
+def on_time_cell(group: Judged, attainment: Attainment | None = None) -> Cell:
+    text = words.percent((attainment or group.on_time).share)
+    if errors := group.mostly_client_errors:
+        text += f" ({words.percent(errors.share)} client errors)"
+    return Cell(text, standing(group, attainment))
+
+
+def on_time_figure(overall: Judged, detail: str) -> Figure:
+    errors = overall.mostly_client_errors
+    detail += f"; {errors.phrase}" if errors else ""
+    share = words.percent(overall.on_time.share)
+    return Figure("On time", share, detail, "warn" if errors else None)
+
+
+def client_error_sentences(groups: Mapping[str, Judged]) -> Iterator[str]:
+    for name, group in groups.items():
+        if errors := group.mostly_client_errors:
+            yield f"For {name}, {errors.phrase}, and the share on time leaves those out."
 
 
 def unmeasured_sentence(count: int) -> str:
@@ -69,7 +100,7 @@ def _results(classes: dict[str, Service]) -> TableBlock:
         [
             name,
             f"{service.lineages:,}",
-            Cell(words.percent(service.on_time.share), standing(service.on_time, service.goal)),
+            on_time_cell(service),
             words.percent(service.on_time.lower_bound),
             words.percent(service.goal),
             per_minute(service.throughput.accepted_per_s),
@@ -139,7 +170,7 @@ def _tasks(classes: dict[str, Service]) -> TableBlock:
         [
             name,
             f"{tasks.count:,}",
-            Cell(words.percent(tasks.on_time.share), standing(tasks.on_time, service.goal)),
+            on_time_cell(service, tasks.on_time),
             per_minute(tasks.effective_completion_rate_per_s),
             f"{tasks.quality.accepted:,}",
             f"{tasks.quality.not_accepted:,}",
@@ -156,7 +187,7 @@ def _objectives(classes: dict[str, Service]) -> TableBlock:
         [
             name if at == 0 else "",
             objective,
-            Cell(words.percent(each.share), standing(each, service.goal)),
+            Cell(words.percent(each.share), standing(service, each)),
             *(f"{n:,}" for n in (each.met, each.missed, each.unmeasured)),
         ]
         for name, service in classes.items()

@@ -29,10 +29,11 @@ function Objective({ objective, target, verdicts, goal }) {
 }
 
 function Card({ row, colour, minutes, hit, mayBeGreen, past }) {
-  const { counts, targets, goal } = row;
+  const { counts, targets, goal, mostly_client_errors: clientErrors } = row;
   const onTime = standing(counts.on_time, goal);
   // The share is of requests that have been judged, so it can be perfect while everyone is stuck.
-  const tone = hit ? "bad" : onTime.tone === "good" && !mayBeGreen ? "quiet" : onTime.tone;
+  let tone = hit ? "bad" : onTime.tone === "good" && !mayBeGreen ? "quiet" : onTime.tone;
+  if (clientErrors && tone !== "bad") tone = "warn";
   const outcomes = Object.entries(counts.outcome ?? {}).sort((a, b) => b[1] - a[1]);
   const ended = outcomes.map(([outcome, n]) => `${count(n)} ${words(outcome)}`);
   const rate = minutes ? `${(onTime.met / minutes).toFixed(1)} on time a minute` : null;
@@ -50,6 +51,7 @@ function Card({ row, colour, minutes, hit, mayBeGreen, past }) {
         : `on time, ${count(onTime.met)} of ${count(onTime.judged)}`}
       ${onTime.unmeasured > 0 && html`${" "}<span class="badge warn">${count(onTime.unmeasured)} unmeasured</span>`}
     </p>
+    ${clientErrors && html`<p class="warn">${words(clientErrors)}. The share on time leaves those out.</p>`}
     <div class="meter">
       <i class=${tone} style=${{ width: percent(onTime.share ?? 0) }} />
       ${goal && html`<i class="mark" style=${{ left: percent(goal) }} />`}

@@ -2,7 +2,7 @@
 import { Component } from "./vendor/preact.js";
 import { standing } from "./classes.js";
 import { Empty } from "./tables.js";
-import { count, html, name, percent, seconds, sum } from "./text.js";
+import { count, html, name, percent, seconds, sum, words } from "./text.js";
 
 const FIRST_SHOWN = 8;
 // With less waiting than this in all, a share would blame a team for the relay's own milliseconds.
@@ -51,12 +51,15 @@ function Team({ team, waited, caused, priced }) {
 }
 
 export class Teams extends Component {
-  render({ state: { teams, currency }, period }, { all }) {
+  render({ state: { teams, classes, currency }, period }, { all }) {
     const [waited, caused] = ["wait_s", "caused_wait_s"].map((key) => sum(teams.map((team) => team[key])));
     const priced = teams.some((team) => team.cost != null);
     const numbers = ["Requests", "Tokens in", "Tokens out", "Engine time", ...(priced ? [`Cost, ${currency}`] : [])];
     return html`<section class="panel" aria-label="Teams">
       <h2>Teams<small>${period}</small></h2>
+      ${classes.filter((row) => row.mostly_client_errors).map(
+        (row) => html`<p class="warn">For ${row.name}, ${words(row.mostly_client_errors)}. The shares on time leave those out.</p>`,
+      )}
       ${teams.length
         ? html`<table class="rows teams">
             <thead>
