@@ -1,6 +1,6 @@
 """Plays seeded troubles and healthy oddities, and prints the judge's confusion table.
 
-Every third seed is held out: no threshold was chosen by looking at those.
+The last third of the seeds is held out: no threshold was chosen by looking at those.
 """
 
 import argparse
@@ -13,6 +13,8 @@ from benchmarks import harness
 from benchmarks.incidents.scenarios import HEALTHY, TROUBLES, Result, play, play_healthy
 
 RIGHT, WRONG, OPENS_WITHIN = 0.9, 0.03, 30.0
+# For each trouble.
+TUNED_ON, HELD_OUT = 30, 15
 _NO_ANSWER = ("unknown", "no incident")
 
 
@@ -68,10 +70,9 @@ def summary(title: str, results: list[Result]) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.incidents", description=__doc__)
-    parser.add_argument("--seeds", type=int, default=30, help="for each trouble")
     parser.add_argument("--tuning", action="store_true", help="leave the held-out seeds unplayed")
     options = parser.parse_args()
-    seeds = [seed for seed in range(options.seeds) if seed % 3 or not options.tuning]
+    seeds = range(TUNED_ON if options.tuning else TUNED_ON + HELD_OUT)
     healthy = [(kind, seed) for kind in HEALTHY for seed in seeds]
     with ProcessPoolExecutor() as pool:
         results = list(pool.map(_play, [(cause, seed) for cause in TROUBLES for seed in seeds]))
@@ -79,8 +80,8 @@ def main() -> int:
             case for case, pages in zip(healthy, pool.map(_pages, healthy), strict=True) if pages
         ]
     confusion_table(results)
-    met = [summary("Tuned on", [each for each in results if each.seed % 3])]
-    if held_out := [each for each in results if not each.seed % 3]:
+    met = [summary("Tuned on", [each for each in results if each.seed < TUNED_ON])]
+    if held_out := [each for each in results if each.seed >= TUNED_ON]:
         met.append(summary("Held out", held_out))
     print(f"\nPages in {len(healthy)} healthy scenarios: {len(paged)}", *paged, sep="\n  ")
     for each in results if options.tuning else ():

@@ -65,6 +65,8 @@ class _Trouble:
         self.fault_seconds = Counter[IncidentCause]()
         self.proposed: tuple[IncidentCause, str | None] | None = None
         self.most_in_flight = 0
+        # An engine has done work while retries were the cause.
+        self.has_worked_in_a_storm = False
         self.suffered_until = opened_at
         # Since then.
         self.good_seconds, self.served = 0.0, 0
@@ -252,6 +254,14 @@ class IncidentJudge:
             seen.failures
         )
         trouble.most_in_flight = max(trouble.most_in_flight, seen.in_flight)
+        is_storm = current is not None and current.cause is IncidentCause.RETRY_STORM
+        engines = seen.engines.values()
+        trouble.has_worked_in_a_storm |= is_storm and any(each.output for each in engines)
+        # The work that callers left behind in it can look like a stall, or like other callers.
+        has_leftovers = is_storm and trouble.has_worked_in_a_storm
+        looks_stalled = fault is not None and fault.cause is IncidentCause.ENGINE_STALLED
+        if has_leftovers and looks_stalled and not any(each.probed_stalled for each in engines):
+            return
         if fault:
             seconds[fault.cause] += round(seen.seconds)
             trouble.recent = Activity()
@@ -264,6 +274,8 @@ class IncidentJudge:
         if current and (not is_growing or (seconds and trouble.recent.seconds < AFTERMATH_SECONDS)):
             return
         found = overload.diagnose(seen, trouble.recent, trouble.normal)
+        if has_leftovers and "other_requests" in found.figures:
+            return
         proposed, trouble.proposed = trouble.proposed, (found.cause, found.team)
         if current is None or current.cause is IncidentCause.UNKNOWN:
             _correct(trouble, found)

@@ -94,3 +94,8 @@ def test_where_a_load_or_an_unused_outage_stops_being_ordinary(steps, cause):
 @pytest.mark.parametrize(("steps", "cause"), [(170, None), (190, IncidentCause.ENGINE_DOWN)])
 def test_an_engine_that_was_never_ready_may_be_loading(steps, cause):
     assert judged(*((EngineSeen("starting", 5.0 * n), 3) for n in range(steps))) == cause
+
+
+@pytest.mark.parametrize("seed", [3, 16])
+def test_the_work_that_a_retry_storm_leaves_behind_is_no_other_cause(seed):
+    assert play("retry_storm", seed).found == "retry_storm"
