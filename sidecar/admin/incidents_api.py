@@ -7,7 +7,7 @@ from sidecar.admin.messages import error, json_response, read_limit, read_moment
 from sidecar.admin.past import Past
 from sidecar.clock import Clock
 from sidecar.incidents.incident import Incident
-from sidecar.journal.search import explain_id, explain_moment
+from sidecar.journal.search import explain_id, explain_moment, is_in_the_future
 from sidecar.record import short_text
 from sidecar.telemetry.incidents import IncidentWatch
 
@@ -48,6 +48,10 @@ class IncidentsApi:
         self._access.check_read(request)
         now, hasher = self._clock.wall(), self._past.hasher
         wanted, at = short_text(request.query.get("id")), read_moment(request, "at", now)
+        if "id" in request.query and not wanted:
+            raise error(web.HTTPBadRequest, "id is empty")
+        if at is not None and is_in_the_future(at, now):
+            raise error(web.HTTPBadRequest, "at is in the future")
         # In a list, to tell an id that is not there from a journal that cannot be read.
         found = await self._past.read(
             lambda reader: [

@@ -41,13 +41,13 @@ def explain(
     """Tell what happened to a request, a task or an incident, or at a moment."""
     from sidecar.journal.layout import JournalError
     from sidecar.journal.reader import JournalReader
-    from sidecar.journal.search import explain_id, explain_moment
+    from sidecar.journal.search import explain_id, explain_moment, is_in_the_future
     from sidecar.state import known_hasher
 
     if wanted is not None and at is not None:
         fail("give an id or --at, and not both")
     now, when = time.time(), moment("--at", at)
-    if when is not None and when > now + 60:
+    if when is not None and is_in_the_future(when, now):
         fail(f"--at {at} is in the future")
     files = [journal] if journal else own_journals(read_config(config_file))
     stories = []

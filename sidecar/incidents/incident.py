@@ -34,6 +34,16 @@ class Diagnosis(msgspec.Struct, frozen=True):
     upstream: str | None = None
 
 
+class EarlierTrouble(msgspec.Struct, frozen=True):
+    """A cause that was right until another trouble came on top of it."""
+
+    until: str
+    cause: IncidentCause
+    team: str | None
+    summary: str
+    action: str
+
+
 class Incident(msgspec.Struct, kw_only=True, frozen=True):
     id: str
     # When people began to suffer, when the judge opened it, and when they stopped.
@@ -55,12 +65,17 @@ class Incident(msgspec.Struct, kw_only=True, frozen=True):
     teams: dict[str, int] = {}
     figures: dict[str, float] = {}
     earlier_causes: list[IncidentCause] = []
+    earlier_troubles: list[EarlierTrouble] = []
 
     @property
     def span(self) -> tuple[float, float]:
         """In seconds since the epoch. An open one reaches to infinity."""
         end = epoch_seconds(self.ended_at) if self.ended_at else math.inf
         return epoch_seconds(self.started_at), end
+
+    def trouble_at(self, moment: float) -> "EarlierTrouble | Incident":
+        earlier = (each for each in self.earlier_troubles if moment <= epoch_seconds(each.until))
+        return next(earlier, self)
 
     def says_the_same_as(self, earlier: "Incident | None") -> bool:
         """Whether those who were told of that one need not be told again."""

@@ -12,7 +12,13 @@ from sidecar import words
 from sidecar.incidents import overload
 from sidecar.incidents.activity import Activity
 from sidecar.incidents.faults import FaultWatch, is_unusually_silent
-from sidecar.incidents.incident import Diagnosis, Incident, IncidentCause, ServiceState
+from sidecar.incidents.incident import (
+    Diagnosis,
+    EarlierTrouble,
+    Incident,
+    IncidentCause,
+    ServiceState,
+)
 from sidecar.incidents.observation import STEP_SECONDS, GroupSeen, Observation
 from sidecar.incidents.own_errors import OwnErrors
 from sidecar.incidents.state import state_of
@@ -34,6 +40,8 @@ _FEWEST_SERVED, _QUIET_RECOVERY = 3, 120.0
 _LONGEST_GAP = 600.0
 # For a backlog that a fault has left, before it is put down to anything else.
 AFTERMATH_SECONDS = 60.0
+# A cause that has stood this long was no mistake, if a fault then comes or goes.
+_SETTLED, _MOST_EARLIER = 30.0, 8
 # Retries follow from any other trouble.
 _NO_CORRECTION = (IncidentCause.UNKNOWN, IncidentCause.RETRY_STORM)
 _SHED = frozenset(
@@ -60,7 +68,9 @@ class _Trouble:
         self.suffered = Activity()
         self.stuck_classes, self.stuck_teams = Counter[str](), Counter[str]()
         self.diagnosis: Diagnosis | None = None
+        self.diagnosed_at = started_at
         self.earlier_causes: list[IncidentCause] = []
+        self.earlier_troubles: list[EarlierTrouble] = []
         # How long each fault has shown, and the overload that was found in the last step.
         self.fault_seconds = Counter[IncidentCause]()
         self.proposed: tuple[IncidentCause, str | None] | None = None
@@ -269,20 +279,21 @@ class IncidentJudge:
             is_longest = current is None or seconds[fault.cause] >= seconds[current.cause]
             is_restart = current and current.cause is _UNREADY[0] and fault.cause is _UNREADY[1]
             if is_longest and not (is_restart and self._faults.loading):
-                _correct(trouble, fault)
+                _correct(trouble, fault, seen.at - seconds[fault.cause] - STEP_SECONDS, seen.at)
             return
         if current and (not is_growing or (seconds and trouble.recent.seconds < AFTERMATH_SECONDS)):
             return
         found = overload.diagnose(seen, trouble.recent, trouble.normal)
         if has_leftovers and "other_requests" in found.figures:
             return
+        began = seen.at - trouble.recent.seconds if current and current.cause in seconds else None
         proposed, trouble.proposed = trouble.proposed, (found.cause, found.team)
         if current is None or current.cause is IncidentCause.UNKNOWN:
-            _correct(trouble, found)
+            _correct(trouble, found, began, seen.at)
         elif found.cause is current.cause and found.team == current.team:
             trouble.diagnosis = found
         elif proposed == trouble.proposed and found.cause not in _NO_CORRECTION:
-            _correct(trouble, found)
+            _correct(trouble, found, began, seen.at)
 
     def _incident(self, trouble: _Trouble, seen: Observation, *, is_over: bool) -> Incident:
         diagnosis, suffered = trouble.diagnosis, trouble.suffered
@@ -309,6 +320,7 @@ class IncidentJudge:
             teams=dict(teams.most_common()),
             figures=diagnosis.figures,
             earlier_causes=trouble.earlier_causes.copy(),
+            earlier_troubles=trouble.earlier_troubles.copy(),
         )
 
 
@@ -318,11 +330,19 @@ def incidents_in(observations: Iterable[Observation]) -> list[Incident]:
     return list({each.id: each for seen in observations for each in judge.observe(seen)}.values())
 
 
-def _correct(trouble: _Trouble, diagnosis: Diagnosis) -> None:
-    earlier = trouble.diagnosis and trouble.diagnosis.cause
-    if earlier and earlier is not diagnosis.cause and earlier not in trouble.earlier_causes:
-        trouble.earlier_causes.append(earlier)
-    trouble.diagnosis = diagnosis
+def _correct(trouble: _Trouble, diagnosis: Diagnosis, began: float | None, now: float) -> None:
+    """`began` is when the new cause first showed, if it may be a trouble of its own."""
+    earlier, trouble.diagnosis = trouble.diagnosis, diagnosis
+    if earlier is None or earlier.cause is diagnosis.cause:
+        return
+    if earlier.cause not in trouble.earlier_causes:
+        trouble.earlier_causes.append(earlier.cause)
+    was_settled = began is not None and began - trouble.diagnosed_at >= _SETTLED
+    if began and was_settled and earlier.cause is not IncidentCause.UNKNOWN:
+        told = earlier.cause, earlier.team, earlier.evidence, earlier.action
+        trouble.earlier_troubles.append(EarlierTrouble(rfc3339(began), *told))
+        del trouble.earlier_troubles[_MOST_EARLIER:]
+    trouble.diagnosed_at = now
 
 
 def _sufferers(groups: Mapping[str, GroupSeen]) -> Counter[str]:

@@ -23,6 +23,9 @@ _ONE_TEAM = 0.7
 # A token of input costs about this much of one of output.
 _INPUT_WEIGHT = 1 / 16
 _FEWEST = 3
+_IN_THE_CONFIG = (
+    "in the config file and send SIGHUP. With no such file, restart with `--config FILE`."
+)
 _MORE_CAPACITY = (
     "Add a replica, or run `sidecar queue limit auto` so that the urgent classes go first."
 )
@@ -64,7 +67,7 @@ def diagnose(seen: Observation, recent: Activity, normal: Activity) -> Diagnosis
     if has_grown and not (storm and arrivals.factor < _SURE_GROWTH):
         return Diagnosis(
             IncidentCause.DEMAND,
-            f"Requests are arriving at {_per_minute(arrivals)}, and no one team is the reason.",
+            f"Callers are sending {_per_minute(arrivals)}, and no one team is the reason.",
             _MORE_CAPACITY,
             _figures("per_minute", arrivals, 60),
         )
@@ -144,7 +147,7 @@ def _team_flood(seen: Observation, recent: Activity, normal: Activity) -> Diagno
         IncidentCause.TEAM_FLOOD,
         f"The team {name} is sending {_per_minute(own)}, and has had {words.percent(share)} of the"
         " requests in flight.",
-        _cap_action(name, seen, recent),
+        _cap_action(name, seen),
         _figures("per_minute", own, 60) | {"share_in_flight": round(share, 3)},
         team=name,
     )
@@ -154,21 +157,19 @@ def _has_sent(name: str, activity: Activity) -> bool:
     return name in activity.teams and activity.teams[name].first_attempts > 0
 
 
-def _cap_action(name: str, seen: Observation, recent: Activity) -> str:
+def _cap_action(name: str, seen: Observation) -> str:
     if name == OTHER_TEAMS:
         return f"Its keys have no names, so raise `limits.max_teams`. {_MORE_CAPACITY}"
-    others = (team for each, team in recent.teams.items() if each != name)
-    if total_limit(seen) < math.inf and not any(t.became_late or t.failed for t in others):
+    others = (team for each, team in seen.teams.items() if each != name)
+    is_held_back = any(each.queued for each in seen.classes.values())
+    if is_held_back and not any(t.overdue or t.became_late or t.failed for t in others):
         return (
-            "Only its own requests suffer. If they can wait, add"
-            f" `teams: {{{name}: {{class: batch}}}}` to the config, and reload with SIGHUP."
+            "It is being held back, and only its own requests suffer now. Have it send fewer or, if"
+            f" they can wait, put `teams: {{{name}: {{class: batch}}}}` {_IN_THE_CONFIG}"
         )
     engines = seen.engines.values()
     slots = max(1, sum(each.limit or each.running or each.streaming for each in engines) // 2)
-    return (
-        f"Cap it: add `teams: {{{name}: {{max_slots: {slots}}}}}` to the config, and reload with"
-        " SIGHUP."
-    )
+    return f"Cap it: put `teams: {{{name}: {{max_slots: {slots}}}}}` {_IN_THE_CONFIG}"
 
 
 def _larger(recent: Activity, normal: Activity) -> Diagnosis | None:
@@ -303,7 +304,7 @@ def _lowered_limit(seen: Observation, normal: Activity) -> Diagnosis | None:
 
 def _per_minute(rate: _Change) -> str:
     now, usual = (words.number(each * 60) for each in rate[:2])
-    return f"{now} a minute, against {usual} in normal times"
+    return f"{now} requests a minute, against {usual} in normal times"
 
 
 def _figures(name: str, change: _Change, unit: float = 1) -> dict[str, float]:

@@ -8,7 +8,8 @@ from typing import Literal
 import msgspec
 
 from sidecar import words
-from sidecar.incidents.incident import Incident, IncidentCause
+from sidecar.incidents.faults import SHORTEST_SILENCE
+from sidecar.incidents.incident import EarlierTrouble, Incident, IncidentCause
 from sidecar.incidents.observation import Observation
 from sidecar.record import (
     Event,
@@ -74,13 +75,18 @@ def of_request(
     around: Sequence[Record],
     incidents: Sequence[Incident],
     events: Sequence[Event],
-    namesakes: int = 0,
+    namesakes: int,
+    last_seen: float,
 ) -> Story:
+    """`last_seen` is the time of the journal's latest observation."""
     start, end = span_of(record)
+    end = end if record.outcome else max(start, last_seen)
     seconds = _parts(record)
     others = _mean_in_flight([r for r in around if r.root_id != record.root_id], start, end)
     whose = f"the team {record.team}, in" if record.team else "nobody known, in"
-    ending = "has not ended yet"
+    ending = "has not ended yet" + f", after {words.duration(round(end - start))}" * (
+        end > start + 1
+    )
     if record.outcome:
         ending = _ENDINGS[record.outcome] + f" after {words.duration(record.ended_s)}" * (
             record.ended_s is not None
@@ -99,7 +105,7 @@ def of_request(
             for name, time in seconds.items()
         )
         sentences.append(f"It spent {_series(list(parts))}.")
-    if record.outcome:
+    if end > start:
         sentences.append(_company(others, "Meanwhile"))
     if namesakes:
         sentences.append(f"It is the newest of {namesakes + 1:,} or more that were given this id.")
@@ -107,6 +113,7 @@ def of_request(
         Story(kind="request", sentences=sentences, seconds=seconds, others=others, request=record),
         incidents,
         events,
+        end,
     )
 
 
@@ -148,18 +155,18 @@ def of_task(
     others = _mean_in_flight([each for each in around if each.id not in own], start, end)
     sentences.append(_company(others, "Meanwhile"))
     story = Story(kind="task", sentences=sentences, seconds=seconds, others=others, task=task)
-    return _with_context(story, incidents, ())
+    return _with_context(story, incidents, (), end)
 
 
 def of_incident(incident: Incident, events: Sequence[Event]) -> Story:
-    sentences = [
-        f"Incident {incident.id}, `{incident.cause}`, {_course(incident)}",
-        incident.summary,
-    ]
-    if incident.earlier_causes:
-        earlier = _series([f"`{cause}`" for cause in incident.earlier_causes])
-        sentences.append(f"It was first put down to {earlier}.")
-    sentences += [*_events(events), f"What to do: {incident.action}"]
+    sentences = [f"Incident {incident.id}, `{incident.cause}`, {_course(incident)}"]
+    for each in incident.earlier_troubles:
+        until = _when(epoch_seconds(each.until), "%H:%M:%S")
+        sentences.append(f"Until {until}, its cause was `{each.cause}`. {each.summary}")
+    were_right = {incident.cause, *(each.cause for each in incident.earlier_troubles)}
+    if mistaken := [f"`{cause}`" for cause in incident.earlier_causes if cause not in were_right]:
+        sentences.append(f"It was first put down to {_series(mistaken)}.")
+    sentences += [*_events(events), *_findings(incident, incident)]
     return Story(kind="incident", cause=incident.cause, sentences=sentences, incident=incident)
 
 
@@ -182,27 +189,51 @@ def of_moment(
         f"{period}, there {'was' if len(around) == 1 else 'were'}"
         f" {words.counted(len(around), 'request')}, of which {late:,} missed a target or failed."
     ]
+    if unjudged := sum(map(_may_be_late, around)):
+        sentences.append(
+            f"Another {unjudged:,} had not ended or could not be timed, and may be late."
+        )
+    engines = [(name, engine) for each in seen for name, engine in each.engines.items()]
+    name, engine = max(engines, key=lambda it: it[1].silent_s, default=("", None))
+    if engine and engine.silent_s >= SHORTEST_SILENCE:
+        sentences.append(
+            f"The engine at {name} held {words.counted(engine.held, 'request')}, and showed no work"
+            f" for {words.duration(engine.silent_s)}."
+        )
     if around:
         sentences.append(_company(others, "On average"))
     if max(waits, default=0) >= _NOTICEABLE:
         sentences.append(f"The longest wait among them was {words.duration(max(waits))}.")
     story = Story(kind="moment", sentences=sentences, others=others)
-    return _with_context(story, incidents, events)
+    return _with_context(story, incidents, events, (start + end) / 2)
 
 
-def _with_context(story: Story, incidents: Sequence[Incident], events: Sequence[Event]) -> Story:
+def _with_context(
+    story: Story, incidents: Sequence[Incident], events: Sequence[Event], moment: float
+) -> Story:
     story.sentences += _events(events)
     if not incidents:
         story.sentences.append("No incident is recorded for that time.")
         return story
     story.incident = incident = max(incidents, key=lambda each: each.late + each.failed)
-    story.cause = incident.cause
+    trouble = incident.trouble_at(moment)
+    story.cause = trouble.cause
     story.sentences += [
-        f"That was during incident {incident.id}, `{incident.cause}`, which {_course(incident)}",
-        incident.summary,
-        f"What to do: {incident.action}",
+        f"That was during incident {incident.id}, `{trouble.cause}`, which {_course(incident)}",
+        *_findings(incident, trouble),
     ]
     return story
+
+
+def _findings(incident: Incident, trouble: Incident | EarlierTrouble) -> list[str]:
+    if trouble is incident and not incident.ended_at:
+        return [trouble.summary, f"What to do: {trouble.action}"]
+    return [f"At the time: {trouble.summary}", f"The advice was: {trouble.action}"]
+
+
+def _may_be_late(record: Record) -> bool:
+    verdict = record.verdicts.get(Objective.ON_TIME)
+    return verdict is Verdict.UNMEASURED or not (verdict or record.outcome)
 
 
 def _course(incident: Incident) -> str:

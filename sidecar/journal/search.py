@@ -67,6 +67,10 @@ def explain_id(reader: JournalReader, wanted: str, hasher: Hasher | None) -> Sto
     return story.of_task(task, calls, _around(reader, start, end), _incidents(reader, start, end))
 
 
+def is_in_the_future(at: float, now: float) -> bool:
+    return at > now + _MOMENT
+
+
 def explain_moment(reader: JournalReader, at: float, now: float) -> Story:
     start = min(at, now - _MOMENT / 2)
     end = min(start + _MOMENT, now)
@@ -78,7 +82,7 @@ def explain_moment(reader: JournalReader, at: float, now: float) -> Story:
 
 
 def _explain_request(reader: JournalReader, wanted: str, found: list[Record]) -> Story:
-    record = next((each for each in found if each.id == wanted), found[0])
+    record = next((each for each in found if each.id.startswith(wanted)), found[0])
     attempts = [each for each in found if each.root_id == record.root_id]
     if record.root_id != wanted:
         since = story.span_of(record)[0] - 1
@@ -86,6 +90,7 @@ def _explain_request(reader: JournalReader, wanted: str, found: list[Record]) ->
         attempts = list(islice(stored_records(reader, search), _MOST_ATTEMPTS)) or attempts
     spans = [story.span_of(each) for each in attempts]
     start, end = min(since for since, _ in spans), max(until for _, until in spans)
+    latest = next(reader.newest(Table.OBSERVATIONS, Observation), None)
     return story.of_request(
         record,
         attempts[::-1],
@@ -93,6 +98,7 @@ def _explain_request(reader: JournalReader, wanted: str, found: list[Record]) ->
         _incidents(reader, start, end),
         _events(reader, start, end),
         namesakes=len({each.root_id for each in found}) - 1,
+        last_seen=latest.at if latest else start,
     )
 
 

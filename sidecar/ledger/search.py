@@ -12,6 +12,7 @@ from sidecar.record import Objective, Record, Verdict, rfc3339
 
 # Beside the outcomes. A late request is one that missed any target.
 IN_FLIGHT, LATE = "in_flight", "late"
+_SHORTEST_PREFIX = 8
 # A time of arrival and an id, which is the order of every list.
 Position = tuple[str, str]
 
@@ -27,6 +28,11 @@ class RequestSearch(msgspec.Struct, kw_only=True):
     since: float | None = None
     before: Position = ("~", "")
 
+    @property
+    def _prefix(self) -> str | tuple[()]:
+        """The start of an id will do, as the live page shows it."""
+        return self.id if self.id and len(self.id) >= _SHORTEST_PREFIX else ()
+
     def wants(self, item: Timeline | Record) -> bool:
         if isinstance(item, Timeline):
             team, task, response_id = item.team_name, item.hints.task, item.reply.id
@@ -34,7 +40,10 @@ class RequestSearch(msgspec.Struct, kw_only=True):
             team, task, response_id = item.team or "", item.task, item.response_id
         is_late = item.verdicts.get(Objective.ON_TIME) is Verdict.MISSED
         return (
-            self.id in (None, item.id, item.root_id, item.client_request_id, response_id)
+            (
+                self.id in (None, item.id, item.root_id, item.client_request_id, response_id)
+                or item.id.startswith(self._prefix)
+            )
             and self.class_name in (None, item.class_name)
             and self.team in (None, team)
             and self.outcome in (None, item.outcome or IN_FLIGHT, LATE if is_late else None)
@@ -51,8 +60,10 @@ class RequestSearch(msgspec.Struct, kw_only=True):
     def texts(self) -> list[list[bytes]]:
         """The JSON of a wanted record holds all the texts in one of these lists."""
         outcome = {IN_FLIGHT: None, LATE: Verdict.MISSED}.get(self.outcome or "", self.outcome)
-        values = [each for each in (self.id, self.class_name, self.team, outcome) if each]
-        common = [*map(msgspec.json.encode, values)]
+        common = [
+            msgspec.json.encode(each) for each in (self.class_name, self.team, outcome) if each
+        ]
+        common += [msgspec.json.encode(self.id)[:-1]] if self.id else []
         return [[*common, msgspec.json.encode(name)] for name in self.task] or [common]
 
 

@@ -236,6 +236,19 @@ async def test_the_line_that_it_offers_caps_a_team_that_has_no_name(service):
     assert service.rig.sidecar.config.share_of("key-00000000") == "key-00000000"
 
 
+async def test_a_flood_that_has_been_capped_is_not_told_to_be_capped_further(service):
+    await service.start(teams={})
+    await service.run(30, *USUAL)
+    await service.run(35, "chat", *["new"] * 6)
+    (incident,) = await service.incidents()
+    service.rig.reload(teams={incident["team"]: {"max_slots": 2}})
+    service.slots = 200
+    await service.run(20, "chat", *["new"] * 6)
+    (incident,) = await service.incidents()
+    assert "only its own requests suffer now" in incident["action"]
+    assert "max_slots" not in incident["action"]
+
+
 async def test_a_lowered_limit_is_the_operators(service):
     await service.start(admission={"max_concurrency": 8})
     await service.run(30, *USUAL)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 
 import pytest
 from typer.testing import CliRunner
@@ -10,7 +11,7 @@ from sidecar.cli import app
 from sidecar.record import rfc3339
 from tests.incidents.service import USUAL
 from tests.rig import has
-from tests.wire import ANSWER, DONE, event
+from tests.wire import ANSWER, DONE, event, until
 
 
 @pytest.fixture
@@ -49,6 +50,9 @@ async def test_what_happened_to_a_request_a_task_an_incident_and_a_moment(flood)
     for part in ("waiting in the engine", "from rag", "`team_flood`", "max_slots", "`wait`"):
         assert part in text
 
+    assert "What to do" not in text
+    assert await explain(flood.late.id[:8]) == text
+
     story = await explain('<early> "1"', "--json")
     assert (story["cause"], story["request"]["id"]) == (None, flood.early.id)
     assert "It was on time." in story["sentences"]
@@ -66,11 +70,50 @@ async def test_what_happened_to_a_request_a_task_an_incident_and_a_moment(flood)
     assert "not both" in await explain("x", "--at", "2h", code=2)
 
 
+async def test_a_second_trouble_does_not_rewrite_the_first(service, tmp_path, monkeypatch):
+    monkeypatch.setenv("SIDECAR_STATE_DIR", str(tmp_path / "state"))
+    await service.start()
+    await service.run(30, *USUAL)
+    began = service.rig.clock.wall()
+    await service.run(80, "chat", *["rag"] * 5)
+    service.status = 500
+    await service.run(70, "chat", *["rag"] * 5)
+    await service.restart()
+    (incident,) = await service.incidents()
+    has(incident, cause="engine_errors", earlier_causes=["team_flood"])
+    for seconds, cause in (10, "team_flood"), (90, "engine_errors"):
+        has(await explain("--at", rfc3339(began + seconds), "--json"), cause=cause)
+    assert "its cause was `team_flood`" in await explain(incident["id"])
+    result = await asyncio.to_thread(CliRunner().invoke, app, ["report", "--json"])
+    report = json.loads(result.stdout)
+    blamed = report["diagnosis"]["findings"][0]["blamed"]
+    assert min(blamed["team_flood"], blamed["engine_errors"]) > 100
+    assert report["incidents"][0]["misses"] == blamed["team_flood"] + blamed["engine_errors"]
+
+
+async def test_a_freeze_is_told_while_its_requests_have_no_verdict(service):
+    await service.start()
+    service.stream = False
+    await service.run(30, *USUAL)
+    service.speed = 0
+    await service.send("chat", headers={"X-Request-Id": "stuck"})
+    await service.run(40, *USUAL)
+
+    now = rfc3339(service.rig.clock.wall())
+    await until(lambda: not service.rig.sidecar._journal._writer.unwritten)
+    moment = " ".join((await service.get(f"/api/explain?at={now}"))["sentences"])
+    assert re.search(r"may be late\. The engine .* showed no work for [34]\d s", moment)
+    request = " ".join((await service.get("/api/explain?id=stuck"))["sentences"])
+    assert re.search("has not ended yet, after 40 s.* Meanwhile", request)
+    for query in ("id=", "at=2200-01-01"):
+        assert "error" in await service.get(f"/api/explain?{query}")
+
+
 async def test_the_api_reaches_what_an_earlier_sidecar_served(flood):
     has(await flood.get(f"/api/requests/{flood.late.id}"), outcome="completed", team="chat")
     has(await flood.get("/api/tasks/job 7"), calls=1)
     assert len((await flood.get("/api/tasks"))["tasks"]) == 1
-    for query in ("task=job 7", f"id={flood.late.id}"):
+    for query in ("task=job 7", f"id={flood.late.id}", f"id={flood.late.id[:8]}"):
         assert [r["id"] for r in (await flood.get(f"/api/requests?{query}"))["requests"]] == [
             flood.late.id
         ]

@@ -83,7 +83,8 @@ def diagnose(everyone: Population, all_teams: Population | None = None) -> Diagn
         errored = pl.col("failed") & ~one_of("outcome", Outcome.REJECTED)
         kept = *_CAN_MISS, *_WAITS, "outcome", *map(verdict_column, Objective)
         late = _with_troubles(lineages.filter(lineage_missed), troubles, *kept, errored=errored)
-        by_trouble.update(late["trouble"].drop_nulls())
+        for at, count in Counter(late["trouble"].drop_nulls()).items():
+            by_trouble[troubles.incident_of(at)] += count
         others = lineages.filter(~lineage_missed)
         findings = [_finding(late, others, n, "lineages", troubles.all) for n in late_lineages]
         if late_tasks:

@@ -15,7 +15,14 @@ import polars as pl
 from sidecar.ledger.percentiles import FIELDS
 from sidecar.planning.report.demand import LENGTHS, calls_per_task, lengths
 from sidecar.planning.report.lineages import CLASS, OUTCOME, Population, tally, verdict
-from sidecar.planning.report.noise import Measured, beyond_noise, mean_of, percentile_of, share_of
+from sidecar.planning.report.noise import (
+    FEWEST,
+    Measured,
+    beyond_noise,
+    mean_of,
+    percentile_of,
+    share_of,
+)
 from sidecar.planning.traces import Trace
 from sidecar.planning.traces.columns import one_of
 from sidecar.record import Objective, Outcome, Verdict
@@ -23,6 +30,7 @@ from sidecar.record import Objective, Outcome, Verdict
 SIZE_CHANGE, SHARE_CHANGE = 0.2, 0.05
 # A goal leaves room for few misses, so this is large too if it doubles or halves them.
 _SMALL_SHARE_CHANGE = 0.01
+_SURE_SHARE_CHANGE, _SURE_SLOWDOWN = 0.5, 3
 # A time that changes by no more than these seconds has not drifted, whatever the ratio.
 _FLOORS = {"wait": 0.05, "first_token": 0.05, "tpot": 0.002, "completion": 0.05}
 _SHARES = {
@@ -172,7 +180,19 @@ def _service_changes(current: Profile, baseline: Profile) -> Iterator[DriftChang
         change = _change("service", measure, statistic, name, was, now, large)
         if large:
             change.direction = "worse" if after > before else "better"
+        if large and _is_beyond_doubt(measure, statistic, was, now):
+            change.status = "drifted"
         yield change
+
+
+def _is_beyond_doubt(measure: str, statistic: Statistic, was: Measured, now: Measured) -> bool:
+    """A change that begins within a period widens its swings, and so would hide itself."""
+    if min(was.count, now.count) < FEWEST:
+        return False
+    low, high = sorted((was.value, now.value))
+    if measure in _SHARES:
+        return high - low >= _SURE_SHARE_CHANGE
+    return (measure, statistic) == ("tpot", "p50") and high >= _SURE_SLOWDOWN * low
 
 
 def _differ(was: Measured, now: Measured) -> bool:

@@ -13,7 +13,7 @@ from scipy.special import stdtr
 
 # Low, because a report makes dozens of comparisons.
 _BY_CHANCE = 0.001
-_BATCHES, _FEWEST = 20, 20
+_BATCHES, FEWEST = 20, 20
 # With no cap, a queue that only grows would be taken for one long swing.
 _MOST_ALIKE = 0.8
 
@@ -62,7 +62,7 @@ def _for_spells(batches: NDArray[Any]) -> float:
 def beyond_noise(was: Measured, now: Measured) -> bool:
     """Student's t on the batches, with the fewest degrees of freedom that Welch's test can have."""
     change = now.level - was.level
-    if min(was.count, now.count) < _FEWEST or change * (now.value - was.value) <= 0:
+    if min(was.count, now.count) < FEWEST or change * (now.value - was.value) <= 0:
         return False
     error = (was.variance + now.variance) ** 0.5
     return not error or 2 * stdtr(_BATCHES - 1, -abs(change) / error) < _BY_CHANCE

@@ -12,6 +12,7 @@ from sidecar.planning.report.outages import DOWN, NO_OUTPUT, Spans, outages
 from sidecar.planning.report.remedies import remedy
 from sidecar.planning.traces.columns import one_of
 from sidecar.planning.traces.coverage import in_utc
+from sidecar.record import epoch_seconds
 
 SIDECAR_RESTART = "sidecar_restart"
 
@@ -28,6 +29,18 @@ class Troubles:
         # The incidents come first, in the trace's order.
         self.all = [Trouble(each.cause.value, each.action) for each in self._trace.incidents]
         self.all += (Trouble(cause, self._known(cause) + remedy(cause)) for cause in self._causes)
+        # The latest first, each with the position of its incident.
+        self._earlier = [
+            (at, each)
+            for at, incident in enumerate(self._trace.incidents)
+            for each in reversed(incident.earlier_troubles)
+        ]
+        self._first_earlier = len(self.all)
+        self.all += (Trouble(each.cause.value, each.action) for _, each in self._earlier)
+
+    def incident_of(self, position: int) -> int:
+        earlier = position - self._first_earlier
+        return position if earlier < 0 else self._earlier[earlier][0]
 
     def of(self, misses: pl.DataFrame) -> pl.Series:
         """For each, a position in `all`, or null.
@@ -52,6 +65,9 @@ class Troubles:
             ),
         ]
         found = incident_of_each(incidents, began, ended)
+        of_incident = found.copy()
+        for position, (at, earlier) in enumerate(self._earlier, self._first_earlier):
+            found[(of_incident == at) & (ended <= epoch_seconds(earlier.until))] = position
         for cause, which in explained:
             found[which & (found == NONE)] = len(incidents) + self._causes.index(cause)
         return pl.Series("trouble", found).replace(NONE, None)

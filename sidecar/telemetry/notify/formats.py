@@ -9,6 +9,7 @@ import msgspec
 
 from sidecar import words
 from sidecar.config.schema import Notify, WebhookFormat
+from sidecar.incidents.incident import Incident
 from sidecar.record import rfc3339
 from sidecar.telemetry.notify.alerts import Alert
 
@@ -36,8 +37,10 @@ def message(kind: WebhookFormat, alert: Alert, instance: str, wall: float) -> by
     common = {
         "labels": alert.labels | {"instance": instance, "job": _JOB, "severity": "critical"},
         "annotations": {
-            "summary": f"{incident.cause}: {incident.summary}",
-            "action": incident.action,
+            "summary": f"{incident.cause}: {_summary(incident)}",
+            "action": f"The advice was: {incident.action}"
+            if incident.ended_at
+            else incident.action,
             "cause": incident.cause,
             **({"team": incident.team} if incident.team else {}),
             "runbook": f"docs/incidents.md#{incident.cause}",
@@ -48,6 +51,14 @@ def message(kind: WebhookFormat, alert: Alert, instance: str, wall: float) -> by
         ends = incident.ended_at or rfc3339(wall + _API_VALID_FOR)
         return msgspec.json.encode([common | {"endsAt": ends}])
     return msgspec.json.encode(_notification(common, incident.ended_at))
+
+
+def _summary(incident: Incident) -> str:
+    if not incident.ended_at:
+        return incident.summary
+    start, end = incident.span
+    ending = "It is over" if incident.recovered else "The sidecar stopped watching"
+    return f"{ending}, after {words.duration(round(end - start))}. At the time: {incident.summary}"
 
 
 def _notification(common: dict[str, Any], ended_at: str | None) -> dict[str, Any]:
@@ -75,9 +86,8 @@ def _slack_text(alert: Alert, instance: str) -> str:
     incident, told = alert.incident, alert.delivered
     title = f"{incident.cause}* on {instance}"
     if incident.ended_at:
-        start, end = incident.span
         opening = ":white_check_mark: *Resolved" if incident.recovered else ":warning: *Unwatched"
-        text = f"{opening}: {title}, after {words.duration(round(end - start))}\n{incident.summary}"
+        text = f"{opening}: {title}\n{_summary(incident)}"
     else:
         corrected = f", and not {told.cause}" if told and told.cause is not incident.cause else ""
         text = f":red_circle: *{title}{corrected}\n{incident.summary}\n{incident.action}"

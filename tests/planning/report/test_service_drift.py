@@ -37,6 +37,14 @@ def test_a_queue_that_only_grows_is_no_swing():
     }
 
 
+def test_a_slowdown_that_begins_within_the_period_does_not_hide_in_its_swings():
+    def tokens(*times):
+        return of([served(n, 0, 0.03, 20, tpot_s=time) for n, time in enumerate(times)])
+
+    drift = compare(tokens(*[0.1] * 40, *[1.2] * 50), tokens(*[0.1] * 90))
+    assert ("tpot", "p50", None, "worse") in drifted(drift)
+
+
 def test_a_millisecond_is_no_drift():
     drift = compare(
         of(streams(1, 500, 0.002, tpot_s=0.002)), of(streams(2, 500, 0.001, tpot_s=0.001))

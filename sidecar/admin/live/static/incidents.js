@@ -41,8 +41,8 @@ export function Facts({ incident, now, linked }) {
   const during = { since: iso(epoch(since) - 60), until };
   return html`<dl class="facts">
       <dt>Who suffer${until ? "ed" : "s"}</dt><dd>${who.some(Boolean) ? who : "No request has come meanwhile."}</dd>
-      <dt>Evidence</dt><dd>${prose(incident.summary)}</dd>
-      <dt>What to do</dt><dd>${prose(incident.action)}</dd>
+      <dt>Evidence${until ? " then" : ""}</dt><dd>${prose(incident.summary)}</dd>
+      <dt>${until ? "Advice then" : "What to do"}</dt><dd>${prose(incident.action)}</dd>
     </dl>
     <p class="links">
       ${linked && html`<a href=${incidentLink(incident.id)}>Its page</a>`}

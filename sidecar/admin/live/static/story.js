@@ -34,7 +34,7 @@ export class Story extends Component {
     const told = ({ data, problem }) => {
       if (!data) return problem && html`<p class="quiet note">There is no story to tell: ${prose(problem.message)}.</p>`;
       const { incident, sentences } = data;
-      const repeats = (sentence) => shown && (sentence === incident?.summary || sentence.endsWith(incident?.action));
+      const repeats = (sentence) => shown && (sentence.endsWith(incident?.summary) || sentence.endsWith(incident?.action));
       return html`<div class="story">
         ${sentences.filter((sentence) => !repeats(sentence)).map((sentence) => html`<p>${prose(sentence)}</p>`)}
         ${incident && !shown && html`<p><a href=${incidentLink(incident.id)}>Open the incident</a></p>`}
