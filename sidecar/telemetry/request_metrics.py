@@ -1,12 +1,14 @@
 """Every series that a request moves. It runs for each request, so it makes few calls."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Sequence
 from itertools import product
 
 import msgspec
 
 from sidecar.config import Config
+from sidecar.incidents.client_errors import error_kind
 from sidecar.ledger.waste import is_wasted
 from sidecar.observers import Detail, Observer, UpstreamStatus, phases
 from sidecar.record import (
@@ -60,6 +62,8 @@ class RequestMetrics(Observer):
         self._numbers = series.numbers
         self._histograms: dict[tuple[str, str, bool], _RequestHistograms] = {}
         self._longest_waits: dict[str, float] = {}
+        # By class and `error_kind`, for the live page.
+        self.client_errors = Counter[tuple[str, str]]()
         self._latency_edges = latency_edges(config)
         self.pace_edges = pace_edges(config)
         self._start_at_zero()
@@ -162,6 +166,8 @@ class RequestMetrics(Observer):
 
     def _count_failure(self, record: Record) -> None:
         numbers, name = self._numbers, record.class_name
+        if record.outcome is Outcome.CLIENT_ERROR:
+            self.client_errors[name, error_kind(record.cause, record.status)] += 1
         if record.cause in REFUSALS:
             numbers[m.REFUSALS][name, str(record.cause)] += 1
         if is_wasted(record):
