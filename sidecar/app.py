@@ -1,10 +1,11 @@
 """The only wiring: builds a sidecar, and starts, reloads, hands over and drains it."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import socket
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -34,6 +35,7 @@ from sidecar.ledger.tracker import Tracker
 from sidecar.logs import fields
 from sidecar.observers import Faults, Observer, Observers, Reading, UpstreamStatus
 from sidecar.probes.runner import Probes
+from sidecar.probes.upstream_set import FIRST_CHECK_WITHIN, UpstreamChange, UpstreamSet
 from sidecar.proxy.delays import Delays, LoopLag
 from sidecar.proxy.port import open_file_limit
 from sidecar.proxy.server import Proxy
@@ -64,8 +66,6 @@ _TICK = 0.1
 # Ollama reports a load time for every call; a model that is in memory takes less than this.
 _REAL_LOAD = 0.5
 _RESTORE_WITHIN = 10.0
-# How long a replacement waits for its first look at the upstreams.
-_FIRST_CHECK_WITHIN = 5.0
 
 
 class StartError(Exception):
@@ -82,7 +82,7 @@ class _Feedback(Observer):
     ) -> None:
         self._tracker = tracker
         self._probes = probes
-        self._upstreams = {upstream.name: upstream for upstream in upstreams}
+        self._upstreams = upstreams
         self._clock = clock
         self._stalled: set[str] = set()
 
@@ -90,7 +90,8 @@ class _Feedback(Observer):
         if (name := reading.upstream) is None:
             return
         engine = self._tracker.engine_waits[name]
-        engine.note_reading(reading, self._upstreams[name], self._clock.now())
+        status = next(upstream for upstream in self._upstreams if upstream.name == name)
+        engine.note_reading(reading, status, self._clock.now())
         if engine.traffic.stalls.ongoing == (name in self._stalled):
             return
         self._stalled ^= {name}
@@ -104,6 +105,10 @@ class _Feedback(Observer):
     def event(self, event: Event) -> None:
         if event.kind is EventKind.ENGINE_RESTARTED and event.upstream:
             self._tracker.engine_waits[event.upstream].forget_speeds()
+
+    def upstream_gone(self, name: str) -> None:
+        self._tracker.forget_engine(name)
+        self._stalled.discard(name)
 
     def load_reported(self, record: Record) -> None:
         if record.load_s is not None and record.load_s >= _REAL_LOAD:
@@ -131,6 +136,7 @@ class Sidecar:
         self._out_of_time = asyncio.Event()
         self._background: list[asyncio.Task[None]] = []
         self._ticker: Timer | None = None
+        self._reloading: asyncio.Task[None] | None = None
 
         # A replay brings its own tracker, and its made-up requests are no business of a fleet.
         self._is_a_service = tracker_type is None
@@ -150,10 +156,19 @@ class Sidecar:
         self._probes = probes = Probes(
             config, upstreams, observers, clock, environ, self._decide, lag.longest
         )
+        self._upstream_set = UpstreamSet(config, upstreams, probes, observers.upstream_gone)
         # The kernel's times mean nothing on any other clock.
         delays = Delays(lag) if isinstance(clock, SystemClock) else None
         self._proxy: Proxy = Proxy(
-            config, clock, tracker, observers, upstreams, probes.check_health, environ, delays
+            config,
+            clock,
+            tracker,
+            observers,
+            upstreams,
+            probes.check_health,
+            probes.lists.read_again,
+            environ,
+            delays,
         )
         self.scheduler, self.control = self._proxy.admission.scheduler, self._proxy.control
         self._metrics = metrics = Metrics(
@@ -302,22 +317,23 @@ class Sidecar:
         log.info("stopped")
 
     def reload(self, read: Callable[[], Config]) -> None:
-        """Takes on all of the config that `read` gives, or none of it."""
+        """Takes on all of the config that `read` gives, or none of it.
+
+        If it has new upstreams, that happens once they have been checked.
+        """
+        if self._reloading:
+            self._reloading.cancel()
         if self._drained or self.handover.successor:
             return
-        try:
+        with self._refusing_reload():
             config = read()
             if keys := needing_restart(self.config, config):
                 raise ConfigError(f"changing {', '.join(keys)} needs a restart")
-            self._proxy.configure(config)
-        except ConfigError as error:
-            log.error("reload refused; the old config stays", extra=fields(reason=str(error)))
-            self.control.record("reload", refused=str(error))
-            return
-        self.config = config
-        self.observers.reconfigured(config)
-        self.tracker.configure(config, self._metrics.requests.pace_edges)
-        self.control.record("reload")
+            change = self._upstream_set.plan(config)
+            if change.renewed:
+                self._reloading = asyncio.create_task(self._check_and_apply(change), name="reload")
+            else:
+                self._apply(change)
 
     def open_connections(self) -> int:
         return self._proxy.port.open
@@ -325,6 +341,31 @@ class Sidecar:
     def hurry(self) -> None:
         """End the drain now."""
         self._out_of_time.set()
+
+    async def _check_and_apply(self, change: UpstreamChange) -> None:
+        with self.observers.faults.contained("proxy"), self._refusing_reload():
+            await self._upstream_set.check(change, self.clock, self._environ)
+            if not (self._drained or self.handover.successor):
+                self._apply(change)
+
+    def _apply(self, change: UpstreamChange) -> None:
+        config = change.config
+        self._proxy.configure(config, change.renewed, lambda: self._upstream_set.apply(change))
+        self.config = config
+        self.observers.reconfigured(config)
+        self.tracker.configure(config, self._metrics.requests.pace_edges)
+        self.control.record("reload")
+
+    @contextlib.contextmanager
+    def _refusing_reload(self) -> Iterator[None]:
+        try:
+            yield
+        except ConfigError as error:
+            log.error("reload refused; the old config stays", extra=fields(reason=str(error)))
+            self.control.record("reload", refused=str(error))
+
+    def _has_requests(self, upstream: str) -> bool:
+        return bool(self.tracker.engine_waits[upstream].traffic.inside)
 
     async def _listen(
         self, port: PortName, passed: Mapping[PortName, list[socket.socket]]
@@ -343,7 +384,7 @@ class Sidecar:
     async def _take_over(self, earlier: Predecessor) -> bool:
         urls = urls_by_name(self.config)
         checks = {u: asyncio.create_task(self._probes.check_health(u)) for u in urls}
-        await asyncio.wait(checks.values(), timeout=_FIRST_CHECK_WITHIN)
+        await asyncio.wait(checks.values(), timeout=FIRST_CHECK_WITHIN)
         for upstream in self.upstreams:
             # A busy engine can be slow to answer, and must not look down for that.
             if checks[upstream.name].cancel():
@@ -388,6 +429,7 @@ class Sidecar:
         await self._proxy.drain(self._out_of_time)
         await self.handover.withdraw()
         self._drained = True
+        self._background += [self._reloading] if self._reloading else []
         for task in self._background:
             task.cancel()
         await asyncio.gather(*self._background, return_exceptions=True)
@@ -427,6 +469,7 @@ class Sidecar:
             self.tracker.advance(self.clock.now())
             self._metrics.amplification.advance(self.clock.now())
             self.incidents.monitor.count_ended()
+            self._upstream_set.drop_finished(self._has_requests)
         self._decide()
 
     def _decide(self) -> None:
@@ -439,7 +482,8 @@ class Sidecar:
     def _why_not_ready(self) -> str | None:
         if self._stopping:
             return "draining"
-        return None if any(u.ready for u in self.upstreams) else "no upstream is ready"
+        is_ready = any(each.ready and not each.removed for each in self.upstreams)
+        return None if is_ready else "no upstream is ready"
 
 
 async def first_of(*events: asyncio.Event) -> None:

@@ -20,6 +20,18 @@ log = logging.getLogger(__name__)
 _SHORTEST_UPLOAD = 0.001
 
 
+class ModelList(NamedTuple):
+    """What an upstream answered when it was last asked for its models."""
+
+    engine: Engine | None
+    # None if it does not say, or wants a key that the sidecar lacks.
+    names: frozenset[str] | None
+
+
+# Of an upstream that has been down ever since the sidecar first looked.
+ABSENT = ModelList(None, None)
+
+
 @dataclass
 class UpstreamStatus:
     """What is known of an upstream. A probe writes it, and everything else reads it."""
@@ -32,6 +44,10 @@ class UpstreamStatus:
     listed_models: frozenset[str] = frozenset()
     # What the engine last said of each model. Unlike the rest, it outlasts an outage.
     models: list[dict[str, Any]] = field(default_factory=list)
+    # What requests are routed by. It too outlasts an outage.
+    model_list: ModelList | None = field(default=None, compare=False)
+    # A reload has taken it out, and it is finishing its requests.
+    removed: bool = False
 
 
 @dataclass(slots=True, frozen=True)
@@ -189,6 +205,9 @@ class Observer:
 
     def reconfigured(self, config: Config) -> None:
         """A reload has put this config in force."""
+
+    def upstream_gone(self, name: str) -> None:
+        """A removed upstream has finished, or its name now stands for another engine."""
 
     def request_arrived(self, class_name: str, link: Link | None, model: str | None) -> None:
         pass

@@ -50,6 +50,7 @@ class Cause(StrEnum):
     BODY_TOO_LARGE = "body_too_large"
     FORBIDDEN = "forbidden"
     REDIRECTED = "redirected"
+    UNKNOWN_MODEL = "unknown_model"
     # rejected
     RATE_LIMITED = "rate_limited"
     ENGINE_QUEUE_FULL = "engine_queue_full"

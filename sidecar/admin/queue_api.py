@@ -16,6 +16,7 @@ from sidecar.clock import Clock
 from sidecar.ledger.timeline import Timeline
 from sidecar.proxy.control import Control, NotFoundError, NotNowError
 from sidecar.scheduling.class_queue import ClassQueue
+from sidecar.scheduling.replicas import Replica
 
 
 class _Scope(msgspec.Struct, forbid_unknown_fields=True):
@@ -25,6 +26,10 @@ class _Scope(msgspec.Struct, forbid_unknown_fields=True):
 class _Limit(msgspec.Struct, forbid_unknown_fields=True):
     max_concurrency: Annotated[int, msgspec.Meta(ge=1, le=10**9)] | Literal["auto", "config"] | None
     upstream: str | None = None
+
+
+class _OneUpstream(msgspec.Struct, forbid_unknown_fields=True):
+    upstream: str
 
 
 class QueueApi:
@@ -39,6 +44,7 @@ class QueueApi:
             web.get("/api/queue", self._list),
             web.post("/api/queue/{action:pause|resume}", self._pause_or_resume),
             web.post("/api/queue/limit", self._limit),
+            web.post("/api/queue/{action:drain|undrain}", self._drain_or_undrain),
             web.post("/api/requests/{id}/{action:cancel|retry}", self._cancel_or_retry),
         ]
 
@@ -70,6 +76,13 @@ class QueueApi:
             self._control.limit(limit.max_concurrency, limit.upstream)
         return json_response(self._state())
 
+    async def _drain_or_undrain(self, request: web.Request) -> web.Response:
+        self._access.check_change(request)
+        named = await read_body(request, _OneUpstream)
+        with _explained():
+            self._control.set_drained(named.upstream, request.match_info["action"] == "drain")
+        return json_response(self._state())
+
     async def _cancel_or_retry(self, request: web.Request) -> web.Response:
         self._access.check_change(request)
         request_id, action = request.match_info["id"], request.match_info["action"]
@@ -87,17 +100,23 @@ class QueueApi:
             "overflow": self._overflow_row(),
             "drain_rate": scheduler.drain_rate(self._clock.now()),
             "upstreams": [
-                {
-                    "name": replica.name,
-                    "ready": replica.ready,
-                    "running": replica.running,
-                    "limit": replica.limit if replica.limit < math.inf else None,
-                    "max_concurrency": replica.setting,
-                    "overridden": replica.setting != replica.configured,
-                }
-                for replica in scheduler.replicas.by_name.values()
+                *(self._upstream_row(each, False) for each in scheduler.replicas.by_name.values()),
+                *(self._upstream_row(each, True) for each in scheduler.replicas.leaving()),
             ],
             "classes": [*map(self._class_row, scheduler.live_queues())],
+        }
+
+    def _upstream_row(self, replica: Replica, is_removed: bool) -> dict[str, Any]:
+        return {
+            "name": replica.name,
+            "ready": replica.ready and not is_removed,
+            "drained": replica.drained,
+            "removed": is_removed,
+            "models": None if is_removed else self._scheduler.models.models_of(replica.name),
+            "running": replica.running,
+            "limit": replica.limit if replica.limit < math.inf else None,
+            "max_concurrency": replica.setting,
+            "overridden": replica.setting != replica.configured,
         }
 
     def _overflow_row(self) -> dict[str, Any] | None:
@@ -116,7 +135,7 @@ class QueueApi:
     def _class_row(self, queue: ClassQueue) -> dict[str, Any]:
         return {
             "name": queue.name,
-            "queued": len(queue.waiting),
+            "queued": queue.queued,
             "running": queue.running,
             "expected_wait_s": self._scheduler.expected_wait(queue.name, self._clock.now()),
             "paused": self._scheduler.is_paused(queue),

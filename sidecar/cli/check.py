@@ -32,6 +32,7 @@ def check(
 def _summary(config: Config) -> list[str]:
     upstreams = ", ".join(str(upstream.url) for upstream in config.upstreams)
     lines = [f"upstream: {upstreams or 'none here; pass --upstream or set SIDECAR_UPSTREAM'}"]
+    lines += _routing(config) if len(config.upstreams) > 1 else []
     for name, settings in config.classes.items():
         targets = msgspec.structs.asdict(settings.targets)
         listed = ", ".join(f"{key} {target!s}" for key, target in targets.items() if target)
@@ -45,6 +46,16 @@ def _summary(config: Config) -> list[str]:
         parts += [f"at most {team.max_slots} at once"] if team.max_slots else []
         lines.append(f"team {name}: {', '.join(parts)}")
     return lines + _scheduling(config)
+
+
+def _routing(config: Config) -> list[str]:
+    lines = [f"models of {u.name}: {', '.join(u.models)}" for u in config.upstreams if u.models]
+    if unsaid := [upstream.name for upstream in config.upstreams if not upstream.models]:
+        lines.append(
+            f"models of {', '.join(unsaid)}: whatever each lists, which is not checked here;"
+            " `sidecar doctor` shows where each model's requests will go"
+        )
+    return lines
 
 
 def _scheduling(config: Config) -> list[str]:

@@ -1,10 +1,13 @@
+import time
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
 import typer
 
 from sidecar.cli.admin_client import DEFAULT_ADMIN, AdminOption, call_admin
-from sidecar.cli.common import JsonOption, fail, print_json
+from sidecar.cli.common import FAILED, JsonOption, fail, print_json
+
+_POLL = 0.2
 
 queue = typer.Typer(
     name="queue",
@@ -13,6 +16,7 @@ queue = typer.Typer(
 )
 
 RequestId = Annotated[str, typer.Argument(metavar="ID", help="From `sidecar queue list`.")]
+UpstreamName = Annotated[str, typer.Argument(metavar="NAME", help="From `sidecar queue list`.")]
 ClassName = Annotated[str | None, typer.Argument(metavar="[CLASS]", show_default="every class")]
 
 
@@ -82,6 +86,36 @@ def limit(
         fail(f"{value!r} is not a limit; write a number from 1, auto, off or config")
     body = {"max_concurrency": settings[value], "upstream": upstream}
     _show(call_admin(admin, "/api/queue/limit", body), as_json)
+
+
+@queue.command()
+def drain(
+    upstream: UpstreamName,
+    wait: Annotated[bool, typer.Option("--wait", help="Return only once it is empty.")] = False,
+    admin: AdminOption = DEFAULT_ADMIN,
+    as_json: JsonOption = False,
+) -> None:
+    """Send an upstream no more requests, as for maintenance. Those that run there go on."""
+    state = call_admin(admin, "/api/queue/drain", {"upstream": upstream})
+    while wait and _is_emptying(state, upstream):
+        time.sleep(_POLL)
+        state = call_admin(admin, "/api/queue?limit=0")
+    _show(state, as_json)
+
+
+@queue.command()
+def undrain(
+    upstream: UpstreamName, admin: AdminOption = DEFAULT_ADMIN, as_json: JsonOption = False
+) -> None:
+    """Put a drained upstream back in service."""
+    _show(call_admin(admin, "/api/queue/undrain", {"upstream": upstream}), as_json)
+
+
+def _is_emptying(state: dict[str, Any], upstream: str) -> bool:
+    rows = [row for row in state["upstreams"] if row["name"] == upstream]
+    if any(not (row["drained"] or row["removed"]) for row in rows):
+        fail(f"{upstream} has been put back in service", FAILED)
+    return any(row["running"] for row in rows)
 
 
 def _segment(request_id: str) -> str:

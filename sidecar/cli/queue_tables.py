@@ -5,12 +5,14 @@ from typing import Any
 
 from sidecar.cli.tables import print_table, seconds_text
 
+_MODELS_SHOWN = 3
+
 
 def print_state(state: dict[str, Any]) -> None:
     print_table(
-        ("UPSTREAM", "STATE", "RUNNING", "LIMIT"),
+        ("UPSTREAM", "STATE", "RUNNING", "LIMIT", "MODELS"),
         (
-            (u["name"], "ready" if u["ready"] else "not ready", u["running"], _limit(u))
+            (u["name"], _upstream_state(u), u["running"], _limit(u), _models(u))
             for u in state["upstreams"]
         ),
     )
@@ -41,6 +43,22 @@ def print_state(state: dict[str, Any]) -> None:
             ("AGE", *map(str.upper, keys)),
             ((seconds_text(r["age_s"]), *(r[key] for key in keys)) for r in requests),
         )
+
+
+def _upstream_state(upstream: dict[str, Any]) -> str:
+    if upstream.get("removed"):
+        return "removed, finishing"
+    if upstream.get("drained") and upstream["running"]:
+        return "draining"
+    readiness = "ready" if upstream["ready"] else "not ready"
+    return f"drained, {readiness}" if upstream.get("drained") else readiness
+
+
+def _models(upstream: dict[str, Any]) -> str:
+    if (models := upstream.get("models")) is None:
+        return "unknown"
+    more = f" and {len(models) - _MODELS_SHOWN} more" * (len(models) > _MODELS_SHOWN)
+    return (", ".join(models[:_MODELS_SHOWN]) or "none") + more
 
 
 def _limit(upstream: dict[str, Any]) -> str:

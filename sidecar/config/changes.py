@@ -11,7 +11,7 @@ from sidecar.config.values import UpstreamUrl
 _RELOADABLE = frozenset(
     {
         *("default_class", "classes", "class_rules", "admission", "retries", "overflow"),
-        *("upstreams.max_concurrency", "trusted_proxies", "allowed_paths", "shutdown"),
+        *("upstreams", "probes.engine_metrics_url", "trusted_proxies", "allowed_paths", "shutdown"),
         *("autoscaling", "prices", "teams"),
         *("timeouts.connect", "timeouts.first_token", "timeouts.silence"),
         *("timeouts.non_streaming", "limits.max_request_bytes", "limits.max_parse_bytes"),

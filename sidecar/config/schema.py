@@ -95,6 +95,8 @@ class Upstream(ConfigSection, frozen=True, kw_only=True):
     api_key_env: str | None = None
     # Instead of `admission.max_concurrency`.
     max_concurrency: Concurrency = None
+    # Instead of those that it lists.
+    models: Annotated[list[Annotated[str, Meta(min_length=1)]], Meta(min_length=1)] | None = None
 
     @property
     def name(self) -> str:

@@ -70,7 +70,8 @@ class FaultWatch:
     def note(self, seen: Observation, normal: Callable[[], Activity]) -> None:
         self._elapsed += seen.seconds
         ready = {name for name, engine in seen.engines.items() if engine.state == "ready"}
-        self._seen_ready |= ready
+        self._seen_ready = (self._seen_ready & seen.engines.keys()) | ready
+        self._silences = {n: each for n, each in self._silences.items() if n in seen.engines}
         self._failed_unready = 0 if ready else self._failed_unready + sum(seen.failures.values())
         self._was_loading, self.loading = self.loading is not None, None
         for name, engine in seen.engines.items():
@@ -138,12 +139,12 @@ class FaultWatch:
     def _unready(self, seen: Observation, lately: Activity, normal: Activity) -> Diagnosis | None:
         any_ready = any(engine.state == "ready" for engine in seen.engines.values())
         errors = sum(lately.failures[cause] for cause in ANSWERED_WITH_ERROR)
-        for name, engine in seen.engines.items():
+        for name, engine in sorted(seen.engines.items(), key=lambda each: not each[1].is_needed):
             if engine.state == "ready":
                 is_swapping = self._is_thrashing and lately.engines[name].held
                 if is_swapping or engine.loading_s > _LONGEST_ON_DEMAND:
                     return _swapping(name, engine, len(self._loads) if is_swapping else 0)
-            elif any_ready and name not in normal.ever_ready:
+            elif any_ready and name not in normal.ever_ready and not engine.is_needed:
                 continue
             elif engine.state == "loading":
                 return _loading(name, engine)
@@ -231,6 +232,15 @@ def _held(seen: Observation) -> Diagnosis | None:
     if not suffering or not suffering.keys() <= seen.held.keys():
         return None
     name, worst = max(suffering.items(), key=lambda item: item[1].queued)
+    if upstreams := seen.drained.get(name):
+        return Diagnosis(
+            IncidentCause.HELD_BY_OPERATOR,
+            f"An operator has drained {words.listed(upstreams)}, and the class {name} has"
+            f" {words.counted(worst.queued, 'request')} queued.",
+            f"If that is no longer meant, run `sidecar queue undrain {upstreams[0]}`.",
+            {"queued": worst.queued},
+            upstream=upstreams[0],
+        )
     by = "paused by an operator" if seen.held[name] == "pause" else "stopped by a stopping rule"
     return Diagnosis(
         IncidentCause.HELD_BY_OPERATOR,

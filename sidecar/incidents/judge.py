@@ -147,14 +147,17 @@ class IncidentJudge:
         engines = seen.engines.values()
         if engines and all(engine.unready_s > _UNUSED_OUTAGE for engine in engines):
             return True
+        if any(engine.is_needed and engine.unready_s > _UNUSED_OUTAGE for engine in engines):
+            return True
         if len(window := self._window()) < 2:
             return faults.stuck >= _FEWEST_LATE and seen.own_delay_s < STEP_SECONDS
         steps, total = self._last(len(window)), Activity(window)
-        if faults.stuck > 1 or (
-            total.all_teams.failed and all(e.state != "ready" for e in engines)
-        ):
+        if faults.stuck > 1 or (total.all_teams.failed and seen.has_outage):
             return True
         lasted = sum(step.seen.seconds for step in steps if step.has_suffering)
+        # However small a share of its class the model has.
+        if lasted >= _LASTING - 1 and any(engine.awaited_by for engine in engines):
+            return True
         for name, each in total.classes.items():
             at_first = window[0].classes.get(name)
             late = each.became_late + (
@@ -202,8 +205,7 @@ class IncidentJudge:
         if self._faults.stuck:
             trouble.stuck_classes |= {name: each.in_flight for name, each in seen.classes.items()}
             trouble.stuck_teams |= {name: each.in_flight for name, each in seen.teams.items()}
-        is_unready = not any(engine.state == "ready" for engine in seen.engines.values())
-        if is_new or is_unready or self._still_suffers(trouble):
+        if is_new or seen.has_outage or self._still_suffers(trouble):
             trouble.suffered_until, trouble.good_seconds, trouble.served = seen.at, 0.0, 0
             self._diagnose(trouble, seen, fault)
         else:

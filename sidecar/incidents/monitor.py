@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
+from sidecar.config import Config
 from sidecar.incidents.observation import ClassSeen, EngineSeen, Observation, Size, TeamSeen
 from sidecar.ledger.lineage import Lineage
 from sidecar.ledger.timeline import Timeline
@@ -79,6 +80,13 @@ class Monitor(Observer):
         self._gpu: set[str] = set()
         self._is_first = True
         self._begin_step(now)
+
+    def reconfigured(self, config: Config) -> None:
+        for upstream in self._upstreams:
+            self._states.setdefault(upstream.name, _EngineState(self._began_at))
+
+    def upstream_gone(self, name: str) -> None:
+        self._states.pop(name, None)
 
     def event(self, event: Event) -> None:
         if (state := self._states.get(event.upstream or "")) is None:
@@ -166,10 +174,7 @@ class Monitor(Observer):
             is_first=self._is_first,
             classes=dict(self._classes),
             teams=dict(self._teams),
-            engines={
-                each.name: self._describe_engine(each, oldest.get(each.name), moment)
-                for each in self._upstreams
-            },
+            engines=self._describe_engines(oldest, moment),
             held={
                 name: "pause" if scheduler.is_paused(queue) else "stopping_rule"
                 for name, queue in scheduler.queues.items()
@@ -178,6 +183,9 @@ class Monitor(Observer):
             failures=dict(self._failures),
             own_delay_s=round(self._own_delay(), 1),
         )
+        for name, upstreams in scheduler.take_held_by_drain().items():
+            if name not in observation.held:
+                observation.held[name], observation.drained[name] = "pause", upstreams
         if self._gpu & {"gpu_fault", "gpu_throttled"}:
             observation.gpu = "fault" if "gpu_fault" in self._gpu else "throttled"
         self._is_first = False
@@ -235,6 +243,20 @@ class Monitor(Observer):
             engine.gap_s += pace.gap_sum - counted.gap_s
             counted.events, counted.gap_s = pace.events, pace.gap_sum
 
+    def _describe_engines(self, oldest: dict[str, Timeline], now: float) -> dict[str, EngineSeen]:
+        """One that is drained or removed is watched only while it has requests."""
+        replicas, outages = self._scheduler.replicas.by_name, self._scheduler.outages()
+        engines = {}
+        for upstream in self._upstreams:
+            name = upstream.name
+            if name in oldest or (name in replicas and not replicas[name].drained):
+                seen = engines[name] = self._describe_engine(upstream, oldest.get(name), now)
+                if name in outages and seen.state != "ready":
+                    seen.is_needed, seen.awaited_by = True, outages[name]
+            else:
+                self._states[name].unready_since, self._states[name].silent_s = now, 0.0
+        return engines
+
     def _describe_engine(
         self, upstream: UpstreamStatus, oldest: Timeline | None, now: float
     ) -> EngineSeen:
@@ -264,8 +286,8 @@ class Monitor(Observer):
         state.tokens_rose = False
         seen.silent_s, seen.probed_stalled = round(state.silent_s, 1), waits.traffic.stalls.ongoing
         seen.longest_load_s, seen.gap_s = round(state.longest_load_s, 1), round(seen.gap_s, 3)
-        replica = self._scheduler.replicas.by_name[upstream.name]
-        if replica.setting != "auto" and replica.limit < math.inf:
+        replica = self._scheduler.replicas.by_name.get(upstream.name)
+        if replica and replica.setting != "auto" and replica.limit < math.inf:
             seen.limit = int(replica.limit)
             seen.limit_by_operator = replica.setting != replica.configured
         return seen

@@ -73,6 +73,9 @@ class EngineSeen(_Seen):
     loads: int = 0
     limit: int | None = None
     limit_by_operator: bool = False
+    # It is not ready, and has a model that no ready engine has. So many requests wait for it.
+    is_needed: bool = False
+    awaited_by: int = 0
 
     held: int = 0
     # Those among the held that have had output.
@@ -114,10 +117,19 @@ class Observation(_Seen):
     engines: dict[str, EngineSeen] = {}
     # By class.
     held: dict[str, Literal["pause", "stopping_rule"]] = {}
+    # By class, the upstreams whose drain is the pause that holds it.
+    drained: dict[str, list[str]] = {}
     failures: dict[Cause, int] = {}
     # The longest that the sidecar itself kept anything waiting.
     own_delay_s: float = 0.0
     gpu: Literal["fault", "throttled"] | None = None
+
+    @property
+    def has_outage(self) -> bool:
+        """Whether some model, or every one, has no engine. Drained engines are not listed."""
+        engines = self.engines.values()
+        is_total = bool(engines) and all(engine.state != "ready" for engine in engines)
+        return is_total or any(engine.is_needed for engine in engines)
 
     @property
     def in_flight(self) -> int:

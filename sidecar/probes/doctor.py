@@ -7,13 +7,15 @@ from dataclasses import dataclass, field
 from sidecar.clock import SystemClock
 from sidecar.config import Config, Upstream
 from sidecar.config.schema import Engine
+from sidecar.observers import ModelList, UpstreamStatus
 from sidecar.probes.client import NoAnswerError, UpstreamClient
-from sidecar.probes.doctor_evidence import gather
+from sidecar.probes.doctor_evidence import UnknownModelError, gather
 from sidecar.probes.doctor_findings import Finding, findings, gpu_finding
-from sidecar.probes.health import health_path, is_ready
+from sidecar.probes.health import HealthProbe, health_path, is_ready
 from sidecar.probes.identify import identify
 from sidecar.probes.metrics_page import MetricsPage
 from sidecar.probes.runner import gpu_probe
+from sidecar.scheduling.models import ModelDirectory
 
 
 @dataclass
@@ -29,12 +31,61 @@ class Diagnosis:
     model: str | None = None
     generation: str | None = None
     warning: str | None = None
+    # With several upstreams, those that are routed to it. None if they are not known.
+    models: list[str] | None = None
     findings: dict[str, Finding] = field(default_factory=dict)
 
 
 async def diagnose(config: Config, model: str | None, generate: bool) -> list[Diagnosis]:
-    """One for each upstream. Raises UnknownModelError if one has no such `model`."""
-    return [await _diagnose(config, upstream, model, generate) for upstream in config.upstreams]
+    """One for each upstream. Raises UnknownModelError if none serves `model`."""
+    upstreams = config.upstreams
+    if len(upstreams) == 1:
+        return [await _diagnose(config, upstreams[0], model, generate)]
+    lists = {each.name: await _list_of(each) for each in upstreams}
+    directory = ModelDirectory(upstreams, lists)
+    among = directory.serving(model) if model else None
+    if among == frozenset():
+        raise UnknownModelError(f"no upstream serves {model!r}")
+    diagnoses = []
+    for upstream in upstreams:
+        tried = model if among is None or upstream.name in among else None
+        diagnosis = await _diagnose(config, upstream, tried, generate)
+        diagnosis.models = directory.models_of(upstream.name)
+        if diagnosis.findings:
+            _add_routing(diagnosis, upstream, directory, lists[upstream.name])
+        diagnoses.append(diagnosis)
+    return diagnoses
+
+
+async def _list_of(upstream: Upstream) -> ModelList | None:
+    """As the sidecar would learn it."""
+    status = UpstreamStatus(upstream.name)
+    await HealthProbe(upstream, status, SystemClock(), logs=False).refresh()
+    return status.model_list
+
+
+def _add_routing(
+    diagnosis: Diagnosis, upstream: Upstream, directory: ModelDirectory, listed: ModelList | None
+) -> None:
+    if diagnosis.models is None:
+        fixes = ("set `models` for this upstream", "set its api_key_env, if its list needs a key")
+        detail = (
+            "its models are not known, so it gets every model that no other upstream lists, and"
+            " none that another does. If it lacks one of those, those requests fail"
+        )
+        diagnosis.findings["routing"] = Finding("no", detail, fixes)
+        if diagnosis.usable:
+            diagnosis.usable, diagnosis.problem = None, "its models are not known"
+    elif missing := directory.refused_by_engine(upstream.name, listed):
+        detail = f"the config gives it {', '.join(missing)}, which it does not list"
+        diagnosis.findings["routing"] = Finding("no", detail, ("correct its `models`",))
+        diagnosis.usable, diagnosis.problem = False, "it lacks a model that is routed to it"
+    elif directory.has_only_replicas:
+        detail = "all the upstreams have the same models, so any of them may get any request"
+        diagnosis.findings["routing"] = Finding("yes", detail)
+    else:
+        detail = f"it gets the requests for {', '.join(diagnosis.models) or 'no model'}"
+        diagnosis.findings["routing"] = Finding("yes", detail)
 
 
 async def _diagnose(

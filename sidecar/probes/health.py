@@ -15,10 +15,10 @@ from sidecar.clock import Clock, wait
 from sidecar.config import Upstream
 from sidecar.config.schema import Engine
 from sidecar.logs import fields
-from sidecar.observers import UpstreamStatus
+from sidecar.observers import ABSENT, ModelList, UpstreamStatus
 from sidecar.probes.client import TIMEOUT, NoAnswerError, ProbeResponse, UpstreamClient
 from sidecar.probes.identify import Identity, identify, model_entries
-from sidecar.probes.inventory import describe
+from sidecar.probes.inventory import describe, model_list
 from sidecar.probes.lifecycle import State
 
 log = logging.getLogger(__name__)
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 READY_INTERVAL = 2.0
 UNREADY_INTERVAL = 0.5
 MODELS_INTERVAL = 30.0
+_UNANSWERED_INTERVAL = 5.0
 MAX_LISTED_MODELS = 1024
 MAX_MODEL_NAME = 256
 # A busy engine can be late to one TLS handshake; a host that is gone misses them all.
@@ -61,6 +62,7 @@ class HealthProbe:
         timeout: float = TIMEOUT,
         on_state: Callable[[State, str | None], None] = lambda state, reason: None,
         environ: Mapping[str, str] = os.environ,
+        logs: bool = True,
     ) -> None:
         # Unlike the status, this outlasts an outage.
         self.identity: Identity | None = None
@@ -76,8 +78,9 @@ class HealthProbe:
         self._last_health_status: int | None = None
         self._connect_timeouts = 0
         self._models_due = -math.inf
+        self._logs = logs
         self._logged: object = None
-        status.engine = upstream.engine
+        status.engine = upstream.engine or status.engine
 
     async def run(self) -> None:
         while True:
@@ -96,9 +99,13 @@ class HealthProbe:
         # Unlike a plain await, this neither cancels the shared check nor fails when it is closed.
         await asyncio.wait([self._check])
 
-    async def close(self) -> None:
+    def cancel(self) -> None:
         if self._check:
             self._check.cancel()
+
+    async def close(self) -> None:
+        self.cancel()
+        if self._check:
             await asyncio.wait([self._check])
 
     async def _guarded_check(self) -> None:
@@ -126,7 +133,7 @@ class HealthProbe:
             self._set_unready(reason, "loading" if self._is_loading(reply) else "down")
             return
         if self._clock.now() >= self._models_due:
-            await self._list_models()
+            await self.list_models()
         status.ready, self._starting = True, False
         self._on_state("ready", None)
         if self._not_yet_logged((status.engine, status.version)):
@@ -161,13 +168,25 @@ class HealthProbe:
         self._identified = False
         self._status.engine, self._status.version = self._configured, None
 
-    async def _list_models(self) -> None:
+    async def list_models(self) -> None:
+        status, reply = self._status, None
         self._models_due = self._clock.now() + MODELS_INTERVAL
         with contextlib.suppress(NoAnswerError):
             reply = await self._client.get("/v1/models")
-            if not reply.ok:
-                return
-            entries = model_entries(reply)[:MAX_LISTED_MODELS]
+        is_answer = reply is not None and not reply.unavailable and reply.status not in (408, 429)
+        if status.model_list is None or status.model_list is ABSENT:
+            status.model_list = ModelList(status.engine, None)
+        if reply is None or not is_answer:
+            if status.model_list.names is None:
+                self._models_due = self._clock.now() + _UNANSWERED_INTERVAL
+            return
+        entries = model_entries(reply)[:MAX_LISTED_MODELS]
+        listed = model_list(status.engine, entries if reply.ok else None, MAX_LISTED_MODELS)
+        if listed != status.model_list:
+            status.model_list = listed
+        if not reply.ok:
+            return
+        with contextlib.suppress(NoAnswerError):
             names = {entry["id"] for entry in entries if len(entry["id"]) <= MAX_MODEL_NAME}
             if self._status.engine == "ollama":
                 names |= {name.lower().removesuffix(":latest") for name in names}
@@ -190,6 +209,8 @@ class HealthProbe:
 
     def _set_unready(self, reason: str, state: State) -> None:
         self._status.ready, self._loading = False, state == "loading"
+        if self._status.model_list is None or self._status.model_list is ABSENT:
+            self._status.model_list = None if self._loading else ABSENT
         self._on_state(state, reason)
         self._models_due = -math.inf
         if self._not_yet_logged(reason):
@@ -199,4 +220,4 @@ class HealthProbe:
 
     def _not_yet_logged(self, state: object) -> bool:
         changed, self._logged = state != self._logged, state
-        return changed
+        return changed and self._logs

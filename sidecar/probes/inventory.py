@@ -2,7 +2,24 @@
 
 from typing import Any
 
+from sidecar.config.schema import Engine
+from sidecar.observers import ModelList
 from sidecar.record import short_text
+from sidecar.scheduling.models import ANY_OTHER_MODEL
+
+_MAX_ALIASES = 16
+
+
+def model_list(engine: Engine | None, entries: list[dict[str, Any]] | None, most: int) -> ModelList:
+    """From the entries of `/v1/models`, of which there were perhaps more than `most`."""
+    # Only from Ollama does an empty list mean that there is no model.
+    if entries is None or not (entries or engine == "ollama"):
+        return ModelList(engine, None)
+    names = [entry["id"] for entry in entries] + [ANY_OTHER_MODEL] * (len(entries) >= most)
+    for entry in entries:
+        if isinstance(aliases := entry.get("aliases"), list):  # llama.cpp's.
+            names += aliases[:_MAX_ALIASES]
+    return ModelList(engine, frozenset(filter(None, map(short_text, names))))
 
 
 def describe(entries: list[dict[str, Any]], tags: dict[str, Any]) -> list[dict[str, Any]]:

@@ -3,17 +3,19 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Container, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from sidecar.clock import Clock
 from sidecar.config import Config
 from sidecar.logs import fields
-from sidecar.observers import Observer, Observers, Reading, UpstreamStatus
+from sidecar.observers import ModelList, Observer, Observers, Reading, UpstreamStatus
 from sidecar.proxy.spending_file import SpendingFile
 from sidecar.record import Event, EventKind, Objective, Verdict, rfc3339
+from sidecar.scheduling.models import ModelDirectory
 from sidecar.scheduling.scheduler import Scheduler
-from sidecar.scheduling.ticket import Ticket, TicketDecision
+from sidecar.scheduling.ticket import Ticket, TicketDecision, Upstreams
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +26,12 @@ class SharedSlots(Protocol):
     def claim(self, ticket: Ticket) -> None: ...
 
     def release(self, ticket: Ticket) -> None: ...
+
+
+class _Waiter(NamedTuple):
+    on_decision: Callable[[TicketDecision], None]
+    # Asked again whenever the upstreams or their models change.
+    upstreams: Callable[[], Upstreams]
 
 
 class AdmissionQueue(Observer):
@@ -44,27 +52,51 @@ class AdmissionQueue(Observer):
         self._observers = observers
         self._upstreams = upstreams
         self._check_health = check_health
-        self._waiting: dict[Ticket, Callable[[TicketDecision], None]] = {}
+        self._waiting: dict[Ticket, _Waiter] = {}
+        # What the scheduler's directory of models was made from.
+        self._lists: dict[str, ModelList | None] = {}
         self._shared: SharedSlots | None = None
         # Upstreams that failed a request, and get no other until their health has been checked.
         self._suspects: dict[str, asyncio.Task[None]] = {}
         self._engaged: set[str] = set()
         self._hears_verdicts = False
+        self.has_several = len(config.upstreams) > 1
         self.reconfigured(config)
+
+    def configure(self, config: Config) -> None:
+        self.scheduler.configure(config)
+        self.has_several = len(config.upstreams) > 1
+        self._note_models()
+        self.decide()
+
+    def models(self) -> ModelDirectory:
+        self._note_readiness()
+        return self.scheduler.models
 
     def take_free_slot(self, ticket: Ticket) -> bool:
         """False if it must queue. However either ends, the ticket must be released."""
         self._note_readiness()
         return self.scheduler.start_at_once(ticket, self._clock.now())
 
-    def enqueue(self, ticket: Ticket) -> asyncio.Future[TicketDecision]:
+    def enqueue(self, ticket: Ticket, model: str | None) -> asyncio.Future[TicketDecision]:
         decided = asyncio.Future[TicketDecision]()
-        # One that was cancelled a moment ago is about to give its slot back.
-        self.enqueue_for(ticket, lambda made: None if decided.done() else decided.set_result(made))
+
+        def tell(decision: TicketDecision) -> None:
+            # One that was cancelled a moment ago is about to give its slot back.
+            if not decided.done():
+                decided.set_result(decision)
+
+        self.enqueue_for(ticket, tell, partial(self._serving, model))
         return decided
 
-    def enqueue_for(self, ticket: Ticket, on_decision: Callable[[TicketDecision], None]) -> None:
-        self._waiting[ticket] = on_decision
+    def enqueue_for(
+        self,
+        ticket: Ticket,
+        on_decision: Callable[[TicketDecision], None],
+        upstreams: Callable[[], Upstreams],
+    ) -> None:
+        self._waiting[ticket] = _Waiter(on_decision, upstreams)
+        ticket.upstreams = upstreams()
         self.scheduler.submit(ticket)
         if self._shared:
             self._shared.claim(ticket)
@@ -80,12 +112,12 @@ class AdmissionQueue(Observer):
             self.decide()
 
     def decided_elsewhere(self, decision: TicketDecision, upstream: str | None) -> None:
-        if tell := self._waiting.pop(decision.ticket, None):
+        if waiter := self._waiting.pop(decision.ticket, None):
             if upstream:
                 self.scheduler.start_on(decision.ticket, upstream, self._clock.now())
             else:
                 self.scheduler.release(decision.ticket, self._clock.now())
-            tell(decision)
+            waiter.on_decision(decision)
 
     def release(
         self,
@@ -116,19 +148,27 @@ class AdmissionQueue(Observer):
             for decision in self.scheduler.decide(self._clock.now()):
                 if self._shared:
                     self._shared.release(decision.ticket)
-                self._waiting.pop(decision.ticket)(decision)
+                self._waiting.pop(decision.ticket).on_decision(decision)
             if self.scheduler.guards or self._engaged:
                 self._report_stopping_rules()
 
-    def any_upstream(self) -> str:
+    def any_upstream(self, among: Upstreams = None) -> str:
         """For a request that is not inference. Always the same one, while that one is ready."""
-        return next(filter(self._is_ready, self._upstreams), self._upstreams[0]).name
+        self._note_readiness()
+        return min(
+            self.scheduler.replicas.among(among), key=lambda r: (not r.ready, r.drained)
+        ).name
 
-    def has_other_than(self, name: str) -> bool:
-        return any(u.name != name and self._is_ready(u) for u in self._upstreams)
+    def has_other_for(self, ticket: Ticket, model: str | None) -> bool:
+        """Whether an upstream other than the one that has its slot is ready for it."""
+        replicas, among = self.scheduler.replicas, self.models().serving(model)
+        own = None if replicas.has_left(ticket) else ticket.upstream
+        return any(replica.ready and replica.name != own for replica in replicas.usable(among))
 
-    def suspect(self, name: str) -> None:
-        if name not in self._suspects:
+    def suspect(self, ticket: Ticket) -> None:
+        """The upstream that has its slot has failed it."""
+        name = ticket.upstream or ""
+        if name not in self._suspects and not self.scheduler.replicas.has_left(ticket):
             self._suspects[name] = asyncio.create_task(self._clear(name), name="suspect upstream")
 
     def close(self) -> None:
@@ -167,12 +207,29 @@ class AdmissionQueue(Observer):
             del self._suspects[name]
         self.decide()
 
-    def _is_ready(self, upstream: UpstreamStatus) -> bool:
-        return upstream.ready and upstream.name not in self._suspects
+    def _serving(self, model: str | None) -> Upstreams:
+        return self.scheduler.models.serving(model)
 
     def _note_readiness(self) -> None:
+        replicas, has_news = self.scheduler.replicas.by_name, False
         for upstream in self._upstreams:
-            self.scheduler.replicas.by_name[upstream.name].ready = self._is_ready(upstream)
+            if replica := replicas.get(name := upstream.name):
+                replica.ready = upstream.ready and name not in self._suspects
+                has_news |= name not in self._lists or self._lists[name] is not upstream.model_list
+        if has_news:
+            self._note_models()
+
+    def _note_models(self) -> None:
+        scheduler = self.scheduler
+        self._lists = {upstream.name: upstream.model_list for upstream in self._upstreams}
+        scheduler.models = ModelDirectory(scheduler.config.upstreams, self._lists)
+        wanted = ((ticket, waiter.upstreams()) for ticket, waiter in self._waiting.items())
+        moves = {ticket: upstreams for ticket, upstreams in wanted if upstreams != ticket.upstreams}
+        scheduler.move(moves)
+        if shared := self._shared:
+            for ticket in moves:
+                shared.release(ticket)
+                shared.claim(ticket)
 
     def _report_stopping_rules(self) -> None:
         guards = self.scheduler.guards

@@ -66,14 +66,19 @@ class Control:
         self.record("resume", **{"class": class_name})
 
     def limit(self, setting: Concurrency | Literal["config"], upstream: str | None) -> None:
-        replicas = self.scheduler.replicas.by_name
-        if upstream is not None and upstream not in replicas:
-            raise NotFoundError(f"no such upstream; choose from {', '.join(replicas)}")
+        if upstream is not None:
+            self._check_upstream(upstream)
         self.scheduler.count_running()
-        for replica in replicas.values():
+        for replica in self.scheduler.replicas.by_name.values():
             if upstream in (None, replica.name):
                 replica.setting = replica.configured if setting == "config" else setting
         self.record("limit", max_concurrency=setting, upstream=upstream)
+
+    def set_drained(self, upstream: str, drained: bool) -> None:
+        """A drained upstream finishes what it has, and gets no more."""
+        self._check_upstream(upstream)
+        self.scheduler.replicas.by_name[upstream].drained = drained
+        self.record("drain" if drained else "undrain", upstream=upstream)
 
     def record(self, action: str, **detail: str | float | bool | None) -> None:
         services = self._services
@@ -87,6 +92,10 @@ class Control:
             if exchange.timeline and exchange.timeline.id == request_id:
                 return exchange
         raise NotFoundError("no such request in flight")
+
+    def _check_upstream(self, name: str) -> None:
+        if name not in (replicas := self.scheduler.replicas.by_name):
+            raise NotFoundError(f"no such upstream; choose from {', '.join(replicas)}")
 
     def _check_class(self, name: str) -> None:
         if name not in self.scheduler.queues:

@@ -17,7 +17,7 @@ from sidecar.ledger.timeline import Timeline
 from sidecar.ledger.tokens import lacks_counts
 from sidecar.ledger.tracker import Arrival
 from sidecar.observers import Workaround
-from sidecar.proxy import retries, stops
+from sidecar.proxy import model_lists, named_model, retries, stops
 from sidecar.proxy.client import ClientConnection, Flow
 from sidecar.proxy.cors import is_preflight
 from sidecar.proxy.overflow import OverflowRoute, allow_overflow, cost_of
@@ -83,7 +83,7 @@ class Exchange(msgspec.Struct, eq=False):
             if self.timeline:
                 yield from self._serve_inference()
             else:
-                yield from self._send(services.pools[services.admission.any_upstream()])
+                yield from self._pass_through()
         except stops.StoppedError as error:
             self._stop = self._stop or error.stop
         except Exception:
@@ -196,6 +196,18 @@ class Exchange(msgspec.Struct, eq=False):
 
     # Queueing and sending it.
 
+    def _pass_through(self) -> Flow[None]:
+        services, admission, among = self._services, self._services.admission, None
+        if admission.has_several:
+            if (yield from model_lists.answer(services, self._response)):
+                return
+            among = yield from named_model.upstreams_for_call(services, self._response, self._body)
+        yield from self._send(services.pools[admission.any_upstream(among)])
+
+    @property
+    def _model(self) -> str | None:
+        return self.timeline.reply.ask.model if self.timeline else None
+
     def _serve_inference(self) -> Flow[None]:
         """Each pass takes a slot and sends the request, until one has an answer for the client."""
         services, client = self._services, self._client
@@ -203,12 +215,19 @@ class Exchange(msgspec.Struct, eq=False):
         if services.config.retries.max_retries:
             services.retry_budget.arrived(services.clock.now())
         while (timeline := self.timeline) and (ticket := self.ticket):
+            if admission.has_several or ticket.upstreams is not None:
+                ticket.upstreams = yield from named_model.serving(services, client, self._model)
+                if ticket.upstreams == frozenset():
+                    raise stops.StoppedError(stops.UNKNOWN_MODEL)
             has_slot = services.scheduler.start_unlimited(ticket, services.clock.now())
             if not (has_slot or admission.take_free_slot(ticket)):
                 timeline.enqueued()
-                decision = yield from client.wait_for(admission.enqueue(ticket))
+                decision = yield from client.wait_for(admission.enqueue(ticket, self._model))
                 if cause := decision.refusal:
                     raise stops.StoppedError(stops.refused(cause, decision.retry_after or 1))
+                if services.scheduler.replicas.has_left(ticket):  # By a reload, since the decision.
+                    admission.release(ticket)
+                    continue
             send = self._send_to_overflow if ticket.overflowed else self._send_to_upstream
             try:
                 yield from send(timeline, ticket)
@@ -312,16 +331,17 @@ class Exchange(msgspec.Struct, eq=False):
         services, by_operator = self._services, stop is stops.OPERATOR_RETRY
         # A dying engine may still accept a connection, and its freed slots would draw requests.
         if len(services.pools) > 1 and not (by_operator or ticket.overflowed):
-            services.admission.suspect(ticket.upstream or "")
+            services.admission.suspect(ticket)
         if self._response.sent_status is not None:
             return None
         if by_operator or ticket.overflowed:
             self._retry(ticket, stop.failure, Link.OPERATOR if by_operator else Link.SIDECAR)
             return 0.0
-        if stop.failure.cause in NO_CONNECTION and retries.allow_requeue(services, ticket):
+        was_not_sent = stop.failure.cause in NO_CONNECTION
+        if was_not_sent and retries.allow_requeue(services, ticket, self._model):
             self._requeue(ticket)
             return 0.0
-        if (pause := retries.allow_retry(services, ticket)) is not None:
+        if (pause := retries.allow_retry(services, ticket, self._model)) is not None:
             self._retry(ticket, stop.failure, Link.SIDECAR)
         return pause
 
@@ -332,10 +352,12 @@ class Exchange(msgspec.Struct, eq=False):
         pause: float | None = 0.0
         if not ticket.overflowed:
             failure = failure_of_status(head.status, withheld.body.decode("latin-1"))
-            if failure.cause is Cause.MODEL_LOADING and retries.allow_requeue(services, ticket):
+            is_loading = failure.cause is Cause.MODEL_LOADING
+            if is_loading and retries.allow_requeue(services, ticket, self._model):
                 self._requeue(ticket)
                 return 0.0
-            pause = retries.allow_retry(services, ticket, head.by_name.get("retry-after", "0"))
+            retry_after = head.by_name.get("retry-after", "0")
+            pause = retries.allow_retry(services, ticket, self._model, retry_after)
         if pause is not None:
             relay.measure_withheld(withheld)
             self._retry(ticket, None, Link.SIDECAR)

@@ -136,6 +136,8 @@ class Relay(msgspec.Struct, eq=False):
     _overflow: OverflowRoute | None = None
     # The body asks for usage, and the client did not.
     _adds_usage: bool = False
+    # If set, a withheld response never reaches the client by itself, and fails past this size.
+    _most_kept_bytes: int = 0
 
     result: RelayResult | stops.Stop | None = None
     # The response has ended or failed, so it is too late to stop the exchange.
@@ -228,7 +230,10 @@ class Relay(msgspec.Struct, eq=False):
     def on_body(self, data: bytes, now: float) -> None:
         if withheld := self.withheld:
             withheld.body += data
-            if len(withheld.body) > _MAX_WITHHELD_BYTES and self._overflow:
+            if self._most_kept_bytes:
+                if len(withheld.body) > self._most_kept_bytes:
+                    self.give_up(stops.upstream_failed(Cause.BAD_RESPONSE, "it is too long"))
+            elif len(withheld.body) > _MAX_WITHHELD_BYTES and self._overflow:
                 self.abort()
                 self._settle(RelayResult.WITHHELD)
             elif len(withheld.body) > _MAX_WITHHELD_BYTES:

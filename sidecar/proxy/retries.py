@@ -25,25 +25,27 @@ def requeued_statuses(config: Config) -> frozenset[int]:
     return _LOADING_STATUS if may_requeue else frozenset()
 
 
-def allow_requeue(services: Services, ticket: Ticket) -> bool:
+def allow_requeue(services: Services, ticket: Ticket, model: str | None) -> bool:
     """For another upstream, or for the same one once it is back. Counts the requeue."""
-    name = ticket.upstream or ""
-    can_wait = services.config.holds_while_unready or services.admission.has_other_than(name)
+    admission = services.admission
+    can_wait = services.config.holds_while_unready or admission.has_other_for(ticket, model)
     if not can_wait or ticket.requeues >= _MAX_REQUEUES:
         return False
     ticket.requeues += 1
-    services.admission.suspect(name)
+    admission.suspect(ticket)
     services.observers.worked_around(Workaround.REQUEUED)
     return True
 
 
-def allow_retry(services: Services, ticket: Ticket, retry_after: str = "0") -> float | None:
+def allow_retry(
+    services: Services, ticket: Ticket, model: str | None, retry_after: str = "0"
+) -> float | None:
     """The pause before the retry, which is counted. None if there is to be no retry."""
     settings = services.config.retries
     if ticket.retries >= settings.max_retries or services.draining:
         return None
     pause = 0.0
-    if not services.admission.has_other_than(ticket.upstream or ""):
+    if not services.admission.has_other_for(ticket, model):
         backoff = min(settings.backoff * 2 ** min(ticket.retries, 16), _MAX_BACKOFF)
         # A date is for the client to honour.
         asked = float(retry_after) if retry_after.strip().isdecimal() else math.inf

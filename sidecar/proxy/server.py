@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from functools import partial
 
 from sidecar.clock import Clock
-from sidecar.config import Config
+from sidecar.config import Config, ConfigError
 from sidecar.ledger.tracker import Tracker
 from sidecar.logs import fields
 from sidecar.observers import Observer, Observers, Sample, UpstreamStatus
@@ -47,10 +47,11 @@ class Proxy(Observer):
         observers: Observers,
         upstreams: Sequence[UpstreamStatus],
         check_health: Callable[[str], Awaitable[None]],
+        read_model_lists: Callable[[], Awaitable[None]],
         environ: Mapping[str, str],
         delays: Delays | None,
     ) -> None:
-        self._environ = environ
+        self._environ, self._upstreams = environ, upstreams
         self.admission = AdmissionQueue(
             config, clock, observers, upstreams, check_health, state_dir(environ)
         )
@@ -70,6 +71,7 @@ class Proxy(Observer):
             requeued_statuses=requeued_statuses(config),
             tokenizers=Tokenizers(config, tracker.models, observers),
             usage=UsagePolicy(upstreams, clock, observers),
+            read_model_lists=read_model_lists,
         )
         # A dict for its order, which is that of arrival.
         self._exchanges: dict[Exchange, None] = {}
@@ -98,18 +100,38 @@ class Proxy(Observer):
     def tickets(self) -> list[Ticket]:
         return [exchange.ticket for exchange in self._exchanges if exchange.ticket]
 
-    def configure(self, config: Config) -> None:
-        """If this raises `ConfigError`, nothing has changed."""
-        services = self._services
+    def configure(
+        self, config: Config, renewed: Collection[str], swap_upstreams: Callable[[], None]
+    ) -> None:
+        """If this raises `ConfigError`, nothing has changed.
+
+        `renewed` are the upstreams that need new connections. `swap_upstreams` is called once
+        nothing can fail, and brings the list of statuses up to date.
+        """
+        services, idle = self._services, config.timeouts.upstream_idle
+        try:
+            pools = {
+                each.name: Pool(each, services.clock, idle)
+                if each.name in renewed
+                else services.pools[each.name]
+                for each in config.upstreams
+            }
+        except OSError as error:
+            raise ConfigError(f"an upstream's ca_file cannot be read: {error}") from None
         earlier, services.overflow = services.overflow, self._overflow_route(config, services.clock)
+        swap_upstreams()
+        for name, pool in services.pools.items():
+            if pools.get(name) is not pool:
+                pool.close()
+        services.pools = pools
+        services.usage.upstreams_changed(self._upstreams, renewed)
         if earlier:
             earlier.pool.close()
         services.config, services.routes = config, _routes(config)
         services.requeued_statuses = requeued_statuses(config)
         services.gate.configure(config)
         self.port.configure(config, config.buffer_budget)
-        self.admission.scheduler.configure(config)
-        self.admission.decide()
+        self.admission.configure(config)
 
     def serve_while_draining(self) -> None:
         """For when new connections go to another process, so that few requests can still come."""

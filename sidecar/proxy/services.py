@@ -1,6 +1,7 @@
 """What every exchange shares."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from sidecar.clock import Clock
@@ -34,6 +35,7 @@ class Services:
     requeued_statuses: frozenset[int]
     tokenizers: Tokenizers
     usage: UsagePolicy
+    read_model_lists: Callable[[], Awaitable[None]]
     origins: AllowedOrigins = field(default_factory=AllowedOrigins)
     retry_budget: RetryBudget = field(default_factory=RetryBudget)
     draining: bool = False

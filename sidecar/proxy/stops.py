@@ -65,6 +65,14 @@ TOO_MANY_REQUESTS = Stop(
     "too many requests a second (limits.max_requests_per_second); try again",
     _TRY_SOON,
 )
+UNKNOWN_MODEL = Stop(
+    Failure(Outcome.CLIENT_ERROR, Cause.UNKNOWN_MODEL),
+    404,
+    "model not found: no upstream serves it; GET /v1/models lists those that are served",
+)
+LIST_TOO_SLOW = Stop(
+    Failure(Outcome.TIMEOUT, Cause.NON_STREAMING_TIMEOUT), 504, "no upstream listed its models"
+)
 # Its response has begun, so there is nothing to tell it.
 TOO_FAR_BEHIND = Stop(Failure(Outcome.TIMEOUT, Cause.CLIENT_STALL))
 
@@ -109,6 +117,8 @@ def upstream_failed(cause: Cause, detail: str | None = None) -> Stop:
 def refused(cause: Cause, retry_after: int) -> Stop:
     if cause is Cause.DRAINING:
         return DRAINING
+    if cause is Cause.UNKNOWN_MODEL:
+        return UNKNOWN_MODEL
     # A 429 says busy. With no engine at all, that would hide an outage.
     down = cause is Cause.NOT_READY
     failure = Failure(Outcome.UPSTREAM_ERROR if down else Outcome.REJECTED, cause)

@@ -244,6 +244,7 @@ class Pool:
         self._idle_limit = idle_limit
         self._idle: deque[UpstreamConnection] = deque()
         self._expiry: Timer | None = None
+        self._is_closed = False
 
     def take_idle(self) -> UpstreamConnection | None:
         """The most recently used one, which is the least likely to have been closed."""
@@ -277,12 +278,17 @@ class Pool:
         return connection
 
     def close(self) -> None:
+        """Connections that are in use are closed when their responses end."""
+        self._is_closed = True
         if self._expiry:
             self._expiry.cancel()
         while self._idle:
             self._idle.pop().abort()
 
     def _keep(self, connection: UpstreamConnection) -> None:
+        if self._is_closed:
+            connection.abort()
+            return
         self._idle.append(connection)
         self._expiry = self._expiry or self._clock.call_later(self._idle_limit, self._expire)
 

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 from sidecar.clock import Clock
 from sidecar.config import Config
 from sidecar.proxy.admission import AdmissionQueue
+from sidecar.record import Cause
 from sidecar.replacement.messages import Answer, Claim, Message, Release
-from sidecar.scheduling.ticket import Ticket, TicketDecision
+from sidecar.scheduling.ticket import Ticket, TicketDecision, Upstreams
 
 
 def urls_by_name(config: Config) -> dict[str, str]:
@@ -39,10 +40,7 @@ class BorrowedSlots:
         self._admission.share_with(None, ())
 
     def claim(self, ticket: Ticket) -> None:
-        allowed = self._urls if ticket.upstreams is None else ticket.upstreams
-        if urls := [
-            url for name, url in self._urls.items() if name in allowed or not ticket.queued
-        ]:
+        if urls := [self._urls[name] for name in self._shared_for(ticket)]:
             self._numbers[ticket] = number = next(self._serials)
             self._tickets[number] = ticket
             claim = Claim(
@@ -67,10 +65,23 @@ class BorrowedSlots:
             self._send(Release(number))
 
     def answered(self, answer: Answer) -> None:
-        if ticket := self._tickets.get(answer.number):
+        if (ticket := self._tickets.get(answer.number)) is None:
+            return
+        if answer.refusal is Cause.UNKNOWN_MODEL:
+            # The new sidecar has been reloaded, and no longer has any of the claim's upstreams.
+            self.release(ticket)
+            for name in self._shared_for(ticket):
+                del self._urls[name]
+            self._admission.share_with(self, self._urls)
+            self._admission.decide()
+        else:
             upstream = self._names.get(answer.upstream or "")
             decision = TicketDecision(ticket, answer.refusal, answer.retry_after)
             self._admission.decided_elsewhere(decision, upstream)
+
+    def _shared_for(self, ticket: Ticket) -> list[str]:
+        allowed = self._urls if ticket.upstreams is None else ticket.upstreams
+        return [name for name in self._urls if name in allowed or name == ticket.upstream]
 
 
 class LentSlots:
@@ -84,8 +95,14 @@ class LentSlots:
 
     def claimed(self, claim: Claim) -> None:
         scheduler = self._admission.scheduler
-        urls, config = urls_by_name(scheduler.config), scheduler.config
-        names = {url: name for name, url in urls.items()}
+        config = scheduler.config
+        names = {url: name for name, url in urls_by_name(config).items()}
+
+        def upstreams() -> Upstreams:
+            urls = urls_by_name(scheduler.config)
+            allowed = frozenset(name for name, url in urls.items() if url in claim.upstreams)
+            return None if len(allowed) == len(urls) else allowed
+
         is_known = claim.class_name in config.classes
         self.tickets[claim.number] = ticket = Ticket(
             class_name=claim.class_name if is_known else config.default_class,
@@ -96,16 +113,16 @@ class LentSlots:
             team=claim.team,
             tenant=claim.tenant,
             deadline_at=claim.deadline_at,
-            upstreams=frozenset(names[url] for url in claim.upstreams if url in names),
+            upstreams=upstreams(),
             avoid=names.get(claim.avoid or ""),
         )
 
         def answer(decision: TicketDecision) -> None:
-            url = urls.get(ticket.upstream or "")
+            url = urls_by_name(scheduler.config).get(ticket.upstream or "")
             self._send(Answer(claim.number, url, decision.refusal, decision.retry_after))
 
         if claim.running_on is None:
-            self._admission.enqueue_for(ticket, answer)
+            self._admission.enqueue_for(ticket, answer, upstreams)
         elif name := names.get(claim.running_on):
             scheduler.start_on(ticket, name, self._clock.now())
 

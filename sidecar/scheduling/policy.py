@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable
 
 from sidecar.config import RequestClass
 from sidecar.config.schema import Admission
-from sidecar.scheduling.class_queue import ClassQueue
+from sidecar.scheduling.lane_queue import LaneQueue
 from sidecar.scheduling.ticket import Ticket, by_rank
 
 # Where every request is slow, every class ages. The higher ones must still get most slots.
@@ -17,7 +17,6 @@ class Policy:
         self._settings = settings
         self._by_priority = settings.policy == "priority"
         self.fair = self._by_priority if settings.fair_share is None else settings.fair_share
-        self._turns_since_promotion = TURNS_PER_PROMOTION
 
     def place(self, ticket: Ticket, settings: RequestClass) -> None:
         # A team with a cap always queues apart, so that the others can pass it.
@@ -29,35 +28,56 @@ class Policy:
             implied = ticket.arrived_at + self._settings.due_within(settings)
             ticket.rank = implied if ticket.deadline_at is None else ticket.deadline_at
 
-    def count_turn(self) -> None:
-        self._turns_since_promotion += 1
-
-    def choose(self, eligible: list[ClassQueue], now: float) -> ClassQueue:
-        self.count_turn()
+    def choose(self, eligible: list[LaneQueue], now: float) -> LaneQueue:
         if len(eligible) == 1:
+            eligible[0].lane.turns_since_promotion += 1
             return eligible[0]
         best = min(eligible, key=lambda queue: (self._tier(queue), by_rank(queue.first(now))))
-        ageing = self._settings.ageing
-        if self._by_priority and ageing and self._turns_since_promotion >= TURNS_PER_PROMOTION:
-            lower = (q for q in eligible if q is not best and not q.settings.spare_only)
+        lanes = [q for q in eligible if q.of_class is best.of_class and q.lane.overlaps(best.lane)]
+        if self.fair and len(lanes) > 1:
+            best = min(lanes, key=lambda queue: _turn_among(lanes, queue, now))
+        lane, ageing = best.lane, self._settings.ageing
+        lane.turns_since_promotion += 1
+        if self._by_priority and ageing and lane.turns_since_promotion >= TURNS_PER_PROMOTION:
+            lower = (
+                queue
+                for queue in eligible
+                if queue.of_class is not best.of_class and queue.lane.overlaps(lane)
+                if not queue.of_class.settings.spare_only
+            )
             oldest = min(lower, key=lambda queue: queue.passed_over_since, default=None)
             if oldest and now - oldest.passed_over_since >= ageing:
-                self._turns_since_promotion = 0
+                lane.turns_since_promotion = 0
                 return oldest
         return best
 
     def ahead_of(
-        self, ticket: Ticket, own: ClassQueue, queues: Iterable[ClassQueue]
-    ) -> dict[ClassQueue, int]:
-        """How many of each class would start before it, if no more came."""
-        tier = self._tier(own)
-        return {
-            queue: queue.count_before(ticket)
-            if self._tier(queue) == tier
-            else queue.count_below_caps()
-            for queue in queues
-            if self._tier(queue) <= tier
-        }
+        self, ticket: Ticket, own: LaneQueue, queues: Iterable[LaneQueue]
+    ) -> dict[LaneQueue, int]:
+        """How many of each queue would start before it, if no more came."""
+        tier, ahead = self._tier(own), {own: own.count_before(ticket)}
+        for queue in queues:
+            if queue is own or not queue.waiting or self._tier(queue) > tier:
+                continue
+            if self._tier(queue) < tier:
+                ahead[queue] = queue.count_below_caps()
+            elif self.fair and queue.of_class is own.of_class:
+                ahead[queue] = min(queue.count_below_caps(), ahead[own] + 1)
+            else:
+                ahead[queue] = queue.count_before(ticket)
+        return ahead
 
-    def _tier(self, queue: ClassQueue) -> tuple[bool, int]:
-        return queue.settings.spare_only, -queue.settings.priority if self._by_priority else 0
+    def _tier(self, queue: LaneQueue) -> tuple[bool, int]:
+        settings = queue.of_class.settings
+        return settings.spare_only, -settings.priority if self._by_priority else 0
+
+
+def _turn_among(lanes: list[LaneQueue], queue: LaneQueue, now: float) -> tuple[float, int, int]:
+    """Of one class's lanes that want the same slot, the lowest goes first.
+
+    Each lane keeps its own account of slot time, so across lanes the team that holds the fewest
+    slots for its weight goes first. Then teams take turns, and then one team's lanes do.
+    """
+    team = queue.first(now).team_share
+    uses = [each.use_by(team) for each in lanes]
+    return sum(held for held, _ in uses), max(start for _, start in uses), queue.last_start

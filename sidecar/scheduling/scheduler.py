@@ -7,25 +7,29 @@ time passes.
 import heapq
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from sidecar.config import Config
 from sidecar.config.schema import Overflow
 from sidecar.record import Cause
 from sidecar.scheduling.class_queue import ClassQueue
 from sidecar.scheduling.hold_times import HoldTimes
+from sidecar.scheduling.lane_queue import LaneQueue
+from sidecar.scheduling.lanes import Lanes
+from sidecar.scheduling.models import ModelDirectory
 from sidecar.scheduling.policy import Policy
 from sidecar.scheduling.ranked import Ranked
 from sidecar.scheduling.replicas import ReplicaSet
 from sidecar.scheduling.spending import OverflowSpending
 from sidecar.scheduling.stopping_rule import Guard
 from sidecar.scheduling.team_limits import TeamLimits
-from sidecar.scheduling.ticket import Ticket, TicketDecision, by_age
+from sidecar.scheduling.ticket import Ticket, TicketDecision, Upstreams, by_age
 
 # The official SDKs ignore a longer Retry-After, and come back within seconds instead.
 MAX_RETRY_AFTER = 60
 # How far a decision looks past tickets that cost more than what is left of the overflow's cap.
 _PASSED_OVER = 64
+_NOBODY = frozenset[str]()
 
 
 class Scheduler:
@@ -41,6 +45,10 @@ class Scheduler:
         self.queued = self.queued_bytes = 0
         self._holds = HoldTimes()
         self._teams = TeamLimits()
+        self.lanes = Lanes(self.replicas, self._teams, self._holds)
+        self.models = ModelDirectory([], {})
+        # The queues that have refused a request for a drain since `take_held_by_drain`.
+        self._refused_for_drain: set[LaneQueue] = set()
         # The latest time that it has been told, for the methods that are told none.
         self._now = -math.inf
         self._serials = itertools.count()
@@ -64,19 +72,23 @@ class Scheduler:
         for queue in self.queues.values():
             queue.retire()
         for name, settings in config.classes.items():
-            new = ClassQueue(name, settings, self._teams, self._holds)
-            self.queues.setdefault(name, new).settings = settings
+            self.queues.setdefault(name, ClassQueue(name, settings)).settings = settings
             if rule := settings.stopping_rule:
                 guard = self.guards[name] = guards.get(name) or Guard(rule, settings.goal)
                 guard.rule, guard.goal = rule, settings.goal
-        for queue in self.queues.values():
-            queue.configure(fair=self._policy.fair)
-        self._reserving = [q for q in self.queues.values() if q.settings.reserved_slots]
-        limits_a_class = self._reserving or any(c.max_slots for c in config.classes.values())
+        self.lanes.configure([*self.queues.values()], fair=self._policy.fair)
+        limits_a_class = any(c.max_slots or c.reserved_slots for c in config.classes.values())
         may_hold = self.guards or limits_a_class or self._teams.caps or config.holds_while_unready
         replicas = [*self.replicas.by_name.values()]
         self._only_replica = replicas[0] if len(replicas) == 1 and not may_hold else None
         for ticket in waiting:
+            self._enqueue(ticket)
+
+    def move(self, moves: Mapping[Ticket, Upstreams]) -> None:
+        """Gives waiting tickets other upstreams. They keep their order and their time limits."""
+        for ticket, upstreams in moves.items():
+            self._dequeue(ticket)
+            ticket.upstreams = upstreams
             self._enqueue(ticket)
 
     def start_unlimited(self, ticket: Ticket, now: float) -> bool:
@@ -85,6 +97,8 @@ class Scheduler:
         if replica is None or replica.setting or self.queued or ticket.deadline_at is not None:
             return False
         if self.paused or self.queues[ticket.class_name].paused or replica.is_shared:
+            return False
+        if replica.drained:
             return False
         ticket.upstream, ticket.started_at = replica.name, now
         self._uncounted[ticket] = None
@@ -102,7 +116,7 @@ class Scheduler:
         """Call this before reading how many run, or changing a limit."""
         uncounted, self._uncounted = self._uncounted, {}
         for ticket in uncounted:
-            queue, first_token_at = self.queues[ticket.class_name], ticket.first_token_at
+            queue, first_token_at = self._queue_of(ticket), ticket.first_token_at
             self._give_slot(ticket, ticket.started_at, ticket.upstream)
             self._pass_through(ticket, queue, ticket.started_at)
             if first_token_at is not None:
@@ -125,13 +139,13 @@ class Scheduler:
 
     def start_at_once(self, ticket: Ticket, now: float) -> bool:
         """What `submit` and `decide` would do when nothing is in its way, at less cost."""
-        queue = self.queues[ticket.class_name]
+        queue = self._queue_of(ticket)
         may_be_refused = self.guards or ticket.deadline_at is not None
-        if self.queued or may_be_refused or self.is_paused(queue):
+        if self.queued or may_be_refused or self.is_paused(queue.of_class):
             return False
         if ticket.team in self._teams.at_cap:
             return False
-        if not (self._may_take_a_slot(queue) and self._give_slot(ticket, now)):
+        if not (self.lanes.has_room(queue) and self._give_slot(ticket, now)):
             return False
         self._pass_through(ticket, queue, now)
         return True
@@ -143,7 +157,7 @@ class Scheduler:
         if ticket.queued:
             self._dequeue(ticket, starting=True)
         else:
-            self._pass_through(ticket, self.queues[ticket.class_name], now)
+            self._pass_through(ticket, self._queue_of(ticket), now)
         self._give_slot(ticket, now, upstream)
 
     def release(
@@ -168,11 +182,13 @@ class Scheduler:
             self.overflowing -= 1
             self.spending.settle(ticket, cost, now)
         elif ticket.upstream is not None:
-            self.queues[ticket.class_name].finish(ticket, now)
+            (queue := self._queue_of(ticket)).finish(ticket, now)
             if self._teams.count(ticket.team, -1):
                 self._review(ticket.team, now)
             self.replicas.give_back(ticket, now, served, engine_wait)
             self._holds.finished(ticket, now, served=served)
+            if ticket.upstreams is not None:
+                queue.lane.holds.finished(ticket, now, served=served)
         ticket.upstream, ticket.overflowed = None, False
 
     def decide(self, now: float) -> list[TicketDecision]:
@@ -196,9 +212,9 @@ class Scheduler:
     def next_moment(self, now: float) -> float:
         """The next time after which waiting alone may decide a ticket, stopping rules apart."""
         config, moment = self.config, math.inf
-        for queue in self.queues.values():
+        for queue in self.lanes.queues.values():
             if queue.waiting:
-                limit = config.admission.max_wait_of(queue.settings)
+                limit = config.admission.max_wait_of(queue.of_class.settings)
                 moment = min(moment, queue.waiting[0].queued_at + limit)
             if queue.may_overflow and config.overflow:
                 # One that is overdue already goes when there is room, which an ending makes.
@@ -211,11 +227,11 @@ class Scheduler:
         return moment
 
     def waiting(self) -> Iterator[Ticket]:
-        return itertools.chain.from_iterable(queue.waiting for queue in self.queues.values())
+        return itertools.chain.from_iterable(queue.waiting for queue in self.lanes.queues.values())
 
     def live_queues(self) -> list[ClassQueue]:
         classes = self.config.classes
-        return [q for q in self.queues.values() if q.name in classes or q.waiting or q.running]
+        return [q for q in self.queues.values() if q.name in classes or q.queued or q.running]
 
     def guards_stopping(self, queue: ClassQueue) -> list[Guard]:
         return [
@@ -235,6 +251,31 @@ class Scheduler:
     def is_held(self, queue: ClassQueue) -> bool:
         return self.is_paused(queue) or bool(self.guards and self.stopped(queue))
 
+    def take_held_by_drain(self) -> dict[str, list[str]]:
+        """By class, the drained upstreams that most of its queue waits for, or was refused for."""
+        held: dict[str, set[str]] = {}
+        refused, self._refused_for_drain = self._refused_for_drain, set()
+        drained = [q for q in self.lanes.queues.values() if self._is_drained(q)]
+        for queue in drained:
+            count = sum(len(q.waiting) for q in drained if q.of_class is queue.of_class)
+            if (queue.waiting or queue in refused) and 2 * count >= queue.of_class.queued:
+                names = (replica.name for replica in self.replicas.among(queue.lane.upstreams))
+                held.setdefault(queue.name, set()).update(names)
+        return {name: sorted(upstreams) for name, upstreams in held.items()}
+
+    def outages(self) -> dict[str, int]:
+        """The upstreams for lack of which some model has none, and how many wait for each."""
+        waiting = dict.fromkeys(self.models.groups, 0)
+        for queue in self.lanes.queues.values():
+            if queue.waiting and (group := queue.lane.upstreams):
+                waiting[group] = waiting.get(group, 0) + len(queue.waiting)
+        found: dict[str, int] = {}
+        for group, count in waiting.items():
+            replicas = [replica for replica in self.replicas.among(group) if not replica.drained]
+            if not any(replica.ready for replica in replicas):
+                found |= {each.name: found.get(each.name, 0) + count for each in replicas}
+        return found
+
     def drain_rate(self, now: float) -> float | None:
         """Requests a second, with every slot in use."""
         hold, capacity = self._holds.of_running(now), self.replicas.capacity()
@@ -242,63 +283,75 @@ class Scheduler:
 
     def predicted_wait(self, ticket: Ticket, now: float) -> float:
         """For a ticket that cannot start now. Infinite while no slot could ever be its own."""
-        own, queues = self.queues[ticket.class_name], self.queues.values()
-        if (slots := self._slots_open_to(own)) <= 0:
+        own, lanes = self._queue_of(ticket), self.lanes
+        if (slots := lanes.slots_open_to(own)) <= 0:
             return math.inf
-        moving = (queue for queue in queues if queue is own or not self.is_held(queue))
-        running = self._holds.of_running(now)
+        moving = (q for q in lanes.beside(own.lane) if not self.is_held(q.of_class))
+        running = own.lane.holds.of_running(now)
         work = {
-            queue: count * (self._holds.of_class(queue.name) or running)
+            queue: count
+            * lanes.share_within(own.lane, queue.lane)
+            * (queue.lane.holds.of_class(queue.name) or running)
             for queue, count in self._policy.ahead_of(ticket, own, moving).items()
         }
-        within_cap = (running + work[own]) / (own.settings.max_slots or math.inf)
-        within_team_cap = self._wait_for_team_cap(ticket, running)
+        within_cap = (running + work[own]) / (own.of_class.settings.max_slots or math.inf)
+        within_team_cap = self._wait_for_team_cap(ticket, own, running)
         return max((running + sum(work.values())) / slots, within_cap, within_team_cap)
 
     def expected_wait(self, class_name: str, now: float) -> float | None:
         """The wait of a request that came now from the team with the most waiting.
 
-        None while its class cannot start at all.
+        With several models it is the longest. None while its class cannot start at all.
         """
-        queue = self.queues[class_name]
-        if self.is_held(queue):
+        of_class = self.queues[class_name]
+        if self.is_held(of_class):
             return None
-        team = queue.last.team if queue.waiting else None
-        if self._has_room(queue) and team not in self._teams.at_cap:
-            return 0.0
-        wait = self._wait_at_the_back(queue, team, None, now)
-        return wait if wait < math.inf else None
+        groups: set[Upstreams] = {*self.models.groups} or {None}
+        groups |= {q.lane.upstreams for q in self.lanes.queues.values() if q.waiting}
+        waits = [self._expected_in(self.lanes.queue(of_class, group), now) for group in groups]
+        return max((wait for wait in waits if wait < math.inf), default=None)
 
-    def _wait_for_team_cap(self, ticket: Ticket, running_hold: float) -> float:
+    def _expected_in(self, queue: LaneQueue, now: float) -> float:
+        team = queue.last.team if queue.waiting else None
+        if self.lanes.has_room(queue) and team not in self._teams.at_cap:
+            return 0.0
+        return self._wait_at_the_back(queue, team, None, now)
+
+    def _queue_of(self, ticket: Ticket) -> LaneQueue:
+        return self.lanes.queue(self.queues[ticket.class_name], ticket.upstreams)
+
+    def _wait_for_team_cap(self, ticket: Ticket, queue: LaneQueue, running_hold: float) -> float:
         if (cap := self._teams.caps.get(ticket.team)) is None:
             return 0.0
-        ahead = self.queues[ticket.class_name].count_before_in_team(ticket)
+        ahead = queue.count_before_in_team(ticket)
         if self._teams.running.get(ticket.team, 0) + ahead < cap:
             return 0.0
-        hold = self._holds.of_class(ticket.class_name) or running_hold
+        hold = queue.lane.holds.of_class(ticket.class_name) or running_hold
         return (running_hold + ahead * hold) / cap
 
-    def _slots_open_to(self, own: ClassQueue) -> float:
-        reserved = sum(queue.unused_reserve for queue in self.queues.values() if queue is not own)
-        capacity = self.replicas.capacity()
-        return max(capacity - reserved, min(capacity, own.settings.reserved_slots))
+    def _is_drained(self, queue: LaneQueue) -> bool:
+        return self.replicas.are_drained(queue.lane.upstreams)
 
-    def _is_stuck(self, queue: ClassQueue) -> bool:
-        """Whether the class could not start even if running requests ended."""
-        return self.is_held(queue) or self._slots_open_to(queue) <= 0
+    def _must_stay(self, queue: LaneQueue) -> bool:
+        """Whether it is kept from the overflow."""
+        return self.is_held(queue.of_class) or self._is_drained(queue)
+
+    def _is_stuck(self, queue: LaneQueue) -> bool:
+        """Whether it could not start even if running requests ended."""
+        return self.is_held(queue.of_class) or self.lanes.slots_open_to(queue) <= 0
 
     def _wait_at_the_back(
-        self, queue: ClassQueue, team: str | None, tenant: str | None, now: float
+        self, queue: LaneQueue, team: str | None, tenant: str | None, now: float
     ) -> float:
         newcomer = Ticket(
             class_name=queue.name, arrived_at=now, queued_at=now, team=team, tenant=tenant
         )
-        newcomer.serial = next(self._serials)
-        self._policy.place(newcomer, queue.settings)
+        newcomer.serial, newcomer.upstreams = next(self._serials), queue.lane.upstreams
+        self._policy.place(newcomer, queue.of_class.settings)
         return self.predicted_wait(newcomer, now)
 
     def _start(self, now: float) -> Iterator[TicketDecision]:
-        while self.queued and self.replicas.has_free() and (eligible := self._eligible()):
+        while self.queued and (eligible := self._eligible()):
             queue = self._policy.choose(eligible, now)
             ticket = queue.first(now)
             self._dequeue(ticket, starting=True)
@@ -311,43 +364,36 @@ class Scheduler:
             return False
         ticket.started_at = now
         self._holds.started(ticket)
+        if ticket.upstreams is not None:
+            self._queue_of(ticket).lane.holds.started(ticket)
         if self._teams.count(ticket.team, 1):
             self._review(ticket.team, now)
         return True
 
     def _review(self, team: str | None, now: float) -> None:
-        for queue in self.queues.values():
+        for queue in self.lanes.queues.values():
             queue.review(team, now)
 
-    def _pass_through(self, ticket: Ticket, queue: ClassQueue, now: float) -> None:
+    def _pass_through(self, ticket: Ticket, queue: LaneQueue, now: float) -> None:
         ticket.serial = next(self._serials)
-        self._policy.place(ticket, queue.settings)
-        self._policy.count_turn()
+        self._policy.place(ticket, queue.of_class.settings)
+        queue.lane.turns_since_promotion += 1
         queue.pass_through(ticket, now)
 
-    def _eligible(self) -> list[ClassQueue]:
+    def _eligible(self) -> list[LaneQueue]:
+        lanes = self.lanes
         return [
             queue
-            for queue in self.queues.values()
-            if queue.contending and self._may_take_a_slot(queue) and not self.is_held(queue)
+            for queue in lanes.queues.values()
+            if queue.contending and lanes.has_room(queue) and not self.is_held(queue.of_class)
         ]
-
-    def _has_room(self, queue: ClassQueue) -> bool:
-        return self.replicas.has_free() and self._may_take_a_slot(queue)
-
-    def _may_take_a_slot(self, queue: ClassQueue) -> bool:
-        """Whether the class's cap and the other classes' reserves let it take a free slot."""
-        if queue.running >= (queue.settings.max_slots or math.inf):
-            return False
-        if not self._reserving or queue.unused_reserve:
-            return True
-        return self.replicas.has_free(sum(other.unused_reserve for other in self._reserving))
 
     def _overflow(
         self, overflow: Overflow, newcomers: list[Ticket], now: float
     ) -> Iterator[TicketDecision]:
         limit = overflow.when_wait_exceeds
-        unheld = (queue.may_overflow for queue in self.queues.values() if not self.is_held(queue))
+        queues = self.lanes.queues.values()
+        unheld = (q.may_overflow for q in queues if q.may_overflow and not self._must_stay(q))
         oldest_first = heapq.merge(*unheld, key=by_age)
         # A prediction can be wrong, so those that have really waited that long go too.
         overdue = itertools.takewhile(lambda t: now - t.queued_at > limit, oldest_first)
@@ -360,7 +406,7 @@ class Scheduler:
                 ticket.queued
                 and ticket.may_overflow
                 and self.overflowing < overflow.max_concurrency
-                and not self.is_held(self.queues[ticket.class_name])
+                and not self._must_stay(self._queue_of(ticket))
                 and self._waits_longer(ticket, limit, now)
                 and self.spending.reserve(ticket, overflow)
             ):
@@ -378,63 +424,74 @@ class Scheduler:
         late = self._with_deadline
         while self.config.admission.refuse_late and late and (late[0].deadline_at or 0) <= now:
             yield self._refuse(late[0], Cause.TOO_LATE, now)
-        for queue in self.queues.values() if self.guards else ():
-            while queue.waiting and self.stopped(queue) == "shed":
+        for queue in self.lanes.queues.values() if self.guards else ():
+            while queue.waiting and self.stopped(queue.of_class) == "shed":
                 yield self._refuse(queue.last, Cause.CLASS_STOPPED, now)
 
     def _refuse_waiting(self, newcomers: list[Ticket], now: float) -> Iterator[TicketDecision]:
         admission = self.config.admission
-        for queue in self.queues.values():
+        for queue in self.lanes.queues.values():
             if not queue.waiting:
                 continue
-            limit = admission.max_wait_of(queue.settings)
+            while queue.waiting and queue.lane.upstreams == _NOBODY:
+                yield self._refuse(queue.waiting[0], Cause.UNKNOWN_MODEL, now)
+            limit = admission.max_wait_of(queue.of_class.settings)
             while queue.waiting and now - queue.waiting[0].queued_at >= limit:
                 yield self._refuse(queue.waiting[0], Cause.QUEUE_TIMEOUT, now)
             # Another sidecar may serve them. This one would only keep them until it exits.
             while queue.waiting and self.draining and self._is_stuck(queue):
                 yield self._refuse(queue.last, Cause.DRAINING, now)
-        for ticket in newcomers if admission.refuse_late and self.replicas.usable() else ():
-            if ticket.queued and ticket.deadline_at is not None:
-                takes = self.predicted_wait(ticket, now) + self._holds.of_class(ticket.class_name)
-                if now + takes > ticket.deadline_at:
+        for ticket in newcomers if admission.refuse_late else ():
+            has_deadline = ticket.queued and ticket.deadline_at is not None
+            if has_deadline and self.replicas.usable(ticket.upstreams):
+                hold = self._queue_of(ticket).lane.holds.of_class(ticket.class_name)
+                takes = self.predicted_wait(ticket, now) + hold
+                if now + takes > (ticket.deadline_at or 0):
                     yield self._refuse(ticket, Cause.TOO_LATE, now)
 
     def _shed(self, newcomers: list[Ticket], now: float) -> Iterator[TicketDecision]:
-        admission, queues = self.config.admission, self.queues.values()
+        admission = self.config.admission
         for ticket in newcomers if self.queued_bytes > admission.max_queue_bytes else ():
             # Nobody is shed for one that would not fit even then.
-            priority = self.queues[ticket.class_name].settings.priority
-            above = sum(queue.bytes for queue in queues if queue.settings.priority > priority)
+            own = self._queue_of(ticket)
+            priority, rivals = own.of_class.settings.priority, self.lanes.beside(own.lane)
+            above = sum(q.bytes for q in rivals if q.of_class.settings.priority > priority)
             if ticket.queued and above + ticket.size > admission.max_queue_bytes:
                 yield self._refuse(ticket, Cause.QUEUE_FULL, now)
         while self.queued > admission.max_queue or self.queued_bytes > admission.max_queue_bytes:
-            lowest = min(
-                (queue for queue in queues if queue.waiting),
-                key=lambda queue: (queue.settings.priority, -len(queue.waiting)),
-            )
+            lowest = self.lanes.first_to_shed(by_bytes=self.queued <= admission.max_queue)
             yield self._refuse(lowest.last, Cause.QUEUE_FULL, now)
 
     def _refuse(self, ticket: Ticket, cause: Cause, now: float) -> TicketDecision:
         self._dequeue(ticket)
-        # With no engine at all, to say busy would hide an outage.
-        if cause in (Cause.QUEUE_FULL, Cause.QUEUE_TIMEOUT) and not self.replicas.usable():
+        queue, is_for_room = (
+            self._queue_of(ticket),
+            cause in (Cause.QUEUE_FULL, Cause.QUEUE_TIMEOUT),
+        )
+        if self._is_drained(queue):
+            self._refused_for_drain.add(queue)
+        elif is_for_room and not self.replicas.usable(ticket.upstreams):
+            # With no engine at all, to say busy would hide an outage.
             cause = Cause.NOT_READY
-        queue = self.queues[ticket.class_name]
-        pauses = (guard.rule.resume_after for guard in self.guards_stopping(queue))
+        pauses = (guard.rule.resume_after for guard in self.guards_stopping(queue.of_class))
         wait = max([self._wait_at_the_back(queue, ticket.team, ticket.tenant, now), *pauses])
         return TicketDecision(ticket, cause, max(1, math.ceil(min(wait, MAX_RETRY_AFTER) - 1e-6)))
 
     def _watch_service_levels(self, now: float) -> None:
         for name, guard in self.guards.items():
-            queue = self.queues[name]
-            target = queue.settings.targets.wait
-            if target and queue.waiting and now - queue.waiting[0].queued_at > target:
+            target = self.queues[name].settings.targets.wait
+            # Stopping the lower classes would not help those whose upstreams are drained.
+            if target and any(
+                now - queue.waiting[0].queued_at > target and not self._is_drained(queue)
+                for queue in self.lanes.queues.values()
+                if queue.waiting and queue.name == name
+            ):
                 guard.failing(now)
             guard.advance(now)
 
     def _enqueue(self, ticket: Ticket) -> None:
-        queue = self.queues[ticket.class_name]
-        self._policy.place(ticket, queue.settings)
+        queue = self._queue_of(ticket)
+        self._policy.place(ticket, queue.of_class.settings)
         queue.add(ticket, self._now)
         self.queued += 1
         self.queued_bytes += ticket.size
@@ -442,7 +499,7 @@ class Scheduler:
             self._with_deadline.add(ticket)
 
     def _dequeue(self, ticket: Ticket, *, starting: bool = False) -> None:
-        self.queues[ticket.class_name].remove(ticket, self._now, starting=starting)
+        self._queue_of(ticket).remove(ticket, self._now, starting=starting)
         self.queued -= 1
         self.queued_bytes -= ticket.size
         if ticket.deadline_at is not None:

@@ -22,7 +22,7 @@ _LEAST_LOOK_AHEAD = 0.001
 
 @dataclass(slots=True, eq=False)
 class Team:
-    """A team's part in one class, kept while it has a request there."""
+    """A team's part in one queue, kept while it has a request there."""
 
     name: str | None
     weight: float
@@ -39,6 +39,8 @@ class Team:
     turn: int = 0
     # Whether it has started a request since it began to contend.
     has_started: bool = False
+    # The serial of its latest start, by which it is compared with the teams of other lanes.
+    last_start: int = 0
 
 
 class TeamTurns:

@@ -11,6 +11,9 @@ from sidecar.record import Cause
 # Reading this much of a prompt is taken to cost an engine as much as one whole short request.
 _PROMPT_TOKENS_PER_REQUEST = 4000
 
+# The names of some of the upstreams. None is all of them.
+Upstreams = frozenset[str] | None
+
 
 class Ticket(msgspec.Struct, eq=False, kw_only=True, gc=False):
     class_name: str
@@ -30,8 +33,8 @@ class Ticket(msgspec.Struct, eq=False, kw_only=True, gc=False):
     most_input_tokens: int = 0
     most_output_tokens: int | None = None
     choices: int = 1
-    # The only upstreams that may serve it. None: any.
-    upstreams: frozenset[str] | None = None
+    # The only upstreams that may serve it. They must not change while it waits or runs.
+    upstreams: Upstreams = None
     # An upstream that has failed it, to be used again only if no other has room.
     avoid: str | None = None
     # How often the sidecar has sent it again.
@@ -46,6 +49,8 @@ class Ticket(msgspec.Struct, eq=False, kw_only=True, gc=False):
     team_share: str | None = None
     tenant_share: str | None = None
     upstream: str | None = None
+    # Its replica's serial, since a reload may give the name to another.
+    replica: int = 0
     overflowed: bool = False
     # Of the overflow's daily cap.
     reserved: float = 0.0

@@ -166,6 +166,8 @@ RELOAD_OK = _add("gauge", "config_reload_ok", "",
 
 UPSTREAM_UP = _add("gauge", "upstream_up", "upstream",
     "1 if the upstream is ready for requests.")
+UPSTREAM_DRAINED = _add("gauge", "upstream_drained", "upstream",
+    "1 while an operator has drained it. If it is stopped meanwhile, `upstream_up` is absent.")
 UPSTREAM_IN_FLIGHT = _add("gauge", "upstream_in_flight_requests", "upstream",
     "Inference requests sent to the upstream and not yet ended.")
 OUTPUT_EVENTS = _add("counter", "output_events_total", "upstream",

@@ -51,10 +51,11 @@ class Metrics(Observer):
         self._tracker = tracker
         self._upstreams = upstreams
         self._observers = observers
+        self._replicas = scheduler.replicas
         self.series = series = Series()
         self.requests = requests = RequestMetrics(config, series, upstreams)
         self.models = requests.models
-        parts = VerdictMetrics(config, series), Readings(clock)
+        parts = VerdictMetrics(config, series), Readings(clock, self._is_in_service)
         for observer in (self, requests, QueueMetrics(scheduler, series, clock), *parts):
             observers.add(observer)
         self.amplification = Amplification(series, clock.now())
@@ -69,6 +70,9 @@ class Metrics(Observer):
         # Until a scrape has the GPUs' power.
         price = hourly(config.prices).total / 3600 if config.prices else 0.0
         self._tracker.caused_waits.price_per_second = price
+
+    def upstream_gone(self, name: str) -> None:
+        self.series.remove("upstream", name, (x for x in m.CATALOGUE if "upstream" in x.labels))
 
     def passthrough_ended(self, method: str, status: int | None) -> None:
         code = f"{status // 100}xx" if status else "none"
@@ -147,9 +151,19 @@ class Metrics(Observer):
         for objective_of_class, count in self._tracker.overdue(still_open, now).items():
             series.add(m.OVERDUE, objective_of_class, count)
 
+    def _is_in_service(self, upstream: str) -> bool:
+        replica = self._replicas.by_name.get(upstream)
+        return replica is not None and not replica.drained
+
     def _add_upstream(self, series: Series, upstream: UpstreamStatus) -> None:
         name = upstream.name
-        series.set(m.UPSTREAM_UP, (name,), upstream.ready)
+        replica = self._replicas.by_name.get(name)
+        series.set(m.UPSTREAM_DRAINED, (name,), bool(replica and replica.drained))
+        # The alerts take a 0 here for an outage.
+        if upstream.ready or self._is_in_service(name):
+            series.set(m.UPSTREAM_UP, (name,), upstream.ready)
+        else:
+            series.set(m.UPSTREAM_LOADING, (name,), 0)
         series.set(m.UPSTREAM_INFO, (name, upstream.engine or "unknown", upstream.version or ""), 1)
         if loads := self._tracker.engine_waits[name].loads:
             loads.advance(self._clock.now())

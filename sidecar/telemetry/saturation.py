@@ -54,6 +54,11 @@ class Saturation(Observer):
             self._seen_full.add(name)
         self._had_queue[name] = has_queue
 
+    def upstream_gone(self, name: str) -> None:
+        del self._most_running[name]
+        self._had_queue.pop(name, None)
+        self._seen_full.discard(name)
+
     def add_to(self, series: Series, cohorts: list[Cohort], now: float) -> None:
         """`series` already holds the counters and the engine's readings."""
         config = self._scheduler.config

@@ -194,7 +194,7 @@ class Machine(RuleBasedStateMachine):
         while self.running:
             self.finish(0)
         assert set(self.ends.values()) <= {1}, "every request ends exactly once"
-        replicas, queues = self.scheduler.replicas.by_name, self.scheduler.queues
+        replicas, queues = self.scheduler.replicas.by_name, self.scheduler.lanes.queues
         assert not any(replica.running or replica.work for replica in replicas.values())
         assert not any(queue.running or queue.bytes or queue._teams for queue in queues.values())
         assert not self.scheduler._teams.running

@@ -59,7 +59,8 @@ class SimulatedReplicas:
         by_name = self.scheduler.replicas.by_name
         for name in [name for name in self.draining if not by_name[name].running]:
             self.draining.remove(name)
-            del by_name[name], self.engines[name]
+            del self.engines[name]
+            self._configure()
         self._note()
 
     def _started(self, name: str) -> None:
@@ -71,8 +72,11 @@ class SimulatedReplicas:
     def _add(self, names: list[str]) -> None:
         self.ready += names
         self.engines |= {name: self._new_engine() for name in names}
-        self.scheduler.replicas.configure(self._config_for(self.ready))
+        self._configure()
         self._note()
+
+    def _configure(self) -> None:
+        self.scheduler.replicas.configure(self._config_for(list(self.engines)))
 
     def _config_for(self, names: list[str]) -> Config:
         return replace(
