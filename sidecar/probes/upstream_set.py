@@ -18,7 +18,8 @@ FIRST_CHECK_WITHIN = 5.0
 class _Access(NamedTuple):
     """All that connections and probes are made from."""
 
-    url: str
+    # Of the engine, and of its metrics. What was learned holds for as long as these do.
+    urls: tuple[str, str]
     settings: tuple[object, ...]
 
     @classmethod
@@ -28,8 +29,8 @@ class _Access(NamedTuple):
         except OSError as error:
             raise ConfigError(f"{upstream.ca_file}: {error.strerror}") from None
         credentials = upstream.url.authorization, upstream.api_key_env
-        metrics = str(config.probes.engine_metrics_url)
-        return cls(str(upstream.url), (certificates, credentials, upstream.engine, metrics))
+        urls = str(upstream.url), str(config.probes.engine_metrics_url)
+        return cls(urls, (certificates, credentials, upstream.engine))
 
 
 @dataclass
@@ -93,7 +94,7 @@ class UpstreamSet:
             name = status.name
             if name in change.renewed:
                 self._probes.remove(name)
-                if change.access[name].url != self._access[name].url:
+                if change.access[name].urls != self._access[name].urls:
                     self._on_gone(name)
                 elif change.renewed[name].model_list is None or not change.renewed[name].ready:
                     change.renewed[name].model_list = status.model_list
