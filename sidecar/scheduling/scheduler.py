@@ -318,7 +318,8 @@ class Scheduler:
         return self._wait_at_the_back(queue, team, None, now)
 
     def _queue_of(self, ticket: Ticket) -> LaneQueue:
-        return self.lanes.queue(self.queues[ticket.class_name], ticket.upstreams)
+        known = self.lanes.queues.get((ticket.class_name, ticket.upstreams))
+        return known or self.lanes.queue(self.queues[ticket.class_name], ticket.upstreams)
 
     def _wait_for_team_cap(self, ticket: Ticket, queue: LaneQueue, running_hold: float) -> float:
         if (cap := self._teams.caps.get(ticket.team)) is None:
