@@ -110,7 +110,9 @@ class Tracker(Ledger):
         self._hasher = hasher or Hasher()
         self._classifier = Classifier(config)
         self._unreported: list[Timeline] = []
-        self.engine_waits = defaultdict[str, EngineWaits](lambda: EngineWaits(config))
+        self.engine_waits = defaultdict[str, EngineWaits](lambda: EngineWaits(self._config))
+        # Of engines whose names a reload has given to others, while they still have requests.
+        self._former_waits: list[EngineWaits] = []
         self.recent = RecentRecords(config.limits.recent_requests)
         self._chains = Chains(
             self._hasher,
@@ -159,6 +161,11 @@ class Tracker(Ledger):
         self.enter_again(timeline, self._groups[earlier][0], earlier.id, link)
         return timeline
 
+    def forget_engine(self, upstream: str) -> None:
+        """What was learned of it goes, and the requests that it still has teach nothing."""
+        former = [*self._former_waits, self.engine_waits.pop(upstream, None)]
+        self._former_waits = [waits for waits in former if waits and waits.traffic.inside]
+
     def dispatch(
         self, timeline: Timeline, upstream: str, now: float, price: Price | None = None
     ) -> None:
@@ -172,16 +179,14 @@ class Tracker(Ledger):
     def recall(self, timeline: Timeline, now: float) -> None:
         """Back into the queue, because its upstream never took it on."""
         if timeline.engine_request:
-            self.engine_waits[timeline.upstream or ""].recall(
-                timeline, timeline.engine_request, now
-            )
+            self._waits_of(timeline).recall(timeline, timeline.engine_request, now)
         timeline.upstream = timeline.dispatched_at = timeline.price = timeline.engine_request = None
         self.review(timeline, now)
 
     def progressed(self, timeline: Timeline, now: float) -> None:
         """A stream has had its role frame, its first token, or its first usable output."""
         if timeline.engine_request:
-            self.engine_waits[timeline.upstream or ""].progressed(timeline)
+            self._waits_of(timeline).progressed(timeline)
         if timeline.team_id not in timeline.team_labels:
             self._teams.accept(timeline, now)
         self.review(timeline, now)
@@ -336,10 +341,16 @@ class Tracker(Ledger):
         repeats_completed = signals.retry_of is not None and self._has_completed(signals.retry_of)
         self.enter(timeline, caller, signals, repeats_completed=repeats_completed)
 
+    def _waits_of(self, timeline: Timeline) -> EngineWaits:
+        for waits in self._former_waits:
+            if timeline.engine_request and waits.traffic is timeline.engine_request.traffic:
+                return waits
+        return self.engine_waits[timeline.upstream or ""]
+
     def _measure(self, timeline: Timeline, counted: Usage | None, own_delay: float) -> Record:
         lineage = self._groups[timeline][0]
         if timeline.engine_request:
-            waits = self.engine_waits[timeline.upstream or ""]
+            waits = self._waits_of(timeline)
             timeline.engine_wait = waits.leave(timeline, timeline.ended_at or 0.0, own_delay)
         record = timeline.record(counted)
         if timeline.verdicts and contradicts_miss(lineage, timeline, record):

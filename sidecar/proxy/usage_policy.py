@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from sidecar.clock import Clock
 from sidecar.ledger.timeline import Timeline
@@ -38,6 +38,17 @@ class UsagePolicy:
         self._refused_at: dict[tuple[str, str], float] = {}
         # By upstream and model, since one address can front several engines.
         self._tells_anyway: dict[tuple[str, str | None], bool] = {}
+
+    def upstreams_changed(
+        self, upstreams: Sequence[UpstreamStatus], renewed: Container[str]
+    ) -> None:
+        """Forgets what was learned of those that are gone or `renewed`."""
+        self._upstreams = {each.name: each for each in upstreams if not each.removed}
+        kept = {name for name in self._upstreams if name not in renewed}
+        for by_route in (self._refusals_to_go, self._refused_at):
+            for key in [key for key in by_route if key[0] not in kept]:
+                del by_route[key]
+        self._tells_anyway = {k: tells for k, tells in self._tells_anyway.items() if k[0] in kept}
 
     def may_ask(self, inference: Inference, headers: Mapping[str, str]) -> bool:
         """Whether to prepare a body that asks. The upstream is not chosen yet."""

@@ -41,6 +41,9 @@ class Recorder(Observer):
     def probed(self, reading: Reading) -> None:
         self.readings.probed(reading)
 
+    def upstream_gone(self, name: str) -> None:
+        self.readings.upstream_gone(name)
+
     def reconfigured(self, config: Config) -> None:
         self.history.span = float(config.limits.live_history)
 

@@ -13,7 +13,12 @@ from sidecar.stream.json_text import Decoder
 from sidecar.stream.keep_alives import names_keep_alive
 from sidecar.stream.reply import Usage
 
-_ERROR_TYPES = {403: "permission_error", 413: "request_too_large", 504: "timeout_error"}
+_ERROR_TYPES = {
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    504: "timeout_error",
+}
 _DELTAS = ("text_delta", "thinking_delta", "input_json_delta", "signature_delta", "citations_delta")
 _FRAMES = ("message_start", "message_delta", "content_block_start", "content_block_stop")
 
