@@ -12,7 +12,8 @@ import msgspec
 
 from sidecar.config import Config
 from sidecar.engine_wait.loads import OnDemandLoads
-from sidecar.engine_wait.prefill import OUTLIER_FACTOR, ModelPrefill
+from sidecar.engine_wait.prefill import OUTLIER_FACTOR, ModelPrefill, SavedCurve
+from sidecar.engine_wait.slots import SavedSlots
 from sidecar.engine_wait.stream_start import likeliest_start, start_when_a_slot_was_freed
 from sidecar.engine_wait.traffic import (
     NOT_A_QUEUE,
@@ -22,7 +23,7 @@ from sidecar.engine_wait.traffic import (
     Gauges,
     Stalls,
 )
-from sidecar.engine_wait.whole_replies import RequestSize, WholeReplies
+from sidecar.engine_wait.whole_replies import RequestSize, SavedTimes, WholeReplies
 from sidecar.observers import Reading, UpstreamStatus
 from sidecar.record import SERVED, Outcome, TokenSource, WaitSource, ollama_name
 from sidecar.stream.engine_times import NO_TIMES
@@ -45,6 +46,7 @@ _SLOWER_THAN_PREDICTED = 4.0
 # A fresh sidecar may meet a run of prompts that the engine has cached.
 _SAMPLES_TO_TRUST = 16
 _REMEMBERED_PREFIXES = 20_000
+_MODELS_SAVED = 16
 _ESTIMATED, _CANCELLED = WaitSource.ESTIMATED, Outcome.CANCELLED
 
 
@@ -71,6 +73,14 @@ class TimelineView(Protocol):
     def token_counts(self) -> tuple[Usage, TokenSource]: ...
 
 
+class SavedSpeed(msgspec.Struct):
+    model: str | None
+    prefill: dict[str, SavedCurve]
+    times: SavedTimes
+    slots: SavedSlots
+    hides_reasoning_for: int
+
+
 class _ModelSpeed:
     """What has been learned of one model's speed."""
 
@@ -79,6 +89,23 @@ class _ModelSpeed:
         self.whole_replies = WholeReplies(usually_one_slot=engine == "ollama")
         # How many more streams are taken to reason unseen before their first token.
         self.hides_reasoning_for = 0
+
+    @property
+    def samples(self) -> int:
+        return self.whole_replies.times.count + (self.prefill.samples if self.prefill else 0)
+
+    def saved(self, model: str | None) -> SavedSpeed:
+        curves, whole = self.prefill.saved() if self.prefill else {}, self.whole_replies
+        times, slots = whole.times.saved(), whole.slot_count.saved()
+        return SavedSpeed(model, curves, times, slots, self.hides_reasoning_for)
+
+    def restore(self, saved: SavedSpeed) -> None:
+        if saved.prefill:
+            self.prefill = ModelPrefill()
+            self.prefill.restore(saved.prefill)
+        self.whole_replies.times.restore(saved.times)
+        self.whole_replies.slot_count.restore(saved.slots)
+        self.hides_reasoning_for = saved.hides_reasoning_for
 
 
 class EngineWaits:
@@ -118,6 +145,16 @@ class EngineWaits:
             self.loads.in_memory = {ollama_name(s.labels.get("model")) for s in reading.samples}
         elif reading.ok:
             self.loads = None
+
+    def saved_speeds(self) -> list[SavedSpeed]:
+        """Of the models that are best known."""
+        known = sorted(self._models.items(), key=lambda each: -each[1].samples)[:_MODELS_SAVED]
+        return [model.saved(name) for name, model in known if model.samples]
+
+    def restore_speeds(self, speeds: list[SavedSpeed]) -> None:
+        for saved in speeds:
+            if (model := self._model_named(saved.model)).samples <= saved.times.count:
+                model.restore(saved)
 
     def forget_speeds(self) -> None:
         """A restarted engine may have other flags, or another model under the same name."""
@@ -343,7 +380,11 @@ class EngineWaits:
             learned.learn(request, size, began_at, now)
 
     def _model(self, timeline: TimelineView) -> _ModelSpeed:
-        models, name = self._models, timeline.reply.ask.model
+        name = timeline.reply.ask.model
+        return self._models.get(name) or self._model_named(name)
+
+    def _model_named(self, name: str | None) -> _ModelSpeed:
+        models = self._models
         if name not in models:
             if len(models) >= self._max_models:
                 # The least used, so that made-up names cannot push out what has been learned.

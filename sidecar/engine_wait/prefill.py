@@ -15,6 +15,8 @@ _OUTLIER_SLACK = 0.05
 # How far past the longest prompt seen a prediction is still worth making.
 _REACH_WITH_SLOPE = 8.0
 _REACH_WITHOUT_SLOPE = 2.0
+# How many samples a curve has had, and the seconds and tokens of those that it keeps.
+SavedCurve = tuple[int, list[tuple[float, int]]]
 
 
 class ModelPrefill:
@@ -31,6 +33,16 @@ class ModelPrefill:
     def samples(self) -> int:
         """Of prompts that were new to the engine."""
         return self._curves["new"].samples
+
+    def saved(self) -> dict[str, SavedCurve]:
+        return {name: curve.saved() for name, curve in self._curves.items() if curve.samples}
+
+    def restore(self, curves: dict[str, SavedCurve]) -> None:
+        for name, (count, samples) in curves.items():
+            curve = self._curves[name] = PrefillCurve()
+            for seconds, tokens in samples:
+                curve.learn(tokens, seconds)
+            curve.samples = count
 
     def learn(self, ask: Ask, repeats: bool, uncached_tokens: int | None, seconds: float) -> None:
         if ask.media:
@@ -65,6 +77,9 @@ class PrefillCurve:
         self._bands: dict[int, deque[_PrefillSample]] = {}
         self._tokens: list[int] = []
         self._seconds: list[float] = []
+
+    def saved(self) -> SavedCurve:
+        return self.samples, [sample for band in self._bands.values() for sample in band]
 
     def learn(self, tokens: int, seconds: float) -> None:
         tokens = max(tokens, 1)

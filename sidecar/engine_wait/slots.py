@@ -63,6 +63,13 @@ class _Guess:
         return self.free_misfit - self.misfit > max(_CLEAR_GAIN, self.misfit / 2)
 
 
+class SavedSlots(msgspec.Struct):
+    likeliest: int | None
+    free_paces: list[float]
+    # By number of slots: the paces, the two misfits and the error.
+    guesses: dict[int, tuple[list[float], float, float, float]]
+
+
 class SlotCount:
     def __init__(
         self, inside: dict[EngineRequest, Place], departures: History[int], *, usually_one: bool
@@ -73,6 +80,19 @@ class SlotCount:
         self._guesses = {1: _Guess(self._free_paces)}
         if usually_one:
             self._guesses[1].free_misfit, self._guesses[1].log_error = _HEAD_START, -_HEAD_START
+
+    def saved(self) -> SavedSlots:
+        guesses = {
+            slots: ([*guess.paces], guess.misfit, guess.free_misfit, guess.log_error)
+            for slots, guess in self._guesses.items()
+        }
+        return SavedSlots(self.likeliest, [*self._free_paces], guesses)
+
+    def restore(self, saved: SavedSlots) -> None:
+        self.likeliest, self._free_paces = saved.likeliest, deque(saved.free_paces, PEERS)
+        for slots, (paces, *scores) in saved.guesses.items():
+            guess = self._guesses[slots] = _Guess(deque(paces, PEERS))
+            guess.misfit, guess.free_misfit, guess.log_error = scores
 
     def start(self, request: EngineRequest, work: float, now: float) -> float | None:
         """Learns from a request that has just ended. Returns when it began, if that is clear."""

@@ -68,6 +68,14 @@ class _WorkSample(msgspec.Struct, gc=False):
     ended_at: float
 
 
+class SavedTimes(msgspec.Struct):
+    count: int
+    mean_input: float
+    input_weight: float
+    samples: list[tuple[RequestSize, float]]
+    alone: list[tuple[RequestSize, float]]
+
+
 class WorkTimes:
     """How long a model's requests take without their waits."""
 
@@ -78,6 +86,18 @@ class WorkTimes:
         self._mean_input = 0.0
         self._input_weight = _INPUT_WEIGHTS[0]
         self._fitted_at = 0
+
+    def saved(self) -> SavedTimes:
+        samples, alone = ([(s.size, s.seconds) for s in of] for of in (self._samples, self._alone))
+        return SavedTimes(self.count, self._mean_input, self._input_weight, samples, alone)
+
+    def restore(self, saved: SavedTimes) -> None:
+        self.count = self._fitted_at = saved.count
+        self._mean_input, self._input_weight = saved.mean_input, saved.input_weight
+        for kept, samples in ((self._samples, saved.samples), (self._alone, saved.alone)):
+            kept.clear()
+            # They ran beside no request of this sidecar's.
+            kept.extend(_WorkSample(size, seconds, -math.inf) for size, seconds in samples)
 
     def learn(
         self, size: RequestSize, other_prompts: int, seconds: float, now: float, *, alone: bool

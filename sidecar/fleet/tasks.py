@@ -71,6 +71,7 @@ class _HeldReports(Observer):
 
 class SharedTasks(KeyedTasks):
     _new_task = Part
+    can_be_saved = False
 
     def __init__(self, config: Config, observer: Observer, hasher: Hasher, outbox: Outbox) -> None:
         super().__init__(config, _HeldReports(observer), hasher)

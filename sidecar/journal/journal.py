@@ -7,7 +7,7 @@ import logging
 import math
 import os
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,6 +22,7 @@ from sidecar.journal.background import BackgroundWriter
 from sidecar.journal.layout import Environment, JournalError, JournalRow, Table, Window
 from sidecar.journal.reader import JournalReader
 from sidecar.journal.thinning import OpenWindow
+from sidecar.ledger.hashed_names import hash_of
 from sidecar.logs import fields
 from sidecar.observers import Detail, Observer, Reading, Sample
 from sidecar.record import Event, EventKind, Hasher, Record, TaskRecord, rfc3339
@@ -75,8 +76,8 @@ class RowMaker:
     def _hashed(self, item: _Named) -> _Named:
         if item.task is None and item.tenant is None:
             return item
-        task = item.task and self._hasher.digest("task", item.task)
-        tenant = item.tenant and self._hasher.digest("tenant", item.tenant)
+        task = item.task and hash_of(self._hasher, "task", item.task)
+        tenant = item.tenant and hash_of(self._hasher, "tenant", item.tenant)
         return msgspec.structs.replace(item, task=task, tenant=tenant)
 
     def _next_id(self) -> str:
@@ -127,6 +128,17 @@ class Journal(Observer):
             return False
         self._writer.file, self._writer.files, self.awaits_file = file, [file], True
         return True
+
+    @property
+    def chosen_name(self) -> str | None:
+        """That of its file, once it has tried to open one."""
+        return self.file.name if self._writer.has_tried.is_set() else None
+
+    def prefer(self, own: str | None, of_others: Collection[str]) -> None:
+        """Before the start: the service's own file comes first, and other services' come last."""
+        if (writer := self._writer).ident is None:
+            writer.files = sorted(writer.files, key=lambda f: (f.name != own, f.name in of_others))
+            writer.file = writer.files[0]
 
     def start(self) -> None:
         self.awaits_file = False

@@ -33,7 +33,7 @@ _MOST_COMPARED, _MOST_UNENDED = 32, 256
 _STEPS_PER_TASK = 2
 
 
-class _Step(msgspec.Struct, eq=False, gc=False):
+class Step(msgspec.Struct, eq=False, gc=False):
     task: str
     request: HistoryHashes
     checksum: int
@@ -52,12 +52,12 @@ class Chains:
         # In a fleet, so that each replica gives a task the same name.
         self.names_by_first_call = False
         # By caller and task, least recently active first.
-        self.steps: OrderedDict[tuple[str, str], list[_Step]] = OrderedDict()
+        self.steps: OrderedDict[tuple[str, str], list[Step]] = OrderedDict()
         self._hasher, self._is_open, self._join_task = hasher, is_open, join_task
         # The inner dicts are ordered sets.
-        self._by_key: dict[str, dict[_Step, None]] = {}
+        self._by_key: dict[str, dict[Step, None]] = {}
         self._unended: dict[str, dict[Timeline, None]] = {}
-        self._answering: dict[Timeline, _Step] = {}
+        self._answering: dict[Timeline, Step] = {}
 
     def arrived(
         self, timeline: Timeline, document: dict[str, Any], caller: str, headers: Mapping[str, str]
@@ -92,6 +92,12 @@ class Chains:
         if is_new and timeline.reply.calls and (completed or timeline.hints.task):
             history = timeline.history or HistoryHashes(caller, self._scope(caller, {}))
             self._add_step(timeline, history)
+
+    def restore(self, step: Step) -> None:
+        """Another sidecar's, unless it is here already."""
+        known = self.steps.get((step.request.caller, step.task), ())
+        if not any((each.keys, each.request) == (step.keys, step.request) for each in known):
+            self._keep(step)
 
     def advance(self) -> None:
         while self.steps and not self._is_open(*(oldest := next(iter(self.steps)))):
@@ -128,7 +134,7 @@ class Chains:
 
     def _matches(
         self, history: HistoryHashes, calls: ToolCalls
-    ) -> Iterator[tuple[tuple[int, ...], _Step]]:
+    ) -> Iterator[tuple[tuple[int, ...], Step]]:
         """The steps that it could follow, newest first, each with how well it fits."""
         for word, is_id in _words(calls):
             key = self._key(history, word, is_id)
@@ -151,7 +157,7 @@ class Chains:
                         step,
                     )
 
-    def _newest(self, key: str) -> Iterator[_Step]:
+    def _newest(self, key: str) -> Iterator[Step]:
         return islice(reversed(self._by_key.get(key, {})), _MOST_COMPARED)
 
     def _key(self, history: HistoryHashes, word: str, is_id: bool) -> str:
@@ -172,11 +178,13 @@ class Chains:
             words.append((timeline.reply.id, True))
         keys = [self._key(history, word, is_id) for word, is_id in words]
         keys += [f"{key} {history.turn}" for key in keys]
-        step = _Step(hints.task, history, calls.checksum, [*dict.fromkeys(keys)])
+        self._keep(Step(hints.task, history, calls.checksum, [*dict.fromkeys(keys)]))
+
+    def _keep(self, step: Step) -> None:
         for key in step.keys:
             self._by_key.setdefault(key, {})[step] = None
-        steps = self.steps.pop((history.caller, step.task), [])
-        self.steps[history.caller, step.task] = steps
+        steps = self.steps.pop((step.request.caller, step.task), [])
+        self.steps[step.request.caller, step.task] = steps
         steps.append(step)
         if len(steps) > _STEPS_PER_TASK:
             self._unindex(steps.pop(0))
@@ -196,7 +204,7 @@ class Chains:
             del self._unended[history.scope]
         return True
 
-    def _unindex(self, step: _Step) -> None:
+    def _unindex(self, step: Step) -> None:
         for key in step.keys:
             del self._by_key[key][step]
             if not self._by_key[key]:

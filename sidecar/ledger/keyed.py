@@ -36,7 +36,7 @@ class KeyedTracker(Tracker):
     ) -> None:
         super().__init__(config, observer, gap_edges, hasher, faults)
         self.tasks = KeyedTasks(config, observer, hasher)
-        self._chains.names_by_first_call = True
+        self.chains.names_by_first_call = True
 
     def _join_task(self, timeline: Timeline, lineage: Lineage) -> None:
         super()._join_task(timeline, lineage)

@@ -90,10 +90,10 @@ class Ledger:
         self.tasks.advance(now)
 
     def shut_down(self, now: float) -> None:
-        """No retry or further call can come."""
+        """No retry can come, and no further call of a task that is not kept."""
         self.advance(now)
         self._expire_lineages(math.inf)
-        for task in list(self.tasks.open):
+        for task in [] if self.tasks.are_kept else list(self.tasks.open):
             self.tasks.end(task, now, "shutdown")
 
     def overdue(self, timelines: Iterable[Timeline], now: float) -> Counter[tuple[str, Objective]]:

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from sidecar.config.schema import OTHER_TEAMS
+from sidecar.ledger.task_calls import CallEnd, CallStart, spans_so_far
 from sidecar.ledger.task_time import Doing, Span, TaskTime
 from sidecar.ledger.timeline import Timeline
 from sidecar.observers import TraceIds, task_span_id
-from sidecar.record import Cause, Outcome, Record, TaskRecord, Verdict, rfc3339
+from sidecar.record import Outcome, Record, TaskRecord, Verdict, rfc3339
 
-_WITHDRAWN = (Outcome.CLIENT_ERROR, Outcome.CANCELLED)
+# A call whose end nobody saw shows no result and no failure either.
+_WITHDRAWN = (Outcome.CLIENT_ERROR, Outcome.CANCELLED, None)
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -35,7 +37,8 @@ class Task:
     # Its own span, which those of its calls are under.
     trace: TraceIds | None = None
     deadline_at: float | None = None
-    in_flight: dict[str, Timeline] = field(default_factory=dict)
+    # A call that runs in a replaced sidecar has no timeline here.
+    in_flight: dict[str, Timeline | CallStart] = field(default_factory=dict)
     # By root: the attempts in flight, and those of their calls that another attempt has answered.
     attempts: Counter[str] = field(default_factory=Counter)
     answered: set[str] = field(default_factory=set)
@@ -63,42 +66,49 @@ class Task:
         return bool(self.in_flight) or self.awaits_application or self.failed_at is not None
 
     def call_began(self, timeline: Timeline) -> None:
+        self.count_start(CallStart.of(timeline))
         self.in_flight[timeline.id], timeline.task_id = timeline, self.id
-        self.attempts[timeline.root_id] += 1
-        # An inferred task is known only from the attempt at its first call that was answered.
-        is_first = self.inferred and not (self.requests or self.began_unseen)
-        self.requests += timeline.attempt if is_first else 1
-        self.calls += is_first or timeline.root_id == timeline.id
-        if self.deadline_at is None and timeline.hints.task_deadline is not None:
-            self.deadline_at = timeline.arrived_at + timeline.hints.task_deadline
         if self.trace is None and (trace := timeline.trace) and trace.parent_span_id is None:
             self.trace = replace(trace, span_id=task_span_id(trace.trace_id))
             timeline.trace = replace(trace, parent_span_id=self.trace.span_id)
 
     def call_ended(self, timeline: Timeline, record: Record, now: float) -> None:
-        del self.in_flight[timeline.id]
-        self.last_active_at = self.last_ended_at = now
-        self.team = record.team if self.team in (None, OTHER_TEAMS) else self.team
-        self.input_tokens += record.input_tokens or 0
-        self.output_tokens += record.output_tokens or 0
-        self.time.add(_spans(timeline, record.engine_wait_s, now))
+        self.count_end(CallEnd.of(timeline, record, now))
+
+    def count_start(self, call: CallStart) -> None:
+        self.in_flight[call.id] = call
+        self.attempts[call.root_id] += 1
+        # An inferred task is known only from the attempt at its first call that was answered.
+        is_first = self.inferred and not (self.requests or self.began_unseen)
+        self.requests += call.attempt if is_first else 1
+        self.calls += is_first or call.root_id == call.id
+        if self.deadline_at is None:
+            self.deadline_at = call.task_deadline_at
+
+    def count_end(self, call: CallEnd) -> None:
+        del self.in_flight[call.id]
+        self.last_active_at = self.last_ended_at = now = call.ended_at
+        if call.outcome and self.team in (None, OTHER_TEAMS):
+            self.team = call.team
+        self.input_tokens += call.input_tokens
+        self.output_tokens += call.output_tokens
+        self.time.add(call.spans)
         oldest = next(iter(self.in_flight.values()), None)
         self.time.settle(oldest.submitted_at if oldest else now, now)
-        completed = record.outcome is Outcome.COMPLETED
-        if not self._decides_call(timeline.root_id, completed=completed):
+        completed = call.outcome is Outcome.COMPLETED
+        if not self._decides_call(call.root_id, completed=completed):
             return
-        self.withdrawn = record.outcome in _WITHDRAWN
+        self.withdrawn = call.outcome in _WITHDRAWN
         if not completed:
             self.failed_at = self.failed_at if self.withdrawn else now
             return
         self.served_calls += 1
-        if self.failed_at is not None and timeline.arrived_at >= self.failed_at:
+        if self.failed_at is not None and call.arrived_at >= self.failed_at:
             self.failed_at = None
-        if record.final_s is not None:
-            self.result_at = max(self.result_at or 0, timeline.submitted_at + record.final_s)
-            reply = timeline.reply
-            self.has_answer |= self.inferred and not (reply.calls or reply.unreadable)
-        elif record.cause is Cause.ACKNOWLEDGED and not self.inferred:
+        if call.result_at is not None:
+            self.result_at = max(self.result_at or call.result_at, call.result_at)
+            self.has_answer |= self.inferred and call.calls_no_tool
+        elif call.acknowledged and not self.inferred:
             self.awaits_application = True
 
     def end(self, now: float, by: str, *, has_result: bool | None = None) -> None:
@@ -168,20 +178,5 @@ class Task:
         return not was_answered and (completed or last)
 
     def _spans_in_flight(self, now: float) -> Iterator[Span]:
-        for timeline in self.in_flight.values():
-            yield from _spans(timeline, _engine_wait_so_far(timeline, now), now)
-
-
-def _engine_wait_so_far(timeline: Timeline, now: float) -> float | None:
-    if timeline.dispatched_at is None or not timeline.stream or timeline.reply.unreadable:
-        return None
-    whole_wait = timeline.wait_until(timeline.reply.pace.first_at or now)
-    return whole_wait - timeline.wait_until(timeline.dispatched_at)
-
-
-def _spans(timeline: Timeline, engine_wait: float | None, now: float) -> Iterator[Span]:
-    sent_at = now if timeline.dispatched_at is None else timeline.dispatched_at
-    work_began_at = sent_at + (engine_wait or 0)
-    yield timeline.submitted_at, timeline.arrived_at, Doing.WAITING
-    yield timeline.uploaded_at, work_began_at, Doing.WAITING
-    yield work_began_at, now, Doing.UNSPLIT if engine_wait is None else Doing.MODEL
+        for call in self.in_flight.values():
+            yield from spans_so_far(call, now)

@@ -16,6 +16,8 @@ class Doing(IntEnum):
 
 
 Span = tuple[float, float, Doing]
+# Until when it is summed, the totals in the order of `Doing`, and the spans after that.
+SavedTime = tuple[float, list[float], list[Span]]
 
 
 class TaskTime:
@@ -23,6 +25,17 @@ class TaskTime:
         self._summed_until = start
         self._totals = dict.fromkeys(Doing, 0.0)
         self._spans: list[Span] = []
+
+    @classmethod
+    def restored(cls, saved: SavedTime, shift: float) -> "TaskTime":
+        summed_until, totals, spans = saved
+        time = cls(summed_until + shift)
+        time._totals = dict(zip(Doing, totals, strict=True))
+        time._spans = [(start + shift, end + shift, doing) for start, end, doing in spans]
+        return time
+
+    def saved(self) -> SavedTime:
+        return self._summed_until, [*self._totals.values()], self._spans
 
     def add(self, spans: Iterable[Span]) -> None:
         self._spans += (span for span in spans if span[1] > max(span[0], self._summed_until))

@@ -95,6 +95,16 @@ class Teams:
         self.totals[team_id], self._last_used[team_id] = TeamTotals(), now
         self.is_full = len(self._last_used) >= self._max_unnamed
 
+    @property
+    def labels(self) -> Mapping[str, float]:
+        """Of the teams that the config does not name, oldest first, with each one's last use."""
+        return self._last_used
+
+    def restore_label(self, label: str, last_used: float) -> None:
+        if label not in self.totals and not self.is_full:
+            self.totals[label], self._last_used[label] = TeamTotals(), last_used
+            self.is_full = len(self._last_used) >= self._max_unnamed
+
     def of(self, team_id: str | None) -> TeamTotals:
         return self.totals.get(team_id or OTHER_TEAMS) or self.totals[OTHER_TEAMS]
 

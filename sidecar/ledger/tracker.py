@@ -112,13 +112,13 @@ class Tracker(Ledger):
         self._unreported: list[Timeline] = []
         self.engine_waits = defaultdict[str, EngineWaits](lambda: EngineWaits(config))
         self.recent = RecentRecords(config.limits.recent_requests)
-        self._chains = Chains(
+        self.chains = Chains(
             self._hasher,
             lambda caller, name: self.tasks.get(caller, name) is not None,
             lambda timeline: self._join_task(timeline, self._groups[timeline][0]),
         )
-        self._teams = Teams(config, self._hasher)
-        self.caused_waits = CausedWaits(self._teams, self.engine_waits, observer.request_revised)
+        self.teams = Teams(config, self._hasher)
+        self.caused_waits = CausedWaits(self.teams, self.engine_waits, observer.request_revised)
         # If a list is put here, each ended request joins it, with whether another attempt goes on.
         self.ended: list[tuple[Timeline, Lineage, Record, bool]] | None = None
         # What the teams' totals have yet to take in.
@@ -126,21 +126,25 @@ class Tracker(Ledger):
         self._on_time: list[tuple[Timeline | Record, Verdict]] = []
         self._judge.on_time = self._on_time
 
+    @property
+    def hasher(self) -> Hasher:
+        return self._hasher
+
     def configure(self, config: Config, gap_edges: Sequence[float]) -> None:
         """For requests that arrive from now on."""
         self._config, self._gap_edges = config, gap_edges
         self._classifier = Classifier(config)
-        self._teams.configure(config)
+        self.teams.configure(config)
         self.apply(rules_of(config))
 
     def arrive(self, arrival: Arrival) -> Timeline:
         headers = arrival.headers
         caller = caller_of(headers, self._hasher)
         timeline = self._new_timeline(arrival, caller)
-        may_follow_calls = timeline.reply.ask.offers_tools or self._chains.steps
+        may_follow_calls = timeline.reply.ask.offers_tools or self.chains.steps
         if may_follow_calls and self._config.tasks.infer and timeline.hints.task is None:
             with self._faults.contained("measuring"):
-                self._chains.arrived(timeline, arrival.inference.document, caller, headers)
+                self.chains.arrived(timeline, arrival.inference.document, caller, headers)
         if self.tracer:
             timeline.trace = self._new_trace(
                 headers, self.tasks.get(caller, timeline.hints.task or "")
@@ -183,7 +187,7 @@ class Tracker(Ledger):
         if timeline.engine_request:
             self.engine_waits[timeline.upstream or ""].progressed(timeline)
         if timeline.team_id not in timeline.team_labels:
-            self._teams.accept(timeline, now)
+            self.teams.accept(timeline, now)
         self.review(timeline, now)
 
     def end(self, timeline: Timeline, stop: Failure | None, now: float) -> None:
@@ -204,10 +208,10 @@ class Tracker(Ledger):
         """
         try:
             if timeline.team_id not in timeline.team_labels:
-                self._teams.accept(timeline, timeline.ended_at or 0.0)
+                self.teams.accept(timeline, timeline.ended_at or 0.0)
                 timeline.team_id = timeline.team_name
             if timeline.history or (timeline.reply.calls and self._config.tasks.infer):
-                self._chains.ended(timeline, self._groups[timeline][0].caller)
+                self.chains.ended(timeline, self._groups[timeline][0].caller)
             record = self._measure(timeline, counted, own_delay)
             for choice in timeline.reply.choices.values():
                 if choice.preopened is not None:
@@ -226,7 +230,7 @@ class Tracker(Ledger):
                 self._observer.request_in_flight(timeline.arrival_record())
                 self.caused_waits.watch(timeline)
         super().advance(now)
-        self._chains.advance()
+        self.chains.advance()
         self._add_up_teams(now)
 
     def shut_down(self, now: float) -> None:
@@ -237,7 +241,7 @@ class Tracker(Ledger):
     def team_totals(self, now: float) -> dict[str, TeamTotals]:
         """Since the start, by label."""
         self.advance(now)
-        return self._teams.snapshot(priced=self._config.currency is not None)
+        return self.teams.snapshot(priced=self._config.currency is not None)
 
     def passed_through(self, headers: Mapping[str, str], now: float) -> None:
         """Polling for a job's result keeps its task open."""
@@ -251,12 +255,12 @@ class Tracker(Ledger):
     def _add_up_teams(self, now: float) -> bool:
         """False if there was too much to do at once."""
         ended, self._untotalled = self._untotalled, []
-        self._teams.count(ended)
-        self._teams.count_verdicts(self._on_time)
+        self.teams.count(ended)
+        self.teams.count_verdicts(self._on_time)
         return self.caused_waits.advance(ended, now)
 
     def _new_timeline(self, arrival: Arrival, caller: str) -> Timeline:
-        inference, headers, teams = arrival.inference, arrival.headers, self._teams
+        inference, headers, teams = arrival.inference, arrival.headers, self.teams
         team = None if teams.by_headers else teams.by_caller.get(caller)
         team = team or teams.find(caller, headers, trusted=arrival.trusted)
         is_past_limit = teams.is_full and team.id not in teams.totals
@@ -307,7 +311,7 @@ class Tracker(Ledger):
             team_share=earlier.team_share,
             trace=self._new_trace(headers, self._groups[earlier][1]),
         )
-        self._chains.repeated(earlier, timeline)
+        self.chains.repeated(earlier, timeline)
         return timeline
 
     def _has_completed(self, request_id: str | None) -> bool:

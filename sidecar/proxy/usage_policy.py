@@ -79,6 +79,13 @@ class UsagePolicy:
                 extra=fields(upstream=upstream, route=route.path),
             )
 
+    def refusals(self, upstream: str) -> dict[str, float]:
+        """When it last refused, by route."""
+        return {path: at for (name, path), at in self._refused_at.items() if name == upstream}
+
+    def restore_refusal(self, upstream: str, path: str, at: float) -> None:
+        self._refused_at.setdefault((upstream, path), at)
+
     def _note_tells_anyway(self, upstream: str, ask: Ask, tells: bool) -> None:
         self._tells_anyway[upstream, ask.model] = tells
         if len(self._tells_anyway) > _MAX_MODELS:

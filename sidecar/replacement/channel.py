@@ -43,6 +43,10 @@ class Channel:
         self._is_open = True
         self._loop.add_reader(connection.fileno(), self._read)
 
+    @property
+    def is_open(self) -> bool:
+        return self._is_open
+
     def send(self, message: Message, sockets: Sequence[socket.socket] = ()) -> None:
         """The caller may close the sockets at once. Once the peer has gone, this does nothing."""
         if not self._is_open:

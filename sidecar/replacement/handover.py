@@ -28,6 +28,10 @@ _POLL = 0.01
 _IDLE_SECONDS = 10.0
 
 
+def _send_saved(channel: Channel, part: str, key: str, body: bytes | None) -> None:
+    channel.send(messages.Saved(part, key, body))
+
+
 class Handover:
     def __init__(
         self,
@@ -97,9 +101,10 @@ class Handover:
             self._send_offer(channel)
             if not isinstance(wanted := await channel.receive(), TakeOver):
                 return
+            await self._parts.saved.send_ahead(partial(_send_saved, channel))
             if self.successor:
                 channel.send(messages.Refusal("another sidecar has taken over meanwhile"))
-            elif self._meeting:
+            elif self._meeting and channel.is_open:
                 await self._hand_over(channel, wanted)
         finally:
             channel.close()
@@ -126,7 +131,7 @@ class Handover:
         parts.proxy.serve_while_draining()
         self._on_replaced(channel.pid)
         # The state first, so that a pause holds the claims.
-        parts.saved.hand_over(lambda *change: channel.send(messages.Saved(*change)))
+        parts.saved.hand_over(partial(_send_saved, channel))
         slots = BorrowedSlots(parts.proxy.admission, channel.send, wanted.upstreams)
         slots.begin([*parts.proxy.tickets(), *self._earlier_tickets()])
         if journal:

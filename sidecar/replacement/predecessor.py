@@ -102,6 +102,7 @@ class Predecessor:
         finally:
             self.close()
             self.slots.release_all()
+            self._parts.saved.predecessor_gone()
             if journal := self._parts.journal:
                 journal.write_for([])
                 journal.start()

@@ -52,6 +52,16 @@ class AutoLimit:
         self._least = min(max(bounds.least, reserved + 1), self._most)
         self.limit = min(max(self.limit, self._least), self._most)
 
+    @property
+    def proven(self) -> int:
+        """The limit, without what is only on trial."""
+        return min(self._before or self.limit, self.limit)
+
+    def restore(self, limit: int, now: float) -> None:
+        """Goes on from an earlier sidecar's limit, in small steps."""
+        self._change(limit, now)
+        self._step, self._before, self._proven = 1, 0, 0
+
     def streaming(self, count: int, now: float) -> None:
         """Streams that have had a token are surely running, so a trial need not wait for more."""
         if self._before and count >= (self._before + self.limit) / 2:

@@ -1,21 +1,24 @@
 """How long a request holds a slot. Slots over this is the rate at which the queue drains."""
 
 from collections import defaultdict
+from collections.abc import Container
 
 from sidecar.scheduling.ticket import Ticket
 
 # A mean of about this many requests.
 _MEMORY = 32
+# By class, and for all under "": the mean, and how many it is of.
+SavedHolds = dict[str, tuple[float, int]]
 
 
 class _MovingMean:
     def __init__(self) -> None:
         self.value = 0.0
-        self._count = 0
+        self.count = 0
 
     def add(self, seconds: float) -> None:
-        self._count = min(self._count + 1, _MEMORY)
-        self.value += (seconds - self.value) / self._count
+        self.count = min(self.count + 1, _MEMORY)
+        self.value += (seconds - self.value) / self.count
 
 
 class HoldTimes:
@@ -24,6 +27,17 @@ class HoldTimes:
         self._by_class = defaultdict[str, _MovingMean](_MovingMean)
         self._running = 0
         self._sum_of_starts = 0.0
+
+    def saved(self) -> SavedHolds:
+        means = {"": self._overall, **self._by_class}
+        return {name: (mean.value, mean.count) for name, mean in means.items() if mean.count}
+
+    def restore(self, saved: SavedHolds, classes: Container[str]) -> None:
+        for name, (value, count) in saved.items():
+            if not name or name in classes:
+                mean = self._by_class[name] if name else self._overall
+                if count > mean.count:
+                    mean.value, mean.count = value, count
 
     def started(self, ticket: Ticket) -> None:
         self._running += 1

@@ -45,7 +45,10 @@ class Guard:
         period = self._period_at(now)
         period.last_failed_at, period.met_since_failure = now, False
         if self.engaged or now - period.began_at >= self.rule.after:
-            self.engaged, self._period = True, _Period(now, now)
+            self.engage(now)
+
+    def engage(self, now: float) -> None:
+        self.engaged, self._period = True, _Period(now, now)
 
     def advance(self, now: float) -> None:
         if (period := self._period) is None:

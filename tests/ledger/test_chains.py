@@ -236,7 +236,7 @@ async def test_a_tool_call_whose_results_never_come_ends_idle_with_no_verdict(ri
     rig.clock.advance(31)
     has(*await tasks(rig), calls=1, ended_by="idle", verdict=None, final_s=None, ended_s=25)
     assert (await rig.scrape())("task_verdicts_total") == 0
-    assert not rig.sidecar.tracker._chains._by_key
+    assert not rig.sidecar.tracker.chains._by_key
 
 
 async def test_a_late_answer_and_a_call_that_failed_for_good_are_misses(rig):
