@@ -66,7 +66,8 @@ class SavedTask(msgspec.Struct, kw_only=True, omit_defaults=True):
         """`shift` turns the times of the clock that saved it into this one's."""
         values = _fields(self)
         values |= {name: values[name] + shift for name in _MOMENTS if values[name] is not None}
-        task = Task(**values | {"time": TaskTime.restored(self.time, shift), "in_flight": {}})
+        values["time"], values["in_flight"] = TaskTime.restored(self.time, shift), {}
+        task = Task(**values)
         for call in self.in_flight:
             moved = msgspec.structs.replace(call, submitted_at=call.submitted_at + shift)
             task.in_flight[call.id] = moved

@@ -55,7 +55,7 @@ class Tasks:
         # The open ones by the stand-ins for their names, from when that is first asked for.
         self._by_stand_in: dict[tuple[str, str], Task] | None = None
         # Set once a task has been restored, which is known by a stand-in for its name.
-        self._hasher: Hasher | None = None
+        self._names_hasher: Hasher | None = None
 
     @property
     def open(self) -> Iterable[Task]:
@@ -67,8 +67,8 @@ class Tasks:
     def get(self, caller: str, name: str) -> Task | None:
         """If it is open."""
         task = self._open.get((caller, name))
-        if task is None and self._hasher and name:
-            task = self._open.pop((caller, stand_in(self._hasher, "task", name)), None)
+        if task is None and self._names_hasher and name:
+            task = self._open.pop((caller, stand_in(self._names_hasher, "task", name)), None)
             if task:
                 task.name, self._open[caller, name] = name, task
         return task
@@ -76,13 +76,16 @@ class Tasks:
     def by_saved_name(self, caller: str, name: str, hasher: Hasher) -> Task | None:
         """The open task that has this name, or whose name this stands in for."""
         if self._by_stand_in is None:
-            self._hasher = hasher
+            self._names_hasher = hasher
             self._by_stand_in = {self._stand_in_key(task): task for task in self.open}
         return self._by_stand_in.get((caller, stand_in(hasher, "task", name)))
 
     def find(self, name_or_id: str) -> list[Task]:
         """The latest task of this name for each caller; of open ones only, if there are any."""
-        names = {name_or_id, self._hasher and stand_in(self._hasher, "task", name_or_id)}
+        names = {
+            name_or_id,
+            self._names_hasher and stand_in(self._names_hasher, "task", name_or_id),
+        }
         for tasks in (self._open.values(), self._recent.values()):
             if found := {t.caller: t for t in tasks if t.name in names or t.id == name_or_id}:
                 return list(found.values())
@@ -130,7 +133,7 @@ class Tasks:
 
     def restore(self, task: Task, hasher: Hasher, now: float) -> None:
         """Takes in another sidecar's open task. Nothing is decided until time next advances."""
-        self._hasher = hasher
+        self._names_hasher = hasher
         self._add(task, now)
         self._note_change(task)
         self._agenda.schedule(task, 0, now)
@@ -192,8 +195,8 @@ class Tasks:
         self._note_change(task)
 
     def _stand_in_key(self, task: Task) -> tuple[str, str]:
-        assert self._hasher
-        return task.caller, stand_in(self._hasher, "task", task.name)
+        assert self._names_hasher
+        return task.caller, stand_in(self._names_hasher, "task", task.name)
 
     def _note_change(self, task: Task) -> None:
         if self.changed is not None:

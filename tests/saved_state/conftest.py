@@ -12,10 +12,10 @@ from tests.wire import until
 async def saved(rig, seconds=0.5):
     """Lets the timer for saving come round, and waits for the disk."""
     state = rig.sidecar._parts.saved
-    for _ in range(5):
+    for step in (0, seconds):
         await asyncio.sleep(0)
-    rig.clock.advance(seconds)
-    await until(lambda: not state._due.is_set() and not state._writing.locked())
+        rig.clock.advance(step)
+        await until(lambda: not state._due.is_set() and not state._writing.locked())
 
 
 async def kill(rig):
@@ -24,6 +24,9 @@ async def kill(rig):
     state = rig.sidecar._parts.saved
     state._file.close()
     state._file, rig.sidecar.tracker.tasks.are_kept = None, True
+    if rig.sidecar._predecessor:
+        rig.sidecar._predecessor.close()
+        await until(lambda: not rig.sidecar._proxy.has_predecessor)
     await stop(rig)
 
 
@@ -72,3 +75,13 @@ async def other(tmp_path):
     other = Rig(tmp_path / "state")
     yield other
     await other.close()
+
+
+@pytest.fixture(autouse=True)
+def reads_with_the_token(monkeypatch):
+    admin = Rig.admin
+
+    def with_token(rig, *arguments, **options):
+        return admin(rig, *arguments, **{"headers": {"Authorization": "Bearer t0ken"}} | options)
+
+    monkeypatch.setattr(Rig, "admin", with_token)

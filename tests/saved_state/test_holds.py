@@ -3,7 +3,7 @@
 import pytest
 
 from tests.rig import WITH_TOKEN
-from tests.wire import DONE, delta
+from tests.wire import DONE, delta, until
 
 BATCH = {"X-Sidecar-Class": "batch"}
 
@@ -23,7 +23,7 @@ async def test_a_pause_holds_the_first_request(rig, succeed, journal, name, capl
         await rig.call()
     rig.sidecar.control.resume(None)
     (await rig.upstream.next()).respond()
-    await rig.records()
+    await until(lambda: not rig.sidecar.tracker.in_flight)
     await succeed()
     await rig.call(headers=BATCH)
 
