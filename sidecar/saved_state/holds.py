@@ -9,7 +9,6 @@ from sidecar.config.schema import Concurrency
 from sidecar.logs import fields
 from sidecar.proxy.admission import AdmissionQueue
 from sidecar.saved_state.part import Sharing, Whole
-from sidecar.scheduling.replicas import Replica
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +24,7 @@ class _Holds(msgspec.Struct):
     paused_classes: list[str] = []
     # The classes whose stopping rules are engaged.
     protected_classes: list[str] = []
-    # Both by URL.
+    # Both by the name of the upstream, as on a reload.
     limits: dict[str, _Limit] = {}
     drained: list[str] = []
 
@@ -35,18 +34,14 @@ class HoldsPart(Whole[_Holds]):
         self._admission, self._scheduler, self._clock = admission, admission.scheduler, clock
         super().__init__("holds", _Holds, self._in_force, self._enforce, Sharing.COMMON)
 
-    def _replicas(self) -> list[tuple[str, Replica]]:
-        by_name = self._scheduler.replicas.by_name
-        return [(str(each.url), by_name[each.name]) for each in self._scheduler.config.upstreams]
-
     def _in_force(self) -> _Holds:
-        scheduler, replicas = self._scheduler, self._replicas()
+        scheduler, replicas = self._scheduler, self._scheduler.replicas.by_name.items()
         return _Holds(
             scheduler.paused,
             [name for name in scheduler.config.classes if scheduler.queues[name].paused],
             [name for name, guard in scheduler.guards.items() if guard.engaged],
-            {u: _Limit(r.setting, r.configured) for u, r in replicas if r.setting != r.configured},
-            [url for url, replica in replicas if replica.drained],
+            {n: _Limit(r.setting, r.configured) for n, r in replicas if r.setting != r.configured},
+            [name for name, replica in replicas if replica.drained],
         )
 
     def _enforce(self, holds: _Holds) -> None:
@@ -59,9 +54,9 @@ class HoldsPart(Whole[_Holds]):
             # Time with no sidecar shows no recovery, so `resume_after` begins again.
             if name in holds.protected_classes:
                 guard.engage(self._clock.now())
-        for url, replica in self._replicas():
-            replica.drained, replica.setting = url in holds.drained, replica.configured
-            if (limit := holds.limits.get(url)) and limit.configured == replica.configured:
+        for name, replica in scheduler.replicas.by_name.items():
+            replica.drained, replica.setting = name in holds.drained, replica.configured
+            if (limit := holds.limits.get(name)) and limit.configured == replica.configured:
                 replica.setting = limit.setting
         self._warn()
         self._admission.decide()
@@ -74,13 +69,10 @@ class HoldsPart(Whole[_Holds]):
             (f"the stopping rule of class {name} is engaged", "resume")
             for name in holds.protected_classes
         ]
-        for url, replica in self._replicas():
-            name = replica.name
-            if url in holds.limits:
-                limit = f"upstream {name} has an operator's limit of {replica.setting or 'none'}"
-                held.append((limit, f"limit config --upstream {name}"))
-            if replica.drained:
-                held.append((f"upstream {name} is drained", f"undrain {name}"))
+        for name, limit in holds.limits.items():
+            what = f"an operator has set the limit of upstream {name} to {limit.setting or 'off'}"
+            held.append((what, f"limit config --upstream {name}"))
+        held += [(f"upstream {name} is drained", f"undrain {name}") for name in holds.drained]
         for what, undo in held:
             log.warning(
                 f"still in force from the last sidecar: {what}",

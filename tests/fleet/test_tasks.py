@@ -107,3 +107,15 @@ async def test_an_agent_whose_calls_go_to_each_replica_in_turn_is_one_task(store
         assert await task_verdicts(fleet) == [1, 0]
     [task] = (await fleet.merged()).tasks.to_dicts()
     has(task, calls=4, final_s=8, ended_by="answer", verdict="met")
+
+
+async def test_a_restart_leaves_an_open_task_to_the_store_alone(valkey, fleet):
+    a, b = await fleet.add(valkey, **SETTINGS), await fleet.add(valkey, **SETTINGS)
+    await fleet.call(a, 1, JOB)
+    await fleet.call(b, 1, JOB)
+    await a.sidecar.stop()
+    await a.start(a.sidecar._environ, **a._settings)
+    assert not [*a.sidecar.tracker.tasks.open]
+    for _ in range(3):
+        await fleet.wait(20)
+    assert await task_verdicts(fleet) == [1, 0]

@@ -37,13 +37,16 @@ async def test_a_limit_holds_until_the_config_has_another(rig, succeed, configur
     assert undo(caplog) == ["sidecar queue limit config --upstream engine"] * (limit == 1)
 
 
-async def test_a_drain_stays_with_its_server(rig, succeed):
+async def test_an_upstream_stays_drained(rig, succeed, caplog):
     first, second = (await rig.upstream.start()).url, (await rig.another_server()).url
     await rig.start(upstreams=[{"url": first, "name": "a"}, {"url": second, "name": "b"}])
     rig.sidecar.scheduler.replicas.by_name["a"].drained = True
-    await succeed(upstreams=[{"url": first, "name": "b"}, {"url": second, "name": "a"}])
+    await succeed()
     replicas = rig.sidecar.scheduler.replicas.by_name.values()
-    assert [each.name for each in replicas if each.drained] == ["b"]
+    assert [each.name for each in replicas if each.drained] == ["a"]
+    assert undo(caplog) == ["sidecar queue undrain a"]
+    await succeed(upstreams=[{"url": second, "name": "b"}, {"url": first, "name": "c"}])
+    assert not any(each.drained for each in rig.sidecar.scheduler.replicas.by_name.values())
 
 
 async def test_a_stopping_rule_holds_and_then_lets_go(rig, succeed, journal):

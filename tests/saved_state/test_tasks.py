@@ -165,7 +165,7 @@ async def test_a_successor_that_goes_leaves_the_task_to_the_next_start(rig, repl
     await saved(rig)
     await kill(rig)
     running.respond()
-    await client.whole()
+    (await client.whole()).writer.close()
     await old.stopped
     assert not rows(tmp_path)
     await start_again(rig)
