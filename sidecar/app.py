@@ -223,10 +223,10 @@ class Sidecar:
         )
         saved = saved_parts(
             clock=clock,
-            observers=observers,
+            upstreams=upstreams,
             tracker=tracker,
             proxy=self._proxy,
-            probes=probes,
+            journal=self._journal,
             incidents=incidents,
             notifier=self._notifier,
             teams=self._teams,

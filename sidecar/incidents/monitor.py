@@ -99,6 +99,12 @@ class Monitor(Observer):
             state.longest_load_s = max(state.longest_load_s, event.cold_start_s)
         self._engines[event.upstream].restarts += event.kind is EventKind.ENGINE_RESTARTED
 
+    def longest_load(self, upstream: str) -> float:
+        return self._states[upstream].longest_load_s
+
+    def set_longest_load(self, upstream: str, seconds: float) -> None:
+        self._states[upstream].longest_load_s = seconds
+
     def probed(self, reading: Reading) -> None:
         if reading.probe == "gpu":
             samples = (s for s in reading.samples if s.labels.get("reason") != "power_cap")

@@ -24,7 +24,7 @@ _ONE_TEAM = 0.7
 _INPUT_WEIGHT = 1 / 16
 _FEWEST = 3
 _IN_THE_CONFIG = (
-    "in the config file and send SIGHUP. With no such file, restart with `--config FILE`."
+    "in the config file and send SIGHUP. With no such file, serve with `--config FILE --replace`."
 )
 _MORE_CAPACITY = (
     "Add a replica, or run `sidecar queue limit auto` so that the urgent classes go first."

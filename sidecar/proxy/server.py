@@ -75,6 +75,7 @@ class Proxy(Observer):
         )
         # A dict for its order, which is that of arrival.
         self._exchanges: dict[Exchange, None] = {}
+        self.usage = self._services.usage
         self.control = Control(self._services, self._exchanges)
         unparsed = partial(observers.passthrough_ended, "unparsed")
         budget, scheduler = config.buffer_budget, self.admission.scheduler

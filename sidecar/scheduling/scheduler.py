@@ -43,7 +43,7 @@ class Scheduler:
         self.overflowing = 0
         self.spending = OverflowSpending()
         self.queued = self.queued_bytes = 0
-        self._holds = HoldTimes()
+        self._holds = self.hold_times = HoldTimes()
         self._teams = TeamLimits()
         self.lanes = Lanes(self.replicas, self._teams, self._holds)
         self.models = ModelDirectory([], {})
