@@ -246,6 +246,10 @@ class Journal(Observer):
     def task_ended(self, task: TaskRecord) -> None:
         self._put(self._rows.task(task))
 
+    def task_left_open(self, task: TaskRecord) -> None:
+        """At a stop, when all come at once. `limits.max_tasks` bounds them."""
+        self._put(self._rows.task(task), share=math.inf)
+
     def task_marked(self, task: TaskRecord) -> None:
         self.task_ended(task)
 

@@ -59,6 +59,9 @@ class Part:
     def predecessor_gone(self) -> None:
         """The sidecar that this one replaced will send no more."""
 
+    def stopped(self) -> None:
+        """This sidecar will do no more."""
+
     def set_kept(self, is_kept: bool) -> None:
         """Whether its changes are reaching the next sidecar."""
 

@@ -45,7 +45,7 @@ def saved_parts(
     if journal is None:
         parts.append(ObservationsPart(incidents))
     if tracker.tasks.can_be_saved:
-        parts.append(TasksPart(tracker, clock, lambda: scheduler.config.default_class))
+        parts.append(TasksPart(tracker, journal, clock, lambda: scheduler.config.default_class))
     return parts
 
 

@@ -76,6 +76,9 @@ class SavedState:
         self._retry_at = -math.inf
         await self._save()
         if file := self._file:
+            for part in self._parts.values():
+                with self._faults.contained("measuring"):
+                    part.stopped()
             self._file = None
             with contextlib.suppress(OSError):
                 await self._disk.do(file.close)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from sidecar.clock import Clock
+from sidecar.journal.journal import Journal
 from sidecar.ledger.chains import Step
 from sidecar.ledger.saved_task import SavedTask
 from sidecar.ledger.task import Task
@@ -42,7 +43,14 @@ class TasksPart(Part):
     name = "tasks"
     sharing = Sharing.EXCLUSIVE
 
-    def __init__(self, tracker: Tracker, clock: Clock, default_class: Callable[[], str]) -> None:
+    def __init__(
+        self,
+        tracker: Tracker,
+        journal: Journal | None,
+        clock: Clock,
+        default_class: Callable[[], str],
+    ) -> None:
+        self._journal = journal
         self._tasks, self._chains, self._hasher = tracker.tasks, tracker.chains, tracker.hasher
         self._clock, self._default_class = clock, default_class
         self._send: Callable[[str, bytes | None], None] | None = None
@@ -69,6 +77,14 @@ class TasksPart(Part):
         if self._tasks.changed is None:
             self.begin_again()
         return ((task.id, self._row(task)) for task in [*self._tasks.open] if not task.ended_by)
+
+    def stopped(self) -> None:
+        """No sidecar may ever follow, so each open task gets a row, which its end replaces."""
+        if self._journal and not self._send:
+            for task in self._tasks.open:
+                so_far = SavedTask.of(task, self._hasher).task()
+                so_far.end(self._clock.now(), "shutdown")
+                self._journal.task_left_open(so_far.record())
 
     def set_kept(self, is_kept: bool) -> None:
         self._tasks.are_kept = is_kept

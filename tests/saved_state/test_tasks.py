@@ -86,10 +86,10 @@ async def test_one_that_went_idle_meanwhile_ends_so_under_its_usual_hash(rig, tm
     await rig.start(**TARGET)
     await rig.call(2, NAMED)
     await stop(rig)
+    assert [(row.ended_by, row.verdict) for row in rows(tmp_path)] == [("shutdown", None)]
     reboot(rig, 3600)
     await start_again(rig)
     assert await verdicts(rig) == {"met": 1}
-    await rig.call(1, {**NAMED, "X-Sidecar-Task": "another"})
     await stop(rig)
     (row,) = rows(tmp_path)
     assert (row.ended_by, round(row.final_s, 3)) == ("idle", 2)
