@@ -124,7 +124,7 @@ def _without_copies(together: list[tuple[int, _T]]) -> list[_T]:
 def _known(row: Any) -> tuple[int, ...]:
     """An earlier copy lacks a mark, an end or a verdict, or reads as if its sidecar had died."""
     if isinstance(row, TaskRecord):
-        return (row.accepted is not None,)
+        return row.ended_by != "shutdown", row.accepted is not None
     return row.cause is not Cause.SIDECAR_DIED, row.outcome is not None, len(row.verdicts)
 
 

@@ -1,4 +1,4 @@
-"""A journal of format 1, with every field and word that it began with. Never make it again."""
+"""A journal of each format. Format 1 has every field and word it began with. Never remake one."""
 
 import json
 import shutil
@@ -7,7 +7,10 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from sidecar.admin.live.step import Step
+from sidecar.incidents.observation import Observation
 from sidecar.journal.layout import FORMAT_VERSION, Table
+from sidecar.journal.reader import JournalReader
 from tests.journal.feed import at, read, sql
 
 DIED = {"outcome": "interrupted", "cause": "sidecar_died", "phase": None}
@@ -64,3 +67,30 @@ def test_a_sidecar_migrates_it_whole_and_keeps_its_totals_past_retention(old, ru
     sidecar.clock.advance(40 * 86400)
     assert sidecar.step()
     assert (read(old), read(old, "hours")) == ([], hours)
+
+
+def test_every_format_has_a_journal_here():
+    files = sorted(Path(__file__).parent.glob("format-*.db"))
+    assert [file.stem for file in files] == [f"format-{n + 1}" for n in range(FORMAT_VERSION)]
+
+
+def test_format_2_opens_whole(file):
+    """A flood and then errors, of which retention has deleted the first part."""
+    shutil.copyfile(Path(__file__).with_name("format-2.db"), file)
+    with JournalReader(file) as reader:
+        tables = {
+            "requests": reader.records(),
+            "tasks": reader.tasks(),
+            "events": reader.events(),
+            "environment": reader.environments(),
+            "incidents": reader.incidents(),
+            "observations": reader.rows(Table.OBSERVATIONS, Observation),
+            "charts": reader.rows(Table.CHARTS, Step),
+        }
+        for table, rows in tables.items():
+            stored = sql(file, f"SELECT body FROM {table} ORDER BY at, id")
+            assert stored
+            for (body,), row in zip(stored, rows, strict=True):
+                then, now = json.loads(body), msgspec.json.decode(msgspec.json.encode(row))
+                assert {name: now[name] for name in then} == then
+        assert sum(hour.requests for hour in reader.hours()) == 455

@@ -136,9 +136,10 @@ def _stacked(
     present = [frame for frame in frames if frame is not None]
     if len(present) < 2:
         return present[0] if present else columns.empty(schema)
-    # The later copy is the one with a quality mark, or with the whole of a window's peak.
-    rank = "peak" if "peak" in schema else "accepted"
-    stacked = pl.concat(present).sort("at", rank)
+    # The later copy has the whole of a window's peak, or a task's real end and its mark.
+    is_real_end = pl.col("ended_by").cast(pl.String).ne_missing("shutdown")
+    rank = [pl.col("peak")] if "peak" in schema else [is_real_end, pl.col("accepted")]
+    stacked = pl.concat(present).sort("at", *rank)
     return stacked.unique(["at", *key], keep="last", maintain_order=True)
 
 

@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 from sidecar.cli import app
 from sidecar.config import parse_config
 from sidecar.journal.layout import StoredSeries, Window
+from sidecar.journal.merged import MergedReader
 from sidecar.planning.replay import schedule_of
 from sidecar.planning.traces import (
     ReadOptions,
@@ -195,3 +196,15 @@ def test_a_sanitised_trace_numbers_teams_and_keeps_their_tasks_apart(tmp_path):
 def test_a_period_keeps_the_reading_that_covers_its_start(tmp_path, since):
     trace = load_trace([whole_journal(tmp_path / "j.db")], ReadOptions(since=since))
     assert trace.readings.select("at", "peak").rows() == [(-2, 9)]
+
+
+@pytest.mark.parametrize("endings", [("shutdown", "idle"), ("idle", "shutdown")])
+def test_a_task_that_went_on_in_another_journal_has_its_real_end(tmp_path, endings):
+    files = [tmp_path / f"{number}.db" for number in (0, 1)]
+    for number, ending in enumerate(endings):
+        with Writer(files[number], hasher=None) as writer:
+            writer.record(record(number))
+            writer.task(task(ended_by=ending))
+    assert load_trace(files).tasks["ended_by"].to_list() == ["idle"]
+    with MergedReader(files) as reader:
+        assert [each.ended_by for each in reader.tasks()] == ["idle"]
