@@ -9,26 +9,12 @@ from sidecar.cli import hangup  # noqa: F401
 # isort: split
 import io
 import sys
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from sidecar import __version__
-from sidecar.cli.check import check
-from sidecar.cli.demo import demo
-from sidecar.cli.doctor import doctor
-from sidecar.cli.evidence import evidence
-from sidecar.cli.explain import explain
-from sidecar.cli.export import export
-from sidecar.cli.fake_engine import fake_engine
-from sidecar.cli.forecast import forecast
-from sidecar.cli.plan import plan
-from sidecar.cli.queue import queue
-from sidecar.cli.ramp import ramp
-from sidecar.cli.replay import replay
-from sidecar.cli.report import report
-from sidecar.cli.serve import serve
-from sidecar.cli.teams import teams
 
 app = typer.Typer(
     help="Measure how long people really wait for an LLM server.",
@@ -37,11 +23,15 @@ app = typer.Typer(
     # A rich traceback prints local variables, and those can hold prompts and credentials.
     pretty_exceptions_enable=False,
 )
-_RUNNING = (serve, demo, doctor, check, teams, explain, export, fake_engine)
-_PLANNING = (report, replay, ramp, evidence, plan, forecast)
-for command in (*_RUNNING, *_PLANNING):
-    app.command()(command)
-app.add_typer(queue)
+_RUNNING = ("serve", "demo", "doctor", "check", "teams", "explain", "export", "fake_engine")
+_PLANNING = ("report", "replay", "ramp", "evidence", "plan", "forecast")
+# A server would keep the options of all the others in memory for as long as it runs.
+for name in ("serve",) if sys.argv[1:2] == ["serve"] else (*_RUNNING, *_PLANNING, "queue"):
+    command = getattr(import_module(f"sidecar.cli.{name}"), name)
+    if isinstance(command, typer.Typer):
+        app.add_typer(command)
+    else:
+        app.command()(command)
 
 
 def _print_version(wanted: bool) -> None:
