@@ -23,9 +23,7 @@ from sidecar.admin.teams_api import TeamsApi
 from sidecar.clock import Clock, SystemClock, Timer
 from sidecar.config import Address, Config, ConfigError
 from sidecar.config.changes import needing_restart
-from sidecar.fleet.membership import tracker_type_for
-from sidecar.fleet.store_client import StoreClient
-from sidecar.fleet.tracker import FleetTracker
+from sidecar.fleet.membership import store_client_for, tracker_type_for
 from sidecar.incidents.judge import IncidentJudge
 from sidecar.incidents.monitor import Monitor
 from sidecar.journal.journal import Journal
@@ -148,9 +146,8 @@ class Sidecar:
         self.tracker = tracker = tracker_type(
             config, observers, pace_edges(config), hasher, observers.faults
         )
-        self.store_client = None
-        if isinstance(tracker, FleetTracker):
-            self.store_client = StoreClient(config, tracker, hasher, clock, observers.faults)
+        self.store_client = store_client_for(config, tracker, hasher, clock, observers.faults)
+        if self.store_client:
             observers.add(self.store_client)
         self._lag = lag = LoopLag(clock)
         self._probes = probes = Probes(

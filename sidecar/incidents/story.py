@@ -78,7 +78,7 @@ def of_request(
     namesakes: int,
     last_seen: float,
 ) -> Story:
-    """`last_seen` is the time of the journal's latest observation."""
+    """`last_seen` is the latest observation of one that has not ended."""
     start, end = span_of(record)
     end = end if record.outcome else max(start, last_seen)
     seconds = _parts(record)

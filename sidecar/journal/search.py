@@ -92,7 +92,7 @@ def _explain_request(reader: _Reader, wanted: str, found: list[Record]) -> Story
         attempts = list(islice(stored_records(reader, search), _MOST_ATTEMPTS)) or attempts
     spans = [story.span_of(each) for each in attempts]
     start, end = min(since for since, _ in spans), max(until for _, until in spans)
-    latest = next(reader.newest(Table.OBSERVATIONS, Observation), None)
+    seen = () if record.outcome else reader.rows(Table.OBSERVATIONS, Observation, start, end)
     return story.of_request(
         record,
         attempts[::-1],
@@ -100,7 +100,7 @@ def _explain_request(reader: _Reader, wanted: str, found: list[Record]) -> Story
         _incidents(reader, start, end),
         _events(reader, start, end),
         namesakes=len({each.root_id for each in found}) - 1,
-        last_seen=latest.at if latest else start,
+        last_seen=max((each.at for each in seen), default=start),
     )
 
 
