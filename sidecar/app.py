@@ -33,7 +33,7 @@ from sidecar.ledger.tracker import Tracker
 from sidecar.logs import fields
 from sidecar.observers import Faults, Observer, Observers, Reading, UpstreamStatus
 from sidecar.probes.runner import Probes
-from sidecar.probes.upstream_set import FIRST_CHECK_WITHIN, UpstreamChange, UpstreamSet
+from sidecar.probes.upstream_set import UpstreamChange, UpstreamSet
 from sidecar.proxy.delays import Delays, LoopLag
 from sidecar.proxy.port import open_file_limit
 from sidecar.proxy.server import Proxy
@@ -43,7 +43,6 @@ from sidecar.replacement.handover import Handover
 from sidecar.replacement.messages import PortName
 from sidecar.replacement.parts import ReplacedParts
 from sidecar.replacement.predecessor import Predecessor, ReplaceError
-from sidecar.replacement.slots import urls_by_name
 from sidecar.saved_state.file import StateFile
 from sidecar.saved_state.parts import saved_parts
 from sidecar.saved_state.state import SavedState
@@ -230,6 +229,8 @@ class Sidecar:
         )
         self._parts = parts = ReplacedParts(
             config=lambda: self.config,
+            configure=lambda other: self._apply(self._upstream_set.plan(other)),
+            probes=probes,
             clock=clock,
             faults=observers.faults,
             upstreams=upstreams,
@@ -379,13 +380,6 @@ class Sidecar:
             ) from None
 
     async def _take_over(self, earlier: Predecessor) -> bool:
-        urls = urls_by_name(self.config)
-        checks = {u: asyncio.create_task(self._probes.check_health(u)) for u in urls}
-        await asyncio.wait(checks.values(), timeout=FIRST_CHECK_WITHIN)
-        for upstream in self.upstreams:
-            # A busy engine can be slow to answer, and must not look down for that.
-            if checks[upstream.name].cancel():
-                upstream.ready = urls[upstream.name] in earlier.offer.ready_upstreams
         has_taken_over = await earlier.take_over()
         self._activated, self._proxy.has_predecessor = earlier.offer.activated, True
         log.info("took over", extra=fields(pid=earlier.pid))

@@ -50,6 +50,8 @@ class FaultWatch:
         self._loads: deque[float] = deque(maxlen=_LOADS_OF_THRASHING)
         self._seen_ready: set[str] = set()
         self._failed_unready = 0
+        # Unlike an observation's own figure, these go on through a restart of the sidecar.
+        self._unready_s: dict[str, float] = {}
         self._loaded_at = -_AFTER_A_LOAD
         self._was_loading = False
         self._least_backlog = math.inf
@@ -74,6 +76,11 @@ class FaultWatch:
         self._silences = {n: each for n, each in self._silences.items() if n in seen.engines}
         self._failed_unready = 0 if ready else self._failed_unready + sum(seen.failures.values())
         self._was_loading, self.loading = self.loading is not None, None
+        self._unready_s = {
+            name: max(engine.unready_s, self._unready_s.get(name, -math.inf) + seen.seconds)
+            for name, engine in seen.engines.items()
+            if name not in ready
+        }
         for name, engine in seen.engines.items():
             self._restarts.extend([self._elapsed] * engine.restarts)
             self._loads.extend([self._elapsed] * engine.loads)
@@ -149,8 +156,9 @@ class FaultWatch:
             elif engine.state == "loading":
                 return _loading(name, engine)
             elif errors <= sum(lately.failures[cause] for cause in _CUT):
-                since = f"has not been ready for {words.duration(engine.unready_s)}"
-                return _down(name, f"The engine at {name} {since}.", seen, down_s=engine.unready_s)
+                down_s = round(self._unready_s.get(name, engine.unready_s), 1)
+                since = f"has not been ready for {words.duration(down_s)}"
+                return _down(name, f"The engine at {name} {since}.", seen, down_s=down_s)
         return None
 
     def _stalled(self, seen: Observation) -> Diagnosis | None:

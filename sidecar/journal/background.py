@@ -52,6 +52,8 @@ class BackgroundWriter(threading.Thread):
         # The one that it writes, which is known once it has tried to open one.
         self.file = files[0]
         self.has_tried = threading.Event()
+        # A whole round is over, so `problem` has its word.
+        self.has_worked = threading.Event()
         self.problem: str | None = None
         self.written = 0
         self.size = 0
@@ -84,6 +86,7 @@ class BackgroundWriter(threading.Thread):
                 pause = 0.0 if self._trimming else _FLUSH_SECONDS
             else:
                 pause = min(max(pause * 2, _FLUSH_SECONDS), _LONGEST_RETRY_SECONDS)
+            self.has_worked.set()
         self.finish()
 
     def finish(self) -> None:

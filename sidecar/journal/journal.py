@@ -146,6 +146,13 @@ class Journal(Observer):
             self._note_environment()
             self._writer.start()
 
+    async def try_to_start(self) -> str | None:
+        """Returns why it cannot write, if that is so."""
+        self.start()
+        writer = self._writer
+        await asyncio.to_thread(writer.has_worked.wait, _CLOSE_SECONDS)
+        return writer.problem if writer.has_worked.is_set() else "the disk does not answer"
+
     def write_for(self, runs: Sequence[str]) -> None:
         """Those of replaced sidecars, whose rows `add_row` is given."""
         self._writer.others = runs
@@ -256,7 +263,7 @@ class Journal(Observer):
     def event(self, event: Event) -> None:
         if not self._is_replaced:
             self._put(self._rows.event(event))
-            self._note_environment()
+        self._note_environment()
 
     def probed(self, reading: Reading) -> None:
         if self._is_replaced:
@@ -282,6 +289,8 @@ class Journal(Observer):
             await asyncio.to_thread(self._writer.join, _CLOSE_SECONDS)
 
     def _note_environment(self) -> None:
+        if self._is_replaced:
+            return
         observed = self._observe()
         if (encoded := msgspec.json.encode(observed, order="sorted")) == self._observed:
             return

@@ -1,7 +1,7 @@
 """The upstreams in force, and how a reload changes them. Everything else reads `statuses`."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -41,6 +41,21 @@ class UpstreamChange:
     renewed: dict[str, UpstreamStatus]
 
 
+def loss_of_service(
+    before: Mapping[str, Iterable[str]], after: Iterable[UpstreamStatus], unready: Sequence[str]
+) -> str | None:
+    """`before` has the models of each upstream that is ready now, and `unready` are new ones."""
+    ready = [status for status in after if status.ready]
+    served = {model for status in ready for model in status.listed_models}
+    for name, models in before.items() if unready else ():
+        if not (ready and served.issuperset(models)):
+            return (
+                f"the new upstream {', '.join(unready)} is not ready, and no other can take the"
+                f" requests of {name}"
+            )
+    return None
+
+
 class UpstreamSet:
     def __init__(
         self,
@@ -78,15 +93,9 @@ class UpstreamSet:
         finally:
             await asyncio.gather(*(probe.close() for probe in probes))
         unready = [name for name, status in change.renewed.items() if not status.ready]
-        ready = [status for status in self._after(change) if status.ready]
-        served = {model for status in ready for model in status.listed_models}
-        for status in self._statuses if unready else ():
-            is_covered = ready and status.listed_models <= served
-            if status.ready and not (status.removed or is_covered):
-                raise ConfigError(
-                    f"the new upstream {', '.join(unready)} is not ready, and no other can take"
-                    f" the requests of {status.name}; reload again when it is"
-                )
+        before = {s.name: s.listed_models for s in self._statuses if s.ready and not s.removed}
+        if loss := loss_of_service(before, self._after(change), unready):
+            raise ConfigError(f"{loss}; reload again when it is")
 
     def apply(self, change: UpstreamChange) -> None:
         after, leaving = self._after(change), []

@@ -2,8 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Container, Sequence
-from functools import partial
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -23,15 +22,14 @@ log = logging.getLogger(__name__)
 class SharedSlots(Protocol):
     """The queue of the sidecar that has replaced this one."""
 
-    def claim(self, ticket: Ticket) -> None: ...
+    def claim(self, ticket: Ticket, model: str | None) -> None: ...
 
     def release(self, ticket: Ticket) -> None: ...
 
 
 class _Waiter(NamedTuple):
     on_decision: Callable[[TicketDecision], None]
-    # Asked again whenever the upstreams or their models change.
-    upstreams: Callable[[], Upstreams]
+    model: str | None
 
 
 class AdmissionQueue(Observer):
@@ -86,30 +84,30 @@ class AdmissionQueue(Observer):
             if not decided.done():
                 decided.set_result(decision)
 
-        self.enqueue_for(ticket, tell, partial(self._serving, model))
+        self.enqueue_for(ticket, tell, model)
         return decided
 
     def enqueue_for(
         self,
         ticket: Ticket,
         on_decision: Callable[[TicketDecision], None],
-        upstreams: Callable[[], Upstreams],
+        model: str | None,
     ) -> None:
-        self._waiting[ticket] = _Waiter(on_decision, upstreams)
-        ticket.upstreams = upstreams()
+        self._waiting[ticket] = _Waiter(on_decision, model)
+        ticket.upstreams = self.scheduler.models.serving(model)
         self.scheduler.submit(ticket)
         if self._shared:
-            self._shared.claim(ticket)
+            self._shared.claim(ticket, model)
         self.decide()
 
-    def share_with(self, shared: SharedSlots | None, upstreams: Container[str]) -> None:
-        """From now on, only `shared` gives out the slots of these upstreams."""
+    def share_with(self, shared: SharedSlots | None) -> None:
+        """From now on, only `shared` gives out slots. None takes that back."""
         self.scheduler.count_running()
-        self._shared = shared
-        for replica in self.scheduler.replicas.by_name.values():
-            replica.is_shared = replica.name in upstreams
-        if shared is None:
-            self.decide()
+        self._shared, self.scheduler.replicas.are_shared = shared, shared is not None
+        if shared:
+            for ticket, waiter in self._waiting.items():
+                shared.claim(ticket, waiter.model)
+        self.decide()
 
     def decided_elsewhere(self, decision: TicketDecision, upstream: str | None) -> None:
         if waiter := self._waiting.pop(decision.ticket, None):
@@ -207,9 +205,6 @@ class AdmissionQueue(Observer):
             del self._suspects[name]
         self.decide()
 
-    def _serving(self, model: str | None) -> Upstreams:
-        return self.scheduler.models.serving(model)
-
     def _note_readiness(self) -> None:
         replicas, has_news = self.scheduler.replicas.by_name, False
         for upstream in self._upstreams:
@@ -223,13 +218,11 @@ class AdmissionQueue(Observer):
         scheduler = self.scheduler
         self._lists = {upstream.name: upstream.model_list for upstream in self._upstreams}
         scheduler.models = ModelDirectory(scheduler.config.upstreams, self._lists)
-        wanted = ((ticket, waiter.upstreams()) for ticket, waiter in self._waiting.items())
+        wanted = (
+            (ticket, scheduler.models.serving(each.model)) for ticket, each in self._waiting.items()
+        )
         moves = {ticket: upstreams for ticket, upstreams in wanted if upstreams != ticket.upstreams}
         scheduler.move(moves)
-        if shared := self._shared:
-            for ticket in moves:
-                shared.release(ticket)
-                shared.claim(ticket)
 
     def _report_stopping_rules(self) -> None:
         guards = self.scheduler.guards

@@ -117,7 +117,11 @@ class Handover:
             ports=[name for name, _ in listening],
             addresses={name: str(port.address) for name, port in parts.listeners.items()},
             activated=self._activated,
-            ready_upstreams=[urls[u.name] for u in parts.upstreams if u.ready and u.name in urls],
+            upstreams={
+                urls[each.name]: sorted(each.listed_models) if each.ready else None
+                for each in parts.upstreams
+                if each.name in urls
+            },
             journal=str(parts.journal.file) if parts.journal else None,
         )
         channel.send(offer, [each for _, each in listening])
@@ -132,7 +136,7 @@ class Handover:
         self._on_replaced(channel.pid)
         # The state first, so that a pause holds the claims.
         parts.saved.hand_over(partial(_send_saved, channel))
-        slots = BorrowedSlots(parts.proxy.admission, channel.send, wanted.upstreams)
+        slots = BorrowedSlots(parts.proxy.admission, channel.send, parts.configure)
         slots.begin([*parts.proxy.tickets(), *self._earlier_tickets()])
         if journal:
             channel.send(messages.Runs(journal.runs))
@@ -143,7 +147,8 @@ class Handover:
         self._tasks.add(asyncio.create_task(self._empty_ports(), name="handover"))
         while message := await channel.receive():
             if isinstance(message, messages.Answer):
-                slots.answered(message)
+                with parts.faults.contained("proxy"):
+                    slots.answered(message)
         log.warning("the sidecar that took over has gone, so this one finishes alone")
         self._passed_ports = []
         slots.end()

@@ -29,7 +29,8 @@ class Offer(_Message):
     ports: list[PortName]
     addresses: dict[PortName, str]
     activated: bool
-    ready_upstreams: list[str]
+    # Those that are ready have their models.
+    upstreams: dict[str, list[str] | None]
     journal: str | None
 
 
@@ -83,7 +84,7 @@ class Claim(_Message):
     team: str | None
     tenant: str | None
     deadline_at: float | None
-    upstreams: list[str]
+    model: str | None
     avoid: str | None
     running_on: str | None
 
@@ -96,17 +97,25 @@ class Release(_Message):
 
 
 class TakeOver(_Message):
-    upstreams: list[str]
     # Those whose idle connections it can serve.
     ports: list[PortName]
     shares_journal: bool
+
+
+class GivenUpstream(msgspec.Struct):
+    """Enough to reach one that the old sidecar may not have."""
+
+    name: str
+    url: str
+    authorization: str | None
+    ca_file: str | None
 
 
 class Answer(_Message):
     """To a claim that waited."""
 
     number: int
-    upstream: str | None
+    upstream: GivenUpstream | None
     refusal: Cause | None
     retry_after: int | None
 

@@ -9,6 +9,7 @@ from typing import Self
 
 from sidecar.config import Address
 from sidecar.journal.layout import JournalRow, Table
+from sidecar.probes.upstream_set import FIRST_CHECK_WITHIN, loss_of_service
 from sidecar.replacement import messages
 from sidecar.replacement.channel import Channel, meeting_address
 from sidecar.replacement.messages import Message, Offer, PortName
@@ -71,20 +72,15 @@ class Predecessor:
 
     async def take_over(self) -> bool:
         """False if it has exited instead. Raises `ReplaceError`, and then it goes on as it was."""
-        parts, config, journal = self._parts, self._parts.config(), self._parts.journal
-        urls = list(urls_by_name(config).values())
-        lost = [url for url in self.offer.ready_upstreams if url not in urls]
-        if lost and not any(upstream.ready for upstream in parts.upstreams):
-            raise ReplaceError(
-                f"no upstream is ready at {', '.join(urls)}, so the running sidecar goes on"
-                f" with {', '.join(lost)}"
-            )
-        shares = bool(
-            journal and self.offer.journal and journal.continues(Path(self.offer.journal))
-        )
+        config, journal = self._parts.config(), self._parts.journal
+        await self._check_upstreams()
+        theirs = self.offer.journal
+        shares = bool(journal and theirs and journal.continues(Path(theirs)))
+        if journal and not shares and (problem := await journal.try_to_start()):
+            raise ReplaceError(f"cannot write the journal {journal.file}: {problem}")
         ports = [port for port in self._taken if not (config.tls and port == "listen")]
         self._close_sockets()
-        self._channel.send(messages.TakeOver(urls, ports, shares))
+        self._channel.send(messages.TakeOver(ports, shares))
         while message := await self._channel.receive():
             if isinstance(message, messages.Refusal):
                 raise ReplaceError(message.reason)
@@ -110,6 +106,23 @@ class Predecessor:
     def close(self) -> None:
         self._close_sockets()
         self._channel.close()
+
+    async def _check_upstreams(self) -> None:
+        parts, theirs = self._parts, self.offer.upstreams
+        urls = urls_by_name(parts.config())
+        checks = {name: asyncio.create_task(parts.probes.check_health(name)) for name in urls}
+        await asyncio.wait(checks.values(), timeout=FIRST_CHECK_WITHIN)
+        for status in parts.upstreams:
+            # A busy engine can be slow to answer, and must not look down for that.
+            if (
+                checks[status.name].cancel()
+                and (models := theirs.get(urls[status.name])) is not None
+            ):
+                status.ready, status.listed_models = True, frozenset(models)
+        unready = [s.name for s in parts.upstreams if not s.ready and urls[s.name] not in theirs]
+        before = {url: models for url, models in theirs.items() if models is not None}
+        if loss := loss_of_service(before, parts.upstreams, unready):
+            raise ReplaceError(f"{loss}, so the running sidecar goes on")
 
     def _close_sockets(self) -> None:
         while self._sockets:

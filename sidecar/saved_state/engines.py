@@ -8,7 +8,7 @@ from sidecar.clock import Clock
 from sidecar.engine_wait.estimator import SavedSpeed
 from sidecar.incidents.monitor import Monitor
 from sidecar.ledger.tracker import Tracker
-from sidecar.observers import UpstreamStatus
+from sidecar.observers import ABSENT, ModelList, UpstreamStatus
 from sidecar.proxy.server import Proxy
 from sidecar.saved_state.part import Part, Row
 from sidecar.scheduling.hold_times import SavedHolds
@@ -30,6 +30,7 @@ class _Learned(msgspec.Struct):
     # Hold times are of all the upstreams together.
     upstreams: list[str]
     holds: SavedHolds
+    model_list: ModelList | None = None
 
 
 class EnginesPart(Part):
@@ -75,6 +76,9 @@ class EnginesPart(Part):
             self._rows[key] = body
             # It is needed while the engine loads, and so before that can say what it is.
             self._monitor.set_longest_load(status.name, learned.longest_load_s)
+            # Likewise, so that its models' requests wait for it, and no others do.
+            if status.model_list is None or status.model_list is ABSENT:
+                status.model_list = learned.model_list or status.model_list
             self._confirm(key, status)
 
     def _statuses(self) -> dict[str, UpstreamStatus]:
@@ -104,6 +108,7 @@ class EnginesPart(Part):
             longest_load_s=self._monitor.longest_load(name),
             upstreams=sorted(self._statuses()),
             holds=self._scheduler.hold_times.saved(),
+            model_list=status.model_list,
         )
 
     def _use(self, name: str, learned: _Learned) -> None:

@@ -25,8 +25,6 @@ class Replica:
     ready: bool = True
     # An operator has taken it out of service.
     drained: bool = False
-    # The sidecar that replaced this one gives out its slots.
-    is_shared: bool = False
     running: int = 0
     streaming: int = 0
     work: int = 0
@@ -38,7 +36,7 @@ class Replica:
 
     @property
     def free(self) -> float:
-        return 0 if self.is_shared else self.limit - self.running
+        return self.limit - self.running
 
 
 class ReplicaSet:
@@ -46,6 +44,8 @@ class ReplicaSet:
         self.by_name: dict[str, Replica] = {}
         # With those that a reload has taken out, for as long as they have requests.
         self._by_serial: dict[int, Replica] = {}
+        # The sidecar that replaced this one gives out the slots.
+        self.are_shared = False
         self._turns = itertools.count(1)
         self._serials = itertools.count(1)
         self.configure(config)
@@ -104,7 +104,7 @@ class ReplicaSet:
 
     def has_free(self, upstreams: Upstreams = None, more_than: float = 0) -> bool:
         free = 0.0
-        for replica in self.usable(upstreams):
+        for replica in () if self.are_shared else self.usable(upstreams):
             if (room := replica.free) > 0:
                 free += room
                 if free > more_than:

@@ -96,9 +96,9 @@ class Scheduler:
         replica = self._only_replica
         if replica is None or replica.setting or self.queued or ticket.deadline_at is not None:
             return False
-        if self.paused or self.queues[ticket.class_name].paused or replica.is_shared:
+        if self.paused or self.queues[ticket.class_name].paused:
             return False
-        if replica.drained:
+        if replica.drained or self.replicas.are_shared:
             return False
         ticket.upstream, ticket.started_at = replica.name, now
         self._uncounted[ticket] = None

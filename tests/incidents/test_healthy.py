@@ -96,6 +96,14 @@ def test_an_engine_that_was_never_ready_may_be_loading(steps, cause):
     assert judged(*((EngineSeen("starting", 5.0 * n), 3) for n in range(steps))) == cause
 
 
+def test_an_outages_length_goes_on_through_a_restart_of_the_sidecar():
+    down = [EngineSeen(state="down", unready_s=5.0 * n) for n in range(1, 130)]
+    engines = [EngineSeen(), *down, EngineSeen(state="starting", unready_s=5.0)]
+    seen = [Observation(5.0 * n, 5.0, engines={"e": each}) for n, each in enumerate(engines, 1)]
+    (incident,) = incidents_in(seen)
+    assert incident.figures == {"down_s": 650}
+
+
 @pytest.mark.parametrize("seed", [3, 16])
 def test_the_work_that_a_retry_storm_leaves_behind_is_no_other_cause(seed):
     assert play("retry_storm", seed).found == "retry_storm"

@@ -122,16 +122,15 @@ async def test_the_new_ones_refusal_reaches_a_caller_of_the_old_one(rig, replace
     call.respond()
 
 
-async def test_the_old_one_serves_its_own_queue_on_an_upstream_that_was_dropped(rig, replace):
+async def test_the_old_queue_does_not_wait_for_an_upstream_that_was_dropped(rig, replace):
     await rig.start(**ONE)
-    _, call = await rig.chat()
+    running, call = await rig.chat()
     waiting, other = await rig.enqueue(), await rig.another_server()
     await replace(upstreams=[{"url": other.url}])
-    client = await rig.send("POST", CHAT, chat_body())
     (await other.next()).respond()
+    assert (await waiting.whole()).status == 200
     call.respond()
-    (await rig.upstream.next()).respond()
-    assert [(await each.whole()).status for each in (client, waiting)] == [200, 200]
+    assert (await running.whole()).status == 200
 
 
 async def test_the_old_one_finishes_alone_if_the_new_one_goes(rig, replace, tmp_path):
@@ -209,7 +208,13 @@ async def test_one_that_cannot_listen_leaves_the_old_one_as_it_was(rig, replace)
 async def test_one_whose_new_upstream_does_not_answer_leaves_it_too(rig, replace):
     await (await rig.start()).ready()
     (gone := await rig.another_server()).stop()
-    await refused(rig, replace, "no upstream is ready", upstreams=[{"url": gone.url}])
+    await refused(rig, replace, "is not ready", upstreams=[{"url": gone.url}])
+
+
+async def test_one_that_cannot_write_its_journal_leaves_it_too(rig, replace, tmp_path):
+    await rig.start()
+    (tmp_path / "file").touch()
+    await refused(rig, replace, "cannot write the journal", journal=str(tmp_path / "file/j.db"))
 
 
 async def test_a_release_that_speaks_otherwise_is_told_to_restart(rig, replace, monkeypatch):

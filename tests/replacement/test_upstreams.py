@@ -7,29 +7,47 @@ import subprocess
 import httpx
 import pytest
 
+from sidecar.app import StartError
 from tests.e2e.processes import clean_environment, eventually, fake_engine
 from tests.replacement.load import steady_load
 from tests.replacement.test_processes import SIDECAR, service, stop  # noqa: F401
 from tests.rig import WITH_TOKEN
+from tests.saved_state.conftest import saved
 from tests.test_reload_upstreams import ONE, reload
-from tests.wire import CHAT, chat_body, until
+from tests.wire import until
 
 
-async def test_the_old_queue_keeps_to_the_upstream_that_it_knows(rig, replace):
+async def test_the_old_queue_uses_an_upstream_that_only_the_new_sidecar_has(rig, replace):
     await rig.start(admission=ONE)
     first, call = await rig.chat()
-    old_clients = [first, await rig.enqueue(), await rig.enqueue()]
+    clients = [first, await rig.enqueue(), await rig.enqueue()]
     added = await rig.another_server()
-    await replace(upstreams=[*rig._settings["upstreams"], {"url": added.url}])
-    newcomer = await rig.send("POST", CHAT, chat_body())
-    (await added.next()).respond()
-    assert (await newcomer.whole()).status == 200
-    assert (rig.sidecar.scheduler.queued, rig.upstream.calls.qsize()) == (2, 0)
-    for _ in range(2):
-        call.respond()
-        call = await rig.upstream.next()
+    url = added.url.replace("//", "//user:secret@")
+    await replace(upstreams=[*rig._settings["upstreams"], {"url": url}])
+    for waiting in (1, 0):
+        moved = await added.next()
+        assert rig.sidecar.scheduler.queued == waiting
+        assert moved.header("authorization") == "Basic dXNlcjpzZWNyZXQ="
+        moved.respond()
     call.respond()
-    assert [(await client.whole()).status for client in old_clients] == [200] * 3
+    assert [(await client.whole()).status for client in clients] == [200] * 3
+
+
+@pytest.mark.parametrize("replacements", [1, 2])
+@pytest.mark.parametrize(("hold", "undo"), [("pause", "resume"), ("drain", "undrain")])
+async def test_a_held_queue_goes_to_the_swapped_upstream_once_let_go(
+    rig, replace, hold, undo, replacements
+):
+    await rig.start(WITH_TOKEN)
+    which = {"upstream": "engine"} if hold == "drain" else {}
+    await rig.operate(f"/api/queue/{hold}", **which)
+    waiting, other = await rig.enqueue(), await rig.another_server()
+    for _ in range(replacements):
+        await replace(upstreams=[{"url": other.url, "name": "engine"}])
+    assert (rig.sidecar.scheduler.queued, other.calls.qsize()) == (1, 0)
+    await rig.operate(f"/api/queue/{undo}", **which)
+    (await other.next()).respond()
+    assert (await waiting.whole()).status == 200
 
 
 @pytest.mark.parametrize("change", ["swapped", "renamed"])
@@ -38,18 +56,39 @@ async def test_a_reload_fails_none_of_the_old_queue(rig, replace, change):
     first, call = await rig.chat()
     clients = [first, await rig.enqueue(), await rig.enqueue()]
     old = await replace()
-    if change == "swapped":
-        await reload(rig, engine=await rig.another_server())
-        await until(lambda: not old.scheduler.replicas.by_name["engine"].is_shared)
-    else:
-        await reload(rig, renamed=rig.upstream)
-    for waiting in (2, 1):
-        assert (old.scheduler.queued, rig.upstream.calls.qsize()) == (waiting, 0)
-        call.respond()
-        call = await rig.upstream.next()
+    server = await rig.another_server() if change == "swapped" else rig.upstream
+    await reload(rig, **{"engine" if change == "swapped" else "renamed": server})
     call.respond()
+    for _ in range(2):
+        (await server.next()).respond()
     assert [(await client.whole()).status for client in clients] == [200] * 3
     await until(old.stopped.done)
+
+
+async def two_models(rig):
+    """Returns the server of the model `y`."""
+    await rig.upstream.start()
+    other = await rig.another_server()
+    for server, model in (rig.upstream, "x"), (other, "y"):
+        server.probe_replies["/v1/models"] = {"data": [{"id": model, "owned_by": "vllm"}]}, 200
+    await rig.start(upstreams=[{"url": rig.upstream.url}, {"url": other.url, "name": "y"}])
+    await rig.ready()
+    return other
+
+
+async def test_a_replacement_that_would_take_one_model_down_is_refused(rig, replace):
+    await two_models(rig)
+    (gone := await rig.another_server()).stop()
+    with pytest.raises(StartError, match="typo is not ready"):
+        await replace(upstreams=[{"url": rig.upstream.url}, {"url": gone.url, "name": "typo"}])
+
+
+async def test_the_models_of_an_engine_that_is_down_are_remembered(rig, replace):
+    other = await two_models(rig)
+    await saved(rig)
+    other.stop()
+    await replace()
+    assert rig.sidecar._proxy.admission.models().models_of("y") == ["y"]
 
 
 @pytest.fixture
