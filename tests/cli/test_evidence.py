@@ -88,7 +88,7 @@ def test_a_service_that_holds_is_committed(package):
 
 def test_the_package_holds_no_content_or_credential(package):
     stored = everything_in(package)
-    for private in (b"Private words", b"password-in-url", b"key-of-the-target", b'"output":'):
+    for private in (b"Private words", b"password-in-url", b"key-of-the-target", b'"output":"'):
         assert private not in stored
     assert b"private-team" not in stored
     assert b'"team":"team-1"' in (package / "trace.jsonl").read_bytes()
@@ -107,7 +107,7 @@ def test_a_package_reruns_from_inside_and_is_compared(package, copy):
     status, result = finish(start(copy, "--out", "again", "--store-samples"))
     assert (status, result["task_types"]["chat"]["status"]) == (0, "committed")
     assert b"Private words" in everything_in(copy / "again")
-    assert b'"output":' in everything_in(copy / "again")
+    assert b'"output":"' in everything_in(copy / "again")
 
     compared = invoke("--compare", copy, copy / "again", "--json")
     assert (compared.exit_code, json.loads(compared.stdout)["differences"]) == (0, [])

@@ -104,6 +104,8 @@ async def test_a_failing_engine_is_one_page_that_outlasts_a_restart_and_then_res
         "Prometheus to find Alertmanager",
     )
     await rules_have_seen("sum(llm_sidecar_outcomes_total) == 30")
+    # What holds an incident through a restart is recorded by a slower group.
+    await rules_have_seen("llm_sidecar:targets")
     assert not query('ALERTS{severity="critical"}')
 
     await traffic(25, 500)

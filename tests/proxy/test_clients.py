@@ -176,7 +176,8 @@ async def test_nothing_is_left_behind_by_a_mix_of_endings(rig):
         if ending in ("complete", "error"):
             await client.whole()
         call.end.close() if ending == "break" else client.close()
-    assert len(await rig.records()) == 20
+    await until(lambda: not rig.sidecar.tracker.in_flight)
+    assert len(list(rig.sidecar.tracker.recent)) == 20
     scrape = await rig.scrape()
     assert scrape("arrivals_total") == scrape("requests_total") == 300
     assert scrape("in_flight_requests") == scrape("upstream_in_flight_requests") == 0

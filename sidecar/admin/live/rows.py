@@ -172,4 +172,6 @@ def task_rows(tasks: Sequence[Task], earlier: Sequence[TaskRecord], now: float) 
         | {"open_s": now - task.submitted_at if task.ended_by is None else None}
         for task in tasks
     ]
-    return [*rows, *map(msgspec.to_builtins, earlier[: TASKS - len(rows)])]
+    # One that was open at a restart is in the journal too.
+    others = [each for each in earlier if all(each.id != task.id for task in tasks)]
+    return [*rows, *map(msgspec.to_builtins, others[: TASKS - len(rows)])]
