@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from itertools import chain
 
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
@@ -71,7 +72,8 @@ async def test_no_marker_reaches_a_metric_span_log_record_or_the_journal(
         scraped = await rig.admin("/metrics", headers={"Accept": "application/openmetrics-text"})
         metrics = await scraped.text()
         await rig.sidecar.stop()
-    files = await asyncio.to_thread(lambda: [f.read_bytes() for f in tmp_path.rglob("*.db*")])
+    stored = chain(tmp_path.rglob("*.db*"), tmp_path.rglob("*.sqlite"))
+    files = await asyncio.to_thread(lambda: [file.read_bytes() for file in stored])
     outputs = {
         "metrics": metrics.encode(),
         "otlp": collector.everything(),

@@ -124,7 +124,7 @@ async def test_a_refusal_costs_nothing_but_a_gateways_timeout_may(rig, status, c
 async def test_a_call_is_on_disk_before_it_is_sent_so_a_kill_forgets_nothing(rig, second, tmp_path):
     await overloaded(rig, 1.5)
     await overflowing(rig, **LIMITED)
-    shutil.copytree(tmp_path / "state", tmp_path / "second")
+    shutil.copytree(tmp_path / "state/overflow", tmp_path / "second/overflow")
     await overloaded(second, 1.5)
     await stays_queued(second)
     assert await spent(second) == 1
