@@ -214,6 +214,8 @@ class SavedState:
                     self._newer_here.add(name)
 
     def _note(self, part: Part, key: str, body: bytes | None) -> None:
+        # To the end, since rows are restored in the order in which they were written.
+        self._unwritten.pop((part.name, key), None)
         self._unwritten[part.name, key] = body
         for send in self._sends_ahead if part.name in self._sent_ahead else ():
             send(part.name, key, body)

@@ -93,3 +93,13 @@ async def test_it_is_not_used_for_another_version_or_model(rig, change):
     await saved(rig)
     await saved(rig, 10)
     assert not any(learned(rig))
+
+
+async def test_a_stop_in_the_middle_of_a_write_keeps_the_observations_in_order(service):
+    await service.start(journal="off")
+    await service.run(12, *USUAL)
+    state = service.rig.sidecar._parts.saved
+    file, state._is_behind = state._file, True
+    service.rig.sidecar.hurry()
+    await service.rig.sidecar.stop()
+    assert [key for part, key, _ in file.read() if part == "observations"] == ["0", "1", "2"]
