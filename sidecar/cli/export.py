@@ -129,6 +129,7 @@ def _write(
     journals: list[Path],
 ) -> None:
     from sidecar.journal import destination, formats
+    from sidecar.journal.merged import up_to_error
 
     write = {
         Format.JSONL: formats.write_jsonl,
@@ -147,7 +148,7 @@ def _write(
             if any(destination.writes_to(file, journal) for journal in journals):
                 fail(f"{name} is the journal itself")
             code = FAILED
-            write(kind, itertools.chain(first, _up_to_damage(rows, damage)), file)
+            write(kind, itertools.chain(first, up_to_error(rows, damage)), file)
             file.flush()
     except OSError as error:
         if output is None:
@@ -158,10 +159,3 @@ def _write(
             fail(f"cannot write {name}: {error.strerror or error}", code)
     if damage:
         fail(f"{damage[0]}. The rows that could be read were exported")
-
-
-def _up_to_damage(rows: Iterator[Struct], damage: list[JournalError]) -> Iterator[Struct]:
-    try:
-        yield from rows
-    except JournalError as error:
-        damage.append(error)

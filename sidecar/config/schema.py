@@ -479,6 +479,11 @@ class Config(ConfigSection, frozen=True, kw_only=True):
     metrics: MetricSettings = MetricSettings()
     log: Log = Log()
 
+    @property
+    def urls_by_name(self) -> dict[str, str]:
+        """The upstreams', without their credentials."""
+        return {upstream.name: str(upstream.url) for upstream in self.upstreams}
+
     def concurrency_of(self, upstream: Upstream) -> Concurrency:
         return upstream.max_concurrency or self.admission.max_concurrency
 

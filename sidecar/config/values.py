@@ -89,6 +89,11 @@ class Address:
         return cls(match[1] or match[2], int(match[3]))
 
     @property
+    def canonical_host(self) -> str:
+        """The same for `localhost` and for the address that it stands for."""
+        return "127.0.0.1" if self.host.lower() == "localhost" else self.host
+
+    @property
     def is_loopback(self) -> bool:
         try:
             return ipaddress.ip_address(self.host).is_loopback

@@ -62,7 +62,7 @@ class MergedReader:
     ) -> Iterator[Incident]:
         errors: list[JournalError] = []
         yield from latest_incidents(
-            _up_to_error(each.incidents(since, until), errors) for each in self._readers
+            up_to_error(each.incidents(since, until), errors) for each in self._readers
         )
         if errors:
             raise errors[0]
@@ -90,7 +90,7 @@ def _merged(sources: Sequence[Iterator[_T]], *, reverse: bool = False) -> Iterat
         yield from sources[0]
         return
     errors: list[JournalError] = []
-    placed = [_placed(_up_to_error(rows, errors), number) for number, rows in enumerate(sources)]
+    placed = [_placed(up_to_error(rows, errors), number) for number, rows in enumerate(sources)]
     place: Callable[[tuple[Any, int, _T]], Any] = itemgetter(0)
     for _, group in itertools.groupby(heapq.merge(*placed, key=place, reverse=reverse), place):
         together = [(number, row) for _, number, row in group]
@@ -128,7 +128,8 @@ def _known(row: Any) -> tuple[int, ...]:
     return row.cause is not Cause.SIDECAR_DIED, row.outcome is not None, len(row.verdicts)
 
 
-def _up_to_error(rows: Iterator[_T], errors: list[JournalError]) -> Iterator[_T]:
+def up_to_error(rows: Iterator[_T], errors: list[JournalError]) -> Iterator[_T]:
+    """The rows that can be read. The error that ends them is added to `errors`."""
     try:
         yield from rows
     except JournalError as error:

@@ -5,7 +5,7 @@ import itertools
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -130,10 +130,18 @@ class JournalReader:
             if since is None or incident.span[1] >= since:
                 yield incident
 
-    def hours(self, since: float | None = None, until: float | None = None) -> list[HourTotals]:
-        """Of every request, deleted or not. The period must begin and end on the hour."""
-        deleted = self.rows(Table.HOURS, HourTotals, since, until)
-        kept = map(HourTotals.of, self.records(since, until))
+    def hours(
+        self,
+        since: float | None = None,
+        until: float | None = None,
+        through: Callable[[Iterator[Any]], Iterator[Any]] = iter,
+    ) -> list[HourTotals]:
+        """Of every request, deleted or not. The period must begin and end on the hour.
+
+        Each table's rows are read `through` a function, which may pass over damage.
+        """
+        deleted = through(self.rows(Table.HOURS, HourTotals, since, until))
+        kept = map(HourTotals.of, through(self.records(since, until)))
         return sorted(summed(itertools.chain(deleted, kept)).values(), key=lambda hour: hour.at)
 
     def latest_observations(self) -> list[Observation]:

@@ -330,7 +330,7 @@ class Exchange(msgspec.Struct, eq=False):
     def _after_stop(self, ticket: Ticket, stop: stops.Stop) -> float | None:
         services, by_operator = self._services, stop is stops.OPERATOR_RETRY
         # A dying engine may still accept a connection, and its freed slots would draw requests.
-        if len(services.pools) > 1 and not (by_operator or ticket.overflowed):
+        if services.admission.has_several and not (by_operator or ticket.overflowed):
             services.admission.suspect(ticket)
         if self._response.sent_status is not None:
             return None

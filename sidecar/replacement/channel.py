@@ -21,8 +21,7 @@ _decode = msgspec.msgpack.Decoder(Message).decode
 
 def meeting_address(listen: Address) -> str:
     """Where the sidecar on this address can be reached. It leaves no file, even after a kill."""
-    host = "127.0.0.1" if listen.host.lower() == "localhost" else listen.host
-    return f"\0llm-slo-sidecar {Address(host[:64], listen.port)}"
+    return f"\0llm-slo-sidecar {Address(listen.canonical_host[:64], listen.port)}"
 
 
 class Channel:

@@ -17,7 +17,7 @@ from sidecar.replacement import messages
 from sidecar.replacement.channel import Channel, meeting_address
 from sidecar.replacement.messages import Offer, PortName, TakeOver
 from sidecar.replacement.parts import ReplacedParts
-from sidecar.replacement.slots import BorrowedSlots, urls_by_name
+from sidecar.replacement.slots import BorrowedSlots
 from sidecar.scheduling.ticket import Ticket
 
 log = logging.getLogger(__name__)
@@ -110,7 +110,7 @@ class Handover:
             channel.close()
 
     def _send_offer(self, channel: Channel) -> None:
-        parts, urls = self._parts, urls_by_name(self._parts.config())
+        parts, urls = self._parts, self._parts.config().urls_by_name
         listening = [(n, each) for n, port in parts.listeners.items() for each in port.sockets]
         offer = Offer(
             version=messages.VERSION,

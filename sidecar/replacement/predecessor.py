@@ -14,7 +14,7 @@ from sidecar.replacement import messages
 from sidecar.replacement.channel import Channel, meeting_address
 from sidecar.replacement.messages import Message, Offer, PortName
 from sidecar.replacement.parts import ReplacedParts
-from sidecar.replacement.slots import LentSlots, urls_by_name
+from sidecar.replacement.slots import LentSlots
 
 _ANSWERS_WITHIN = 30.0
 
@@ -109,7 +109,7 @@ class Predecessor:
 
     async def _check_upstreams(self) -> None:
         parts, theirs = self._parts, self.offer.upstreams
-        urls = urls_by_name(parts.config())
+        urls = parts.config().urls_by_name
         checks = {name: asyncio.create_task(parts.probes.check_health(name)) for name in urls}
         await asyncio.wait(checks.values(), timeout=FIRST_CHECK_WITHIN)
         for status in parts.upstreams:

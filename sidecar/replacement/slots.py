@@ -14,10 +14,6 @@ from sidecar.replacement.messages import Answer, Claim, GivenUpstream, Message, 
 from sidecar.scheduling.ticket import Ticket, TicketDecision
 
 
-def urls_by_name(config: Config) -> dict[str, str]:
-    return {str(upstream.name): str(upstream.url) for upstream in config.upstreams}
-
-
 class BorrowedSlots:
     """The old sidecar's side. `configure` gives it an upstream that only the new one has."""
 
@@ -44,7 +40,7 @@ class BorrowedSlots:
         self._admission.share_with(None)
 
     def claim(self, ticket: Ticket, model: str | None) -> None:
-        urls = urls_by_name(self._admission.scheduler.config)
+        urls = self._admission.scheduler.config.urls_by_name
         self._numbers[ticket] = number = next(self._serials)
         self._tickets[number] = ticket
         claim = Claim(
@@ -100,7 +96,7 @@ class LentSlots:
     def claimed(self, claim: Claim) -> None:
         scheduler = self._admission.scheduler
         config = scheduler.config
-        names = {url: name for name, url in urls_by_name(config).items()}
+        names = {url: name for name, url in config.urls_by_name.items()}
         is_known = claim.class_name in config.classes
         self.tickets[claim.number] = ticket = Ticket(
             class_name=claim.class_name if is_known else config.default_class,

@@ -82,7 +82,7 @@ class EnginesPart(Part):
             self._confirm(key, status)
 
     def _statuses(self) -> dict[str, UpstreamStatus]:
-        urls = {each.name: str(each.url) for each in self._scheduler.config.upstreams}
+        urls = self._scheduler.config.urls_by_name
         return {urls[each.name]: each for each in self._upstreams if each.name in urls}
 
     def _confirm(self, url: str, status: UpstreamStatus) -> None:

@@ -48,10 +48,10 @@ class Found(msgspec.Struct):
 
 class StateFile:
     def __init__(self, state_dir: Path, listen: Address) -> None:
-        host = "127.0.0.1" if listen.host.lower() == "localhost" else listen.host
         # Any number of services may ask for any free port.
         port = listen.port or f"any-{secrets.token_hex(4)}"
-        self._folder = state_dir / "services" / f"{quote(host, safe='')[:128]}-{port}"
+        host = quote(listen.canonical_host, safe="")[:128]
+        self._folder = state_dir / "services" / f"{host}-{port}"
         self.path = self._folder / _FILE
         self._in_use: int | None = None
         self._writer: int | None = None

@@ -54,7 +54,7 @@ class ReplicaSet:
         self._holds = config.holds_while_unready
         bounds = config.admission.auto
         reserved = sum(settings.reserved_slots for settings in config.classes.values())
-        urls = {upstream.name: str(upstream.url) for upstream in config.upstreams}
+        urls = config.urls_by_name
         earlier = self.by_name.copy()
         kept = {name: each for name, each in earlier.items() if urls.get(name) == each.url}
         others = (r for r in self._by_serial.values() if r.running and kept.get(r.name) is not r)

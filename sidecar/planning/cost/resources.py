@@ -4,7 +4,6 @@ import itertools
 import math
 import statistics
 from collections.abc import Sequence
-from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +18,7 @@ from sidecar.journal.retention import PERIODIC_SHARE
 from sidecar.journal.thinning import WINDOW_SECONDS
 from sidecar.planning.cost.sidecars import SidecarUsage
 from sidecar.planning.traces import Trace
+from sidecar.record import epoch_seconds
 from sidecar.stream.ask import CHARACTERS_PER_TOKEN
 
 DAY_S = 86_400
@@ -99,7 +99,7 @@ class _SizeEstimator(JournalReader):
 
 def _rows_per_second(newest_first: list[str]) -> float | None:
     """While a sidecar was running. None if they are too few to tell."""
-    times = (datetime.fromisoformat(at).timestamp() for at in newest_first)
+    times = (epoch_seconds(at) for at in newest_first)
     steps = [a - b for a, b in itertools.pairwise(times) if a - b <= 30 * WINDOW_SECONDS]
     return len(steps) / sum(steps) if sum(steps) >= 2 * WINDOW_SECONDS else None
 

@@ -3,7 +3,6 @@
 import contextlib
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -17,7 +16,7 @@ from sidecar.ledger.hints import Hints
 from sidecar.ledger.known_timeline import ANY_ROUTE, KnownTimeline
 from sidecar.ledger.link_keys import SEPARATOR, LinkKeys
 from sidecar.ledger.rules import ClassRules, Rules, rules_of
-from sidecar.record import Cause, Objective, Outcome, Record, Verdict, WaitSource
+from sidecar.record import Cause, Objective, Outcome, Record, Verdict, WaitSource, epoch_seconds
 from sidecar.stream.ask import Ask
 from sidecar.stream.reply import Reply, Usage
 
@@ -36,7 +35,7 @@ class StoredRules:
         for each in environments:
             with contextlib.suppress(msgspec.ValidationError, ValueError):
                 rules = msgspec.convert(each.observed.get("linking"), Rules)
-                self._since.append(datetime.fromisoformat(each.at).timestamp())
+                self._since.append(epoch_seconds(each.at))
                 self._stored.append(rules)
         self.known = bool(self._stored)
         self._stored = self._stored or [replace(rules_of(parse_config({})), classes={})]

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from datetime import datetime
 from functools import partial
 
 import msgspec
@@ -21,7 +20,7 @@ from sidecar.planning.linking.stored import (
     read_timelines,
     with_rows,
 )
-from sidecar.record import TaskRecord
+from sidecar.record import TaskRecord, epoch_seconds
 
 # Times are rounded.
 _SAME_TIME = 1e-3
@@ -113,7 +112,7 @@ class _TaskPlayback(Observer):
     def task_ended(self, task: TaskRecord) -> None:
         part = self._parts[min(len(self._wholes), len(self._parts) - 1)]
         row = msgspec.to_builtins(task) | {name: part.get(name) for name in _FROM_THE_PART}
-        row["at"] = round(datetime.fromisoformat(task.submitted_at).timestamp() * 1e6)
+        row["at"] = round(epoch_seconds(task.submitted_at) * 1e6)
         marks = (each["accepted"] for each in self._parts if each["accepted"] is not None)
         row["accepted"] = None if self._wholes else next(marks, None)
         if not self._has_targets:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from sidecar.incidents.incident import Incident
 from sidecar.incidents.story import span_of
-from sidecar.journal.hours import HourTotals, summed
+from sidecar.journal.hours import HourTotals
 from sidecar.journal.layout import DamagedError, Environment, JournalError, Table, is_journal
 from sidecar.journal.merged import latest_incidents
 from sidecar.journal.reader import JournalReader
@@ -99,14 +99,8 @@ def _read(reader: JournalReader, since: float, until: float) -> Kept:
         for record in up_to_damage(late, damage)
         if record.verdicts.get(Objective.ON_TIME) is Verdict.MISSED
     }
-    try:
-        hours = reader.hours(since, until)
-    except DamagedError:
-        deleted = up_to_damage(reader.rows(Table.HOURS, HourTotals, since, until), damage)
-        left = map(HourTotals.of, up_to_damage(reader.records(since, until), damage))
-        hours = list(summed(itertools.chain(deleted, left)).values())
     return Kept(
-        hours=hours,
+        hours=reader.hours(since, until, lambda rows: up_to_damage(rows, damage)),
         misses=misses,
         incidents=list(up_to_damage(reader.incidents(since, until), damage)),
         environments=list(up_to_damage(reader.environments(), damage)),

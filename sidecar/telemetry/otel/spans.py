@@ -5,7 +5,6 @@ deprecated. What no convention covers goes under `llm_sidecar.`.
 """
 
 from collections.abc import Iterator, Mapping
-from datetime import datetime
 
 import msgspec
 from opentelemetry.attributes import BoundedAttributes
@@ -17,7 +16,7 @@ from opentelemetry.util.types import AttributeValue
 
 from sidecar import __version__
 from sidecar.observers import PhaseSpan, TraceIds, since_arrival, task_span_id
-from sidecar.record import Outcome, Record, TaskRecord, WaitSource
+from sidecar.record import Outcome, Record, TaskRecord, WaitSource, epoch_seconds
 from sidecar.telemetry.model_labels import OTHER
 
 SCOPE = InstrumentationScope(
@@ -103,7 +102,7 @@ class SpanMaker:
     def task_span(self, task: TaskRecord) -> ReadableSpan:
         assert task.trace_id is not None
         ids = int(task.trace_id, 16), int(task_span_id(task.trace_id), 16)
-        began = round(datetime.fromisoformat(task.submitted_at).timestamp() * 1e9)
+        began = round(epoch_seconds(task.submitted_at) * 1e9)
         attributes = {f"llm_sidecar.task.{name}": getattr(task, name) for name in _TASK_FIELDS}
         attributes |= {
             "gen_ai.operation.name": "invoke_agent",
