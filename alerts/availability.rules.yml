@@ -23,7 +23,7 @@ groups:
           summary: >-
             No sidecar of {{ $labels.job }} answers Prometheus (0 of {{ $value }}),
             so its users are cut off or unwatched
-          runbook: docs/alerts.md#llmsidecardown
+          runbook: docs/reference/alerts.md#llmsidecardown
 
       - alert: LLMReplicaDown
         expr: |
@@ -38,7 +38,7 @@ groups:
           summary: >-
             {{ with $labels.upstream }}Engine {{ . }} behind{{ else }}The sidecar at{{ end }}
             {{ $labels.instance }} has been down for over 20 minutes
-          runbook: docs/alerts.md#llmreplicadown
+          runbook: docs/reference/alerts.md#llmreplicadown
 
       - alert: LLMEngineRestarting
         expr: round(increase(llm_sidecar_engine_restarts_total[1h])) >= 3
@@ -47,7 +47,7 @@ groups:
           severity: warning
         annotations:
           summary: Engine {{ $labels.upstream }} behind {{ $labels.instance }} has restarted {{ $value }} times in an hour
-          runbook: docs/alerts.md#llmenginerestarting
+          runbook: docs/reference/alerts.md#llmenginerestarting
 
       # Scaling to zero looks just the same, so this does not page.
       - alert: LLMSidecarMissing
@@ -64,4 +64,4 @@ groups:
           summary: >-
             Prometheus has found no sidecar {{ with $labels.job }}of {{ . }}{{ else }}at all{{ end }}
             for over 15 minutes
-          runbook: docs/alerts.md#llmsidecarmissing
+          runbook: docs/reference/alerts.md#llmsidecarmissing

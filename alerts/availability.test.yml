@@ -17,7 +17,7 @@ tests:
           - exp_labels: {severity: critical, job: llm}
             exp_annotations:
               summary: No sidecar of llm answers Prometheus (0 of 1), so its users are cut off or unwatched
-              runbook: docs/alerts.md#llmsidecardown
+              runbook: docs/reference/alerts.md#llmsidecardown
       - {eval_time: 150m, alertname: LLMSidecarDown, exp_alerts: *sidecar_down}
 
   - name: one replica of several is a ticket, and a scale-down is nothing
@@ -40,11 +40,11 @@ tests:
           - exp_labels: {severity: warning, job: llm, instance: dead}
             exp_annotations:
               summary: The sidecar at dead has been down for over 20 minutes
-              runbook: docs/alerts.md#llmreplicadown
+              runbook: docs/reference/alerts.md#llmreplicadown
           - exp_labels: {severity: warning, job: llm, instance: no-engine, upstream: u}
             exp_annotations:
               summary: Engine u behind no-engine has been down for over 20 minutes
-              runbook: docs/alerts.md#llmreplicadown
+              runbook: docs/reference/alerts.md#llmreplicadown
     promql_expr_test:
       - {eval_time: 30m, expr: 'max_over_time(ALERTS{alertname!="LLMReplicaDown"}[30m])'}
 
@@ -61,7 +61,7 @@ tests:
           - exp_labels: {severity: warning, job: llm}
             exp_annotations:
               summary: Prometheus has found no sidecar of llm for over 15 minutes
-              runbook: docs/alerts.md#llmsidecarmissing
+              runbook: docs/reference/alerts.md#llmsidecarmissing
     promql_expr_test:
       - {eval_time: 20m, expr: 'max_over_time(ALERTS{severity="critical", alertstate="firing"}[20m])'}
 
@@ -77,7 +77,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: Prometheus has found no sidecar at all for over 15 minutes
-              runbook: docs/alerts.md#llmsidecarmissing
+              runbook: docs/reference/alerts.md#llmsidecarmissing
 
   - name: a third restart in an hour is a ticket
     interval: 1m
@@ -91,4 +91,4 @@ tests:
           - exp_labels: {severity: warning, job: llm, instance: a, upstream: u}
             exp_annotations:
               summary: Engine u behind a has restarted 3 times in an hour
-              runbook: docs/alerts.md#llmenginerestarting
+              runbook: docs/reference/alerts.md#llmenginerestarting

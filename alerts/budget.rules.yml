@@ -79,7 +79,7 @@ groups:
             missed {{ $labels.objective }} in the last hour
             {{- range printf "llm_sidecar:budget{job=%q, namespace=%q, class=%q}" $labels.job $labels.namespace $labels.class | query }};
             the goal allows {{ .Value | humanizePercentage }}{{ end }}
-          runbook: docs/alerts.md#llmbudgetburningfast
+          runbook: docs/reference/alerts.md#llmbudgetburningfast
 
       - alert: LLMBudgetBurningSteadily
         expr: |
@@ -97,7 +97,7 @@ groups:
             missed {{ $labels.objective }} in the last 6 hours
             {{- range printf "llm_sidecar:budget{job=%q, namespace=%q, class=%q}" $labels.job $labels.namespace $labels.class | query }};
             the goal allows {{ .Value | humanizePercentage }}{{ end }}
-          runbook: docs/alerts.md#llmbudgetburningsteadily
+          runbook: docs/reference/alerts.md#llmbudgetburningsteadily
 
       # An incident stays in a short window after it is over. These last as long as it does, so that
       # Alertmanager can keep the burn alerts from paging again for it.
@@ -111,7 +111,7 @@ groups:
           window: 1h
         annotations:
           summary: "{{ $labels.job }} had a page in the last 7 minutes"
-          runbook: docs/alerts.md#llmrecentlypaged
+          runbook: docs/reference/alerts.md#llmrecentlypaged
 
       - alert: LLMRecentlyPaged
         expr: |
@@ -123,7 +123,7 @@ groups:
           window: 6h
         annotations:
           summary: "{{ $labels.job }} had a page in the last 35 minutes"
-          runbook: docs/alerts.md#llmrecentlypaged
+          runbook: docs/reference/alerts.md#llmrecentlypaged
 
   # Three days of samples cost more to read, so this group runs less often.
   - name: llm-sidecar-budget-days
@@ -154,4 +154,4 @@ groups:
             missed {{ $labels.objective }} in the last 3 days
             {{- range printf "llm_sidecar:budget{job=%q, namespace=%q, class=%q}" $labels.job $labels.namespace $labels.class | query }};
             the goal allows {{ .Value | humanizePercentage }}{{ end }}
-          runbook: docs/alerts.md#llmbudgetoverspent
+          runbook: docs/reference/alerts.md#llmbudgetoverspent

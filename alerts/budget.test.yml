@@ -22,7 +22,7 @@ tests:
           - exp_labels: {severity: info, job: llm, window: 6h}
             exp_annotations:
               summary: llm had a page in the last 35 minutes
-              runbook: docs/alerts.md#llmrecentlypaged
+              runbook: docs/reference/alerts.md#llmrecentlypaged
     promql_expr_test:
       - eval_time: 70m
         expr: ALERTS{alertname="LLMBudgetBurningFast", alertstate="firing"}
@@ -51,11 +51,11 @@ tests:
           - exp_labels: {severity: critical, window: 1h, job: llm, class: strict, objective: wait}
             exp_annotations:
               summary: 15% of strict requests to llm missed wait in the last hour; the goal allows 1%
-              runbook: docs/alerts.md#llmbudgetburningfast
+              runbook: docs/reference/alerts.md#llmbudgetburningfast
           - exp_labels: {severity: critical, window: 1h, job: llm, class: loose, objective: wait}
             exp_annotations:
               summary: 56% of loose requests to llm missed wait in the last hour; the goal allows 10%
-              runbook: docs/alerts.md#llmbudgetburningfast
+              runbook: docs/reference/alerts.md#llmbudgetburningfast
 
   - name: the slow limit is 6% for a goal of 99%, and 62.5% for one of 50%
     interval: 1m
@@ -78,11 +78,11 @@ tests:
           - exp_labels: {severity: critical, window: 6h, job: llm, class: strict, objective: wait}
             exp_annotations:
               summary: 6.1% of strict requests to llm missed wait in the last 6 hours; the goal allows 1%
-              runbook: docs/alerts.md#llmbudgetburningsteadily
+              runbook: docs/reference/alerts.md#llmbudgetburningsteadily
           - exp_labels: {severity: critical, window: 6h, job: llm, class: loose, objective: wait}
             exp_annotations:
               summary: 63% of loose requests to llm missed wait in the last 6 hours; the goal allows 50%
-              runbook: docs/alerts.md#llmbudgetburningsteadily
+              runbook: docs/reference/alerts.md#llmbudgetburningsteadily
 
   - name: from a fresh start, one request every four minutes fails, and the tenth pages
     interval: 4m
@@ -98,7 +98,7 @@ tests:
           - exp_labels: {severity: critical, window: 6h, job: llm, class: chat, objective: on_time}
             exp_annotations:
               summary: 100% of chat requests to llm missed on_time in the last 6 hours; the goal allows 1%
-              runbook: docs/alerts.md#llmbudgetburningsteadily
+              runbook: docs/reference/alerts.md#llmbudgetburningsteadily
       - {eval_time: 3h, alertname: LLMBudgetBurningSteadily, exp_alerts: *low_traffic}
 
   - name: a budget that is being overspent is a ticket
@@ -117,7 +117,7 @@ tests:
           - exp_labels: {severity: warning, window: 3d, job: llm, class: chat, objective: wait}
             exp_annotations:
               summary: 1.1% of chat requests to llm missed wait in the last 3 days; the goal allows 1%
-              runbook: docs/alerts.md#llmbudgetoverspent
+              runbook: docs/reference/alerts.md#llmbudgetoverspent
 
   - name: one miss on a quiet day raises nothing, and one brief event or a model load pages nobody
     interval: 1m
@@ -173,12 +173,12 @@ tests:
           - exp_labels: {severity: info, job: llm, window: 1h}
             exp_annotations:
               summary: llm had a page in the last 7 minutes
-              runbook: docs/alerts.md#llmrecentlypaged
+              runbook: docs/reference/alerts.md#llmrecentlypaged
           - &longer
             exp_labels: {severity: info, job: llm, window: 6h}
             exp_annotations:
               summary: llm had a page in the last 35 minutes
-              runbook: docs/alerts.md#llmrecentlypaged
+              runbook: docs/reference/alerts.md#llmrecentlypaged
       - {eval_time: 7m, alertname: LLMRecentlyPaged, exp_alerts: *both}
       - {eval_time: 9m, alertname: LLMRecentlyPaged, exp_alerts: [*longer]}
       - {eval_time: 35m, alertname: LLMRecentlyPaged, exp_alerts: [*longer]}

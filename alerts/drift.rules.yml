@@ -31,7 +31,7 @@ groups:
           summary: >-
             The mean {{ $labels.length }} of {{ $labels.class }} requests to {{ $labels.job }} in the
             last day is {{ printf "%.2f" $value }} times as long as in the week before
-          runbook: docs/alerts.md#llmjobsizedrift
+          runbook: docs/reference/alerts.md#llmjobsizedrift
 
       - record: llm_sidecar:models
         expr: group by (job, namespace, model, version) (llm_sidecar_upstream_model_info)
@@ -51,7 +51,7 @@ groups:
           summary: >-
             {{ $labels.job }} now serves {{ $labels.model }}{{ with $labels.version }} ({{ . }}){{ end }},
             which it did not in the week before
-          runbook: docs/alerts.md#llmmodelchanged
+          runbook: docs/reference/alerts.md#llmmodelchanged
 
       - alert: LLMEngineChanged
         expr: |
@@ -65,4 +65,4 @@ groups:
           summary: >-
             {{ $labels.job }} now runs on {{ $labels.engine }}{{ with $labels.version }} {{ . }}{{ end }},
             which it did not in the week before
-          runbook: docs/alerts.md#llmenginechanged
+          runbook: docs/reference/alerts.md#llmenginechanged

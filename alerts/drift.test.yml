@@ -21,11 +21,11 @@ tests:
           - exp_labels: {severity: warning, job: llm, class: chat, length: input}
             exp_annotations:
               summary: The mean input of chat requests to llm in the last day is 3.00 times as long as in the week before
-              runbook: docs/alerts.md#llmjobsizedrift
+              runbook: docs/reference/alerts.md#llmjobsizedrift
           - exp_labels: {severity: warning, job: llm, class: chat, length: output}
             exp_annotations:
               summary: The mean output of chat requests to llm in the last day is 0.25 times as long as in the week before
-              runbook: docs/alerts.md#llmjobsizedrift
+              runbook: docs/reference/alerts.md#llmjobsizedrift
 
   - name: a drift has to last two hours
     interval: 1h
@@ -41,7 +41,7 @@ tests:
           - exp_labels: {severity: warning, job: llm, class: chat, length: input}
             exp_annotations:
               summary: The mean input of chat requests to llm in the last day is 1.51 times as long as in the week before
-              runbook: docs/alerts.md#llmjobsizedrift
+              runbook: docs/reference/alerts.md#llmjobsizedrift
 
   - name: a new model or engine is reported for a day, and a new replica or service is not
     interval: 1h
@@ -62,7 +62,7 @@ tests:
           - exp_labels: {severity: warning, job: llm, model: qwen, version: 9be2}
             exp_annotations:
               summary: llm now serves qwen (9be2), which it did not in the week before
-              runbook: docs/alerts.md#llmmodelchanged
+              runbook: docs/reference/alerts.md#llmmodelchanged
       - {eval_time: 54h, alertname: LLMModelChanged}
       - {eval_time: 30h, alertname: LLMEngineChanged}
       - eval_time: 31h
@@ -71,5 +71,5 @@ tests:
           - exp_labels: {severity: warning, job: llm, engine: ollama, version: 0.24.0}
             exp_annotations:
               summary: llm now runs on ollama 0.24.0, which it did not in the week before
-              runbook: docs/alerts.md#llmenginechanged
+              runbook: docs/reference/alerts.md#llmenginechanged
       - {eval_time: 54h, alertname: LLMEngineChanged}

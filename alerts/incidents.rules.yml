@@ -42,7 +42,7 @@ groups:
             {{ printf "llm_sidecar:incidents{job=%q, namespace=%q}" $labels.job $labels.namespace
             | query | sortByLabel "instance" | sortByLabel "cause" | first | label "action" }}
           runbook: >-
-            docs/incidents.md#{{ printf "llm_sidecar:incidents{job=%q, namespace=%q}" $labels.job $labels.namespace
+            docs/reference/incidents.md#{{ printf "llm_sidecar:incidents{job=%q, namespace=%q}" $labels.job $labels.namespace
             | query | sortByLabel "cause" | first | label "cause" }}
 
       # The rest only say more about an incident that LLMIncident pages for.
@@ -52,7 +52,7 @@ groups:
           severity: info
         annotations:
           summary: An engine of {{ $labels.job }} is down, or is taking too long to load
-          runbook: docs/alerts.md#llmupstreamdown
+          runbook: docs/reference/alerts.md#llmupstreamdown
 
       # Of a sidecar's several engines, one that is producing or idle is not the one.
       - alert: LLMEngineStalled
@@ -73,7 +73,7 @@ groups:
           severity: info
         annotations:
           summary: Engine {{ $labels.upstream }} behind {{ $labels.instance }} has stalled
-          runbook: docs/alerts.md#llmenginestalled
+          runbook: docs/reference/alerts.md#llmenginestalled
 
       - record: llm_sidecar:overdue_waits
         expr: sum by (job, namespace, class) (llm_sidecar_overdue_requests{objective="wait"})
@@ -90,7 +90,7 @@ groups:
             of {{ .Value | humanizeDuration }}{{ end }}
             {{- range printf "max(llm_sidecar_oldest_wait_seconds{%s})" $class | query }},
             the oldest for {{ .Value | humanizeDuration }}{{ end }}
-          runbook: docs/alerts.md#llmwaittargetbreached
+          runbook: docs/reference/alerts.md#llmwaittargetbreached
 
       - alert: LLMEngineQueueing
         expr: |
@@ -100,4 +100,4 @@ groups:
           severity: info
         annotations:
           summary: "{{ $value }} requests to {{ $labels.job }} are queued inside the engine"
-          runbook: docs/alerts.md#llmenginequeueing
+          runbook: docs/reference/alerts.md#llmenginequeueing

@@ -23,7 +23,7 @@ tests:
               cause: unknown
               summary: llm has an incident, unknown, at a. 9 were kept waiting.
               action: Look.
-              runbook: docs/incidents.md#unknown
+              runbook: docs/reference/incidents.md#unknown
       - eval_time: 1m30s
         alertname: LLMIncident
         exp_alerts: &flood
@@ -32,7 +32,7 @@ tests:
               cause: team_flood
               summary: llm has an incident, team_flood, at a. <b>r&d</b> sends "{{ $value }}" 100%s.
               action: "Set `teams: {r&d: {max_slots: 2}}`."
-              runbook: docs/incidents.md#team_flood
+              runbook: docs/reference/incidents.md#team_flood
       - {eval_time: 2m15s, alertname: LLMIncident, exp_alerts: *flood}
       - {eval_time: 2m30s, alertname: LLMIncident}
     promql_expr_test:
@@ -60,7 +60,7 @@ tests:
               cause: demand
               summary: llm has an incident, demand, at b. At b.
               action: Add one.
-              runbook: docs/incidents.md#demand
+              runbook: docs/reference/incidents.md#demand
       - {eval_time: 2m15s, alertname: LLMIncident, exp_alerts: *fleet}
       - {eval_time: 2m30s, alertname: LLMIncident}
     promql_expr_test:
@@ -86,7 +86,7 @@ tests:
               cause: demand
               summary: llm has an incident, demand, at a. More.
               action: Add one.
-              runbook: docs/incidents.md#demand
+              runbook: docs/reference/incidents.md#demand
       - {eval_time: 3m45s, alertname: LLMIncident}
     promql_expr_test:
       - eval_time: 3m30s
@@ -149,7 +149,7 @@ tests:
               cause: demand
               summary: llm has an incident, demand, at a.
               action: ""
-              runbook: docs/incidents.md#demand
+              runbook: docs/reference/incidents.md#demand
 
   - name: an engine is down when an incident says so, or that a load is too long
     interval: 15s
@@ -166,11 +166,11 @@ tests:
           - exp_labels: {severity: info, job: down}
             exp_annotations:
               summary: An engine of down is down, or is taking too long to load
-              runbook: docs/alerts.md#llmupstreamdown
+              runbook: docs/reference/alerts.md#llmupstreamdown
           - exp_labels: {severity: info, job: loading}
             exp_annotations:
               summary: An engine of loading is down, or is taking too long to load
-              runbook: docs/alerts.md#llmupstreamdown
+              runbook: docs/reference/alerts.md#llmupstreamdown
 
   - name: a stall names the sidecar's only engine, or the one that holds requests and is silent
     interval: 15s
@@ -197,11 +197,11 @@ tests:
           - exp_labels: {severity: info, job: llm, instance: lone, upstream: u}
             exp_annotations:
               summary: Engine u behind lone has stalled
-              runbook: docs/alerts.md#llmenginestalled
+              runbook: docs/reference/alerts.md#llmenginestalled
           - exp_labels: {severity: info, job: llm, instance: three, upstream: frozen}
             exp_annotations:
               summary: Engine frozen behind three has stalled
-              runbook: docs/alerts.md#llmenginestalled
+              runbook: docs/reference/alerts.md#llmenginestalled
 
   - name: overdue waits and the engine's queue are told only during an incident, summed over a fleet
     interval: 15s
@@ -224,7 +224,7 @@ tests:
           - exp_labels: {severity: info, job: llm, class: chat}
             exp_annotations:
               summary: 3 chat requests to llm are waiting past the target of 3.3s, the oldest for 1m 0s
-              runbook: docs/alerts.md#llmwaittargetbreached
+              runbook: docs/reference/alerts.md#llmwaittargetbreached
       - {eval_time: 1m15s, alertname: LLMWaitTargetBreached}
       - {eval_time: 45s, alertname: LLMEngineQueueing}
       - eval_time: 1m
@@ -233,5 +233,5 @@ tests:
           - exp_labels: {severity: info, job: llm}
             exp_annotations:
               summary: 6 requests to llm are queued inside the engine
-              runbook: docs/alerts.md#llmenginequeueing
+              runbook: docs/reference/alerts.md#llmenginequeueing
       - {eval_time: 1m15s, alertname: LLMEngineQueueing}

@@ -16,7 +16,7 @@ groups:
           severity: warning
         annotations:
           summary: The {{ $labels.probe }} probe at {{ $labels.instance }} has failed for over 10 minutes
-          runbook: docs/alerts.md#llmprobefailing
+          runbook: docs/reference/alerts.md#llmprobefailing
 
       - alert: LLMExporterFailing
         expr: |
@@ -29,7 +29,7 @@ groups:
           summary: >-
             The {{ $labels.exporter }} exporter at {{ $labels.instance }} is failing,
             and lost {{ $value }} items in the last 5 minutes
-          runbook: docs/alerts.md#llmexporterfailing
+          runbook: docs/reference/alerts.md#llmexporterfailing
 
       - alert: LLMSidecarLagging
         expr: llm_sidecar_event_loop_lag_seconds > 0.25
@@ -40,7 +40,7 @@ groups:
           summary: >-
             The sidecar at {{ $labels.instance }} delays streams, and mistimes them,
             by up to {{ $value | humanizeDuration }}
-          runbook: docs/alerts.md#llmsidecarlagging
+          runbook: docs/reference/alerts.md#llmsidecarlagging
 
       - alert: LLMSidecarFaults
         expr: round(increase(llm_sidecar_faults_total[1h])) > 0
@@ -51,4 +51,4 @@ groups:
           summary: >-
             Faults in the {{ $labels.component }} code of the sidecar at {{ $labels.instance }}
             in the last hour: {{ $value }}
-          runbook: docs/alerts.md#llmsidecarfaults
+          runbook: docs/reference/alerts.md#llmsidecarfaults

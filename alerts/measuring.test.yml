@@ -17,7 +17,7 @@ tests:
           - exp_labels: {severity: warning, job: llm, instance: a, probe: gpu}
             exp_annotations:
               summary: The gpu probe at a has failed for over 10 minutes
-              runbook: docs/alerts.md#llmprobefailing
+              runbook: docs/reference/alerts.md#llmprobefailing
 
   - name: an exporter cannot write, or cannot keep up
     interval: 1m
@@ -36,11 +36,11 @@ tests:
           - exp_labels: {severity: warning, job: llm, instance: a, exporter: journal}
             exp_annotations:
               summary: The journal exporter at a is failing, and lost 0 items in the last 5 minutes
-              runbook: docs/alerts.md#llmexporterfailing
+              runbook: docs/reference/alerts.md#llmexporterfailing
           - exp_labels: {severity: warning, job: llm, instance: a, exporter: otlp_traces}
             exp_annotations:
               summary: The otlp_traces exporter at a is failing, and lost 40 items in the last 5 minutes
-              runbook: docs/alerts.md#llmexporterfailing
+              runbook: docs/reference/alerts.md#llmexporterfailing
 
   - name: the sidecar is short of CPU
     interval: 1m
@@ -55,7 +55,7 @@ tests:
           - exp_labels: {severity: warning, job: llm, instance: a}
             exp_annotations:
               summary: The sidecar at a delays streams, and mistimes them, by up to 260ms
-              runbook: docs/alerts.md#llmsidecarlagging
+              runbook: docs/reference/alerts.md#llmsidecarlagging
 
   - name: the sidecar has a bug
     interval: 1m
@@ -70,4 +70,4 @@ tests:
           - exp_labels: {severity: warning, job: llm, instance: a, component: measuring}
             exp_annotations:
               summary: "Faults in the measuring code of the sidecar at a in the last hour: 1"
-              runbook: docs/alerts.md#llmsidecarfaults
+              runbook: docs/reference/alerts.md#llmsidecarfaults

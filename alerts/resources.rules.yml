@@ -15,7 +15,7 @@ groups:
           summary: >-
             The KV cache of {{ $labels.upstream }} behind {{ $labels.instance }} is {{ $value | humanizePercentage }} full,
             and requests are queueing
-          runbook: docs/alerts.md#llmkvcachepressure
+          runbook: docs/reference/alerts.md#llmkvcachepressure
 
       - alert: LLMEnginePreempting
         expr: round(increase(llm_sidecar_engine_preemptions_total[5m])) >= 5
@@ -26,7 +26,7 @@ groups:
           summary: >-
             Engine {{ $labels.upstream }} behind {{ $labels.instance }} preempted {{ $value }} requests
             in the last 5 minutes
-          runbook: docs/alerts.md#llmenginepreempting
+          runbook: docs/reference/alerts.md#llmenginepreempting
 
       - alert: LLMGPUFault
         expr: llm_sidecar_gpu_fault == 1
@@ -35,7 +35,7 @@ groups:
           severity: warning
         annotations:
           summary: GPU {{ $labels.gpu }} at {{ $labels.instance }} is lost or needs a reset
-          runbook: docs/alerts.md#llmgpufault
+          runbook: docs/reference/alerts.md#llmgpufault
 
       - alert: LLMGPUThrottled
         expr: avg_over_time(llm_sidecar_gpu_throttled{reason!="power_cap"}[5m]) > 0.5
@@ -46,4 +46,4 @@ groups:
           summary: >-
             GPU {{ $labels.gpu }} at {{ $labels.instance }} was slowed down ({{ $labels.reason }})
             for {{ $value | humanizePercentage }} of the last 5 minutes
-          runbook: docs/alerts.md#llmgputhrottled
+          runbook: docs/reference/alerts.md#llmgputhrottled

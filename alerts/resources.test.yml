@@ -19,7 +19,7 @@ tests:
           - exp_labels: {severity: warning, job: llm, instance: a, upstream: u}
             exp_annotations:
               summary: The KV cache of u behind a is 91% full, and requests are queueing
-              runbook: docs/alerts.md#llmkvcachepressure
+              runbook: docs/reference/alerts.md#llmkvcachepressure
 
   - name: the engine preempts requests
     interval: 1m
@@ -34,7 +34,7 @@ tests:
           - exp_labels: {severity: warning, job: llm, instance: a, upstream: u}
             exp_annotations:
               summary: Engine u behind a preempted 5 requests in the last 5 minutes
-              runbook: docs/alerts.md#llmenginepreempting
+              runbook: docs/reference/alerts.md#llmenginepreempting
 
   - name: a GPU is lost
     interval: 1m
@@ -49,7 +49,7 @@ tests:
           - exp_labels: {severity: warning, job: llm, instance: a, gpu: "1", uuid: GPU-1}
             exp_annotations:
               summary: GPU 1 at a is lost or needs a reset
-              runbook: docs/alerts.md#llmgpufault
+              runbook: docs/reference/alerts.md#llmgpufault
 
   - name: a GPU is too hot
     interval: 1m
@@ -64,7 +64,7 @@ tests:
           - exp_labels: {severity: warning, job: llm, instance: a, gpu: "0", uuid: GPU-0, reason: thermal}
             exp_annotations:
               summary: GPU 0 at a was slowed down (thermal) for 100% of the last 5 minutes
-              runbook: docs/alerts.md#llmgputhrottled
+              runbook: docs/reference/alerts.md#llmgputhrottled
 
   - name: full memory and a power cap are no alert
     interval: 1m

@@ -1,4 +1,4 @@
-# How many replicas each service needs. docs/autoscaling.md explains the formula, and
+# How many replicas each service needs. docs/reference/autoscaling.md explains the formula, and
 # sidecar/planning/scaling/rule.py is the same one, for `sidecar plan`.
 groups:
   - name: llm-sidecar-scaling

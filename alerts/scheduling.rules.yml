@@ -13,7 +13,7 @@ groups:
           summary: >-
             A stopping rule held back {{ $labels.class }} requests to {{ $labels.job }}
             for {{ $value | humanizePercentage }} of the last 10 minutes
-          runbook: docs/alerts.md#llmstoppingruleengaged
+          runbook: docs/reference/alerts.md#llmstoppingruleengaged
 
       - alert: LLMQueuePaused
         expr: max without (by) (llm_sidecar_class_held{by="operator"}) == 1
@@ -22,7 +22,7 @@ groups:
           severity: warning
         annotations:
           summary: The {{ $labels.class }} class at {{ $labels.instance }} has been paused for over 30 minutes
-          runbook: docs/alerts.md#llmqueuepaused
+          runbook: docs/reference/alerts.md#llmqueuepaused
 
       - alert: LLMReloadRefused
         expr: llm_sidecar_config_reload_ok == 0
@@ -31,7 +31,7 @@ groups:
           severity: warning
         annotations:
           summary: The sidecar at {{ $labels.instance }} refused its config file, and keeps the old settings
-          runbook: docs/alerts.md#llmreloadrefused
+          runbook: docs/reference/alerts.md#llmreloadrefused
 
       # It must hold for longer than its window, so that one burst is not enough.
       - alert: LLMRetryBudgetSpent
@@ -43,7 +43,7 @@ groups:
           summary: >-
             {{ $value }} failed requests to {{ $labels.job }} in the last 5 minutes were not retried,
             because the retry budget was spent
-          runbook: docs/alerts.md#llmretrybudgetspent
+          runbook: docs/reference/alerts.md#llmretrybudgetspent
 
       - record: llm_sidecar:overflow:increase10m
         expr: sum by (job, namespace, class, outcome) (increase(llm_sidecar_overflow_requests_total[10m]))
@@ -60,7 +60,7 @@ groups:
           summary: >-
             {{ $value | humanizePercentage }} of {{ $labels.class }} requests to {{ $labels.job }}
             in the last 10 minutes went to the overflow
-          runbook: docs/alerts.md#llmoverflowsustained
+          runbook: docs/reference/alerts.md#llmoverflowsustained
 
       # A wrong key or model name there is a `client_error`.
       - alert: LLMOverflowFailing
@@ -79,7 +79,7 @@ groups:
           summary: >-
             The overflow of {{ $labels.job }} failed {{ $value | humanizePercentage }} of its requests
             in the last 10 minutes
-          runbook: docs/alerts.md#llmoverflowfailing
+          runbook: docs/reference/alerts.md#llmoverflowfailing
 
       - alert: LLMOverflowPriceStale
         expr: floor((time() - min by (job, namespace) (llm_sidecar_overflow_price_timestamp_seconds)) / 86400) >= 90
@@ -88,4 +88,4 @@ groups:
           severity: warning
         annotations:
           summary: The overflow price of {{ $labels.job }} is {{ $value }} days old, so its charges may be wrong
-          runbook: docs/alerts.md#llmoverflowpricestale
+          runbook: docs/reference/alerts.md#llmoverflowpricestale

@@ -17,14 +17,14 @@ tests:
           - exp_labels: {severity: warning, job: llm, class: batch}
             exp_annotations:
               summary: A stopping rule held back batch requests to llm for 100% of the last 10 minutes
-              runbook: docs/alerts.md#llmstoppingruleengaged
+              runbook: docs/reference/alerts.md#llmstoppingruleengaged
       - eval_time: 19m
         alertname: LLMStoppingRuleEngaged
         exp_alerts:
           - exp_labels: {severity: warning, job: llm, class: batch}
             exp_annotations:
               summary: A stopping rule held back batch requests to llm for 100% of the last 10 minutes
-              runbook: docs/alerts.md#llmstoppingruleengaged
+              runbook: docs/reference/alerts.md#llmstoppingruleengaged
 
   - name: a pause is left on
     interval: 1m
@@ -40,7 +40,7 @@ tests:
           - exp_labels: {severity: warning, job: llm, instance: a, class: batch}
             exp_annotations:
               summary: The batch class at a has been paused for over 30 minutes
-              runbook: docs/alerts.md#llmqueuepaused
+              runbook: docs/reference/alerts.md#llmqueuepaused
 
   - name: a refused file is not mended
     interval: 1m
@@ -55,7 +55,7 @@ tests:
           - exp_labels: {severity: warning, job: llm, instance: a}
             exp_annotations:
               summary: The sidecar at a refused its config file, and keeps the old settings
-              runbook: docs/alerts.md#llmreloadrefused
+              runbook: docs/reference/alerts.md#llmreloadrefused
 
   - name: the retry budget stays spent
     interval: 1m
@@ -72,7 +72,7 @@ tests:
           - exp_labels: {severity: warning, job: llm}
             exp_annotations:
               summary: 25 failed requests to llm in the last 5 minutes were not retried, because the retry budget was spent
-              runbook: docs/alerts.md#llmretrybudgetspent
+              runbook: docs/reference/alerts.md#llmretrybudgetspent
 
   - name: the overflow is in use for half an hour
     interval: 1m
@@ -91,7 +91,7 @@ tests:
           - exp_labels: {severity: warning, job: llm, class: chat}
             exp_annotations:
               summary: 11% of chat requests to llm in the last 10 minutes went to the overflow
-              runbook: docs/alerts.md#llmoverflowsustained
+              runbook: docs/reference/alerts.md#llmoverflowsustained
 
   - name: the overflow fails
     interval: 1m
@@ -111,7 +111,7 @@ tests:
           - exp_labels: {severity: warning, job: llm}
             exp_annotations:
               summary: The overflow of llm failed 26% of its requests in the last 10 minutes
-              runbook: docs/alerts.md#llmoverflowfailing
+              runbook: docs/reference/alerts.md#llmoverflowfailing
 
   - name: the price is 90 days old
     interval: 1m
@@ -127,4 +127,4 @@ tests:
           - exp_labels: {severity: warning, job: llm}
             exp_annotations:
               summary: The overflow price of llm is 90 days old, so its charges may be wrong
-              runbook: docs/alerts.md#llmoverflowpricestale
+              runbook: docs/reference/alerts.md#llmoverflowpricestale

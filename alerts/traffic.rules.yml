@@ -24,7 +24,7 @@ groups:
           summary: >-
             Callers gave up on {{ $value | humanizePercentage }} of {{ $labels.class }} requests
             to {{ $labels.job }} before any answer, in the last 5 minutes
-          runbook: docs/alerts.md#llmrequestsabandoned
+          runbook: docs/reference/alerts.md#llmrequestsabandoned
 
       - alert: LLMRequestsShed
         expr: |
@@ -38,7 +38,7 @@ groups:
           summary: >-
             {{ $labels.job }} turned away {{ $value | humanizePercentage }} of {{ $labels.class }}
             requests in the last 5 minutes
-          runbook: docs/alerts.md#llmrequestsshed
+          runbook: docs/reference/alerts.md#llmrequestsshed
 
       - alert: LLMRetryStorm
         expr: |
@@ -52,7 +52,7 @@ groups:
           summary: >-
             {{ $value | humanizePercentage }} of {{ $labels.class }} requests to {{ $labels.job }}
             in the last 5 minutes were retries
-          runbook: docs/alerts.md#llmretrystorm
+          runbook: docs/reference/alerts.md#llmretrystorm
 
       - alert: LLMTrafficBypassingSidecar
         expr: |
@@ -66,4 +66,4 @@ groups:
           summary: >-
             Engine {{ $labels.upstream }} behind {{ $labels.instance }} is running {{ printf "%.1f" $value }} requests
             on average, and none came through the sidecar
-          runbook: docs/alerts.md#llmtrafficbypassingsidecar
+          runbook: docs/reference/alerts.md#llmtrafficbypassingsidecar

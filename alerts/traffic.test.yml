@@ -23,7 +23,7 @@ tests:
           - exp_labels: {severity: warning, job: llm, class: chat}
             exp_annotations:
               summary: Callers gave up on 11% of chat requests to llm before any answer, in the last 5 minutes
-              runbook: docs/alerts.md#llmrequestsabandoned
+              runbook: docs/reference/alerts.md#llmrequestsabandoned
 
   - name: requests are shed
     interval: 1m
@@ -41,7 +41,7 @@ tests:
           - exp_labels: {severity: warning, job: llm, class: chat}
             exp_annotations:
               summary: llm turned away 6% of chat requests in the last 5 minutes
-              runbook: docs/alerts.md#llmrequestsshed
+              runbook: docs/reference/alerts.md#llmrequestsshed
       - {eval_time: 12m, alertname: LLMRequestsShed, exp_alerts: *shed}
 
   - name: retries multiply the load
@@ -62,7 +62,7 @@ tests:
           - exp_labels: {severity: warning, job: llm, class: chat}
             exp_annotations:
               summary: 31% of chat requests to llm in the last 5 minutes were retries
-              runbook: docs/alerts.md#llmretrystorm
+              runbook: docs/reference/alerts.md#llmretrystorm
       - {eval_time: 12m, alertname: LLMRetryStorm, exp_alerts: *storm}
 
   - name: the engine is busy and the sidecar is not
@@ -86,4 +86,4 @@ tests:
           - exp_labels: {severity: warning, job: llm, instance: a, upstream: u}
             exp_annotations:
               summary: Engine u behind a is running 0.5 requests on average, and none came through the sidecar
-              runbook: docs/alerts.md#llmtrafficbypassingsidecar
+              runbook: docs/reference/alerts.md#llmtrafficbypassingsidecar

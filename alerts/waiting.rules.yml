@@ -1,5 +1,5 @@
 # A backlog that is growing, which may come before an incident.
-# A service is a job in a namespace. docs/alerts.md explains every threshold.
+# A service is a job in a namespace. docs/reference/alerts.md explains every threshold.
 groups:
   - name: llm-sidecar-waiting
     interval: 15s
@@ -44,4 +44,4 @@ groups:
             {{ range printf "llm_sidecar:backlog{job=%q, namespace=%q}" $labels.job $labels.namespace | query }}{{ .Value }}{{ end }}
             requests, and {{ if lt $value 1e9 }}would take {{ $value | humanizeDuration }} to clear
             with no new arrivals{{ else }}none is being served{{ end }}
-          runbook: docs/alerts.md#llmbackloggrowing
+          runbook: docs/reference/alerts.md#llmbackloggrowing

@@ -30,11 +30,11 @@ tests:
           - exp_labels: {severity: warning, job: llm}
             exp_annotations:
               summary: The backlog of llm has grown to 45 requests, and would take 1m 52s to clear with no new arrivals
-              runbook: docs/alerts.md#llmbackloggrowing
+              runbook: docs/reference/alerts.md#llmbackloggrowing
           - exp_labels: {severity: warning, job: frozen}
             exp_annotations:
               summary: The backlog of frozen has grown to 42 requests, and none is being served
-              runbook: docs/alerts.md#llmbackloggrowing
+              runbook: docs/reference/alerts.md#llmbackloggrowing
 
   - name: what the overflow serves frees no place in an engine
     interval: 15s
