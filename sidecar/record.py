@@ -1,6 +1,6 @@
 """The records of a request, a task and an event, their vocabularies, and how values are kept.
 
-`docs/record.md` defines each field.
+`docs/reference/record.md` defines each field.
 """
 
 import functools

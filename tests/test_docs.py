@@ -13,12 +13,12 @@ from sidecar.record import Cause, Outcome, Record, TaskRecord
 from sidecar.telemetry.catalogue import CATALOGUE
 from tests.programs import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def read(name):
-    return (ROOT / "docs" / name).read_text()
+    return (ROOT / "docs/reference" / name).read_text()
 
 
 def yaml_examples(text):

@@ -22,7 +22,7 @@ from sidecar.planning.report.timings import Timing
 from sidecar.planning.simulate import Demand, EngineModel, Scenario, simulate
 from sidecar.planning.simulate.run import finite
 from sidecar.planning.traces import trace_from_records
-from sidecar.planning.work import WASTED, WORK_BEGAN_AT
+from sidecar.planning.traces.work import WASTED, WORK_BEGAN_AT
 from sidecar.record import Cause, Outcome, Record, WaitSource
 from tests.journal.feed import DETAIL, record
 from tests.planning.cost.test_observed import PRICES

@@ -21,8 +21,8 @@ from sidecar.config import Config
 from sidecar.config.values import Duration
 
 if TYPE_CHECKING:
+    from sidecar.planning.calibrate.spec import EngineSpec, Modelled
     from sidecar.planning.forecast.result import Forecast
-    from sidecar.planning.simulate import EngineCalibration, EngineModel
     from sidecar.planning.traces import Trace
 
 _SHORTEST_HORIZON_S, _LONGEST_HORIZON_S = 3600, 182 * 86_400
@@ -44,24 +44,19 @@ def forecast(
     start: Annotated[
         str | None, typer.Option(metavar="TIME", help="When a trace with no dates began.")
     ] = None,
-    calibrate: model_options.Calibrate = None,
-    service_rate: model_options.ServiceRate = None,
-    slots: model_options.Slots = None,
-    cold_start: model_options.ColdStart = None,
     replicas: plan_options.Replicas = None,
     config_file: ConfigOption = None,
     as_json: JsonOption = False,
     html: HtmlOption = None,
     *,
+    model_flags: model_options.ModelFlags,
     reading: TraceFlags,
 ) -> None:
     """Predict each hour's peak demand, the replicas that it needs, and when capacity runs out."""
     horizon_s, config = _horizon(horizon), read_config(config_file)
-    engine = model_options.ModelFlags(
-        calibrate=calibrate, service_rate=service_rate, slots=slots, cold_start=cold_start
-    )
+    engine = model_flags.spec()
     files = files or own_journals(config)
-    check_html(html, [*files, *(calibrate or ()), config_file, events, keda])
+    check_html(html, [*files, *engine.calibrate, config_file, events, keda])
     # Only its own earlier output is replaced, so no manifest or input is lost.
     check_output("--keda", keda, "from `forecast`", _is_keda_output)
     with progress("starting") as show:
@@ -75,7 +70,8 @@ def forecast(
         show("modelling the engine")
         trace, modelled = _model(engine, trace, config)
         sizing = modelled and Sizing.asked(*modelled, replicas, trace, config)
-        sized = {"keda": keda, "slots": slots, "cold-start": cold_start, "replicas": replicas}
+        sized: dict[str, object] = {"keda": keda, "replicas": replicas}
+        sized |= {"slots": engine.slots, "cold-start": engine.cold_start}
         for flag, value in sized.items():
             if value is not None and sizing is None:
                 fail(f"--{flag} needs --calibrate JOURNAL, or a --service-rate such as 8/min")
@@ -108,9 +104,7 @@ def _dated(trace: "Trace", start: str | None) -> "Trace":
     return dataclasses.replace(trace, start=began)
 
 
-def _model(
-    engine: model_options.ModelFlags, trace: "Trace", config: Config
-) -> "tuple[Trace, tuple[EngineModel, EngineCalibration | None] | None]":
+def _model(engine: "EngineSpec", trace: "Trace", config: Config) -> "tuple[Trace, Modelled | None]":
     """A journal that cannot calibrate a model still has a demand."""
     from sidecar.planning.simulate import PlanError
 

@@ -1,9 +1,9 @@
 from pathlib import Path
 
-from sidecar.cli import model_options
 from sidecar.cli import plan_options as options
 from sidecar.cli.common import ConfigOption, JsonOption, TeamOption, fail, read_config
 from sidecar.cli.load_options import judged_as_recorded
+from sidecar.cli.model_options import ModelFlags
 from sidecar.cli.own_journals import own_journals
 from sidecar.cli.presenting import HtmlOption, check_html, present, progress
 from sidecar.cli.trace_options import OwnOrTraceFiles, TraceFlags, trace_command
@@ -18,11 +18,6 @@ _NO_MODEL = (
 @trace_command
 def plan(
     files: OwnOrTraceFiles = None,
-    calibrate: model_options.Calibrate = None,
-    service_rate: model_options.ServiceRate = None,
-    slots: model_options.Slots = None,
-    service_variation: model_options.ServiceVariation = None,
-    cold_start: model_options.ColdStart = None,
     replicas: options.Replicas = None,
     one_down: options.OneDown = False,
     demand: options.Demand = 1.0,
@@ -39,20 +34,15 @@ def plan(
     as_json: JsonOption = False,
     html: HtmlOption = None,
     *,
+    model_flags: ModelFlags,
     reading: TraceFlags,
 ) -> None:
     """Predict how a trace would be served, how many replicas it needs, and what would help."""
-    engine = model_options.ModelFlags(
-        calibrate=calibrate,
-        service_rate=service_rate,
-        slots=slots,
-        service_variation=service_variation,
-        cold_start=cold_start,
-    )
-    if service_rate and input_scale != 1:
+    engine = model_flags.spec()
+    if engine.service_rate and input_scale != 1:
         fail("--input-scale needs a calibrated model: a stated rate takes no account of size")
     files = files or own_journals(read_config(config_file))
-    check_html(html, [*files, *(calibrate or ()), config_file])
+    check_html(html, [*files, *engine.calibrate, config_file])
     with progress("starting") as show:
         from sidecar.planning.comparisons import add_comparisons
         from sidecar.planning.plan import plots, result
@@ -67,8 +57,8 @@ def plan(
             demand=options.factor("--demand", demand),
             input_scale=options.factor("--input-scale", input_scale),
             off_peak=tuple(off_peak or ()),
-            overflow_after_s=model_options.time("--overflow-after", overflow_after),
-            patience_s=model_options.time("--patience", patience, may_be_zero=False),
+            overflow_after_s=options.time("--overflow-after", overflow_after),
+            patience_s=options.time("--patience", patience, may_be_zero=False),
             teams=tuple(dict.fromkeys(team or ())),
             team_demand=options.team_factors(team_demand or []),
         )

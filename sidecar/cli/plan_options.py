@@ -4,9 +4,11 @@ from typing import Annotated, Any
 
 import typer
 
-from sidecar.cli.common import fail
+from sidecar.cli.common import fail, seconds
+from sidecar.config.values import Delay, Duration
 
 _LEAST_FACTOR, _MOST_FACTOR = 0.01, 100
+_LONGEST_S = 30 * 86_400
 
 
 def _what_if(flag: str, metavar: str | None, text: str, **more: Any) -> object:
@@ -71,3 +73,12 @@ def team_factors(pairs: list[str]) -> dict[str, float]:
             fail(f"--team-demand: {team!r} is given twice")
         factors[team] = factor("The factor of --team-demand", value)
     return factors
+
+
+def time(flag: str, text: str | None, *, may_be_zero: bool = True) -> float | None:
+    if text is None:
+        return None
+    value = seconds(flag, text, Delay if may_be_zero else Duration)
+    if value > _LONGEST_S:
+        fail(f"{flag} must be at most {Duration(_LONGEST_S)}")
+    return value

@@ -98,20 +98,24 @@ class TraceFlags:
 
 
 def trace_command(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command the trace flags, the check for the plan extra, and its exit codes.
+    """Gives a command its groups of flags, the check for the plan extra, and its exit codes.
 
-    Typer has no option groups, so it is shown the fields in place of `reading: TraceFlags`.
+    Typer has no option groups. So for each keyword-only parameter, such as `reading: TraceFlags`,
+    it is shown the fields of that dataclass.
     """
-    flags = inspect.signature(TraceFlags).parameters
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
-    shown = inspect.Signature([*own, *flags.values()])
+    parameters = inspect.signature(command).parameters.values()
+    groups = {p.name: p.annotation for p in parameters if p.kind is p.KEYWORD_ONLY}
+    flags = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    own = [p for p in parameters if p.name not in groups]
+    shown = inspect.Signature([*own, *(p for group in flags.values() for p in group.values())])
 
     @functools.wraps(command)
     def gathering(**given: Any) -> None:
-        reading = TraceFlags(**{name: given.pop(name) for name in flags})
+        for name, group in groups.items():
+            given[name] = group(**{flag: given.pop(flag) for flag in flags[name]})
         require_plan_extra()
         with exiting_on_errors():
-            command(**given, reading=reading)
+            command(**given)
 
     gathering.__signature__ = shown  # type: ignore[attr-defined]
     gathering.__annotations__ = {name: p.annotation for name, p in shown.parameters.items()}

@@ -1,4 +1,4 @@
-"""Every setting, with its default. `docs/configuration.md` describes the same keys for users."""
+"""Every setting, with its default."""
 
 import re
 import ssl

@@ -1,4 +1,4 @@
-"""The simulated engine's settings and faults. `docs/fake-engine.md` describes the same keys."""
+"""The simulated engine's settings and faults."""
 
 from collections.abc import Mapping
 from typing import Annotated, Literal, TypeVar

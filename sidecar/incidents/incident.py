@@ -1,4 +1,4 @@
-"""An incident, and the state of the service. `docs/incidents.md` defines each field."""
+"""An incident, and the state of the service. `docs/reference/incidents.md` defines each field."""
 
 import math
 from enum import StrEnum

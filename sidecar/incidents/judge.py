@@ -1,4 +1,4 @@
-"""Opens, explains and closes incidents. `docs/incidents.md` gives the same rules for users."""
+"""Opens, explains and closes incidents."""
 
 import hashlib
 from collections import Counter, deque

@@ -50,7 +50,7 @@ _EVENTS = {
 
 
 class Story(msgspec.Struct, kw_only=True):
-    """`docs/incidents.md` defines each field."""
+    """`docs/reference/incidents.md` defines each field."""
 
     kind: Literal["request", "task", "incident", "moment"]
     cause: IncidentCause | None = None

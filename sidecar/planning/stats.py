@@ -1,11 +1,18 @@
-"""Exact (Clopper-Pearson) confidence bounds on a share of successes.
+"""The statistics that the planning commands share.
 
-They assume independent trials. Misses in a queue come in runs, so a short sample is optimistic.
+Percentiles follow the ledger's definition. Bounds on a share are exact (Clopper-Pearson) and assume
+independent trials. Misses in a queue come in runs, so a short sample is optimistic.
 """
 
 import math
+from collections.abc import Iterable
+from typing import cast
 
+import numpy as np
+import polars as pl
 from scipy.special import betaincinv
+
+from sidecar.ledger.percentiles import FIELDS, Group, Ranking, Seconds, rank_groups
 
 CONFIDENCE = 0.95
 _MOST_SAMPLES = 10**9
@@ -46,3 +53,33 @@ def samples_needed(goal: float, misses: int = 0, confidence: float = CONFIDENCE)
         middle = math.ceil((too_few + plenty) / 2)
         too_few, plenty = (too_few, middle) if enough(middle) else (middle, plenty)
     return plenty
+
+
+def rank_frame(measure: str, lineages: pl.LazyFrame, end: float) -> Ranking:
+    """`end` is the time up to which a lineage in flight has waited, on the axis of `at`."""
+    time = pl.col(FIELDS[measure])
+    grouped = (
+        lineages.group_by(
+            "outcome",
+            "cause",
+            pl.col("stream").fill_null(True),
+            had_first_token=pl.col("first_token_s").is_not_null(),
+            timed=time.is_not_null(),
+        )
+        .agg(
+            times=time.drop_nulls(),
+            elapsed=pl.coalesce("ended_s", end - pl.col("at")),
+            final=pl.col("final_s").drop_nulls(),
+        )
+        .collect()
+    )
+    endings = grouped.select("outcome", "cause", "stream", "had_first_token").rows()
+    groups = (
+        Group._make((*ending, *(column.to_numpy() for column in columns)))
+        for ending, *columns in zip(endings, *grouped["times", "elapsed", "final"], strict=True)
+    )
+    return rank_groups(measure, groups, _merge)
+
+
+def _merge(parts: Iterable[Seconds]) -> Seconds:
+    return cast("Seconds", np.sort(np.concatenate([np.empty(0), *parts])))

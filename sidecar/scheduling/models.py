@@ -1,4 +1,4 @@
-"""Which upstreams serve which model. `docs/failover.md` gives the same rules for users."""
+"""Which upstreams serve which model."""
 
 from collections.abc import Mapping, Sequence
 

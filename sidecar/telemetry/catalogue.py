@@ -1,4 +1,4 @@
-"""Every metric: its name, type, labels and meaning. `docs/metrics.md` is checked against it."""
+"""Every metric: its name, type, labels and meaning."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -38,7 +38,7 @@ def test_documents():
 
 @pytest.fixture(scope="module")
 def runbook():
-    return (ROOT / "docs/alerts.md").read_text()
+    return (ROOT / "docs/reference/alerts.md").read_text()
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -97,7 +97,7 @@ def test_it_has_a_severity_a_summary_and_a_runbook_section(alert, runbook):
     assert re.search(r"\$labels\.(job|instance)", alert["annotations"]["summary"])
     link = alert["annotations"]["runbook"]
     # Its link depends on the cause, and incidents.test.yml checks it.
-    assert name == "LLMIncident" or link == f"docs/alerts.md#{name.lower()}"
+    assert name == "LLMIncident" or link == f"docs/reference/alerts.md#{name.lower()}"
     [section] = re.findall(rf"^### {name}\n(.*?)(?=^#|\Z)", runbook, re.MULTILINE | re.DOTALL)
     assert section.strip().startswith(f"`{severity}`")
     assert severity == "info" or ("- **Look:**" in section and "- **Do:**" in section)

@@ -192,7 +192,7 @@ def test_bad_input_is_named(arguments, reason):
 
 
 def test_the_manual_names_every_part_of_the_json():
-    manual = (ROOT / "docs/report.md").read_text()
+    manual = (ROOT / "docs/reference/report.md").read_text()
     assert {*Report.__struct_fields__, *MonthReport.__struct_fields__} <= set(
         re.findall(r"`(\w+)", manual)
     )

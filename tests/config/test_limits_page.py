@@ -1,4 +1,4 @@
-"""`docs/limits.md` has every bound that can be set, with the default that it really has."""
+"""The page of limits has every bound that can be set, with the default that it really has."""
 
 import re
 
@@ -9,7 +9,7 @@ from sidecar.config import parse_config
 from sidecar.config.schema import Overflow
 from tests.programs import ROOT
 
-PAGE = (ROOT / "docs/limits.md").read_text()
+PAGE = (ROOT / "docs/reference/limits.md").read_text()
 LISTED = dict(re.findall(r"^\| `([a-z_]+\.[a-z_]+)` \| ([^|]+) \|", PAGE, re.MULTILINE))
 DEFAULTS = msgspec.to_builtins(parse_config({}), enc_hook=str)
 

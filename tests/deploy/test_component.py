@@ -71,7 +71,7 @@ def test_a_change_of_settings_rolls_the_pods(base, inject, component):
 
 
 def documented(word):
-    page = (DEPLOY.parent / "docs/deploy.md").read_text()
+    page = (DEPLOY.parent / "docs/reference/deploy.md").read_text()
     [example] = [b for b in re.findall(r"```yml\n(.*?)```", page, re.DOTALL) if word in b]
     return yaml.safe_load(example)
 

@@ -119,7 +119,7 @@ async def test_a_failing_engine_is_one_page_that_outlasts_a_restart_and_then_res
     assert alert["annotations"] == {
         "cause": "engine_errors",
         "action": incident["action"],
-        "runbook": "docs/incidents.md#engine_errors",
+        "runbook": "docs/reference/incidents.md#engine_errors",
     }
 
     began = 'ALERTS_FOR_STATE{alertname="LLMIncident"}'

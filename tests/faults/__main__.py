@@ -15,7 +15,7 @@ from tests.faults.run import FAULTS, run
 from tests.faults.stage import Setup
 from tests.telemetry.otel.collector import PROTOCOLS
 
-# docs/journal.md promises this. It is a duration, so only the soak holds the sidecar to it.
+# The manual promises this. It is a duration, so only the soak holds the sidecar to it.
 _MAX_LOSS_SECONDS = 1.0
 
 

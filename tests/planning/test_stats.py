@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from sidecar.planning.confidence import interval, lower_bound, samples_needed, upper_bound
+from sidecar.planning.stats import interval, lower_bound, samples_needed, upper_bound
 
 
 def chance_of_at_least(successes, trials, share):

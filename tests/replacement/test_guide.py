@@ -13,7 +13,9 @@ service = test_processes.service
 
 
 def test_the_upgrade_guide(service, tmp_path):
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/upgrading.md").read_text(), re.DOTALL)
+    blocks = re.findall(
+        r"```sh\n(.*?)```", (ROOT / "docs/guides/upgrading.md").read_text(), re.DOTALL
+    )
     script = f"cd {tmp_path}\n" + "".join(blocks).replace("127.0.0.1:8801", service.admin)
     service.environment |= {"SIDECAR_ADMIN_TOKEN": "t0ken", "SIDECAR_ADMIN_LISTEN": service.admin}
     service.environment |= {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin", "no_proxy": "*"}

@@ -13,7 +13,7 @@ from sidecar.planning.simulate import EngineModel
 
 # No journal tells how many prompt tokens share a step. These are the engines' usual settings.
 _CHUNK_TOKENS = {"ollama": 512}
-_USUAL_CHUNK_TOKENS = 2048
+USUAL_CHUNK_TOKENS = 2048
 # Most engines share their steps, so the other kind must explain clearly more.
 _CLEARLY = 0.5
 _ALWAYS_SHARE_STEPS = ("llamacpp", "ollama")
@@ -42,7 +42,7 @@ def fit_structure(sample: RequestSample, engine: str | None, slots: int | None) 
     else:
         most = max(least, most_sent)
     busiest = sample.busiest(_SEARCHED_REQUESTS)
-    chunk = _CHUNK_TOKENS.get(engine or "", _USUAL_CHUNK_TOKENS)
+    chunk = _CHUNK_TOKENS.get(engine or "", USUAL_CHUNK_TOKENS)
     miss, shape = _best_slots(functools.partial(_trial, busiest, chunk), least, most)
     if engine not in _ALWAYS_SHARE_STEPS:
         miss_apart, apart = _best_slots(functools.partial(_trial, busiest, None), least, most)

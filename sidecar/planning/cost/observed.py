@@ -15,7 +15,7 @@ from sidecar.planning.cost.shares import replica_seconds
 from sidecar.planning.cost.sidecars import OVERFLOWED, SidecarUsage
 from sidecar.planning.traces import Trace, verdict_column
 from sidecar.planning.traces.columns import TASK_KEY
-from sidecar.planning.work import WASTED
+from sidecar.planning.traces.work import WASTED
 from sidecar.record import Objective, Outcome, Verdict
 from sidecar.telemetry.prices import Hourly, hourly
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sidecar.planning.cost.sidecars import AT_A_REPLICA, SidecarUsage
 from sidecar.planning.traces import Trace
 from sidecar.planning.traces.columns import ENDED_AT
-from sidecar.planning.work import TAKEN_ON, WORK_BEGAN_AT
+from sidecar.planning.traces.work import TAKEN_ON, WORK_BEGAN_AT
 
 
 def replica_seconds(trace: Trace, sidecars: Sequence[SidecarUsage]) -> NDArray[np.float64]:

@@ -9,10 +9,10 @@ from msgspec import structs
 
 from sidecar import words
 from sidecar.ledger.percentiles import nearest_rank
-from sidecar.planning.confidence import CONFIDENCE, lower_bound
 from sidecar.planning.evidence.plan import PEAK_LOAD, TaskType
 from sidecar.planning.evidence.results import StageResult, TaskResult, VerifiedLimits
 from sidecar.planning.evidence.tally import tally
+from sidecar.planning.stats import CONFIDENCE, lower_bound
 
 Measured = tuple[StageResult, list[TaskResult]]
 

@@ -1,4 +1,4 @@
-"""Every key of a plan, with its default. `docs/evidence.md` describes them for users."""
+"""Every key of a plan, with its default. `docs/reference/evidence.md` describes them for users."""
 
 from pathlib import Path
 from typing import Annotated, Literal

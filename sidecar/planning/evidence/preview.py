@@ -3,11 +3,11 @@
 from msgspec import Struct
 
 from sidecar import words
-from sidecar.planning.confidence import samples_needed
 from sidecar.planning.evidence import wording
 from sidecar.planning.evidence.commands import as_text
 from sidecar.planning.evidence.prepare import PreparedPlan
 from sidecar.planning.pages import Cell, Document, Note, Section, TableBlock
+from sidecar.planning.stats import samples_needed
 
 
 class SampleCount(Struct, kw_only=True):

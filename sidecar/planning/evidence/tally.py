@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from msgspec import structs
 
 from sidecar import words
-from sidecar.planning.confidence import CONFIDENCE, lower_bound, samples_needed
 from sidecar.planning.evidence.results import Finding, StageResult, Tally, TaskResult
+from sidecar.planning.stats import CONFIDENCE, lower_bound, samples_needed
 
 GREW = "the backlog kept growing, so this load cannot be kept up"
 _NEVER = "no practical number of samples would do"

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import msgspec
 import polars as pl
 
-from sidecar.planning import confidence
+from sidecar.planning import stats
 from sidecar.planning.plan.sample import DemandSample, busiest_stretch
 from sidecar.planning.plan.study import Study
 from sidecar.planning.simulate import SimulationRun, simulate
@@ -193,7 +193,7 @@ class Predictor:
         found = self._estimate(measure, by_ratio=False)
         if found.value is None or not calls:
             return found
-        low, high = confidence.interval(round(found.value * calls), calls)
+        low, high = stats.interval(round(found.value * calls), calls)
         if found.low is not None and found.high is not None:
             low, high = min(low, found.low), max(high, found.high)
         return Estimate(found.value, low, min(1.0, high))

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from sidecar import words
 from sidecar.config import Config
+from sidecar.planning.calibrate.fleet import with_replicas_apart
 from sidecar.planning.errors import require_teams
-from sidecar.planning.plan.fleet import with_replicas_apart
 from sidecar.planning.simulate import Demand, EngineModel, PlanError, Scenario, demand_of
 from sidecar.planning.simulate.changes import with_teams_multiplied
 from sidecar.planning.traces import Trace, of_teams

@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 
 import msgspec
 
-from sidecar.planning import confidence
+from sidecar.planning import stats
 from sidecar.planning.ramp.ladder import Ladder
 from sidecar.planning.ramp.mix import Mix
 from sidecar.planning.ramp.search import Capacity, Search
@@ -145,7 +145,7 @@ class Ramp:
     def _samples_needed(self) -> int:
         """Enough for the rarest class to bear one miss."""
         return max(
-            math.ceil((confidence.samples_needed(goal, 1) or 0) / self._mix.shares[name]) + 1
+            math.ceil((stats.samples_needed(goal, 1) or 0) / self._mix.shares[name]) + 1
             for name, goal in self._goals.items()
         )
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from sidecar.planning import confidence
+from sidecar.planning import stats
 from sidecar.planning.ramp.stage import By, OnTime, Stage, finding_of, on_time
 
 PRECISION = 0.05
@@ -74,7 +74,7 @@ class Search:
         if not stage.promising:
             return True
         return len(self._at(stage.load)) > 1 and any(
-            each.lower_bound < each.goal <= confidence.lower_bound(each.samples, each.samples)
+            each.lower_bound < each.goal <= stats.lower_bound(each.samples, each.samples)
             for each in self._pooled(stage.load).values()
         )
 

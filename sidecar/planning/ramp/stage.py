@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from sidecar.ledger.percentiles import rank_lineages
-from sidecar.planning import confidence
+from sidecar.planning import stats
 from sidecar.planning.replay.result import UNSENT, CallResult, Peaks, RunResult
 from sidecar.planning.replay.schedule import ScheduledCall
 from sidecar.planning.replay.stopping_rule import BACKLOG
@@ -78,9 +78,9 @@ def on_time(met: int, samples: int, goal: float, unmeasured: int = 0) -> OnTime:
         samples=samples,
         unmeasured=unmeasured,
         goal=goal,
-        lower_bound=confidence.lower_bound(met, samples),
-        upper_bound=confidence.upper_bound(met + unmeasured, samples),
-        samples_needed=confidence.samples_needed(goal, samples - met),
+        lower_bound=stats.lower_bound(met, samples),
+        upper_bound=stats.upper_bound(met + unmeasured, samples),
+        samples_needed=stats.samples_needed(goal, samples - met),
     )
 
 

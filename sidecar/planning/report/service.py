@@ -5,13 +5,13 @@ import polars as pl
 
 from sidecar.incidents.client_errors import MostlyClientErrors, error_kind, mostly_client_errors
 from sidecar.ledger.percentiles import FIELDS
-from sidecar.planning import confidence
-from sidecar.planning.ranking import rank_frame
+from sidecar.planning import stats
 from sidecar.planning.report.lineages import CLASS, COMPLETED, Population, tally
 from sidecar.planning.report.timings import Timing
+from sidecar.planning.stats import rank_frame
 from sidecar.planning.traces import ClassTargets, Trace, verdict_column
 from sidecar.planning.traces.columns import IS_RETRY, one_of
-from sidecar.planning.work import TAKEN_ON
+from sidecar.planning.traces.work import TAKEN_ON
 from sidecar.record import Objective, Outcome, TokenSource, Verdict, WaitSource
 
 _ACCEPTED = COMPLETED | TAKEN_ON
@@ -155,7 +155,7 @@ def attainment(verdicts: dict[str, int]) -> Attainment:
         missed=missed,
         unmeasured=unmeasured,
         share=met / judged if judged else None,
-        lower_bound=confidence.lower_bound(met, judged) if judged else None,
+        lower_bound=stats.lower_bound(met, judged) if judged else None,
     )
 
 

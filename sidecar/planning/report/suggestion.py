@@ -11,10 +11,10 @@ from sidecar.config import parse_config
 from sidecar.config.schema import RequestClass
 from sidecar.config.values import Duration
 from sidecar.ledger.percentiles import Seconds, value_at
-from sidecar.planning import confidence
-from sidecar.planning.ranking import rank_frame
+from sidecar.planning import stats
 from sidecar.planning.report.lineages import CLASS, OTHER, UNCLASSIFIED, Population
 from sidecar.planning.report.service import Service, ServiceSummary
+from sidecar.planning.stats import rank_frame
 
 _HEADROOM = 1.5
 # The least that is suggested. Below it, a target would page on a hiccup that nobody notices.
@@ -80,7 +80,7 @@ def _class(everyone: Population, name: str, service: Service, goal: float) -> It
 
 def _warnings(service: Service, goal: float) -> Iterator[str]:
     ends = service.timings["completion"]
-    lost, needed = ends.failed + ends.unfinished, confidence.samples_needed(goal)
+    lost, needed = ends.failed + ends.unfinished, stats.samples_needed(goal)
     if not ends.reached:
         yield "Nothing completed."
     elif needed and ends.reached < needed:

@@ -12,7 +12,7 @@ from sidecar.planning.report.demand import Distribution, distribution
 from sidecar.planning.report.lineages import verdict
 from sidecar.planning.traces import Trace
 from sidecar.planning.traces.columns import UNANSWERED
-from sidecar.planning.work import TAKEN_ON, WORK_SECONDS
+from sidecar.planning.traces.work import TAKEN_ON, WORK_SECONDS
 from sidecar.record import Objective, TeamTotals, Verdict
 
 # The fields of `TeamTotals`. Each is None where the trace does not show it.

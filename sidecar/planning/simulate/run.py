@@ -11,8 +11,8 @@ import polars as pl
 
 from sidecar.config import Config
 from sidecar.ledger.percentiles import Ranking
-from sidecar.planning.ranking import rank_frame
 from sidecar.planning.simulate.demand import Demand
+from sidecar.planning.stats import rank_frame
 from sidecar.record import Objective, Outcome, Verdict
 
 # A row for each call that was made. Times are of its last attempt, and null where it did not get

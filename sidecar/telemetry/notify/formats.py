@@ -43,7 +43,7 @@ def message(kind: WebhookFormat, alert: Alert, instance: str, wall: float) -> by
             else incident.action,
             "cause": incident.cause,
             **({"team": incident.team} if incident.team else {}),
-            "runbook": f"docs/incidents.md#{incident.cause}",
+            "runbook": f"docs/reference/incidents.md#{incident.cause}",
         },
         "startsAt": incident.started_at,
     }

@@ -102,6 +102,6 @@ def test_the_example_has_enough_samples_for_its_required_type():
 
 
 def test_the_manual_s_plan_is_valid(tmp_path):
-    page = (ROOT / "docs/evidence.md").read_text()
+    page = (ROOT / "docs/reference/evidence.md").read_text()
     (tmp_path / "plan.yaml").write_text(page.partition("```yml\n")[2].partition("```")[0])
     assert read_plan(tmp_path / "plan.yaml").failures

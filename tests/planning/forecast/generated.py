@@ -1,4 +1,4 @@
-"""Demand with a known pattern, and the accuracy figures of docs/forecast.md.
+"""Demand with a known pattern, and the accuracy figures of docs/reference/forecast.md.
 
 To print those: python -m tests.planning.forecast.generated
 """

@@ -49,7 +49,7 @@ def test_tasks(load):
 
 
 def test_the_manual_s_example_survives_sanitising(load, tmp_path):
-    manual = (Path(__file__).parents[3] / "docs/traces.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/reference/traces.md").read_text()
     trace = load(re.search(r"```yml\n(.*?)```", manual, re.DOTALL)[1], "w.yml")
     chat = trace.requests.filter(pl.col("class") == "interactive")
     assert trace.block_ends(chat["prefix_ids"].list.len().max())[-1] == 500
