@@ -11,7 +11,14 @@ from sidecar.planning.traces.options import Progress, ReadOptions, TraceError
 from sidecar.planning.traces.records import trace_from_records
 from sidecar.planning.traces.sanitised import write_trace
 from sidecar.planning.traces.trace import ClassTargets, Gap, Trace
-from sidecar.planning.traces.windows import busiest, of_teams, peak_window, spread_grid, window
+from sidecar.planning.traces.windows import (
+    busiest,
+    of_teams,
+    peak_window,
+    request_work,
+    spread_grid,
+    window,
+)
 
 __all__ = [
     "IS_ROOT",
@@ -25,6 +32,7 @@ __all__ = [
     "load_trace",
     "of_teams",
     "peak_window",
+    "request_work",
     "spread_grid",
     "trace_from_records",
     "verdict_column",

@@ -78,8 +78,13 @@ class Trace:
 
     @property
     def measured(self) -> bool:
-        """Whether it holds records, which say how requests were served."""
+        """Whether it holds a sidecar's records, from a journal or its export."""
         return self.has("route") and self.has("id")
+
+    @property
+    def timed(self) -> bool:
+        """Whether it says how long requests took, as records, benchmarks and some logs do."""
+        return self.measured or self.has("final_s") or self.has("first_token_s")
 
     @property
     def teams(self) -> list[str]:

@@ -10,33 +10,53 @@ from numpy.typing import NDArray
 
 from sidecar.journal.thinning import WINDOW_SECONDS
 from sidecar.planning.errors import require_teams
-from sidecar.planning.traces.columns import ENDED_AT
+from sidecar.planning.traces.columns import ENDED_AT, one_of
 from sidecar.planning.traces.options import TraceError
 from sidecar.planning.traces.trace import Gap, Trace
+from sidecar.record import SERVED
 
-_STEP_ROWS = 2**20
+# An engine reads a prompt's tokens together, but writes one token of each reply at a time. At 8,000
+# tokens a second, and 25 ms a token for 20 replies, the ratio is this. It only ranks stretches.
+_OUTPUT_TOKEN_WORK = 10
 # Times are whole microseconds. Without it, rounding would decide whether 0.1 + 60 is before 60.1.
 _ROUNDING_S = 4e-7
 
 
-def busiest(times: NDArray[np.float64], seconds: float) -> tuple[float, int]:
-    """The first t with the most of these sorted times in [t, t + seconds), and how many."""
-    start, most = 0.0, 0
-    for first in range(0, len(times), _STEP_ROWS):
-        starts = times[first : first + _STEP_ROWS]
-        ends = np.searchsorted(times, starts + max(seconds - _ROUNDING_S, _ROUNDING_S))
-        counts = ends - np.arange(first, first + len(starts))
-        best = int(counts.argmax())
-        if counts[best] > most:
-            start, most = float(starts[best]), int(counts[best])
-    return start, most
+def request_work(requests: pl.DataFrame) -> NDArray[np.float64]:
+    """What each asks of an engine, in input tokens. With no lengths at all, each counts as 1.
+
+    A refused or failed request is demand too, so what it lacks is taken to be of the mean length.
+    """
+    given = pl.coalesce("input_tokens", "input_estimate") - pl.col("cached_tokens").fill_null(0)
+    written = pl.col("output_tokens")
+    whole = pl.when(pl.col("outcome").is_null() | one_of("outcome", *SERVED)).then(written)
+    wanted = pl.coalesce(whole, pl.max_horizontal(written, whole.mean()))
+    work = pl.sum_horizontal(given.fill_null(given.mean()), _OUTPUT_TOKEN_WORK * wanted)
+    return requests.select(work.round().clip(1).cast(pl.Float64)).to_series().to_numpy()
+
+
+def busiest(
+    times: NDArray[np.float64], seconds: float, work: NDArray[np.float64] | None = None
+) -> tuple[float, int]:
+    """The first t with the most of these sorted times in [t, t + seconds), and how many.
+
+    Given the `work` of each, it is the first t with the most work, and how much.
+    """
+    done = np.arange(len(times) + 1) if work is None else np.concatenate([[0], work.cumsum()])
+    ends = np.searchsorted(times, times + max(seconds - _ROUNDING_S, _ROUNDING_S))
+    amounts = done[ends] - done[:-1]
+    return (float(times[amounts.argmax()]), int(amounts.max())) if len(times) else (0.0, 0)
 
 
 def peak_window(trace: Trace, seconds: float) -> Trace:
-    """The span of this length in which the most roots arrived."""
-    roots = trace.roots()
-    start, _ = busiest((roots if roots.height else trace.requests)["at"].to_numpy(), seconds)
-    return window(trace, start, start + max(seconds, 2 * _ROUNDING_S))
+    """The span of this length in which the most work arrived, not counting retries."""
+    roots = trace.roots() if trace.requests["root"].any() else trace.requests
+    start, _ = busiest(roots["at"].to_numpy(), seconds, request_work(roots))
+    peak = window(trace, start, start + max(seconds, 2 * _ROUNDING_S))
+    if any(map(trace.has, ("input_tokens", "input_estimate", "output_tokens"))):
+        return peak
+    note = "The trace has no lengths, so its peak is the stretch with the most requests."
+    return dataclasses.replace(peak, notes=(*peak.notes, note))
 
 
 def window(trace: Trace, since: float, until: float) -> Trace:
