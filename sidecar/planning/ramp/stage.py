@@ -15,9 +15,6 @@ from sidecar.record import Objective, Outcome, Verdict
 
 By = Literal["rate", "concurrency"]
 Finding = Literal["met", "failed", "inconclusive"]
-# Less than this is the wandering of a queue that is merely busy.
-_GROWTH_SHARE = 0.02
-_LEAST_GROWTH = 3
 
 
 class OnTime(msgspec.Struct, kw_only=True):
@@ -138,16 +135,7 @@ def judge(
 
 
 def backlog_grew(result: RunResult, since_s: float = 0.0) -> bool:
-    """Whether, late in the stage, it never came down to where it had been early on.
-
-    A burst raises the backlog for a while. Only a load that cannot be served raises its floor.
-    """
-    span = max((call.due_s or 0.0 for call in result.calls), default=0.0) - since_s
-    if span <= 0:
-        return False
-    early = result.in_flight_at(since_s + np.linspace(0.1, 0.35, 500) * span).mean()
-    late = result.in_flight_at(since_s + np.linspace(0.75, 1, 500) * span).min()
-    return bool(late - early > max(_LEAST_GROWTH, _GROWTH_SHARE * len(result.calls)))
+    return result.backlog_grew(since_s)
 
 
 def _excused(call: CallResult) -> bool:

@@ -1,15 +1,17 @@
 """The results of a run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from sidecar.config import Config
 from sidecar.ledger.percentiles import value_at
 from sidecar.planning.replay.schedule import ScheduledCall
+from sidecar.planning.traces import ClassTargets, Trace, trace_from_records
 from sidecar.record import Event, Objective, Outcome, Record, TaskRecord, TokenSource, Verdict
 
 # A twentieth of the default wait target, and about what a burst of 200 calls takes to read.
@@ -17,6 +19,9 @@ MAX_LAG = 0.25
 LENGTH_TOLERANCE = 0.1
 # In place of the outcome of a call that has no record.
 UNSENT = "unsent"
+# Less than this is the wandering of a queue that is merely busy.
+_GROWTH_SHARE = 0.02
+_LEAST_GROWTH = 3
 _COUNTED = (TokenSource.REPORTED, TokenSource.TOKENIZER)
 
 
@@ -181,6 +186,29 @@ class RunResult:
         due = sorted(call.due_s for call in self.calls if call.due_s is not None)
         ended = sorted(call.ended_s for call in self.calls if call.ended_s is not None)
         return np.searchsorted(due, moments, "right") - np.searchsorted(ended, moments, "right")
+
+    def backlog_grew(self, since_s: float = 0.0) -> bool:
+        """Whether, late in the run, it never came down to where it had been early on.
+
+        A burst raises the backlog for a while. Only a load that cannot be served raises its floor.
+        """
+        span = max((call.due_s or 0.0 for call in self.calls), default=0.0) - since_s
+        early = self.in_flight_at(since_s + np.linspace(0.1, 0.35, 500) * span).mean()
+        late = self.in_flight_at(since_s + np.linspace(0.75, 1, 500) * span).min()
+        return span > 0 and bool(late - early > max(_LEAST_GROWTH, _GROWTH_SHARE * len(self.calls)))
+
+    def trace(self, config: Config) -> Trace:
+        """With the config's goals and targets, for a report. There must be some records."""
+        targets = {
+            name: ClassTargets(
+                goal=settings.goal,
+                targets=settings.targets.by_objective(),
+                task_completion=settings.task_completion and float(settings.task_completion),
+            )
+            for name, settings in config.classes.items()
+        }
+        trace = trace_from_records(self.records, self.tasks.values(), self.events)
+        return replace(trace, targets=targets)
 
     @property
     def valid(self) -> bool:

@@ -76,6 +76,21 @@ class Session:
         """For a session that began cold."""
         self.calibration = await calibrate(self.config, self._environ, self.target)
 
+    def caveats(self, schedule: Schedule) -> list[str]:
+        """What is assumed in any result that comes from this schedule and this target."""
+        notes = []
+        # An assumed schedule's own notes say so.
+        if schedule.lengths_assumed_for(self.target.model) and not schedule.assumed:
+            notes.append(
+                "Lengths are assumed: the trace's counts are not known to come from the tokenizer "
+                f"of {self.target.model}, which may count the same text differently."
+            )
+        if not self.calibration.forces_length:
+            notes.append(
+                "This engine cannot force output lengths, so they were only limited."
+            )
+        return notes
+
     def journal_problem(self) -> str | None:
         """It is known in full only once the session has closed."""
         health = {sample.name: sample.value for sample in self._sidecar.observers.samples()}

@@ -1,6 +1,5 @@
 """A run's answer, as `sidecar replay --json` prints it."""
 
-import dataclasses
 from pathlib import Path
 
 import msgspec
@@ -11,7 +10,6 @@ from sidecar.planning.replay.schedule import Schedule
 from sidecar.planning.replay.session import Session
 from sidecar.planning.replay.target import Target
 from sidecar.planning.report.service import ServiceSummary, summarise
-from sidecar.planning.traces import ClassTargets, trace_from_records
 from sidecar.record import Outcome
 
 
@@ -50,18 +48,7 @@ class ReplaySummary(msgspec.Struct, kw_only=True):
 
 
 def service_of(result: RunResult, config: Config) -> ServiceSummary | None:
-    if not (records := result.records):
-        return None
-    targets = {
-        name: ClassTargets(
-            goal=settings.goal,
-            targets=settings.targets.by_objective(),
-            task_completion=settings.task_completion and float(settings.task_completion),
-        )
-        for name, settings in config.classes.items()
-    }
-    trace = trace_from_records(records, result.tasks.values(), result.events)
-    return summarise(dataclasses.replace(trace, targets=targets), result.duration_s)
+    return summarise(result.trace(config), result.duration_s) if result.records else None
 
 
 def summarise_replay(
@@ -90,17 +77,7 @@ def summarise_replay(
 
 
 def caveats(session: Session, schedule: Schedule) -> list[str]:
-    """What is assumed in any result that comes from this schedule and this target."""
-    notes = []
-    # An assumed schedule's own notes say so.
-    if schedule.lengths_assumed_for(session.target.model) and not schedule.assumed:
-        notes.append(
-            "Lengths are assumed: the trace's counts are not known to come from the tokenizer of "
-            f"{session.target.model}, which may count the same text differently."
-        )
-    if not session.calibration.forces_length:
-        notes.append("This engine cannot be made to go on, so output lengths were only limited.")
-    return notes
+    return session.caveats(schedule)
 
 
 def _shares_prefixes(schedule: Schedule) -> bool:
