@@ -1,11 +1,17 @@
-"""The flags of `plan` that describe the scenario."""
+"""The flags of `plan` that describe the scenario and the targets."""
 
-from typing import Annotated, Any
+import dataclasses
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from sidecar.cli.common import fail, seconds
+from sidecar.config import RequestClass
+from sidecar.config.convert import SettingError, convert
 from sidecar.config.values import Delay, Duration
+
+if TYPE_CHECKING:
+    from sidecar.planning.plan.targets import StatedTargets
 
 _LEAST_FACTOR, _MOST_FACTOR = 0.01, 100
 _LONGEST_S = 30 * 86_400
@@ -53,6 +59,37 @@ Patience = Annotated[
 Scaling = Annotated[
     bool, _what_if("--scaling", None, "Compare fixed, reactive and forecast-led scaling.")
 ]
+
+
+def _target(text: str, metavar: str = "TIME") -> object:
+    panel = "Targets, for every class. Any TIME here drops the default targets"
+    return typer.Option(metavar=metavar, help=text, rich_help_panel=panel)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TargetFlags:
+    """Each is the key of the same name in a class of the config."""
+
+    goal: Annotated[
+        str | None, _target("The share of calls that must be on time: 0.95 or 95%.", "SHARE")
+    ] = None
+    wait: Annotated[str | None, _target("Until the engine starts on a call.")] = None
+    first_token: Annotated[str | None, _target("Until its first token, such as 2s.")] = None
+    tpot: Annotated[str | None, _target("Its mean time per output token.")] = None
+    silence: Annotated[str | None, _target("The longest pause in its output.")] = None
+    completion: Annotated[str | None, _target("Until its whole reply.")] = None
+
+    def stated(self) -> "StatedTargets":
+        """Exits 2 if the flags are bad."""
+        from sidecar.planning.plan.targets import StatedTargets
+
+        times = {key: text for key, text in dataclasses.asdict(self).items() if text is not None}
+        goal = {"goal": times.pop("goal")} if "goal" in times else {}
+        try:
+            given = convert(goal | {"targets": times}, RequestClass)
+        except SettingError as error:
+            fail(f"--{str(error.at[-1]).replace('_', '-')}: {error}")
+        return StatedTargets(given.goal if goal else None, given.targets.by_objective())
 
 
 def factor(flag: str, value: float) -> float:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sidecar.planning.plan.sample import DemandSample, busiest_stretch
+from sidecar.planning.plan.targets import StatedTargets, Target, targets_of
 from sidecar.planning.simulate import Demand, EngineModel, Scenario, SimulationRun, simulate
 from sidecar.planning.simulate.changes import moved_off_peak
 from sidecar.planning.traces import Trace
@@ -31,11 +32,18 @@ class Study:
     model: EngineModel
     # What the user asked about.
     scenario: Scenario
+    # Already applied to the scenario's config.
+    stated: StatedTargets = field(default_factory=StatedTargets)
     show: Callable[[str], None] = field(default=lambda _: None)
 
     _samples: dict[tuple[tuple[str, ...], int], DemandSample] = field(default_factory=dict)
     _runs: dict[tuple[str, int, float], SimulationRun] = field(default_factory=dict)
     _misses: list[float] = field(default_factory=list)
+
+    @property
+    def unjudged(self) -> list[Target]:
+        found = targets_of(self.scenario.config, self.stated, self.trace, self.demand, self.model)
+        return [target for target in found if target.unjudged]
 
     @property
     def sample(self) -> DemandSample:
