@@ -125,8 +125,8 @@ def _report_month(
 ) -> None:
     with progress("starting") as show:
         from sidecar.planning.month.calendar import parse_month
-        from sidecar.planning.month.document import document
         from sidecar.planning.month.result import build
+        from sidecar.planning.pages.month import document
         from sidecar.planning.traces.load import zone_name
 
         now = time.time()

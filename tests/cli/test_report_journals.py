@@ -196,8 +196,8 @@ def test_a_month_is_that_of_the_zone():
 )
 def test_ways_to_write_a_month(text):
     new_year_in_tokyo, zone = 1798729200, ZoneInfo("Asia/Tokyo")
-    assert parse_month(text, new_year_in_tokyo, zone).first_day == date(2026, 12, 1)
-    assert parse_month("this", new_year_in_tokyo - 1, zone).first_day == date(2026, 12, 1)
+    assert parse_month(text, new_year_in_tokyo, zone).start.date() == date(2026, 12, 1)
+    assert parse_month("this", new_year_in_tokyo - 1, zone).start.date() == date(2026, 12, 1)
 
 
 @pytest.mark.parametrize(

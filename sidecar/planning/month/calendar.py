@@ -1,63 +1,47 @@
 """Reads `--month`, and finds the hours that belong to it."""
 
+import contextlib
 import math
 import re
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from sidecar.planning.errors import InputError
 from sidecar.planning.traces.coverage import HOUR_S
 
-_NAMES = (
-    *("january", "february", "march", "april", "may", "june", "july"),
-    *("august", "september", "october", "november", "december"),
-)
+_FORMS = ("%Y %m", "%m %Y", "%b %Y", "%Y %b", "%B %Y", "%Y %B")
+_YEARS = range(1970, 3000)
 
 
 class Month(NamedTuple):
-    first_day: date
+    # Midnights, in the zone that was asked for.
+    start: datetime
+    end: datetime
     zone: ZoneInfo
 
     @property
     def name(self) -> str:
-        return f"{_NAMES[self.first_day.month - 1].capitalize()} {self.first_day.year}"
-
-    @property
-    def days(self) -> list[date]:
-        days = (self.first_day + timedelta(number) for number in range(31))
-        return [day for day in days if day.month == self.first_day.month]
-
-    @property
-    def midnights(self) -> tuple[float, float]:
-        """Its start and its end, in seconds since the epoch."""
-        start, end = (
-            datetime(day.year, day.month, day.day, tzinfo=self.zone).timestamp()
-            for day in (self.first_day, self.days[-1] + timedelta(1))
-        )
-        return start, end
+        return f"{self.start:%B %Y}"
 
     @property
     def span(self) -> tuple[float, float]:
-        """That of the UTC hours that begin in it."""
-        start, end = (math.ceil(moment / HOUR_S) * HOUR_S for moment in self.midnights)
-        return start, end
+        """That of the UTC hours that begin in it, in seconds since the epoch."""
+        since, until = (math.ceil(at.timestamp() / HOUR_S) for at in (self.start, self.end))
+        return since * HOUR_S, until * HOUR_S
 
 
 def parse_month(text: str, now: float, zone: ZoneInfo) -> Month:
     """Raises InputError."""
-    said = " ".join(text.lower().split()).removesuffix(" month")
-    if said in ("this", "last"):
-        this = datetime.fromtimestamp(now, zone).date().replace(day=1)
-        return Month(this if said == "this" else (this - timedelta(1)).replace(day=1), zone)
-    parts = re.findall(r"[a-z]+|[0-9]+", said) if re.fullmatch(r"\w[\w\s/.,-]*", said) else []
-    years = [part for part in parts if re.fullmatch(r"19[7-9]\d|2\d\d\d", part)]
-    if len(parts) == 2 and len(years) == 1:
-        parts.remove(years[0])
-        for number, name in enumerate(_NAMES, 1):
-            is_named = len(parts[0]) >= 3 and name.startswith(parts[0])
-            if is_named or parts[0] in (f"{number}", f"{number:02}"):
-                return Month(date(int(years[0]), number, 1), zone)
-    raise InputError(
-        f"--month: {text!r} is not a month; write it like 2026-12, 'Dec 2026', this or last"
-    )
+    said = " ".join(re.findall(r"[^\W\d]+|\d+", text.lower())).removesuffix(" month")
+    today = datetime.fromtimestamp(now, zone)
+    day = {"this": today, "last": today - timedelta(today.day)}.get(said)
+    for form in _FORMS:
+        with contextlib.suppress(ValueError):
+            day = datetime.strptime(re.sub(r"sept\b", "sep", said), form).replace(tzinfo=zone)
+    if day is None or day.year not in _YEARS:
+        raise InputError(
+            f"--month: {text!r} is not a month; write it like 2026-12, 'Dec 2026', this or last"
+        )
+    start = datetime(day.year, day.month, 1, tzinfo=zone)
+    return Month(start, (start + timedelta(31)).replace(day=1), zone)

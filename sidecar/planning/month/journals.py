@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,9 +46,12 @@ def read_month(
 ) -> Kept:
     """Raises InputError."""
     copies: list[list[Kept]] = []
-    notes = []
-    for file in _distinct(files):
+    for file in files:
         show(f"reading {file}")
+        if file.is_file() and not is_journal(file):
+            raise InputError(
+                f"--month reads only journals, and {file} is not one; use --since and --until"
+            )
         try:
             with JournalReader(file) as reader:
                 kept = _read(reader, since, until)
@@ -60,10 +62,7 @@ def read_month(
             copies.append([kept])
         else:
             same.append(kept)
-            notes.append(
-                f"{file} and {same[0].coverage[0].file} are copies of one journal, so each hour"
-                " counts once."
-            )
+            kept.notes.append(f"{file} is a copy of {same[0].coverage[0].file}, and counts once.")
     parts = list(itertools.chain(*copies))
     return Kept(
         hours=[hour for same in copies for hour in _fullest_hours(same)],
@@ -71,23 +70,8 @@ def read_month(
         incidents=latest_incidents(part.incidents for part in parts),
         environments=sorted((e for part in parts for e in part.environments), key=lambda e: e.at),
         coverage=[each for part in parts for each in part.coverage],
-        notes=[*notes, *(note for part in parts for note in part.notes)],
+        notes=[note for part in parts for note in part.notes],
     )
-
-
-def _distinct(files: Sequence[Path]) -> list[Path]:
-    found: dict[tuple[int, int], Path] = {}
-    for file in files:
-        try:
-            status = file.stat()
-        except OSError as error:
-            raise InputError(f"{file}: {error.strerror or error}") from None
-        if not is_journal(file):
-            raise InputError(
-                f"--month reads only journals, and {file} is not one; use --since and --until"
-            )
-        found.setdefault((status.st_dev, status.st_ino), file)
-    return list(found.values())
 
 
 def _read(reader: JournalReader, since: float, until: float) -> Kept:
@@ -140,10 +124,6 @@ def _exactly(hour: HourTotals) -> Hashable:
 
 
 def _fullest_hours(copies: list[Kept]) -> list[HourTotals]:
-    versions = defaultdict(list)
-    for hour in itertools.chain(*(each.hours for each in copies)):
-        versions[hour.key].append(hour)
-    return [
-        max(same, key=lambda hour: (hour.requests, hour.met + hour.missed + hour.unmeasured))
-        for same in versions.values()
-    ]
+    hours = [hour for each in copies for hour in each.hours]
+    hours.sort(key=lambda hour: (hour.requests, hour.met + hour.missed + hour.unmeasured))
+    return list({hour.key: hour for hour in hours}.values())

@@ -15,8 +15,7 @@ from sidecar.journal.siblings import left_out_sentences
 from sidecar.planning.errors import require_teams
 from sidecar.planning.month.calendar import Month
 from sidecar.planning.month.journals import Kept, read_month
-from sidecar.planning.month.spending import spending
-from sidecar.planning.report.incidents import ReportedIncident
+from sidecar.planning.month.spending import SpendingIncident, spending
 from sidecar.planning.report.service import Attainment, attainment
 from sidecar.planning.traces.coverage import in_utc, late_start_sentences
 from sidecar.planning.traces.load import recorded_targets
@@ -42,15 +41,6 @@ class Standing(msgspec.Struct, kw_only=True):
     goal: float | None
     # Of those of its classes that have a goal. Null if nothing of theirs was measured.
     error_budget: ErrorBudget | None
-
-
-class SpendingIncident(ReportedIncident, kw_only=True, frozen=True):
-    misses_by_class: dict[str, int]
-    share_of_misses: float | None
-    # By class: its misses, over those that the class is allowed.
-    share_of_budget: dict[str, float]
-    # Some requests of its hours are deleted, so its misses come from its own counts.
-    estimated: bool
 
 
 class MonthReport(msgspec.Struct, kw_only=True):
@@ -98,10 +88,11 @@ def build(
 
     overall, classes = _standing(hours, goals), standings(lambda hour: hour.class_name)
     days = standings(lambda h: str(datetime.fromtimestamp(epoch_seconds(h.at), month.zone).date()))
-    incidents = list(_incidents(kept, hours, teams, classes, overall.on_time.missed))
+    allowed = {name: c.error_budget.allowed for name, c in classes.items() if c.error_budget}
+    incidents = spending(kept, hours, teams, allowed)
     missing = [*_missing(kept, month, config, now), *left_out_sentences(files, since, until)]
     return MonthReport(
-        month=f"{month.first_day:%Y-%m}",
+        month=f"{month.start:%Y-%m}",
         timezone=month.zone.key,
         since=rfc3339(since),
         until=rfc3339(until),
@@ -125,21 +116,14 @@ def _goals(
     end = rfc3339(until)
     then = recorded_targets(each for each in kept.environments if each.at < end)
     later = recorded_targets(each for each in reversed(kept.environments) if each.at >= end)
-    goals: dict[str, float] = {}
-    notes = []
-    for source, known in (
-        (None, then),
-        ("the first that the journal has after it", later),
-        ("that of the config, or the default", config.classes),
-    ):
-        found = {
-            n: g for n in sorted(classes - goals.keys()) if n in known and (g := known[n].goal)
-        }
-        goals |= found
-        if found and source:
-            names = words.listed(list(found))
-            notes.append(f"No goal of this month is recorded for {names}, so it is {source}.")
-    return goals, notes
+    sources = (config.classes, later, then)
+    goals = {name: c.goal for known in sources for name, c in known.items() if c.goal}
+    lacking = sorted(n for n in classes & goals.keys() if n not in then or not then[n].goal)
+    note = (
+        f"No goal of this month is recorded for {words.listed(lacking)}, so it is the next that"
+        " the journal has, or else the config's."
+    )
+    return goals, [note] if lacking else []
 
 
 def _standing(hours: Sequence[HourTotals], goals: dict[str, float]) -> Standing:
@@ -162,56 +146,24 @@ def _standing(hours: Sequence[HourTotals], goals: dict[str, float]) -> Standing:
     )
 
 
-def _incidents(
-    kept: Kept,
-    hours: list[HourTotals],
-    teams: Sequence[str],
-    classes: dict[str, Standing],
-    missed: int,
-) -> Iterator[SpendingIncident]:
-    misses = [miss for miss in kept.misses.values() if not teams or miss.team in teams]
-    spent = spending(kept.incidents, hours, misses, teams)
-    for incident, own in zip(kept.incidents, spent, strict=True):
-        by_class = dict((+own.by_class).most_common())
-        yield SpendingIncident.of(
-            incident,
-            misses=own.by_class.total(),
-            misses_by_class=by_class,
-            share_of_misses=own.by_class.total() / missed if missed else None,
-            share_of_budget={
-                name: count / budget.allowed
-                for name, count in by_class.items()
-                if (budget := classes[name].error_budget)
-            },
-            estimated=own.estimated,
-        )
-
-
 def _missing(kept: Kept, month: Month, config: Config, now: float) -> Iterator[str]:
     since, until = month.span
     age = config.retention.max_totals_age
-    for sentence in late_start_sentences(kept.coverage, since):
-        yield sentence
-        if age and since < now - age:
-            yield (
-                f"Hourly totals and incidents are deleted after {words.duration(age)}, as"
-                " `retention.max_totals_age` says, and this month began before that."
-            )
+    late = list(late_start_sentences(kept.coverage, since))
+    yield from late
+    if late and age and since < now - age:
+        yield f"Totals are deleted after {words.duration(age)}, as `retention.max_totals_age` says."
     if now < since:
         yield f"{month.name} has not begun."
     elif now < until:
-        yield (
-            f"{month.name} is not over: {words.duration(until - now)} of it is still to come. The"
-            " error budget is that of the requests so far."
-        )
+        yield f"{month.name} is not over, so the error budget is that of the requests so far."
 
 
 def _remarks(month: Month, hours: list[HourTotals]) -> Iterator[str]:
-    if month.span != month.midnights:
+    if month.span != (month.start.timestamp(), month.end.timestamp()):
         yield (
-            f"Totals are kept by UTC hours, which do not begin at midnight in {month.zone.key}."
-            f" Each counts for the day in which it begins, so this is {in_utc(month.span[0])} to"
-            f" {in_utc(month.span[1])}."
+            f"Totals are kept by UTC hours, which do not begin at midnight in {month.zone.key},"
+            f" so this is {' to '.join(map(in_utc, month.span))}."
         )
     teamless = sum(hour.requests for hour in hours if hour.team is None)
     if teamless and any(hour.team for hour in hours):
