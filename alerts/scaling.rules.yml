@@ -1,5 +1,5 @@
 # How many replicas each service needs. docs/reference/autoscaling.md explains the formula, and
-# sidecar/planning/scaling/rule.py is the same one, for `sidecar plan`.
+# sidecar/planning/forecast/autoscaler.py is the same one, for `sidecar plan`.
 groups:
   - name: llm-sidecar-scaling
     interval: 15s

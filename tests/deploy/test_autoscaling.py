@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from sidecar.planning.forecast import cron
+from sidecar.planning.forecast.autoscaler import STABILISATION_S
 from sidecar.planning.forecast.hours import WEEK, Hours
-from sidecar.planning.scaling.controller import STABILISATION_S
 from tests.alerts.rules import RULES
 from tests.deploy.tools import DEPLOY, ToolError, workload
 

@@ -102,8 +102,9 @@ def _incidents(report: MonthReport, month: Month) -> Iterator[Block]:
         return f"{'≈ ' * each.estimated}{each.misses:,} ({words.percent(each.share_of_misses)})"
 
     if report.incidents:
-        columns = {"Misses": misses, "Budget spent": budget}
-        yield from incident_blocks(report.incidents, month.zone, columns)
+        yield from incident_blocks(
+            report.incidents, month.zone, {"Misses": misses, "Budget spent": budget}
+        )
     if report.classes:
         yield Note(f"Misses outside incidents: {report.misses_outside_incidents:,}.")
     if any(each.estimated for each in report.incidents):
@@ -118,7 +119,9 @@ def _charts(report: MonthReport, month: Month) -> Iterator[page.Chart]:
     days = [report.days.get(f"{noon:%Y-%m-%d}") for noon in noons]
     marks = incident_marks(report.incidents, month.zone, *month.span)
     bars = [
-        ChartSeries(name, noons, [d and getattr(d.on_time, name) for d in days], "bars", tone=tone)
+        ChartSeries(
+            name, noons, [getattr(d.on_time, name) if d else 0 for d in days], "bars", tone=tone
+        )
         for name, tone in _VERDICTS.items()
     ]
     yield page.Chart("Verdicts", bars, report.timezone, "Per day", marks, stacked=True, wide=True)

@@ -3,12 +3,11 @@ import pytest
 
 from sidecar.config import parse_config
 from sidecar.config.schema import Autoscaling
+from sidecar.planning.forecast.autoscaler import Autoscaler, ScalingRule
+from sidecar.planning.forecast.scaling import compare_scaling, schedule_from_the_past
 from sidecar.planning.forecast.sizing import Sizing
+from sidecar.planning.pages.scaling import scaling_section
 from sidecar.planning.plan.study import Study
-from sidecar.planning.scaling import compare_scaling, scaling_section
-from sidecar.planning.scaling.controller import Autoscaler
-from sidecar.planning.scaling.rule import ScalingRule
-from sidecar.planning.scaling.schedule import schedule_from_the_past
 from sidecar.planning.simulate import EngineModel, ScalingSignal, Scenario, demand_of
 from sidecar.planning.traces import load_trace
 from tests.planning.forecast.traces import write_arrivals

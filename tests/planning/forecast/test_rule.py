@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import yaml
 
-from sidecar.planning.scaling.rule import INTERVAL_S, ScalingRule
+from sidecar.planning.forecast.autoscaler import INTERVAL_S, ScalingRule
 from tests.alerts.rules import FOLDER, VERSIONS, program, run
 
 STEPS = 70
@@ -57,7 +57,7 @@ def case(seed):
 @pytest.mark.parametrize("version", VERSIONS)
 def test_it_agrees_with_the_recording_rule_at_every_step(version, tmp_path):
     document = {
-        "rule_files": [str(FOLDER / "scaling.rules.yml")],
+        "rule_files": [str(FOLDER / "forecast.autoscalers.yml")],
         "evaluation_interval": f"{INTERVAL_S}s",
         "tests": [case(seed) for seed in range(8)],
     }
