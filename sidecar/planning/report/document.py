@@ -18,17 +18,8 @@ from sidecar.planning.pages import (
     TableBlock,
     Tone,
 )
-from sidecar.planning.report import plots
-from sidecar.planning.report.arrivals import MINUTE
-from sidecar.planning.report.demand import ClassDemand, DemandSummary
-from sidecar.planning.report.drift_blocks import drift_blocks, drift_sentence
-from sidecar.planning.report.finding_blocks import cause_name, diagnosis_blocks
-from sidecar.planning.report.incident_blocks import incident_blocks
-from sidecar.planning.report.lineages import Population
-from sidecar.planning.report.operation import Operation
-from sidecar.planning.report.result import Report
-from sidecar.planning.report.service import ServiceSummary
-from sidecar.planning.report.service_blocks import (
+from sidecar.planning.pages.report_incidents import incident_blocks
+from sidecar.planning.pages.report_service import (
     client_error_sentences,
     on_time_figure,
     per_minute,
@@ -36,6 +27,15 @@ from sidecar.planning.report.service_blocks import (
     standing,
     unmeasured_sentence,
 )
+from sidecar.planning.report import plots
+from sidecar.planning.report.arrivals import MINUTE
+from sidecar.planning.report.demand import ClassDemand, DemandSummary
+from sidecar.planning.report.drift_blocks import drift_blocks, drift_sentence
+from sidecar.planning.report.finding_blocks import cause_name, diagnosis_blocks
+from sidecar.planning.report.lineages import Population
+from sidecar.planning.report.operation import Operation
+from sidecar.planning.report.result import Report
+from sidecar.planning.report.service import ServiceSummary
 from sidecar.planning.report.team_blocks import team_blocks
 from sidecar.planning.traces.load import ASSUMED_NOTE
 

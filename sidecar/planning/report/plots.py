@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 
 from sidecar import words
 from sidecar.planning.pages import Chart, ChartSeries, Mark, Tone
+from sidecar.planning.pages.report_incidents import incident_marks, local
+from sidecar.planning.pages.report_service import MEASURE_NAMES
 from sidecar.planning.report.arrivals import MINUTE, arrival_times
 from sidecar.planning.report.demand import lengths
-from sidecar.planning.report.incident_blocks import incident_marks, local
 from sidecar.planning.report.incidents import ReportedIncident
 from sidecar.planning.report.lineages import CLASS, Population, verdict
 from sidecar.planning.report.operation import GPU_USED, HIGHEST, KV_CACHE, gpu_names, peaks
 from sidecar.planning.report.service import ServiceSummary
-from sidecar.planning.report.service_blocks import MEASURE_NAMES
 from sidecar.planning.stats import rank_frame
 from sidecar.planning.traces import Trace, verdict_column
 from sidecar.record import Objective, Verdict

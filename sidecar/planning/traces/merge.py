@@ -10,9 +10,9 @@ import polars as pl
 from sidecar.journal.layout import Environment
 from sidecar.journal.merged import latest_incidents
 from sidecar.journal.thinning import WINDOW_SECONDS
-from sidecar.planning.linking import link_replicas
 from sidecar.planning.traces import columns
 from sidecar.planning.traces.file_trace import FileTrace, in_order
+from sidecar.planning.traces.linking import link_replicas
 from sidecar.planning.traces.options import TraceError
 from sidecar.planning.traces.records import from_origin
 from sidecar.planning.traces.trace import Gap, Trace

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import polars as pl
 
 from sidecar.journal.layout import Environment
-from sidecar.planning.linking.retries import join_retries
-from sidecar.planning.linking.stored import StoredRules
-from sidecar.planning.linking.tasks import join_tasks
+from sidecar.planning.traces.linking.retries import join_retries
+from sidecar.planning.traces.linking.stored import StoredRules
+from sidecar.planning.traces.linking.tasks import join_tasks
 
 
 def link_replicas(

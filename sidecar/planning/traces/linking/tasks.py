@@ -12,7 +12,7 @@ from sidecar.config.schema import Limits
 from sidecar.ledger.task import Task
 from sidecar.ledger.tasks import LET_GO, Tasks
 from sidecar.observers import Observer
-from sidecar.planning.linking.stored import (
+from sidecar.planning.traces.linking.stored import (
     Row,
     StoredRules,
     StoredTimeline,

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from sidecar.planning.linking.stored import VERDICT_COLUMNS, key_column
+from sidecar.planning.traces.linking.stored import VERDICT_COLUMNS, key_column
 from sidecar.record import Link, Outcome
 
 

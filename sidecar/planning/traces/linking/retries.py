@@ -17,8 +17,8 @@ from sidecar.ledger.lineage import Lineage, RetrySignals, position_of
 from sidecar.ledger.repeats import EARLIEST
 from sidecar.ledger.timeline import Timeline
 from sidecar.observers import Faults, Observer
-from sidecar.planning.linking.selection import rows_in_question
-from sidecar.planning.linking.stored import (
+from sidecar.planning.traces.linking.selection import rows_in_question
+from sidecar.planning.traces.linking.stored import (
     VERDICT_COLUMNS,
     Row,
     StoredRules,
