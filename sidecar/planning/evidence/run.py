@@ -36,8 +36,8 @@ from sidecar.planning.replay import (
 from sidecar.planning.replay.result import MAX_LAG
 from sidecar.planning.replay.session import INTERRUPTED
 from sidecar.planning.replay.stopping_rule import stopping_monitor
-from sidecar.planning.replay.summary import caveats, service_of
 from sidecar.planning.replay.target import calibrate, find_target
+from sidecar.planning.report.service import summarise
 
 _POLL_S = 0.5
 # The most that a sidecar queues by default.
@@ -189,8 +189,8 @@ class _AcceptanceTest:
             if stage.load > PEAK_LOAD:
                 monitors.append(stopping_monitor(session, _MOST_IN_FLIGHT))
             run = await session.run(schedule, actions, monitors, self._plan.max_lag or MAX_LAG)
-            stage.notes += unless_assumed(caveats(session, self._prepared.schedule), schedule)
-        stage.service = service_of(run, config)
+            stage.notes += unless_assumed(session.caveats(self._prepared.schedule), schedule)
+        stage.service = summarise(run.trace(config), run.duration_s) if run.records else None
         tasks = tasks_of(run, schedule, config)
         stage.problems += stage.outage.problems if stage.outage else ()
         fill_in(stage, self._plan, run, tasks)

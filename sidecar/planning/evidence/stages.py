@@ -8,7 +8,6 @@ from sidecar.config import Config, RequestClass
 from sidecar.planning.evidence.plan import EvidencePlan
 from sidecar.planning.evidence.results import Outage, StageResult, TaskResult, TypeInStage
 from sidecar.planning.evidence.tally import on_time_in
-from sidecar.planning.ramp.stage import backlog_grew
 from sidecar.planning.replay import CallResult, Job, RunResult, Schedule
 from sidecar.planning.replay.result import LENGTH_TOLERANCE, UNSENT
 from sidecar.planning.report.service import rate
@@ -27,7 +26,7 @@ def fill_in(
     stage.observed_s = run.duration_s
     stage.notes += run.warnings
     stage.problems += filter(None, (run.stopped, run.why_invalid))
-    stage.backlog_grew = backlog_grew(run) and _outlasts(stage.outage, run)
+    stage.backlog_grew = run.backlog_grew() and _outlasts(stage.outage, run)
     fidelity = run.fidelity
     for kind, ratio in (("input", fidelity.input_ratio), ("output", fidelity.output_ratio)):
         # A heavier load than the trace's can only make the result worse.
@@ -45,7 +44,7 @@ def fill_in(
 
 def _outlasts(outage: Outage | None, run: RunResult) -> bool:
     """A backlog may grow while something is down: the task type's rule judges that."""
-    return outage is None or (outage.back_s is not None and backlog_grew(run, outage.back_s))
+    return outage is None or (outage.back_s is not None and run.backlog_grew(outage.back_s))
 
 
 def _task(job: Job, calls: list[CallResult], config: Config) -> TaskResult:
