@@ -10,6 +10,7 @@ from typing import cast
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from scipy.special import betaincinv
 
 from sidecar.ledger.percentiles import FIELDS, Group, Ranking, Seconds, rank_groups
@@ -83,3 +84,20 @@ def rank_frame(measure: str, lineages: pl.LazyFrame, end: float) -> Ranking:
 
 def _merge(parts: Iterable[Seconds]) -> Seconds:
     return cast("Seconds", np.sort(np.concatenate([np.empty(0), *parts])))
+
+
+def trimmed_mean(values: NDArray[np.float64]) -> float:
+    """Without the highest and the lowest, if that leaves any."""
+    return float((np.sort(values)[1:-1] if len(values) > 2 else values).mean())
+
+
+def robust_line(
+    x: NDArray[np.float64], y: NDArray[np.float64], weights: NDArray[np.float64]
+) -> tuple[float, float, float]:
+    """The slope, the value at 0 and the slope's standard error. Far points count for less."""
+    used = weights
+    for _ in range(3):
+        (slope, level), covariance = np.polyfit(x, y, 1, w=used, cov=True)
+        off = np.abs(y - level - slope * x) * weights
+        used = weights * np.minimum(1, (3 * np.median(off) + 1e-9) / (off + 1e-9))
+    return float(slope), float(level), float(np.sqrt(covariance[0, 0]))

@@ -19,7 +19,7 @@ _TOLERANCE = 0.1
 _MOST_PODS_ADDED = 4
 
 
-@dataclass(kw_only=True)
+@dataclass
 class ScalingRule:
     """The formula of alerts/scaling.rules.yml. A test runs both on the same series."""
 

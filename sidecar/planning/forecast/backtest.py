@@ -1,6 +1,5 @@
 """Tries each method on weeks that it has not seen, and takes the intervals from its errors."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
@@ -14,7 +13,7 @@ INTERVAL = 0.9
 _NORMAL_EDGE = 1.645
 _MOST_TRIALS = 6
 # In observed hours. Each leaves room for a history that begins or ends in the middle of a day.
-LEAST_HISTORY = 2 * DAY - 2
+_LEAST_HISTORY = 2 * DAY - 2
 _A_WEEK = WEEK - DAY // 2
 _TO_FIT = 2 * WEEK - DAY
 
@@ -28,14 +27,18 @@ class Backtest(msgspec.Struct, kw_only=True):
     interval_coverage: float | None
 
 
-@dataclass(frozen=True)
-class Outlook:
+class MethodFit(msgspec.Struct):
     method: Method
+    # As a share of the latest level, by the seasonal model, whether or not it won.
+    growth_per_week: float | None
+    backtest: Backtest | None
+
+
+class Outlook(NamedTuple):
     expected: Floats
     low: Floats
     high: Floats
-    growth_per_week: float | None
-    backtest: Backtest | None
+    fit: MethodFit
 
 
 class _Trial(NamedTuple):
@@ -46,7 +49,7 @@ class _Trial(NamedTuple):
 def outlook(past: Floats, slots: Ints) -> Outlook | None:
     """For the hours that `slots` has after `past`. None if there is too little to go on."""
     observed = _observed(past)
-    if observed < LEAST_HISTORY:
+    if observed < _LEAST_HISTORY:
         return None
     method: Method = "same_as_last_week" if observed >= _A_WEEK else "busiest_day"
     backtest = growth = None
@@ -62,13 +65,11 @@ def outlook(past: Floats, slots: Ints) -> Outlook | None:
             same_as_last_week_error=_miss(repeated) / came if came else None,
             interval_coverage=_coverage(trials),
         )
-    else:
-        trials = _trials(method, past, slots, WEEK, _A_WEEK)
-        if not trials:
-            trials = _trials("busiest_day", past, slots, DAY, DAY - 2)
-            if method == "same_as_last_week":
-                # That knows the weekend, which is these days' two largest misses.
-                trials = sorted(trials, key=lambda trial: _miss([trial]))[:-2] or trials
+    elif not (trials := _trials(method, past, slots, WEEK, _A_WEEK)):
+        trials = _trials("busiest_day", past, slots, DAY, DAY - 2)
+        if method == "same_as_last_week":
+            # That knows the weekend, which is these days' two largest misses.
+            trials = sorted(trials, key=lambda trial: _miss([trial]))[:-2] or trials
     if not trials:
         return None
     prediction = METHODS[method](past, slots)
@@ -84,7 +85,7 @@ def outlook(past: Floats, slots: Ints) -> Outlook | None:
         # Winning a week ahead does not rule out the trend in the weeks after.
         above = above + expected * max(growth, 0) * later_weeks
     low = np.maximum(expected - below, 0)
-    return Outlook(method, expected, low, expected + above, growth, backtest)
+    return Outlook(expected, low, expected + above, MethodFit(method, growth, backtest))
 
 
 def _observed(hours: Floats) -> int:

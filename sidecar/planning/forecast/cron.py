@@ -7,12 +7,12 @@ are needed. It counts a trigger as active while its next end comes before its ne
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
 
-from sidecar.planning.forecast.hours import DAY, WEEK, Hours, Ints
+from sidecar.planning.forecast.hours import DAY, WEEK, Hours, Ints, spans
 
 Trigger = dict[str, Any]
 _DAY_MINUTES = DAY * 60
@@ -20,8 +20,7 @@ _WEEK_MINUTES = WEEK * 60
 
 
 def weekly_triggers(by_slot: Ints, lead_s: float, hours: Hours, now: int) -> list[Trigger]:
-    week = np.repeat(by_slot, 60)
-    week = _led(np.tile(week, 2), lead_s)[:_WEEK_MINUTES]
+    week = led(np.tile(by_slot.repeat(60), 2), lead_s)[:_WEEK_MINUTES]
     # Cron skips a time that the clocks skip, and KEDA would then misread the whole week.
     for first, length in _clock_changes(hours, now):
         around = np.arange(first - 1, first + length) % _WEEK_MINUTES
@@ -45,31 +44,28 @@ def dated_triggers(replicas: Ints, lead_s: float, hours: Hours, now: int) -> lis
     """`replicas` is 0 where the weekly triggers are enough. In UTC, which skips no hour."""
     # An event in the very first hour has its lead too.
     before = math.ceil(lead_s / 3600)
-    minutes = _led(np.repeat(np.pad(replicas, (before, 0)), 60), lead_s)
+    minutes = led(np.repeat(np.pad(replicas, (before, 0)), 60), lead_s)
 
     def cron(minute: int) -> str:
-        local = hours.local(now - before + minute / 60 + 1e-6)
-        time = local.utctimetuple()
+        time = hours.local(now - before + minute / 60 + 1e-6).utctimetuple()
         return f"{time.tm_min} {time.tm_hour} {time.tm_mday} {time.tm_mon} *"
 
     return [_trigger("UTC", cron(a), cron(b), count) for a, b, count in sorted(_layers(minutes, 0))]
 
 
-def _led(minutes: Ints, lead_s: float) -> Ints:
+def led(minutes: Ints, lead_s: float) -> Ints:
     """Each rise comes earlier by the lead, and each fall stays where it is."""
     lead = math.ceil(lead_s / 60)
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(minutes, (0, lead)), lead + 1)
-    led: Ints = windows.max(axis=1)
-    return led
+    return np.asarray(windows.max(axis=1))
 
 
 def _layers(levels: Ints, floor: int) -> Iterator[tuple[int, int, int]]:
     for level in np.unique(levels[levels > floor]):
-        edges = np.flatnonzero(np.diff(np.pad(levels >= level, 1)))
-        for first, last in edges.reshape(-1, 2):
+        for first, last in spans(levels >= level):
             # Otherwise a higher layer has the very same span.
             if levels[first:last].min() == level:
-                yield int(first), int(last), int(level)
+                yield first, last, int(level)
 
 
 def _clock_changes(hours: Hours, now: int) -> Iterator[tuple[int, int]]:
@@ -79,12 +75,10 @@ def _clock_changes(hours: Hours, now: int) -> Iterator[tuple[int, int]]:
         after = hours.local(hour)
         if after.utcoffset() != before.utcoffset():
             due, came = before.replace(tzinfo=None) + timedelta(hours=1), after.replace(tzinfo=None)
-            yield _minute_of_week(min(due, came)), int(abs(came - due).total_seconds() // 60)
+            first = min(due, came)
+            minute = first.weekday() * _DAY_MINUTES + first.hour * 60 + first.minute
+            yield minute, abs(came - due) // timedelta(minutes=1)
         before = after
-
-
-def _minute_of_week(time: datetime) -> int:
-    return time.weekday() * _DAY_MINUTES + time.hour * 60 + time.minute
 
 
 def _weekly(minute: int, days: list[int]) -> str:

@@ -1,11 +1,10 @@
 """Reads known events, such as holidays. Past ones are left out of the fit; future ones scale it."""
 
-import math
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -14,7 +13,8 @@ from msgspec import Meta
 from sidecar.config.convert import SettingError, convert
 from sidecar.config.schema import ConfigSection
 from sidecar.config.yaml_file import KeyPath, YamlError, place_of, read_yaml
-from sidecar.planning.forecast.hours import Floats, ForecastError, Hours
+from sidecar.planning.errors import InputError
+from sidecar.planning.forecast.hours import Floats, Hours, Ints
 
 # Year first only: 01/02/2026 is two different days.
 _MOMENT = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[T ]\s*(\d\d?)(:\d\d.*))?")
@@ -22,8 +22,7 @@ _YEARS = range(1971, 3000)
 _MOST_FACTOR = 1000
 
 
-@dataclass(frozen=True)
-class KnownEvent:
+class KnownEvent(NamedTuple):
     name: str
     start: float
     end: float
@@ -31,38 +30,29 @@ class KnownEvent:
     # The file and line, for messages.
     place: str = ""
 
+    def touches(self, hours: Hours, hour: int | Ints) -> Any:
+        return (hours.at(self.start) - 1 < hour) & (hour < hours.at(self.end))
 
-class Moment:
-    def __init__(self, written: datetime, whole_day: bool) -> None:
-        self._written = written
-        self.whole_day = whole_day
 
-    @classmethod
-    def parse(cls, value: object) -> Self:
-        text = str(value).strip()
-        hint = "write it like 2026-03-01 or 2026-03-01 14:00"
-        if not (match := _MOMENT.fullmatch(text.upper())) or int(match[1]) not in _YEARS:
-            raise ValueError(f"{text!r} is not a date; {hint}")
-        year, month, day, hour, rest = match.groups()
-        clock = re.sub(r"\s*(UTC|Z)$", "Z", f"{hour or 0:0>2}{rest or ':00'}").replace(" ", "")
-        try:
-            written = datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{clock}")
-        except ValueError:
-            raise ValueError(f"{text!r} is not a day and time that exists; {hint}") from None
-        return cls(written, whole_day=hour is None)
-
-    def first(self, zone: ZoneInfo) -> float:
-        return self._written.replace(tzinfo=self._written.tzinfo or zone).timestamp()
-
-    def last(self, zone: ZoneInfo) -> float:
-        """A date alone lasts to its end, which is not always 24 hours on."""
-        return Moment(self._written + timedelta(days=self.whole_day), False).first(zone)
+def parse_span(value: object, zone: ZoneInfo) -> tuple[float, float]:
+    """The start and end of a date, which are the same if it has a time. Raises ValueError."""
+    text, hint = str(value).strip(), "write it like 2026-03-01 or 2026-03-01 14:00"
+    if not (match := _MOMENT.fullmatch(text.upper())) or int(match[1]) not in _YEARS:
+        raise ValueError(f"{text!r} is not a date; {hint}")
+    year, month, day, hour, rest = match.groups()
+    clock = re.sub(r"\s*(UTC|Z)$", "Z", f"{hour or 0:0>2}{rest or ':00'}").replace(" ", "")
+    try:
+        start = datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{clock}")
+    except ValueError:
+        raise ValueError(f"{text!r} is not a day and time that exists; {hint}") from None
+    start = start.replace(tzinfo=start.tzinfo or zone)
+    return start.timestamp(), (start + timedelta(days=hour is None)).timestamp()
 
 
 class _Entry(ConfigSection, frozen=True, kw_only=True):
     name: str
-    start: Moment
-    end: Moment | None = None
+    start: str
+    end: str | None = None
     factor: Annotated[float, Meta(ge=0, le=_MOST_FACTOR)] | None = None
 
 
@@ -75,31 +65,32 @@ def read_events(file: Path, zone: str) -> list[KnownEvent]:
         document, lines = read_yaml(file)
     except YamlError as error:
         hint = ", beginning with `events:`" if "top level" in str(error) else ""
-        raise ForecastError(f"{error}{hint}") from None
+        raise InputError(f"{error}{hint}") from None
     try:
         return [
             _event(entry, ZoneInfo(zone), ("events", at), place_of(("events", at), file, lines))
             for at, entry in enumerate(convert(document, _File).events)
         ]
     except SettingError as error:
-        raise ForecastError(error.located(place_of(error.at, file, lines))) from None
+        raise InputError(error.located(place_of(error.at, file, lines))) from None
 
 
 def _event(entry: _Entry, zone: ZoneInfo, at: KeyPath, place: str) -> KnownEvent:
-    if entry.end is None and not entry.start.whole_day:
+    def span(key: str) -> tuple[float, float]:
+        try:
+            return parse_span(getattr(entry, key) or entry.start, zone)
+        except ValueError as error:
+            raise SettingError((*at, key), str(error)) from None
+
+    (start, _), (_, end) = span("start"), span("end")
+    if end <= start and entry.end is None:
         raise SettingError(at, "needs the key 'end', because its start has a time of day")
-    start, end = entry.start.first(zone), (entry.end or entry.start).last(zone)
     if end <= start:
         raise SettingError((*at, "end"), "must be after the start")
     return KnownEvent(entry.name, start, end, entry.factor, place)
 
 
-def touched(event: KnownEvent, hours: Hours) -> slice:
-    first, last = math.floor(hours.at(event.start)), math.ceil(hours.at(event.end))
-    return slice(max(first, 0), max(last, 0))
-
-
-def factors(events: list[KnownEvent], hours: Hours, now: int, until: int) -> Floats:
+def factors(events: Sequence[KnownEvent], hours: Hours, now: int, until: int) -> Floats:
     """What each coming hour's peak is multiplied by: the most that holds at any moment of it."""
     whole = np.arange(now, until)
     edges = [hours.at(moment) for event in events for moment in (event.start, event.end)]
@@ -110,12 +101,12 @@ def factors(events: list[KnownEvent], hours: Hours, now: int, until: int) -> Flo
             during = (hours.at(event.start) <= moments) & (moments < hours.at(event.end))
             product[during] *= event.factor
             if product.max() > _MOST_FACTOR**2:
-                raise ForecastError(
+                raise InputError(
                     f"{event.place}: {event.name!r} and the events that it overlaps multiply"
                     f" demand by more than {_MOST_FACTOR**2:,}"
                 )
         elif hours.at(event.end) > now + 1:
-            raise ForecastError(
+            raise InputError(
                 f"{event.place}: {event.name!r} goes on after the history ends, on"
                 f" {hours.local(now):%Y-%m-%d}, so it needs a factor, such as 2 for"
                 " twice the usual demand"

@@ -8,20 +8,18 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from numpy.typing import NDArray
 
-from sidecar.planning.errors import InputError
-
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
 HOUR_S = 3600
 DAY = 24
 WEEK = 7 * DAY
-# Stands for the start of a trace that has no dates, and is never shown.
-SOME_MONDAY = 4 * DAY * HOUR_S
 
 
-class ForecastError(InputError):
-    """No forecast can be made from this input."""
+def spans(flags: NDArray[np.bool_]) -> list[list[int]]:
+    """Where each run of true values begins, and where it has ended."""
+    edges = np.flatnonzero(np.diff(np.pad(flags, 1)))
+    return [[int(first), int(last)] for first, last in edges.reshape(-1, 2)]
 
 
 @dataclass(frozen=True)
@@ -40,8 +38,7 @@ class Hours:
         return datetime.fromtimestamp(self.origin + hour * HOUR_S, self.zone)
 
     def text(self, hour: float) -> str:
-        moment = datetime.fromtimestamp(round(self.origin + hour * HOUR_S), self.zone)
-        return moment.isoformat()
+        return datetime.fromtimestamp(round(self.origin + hour * HOUR_S), self.zone).isoformat()
 
     def at(self, moment: float) -> float:
         return (moment - self.origin) / HOUR_S

@@ -4,9 +4,9 @@ from typing import Any
 
 import msgspec
 
-from sidecar.planning.forecast.backtest import INTERVAL, Backtest
-from sidecar.planning.forecast.methods import Method
+from sidecar.planning.forecast.backtest import INTERVAL, MethodFit
 from sidecar.planning.forecast.sizing import BUSY
+from sidecar.planning.plan.targets import Target
 
 
 class ForecastInterval(msgspec.Struct):
@@ -22,25 +22,16 @@ class Hour(msgspec.Struct, kw_only=True):
     output_tokens_per_minute: ForecastInterval | None
     # Replicas that the peak would keep fully busy.
     busy_replicas: ForecastInterval | None
-    # For the top of that interval, with headroom.
-    replicas: int | None
+    # That meet the targets at the top of that interval.
+    replicas: int | None = None
     # When to ask for them, if they are more than in the hour before.
-    scale_up_at: str | None
+    scale_up_at: str | None = None
     events: list[str]
 
     def estimate(self, measure: str) -> ForecastInterval:
         """Of a measure that was forecast."""
-        found: ForecastInterval = getattr(
-            self, measure if measure == BUSY else f"{measure}_per_minute"
-        )
+        found: ForecastInterval = getattr(self, measure + "_per_minute" * (measure != BUSY))
         return found
-
-
-class MethodFit(msgspec.Struct, kw_only=True):
-    method: Method
-    # As a share of the latest level, by the seasonal model, whether or not it won.
-    growth_per_week: float | None
-    backtest: Backtest | None
 
 
 class QuietWindow(msgspec.Struct, kw_only=True):
@@ -52,20 +43,36 @@ class QuietWindow(msgspec.Struct, kw_only=True):
 
 
 class CapacityForecast(msgspec.Struct, kw_only=True):
-    # The rate was stated, and not measured.
+    # The engine's speed was stated, and not measured.
     assumed: bool
     # Of a calibrated model, as `plan` gives it.
     held_out_error: dict[str, float | None]
     replicas: int
-    headroom: float
+    # None is added to what the targets need.
+    headroom: float = 0.0
     min_replicas: int
     cold_start_s: float | None
-    replicas_for_observed_peak: int
+    # Null if no number meets the targets.
+    replicas_for_observed_peak: int | None
+    # Every number of replicas may be too few for these.
+    unjudged_targets: list[Target]
     # The first hour that needs more than `replicas`, by the expected demand and by the top of
-    # its interval. Null if none does before `checked_until`, which is null with no forecast.
+    # its interval. Null if none does before `checked_until`, which is null if no hour was sized.
     runs_out_at: str | None = None
     may_run_out_at: str | None = None
     checked_until: str | None = None
+
+
+class ScheduleCost(msgspec.Struct, kw_only=True):
+    """Over the hours of the forecast."""
+
+    currency: str
+    # With the time that they take to start.
+    replica_hours: float
+    schedule: float
+    # The schedule's most, throughout.
+    fixed_replicas: int
+    fixed: float
 
 
 class Forecast(msgspec.Struct, kw_only=True):
@@ -82,6 +89,7 @@ class Forecast(msgspec.Struct, kw_only=True):
     hours: list[Hour] = []
     quiet_windows: list[QuietWindow] = []
     capacity: CapacityForecast | None = None
+    cost: ScheduleCost | None = None
     keda_triggers: list[dict[str, Any]] = []
     warnings: list[str] = []
     notes: list[str] = []

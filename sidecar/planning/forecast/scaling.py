@@ -1,8 +1,7 @@
-"""Simulates the whole trace once under each scaling strategy."""
+"""Simulates the whole trace once under each way to scale. This is `scaling` in a plan."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import msgspec
 import numpy as np
@@ -10,13 +9,12 @@ import numpy as np
 from sidecar.planning.forecast.autoscaler import Autoscaler, ScalingRule
 from sidecar.planning.forecast.backtest import outlook
 from sidecar.planning.forecast.history import history_of
-from sidecar.planning.forecast.hours import DAY, HOUR_S, SOME_MONDAY, ForecastError, Hours, Ints
+from sidecar.planning.forecast.hours import DAY, HOUR_S, Floats, Hours, Ints
 from sidecar.planning.forecast.methods import busiest_day
-from sidecar.planning.forecast.sizing import BUSY, Sizing, within_limit
+from sidecar.planning.forecast.sizing import BUSY, Sizing, usable_model, work_of
+from sidecar.planning.plan.sizing import fewest_replicas
 from sidecar.planning.plan.study import Study
-from sidecar.planning.simulate import Demand, PlanError, Scenario, SimulationRun, simulate
-from sidecar.planning.simulate.demand import MADE_AT
-from sidecar.planning.traces import Trace
+from sidecar.planning.simulate import Demand, SimulationRun, simulate
 
 _MOST_POINTS = 1000
 
@@ -48,84 +46,64 @@ class Scaling(msgspec.Struct, kw_only=True):
 
 def compare_scaling(study: Study) -> Scaling:
     asked, settings = study.scenario, study.scenario.config.autoscaling
-    model, lead_s = study.model, study.model.cold_start_s
+    slots, lead_s = settings.slots or usable_model(study).slots, study.model.cold_start_s or 0.0
     # Each begins with these, so that none is judged on its first cold start.
-    enough = asked.but(replicas=study.fewest_replicas(asked) or asked.replicas)
+    enough = asked.but(replicas=fewest_replicas(study, asked) or asked.replicas)
     most = max(2 * enough.replicas, settings.min_replicas)
-    sizing = Sizing(model=within_limit(model, asked.config), settings=settings)
 
-    def run(name: str, scenario: Scenario) -> SimulationRun:
-        def progress(share: float) -> None:
-            study.show(f"{name} scaling: {share:.0%}")
-
-        return simulate(study.demand, scenario, model, progress=progress)
-
-    def scaled(scheduled: Callable[[float], int]) -> Scenario:
+    def run(name: str, scheduled: Callable[[float], int] | None) -> SimulationRun:
         def controller() -> Autoscaler:
-            rule = ScalingRule(
-                slots=settings.slots or sizing.model.slots,
-                headroom=settings.headroom,
-                min_replicas=settings.min_replicas,
-                lead_s=lead_s or 0.0,
-            )
-            return Autoscaler(rule, most, scheduled)
+            rule = ScalingRule(slots, settings.headroom, settings.min_replicas, lead_s)
+            return Autoscaler(rule, most, scheduled or (lambda _: 0))
 
-        return enough.but(controller=controller)
+        study.show(f"simulating {name} scaling")
+        return simulate(study.demand, enough.but(controller=scheduled and controller), study.model)
 
-    fixed = run("fixed", enough)
-    try:
-        schedule = schedule_from_the_past(fixed.demand, study.trace, sizing)
-    except ForecastError as error:
-        raise PlanError(str(error)) from None
-    led_from = next((h * 3600 - schedule.offset_s for h in np.flatnonzero(schedule.replicas)), None)
-    if led_from is not None and led_from > fixed.demand.duration:
-        led_from = None
+    fixed = run("fixed", None)
+    schedule, offset_s = _schedule(study, fixed.demand, lead_s)
+
+    def scheduled(at: float) -> int:
+        first, last = (int((at + offset_s + lead) // HOUR_S) for lead in (0, lead_s))
+        return int(schedule[max(first, 0) : last + 1].max(initial=0))
+
+    starts = (float(hour * HOUR_S - offset_s) for hour in np.flatnonzero(schedule))
+    led_from = next((at for at in starts if at <= fixed.demand.duration), None)
     return Scaling(
         fixed=_strategy(fixed),
-        reactive=_strategy(run("reactive", scaled(lambda _: 0))),
-        forecast_led=_strategy(run("forecast-led", scaled(schedule.at))) if led_from else None,
-        cold_start_s=None if lead_s is None else float(lead_s),
+        reactive=_strategy(run("reactive", lambda _: 0)),
+        forecast_led=_strategy(run("forecast-led", scheduled)) if led_from else None,
+        cold_start_s=study.model.cold_start_s,
         headroom=settings.headroom,
         min_replicas=settings.min_replicas,
         max_replicas=most,
-        forecast_from_s=float(led_from) if led_from else None,
+        forecast_from_s=led_from,
     )
 
 
-@dataclass(frozen=True)
-class CronSchedule:
-    # By hour, and 0 where there was nothing to forecast from.
-    replicas: Ints
-    # Of the first arrival, from the start of hour 0.
-    offset_s: float
-    lead_s: float
+def _schedule(study: Study, demand: Demand, lead_s: float) -> tuple[Ints, float]:
+    """Each hour's replicas, or 0 with no forecast, and how far into the first the demand begins."""
+    history = history_of(study.trace, {BUSY: work_of(demand, study)})
+    loads = daily_forecasts(history.peaks[BUSY], history.hours, lead_s)
+    # The demand already has the scenario's changes.
+    scenario = study.scenario.but(demand=1.0, input_scale=1.0, off_peak=(), down=0)
+    known, replicas = ~np.isnan(loads), np.zeros(len(loads), np.int64)
+    if known.any() and (sizing := Sizing.of(study, demand, scenario, history)):
+        replicas[known] = sizing.needed(loads[known])
+    return replicas, (demand.start or 0.0) - history.hours.origin
 
-    def at(self, seconds: float) -> int:
-        first, last = (int((seconds + self.offset_s + s) // HOUR_S) for s in (0, self.lead_s))
-        return int(self.replicas[first : last + 1].max(initial=0))
 
-
-def schedule_from_the_past(demand: Demand, trace: Trace, sizing: Sizing) -> CronSchedule:
-    start = SOME_MONDAY if demand.start is None else demand.start
-    hours, lead_s = Hours.around(start, trace.timezone), sizing.model.cold_start_s or 0.0
-    made = demand.calls.select(MADE_AT).to_series().to_numpy()
-    order, work = np.argsort(made), sizing.replica_minutes(demand)
-    amounts = {BUSY: work[order]}
-    peaks = history_of(hours, start, made[order], amounts, demand.duration, trace.gaps).peaks[BUSY]
-    slots = hours.slots(len(peaks) + DAY + 1)
-    replicas = np.zeros(len(peaks) + 1, np.int64)
-    for day in range(DAY, len(replicas), DAY):
+def daily_forecasts(peaks: Floats, hours: Hours, lead_s: float) -> Floats:
+    """The load that `forecast`, run once a day, would have sized each hour for. NaN if none."""
+    slots, loads = hours.slots(len(peaks) + DAY + 1), np.full(len(peaks) + 1, np.nan)
+    for day in range(DAY, len(loads), DAY):
         # The first replicas of the day are asked for before the day before has ended.
         known = max(day - math.ceil(lead_s / HOUR_S), 0)
-        past, span = peaks[:known], replicas[day : day + DAY]
+        past, span = peaks[:known], loads[day : day + DAY]
         if ahead := outlook(past, slots[: day + DAY]):
-            busy = ahead.high
+            span[:] = ahead.high[day - known :][: len(span)]
         elif np.count_nonzero(~np.isnan(past)) >= DAY // 2:
-            busy = busiest_day(past, slots[: day + DAY]).expected
-        else:
-            continue
-        span[:] = sizing.needed(busy[day - known :][: len(span)])
-    return CronSchedule(replicas, start - hours.origin, lead_s)
+            span[:] = busiest_day(past, slots[: day + DAY]).expected[day - known :][: len(span)]
+    return loads
 
 
 def _strategy(run: SimulationRun) -> Strategy:

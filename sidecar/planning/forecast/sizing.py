@@ -1,63 +1,125 @@
-"""Converts forecast demand into a number of replicas."""
+"""Finds the replicas for each hour's load, by the simulation and the targets of `plan`.
 
+A *load* is a number of busy replicas. An hour with twice the load of the history's busiest stretch
+gets what `plan --demand 2` would give. Such factors are rounded up to *steps*, about 4% apart.
+"""
+
+import bisect
 import dataclasses
-from dataclasses import dataclass
-from typing import Self
+import math
 
 import numpy as np
 from msgspec.structs import replace
 
-from sidecar.config import Config
-from sidecar.config.schema import Autoscaling
-from sidecar.planning.forecast.hours import Floats, Ints
-from sidecar.planning.plan.question import PlanOptions, with_one_limit
-from sidecar.planning.plan.sample import replica_seconds
-from sidecar.planning.simulate import Demand, EngineCalibration, EngineModel
-from sidecar.planning.traces import Trace
+from sidecar.planning.forecast.history import PEAK_S, PeakHistory
+from sidecar.planning.forecast.hours import HOUR_S, Floats, Ints
+from sidecar.planning.plan.sample import busiest_stretch, replica_seconds
+from sidecar.planning.plan.sizing import fewest_replicas
+from sidecar.planning.plan.study import Study
+from sidecar.planning.simulate import Demand, EngineModel, Scenario
+from sidecar.planning.simulate.demand import MADE_AT
 
 BUSY = "busy_replicas"
+# A long history would take minutes to simulate, and its quieter parts decide nothing.
+_MOST_CALLS = 20_000
+# Steps to a doubling. Beyond so many doublings either way, nothing is simulated.
+_DOUBLING, _MOST_DOUBLINGS = 16, 10
+# With this many replicas for each step to a known number, proportion is as good as a simulation.
+_MANY = 8
 
 
-@dataclass(frozen=True, kw_only=True)
+def usable_model(study: Study) -> EngineModel:
+    """Slots beyond the sidecar's limit are never used."""
+    model, limit = study.model, study.scenario.config.admission.max_concurrency
+    return replace(model, slots=min(model.slots, limit)) if isinstance(limit, int) else model
+
+
+def work_of(demand: Demand, study: Study) -> tuple[Floats, Floats]:
+    """When each call is made, in seconds since the epoch, and the replica-minutes that it takes."""
+    made = demand.calls.select(MADE_AT).to_series().to_numpy() + (demand.start or 0.0)
+    order = np.argsort(made, kind="stable")
+    return made[order], replica_seconds(demand, usable_model(study))[order] / 60
+
+
 class Sizing:
-    model: EngineModel
-    settings: Autoscaling
-    # How many there are, or can be.
-    replicas: int = 1
-    calibration: EngineCalibration | None = None
+    """More load never gets fewer replicas, and none gets fewer than the warm minimum."""
+
+    def __init__(self, study: Study, history: PeakHistory, fewest: int) -> None:
+        self._study, self._found = study, {0: fewest}
+        self._minimum = study.scenario.config.autoscaling.min_replicas
+        self.for_observed_peak = max(fewest, self._minimum)
+        # The highest of all peaks is high by chance. That of the hour with the most work is not.
+        made, work = work_of(study.sample.demand, study)
+        hours = ((made - history.hours.origin) // HOUR_S).astype(int).clip(0)
+        hour = np.bincount(hours, work).argmax()
+        peak = history.peaks[BUSY][hour] if hour < history.length else math.nan
+        self._load = peak if peak > 0 else history.highest[BUSY]
+        # Where the targets let a queue last, its replicas have to stay until it is served.
+        [run, *_] = study.runs(study.scenario.but(replicas=fewest))
+        longest_wait = run.calls["wait_s"].fill_null(0).to_numpy().max()
+        self.held_hours = math.ceil((longest_wait - PEAK_S) / HOUR_S)
 
     @classmethod
-    def asked(
-        cls,
-        model: EngineModel,
-        calibration: EngineCalibration | None,
-        replicas: int | None,
-        trace: Trace,
-        config: Config,
-    ) -> Self:
-        """With the replicas that `plan` would take."""
-        # It reads nothing else of a demand, and a long history's would be slow to make.
-        lengths = trace.has("input_tokens") and trace.has("output_tokens")
-        demand = dataclasses.replace(Demand.of_columns(at=[0.0]), has_lengths=lengths)
-        config = with_one_limit(config)
-        had = PlanOptions(replicas=replicas).scenario(trace, demand, config, model).replicas
-        return cls(
-            model=within_limit(model, config),
-            settings=config.autoscaling,
-            replicas=replicas or max(had, config.autoscaling.min_replicas),
-            calibration=calibration,
+    def of(
+        cls, study: Study, demand: Demand, scenario: Scenario, history: PeakHistory
+    ) -> "Sizing | None":
+        """None if no number of replicas meets the targets."""
+        dated = dataclasses.replace(demand, start=demand.start or 0.0)
+        peak = busiest_stretch(dated, study.model, _MOST_CALLS).demand
+        study = Study(
+            trace=study.trace,
+            demand=peak,
+            model=study.model,
+            scenario=scenario,
+            show=study.show,
         )
+        fewest = fewest_replicas(study, study.scenario)
+        return cls(study, history, fewest) if fewest else None
 
-    def replica_minutes(self, demand: Demand) -> Floats:
-        """Of each call. So many per minute is the number of busy replicas."""
-        return replica_seconds(demand, self.model) / 60
+    def needed(self, loads: Floats) -> Ints:
+        """For consecutive hours."""
+        own = np.array([self._for_load(load) for load in loads], np.int64)
+        held = (own[max(at - self.held_hours, 0) : at + 1].max() for at in range(len(own)))
+        return np.fromiter(held, np.int64)
 
-    def needed(self, busy: Floats) -> Ints:
-        with_headroom = np.ceil(busy * (1 + self.settings.headroom) - 1e-9)
-        return np.maximum(with_headroom, self.settings.min_replicas).astype(np.int64)
+    def first_short(self, loads: Floats, replicas: int) -> int | None:
+        """The first hour that needs more than these."""
+        hour = bisect.bisect_right(np.maximum.accumulate(loads), replicas, key=self._for_load)
+        return hour if hour < len(loads) else None
 
+    def _for_load(self, load: float) -> int:
+        doublings = math.log2(max(load / self._load, 2**-_MOST_DOUBLINGS))
+        return max(self._for_step(math.ceil(doublings * _DOUBLING - 0.01)), self._minimum)
 
-def within_limit(model: EngineModel, config: Config) -> EngineModel:
-    """Slots beyond the sidecar's limit are never used."""
-    limit = config.admission.max_concurrency
-    return replace(model, slots=min(model.slots, limit)) if isinstance(limit, int) else model
+    def _for_step(self, step: int) -> int:
+        """Whole doublings are found outward from the history, and other steps between those."""
+        if step not in self._found:
+            gap = min(step & -step, _DOUBLING)
+            if gap < _DOUBLING:
+                least, most = self._for_step(step - gap), self._for_step(step + gap)
+                guess = least + (most - least) / (1 + 2 ** (gap / _DOUBLING))
+            elif step < 0:
+                least, most = 1, self._for_step(step + gap)
+                guess = most / 2
+            else:
+                least = self._for_step(step - gap)
+                most, guess = 4 * least + 4, 2 * least
+            is_known = least >= _MANY * gap or step > _MOST_DOUBLINGS * _DOUBLING
+            count = math.ceil(guess)
+            self._found[step] = count if is_known else self._search(step, count, least, most)
+        return self._found[step]
+
+    def _search(self, step: int, count: int, least: int, most: int) -> int:
+        """From a guess. It takes `most` to be enough."""
+        study, factor, stride = self._study, 2 ** (step / _DOUBLING), 1 + count // 32
+
+        def meets(replicas: int) -> bool:
+            study.show(f"sizing for {factor:.3g} times the busiest stretch")
+            scenario = study.scenario.but(demand=factor, replicas=replicas)
+            return study.meets_targets(study.runs(scenario))
+
+        while count < most and not meets(count):
+            least, count = count + 1, min(count + stride, most)
+        while count - stride >= least and meets(count - stride):
+            count -= stride
+        return count

@@ -9,9 +9,9 @@ from sidecar.planning.month.calendar import Month
 from sidecar.planning.month.result import ErrorBudget, MonthReport, Standing
 from sidecar.planning.month.spending import SpendingIncident
 from sidecar.planning.pages import document as page
+from sidecar.planning.pages import report_service
 from sidecar.planning.pages.document import Block, Cell, ChartSeries, Note, Section, Tone
-from sidecar.planning.report import service_blocks
-from sidecar.planning.report.incident_blocks import incident_blocks, incident_marks
+from sidecar.planning.pages.report_incidents import incident_blocks, incident_marks
 from sidecar.planning.traces.columns import MOST_TEAMS
 
 _VERDICTS: dict[str, Tone] = {"met": "good", "unmeasured": "warn", "missed": "bad"}
@@ -20,13 +20,13 @@ _VERDICTS: dict[str, Tone] = {"met": "good", "unmeasured": "warn", "missed": "ba
 def document(report: MonthReport, month: Month) -> page.Document:
     only = f", only {words.listed(report.only_teams)}" if report.only_teams else ""
     days = _table("Day", report.days, "Each day, against the budget of its own requests")
-    tones = {service_blocks.standing(each) for each in report.classes.values()} or {None}
+    tones = {report_service.standing(each) for each in report.classes.values()} or {None}
     tones.add("warn" if report.missing else "good")
     worst_first: list[Tone] = ["bad", "warn", None, "good"]
     on_time = report.overall.on_time
     figures = [
         page.Figure("Requests", f"{report.overall.requests:,}", "retries included"),
-        service_blocks.on_time_figure(report.overall, f"{on_time.met:,} of {on_time.judged:,}"),
+        report_service.on_time_figure(report.overall, f"{on_time.met:,} of {on_time.judged:,}"),
     ]
     return page.Document(
         title=f"Service in {month.name}",
@@ -53,8 +53,8 @@ def _headline(report: MonthReport, month: Month) -> Iterator[str]:
     else:
         yield f"In {month.name}, {words.percent(on_time.share)} of {on_time.judged:,} were on time."
     if on_time.unmeasured:
-        yield service_blocks.unmeasured_sentence(on_time.unmeasured)
-    yield from service_blocks.client_error_sentences(report.classes)
+        yield report_service.unmeasured_sentence(on_time.unmeasured)
+    yield from report_service.client_error_sentences(report.classes)
     left = {n: c.error_budget.left_share for n, c in report.classes.items() if c.error_budget}
     if overspent := [name for name, share in left.items() if share < 0]:
         yield f"The error budget is overspent for {words.listed(overspent)}."
@@ -72,7 +72,7 @@ def _table(heading: str, standings: dict[str, Standing], title: str = "") -> Ite
         [
             name,
             f"{each.requests:,}",
-            service_blocks.on_time_cell(each),
+            report_service.on_time_cell(each),
             words.percent(each.goal),
             *(f"{getattr(each.on_time, verdict):,}" for verdict in _VERDICTS),
             *_budget(each.error_budget),

@@ -55,7 +55,7 @@ def accuracy(seeds, **kind):
         ahead, repeated = outlook(past, slots), same_as_last_week(past, slots)
         errors = [np.abs(came - p.expected).sum() / came.sum() for p in (ahead, repeated)]
         inside = (ahead.low - 1e-9 <= came) & (came <= ahead.high + 1e-9)
-        rows.append([*errors, inside.mean(), ahead.method == "seasonal"])
+        rows.append([*errors, inside.mean(), ahead.fit.method == "seasonal"])
     return np.mean(rows, axis=0)
 
 

@@ -25,8 +25,8 @@ def test_it_finds_a_trend_and_invents_none():
 def test_last_week_wins_after_a_step():
     past, _, slots = peaks(0, doubles_in_week=6)
     ahead = outlook(past, HOURS.slots(len(slots) + WEEK))
-    assert ahead.method == "same_as_last_week"
-    assert ahead.backtest.same_as_last_week_error < ahead.backtest.seasonal_error
+    assert ahead.fit.method == "same_as_last_week"
+    assert ahead.fit.backtest.same_as_last_week_error < ahead.fit.backtest.seasonal_error
     assert list(ahead.expected[:WEEK]) == list(past[-WEEK:])
     assert (ahead.high[WEEK:] > ahead.high[:WEEK]).all()
 
@@ -52,7 +52,7 @@ def test_the_method_follows_the_length_of_the_history(days, method, backtested):
     slots = HOURS.slots((days + 7) * DAY)
     noise = np.random.default_rng(0).lognormal(0, 0.2, days * DAY)
     ahead = outlook(office_hours(slots[: days * DAY]) * noise, slots)
-    assert (ahead and ahead.method, bool(ahead and ahead.backtest)) == (method, backtested)
+    assert (ahead and ahead.fit.method, bool(ahead and ahead.fit.backtest)) == (method, backtested)
 
 
 @pytest.mark.parametrize("seed", range(12))

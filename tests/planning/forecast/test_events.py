@@ -2,8 +2,8 @@ from datetime import datetime
 
 import pytest
 
+from sidecar.planning.errors import InputError
 from sidecar.planning.forecast.events import factors, read_events
-from sidecar.planning.forecast.hours import ForecastError
 from tests.planning.forecast.generated import HOURS, ZONE
 
 
@@ -47,7 +47,7 @@ def test_times_are_local_and_a_date_is_its_whole_day(read, entry, start, hours):
     ],
 )
 def test_a_mistake_names_its_line_and_cause(read, entry, message):
-    with pytest.raises(ForecastError, match=message):
+    with pytest.raises(InputError, match=message):
         read(entry)
 
 
@@ -68,12 +68,12 @@ def test_events_that_share_an_hour_but_no_moment_do_not_multiply(read):
 
 
 def test_factors_cannot_pile_up_past_what_can_be_counted(read):
-    with pytest.raises(ForecastError, match=r"events.yaml:4: .* more than 1,000,000"):
+    with pytest.raises(InputError, match=r"events.yaml:4: .* more than 1,000,000"):
         factors(read(*["start: 2026-02-16, factor: 1000"] * 8), HOURS, 0, 4)
 
 
 def test_only_a_coming_event_needs_a_factor(read):
     events = read("start: 2026-02-17")
     assert list(factors(events, HOURS, 48, 49)) == [1]
-    with pytest.raises(ForecastError, match=r"events.yaml:2: 'x' .* needs a factor"):
+    with pytest.raises(InputError, match=r"events.yaml:2: 'x' .* needs a factor"):
         factors(events, HOURS, 24, 49)

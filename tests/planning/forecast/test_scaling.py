@@ -2,14 +2,13 @@ import numpy as np
 import pytest
 
 from sidecar.config import parse_config
-from sidecar.config.schema import Autoscaling
 from sidecar.planning.forecast.autoscaler import Autoscaler, ScalingRule
-from sidecar.planning.forecast.scaling import compare_scaling, schedule_from_the_past
-from sidecar.planning.forecast.sizing import Sizing
+from sidecar.planning.forecast.scaling import compare_scaling, daily_forecasts
 from sidecar.planning.pages.scaling import scaling_section
 from sidecar.planning.plan.study import Study
 from sidecar.planning.simulate import EngineModel, ScalingSignal, Scenario, demand_of
 from sidecar.planning.traces import load_trace
+from tests.planning.forecast.generated import HOURS
 from tests.planning.forecast.traces import write_arrivals
 
 MODEL = EngineModel(slots=2, service_s=240, cold_start_s=600)
@@ -30,7 +29,7 @@ def test_a_forecast_meets_a_daily_step_that_reacting_is_late_for(tmp_path):
     # It is blind on the first day of three, and only then.
     assert 1 - led.attainment == pytest.approx((1 - reactive.attainment) / 3, rel=0.1)
     assert fixed.gpu_hours == pytest.approx(72 * fixed.peak_replicas, rel=0.01)
-    assert max(reactive.gpu_hours, led.gpu_hours) < fixed.gpu_hours / 2
+    assert reactive.gpu_hours < led.gpu_hours < 0.6 * fixed.gpu_hours
     assert found.forecast_from_s == 24 * 3600
 
 
@@ -40,15 +39,12 @@ def test_a_short_trace_has_no_forecast_and_says_so(tmp_path):
     assert "needs over a day" in str(scaling_section(found))
 
 
-def test_the_schedule_knows_nothing_of_its_own_day(tmp_path):
-    def schedule(rates):
-        study = study_of(tmp_path, rates)
-        sizing = Sizing(model=MODEL, settings=Autoscaling())
-        return schedule_from_the_past(study.demand, study.trace, sizing).replicas
-
-    usual, surge = schedule(A_DAY * 5), schedule(A_DAY * 3 + [3] * 48)
-    assert list(usual[: 4 * 24]) == list(surge[: 4 * 24])
-    assert np.any(usual[4 * 24 :] != surge[4 * 24 :])
+def test_the_schedule_knows_nothing_of_its_own_day():
+    usual, surge = (
+        daily_forecasts(np.array(peaks), HOURS, 600) for peaks in (A_DAY * 5, A_DAY * 3 + [3] * 48)
+    )
+    assert np.array_equal(usual[: 4 * 24], surge[: 4 * 24], equal_nan=True)
+    assert np.any(usual[4 * 24 : 5 * 24] != surge[4 * 24 : 5 * 24])
 
 
 def load(ready, **counts):
