@@ -19,7 +19,11 @@ if TYPE_CHECKING:
     from sidecar.planning.traces import Trace
 
 _PANEL = "Reading the trace"
-_PLAN_MODULES = ("jinja2", "jsonschema", "numpy", "plotly", "polars", "scipy")
+_FILES = (
+    "Journals; CSV, JSON, Parquet or Excel files of requests; the results of vllm bench serve,"
+    " AIPerf or GuideLLM; the logs of LiteLLM or Langfuse; or a YAML workload."
+)
+_PLAN_MODULES = ("fastexcel", "jinja2", "jsonschema", "numpy", "plotly", "polars", "scipy")
 
 
 def _option(flag: str, metavar: str, text: str) -> object:
@@ -28,15 +32,13 @@ def _option(flag: str, metavar: str, text: str) -> object:
 
 TraceFiles = Annotated[
     list[Path],
-    typer.Argument(
-        metavar="FILE...", help="Journals, CSV, JSON Lines or Parquet files, or a YAML workload."
-    ),
+    typer.Argument(metavar="FILE...", help=_FILES),
 ]
 OwnOrTraceFiles = Annotated[
     list[Path] | None,
     typer.Argument(
         metavar="[FILE]...",
-        help="Journals, CSV, JSON Lines or Parquet files, or a YAML workload.",
+        help=_FILES,
         show_default="the sidecar's own journals",
     ),
 ]
@@ -54,7 +56,7 @@ class TraceFlags:
         _option("--column", "FIELD=NAME", "The column that holds a field, such as time=Started."),
     ] = None
     time_unit: Annotated[
-        str | None, _option("--time-unit", "s|ms|us|ns", "Of times that are plain numbers.")
+        str | None, _option("--time-unit", "s|ms|us|ns|excel", "Of times that are plain numbers.")
     ] = None
     date_format: Annotated[
         str | None, _option("--date-format", "FORMAT", "dmy, mdy, ymd, or a strftime pattern.")
@@ -66,6 +68,16 @@ class TraceFlags:
             "ZONE",
             "Of times that name none, such as Europe/Paris. Default: UTC, but this machine's for a"
             " time of day such as 14:20.",
+        ),
+    ] = None
+    block_tokens: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            metavar="N",
+            help="The tokens that each prefix id covers.",
+            show_default="as the prompts' lengths show",
+            rich_help_panel=_PANEL,
         ),
     ] = None
 
@@ -83,6 +95,7 @@ class TraceFlags:
             time_unit=self.time_unit,
             date_format=self.date_format,
             timezone=self.timezone,
+            block_tokens=self.block_tokens,
             since=self.since,
             until=self.until,
         )
@@ -91,7 +104,7 @@ class TraceFlags:
 
     def as_arguments(self) -> list[str]:
         """For another command that is to read the same trace."""
-        names = ("time_unit", "date_format", "timezone", "since", "until")
+        names = ("time_unit", "date_format", "timezone", "block_tokens", "since", "until")
         given = [("column", pair) for pair in self.column or ()]
         given += [(name, getattr(self, name)) for name in names]
         return [f"--{name.replace('_', '-')}={value}" for name, value in given if value is not None]

@@ -1,8 +1,8 @@
 """Reads the input of the planning commands.
 
 A **trace** is requests in order of arrival, with whatever else their source knew. Its **source**
-is a journal, a **table** (CSV, JSON Lines or Parquet), or a **workload**: a YAML description from
-which requests are drawn at random, so that everything that follows from it is **assumed**.
+is a journal, a **table** (CSV, JSON, Parquet or a workbook), or a **workload**: a YAML
+description from which requests are drawn at random, so that what follows from it is **assumed**.
 """
 
 from sidecar.planning.traces.columns import IS_ROOT, verdict_column

@@ -8,10 +8,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from sidecar.planning.traces.file_trace import FileTrace, in_order
-from sidecar.planning.traces.options import TraceError
+from sidecar.planning.traces.options import MAX_REQUESTS, TraceError
 from sidecar.planning.traces.workload import Spread, Traffic, Workload
 
-_MAX_REQUESTS = 10_000_000
 _MAX_BURSTS = 100_000
 _MAX_SECONDS = 10 * 365 * 86_400
 _Z_95 = 1.6448536269514722
@@ -29,7 +28,7 @@ def draw(file: Path, workload: Workload) -> FileTrace:
     for number, traffic in enumerate(workload.traffic):
         # One of its own, so that a change to one entry leaves the others as they were.
         random = np.random.default_rng([workload.seed, number])
-        room = _MAX_REQUESTS - sum(frame.height for frame in frames)
+        room = MAX_REQUESTS - sum(frame.height for frame in frames)
         starts = _starts(file, traffic, workload.duration, random, room)
         calls = _calls(file, traffic, starts, random, room, number)
         frames.append(_described(calls, traffic, random, block, number))
@@ -128,4 +127,4 @@ def _sample(spread: Spread, count: int, random: np.random.Generator) -> NDArray[
 
 def _check_room(file: Path, count: float, room: int) -> None:
     if count > room:
-        raise TraceError(f"{file}: that is over {_MAX_REQUESTS:,} requests; shorten the duration")
+        raise TraceError(f"{file}: that is over {MAX_REQUESTS:,} requests; shorten the duration")

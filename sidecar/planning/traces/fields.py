@@ -1,4 +1,4 @@
-"""Decides which of a table's columns holds which field of the trace."""
+"""Decides which format a table has, and which of its columns holds which field of the trace."""
 
 import itertools
 import re
@@ -6,12 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from sidecar.config.convert import suggestion
-from sidecar.planning.traces import columns
-from sidecar.planning.traces.cells import shown
+from sidecar.planning.traces.cells import Table, shown
+from sidecar.planning.traces.formats import ANY_TABLE, FORMATS, MOONCAKE, RECORD_FIELDS, Format
 from sidecar.planning.traces.options import TraceError
-
-# From each field to its column. A time may be in two: the date, and the time of day.
-Found = dict[str, tuple[str, ...]]
 
 _UNITS = {
     "s": "s|secs?|seconds",
@@ -21,6 +18,10 @@ _UNITS = {
 }
 _TIME_SUFFIX = f"(?:in)?(?:utc|gmt|iso|unix|epoch)?(?:{'|'.join(_UNITS.values())})?"
 _TOKENS = "tokens?(?:count)?"
+_INPUT = f"(?:input|prompt|context|request|prefill|in){_TOKENS}"
+_OUTPUT = f"(?:output|completion|generated|response|decode|out){_TOKENS}"
+_SUMMED = "(?:total|sum|sumof|avg|average|mean)"
+_CALL = "(?:request|req|call|query|querie|invocation)"
 # Patterns for a name's letters and digits. An earlier one wins over a later. In a proxy's log,
 # `request_time` is a duration and `request_length` is in bytes.
 _USUAL_NAMES = {
@@ -31,17 +32,18 @@ _USUAL_NAMES = {
             "(?:at|time|timestamp)?",
             "(?:unix|epoch)?(?:timestamp|time|datetime|ts)|created(?:at)?|epoch",
             "date|at|t|offset",
+            "(?:hour|minute|day|period|bucket|interval|window)(?:start)?",
         )
     ],
     "input_tokens": [
-        f"(?:num|n)?(?:input|prompt|context|request|prefill|in){_TOKENS}"
-        "|(?:input|prompt)len(?:gth)?|tokensin|promptevalcount|isl"
+        f"(?:num|n)?{_INPUT}|(?:input|prompt)len(?:gth)?|tokensin|promptevalcount|isl",
+        f"{_SUMMED}{_INPUT}|{_INPUT}{_SUMMED}",
     ],
     "output_tokens": [
-        f"(?:num|n)?(?:output|completion|generated|response|decode|out){_TOKENS}"
-        "|(?:output|completion)len(?:gth)?|tokensout|evalcount|osl"
+        f"(?:num|n)?{_OUTPUT}|(?:output|completion)len(?:gth)?|tokensout|evalcount|osl",
+        f"{_SUMMED}{_OUTPUT}|{_OUTPUT}{_SUMMED}",
     ],
-    "cached_tokens": ["cachedtokens"],
+    "cached_tokens": ["(?:input)?cachedtokens"],
     "reasoning_tokens": ["reasoningtokens"],
     "class": ["class"],
     "model": ["model", "modelname|modelid"],
@@ -51,104 +53,123 @@ _USUAL_NAMES = {
     "deadline_s": ["deadlines"],
     "patience_s": ["patiences"],
     "prefix_ids": ["hashids|prefixids"],
+    "requests": [
+        f"(?:num|number|no|n|total|sum|count)?(?:of)?(?:model|api|llm|hourly)?{_CALL}"
+        "(?:s|s?(?:count|cnt|total|sum|volume|num))(?:per(?:hour|minute|min|day)|h|hour|min)?",
+        "(?:row|total)?(?:count|cnt)|volume|hits",
+    ],
 }
-_REQUEST_COUNT = "(?:num|numberof|n|total)?(?:model|api)?requests|requests?count"
-_EXAMPLES = {"time": "times", "input_tokens": "input tokens", "output_tokens": "output tokens"}
-_OURS = [name for name in columns.REQUESTS if name not in ("at", "root")]
-_FIELDS = ["time", *_OURS]
+_NEEDED = ("time", "input_tokens", "output_tokens")
+# JSON may have these on only a few rows, none of them among those that were sampled.
+_LATE_KEYS = (
+    "class",
+    "model",
+    "task",
+    "team",
+    "tenant",
+    "deadline_s",
+    "cached_tokens",
+    "reasoning_tokens",
+)
 _OTHER_EXPORTS = {
     "tasks": ("submitted_at", "between_calls_s"),
     "samples": ("at", "probe", "name", "value"),
     "events": ("at", "kind", "cold_start_s"),
     "environment": ("at", "run", "sidecar_version"),
 }
-_EXPORTED = {"time": "received_at", "prefix_hashes": "prefix_hashes", "verdicts": "verdicts"}
 _SHOWN_NAMES = 12
 
 
-def letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
-
-
 def check_mapping(mapping: Mapping[str, str]) -> None:
-    for field in mapping:
-        if field not in _FIELDS:
-            known = _FIELDS if "did you" in suggestion(field, _FIELDS) else _USUAL_NAMES
-            raise TraceError(f"--column: {field!r} is not a field; {suggestion(field, known)}")
+    fields = {*_USUAL_NAMES, *RECORD_FIELDS}
+    for field in mapping.keys() - fields:
+        known = fields if "did you" in suggestion(field, fields) else _USUAL_NAMES
+        raise TraceError(f"--column: {field!r} is not a field; {suggestion(field, known)}")
 
 
 def header_likeness(names: list[str], mapping: Mapping[str, str]) -> int:
     """How many of the fields that every table needs have a column."""
     names = [name for name in names if not name[:1].isdigit() or name in mapping.values()]
     return sum(
-        bool(_named(names, mapping[field]) if field in mapping else _usual(names, field))
-        for field in _EXAMPLES
+        bool(_named(names, mapping[f]) if f in mapping else _usual(names, f)) for f in _NEEDED
     )
 
 
-def has_names(names: list[str], *wanted: str) -> bool:
-    return {letters(name) for name in wanted} <= {letters(name) for name in names}
+def format_of(file: Path, names: list[str]) -> Format:
+    def has(marks: tuple[str, ...]) -> bool:
+        return all(any(_named(names, name) for name in mark.split("|")) for mark in marks)
 
-
-def request_counts(names: list[str]) -> str | None:
-    """The column by which a provider's usage table shows that its rows are sums."""
-    return next((name for name in names if re.fullmatch(_REQUEST_COUNT, letters(name))), None)
-
-
-def is_export(names: list[str]) -> bool:
-    return has_names(names, "id", "root_id", "received_at")
-
-
-def find_fields(file: Path, names: list[str], mapping: Mapping[str, str], *, ours: bool) -> Found:
-    """Only in a file of `ours` do names such as `status` and `stream` mean what a record's do."""
     for table, marks in _OTHER_EXPORTS.items():
-        if has_names(names, *marks):
-            advice = "give the requests, or the journal"
-            raise TraceError(f"{file}: this is an export of {table}; {advice}")
-    if ours:
-        exact = {field: field for field in (*_OURS, "root")} | {"time": "at"}
-        exact |= _EXPORTED if is_export(names) else {}
-        found = {field: _named(names, name) for field, name in exact.items()}
-    else:
-        taken = {name for given in mapping.values() for name in _named(names, given)}
-        free = [name for name in names if name not in taken]
-        found = {field: _usual(free, field) for field in _USUAL_NAMES}
-    found |= {field: _named(names, name) for field, name in mapping.items()}
-    for field, given in mapping.items():
-        if given and not found[field]:
-            raise TraceError(f"{file}: no column is named {given!r}; {_listed(names)}")
-    for field, choices in found.items():
+        if has(marks):
+            raise TraceError(
+                f"{file}: this is an export of {table}; give the requests, or the journal"
+            )
+    return next(known for known in FORMATS.values() if has(known.marks))
+
+
+def find_fields(
+    file: Path, table: Table, known: Format, mapping: Mapping[str, str]
+) -> dict[str, list[str]]:
+    """The columns of each field. The first that has a value in a row counts."""
+    names, found = (
+        table.names,
+        {field: _named(table.names, name) for field, name in mapping.items()},
+    )
+    for field, name in mapping.items():
+        if name and not found[field]:
+            raise TraceError(f"{file}: no column is named {name!r}; {_listed(names)}")
+    # A tool's nested keys are its users' own, and only ours have a `status` as a record does.
+    any_depth = known in (ANY_TABLE, MOONCAKE)
+    taken = set(itertools.chain(*found.values()))
+    free = [name for name in names if name not in taken and (any_depth or "." not in name)]
+    # Only a number that is not inside another key counts requests.
+    numbers = (n for n in free if re.fullmatch(r"[\d\s.,'E+]+", str(table.example.get(n))))
+    counts = [name for name in numbers if not (table.first_object and "." in name)]
+    for field in () if known.ours else _USUAL_NAMES.keys() - mapping.keys() - known.columns.keys():
+        found[field] = _usual(counts if field == "requests" else free, field)
+        if table.first_object and field in _LATE_KEYS and field not in taken:
+            found[field] = found[field] or [field]
+    for field, choices in sorted(found.items()):
         if len(choices) > 1:
             both = " and ".join(map(shown, choices[:2]))
-            same = choices[0] == choices[1]
-            fix = "rename one" if same else f"choose with --column {field}=NAME"
+            fix = "rename one" if choices[0] == choices[1] else f"choose with --column {field}=NAME"
             raise TraceError(f"{file}: the columns {both} could each be the {field}; {fix}")
-    fields: Found = {field: (choices[0],) for field, choices in found.items() if choices}
-    if "time" not in fields:
+    outer = list(dict.fromkeys(name.partition(".")[0] for name in names))
+    for field in known.columns.keys() - mapping.keys():
+        paths = (name.partition(".") for name in known.columns[field].split("|"))
+        found[field] = [
+            name
+            for top, dot, rest in paths
+            for name in _named(names, top + dot + rest)
+            or [n + dot + rest for n in _named(outer, top) if n in names or table.first_object]
+        ]
+    if not found["time"]:
         raise TraceError(
             f"{file}: found no column of times; name it with --column time=NAME; {_listed(names)}"
         )
-    if (dates := _named(names, "date")) and dates[0] not in fields["time"]:
-        fields["time"] += (dates[0],)
-    return fields
+    found["date"] = [name for name in _named(names, "date") if name not in found["time"]][:1]
+    return {field: columns for field, columns in sorted(found.items()) if columns}
 
 
 def unit_in_name(name: str) -> str | None:
     """Such as `time_ms`, `Time (s)` and `startMillis`, but not `ts` or `arrivals`."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
-    last = re.split(r"[\W_]+", words.strip(" )]"))[-1]
+    last = re.split(r"[\W_]+", words.strip(" )]\uff09"))[-1]
     return next((unit for unit, names in _UNITS.items() if re.fullmatch(names, last)), None)
 
 
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
 def _named(names: list[str], wanted: str) -> list[str]:
-    if not wanted:
-        return []
-    return [n for n in names if n == wanted] or [n for n in names if letters(n) == letters(wanted)]
+    alike = [name for name in names if wanted and _letters(name) == _letters(wanted)]
+    return [name for name in alike if name == wanted] or alike
 
 
 def _usual(names: list[str], field: str) -> list[str]:
     for inner, pattern in itertools.product((False, True), _USUAL_NAMES[field]):
-        keys = (letters(name.rpartition(".")[2] if inner else name) for name in names)
+        keys = [_letters(name.rpartition(".")[2] if inner else name) for name in names]
         if matching := [
             n for n, key in zip(names, keys, strict=True) if re.fullmatch(pattern, key)
         ]:

@@ -1,134 +1,115 @@
-"""JSON Lines, or one array of objects. A key inside another is named `outer.inner`."""
+"""JSON as a table: one object on each line, an array of them, or a benchmark's results."""
 
 import contextlib
 import functools
 import io
-import itertools
 import json
-import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import polars as pl
 
-from sidecar.planning.traces.cells import Batch
+from sidecar.planning.traces import benchmarks
+from sidecar.planning.traces.cells import ROW, Table, cell_at
 from sidecar.planning.traces.options import TraceError
-from sidecar.planning.traces.records import VERDICTS
 
 _SAMPLE_LINES = 1000
-# Python writes this for a missing number, though it is not JSON.
-_NAN = re.compile(rb'(?<=":)\s*NaN\b')
-_COMMENT = re.compile(rb"^[ \t]*(?:#|//).*$", re.MULTILINE)
+_encode_lines = msgspec.json.Encoder().encode_lines
 
 
-class JsonTable:
-    def __init__(self, file: Path, pieces: Iterator[bytes]) -> None:
-        self._file = file
-        self._rows_read = 0
-        first = next(pieces)
-        if first.lstrip().startswith(b"["):
-            first = self._array_as_lines(b"".join([first, *pieces]))
-        self._pieces = itertools.chain([first], pieces)
-        self._paths: dict[str, tuple[str, ...]] = {}
-        self._lists: set[str] = set()
-        self.example: dict[str, str] = {}
-        # Polars gives 1.0 as "1", and the difference can tell seconds from milliseconds.
-        self.written_with_point: set[str] = set()
-        lines = first.split(b"\n")
-        # A key that only some rows have may come late.
-        for line in (*lines[:_SAMPLE_LINES], *lines[:: len(lines) // _SAMPLE_LINES + 1]):
-            with contextlib.suppress(ValueError, RecursionError):
-                if isinstance(row := json.loads(line.rstrip(b",")), dict):
-                    self._learn(row, ())
-        self.names = list(self._paths)
-        if not self.names:
-            self._read(first, {"": pl.String()})
+def json_table(file: Path, data: bytes) -> Table:
+    """A key inside another is named `outer.inner`."""
+    sample = _sample(data)
+    notes: list[str] = []
+    if not data.startswith(b"{") or len(sample) < 2 or benchmarks.is_result(sample[0]):
+        rows = _objects(file, data)
+        if any(map(benchmarks.is_result, rows[:2])):
+            rows = benchmarks.requests_of(file, list(filter(None, rows)), notes)
+        sample = _sample(data := _encode_lines(rows).rstrip())
+    leaves = {path: value for row in sample for path, value in _leaves(row) if value is not None}
+    leaves = dict.fromkeys(path for row in sample for path, _ in _leaves(row)) | leaves
+    outer = {path[:n] for path in leaves for n in range(1, len(path))}
+    paths = {".".join(path): path for path in leaves if path not in outer}
 
-    def batches(self, names: Collection[str]) -> Iterator[Batch]:
-        """Of any names, sampled or not."""
-        paths = {name: self._paths.get(name, (name,)) for name in names}
+    def read(wanted: Sequence[str]) -> pl.DataFrame:
         tree: dict[str, Any] = {}
-        for name, (*outer, key) in paths.items():
-            branch = functools.reduce(lambda node, step: node.setdefault(step, {}), outer, tree)
-            listed = pl.List(pl.String) if name in self._lists else pl.String()
-            branch[key] = VERDICTS if name == "verdicts" else listed
+        cells = []
+        for name in wanted:
+            top, *inner = path = paths.get(name) or name.split(".")
+            if not inner or top in wanted or isinstance(leaves.get((top,)), str):
+                tree[top] = pl.String()
+                cells.append(cell_at(list(tree), ".".join(path)).alias(name))
+            else:
+                branch = functools.reduce(lambda at, key: at.setdefault(key, {}), path[:-1], tree)
+                branch[path[-1]] = pl.String()
+                column = pl.nth(list(tree).index(top))
+                cells.append(
+                    functools.reduce(lambda at, key: at.struct[key], inner, column).alias(name)
+                )
         schema = {key: _type(node) for key, node in tree.items()}
-        wanted = [
-            functools.reduce(
-                lambda at, key: at.struct[key], path[1:], _column(schema, path[0])
-            ).alias(name)
-            for name, path in paths.items()
-        ]
-        for piece in self._pieces:
-            cells = self._read(piece, schema).select(wanted)
-            yield Batch(cells, functools.partial(_line_number, piece, self._rows_read))
-            self._rows_read += piece.count(b"\n")
+        parse = functools.partial(pl.read_ndjson, schema=schema, ignore_errors=True)
+        with contextlib.suppress(pl.exceptions.PolarsError):
+            if (rows := parse(io.BytesIO(data))).height == data.count(b"\n") + 1:
+                return _numbered(rows.select(cells))
+        # Polars reads no comment or NaN, counts no blank line, and does not say where a fault is.
+        return _numbered(parse(io.BytesIO(_encode_lines(_objects(file, data)))).select(cells))
 
-    def _learn(self, row: dict[str, Any], outer: tuple[str, ...]) -> None:
-        for key, value in row.items():
-            name = ".".join((*outer, key))
-            if isinstance(value, dict) and name != "verdicts":
-                self._paths.pop(name, None)
-                self._learn(value, (*outer, key))
-            elif name in self._paths or not any(n.startswith(f"{name}.") for n in self._paths):
-                self._paths[name] = (*outer, key)
-            if isinstance(value, list):
-                self._lists.add(name)
-            elif isinstance(value, float):
-                self.written_with_point.add(name)
-            elif isinstance(value, str):
-                self.example.setdefault(name, value)
+    example = {name: leaves[path] for name, path in paths.items()}
+    first = next(filter(None, sample), {})
+    return Table(list(paths), read, example, first_object=first, notes=notes)
 
-    def _array_as_lines(self, text: bytes) -> bytes:
+
+def _numbered(cells: pl.DataFrame) -> pl.DataFrame:
+    filled = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
+    return cells.with_row_index(ROW, 1).filter(filled)
+
+
+def _sample(data: bytes) -> list[dict[str, Any]]:
+    """The first lines, and some from all over, since a key may first come late."""
+    stream, rows = io.BytesIO(data), []
+    for number in range(2 * _SAMPLE_LINES):
+        spread = (number - _SAMPLE_LINES) * len(data) // _SAMPLE_LINES
+        if spread > stream.tell():
+            stream.seek(spread)
+            stream.readline()
+        with contextlib.suppress(ValueError, RecursionError):
+            if isinstance(row := json.loads(stream.readline().rstrip(b",\n")), dict):
+                rows.append(row)
+    return rows
+
+
+def _leaves(row: dict[str, Any], *outer: str) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for key, value in row.items():
+        if value and isinstance(value, dict):
+            yield from _leaves(value, *outer, key)
+        else:
+            yield (*outer, key), value
+
+
+def _objects(file: Path, data: bytes) -> list[dict[str, Any]]:
+    """Of JSON Lines there is one for each line, and it is empty if the line is."""
+    lines = [line.strip() for line in data.split(b"\n")]
+    lines = [b"" if line.startswith((b"#", b"//")) else line for line in lines]
+    first = next(filter(None, lines))
+    by_line = first.startswith(b"{") and first.endswith((b"}", b"},"))
+    rows: list[Any] = []
+    for number, text in enumerate(lines if by_line else [b"\n".join(lines)]):
         try:
-            return msgspec.json.Encoder().encode_lines(json.loads(text))
-        except (ValueError, RecursionError) as error:
-            raise TraceError(f"{self._file}: not valid JSON: {error}") from None
-
-    def _read(self, piece: bytes, schema: dict[str, pl.DataType]) -> pl.DataFrame:
-        if (rows := _parsed(piece, schema)) is not None:
-            return rows
-        piece = _COMMENT.sub(b"", _NAN.sub(b"null", piece)).replace(b"},\n", b"}\n")
-        if (rows := _parsed(piece, schema)) is not None:
-            return rows
-        # Polars does not say where.
-        lines = piece.split(b"\n")
-        low, high = 0, len(lines)
-        while high - low > 1:
-            middle = (low + high) // 2
-            whole = _parsed(b"\n".join(lines[low:middle]), schema) is not None
-            low, high = (middle, high) if whole else (low, middle)
-        raise TraceError(f"{self._file}: row {self._rows_read + low + 1} {_fault(lines[low])}")
-
-
-def _column(schema: dict[str, pl.DataType], key: str) -> pl.Expr:
-    """By position, because polars takes some names for patterns."""
-    return pl.nth(list(schema).index(key))
+            value = json.loads(text.removesuffix(b",") or "{}")
+            # A page of an API, such as Langfuse's or LiteLLM's, has its rows under `data`.
+            if isinstance(value, dict) and isinstance(value.get("data"), list):
+                value = value["data"] if value.keys() & {"meta", "page"} else value
+            rows += msgspec.convert(
+                value if isinstance(value, list) else [value], list[dict[str, Any]]
+            )
+        except (ValueError, RecursionError, msgspec.ValidationError) as error:
+            line = number + getattr(error, "lineno", 1)
+            problem = getattr(error, "msg", error)
+            raise TraceError(f"{file}: line {line} is not valid JSON: {problem}") from None
+    return rows
 
 
 def _type(node: Any) -> pl.DataType:
     return pl.Struct({k: _type(v) for k, v in node.items()}) if isinstance(node, dict) else node
-
-
-def _parsed(piece: bytes, schema: dict[str, pl.DataType]) -> pl.DataFrame | None:
-    if not piece or piece.isspace():
-        return pl.DataFrame(schema=schema)
-    try:
-        return pl.read_ndjson(io.BytesIO(piece), schema=schema)
-    except pl.exceptions.PolarsError:
-        return None
-
-
-def _fault(line: bytes) -> str:
-    with contextlib.suppress(msgspec.DecodeError, RecursionError):
-        if isinstance(msgspec.json.decode(line), dict):
-            return "has a value of another kind than in the other rows"
-    return "is not one whole JSON object; JSON Lines has one on each line"
-
-
-def _line_number(piece: bytes, before: int, index: int) -> int:
-    lines = enumerate(piece.split(b"\n"), before + 1)
-    rows = (number for number, line in lines if line.lstrip().startswith(b"{"))
-    return next(itertools.islice(rows, index, None))

@@ -3,33 +3,53 @@
 import contextlib
 import dataclasses
 import math
+import time
 import zoneinfo
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import polars as pl
 
 from sidecar.config.convert import suggestion
+from sidecar.config.moments import EXAMPLES, parse_moment
+from sidecar.config.values import Delay
 from sidecar.journal.layout import Environment, is_journal
 from sidecar.journal.siblings import left_out_sentences
-from sidecar.planning.traces import dates, fields
+from sidecar.planning.traces import fields, times
 from sidecar.planning.traces.coverage import deleted_sentences, late_start_sentences
 from sidecar.planning.traces.drawn import draw
 from sidecar.planning.traces.file_trace import FileTrace
 from sidecar.planning.traces.journals import read_journal
 from sidecar.planning.traces.merge import merge
-from sidecar.planning.traces.options import UNITS_PER_SECOND, Progress, ReadOptions, TraceError
-from sidecar.planning.traces.period import Bound, parse_bound
+from sidecar.planning.traces.options import (
+    SPREADSHEET_DAYS,
+    UNITS_PER_SECOND,
+    Progress,
+    ReadOptions,
+    TraceError,
+)
 from sidecar.planning.traces.tables import read_table
 from sidecar.planning.traces.trace import ClassTargets, Trace
-from sidecar.planning.traces.units import SPREADSHEET_DAYS
 from sidecar.planning.traces.windows import window
 from sidecar.planning.traces.workload import read_workload
-from sidecar.record import Cause, EventKind, rfc3339
+from sidecar.record import Cause, EventKind, ollama_name, rfc3339
 
-ASSUMED_NOTE = "The demand is assumed: it was drawn from a workload file, not observed."
+ASSUMED_NOTE = "The demand is assumed: it was drawn from a workload or from totals, not observed."
 _WORKLOAD_SUFFIXES = (".yaml", ".yml")
+
+
+class _Bound(NamedTuple):
+    flag: str
+    seconds: float
+    # From the first arrival, rather than the epoch.
+    relative: bool
+
+    def offset(self, start: float | None) -> float:
+        if not self.relative and start is None:
+            raise TraceError(f"{self.flag}: this trace has no dates; write it like +10m")
+        return self.seconds if self.relative else round(self.seconds - (start or 0), 6)
 
 
 def load_trace(
@@ -37,8 +57,8 @@ def load_trace(
 ) -> Trace:
     """Raises TraceError, also when no request is left."""
     options = _checked(options or ReadOptions())
-    since = parse_bound("--since", options.since, options.timezone)
-    until = parse_bound("--until", options.until, options.timezone)
+    since = _bound("--since", options.since, options.timezone)
+    until = _bound("--until", options.until, options.timezone)
     if since and until and since.relative == until.relative and since.seconds >= until.seconds:
         raise TraceError(f"--since {options.since} is not before --until {options.until}")
     if not paths:
@@ -71,6 +91,9 @@ def load_trace(
     trace = _cut(merge(parts), since, until)
     return dataclasses.replace(
         trace,
+        requests=trace.requests.with_columns(
+            map(_one_spelling, trace.requests["model", "served_model"])
+        ),
         timezone=options.timezone or "UTC",
         targets=trace.targets | recorded_targets(trace.environments),
         notes=(*missing, *trace.notes, *_remarks(trace)),
@@ -78,7 +101,32 @@ def load_trace(
     )
 
 
-def _missing(parts: list[FileTrace], since: Bound | None, until: Bound | None) -> tuple[str, ...]:
+def _bound(flag: str, text: str | None, zone: str | None) -> _Bound | None:
+    if text is None:
+        return None
+    try:
+        if (text := text.strip()).startswith("+"):
+            return _Bound(flag, Delay.parse(text[1:]), True)
+        place = zoneinfo.ZoneInfo(zone) if zone else None
+        return _Bound(flag, parse_moment(text, time.time(), place), False)
+    except ValueError:
+        raise TraceError(
+            f"{flag}: {text!r} is not a time; write it like {EXAMPLES}, or +10m into the trace"
+        ) from None
+
+
+def _one_spelling(models: pl.Series) -> pl.Series:
+    """Of each model, the commonest: a replay sends it, and the engine may know no other."""
+    counts = models.drop_nulls().alias("name").value_counts().cast({"name": pl.String})
+    commonest: dict[str | None, str] = {}
+    names = counts.sort("count", "name", descending=True)["name"]
+    spelt = {name: commonest.setdefault(ollama_name(name), name) for name in names}
+    if len(commonest) == len(spelt):
+        return models
+    return models.cast(pl.String).replace(spelt).cast(models.dtype)
+
+
+def _missing(parts: list[FileTrace], since: _Bound | None, until: _Bound | None) -> tuple[str, ...]:
     journals = [part.coverage for part in parts if part.coverage]
     first = since.seconds if since else -math.inf
     last = until.seconds if until and not until.relative else math.inf
@@ -97,7 +145,7 @@ def _read(
     if is_journal(file):
         return read_journal(file, since, until, progress)
     if file.suffix.lower() not in _WORKLOAD_SUFFIXES:
-        return read_table(file, options, progress)
+        return read_table(file, options)
     return draw(file, read_workload(file))
 
 
@@ -107,9 +155,9 @@ def _checked(options: ReadOptions) -> ReadOptions:
     units = [*UNITS_PER_SECOND, SPREADSHEET_DAYS]
     if unit is not None and (unit := fields.unit_in_name(unit) or unit.lower()) not in units:
         raise TraceError(f"--time-unit: {unit!r} is not known; choose from {', '.join(units)}")
-    if way is not None and way.lower() in dates.ORDERS:
+    if way is not None and way.lower() in times.ORDERS:
         way = way.lower()
-    elif way is not None and not dates.is_pattern(way):
+    elif way is not None and not times.is_pattern(way):
         raise TraceError(
             f"--date-format: {way!r} is not dmy, mdy, ymd, or a pattern of a date and time"
             " such as '%d.%m.%Y %H:%M:%S'"
@@ -131,7 +179,7 @@ def zone_name(name: str) -> str:
     raise TraceError(f"--timezone: {name!r} is not known; {hint}")
 
 
-def _cut(trace: Trace, since: Bound | None, until: Bound | None) -> Trace:
+def _cut(trace: Trace, since: _Bound | None, until: _Bound | None) -> Trace:
     if not (since or until):
         return trace
     low = since.offset(trace.start) if since else -math.inf

@@ -9,6 +9,9 @@ from sidecar.planning.errors import InputError
 Progress = Callable[[float], None]
 
 UNITS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+SPREADSHEET_DAYS = "excel"
+# Of those that are drawn from a workload or from totals.
+MAX_REQUESTS = 10_000_000
 
 
 class TraceError(InputError):
@@ -17,7 +20,7 @@ class TraceError(InputError):
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """Each field is the text of the flag with its name, and is checked when a trace is loaded."""
+    """Each field is the flag with its name, and is checked when a trace is loaded."""
 
     # From a field of the trace to the name of the file's column.
     columns: Mapping[str, str] = field(default_factory=dict)
@@ -25,5 +28,6 @@ class ReadOptions:
     # `dmy`, `mdy`, `ymd`, or a strftime pattern.
     date_format: str | None = None
     timezone: str | None = None
+    block_tokens: int | None = None
     since: str | None = None
     until: str | None = None

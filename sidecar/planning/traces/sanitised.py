@@ -1,14 +1,16 @@
 """Writes and reads a trace that is safe to share: enough to replay, with no real id or date."""
 
 import io
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 import polars as pl
 
 from sidecar.journal import destination
 from sidecar.planning.traces.columns import TASK_KEY
+from sidecar.planning.traces.file_trace import FileTrace
 from sidecar.planning.traces.options import TraceError
 from sidecar.planning.traces.trace import ClassTargets, Trace
 
@@ -63,6 +65,20 @@ def write_trace(trace: Trace, file: Path) -> None:
                 output.write(lines.getbuffer())
     except OSError as error:
         raise TraceError(f"cannot write {file}: {error.strerror or error}") from None
+
+
+def apply_heading(part: FileTrace, first_line: Mapping[str, Any]) -> None:
+    try:
+        heading = msgspec.convert(first_line, Heading, strict=False)
+    except msgspec.ValidationError as error:
+        raise TraceError(f"{part.file}: the first row is damaged: {error}") from None
+    if heading.sidecar_trace > FORMAT_VERSION:
+        raise TraceError(f"{part.file}: it is from a newer sidecar; upgrade llm-slo-sidecar")
+    part.alone, part.assumed, part.targets = True, heading.assumed, heading.classes
+    part.block_tokens, part.grid_s = heading.block_tokens, heading.grid_s
+    if heading.task_deadlines:
+        rows = [msgspec.structs.asdict(task) for task in heading.task_deadlines]
+        part.tasks = pl.DataFrame(rows, infer_schema_length=None).with_columns(pl.col("at") * 1e6)
 
 
 def _renumbered(trace: Trace) -> pl.DataFrame:

@@ -1,186 +1,222 @@
-"""Reads a table of any syntax, and applies what is known of the public formats."""
+"""Reads a table of any syntax and format into a trace's columns."""
 
-import functools
 import itertools
-import os
-import re
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator
 from pathlib import Path
 
-import msgspec
 import polars as pl
 
-from sidecar.planning.traces import dates, fields, parquet_table, text, units
-from sidecar.planning.traces.cells import SourceTable, shown
-from sidecar.planning.traces.csv_table import CsvTable
+from sidecar.planning.traces import fields, formats, sanitised, times, totals
+from sidecar.planning.traces.cells import (
+    ROW,
+    CellError,
+    Table,
+    parse_numbers,
+    parse_text,
+    refuse,
+    shown,
+)
+from sidecar.planning.traces.columns import REQUESTS, one_of
 from sidecar.planning.traces.file_trace import FileTrace, in_order
-from sidecar.planning.traces.json_table import JsonTable
-from sidecar.planning.traces.options import Progress, ReadOptions, TraceError
-from sidecar.planning.traces.parquet_table import ParquetTable
-from sidecar.planning.traces.sanitised import FORMAT_VERSION, Heading
-from sidecar.planning.traces.table_columns import TableColumns
+from sidecar.planning.traces.formats import EXPORT, MOMENTS, MOONCAKE, SANITISED, Format
+from sidecar.planning.traces.options import ReadOptions, TraceError
+from sidecar.planning.traces.syntax import open_table
 from sidecar.record import Outcome
 
-_MOONCAKE_KEYS = ("timestamp", "input_length", "output_length")
+_KINDS = {**REQUESTS, **formats.NUMBERS, **dict.fromkeys(MOMENTS, pl.Int64())}
+_COUNTS = ("input_tokens", "output_tokens")
 _MOONCAKE_BLOCK_TOKENS = 512
-_BURSTGPT_COLUMNS = ("Timestamp", "Request tokens", "Response tokens", "Log Type")
-# A log may have these on only a few rows, none of them among the first.
-_LATE_KEYS = (
-    *("class", "model", "task", "team", "tenant"),
-    *("deadline_s", "cached_tokens", "reasoning_tokens"),
-)
-_COMMENTS = rb"\s*(?:(?:#|//)[^\n]*\n\s*)*"
-_JSON_START = re.compile(_COMMENTS + rb"(?:\{|\[\s*[{\]])")
-_HEADING = re.compile(_COMMENTS + rb'(\{[^\n]*"sidecar_trace"[^\n]*)')
 
 
-def read_table(file: Path, options: ReadOptions, progress: Progress) -> FileTrace:
-    with file.open("rb") as raw:
-        size = os.fstat(raw.fileno()).st_size if raw.seekable() else 0
-        if size and raw.peek(4).startswith(parquet_table.MAGIC):
-            parquet = ParquetTable(file)
-            return _read(file, parquet, None, options, lambda: progress(parquet.share_read))
-        table, heading = _text_table(file, text.pieces(file, raw), options)
-        return _read(
-            file,
-            table,
-            heading,
-            options,
-            lambda: progress(min(raw.tell() / size, 1) if size else 0),
-        )
-
-
-def _text_table(
-    file: Path, pieces: Iterator[bytes], options: ReadOptions
-) -> tuple[SourceTable, Heading | None]:
-    first, heading = next(pieces, b""), None
-    if not first or first.isspace():
-        raise TraceError(f"{file}: the file is empty")
-    if found := _HEADING.match(first):
-        heading = _heading(file, found[1])
-        first = first[: found.start(1)] + first[found.end(1) :]
-    pieces = itertools.chain([first], pieces)
-    if heading or _JSON_START.match(first):
-        return JsonTable(file, pieces), heading
-    likeness = functools.partial(fields.header_likeness, mapping=options.columns)
-    return CsvTable(file, pieces, likeness), None
-
-
-def _heading(file: Path, line: bytes) -> Heading:
+def read_table(file: Path, options: ReadOptions) -> FileTrace:
     try:
-        heading = msgspec.json.decode(line, type=Heading, strict=False)
-    except msgspec.DecodeError as error:
-        raise TraceError(f"{file}: the first row is damaged: {error}") from None
-    if heading.sidecar_trace > FORMAT_VERSION:
-        raise TraceError(f"{file}: this trace is from a newer sidecar; upgrade llm-slo-sidecar")
-    return heading
-
-
-def _read(
-    file: Path,
-    table: SourceTable,
-    heading: Heading | None,
-    options: ReadOptions,
-    advance: Callable[[], None],
-) -> FileTrace:
-    if not table.names:
+        table = open_table(file, lambda names: fields.header_likeness(names, options.columns))
+        if not table.names:
+            raise TraceError(f"{file}: there are no requests")
+        known = fields.format_of(file, table.names)
+        found = fields.find_fields(file, table, known, options.columns)
+        cells = table.read(list(dict.fromkeys(itertools.chain(*found.values()))))
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+        raise TraceError(f"{file}: the file is cut short or damaged") from None
+    # The file's bytes are freed.
+    table = table._replace(read=lambda _: pl.DataFrame())
+    cells = pl.DataFrame(
+        [cells[ROW], *(_first_value(cells, names).alias(f) for f, names in found.items())]
+    )
+    part = FileTrace(file=file, requests=cells, dated=False, own_prefix_ids=known is not EXPORT)
+    part.notes += table.notes
+    if known is SANITISED:
+        sanitised.apply_heading(part, table.first_object or {})
+        cells = cells.drop_nulls("time")
+    if cells.is_empty():
         raise TraceError(f"{file}: there are no requests")
-    export = fields.is_export(table.names)
-    ours = export or heading is not None
-    found = fields.find_fields(file, table.names, options.columns, ours=ours)
-    if isinstance(table, JsonTable) and not ours:
-        taken = {*found, *options.columns, *itertools.chain(*found.values()), *table.names}
-        found |= {key: (key,) for key in _LATE_KEYS if key not in taken}
-    separator = table.separator if isinstance(table, CsvTable) else None
-    read = TableColumns(file, found, options, escaped=export and separator is not None)
-    for batch in table.batches(dict.fromkeys(itertools.chain(*found.values()))):
-        read.add(batch)
-        advance()
-    if not read.rows:
-        raise TraceError(f"{file}: there are no requests")
-    frame = read.finish(separator)
-
-    mooncake = fields.has_names(table.names, *_MOONCAKE_KEYS)
-    burstgpt = fields.has_names(table.names, *_BURSTGPT_COLUMNS)
-    name = found["time"][0]
-    if read.dates:
-        local = read.without_zone and options.timezone is None
-        note = f"{file}: the times name no zone, and were read as UTC. --timezone sets another."
-        times = units.Times(frame["time"], True, note if local else None)
-    else:
-        stated = options.time_unit or ("s" if burstgpt else fields.unit_in_name(name))
-        hints = units.TimeUnitHints(
-            unit="s" if heading else stated,
-            mooncake_keys=mooncake,
-            hash_ids="prefix_ids" in found,
-            written_with_point=isinstance(table, JsonTable) and name in table.written_with_point,
+    try:
+        rows = _typed(part, cells, table, known, found, options)
+    except CellError as error:
+        where = f"row {cells[ROW][error.index]}, column {shown(found[error.field][0])}"
+        raise TraceError(f"{file}: {where}: {error}") from None
+    if known.failed is not None:
+        rows = _generations(part, rows, known, known.failed, options)
+    if not known.ours:
+        part.notes += _unknown_counts(file, rows)
+    if "requests" in rows.columns and (rows["requests"] != 1).any():
+        rows, note = totals.expanded(file, rows, found)
+        part.assumed = True
+        part.notes.append(note)
+    kept = {c.name: c.cast(REQUESTS[c.name]) for c in rows if c.name in REQUESTS}
+    part.requests = in_order(pl.DataFrame({"at": rows["time"], **kept}))
+    if not known.ours:
+        part.grid_s = times.grid_seconds(
+            part.requests["at"], dated=part.dated, mooncake=known is MOONCAKE
         )
-        where = f"{file}, column {shown(name)}"
-        times = units.numeric_times(where, frame["time"], hints, options.timezone)
-    if not times.dated and not ours and "time" not in options.columns:
-        _refuse_beside_a_date(file, table, found["time"])
-    frame = in_order(frame.drop("time").with_columns(at=times.microseconds))
-    part = FileTrace(file=file, requests=frame, dated=times.dated, own_prefix_ids=not export)
-    part.notes += filter(None, [times.note])
-    if heading:
-        _apply_heading(part, heading)
-    elif not export:
-        part.block_tokens = _MOONCAKE_BLOCK_TOKENS if part.has("prefix_ids") else None
-        part.grid_s = units.grid_seconds(frame["at"], dated=part.dated, mooncake_keys=mooncake)
-        part.notes += _unknown_counts(part, read.first_blank_row)
-        if counts := fields.request_counts(table.names):
-            part.notes.append(
-                f"{file}: each row was read as one request, but the column {shown(counts)} suggests"
-                " that it sums up several. If so, the rates and lengths here are wrong: use a log"
-                " with a row for each request, or write a workload."
-            )
-    if burstgpt and part.has("output_tokens") and not part.has("outcome"):
-        _mark_failures(part)
+        if part.has("prefix_ids"):
+            _size_blocks(part, options.block_tokens)
     return part
 
 
-def _refuse_beside_a_date(file: Path, table: SourceTable, chosen: tuple[str, ...]) -> None:
-    """There, a small number named `time` may well be a duration."""
-    dated = (name for name, cell in table.example.items() if dates.is_date_and_time(cell))
-    if len(both := [*chosen, *dated][:2]) > 1:
-        raise TraceError(
-            f"{file}: the columns {' and '.join(map(shown, both))} could each be the time;"
-            " choose with --column time=NAME"
+def _first_value(cells: pl.DataFrame, names: list[str]) -> pl.Series:
+    values = pl.DataFrame({str(number): cells[name] for number, name in enumerate(names)})
+    return values.select(pl.coalesce(pl.all().replace("", None))).to_series()
+
+
+def _typed(
+    part: FileTrace,
+    cells: pl.DataFrame,
+    table: Table,
+    known: Format,
+    found: dict[str, list[str]],
+    options: ReadOptions,
+) -> pl.DataFrame:
+    """With `time` and any other moment in microseconds."""
+    file, name, zone = part.file, found["time"][0], known.zone or options.timezone
+    if "date" in cells.columns and cells["time"].head(25).str.contains(r"^\s*\d\d?:\d\d").any():
+        cells = cells.with_columns(time=pl.col("date").str.strip_chars() + " " + pl.col("time"))
+    moments = [field for field in MOMENTS if field in cells.columns]
+    dates = "%" in (options.date_format or "") or not times.are_numbers(cells["time"])
+    numeric = [
+        f
+        for f in cells.columns
+        if _KINDS.get(f, pl.Null()).is_numeric() and not (dates and f in moments)
+    ]
+    # A mean of totals may have decimals.
+    whole = (
+        f
+        for f in numeric
+        if _KINDS[f] == pl.Int64 and f not in moments and not totals.is_mean(found[f][0])
+    )
+    rows = parse_numbers(cells.select(numeric), whole, table.separator)
+    if dates:
+        if (
+            "requests" in rows.columns
+            and (rows["requests"] > 1).any()
+            and not options.date_format
+            and not times.are_dates(cells["time"].head(25)).any()
+        ):
+            raise totals.not_requests(file, found["requests"][0], "they have no time of day")
+        read = times.parse_dates(cells.select(moments), options.date_format, zone)
+        refuse(cells["time"], read.microseconds["time"].is_null(), "is no time")
+    else:
+        refuse(cells["time"], rows["time"].is_null(), "is no time")
+        unit = options.time_unit or known.time_unit or fields.unit_in_name(name)
+        mooncake, point = (
+            known is MOONCAKE and "prefix_ids" in found,
+            isinstance(table.example.get(name), float),
         )
+        read = times.numeric_times(
+            cells["time"],
+            rows.select(moments),
+            unit,
+            zone,
+            mooncake=mooncake,
+            point=point and known is MOONCAKE,
+        )
+    if not (read.dated or known.ours or "time" in options.columns):
+        # Beside a date, a small number named `time` may well be a duration.
+        examples = times.are_dates(
+            pl.Series([str(cell)[:100] for cell in table.example.values()], dtype=pl.String)
+        )
+        for other in [*found.get("date", ()), *itertools.compress(table.example, examples)]:
+            raise TraceError(
+                f"{file}: the columns {shown(name)} and {shown(other)} could each be the time;"
+                " choose with --column time=NAME"
+            )
+    part.dated = read.dated
+    part.notes += [f"{file}: {read.note}"] if read.note else []
+    escaped = known is EXPORT and table.separator is not None
+    text = (
+        parse_text(column, _KINDS.get(column.name, pl.String()), escaped=escaped)
+        for column in cells.drop(ROW, *numeric, *moments, "date", strict=False)
+    )
+    typed = {column.name: column for column in (cells[ROW], *rows, *read.microseconds, *text)}
+    return pl.DataFrame([c for c in typed.values() if c.null_count() < c.len()])
 
 
-def _apply_heading(part: FileTrace, heading: Heading) -> None:
-    part.alone, part.assumed, part.targets = True, heading.assumed, heading.classes
-    part.block_tokens, part.grid_s = heading.block_tokens, heading.grid_s
-    if heading.task_deadlines:
-        rows = [msgspec.structs.asdict(task) for task in heading.task_deadlines]
-        part.tasks = pl.DataFrame(rows, infer_schema_length=None).with_columns(pl.col("at") * 1e6)
+def _generations(
+    part: FileTrace, rows: pl.DataFrame, known: Format, failed: pl.Expr, options: ReadOptions
+) -> pl.DataFrame:
+    """The rows of a tool's file that asked for a generation, with how each ended."""
+    used = {*known.columns, *MOMENTS, *_COUNTS, "first_token_ms", "ended_ms", "code"} - set(
+        rows.columns
+    )
+    rows = rows.with_columns(pl.lit(None, _KINDS.get(f, pl.String())).alias(f) for f in used)
+    for what, unwanted in known.left_out.items():
+        before, rows = rows.height, rows.filter(~unwanted)
+        if rows.height < before:
+            part.notes.append(
+                f"{part.file}: {what} were left out: {before - rows.height:,} of the rows."
+            )
+    if rows.is_empty():
+        raise TraceError(f"{' '.join(part.notes)} No request is left.")
+    if count := rows.select(failed.sum()).item():
+        part.notes.append(
+            f"{part.file}: {count:,} of the requests failed or were cut off. They count as"
+            " arrivals, of unknown output length."
+        )
+    for step in (known.derived, formats.how_they_ended(rows, failed)):
+        # What the user has named stays as it is.
+        rows = rows.with_columns(**{f: v for f, v in step.items() if f not in options.columns})
+    return rows
 
 
-def _unknown_counts(part: FileTrace, first_blank_row: dict[str, int]) -> Iterator[str]:
-    for field in ("input_tokens", "output_tokens"):
-        if not part.has(field):
-            yield f"{part.file}: no {field} were found. --column {field}=NAME names their column."
-        elif blank := part.requests[field].null_count():
+def _unknown_counts(file: Path, rows: pl.DataFrame) -> Iterator[str]:
+    if "outcome" in rows.columns:
+        rows = rows.filter(pl.col("outcome").is_null() | one_of("outcome", Outcome.COMPLETED))
+    for field in _COUNTS:
+        if field not in rows.columns:
+            yield f"{file}: no {field} were found. --column {field}=NAME names their column."
+        elif (blank := rows[ROW].filter(rows[field].is_null())).len():
             yield (
-                f"{part.file}: {field} is unknown in {blank:,} of the rows, first in row"
-                f" {first_blank_row[field]}. They still count as arrivals."
+                f"{file}: {field} is unknown in {blank.len():,} of the rows, first in row"
+                f" {blank[0]}. They still count as arrivals."
             )
 
 
-def _mark_failures(part: FileTrace) -> None:
-    """BurstGPT's 0 is not a length: how much the request would have written is unknown."""
-    failed = pl.col("output_tokens") == 0
-    if count := part.requests.select(failed.sum()).item():
-        part.notes.append(
-            f"{part.file}: {count:,} of the requests have 0 response tokens, which in BurstGPT"
-            " is a failure. They count as arrivals, of unknown output length."
+def _size_blocks(part: FileTrace, given: int | None) -> None:
+    """A prompt has an id for each block, give or take a last one that is not full."""
+    part.block_tokens = given
+    if given:
+        return
+    ids = pl.when(pl.col("prefix_ids").list.len() > 0).then(pl.col("prefix_ids").list.len())
+    tokens = pl.col("input_tokens") if part.has("input_tokens") else pl.lit(None, pl.Int64)
+    # A few odd rows do not decide it.
+    low, high = part.requests.select(
+        low=(tokens / (ids + 1)).quantile(0.99).fill_null(math.inf),
+        high=(tokens / (ids - 1)).quantile(0.01).fill_null(math.inf),
+    ).row(0)
+    sizes = [2**n for n in range(17) if low < 2**n < high]
+    if not sizes and low < high < low + 3:
+        sizes = [size for size in (round((low + high) / 2),) if low < size < high]
+    unknown = "the lengths do not show how many tokens a prefix id covers, so"
+    if len(sizes) == 1:
+        part.block_tokens, said = (
+            sizes[0],
+            f"by the lengths, each prefix id covers {sizes[0]} tokens.",
         )
-    error, completed = (
-        pl.lit(outcome.value, pl.Categorical)
-        for outcome in (Outcome.UPSTREAM_ERROR, Outcome.COMPLETED)
-    )
-    part.requests = part.requests.with_columns(
-        outcome=pl.when(failed).then(error).when(~failed).then(completed),
-        output_tokens=pl.when(~failed).then("output_tokens"),
-    )
+    elif high > _MOONCAKE_BLOCK_TOKENS:
+        part.block_tokens = _MOONCAKE_BLOCK_TOKENS
+        said = f"{unknown} Mooncake's {_MOONCAKE_BLOCK_TOKENS} is assumed."
+    else:
+        part.requests = part.requests.drop("prefix_ids")
+        said = f"{unknown} the ids were left out."
+    part.notes.append(f"{part.file}: {said} --block-tokens states it.")

@@ -208,3 +208,9 @@ def test_a_task_that_went_on_in_another_journal_has_its_real_end(tmp_path, endin
     assert load_trace(files).tasks["ended_by"].to_list() == ["idle"]
     with MergedReader(files) as reader:
         assert [each.ended_by for each in reader.tasks()] == ["idle"]
+
+
+def test_a_journal_s_models_have_one_spelling(tmp_path):
+    records = (record(n, model=name) for n, name in enumerate(["LLAMA", "llama", "llama"]))
+    trace = load_trace([written(tmp_path / "j.db", records)])
+    assert trace.requests["model"].to_list() == ["llama"] * 3

@@ -1,13 +1,15 @@
 import gzip
+import io
 import json
 import os
 import threading
+import zipfile
 from pathlib import Path
 
 import polars as pl
 import pytest
 
-from sidecar.planning.traces import ReadOptions, TraceError, load_trace, text
+from sidecar.planning.traces import ReadOptions, TraceError, load_trace
 
 HEADER = "time_s,input_tokens,output_tokens\n"
 CLEAN = HEADER + "0.5,4808,10\n2,110,1200\n1234.25,7,8\n"
@@ -33,6 +35,7 @@ SAVED = {
     "BOM": "\ufeff" + CLEAN,
     "UTF-16": CLEAN.encode("utf-16"),
     "UTF-16 with no mark": CLEAN.encode("utf-16-be"),
+    "UTF-32": CLEAN.encode("utf-32"),
     "Windows-1252": ("Données\n" + CLEAN).encode("cp1252"),
     "CRLF, unended": CLEAN.replace("\n", "\r\n").rstrip(),
     "CR": CLEAN.replace("\n", "\r"),
@@ -44,11 +47,13 @@ SAVED = {
     "unsorted": HEADER + "1234.25,7,8\n0.5,4808,10\n2,110,1200\n",
     "trailing separators": CLEAN.replace("0\n", "0,,,,,,\n"),
     "quotes in a cell": HEADER[:-1]
-    + ',q\n0.5,4808,10,5" x\n2,110,1200,"a\n""b"",\n"\n1234.25,7,8,6"',
+    + ',q\n0.5,4808,10,a "b"\n2,110,1200, "a\n""b"",\n"\n1234.25,7,8,6',
     "fenced": f"```csv\n{CLEAN}```\n",
     "gzip": gzip.compress(CLEAN.encode()),
     "JSON Lines": LINES,
     "JSON, untidy": "\ufeff// log\n" + LINES.replace("}\n", "},\r\n\r\n").replace("4808", '"4808"'),
+    "JSON with NaN": LINES.replace("}", ', "cost": NaN}'),
+    "JSON, a page": json.dumps({"data": OBJECTS, "meta": {"page": 1}}),
     "JSON array": json.dumps(OBJECTS, indent=2),
     "JSON, nested": LINES.replace('"input', '"usage": {"input').replace("}", "}}"),
 }
@@ -59,20 +64,15 @@ def test_however_it_was_saved(load, content):
     assert rows(load(content)) == ROWS
 
 
-@pytest.fixture
-def small_pieces(monkeypatch):
-    monkeypatch.setattr(text, "PIECE_BYTES", 61)
-
-
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-def test_rows_that_span_pieces(load, refusal, small_pieces, encoding):
+def test_a_row_of_several_lines_counts_as_one(load, refusal, encoding):
     lines = [f'{n},{n + 1},2,"é\r\n{"x," * n}"\r\n' for n in range(45)]
     content = HEADER[:-1] + ",note\r\n" + "".join(lines)
     assert rows(load(content.encode(encoding))) == [(n, n + 1, 2) for n in range(45)]
     assert "row 48, column 'input_tokens'" in refusal(f"{content}\r\n50,x,1".encode(encoding))
 
 
-def test_a_late_row_settles_the_decimal_mark(load, refusal, small_pieces):
+def test_a_late_row_settles_the_decimal_mark(load, refusal):
     early = HEADER.replace(",", ";") + "1,250;1;1\n2,500;1;1\n" * 40
     assert "row 2, column 'time_s': '1,250' is ambiguous" in refusal(early)
     assert load(early + "3,5;1;1\n").duration == 2.25
@@ -90,23 +90,27 @@ def test_a_late_row_settles_the_decimal_mark(load, refusal, small_pieces):
         (CLEAN + "3,1.5,1\n", "row 5, column 'input_tokens': '1.5' is not a whole number"),
         (CLEAN + "3,1e30,1\n", "row 5, column 'input_tokens': '1e30' is too large"),
         (CLEAN + "inf,1,1\n", "row 5, column 'time_s': 'inf' is not a number"),
-        (CLEAN + ",1,1\n", "row 5, column 'time_s': there is no time"),
+        (CLEAN + ",1,1\n", "row 5, column 'time_s': '' is no time"),
         (CLEAN + "Total,9,9\n", "row 5, column 'time_s': 'Total' is not a number"),
         (CLEAN + "3,4,808,10\n", "row 5 has more cells than the header's 3"),
-        (CLEAN + '3,"4,1\n4,1,1\n', "row 5: a quote is never closed"),
+        (CLEAN + '3,"4,1\n4,1,1\n', "line 5: a quote is out of place or never closed"),
+        (CLEAN + '3,4,1"\n4,1,1\n5,1,1"\n', "line 5: a quote is out of place"),
         ("9,1,1\n" + CLEAN, "row 1 holds data, but is above the header"),
         (HEADER, "there are no requests"),
         (" \n", "the file is empty"),
         ("a,b\n1,2\n", "--column time=NAME; the columns are 'a', 'b'"),
         ("time,input_tokens,prompt_tokens\n1,2,3\n", "choose with --column input_tokens=NAME"),
-        (LINES + '\n{"time_s": 3, "input', "row 5 is not one whole JSON object"),
+        (LINES + '\n{"time_s": 3, "input', "line 5 is not valid JSON"),
         ("\n" + LINES + '\n{"time_s": "soon"}', "row 6, column 'time_s': 'soon' is not a number"),
-        ('{"time_s": 1, "input_tokens": [1]}', "row 1, column 'input_tokens': is not a single"),
+        (
+            '{"time_s": 1, "input_tokens": [1]}',
+            "row 1, column 'input_tokens': '[1]' is not a number",
+        ),
         ("[{]", "not valid JSON"),
         (gzip.compress(CLEAN.encode())[:-12], "the gzip file is cut short"),
-        (b"PK\x03\x04....", "a workbook or zip archive"),
-        (b"PAR1....", "the Parquet file is cut short"),
-        (bytes(range(256)) * 4, "not a journal, nor a text or Parquet file"),
+        (b"PK\x03\x04....", "not a workbook"),
+        (b"PAR1....", "the file is cut short"),
+        (bytes(range(256)) * 4, "not text"),
     ],
 )
 def test_a_fault_is_named(refusal, content, message):
@@ -133,9 +137,9 @@ def test_columns_can_be_mapped_and_ignored(load, refusal):
     )
 
 
-def test_a_key_that_first_appears_late_is_read(load, small_pieces):
-    trace = load(LINES * 10 + '{"time_s": 2000, "input_tokens": 1, "class": "batch"}')
-    assert trace.requests["class"].to_list() == [None] * 30 + ["batch"]
+def test_a_key_that_first_appears_late_is_read(load):
+    trace = load(LINES * 1000 + '{"time_s": 2000, "input_tokens": 1, "class": "batch"}')
+    assert trace.requests["class"].to_list() == [None] * 3000 + ["batch"]
 
 
 def test_parquet_with_its_own_types(tmp_path):
@@ -151,15 +155,13 @@ def test_a_pipe(tmp_path):
     assert rows(load_trace([pipe])) == ROWS
 
 
-def test_progress_rises_to_one(tmp_path, small_pieces):
+def test_progress_rises_to_one(tmp_path):
     files = [tmp_path / "a.csv", tmp_path / "b.csv"]
     for number, file in enumerate(files):
         file.write_text(HEADER + f"{number},1,1\n" * 200)
     shares = []
     load_trace(files, ReadOptions(), shares.append)
-    assert shares == sorted(shares)
-    assert shares[-1] == 1
-    assert len({share for share in shares if share < 0.5}) > 3
+    assert shares == [0.5, 1]
 
 
 def test_a_missing_file_and_a_folder(tmp_path):
@@ -192,16 +194,87 @@ def test_the_public_traces():
     assert (azure.requests.height, round(azure.duration), azure.grid_s) == (8819, 3436, None)
 
 
-@pytest.mark.parametrize("name", ["num_model_requests", "Requests", "request_count"])
-def test_a_table_of_sums_is_not_silently_read_as_requests(load, name):
-    content = "start_time,{},input_tokens,output_tokens\n1773651600,40,50000,6000\n"
-    (note,) = load(content.format(name)).notes
-    assert f"the column {name!r} suggests that it sums up several" in note
-    assert not load(content.format("request_id")).notes
-
-
 @pytest.mark.parametrize("content", ["time_s\n0\n5\n", "time_s,size\n0,7\n5,7\n"])
 def test_times_alone_are_a_trace_that_says_what_it_lacks(load, content):
     trace = load(content)
     assert rows(trace) == [(0, None, None), (5, None, None)]
     assert any("--column input_tokens=NAME" in note for note in trace.notes)
+
+
+def workbook(**sheets):
+    """Text is a string, and a float in a list is a date, as its number of days."""
+    main = 'xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"'
+    office = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+
+    def cell(value):
+        if isinstance(value, str):
+            return f'<c t="inlineStr"><is><t>{value}</t></is></c>'
+        return (
+            f'<c s="1"><v>{value[0]}</v></c>'
+            if isinstance(value, list)
+            else f"<c><v>{value}</v></c>"
+        )
+
+    def links(kind, *targets):
+        each = (
+            f'<Relationship Id="{t}" Type="{office}/{kind}" Target="{t}.xml"/>' for t in targets
+        )
+        return f"<Relationships>{''.join(each)}</Relationships>"
+
+    listed = "".join(f'<sheet name="{name}" r:id="{name}"/>' for name in sheets)
+    with zipfile.ZipFile(saved := io.BytesIO(), "w") as archive:
+        archive.writestr("_rels/.rels", links("officeDocument", "xl/workbook"))
+        archive.writestr("xl/_rels/workbook.xml.rels", links("worksheet", *sheets))
+        archive.writestr(
+            "xl/workbook.xml",
+            f'<workbook {main} xmlns:r="{office}"><sheets>{listed}</sheets></workbook>',
+        )
+        archive.writestr(
+            "xl/styles.xml",
+            f'<styleSheet {main}><cellXfs><xf numFmtId="0"/><xf numFmtId="22"/></cellXfs></styleSheet>',
+        )
+        for name, table in sheets.items():
+            body = "".join(f"<row>{''.join(map(cell, row))}</row>" for row in table)
+            archive.writestr(
+                f"xl/{name}.xml", f"<worksheet {main}><sheetData>{body}</sheetData></worksheet>"
+            )
+    return saved.getvalue()
+
+
+def test_a_workbook_s_requests_are_found_on_any_sheet(load, refusal):
+    data = [["Usage"], [], ["Started", "Input tokens", "Output tokens"]]
+    data += [[[46097.75 + at / 86_400], given, written] for at, given, written in ROWS]
+    trace = load(workbook(notes=[["Read me"]], march=data, empty=[]))
+    assert (trace.start, rows(trace)) == (1_773_684_000, ROWS)
+    assert "row 7, column 'Input tokens'" in refusal(workbook(march=[*data, [[46098], "x", 1]]))
+    assert "'march' and 'april' both hold requests" in refusal(workbook(march=data, april=data))
+
+
+def with_ids(*sizes):
+    each = ({"time_s": 0, "isl": tokens, "hash_ids": list(range(ids))} for tokens, ids in sizes)
+    return "\n".join(map(json.dumps, each))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "block", "said"),
+    [
+        ([(1024, 64), (1024, 64)], 16, "covers 16 tokens"),
+        ([(1030, 3), (7000, 14)], 512, "covers 512 tokens"),
+        ([(1000, 15), (70, 1)], 64, "covers 64 tokens"),
+        ([(9_950, 100), (19_990, 200)], 100, "covers 100 tokens"),
+        ([(4000, 1), (9000, 1)], 512, "512 is assumed"),
+        ([(100, 10), (4000, 10)], None, "the ids were left out"),
+    ],
+)
+def test_the_size_of_a_prefix_block_comes_from_the_lengths(load, sizes, block, said):
+    trace = load(with_ids(*sizes))
+    assert (trace.block_tokens, trace.has("prefix_ids")) == (block, block is not None)
+    assert said in trace.notes[-1]
+    assert load(with_ids(*sizes), block_tokens=8).block_tokens == 8
+
+
+def test_a_model_has_one_spelling_and_a_team_keeps_its_own(load):
+    names = ["LLAMA", "Llama", "Llama", "llama:latest", "llama:70b"]
+    trace = load("time_s,model,team\n" + "".join(f"0,{name},{name}\n" for name in names))
+    assert trace.requests["model"].to_list() == ["Llama"] * 4 + ["llama:70b"]
+    assert trace.requests["team"].to_list() == names

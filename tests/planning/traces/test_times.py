@@ -5,8 +5,6 @@ from datetime import UTC, datetime
 import polars as pl
 import pytest
 
-from sidecar.planning.traces import text
-
 MOMENT = datetime(2026, 3, 16, 18, 7, 3, tzinfo=UTC).timestamp()
 
 
@@ -64,7 +62,7 @@ def test_unix_times_show_their_unit(load, scale):
 
 def test_an_ambiguous_date_names_its_flag(load, refusal):
     content = table("01/01/2026 10:00", "01/02/2026 10:00")
-    assert "row 3: the date in '01/02/2026 10:00' is ambiguous" in refusal(content)
+    assert "row 3, column 'time': '01/02/2026 10:00' is ambiguous" in refusal(content)
     assert "--date-format dmy or mdy" in refusal(content)
     assert load(content, date_format="DMY").duration == 31 * 86_400
     assert load(content, date_format="mdy").duration == 86_400
@@ -81,8 +79,7 @@ def test_days_are_not_taken_for_years(load, refusal, mark):
     assert (trace.start, trace.duration) == (MOMENT, 86_400)
 
 
-def test_any_row_may_settle_the_order(load, refusal, monkeypatch):
-    monkeypatch.setattr(text, "PIECE_BYTES", 200)
+def test_any_row_may_settle_the_order(load, refusal):
     early = ["03/02/2026 6:07:03 PM"] * 40
     assert load(table(*early, "03/16/2026 6:07:03 PM")).start == MOMENT - 14 * 86_400
     assert "row 43" in refusal(table("16/03/2026 10:00", *early, "03/16/2026 10:00"))
