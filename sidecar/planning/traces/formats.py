@@ -165,7 +165,8 @@ def how_they_ended(rows: pl.DataFrame, failed: pl.Expr) -> dict[str, pl.Expr]:
     """The record's outcome and timings, from the fields that the formats share."""
 
     def since_arrival(name: str, moment: pl.Expr) -> pl.Expr:
-        return _above_zero(pl.coalesce(pl.col(name) / 1e3, (moment - pl.col("time")) / 1e6))
+        seconds = pl.coalesce(pl.col(name) / 1e3, (moment - pl.col("time")) / 1e6)
+        return _above_zero(seconds.round(6))
 
     # Of a reply that did not stream, a log gives the end as the first token.
     streamed = pl.col("first_token_at").ne_missing(pl.col("ended_at"))

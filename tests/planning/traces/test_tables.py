@@ -231,7 +231,7 @@ def workbook(**sheets):
         )
         archive.writestr(
             "xl/styles.xml",
-            f'<styleSheet {main}><cellXfs><xf numFmtId="0"/><xf numFmtId="22"/></cellXfs></styleSheet>',
+            f'<styleSheet {main}><cellXfs><xf/><xf numFmtId="22"/></cellXfs></styleSheet>',
         )
         for name, table in sheets.items():
             body = "".join(f"<row>{''.join(map(cell, row))}</row>" for row in table)
