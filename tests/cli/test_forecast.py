@@ -46,6 +46,7 @@ def test_it_answers_and_writes_the_page_and_the_triggers():
     flags = (*SIZED, "--replicas", "5", "--events", "e.yaml", "--keda", "k.yaml")
     result = run("t.csv", *flags, "--html", "f.html")
     assert "With 5 replicas, capacity runs out on 2026-02-20." in result.stdout
+    assert "cannot be judged are left out: first_token, silence." in result.stdout
     assert "<b>\\e" not in Path("f.html").read_text()
     triggers = yaml.safe_load(Path("k.yaml").read_text())["triggers"]
     assert triggers == as_json("t.csv", *flags)["keda_triggers"]
@@ -106,10 +107,11 @@ def test_a_target_that_no_number_meets_gets_no_replicas_and_no_triggers():
 
 
 def test_a_rate_alone_cannot_judge_a_first_token():
-    [target] = as_json("t.csv", *SIZED, "--first-token", "2s")["capacity"]["unjudged_targets"]
-    assert (target["name"], target["seconds"]) == ("first_token", 2)
+    capacity = as_json("t.csv", *SIZED, "--first-token", "2s")["capacity"]
+    assert [target["name"] for target in capacity["unjudged_targets"]] == ["first_token"]
+    assert capacity["replicas_for_observed_peak"] is capacity["checked_until"] is None
     printed = run("t.csv", *SIZED, "--first-token", "2s").stdout
-    assert "cannot be judged: first_token" in printed.splitlines()[0]
+    assert printed.startswith("No replicas are given, since first_token cannot be judged.")
     assert "--prefill-rate" in printed
 
 

@@ -63,7 +63,11 @@ def build(
         load = usual.get(BUSY, usual["requests"]).expected[:WEEK]
         found.quiet_windows = _quiet_windows(load, factor[:WEEK], hours, now)
     if study:
-        sizing = Sizing.of(study, _without(unusual, hours, study.demand), study.scenario, history)
+        demand, can_size = (
+            _without(unusual, hours, study.demand),
+            all(t.default for t in study.unjudged),
+        )
+        sizing = Sizing.of(study, demand, study.scenario, history) if can_size else None
         found.capacity = result.CapacityForecast(
             assumed=calibration is None,
             held_out_error=calibration.held_out_error if calibration else {},

@@ -52,9 +52,8 @@ class CapacityForecast(msgspec.Struct, kw_only=True):
     headroom: float = 0.0
     min_replicas: int
     cold_start_s: float | None
-    # Null if no number meets the targets.
+    # Null if no number meets the targets, or if one that the user chose cannot be judged.
     replicas_for_observed_peak: int | None
-    # Every number of replicas may be too few for these.
     unjudged_targets: list[Target]
     # The first hour that needs more than `replicas`, by the expected demand and by the top of
     # its interval. Null if none does before `checked_until`, which is null if no hour was sized.

@@ -52,8 +52,14 @@ def _headline(found: Forecast) -> tuple[str, Tone]:
     if found.capacity is None:
         return demand, None if found.hours else "warn"
     supply, tone = _capacity(found.capacity, found.history_too_short)
-    if names := list(dict.fromkeys(target.name for target in found.capacity.unjudged_targets)):
-        supply += f" This leaves out targets that cannot be judged: {words.listed(names)}."
+    unjudged = found.capacity.unjudged_targets
+    if chosen := sorted({target.name for target in unjudged if not target.default}):
+        supply, tone = (
+            f"No replicas are given, since {words.listed(chosen)} cannot be judged.",
+            "warn",
+        )
+    elif names := sorted({target.name for target in unjudged}):
+        supply += f" Default targets that cannot be judged are left out: {words.listed(names)}."
     return f"{supply} {demand}", "warn" if tone == "good" and found.warnings else tone
 
 
