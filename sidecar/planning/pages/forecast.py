@@ -33,7 +33,7 @@ def document(found: Forecast, history: PeakHistory) -> page.Document:
 def _sections(found: Forecast, history: PeakHistory) -> list[Section]:
     days = [list(day) for _, day in itertools.groupby(found.hours, lambda hour: hour.start[:10])]
     return [
-        Section("Demand", [*_charts(found, history), _daily_peaks(found, days)]),
+        Section("The coming days", [*_charts(found, history), _daily_peaks(found, days)]),
         Section("Replicas by hour", list(_replicas(found, days))),
         Section("Quiet windows for batch work", [_quiet(found)]),
         Section("Method", [_method(found)]),

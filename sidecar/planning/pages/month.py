@@ -129,9 +129,10 @@ def _charts(report: MonthReport, month: Month) -> Iterator[page.Chart]:
         spent = (d.error_budget.spent if d and d.error_budget else 0 for d in days)
         so_far = zip(days, itertools.accumulate(spent), strict=True)
         shares = [100 * count / budget.allowed if day else None for day, count in so_far]
+        ends = [noon + timedelta(hours=12) for noon in noons]
         yield page.Chart(
             "Share of all classes' error budget that was spent by each day's end, in %",
-            [ChartSeries("Spent", noons, shares, "line+points")],
+            [ChartSeries("Spent", ends, shares, "line+points")],
             report.timezone,
             marks=[*marks, page.Mark("Budget", y=100)],
             y_range=(0, 115 * max(1, 1 - budget.left_share)),
