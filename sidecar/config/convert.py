@@ -14,6 +14,8 @@ from sidecar.config.yaml_file import KeyPath
 
 T = TypeVar("T")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+# A number that may not pass this is a share of something, and may be written as a percentage.
+_LARGEST_SHARE = 10
 
 
 class SettingError(Exception):
@@ -38,6 +40,14 @@ def convert(document: dict[str, Any], schema: type[T]) -> T:
     return converted
 
 
+def with_lower_keys(mapping: dict[str, Any], at: KeyPath) -> dict[str, Any]:
+    written: dict[str, str] = {}
+    for key in mapping:
+        if (first := written.setdefault(key.lower(), key)) != key:
+            raise SettingError((*at, key), f"differs from {first!r} only in case")
+    return {lower: mapping[key] for lower, key in written.items()}
+
+
 def _convert(value: Any, kind: inspect.Type, at: KeyPath) -> Any:
     match kind:
         case inspect.UnionType(types=options):
@@ -45,8 +55,13 @@ def _convert(value: Any, kind: inspect.Type, at: KeyPath) -> Any:
         case inspect.StructType():
             required = [field.encode_name for field in kind.fields if field.required]
             return _convert_section(_mapping(value, at, required), kind, at)
-        case inspect.DictType(value_type=item):
-            return {k: _convert(v, item, (*at, k)) for k, v in _mapping(value, at).items()}
+        case inspect.Metadata(type=inner, extra={"lower": True}):
+            return _convert(value, inner, at).lower()
+        case inspect.DictType(key_type=key, value_type=item):
+            given = _mapping(value, at)
+            if isinstance(key, inspect.Metadata):
+                given = with_lower_keys(given, at)
+            return {k: _convert(v, item, (*at, k)) for k, v in given.items()}
         case inspect.ListType(item_type=item):
             values = value if isinstance(value, list) else [] if value is None else [value]
             if len(values) < (kind.min_length or 0):
@@ -72,7 +87,7 @@ def _convert_union(value: Any, options: tuple[inspect.Type, ...], at: KeyPath) -
     word = str(value).lower()
     if value is not None and word in keywords:
         return word
-    off_is_a_value = isinstance(wanted, inspect.BoolType | inspect.StrType)
+    off_is_a_value = isinstance(wanted, inspect.BoolType | inspect.StrType | inspect.Metadata)
     if len(kinds) < len(options) and (value is None or (word == "off" and not off_is_a_value)):
         return None
     try:
@@ -130,16 +145,24 @@ def _convert_scalar(value: Any, kind: inspect.Type) -> Any:
 
 def _convert_number(text: str, kind: inspect.IntType | inspect.FloatType) -> float:
     whole = isinstance(kind, inspect.IntType)
+    is_share = not whole and (kind.le or kind.lt or math.inf) <= _LARGEST_SHARE
+    # By the exponent, because 99.9 / 100 is not quite 0.999.
+    digits = f"{text[:-1].strip()}e-2" if is_share and text.endswith("%") else text
     try:
-        number = int(text) if whole else float(text)
+        number = int(text) if whole else float(digits)
     except ValueError:
         raise ValueError(f"{text!r} is not a {'whole ' if whole else ''}number") from None
+    hint = (
+        f"; for a percentage, write {text}%"
+        if is_share and digits == text and 1 < number < 100
+        else ""
+    )
     if kind.ge is not None and not number >= kind.ge:
         raise ValueError(f"{text} must be at least {kind.ge}")
     if kind.le is not None and not number <= kind.le:
-        raise ValueError(f"{text} must be at most {kind.le}")
+        raise ValueError(f"{text} must be at most {kind.le}{hint}")
     if number == math.inf:
         raise ValueError(f"{text!r} is not a number")
     if kind.gt is not None and kind.lt is not None and not kind.gt < number < kind.lt:
-        raise ValueError(f"{text} must be above {kind.gt:g} and below {kind.lt:g}")
+        raise ValueError(f"{text} must be above {kind.gt:g} and below {kind.lt:g}{hint}")
     return number

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from sidecar.config.checks import check
-from sidecar.config.convert import SettingError, convert
+from sidecar.config.convert import SettingError, convert, with_lower_keys
 from sidecar.config.schema import DEFAULT_CLASSES, Config
 from sidecar.config.yaml_file import KeyPath, YamlError, read_yaml
 
@@ -32,6 +32,7 @@ def load_config(
         except YamlError as error:
             raise ConfigError(str(error)) from None
         sources = {at: f"{path}:{line}" for at, line in lines.items()}
+    document = _with_lower_classes(document, sources)
     for source, keys, value in (*_from_environment(environ), *_from_flags(flags or {})):
         at = _ALIASES.get(keys, keys)
         document = _with_value(document, at, value)
@@ -44,7 +45,7 @@ def load_config(
 
 def parse_config(document: Mapping[str, Any]) -> Config:
     """The config that a file with these contents would give."""
-    return _build(dict(document), {})
+    return _build(_with_lower_classes(dict(document), {}), {})
 
 
 def _build(document: dict[str, Any], sources: Mapping[KeyPath, str]) -> Config:
@@ -52,10 +53,27 @@ def _build(document: dict[str, Any], sources: Mapping[KeyPath, str]) -> Config:
         config = convert(_merged({"classes": DEFAULT_CLASSES}, document), Config)
         check(config)
     except SettingError as error:
-        at = error.at
-        source = next((sources[at[:n]] for n in range(len(at), -1, -1) if at[:n] in sources), None)
-        raise ConfigError(error.located(source)) from None
+        raise _located(error, sources) from None
     return config
+
+
+def _with_lower_classes(document: dict[str, Any], sources: dict[KeyPath, str]) -> dict[str, Any]:
+    """Before the defaults and the variables, which name them in lower case, are laid over them."""
+    if not isinstance(classes := document.get("classes"), dict):
+        return document
+    try:
+        classes = with_lower_keys(classes, ("classes",))
+    except SettingError as error:
+        raise _located(error, sources) from None
+    for at in [at for at in sources if at[:1] == ("classes",) and at[1:]]:
+        sources["classes", str(at[1]).lower(), *at[2:]] = sources.pop(at)
+    return document | {"classes": classes}
+
+
+def _located(error: SettingError, sources: Mapping[KeyPath, str]) -> ConfigError:
+    at = error.at
+    source = next((sources[at[:n]] for n in range(len(at), -1, -1) if at[:n] in sources), None)
+    return ConfigError(error.located(source))
 
 
 def _merged(defaults: Any, given: Any) -> Any:

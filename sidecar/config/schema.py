@@ -33,6 +33,8 @@ Amount = Annotated[float, Meta(ge=0)]
 # Bounded, so that no sum of them overflows.
 Money = Annotated[float, Meta(ge=0, le=10**15)]
 Watts = Annotated[float, Meta(ge=0, le=10**7)]
+# It may be written in any letter case, as in a header, and is kept in lower case.
+ClassName = Annotated[str, Meta(extra={"lower": True})]
 Concurrency = Count | Literal["auto"] | None
 
 # The teams that the sidecar names by itself.
@@ -175,7 +177,7 @@ DEFAULT_CLASSES = {
 class ClassRule(ConfigSection, frozen=True, kw_only=True):
     """Chooses `class_name` for a request that meets every condition given."""
 
-    class_name: str = field(name="class")
+    class_name: ClassName = field(name="class")
     route: str | None = None
     model: str | None = None
     stream: bool | None = None
@@ -191,7 +193,7 @@ class TeamSettings(ConfigSection, frozen=True, kw_only=True):
     credential_sha256: list[str] = []
     # They count only from `trusted_proxies`.
     headers: dict[str, str] = {}
-    class_name: str | None = field(default=None, name="class")
+    class_name: ClassName | None = field(default=None, name="class")
     weight: Annotated[float, Meta(ge=0.001, le=1000)] = 1
     max_slots: Count | None = None
 
@@ -299,7 +301,7 @@ class Retries(ConfigSection, frozen=True, kw_only=True):
 
 
 class DataBoundary(ConfigSection, frozen=True, kw_only=True):
-    classes: Annotated[list[str], Meta(min_length=1)]
+    classes: Annotated[list[ClassName], Meta(min_length=1)]
     tenants: Annotated[list[str], Meta(min_length=1)] | Literal["any"]
 
 
@@ -453,8 +455,8 @@ class Config(ConfigSection, frozen=True, kw_only=True):
     allowed_hosts: list[str] = []
     routes: list[RouteMapping] = []
     allowed_paths: list[str] | None = None
-    default_class: str = "interactive"
-    classes: dict[str, RequestClass]
+    default_class: ClassName = "interactive"
+    classes: dict[ClassName, RequestClass]
     class_rules: list[ClassRule] = []
     teams: dict[str, TeamSettings] = {}
     models: dict[str, Model] = {}

@@ -113,3 +113,20 @@ def test_certificates_that_load_are_accepted(load):
 def test_a_journal_that_is_off_is_not_a_file_named_so(off):
     assert load_config(None, {}, {"journal": off}).journal is None
     assert load_config(None, {"SIDECAR_JOURNAL": off}).journal is None
+
+
+def test_a_share_may_be_a_percentage_and_a_class_be_in_any_case(tmp_path):
+    (file := tmp_path / "sidecar.yaml").write_text(
+        "classes: {Interactive: {goal: 99.9%}, RAG: {goal: 90 %}}\n"
+        "default_class: Rag\n"
+        "class_rules: [{class: BATCH, stream: false}]\n"
+        "teams: {anonymous: {class: Batch}}\n"
+        "retries: {budget: 20%}\n"
+        "autoscaling: {headroom: 150%}\n"
+    )
+    config = load_config(file, {"SIDECAR_CLASSES__RAG__PRIORITY": "5"})
+    goals = {name: (each.goal, each.priority) for name, each in config.classes.items()}
+    assert (goals["interactive"], goals["rag"], len(goals)) == ((0.999, 30), (0.9, 5), 4)
+    named = config.class_rules[0].class_name, config.teams["anonymous"].class_name
+    assert (config.default_class, *named) == ("rag", "batch", "batch")
+    assert (config.retries.budget, config.autoscaling.headroom) == (0.2, 1.5)

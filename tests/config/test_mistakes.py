@@ -36,10 +36,15 @@ MISTAKES = {
         "1: limits.max_buffered_bytes: must be at least twice max_request_bytes, which is 64MiB"
     ),
     "metrics: {buckets: []}": "1: metrics.buckets: must not be empty",
-    "classes: {a: {goal: 99}}": "1: classes.a.goal: 99 must be above 0 and below 1",
+    "classes: {a: {goal: 99}}": (
+        "1: classes.a.goal: 99 must be above 0 and below 1; for a percentage, write 99%"
+    ),
     "classes: {a: {goal: nan}}": "1: classes.a.goal: nan must be above 0 and below 1",
-    "classes: {a: {goal: 99%}}": "1: classes.a.goal: '99%' is not a number",
-    "classes:\n  My Class:": "2: classes.My Class: name a class with a-z, 0-9, _ and -",
+    "classes:\n  My Class:": "2: classes.my class: name a class with a-z, 0-9, _ and -",
+    "classes:\n  Chat:\n  CHAT:": "3: classes.CHAT: differs from 'Chat' only in case",
+    "classes:\n  Chat:\n    priority: 9%": "3: classes.chat.priority: '9%' is not a whole number",
+    "classes: {batch: {goal: 100%}}": "1: classes.batch.goal: 100% must be above 0 and below 1",
+    "teams: {a: {weight: 5%}}": "1: teams.a.weight: '5%' is not a number",
     "default_class: bach": "1: default_class: no class 'bach'; did you mean 'batch'?",
     "class_rules:\n- class: bach": (
         "2: class_rules[0].class: no class 'bach'; did you mean 'batch'?"
@@ -73,7 +78,7 @@ MISTAKES = {
     "classes: {batch: {stopping_rule: {after: 1m}}}": (
         "1: classes.batch.stopping_rule: no class has a lower priority to stop"
     ),
-    "retries: {budget: 10}": "1: retries.budget: 10 must be at most 1",
+    "retries: {budget: 10}": "1: retries.budget: 10 must be at most 1; for a percentage, write 10%",
     "upstreams:\n- {url: 'http://localhost', ca_file: c.yaml}": (
         "2: upstreams[0].ca_file: applies only to an https URL"
     ),

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from sidecar.config.convert import SettingError, convert
-from sidecar.config.schema import ConfigSection, CountOrZero
+from sidecar.config.schema import ClassName, ConfigSection, CountOrZero
 from sidecar.config.values import Delay, Duration
 from sidecar.config.yaml_file import KeyPath, YamlError, place_of, read_yaml
 from sidecar.planning.traces.options import TraceError
@@ -55,7 +55,7 @@ class TaskShape(ConfigSection, frozen=True, kw_only=True):
 
 
 class Traffic(ConfigSection, frozen=True, kw_only=True):
-    class_name: str | None = msgspec.field(default=None, name="class")
+    class_name: ClassName | None = msgspec.field(default=None, name="class")
     rate: Rate
     arrivals: Literal["random", "even"] = "random"
     bursts: list[Burst] = msgspec.field(default_factory=list)
