@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from http import HTTPStatus
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -29,7 +28,7 @@ def is_result(document: Row) -> bool:
     return "request_throughput" in document or "ttfts" in document or "benchmarks" in document
 
 
-def requests_of(file: Path, results: list[Row], notes: list[str]) -> list[Row]:
+def requests_of(results: list[Row], notes: list[str]) -> list[Row]:
     """In the columns that `formats` expects of a benchmark."""
     try:
         if "benchmarks" in results[0]:
@@ -39,17 +38,17 @@ def requests_of(file: Path, results: list[Row], notes: list[str]) -> list[Row]:
             runs = _in_turn([list(_vllm(result)) for result in results])
             laid = f"in order, each {_BETWEEN_RUNS_S} s after the one before it ended"
     except (KeyError, TypeError, ValueError, msgspec.ValidationError) as error:
-        raise TraceError(f"{file}: the benchmark's results are damaged: {error}") from None
+        raise TraceError(f"the benchmark's results are damaged: {error}") from None
     if not any(runs):
         raise TraceError(
-            f"{file}: this benchmark's result does not list every request with its start, so it is"
+            "this benchmark's result does not list every request with its start, so it is"
             " no trace. Give it to --calibrate. A trace needs `vllm bench serve --save-detailed`,"
             " AIPerf's profile_export.jsonl, or GuideLLM's results with no sampling"
         )
     if len(runs) > 1:
-        notes.append(f"{file}: {sum(map(bool, runs))} runs were read as one trace, {laid}.")
+        notes.append(f"{sum(map(bool, runs))} runs were read as one trace, {laid}.")
     if not all(runs):
-        notes.append(f"{file}: runs that do not list every request were left out.")
+        notes.append("runs that do not list every request were left out.")
     return [row | {"benchmark_run": number} for number, run in enumerate(runs) for row in run]
 
 

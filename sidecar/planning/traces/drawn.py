@@ -21,7 +21,7 @@ _MAX_BLOCKS = 64
 def draw(file: Path, workload: Workload) -> FileTrace:
     longest = max(workload.duration, *(each.task.gap for each in workload.traffic if each.task), 0)
     if longest > _MAX_SECONDS:
-        raise TraceError(f"{file}: a workload may last ten years at most")
+        raise TraceError("a workload may last ten years at most")
     prefixes = [each.shared_prefix_tokens for each in workload.traffic]
     block = max(math.gcd(*prefixes), math.ceil(max(prefixes) / _MAX_BLOCKS))
     frames: list[pl.DataFrame] = []
@@ -29,12 +29,12 @@ def draw(file: Path, workload: Workload) -> FileTrace:
         # One of its own, so that a change to one entry leaves the others as they were.
         random = np.random.default_rng([workload.seed, number])
         room = MAX_REQUESTS - sum(frame.height for frame in frames)
-        starts = _starts(file, traffic, workload.duration, random, room)
-        calls = _calls(file, traffic, starts, random, room, number)
+        starts = _starts(traffic, workload.duration, random, room)
+        calls = _calls(traffic, starts, random, room, number)
         frames.append(_described(calls, traffic, random, block, number))
     requests = in_order(pl.concat(frames, how="diagonal"))
     if requests.is_empty():
-        raise TraceError(f"{file}: no request arrives in that time; raise the rate or the duration")
+        raise TraceError("no request arrives in that time; raise the rate or the duration")
     return FileTrace(
         file=file,
         requests=requests,
@@ -46,13 +46,13 @@ def draw(file: Path, workload: Workload) -> FileTrace:
 
 
 def _starts(
-    file: Path, traffic: Traffic, duration: float, random: np.random.Generator, room: int
+    traffic: Traffic, duration: float, random: np.random.Generator, room: int
 ) -> NDArray[np.float64]:
     """Spaced evenly or at random in expected arrivals so far, and mapped back to time."""
-    edges, rates = _rates(file, traffic, duration)
+    edges, rates = _rates(traffic, duration)
     expected = np.concatenate([[0], np.cumsum(rates * np.diff(edges))])
     total = float(expected[-1])
-    _check_room(file, total, room)
+    _check_room(total, room)
     if traffic.arrivals == "even":
         # Rounding must not add an arrival at the very end.
         marks = np.arange(math.ceil(total - 1e-6), dtype=np.float64)
@@ -62,12 +62,10 @@ def _starts(
     return np.asarray(edges[span] + np.maximum(marks - expected[span], 0) / rates[span])
 
 
-def _rates(
-    file: Path, traffic: Traffic, duration: float
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def _rates(traffic: Traffic, duration: float) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """The times at which the rate may change, and the rate between each two."""
     if sum(duration / (burst.every or duration) for burst in traffic.bursts) > _MAX_BURSTS:
-        raise TraceError(f"{file}: that is over {_MAX_BURSTS:,} bursts; lengthen `every`")
+        raise TraceError(f"that is over {_MAX_BURSTS:,} bursts; lengthen `every`")
     starts = [np.arange(b.at, duration, b.every or duration) for b in traffic.bursts]
     ends = [start + burst.duration for start, burst in zip(starts, traffic.bursts, strict=True)]
     edges = np.unique(np.minimum(np.concatenate([[0, duration], *starts, *ends]), duration))
@@ -79,7 +77,6 @@ def _rates(
 
 
 def _calls(
-    file: Path,
     traffic: Traffic,
     starts: NDArray[np.float64],
     random: np.random.Generator,
@@ -89,7 +86,7 @@ def _calls(
     if traffic.task is None:
         return pl.DataFrame({"at": starts})
     counts = _sample(traffic.task.calls, len(starts), random)
-    _check_room(file, counts.sum(), room)
+    _check_room(counts.sum(), room)
     tasks = np.repeat(np.arange(len(starts)), counts)
     place = np.arange(len(tasks)) - (np.cumsum(counts) - counts)[tasks]
     calls = pl.DataFrame({"at": starts[tasks] + place * traffic.task.gap, "task": tasks + 1})
@@ -101,7 +98,7 @@ def _described(
 ) -> pl.DataFrame:
     inputs = _sample(traffic.input_tokens, calls.height, random)
     stated = {
-        "class": pl.lit(traffic.class_name and traffic.class_name.lower(), pl.Categorical),
+        "class": pl.lit(traffic.class_name, pl.Categorical),
         "stream": pl.lit(traffic.stream),
         "deadline_s": pl.lit(traffic.deadline and float(traffic.deadline), pl.Float64),
         "patience_s": pl.lit(traffic.patience and float(traffic.patience), pl.Float64),
@@ -125,6 +122,6 @@ def _sample(spread: Spread, count: int, random: np.random.Generator) -> NDArray[
     return np.clip(drawn.round(), 1, spread.max).astype(np.int64)
 
 
-def _check_room(file: Path, count: float, room: int) -> None:
+def _check_room(count: float, room: int) -> None:
     if count > room:
-        raise TraceError(f"{file}: that is over {MAX_REQUESTS:,} requests; shorten the duration")
+        raise TraceError(f"that is over {MAX_REQUESTS:,} requests; shorten the duration")

@@ -3,7 +3,6 @@
 import itertools
 import re
 from collections.abc import Mapping
-from pathlib import Path
 
 from sidecar.config.convert import suggestion
 from sidecar.planning.traces.cells import Table, shown
@@ -56,21 +55,13 @@ _USUAL_NAMES = {
     "requests": [
         f"(?:num|number|no|n|total|sum|count)?(?:of)?(?:model|api|llm|hourly)?{_CALL}"
         "(?:s|s?(?:count|cnt|total|sum|volume|num))(?:per(?:hour|minute|min|day)|h|hour|min)?",
-        "(?:row|total)?(?:count|cnt)|volume|hits",
+        "(?:row|total)?(?:count|cnt)|volume",
     ],
 }
+_PARTS = ("cached_tokens", "reasoning_tokens")
 _NEEDED = ("time", "input_tokens", "output_tokens")
 # JSON may have these on only a few rows, none of them among those that were sampled.
-_LATE_KEYS = (
-    "class",
-    "model",
-    "task",
-    "team",
-    "tenant",
-    "deadline_s",
-    "cached_tokens",
-    "reasoning_tokens",
-)
+_LATE_KEYS = ("class", "model", "task", "team", "tenant", "deadline_s", *_PARTS)
 _OTHER_EXPORTS = {
     "tasks": ("submitted_at", "between_calls_s"),
     "samples": ("at", "probe", "name", "value"),
@@ -95,45 +86,36 @@ def header_likeness(names: list[str], mapping: Mapping[str, str]) -> int:
     )
 
 
-def format_of(file: Path, names: list[str]) -> Format:
+def format_of(names: list[str]) -> Format:
     def has(marks: tuple[str, ...]) -> bool:
         return all(any(_named(names, name) for name in mark.split("|")) for mark in marks)
 
     for table, marks in _OTHER_EXPORTS.items():
         if has(marks):
-            raise TraceError(
-                f"{file}: this is an export of {table}; give the requests, or the journal"
-            )
+            raise TraceError(f"this is an export of {table}; give the requests, or the journal")
     return next(known for known in FORMATS.values() if has(known.marks))
 
 
-def find_fields(
-    file: Path, table: Table, known: Format, mapping: Mapping[str, str]
-) -> dict[str, list[str]]:
+def find_fields(table: Table, known: Format, mapping: Mapping[str, str]) -> dict[str, list[str]]:
     """The columns of each field. The first that has a value in a row counts."""
-    names, found = (
-        table.names,
-        {field: _named(table.names, name) for field, name in mapping.items()},
-    )
+    names = table.names
+    found = {field: _named(names, name) for field, name in mapping.items()}
     for field, name in mapping.items():
         if name and not found[field]:
-            raise TraceError(f"{file}: no column is named {name!r}; {_listed(names)}")
+            raise TraceError(f"no column is named {name!r}; {_listed(names)}")
     # A tool's nested keys are its users' own, and only ours have a `status` as a record does.
     any_depth = known in (ANY_TABLE, MOONCAKE)
     taken = set(itertools.chain(*found.values()))
     free = [name for name in names if name not in taken and (any_depth or "." not in name)]
-    # Only a number that is not inside another key counts requests.
-    numbers = (n for n in free if re.fullmatch(r"[\d\s.,'E+]+", str(table.example.get(n))))
-    counts = [name for name in numbers if not (table.first_object and "." in name)]
     for field in () if known.ours else _USUAL_NAMES.keys() - mapping.keys() - known.columns.keys():
-        found[field] = _usual(counts if field == "requests" else free, field)
+        found[field] = _usual(free, field)
+        if table.first_object and field == "requests":
+            found[field] = [name for name in found[field] if "." not in name]
         if table.first_object and field in _LATE_KEYS and field not in taken:
             found[field] = found[field] or [field]
     for field, choices in sorted(found.items()):
         if len(choices) > 1:
-            both = " and ".join(map(shown, choices[:2]))
-            fix = "rename one" if choices[0] == choices[1] else f"choose with --column {field}=NAME"
-            raise TraceError(f"{file}: the columns {both} could each be the {field}; {fix}")
+            raise two_columns(field, *choices[:2])
     outer = list(dict.fromkeys(name.partition(".")[0] for name in names))
     for field in known.columns.keys() - mapping.keys():
         paths = (name.partition(".") for name in known.columns[field].split("|"))
@@ -145,10 +127,17 @@ def find_fields(
         ]
     if not found["time"]:
         raise TraceError(
-            f"{file}: found no column of times; name it with --column time=NAME; {_listed(names)}"
+            f"found no column of times; name it with --column time=NAME; {_listed(names)}"
         )
     found["date"] = [name for name in _named(names, "date") if name not in found["time"]][:1]
     return {field: columns for field, columns in sorted(found.items()) if columns}
+
+
+def two_columns(field: str, one: str, other: str) -> TraceError:
+    fix = "rename one" if one == other else f"choose with --column {field}=NAME"
+    return TraceError(
+        f"the columns {shown(one)} and {shown(other)} could each be the {field}; {fix}"
+    )
 
 
 def unit_in_name(name: str) -> str | None:

@@ -13,6 +13,7 @@ RECORD_FIELDS = [name for name in REQUESTS if name not in ("at", "root")]
 # What a format may read beside the record's fields. Any other name is read as text.
 MOMENTS = ("time", "first_token_at", "ended_at")
 NUMBERS = {"first_token_ms": pl.Float64(), "ended_ms": pl.Float64(), "requests": pl.Int64()}
+ENDING_FIELDS = ("first_token_at", "ended_at", "first_token_ms", "ended_ms", "code")
 # By nginx's custom, the status of a request whose client left.
 _CLIENT_LEFT = "499"
 
@@ -49,12 +50,19 @@ def _usage(keys: str) -> pl.Expr:
     """Langfuse counts each kind of token apart, so the input is the sum of several keys."""
     pairs = pl.col("usage").str.extract_all(rf'"\w*(?:{keys})\w*":\s*"?\d+')
     return _above_zero(
-        pairs.list.eval(pl.element().str.extract(r"(\d+)$").cast(pl.Int64)).list.sum()
+        pairs.list.eval(pl.element().str.extract(r"(\d+)$").cast(pl.Int64, strict=False)).list.sum()
     )
 
 
 _OUR_COLUMNS = {name: name for name in (*RECORD_FIELDS, "root")}
 _LANGFUSE_OUTPUT = pl.coalesce(_usage("output|completion"), _above_zero(pl.col("output_tokens")))
+# A failure has no output. It may have no type either, or its route for one.
+_LITELLM_GENERATION = r"completion|\ba?responses$|(c_|/)messages|generate_?content"
+_LITELLM_OTHER = _says("kind", "batch|image|video|speech|transcription") | (
+    pl.col("kind").is_not_null()
+    & ~_says("kind", _LITELLM_GENERATION)
+    & _above_zero(pl.col("output_tokens")).is_null()
+)
 
 SANITISED = Format(
     marks=("sidecar_trace",), ours=True, columns=_OUR_COLUMNS | {"time": "at"}, time_unit="s"
@@ -81,7 +89,7 @@ FORMATS = {
     # As `benchmarks` lists them.
     "a benchmark": Format(
         marks=("benchmark_run", "first_token_ms"),
-        columns={name: name for name in ("first_token_ms", "ended_ms", "ended_at", "code")},
+        columns={name: name for name in ENDING_FIELDS},
         time_unit="s",
         failed=pl.col("code").is_not_null(),
     ),
@@ -117,9 +125,7 @@ FORMATS = {
         },
         zone="UTC",
         left_out={
-            # A failure may have no type, or its route for one.
-            "embeddings and other calls that generate no text": pl.col("kind").is_not_null()
-            & ~_says("kind", r"completion|\ba?responses$|(c_|/)messages|generate_?content|through"),
+            "embeddings and other calls that generate no text": _LITELLM_OTHER,
             "answers from its cache": _says("cache_hit", "true"),
         },
         derived={"input_tokens": _above_zero(pl.col("input_tokens"))},

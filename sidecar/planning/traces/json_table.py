@@ -5,7 +5,6 @@ import functools
 import io
 import json
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -16,18 +15,17 @@ from sidecar.planning.traces.cells import ROW, Table, cell_at
 from sidecar.planning.traces.options import TraceError
 
 _SAMPLE_LINES = 1000
-_encode_lines = msgspec.json.Encoder().encode_lines
 
 
-def json_table(file: Path, data: bytes) -> Table:
+def json_table(data: bytes) -> Table:
     """A key inside another is named `outer.inner`."""
     sample = _sample(data)
     notes: list[str] = []
     if not data.startswith(b"{") or len(sample) < 2 or benchmarks.is_result(sample[0]):
-        rows = _objects(file, data)
+        rows = _objects(data)
         if any(map(benchmarks.is_result, rows[:2])):
-            rows = benchmarks.requests_of(file, list(filter(None, rows)), notes)
-        sample = _sample(data := _encode_lines(rows).rstrip())
+            rows = benchmarks.requests_of(list(filter(None, rows)), notes)
+        sample = _sample(data := _as_lines(rows))
     leaves = {path: value for row in sample for path, value in _leaves(row) if value is not None}
     leaves = dict.fromkeys(path for row in sample for path, _ in _leaves(row)) | leaves
     outer = {path[:n] for path in leaves for n in range(1, len(path))}
@@ -52,18 +50,15 @@ def json_table(file: Path, data: bytes) -> Table:
         parse = functools.partial(pl.read_ndjson, schema=schema, ignore_errors=True)
         with contextlib.suppress(pl.exceptions.PolarsError):
             if (rows := parse(io.BytesIO(data))).height == data.count(b"\n") + 1:
-                return _numbered(rows.select(cells))
+                return rows.select(cells).with_row_index(ROW, 1)
         # Polars reads no comment or NaN, counts no blank line, and does not say where a fault is.
-        return _numbered(parse(io.BytesIO(_encode_lines(_objects(file, data)))).select(cells))
+        objects = _objects(data)
+        numbers = pl.Series(ROW, [number for number, row in enumerate(objects, 1) if row])
+        return parse(io.BytesIO(_as_lines(objects))).select(*cells, numbers)
 
     example = {name: leaves[path] for name, path in paths.items()}
     first = next(filter(None, sample), {})
     return Table(list(paths), read, example, first_object=first, notes=notes)
-
-
-def _numbered(cells: pl.DataFrame) -> pl.DataFrame:
-    filled = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
-    return cells.with_row_index(ROW, 1).filter(filled)
 
 
 def _sample(data: bytes) -> list[dict[str, Any]]:
@@ -88,7 +83,7 @@ def _leaves(row: dict[str, Any], *outer: str) -> Iterator[tuple[tuple[str, ...],
             yield (*outer, key), value
 
 
-def _objects(file: Path, data: bytes) -> list[dict[str, Any]]:
+def _objects(data: bytes) -> list[dict[str, Any]]:
     """Of JSON Lines there is one for each line, and it is empty if the line is."""
     lines = [line.strip() for line in data.split(b"\n")]
     lines = [b"" if line.startswith((b"#", b"//")) else line for line in lines]
@@ -97,7 +92,7 @@ def _objects(file: Path, data: bytes) -> list[dict[str, Any]]:
     rows: list[Any] = []
     for number, text in enumerate(lines if by_line else [b"\n".join(lines)]):
         try:
-            value = json.loads(text.removesuffix(b",") or "{}")
+            value = json.loads(text.removesuffix(b",") or "{}", parse_constant=lambda _: None)
             # A page of an API, such as Langfuse's or LiteLLM's, has its rows under `data`.
             if isinstance(value, dict) and isinstance(value.get("data"), list):
                 value = value["data"] if value.keys() & {"meta", "page"} else value
@@ -107,8 +102,14 @@ def _objects(file: Path, data: bytes) -> list[dict[str, Any]]:
         except (ValueError, RecursionError, msgspec.ValidationError) as error:
             line = number + getattr(error, "lineno", 1)
             problem = getattr(error, "msg", error)
-            raise TraceError(f"{file}: line {line} is not valid JSON: {problem}") from None
+            raise TraceError(f"line {line} is not valid JSON: {problem}") from None
     return rows
+
+
+def _as_lines(rows: list[dict[str, Any]]) -> bytes:
+    """A prompt that was cut short may end in half a character."""
+    lines = (json.dumps(row, ensure_ascii=False) if row else "" for row in rows)
+    return "\n".join(lines).encode(errors="replace")
 
 
 def _type(node: Any) -> pl.DataType:

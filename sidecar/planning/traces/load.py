@@ -144,9 +144,11 @@ def _read(
 ) -> FileTrace:
     if is_journal(file):
         return read_journal(file, since, until, progress)
-    if file.suffix.lower() not in _WORKLOAD_SUFFIXES:
-        return read_table(file, options)
-    return draw(file, read_workload(file))
+    workload = read_workload(file) if file.suffix.lower() in _WORKLOAD_SUFFIXES else None
+    try:
+        return draw(file, workload) if workload else read_table(file, options)
+    except TraceError as error:
+        raise TraceError(f"{file}: {error}") from None
 
 
 def _checked(options: ReadOptions) -> ReadOptions:

@@ -71,9 +71,9 @@ def apply_heading(part: FileTrace, first_line: Mapping[str, Any]) -> None:
     try:
         heading = msgspec.convert(first_line, Heading, strict=False)
     except msgspec.ValidationError as error:
-        raise TraceError(f"{part.file}: the first row is damaged: {error}") from None
+        raise TraceError(f"the first row is damaged: {error}") from None
     if heading.sidecar_trace > FORMAT_VERSION:
-        raise TraceError(f"{part.file}: it is from a newer sidecar; upgrade llm-slo-sidecar")
+        raise TraceError("it is from a newer sidecar; upgrade llm-slo-sidecar")
     part.alone, part.assumed, part.targets = True, heading.assumed, heading.classes
     part.block_tokens, part.grid_s = heading.block_tokens, heading.grid_s
     if heading.task_deadlines:

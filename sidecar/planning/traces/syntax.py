@@ -45,25 +45,25 @@ def open_table(file: Path, likeness: Likeness) -> Table:
     try:
         data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
     except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise TraceError(f"{file}: the gzip file is cut short or damaged") from None
+        raise TraceError("the gzip file is cut short or damaged") from None
     if data.startswith(b"PAR1"):
         return _parquet_table(pl.scan_parquet(io.BytesIO(data)))
     is_workbook = data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
-    data = _sheet_as_csv(file, data, likeness) if is_workbook else _as_utf8(file, data)
-    return json_table(file, data) if _JSON_START.match(data) else _csv_table(file, data, likeness)
+    data = _sheet_as_csv(data, likeness) if is_workbook else _as_utf8(data)
+    return json_table(data) if _JSON_START.match(data) else _csv_table(data, likeness)
 
 
-def _as_utf8(file: Path, data: bytes) -> bytes:
+def _as_utf8(data: bytes) -> bytes:
     for start, what in _UNREADABLE.items():
         if data.startswith(start):
-            raise TraceError(f"{file}: this is {what}")
+            raise TraceError(f"this is {what}")
     if not data.isascii() or b"\0" in data:
         encoding = next(name for start, name in _ENCODINGS.items() if re.match(start, data))
         try:
             text = data.decode(encoding)
         except UnicodeError:
             if encoding != "utf-8":
-                raise TraceError(f"{file}: not text, or {encoding} that is cut short") from None
+                raise TraceError(f"not text, or {encoding} that is cut short") from None
             text = data.decode("cp1252", errors="replace")
         # Files that were joined have a mark in the middle too.
         data = text.replace("\ufeff", "").replace("\0", "").encode()
@@ -71,7 +71,7 @@ def _as_utf8(file: Path, data: bytes) -> bytes:
     data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     data = data.rstrip(b"\x1a \t\n")
     if not data:
-        raise TraceError(f"{file}: the file is empty")
+        raise TraceError("the file is empty")
     # Text that was copied from a chat or a README has a fence.
     return data[data.find(b"\n") :].removesuffix(b"```") if data.startswith(b"```") else data
 
@@ -93,7 +93,7 @@ def _parquet_table(rows: pl.LazyFrame) -> Table:
     return Table(names, read, next(text.head(1).collect().iter_rows(named=True), {}))
 
 
-def _sheet_as_csv(file: Path, data: bytes, likeness: Likeness) -> bytes:
+def _sheet_as_csv(data: bytes, likeness: Likeness) -> bytes:
     """The sheet whose header is most like one."""
     try:
         sheets = pl.read_excel(
@@ -105,7 +105,7 @@ def _sheet_as_csv(file: Path, data: bytes, likeness: Likeness) -> bytes:
             raise_if_empty=False,
         )
     except fastexcel.FastExcelError:
-        raise TraceError(f"{file}: not a workbook, or a locked one; unpack or unlock it") from None
+        raise TraceError("not a workbook, or a locked one; unpack or unlock it") from None
     scores = {
         name: max(
             (likeness([c or "" for c in row]) for row in sheet[:_TITLE_ROWS].rows()), default=0
@@ -115,12 +115,12 @@ def _sheet_as_csv(file: Path, data: bytes, likeness: Likeness) -> bytes:
     best, *others = (name for name in sheets if scores[name] == max(scores.values()))
     if others and scores[best]:
         raise TraceError(
-            f"{file}: the sheets {best!r} and {others[0]!r} both hold requests; save each by itself"
+            f"the sheets {best!r} and {others[0]!r} both hold requests; save each by itself"
         )
     return sheets[best].write_csv(include_header=False).encode() or b"\n"
 
 
-def _csv_table(file: Path, data: bytes, likeness: Likeness) -> Table:
+def _csv_table(data: bytes, likeness: Likeness) -> Table:
     """The header is the first row that is most like one, with whichever separator."""
     head = io.BytesIO(data[: csv.field_size_limit()]).readlines()
     records = {mark: _records(head, mark) for mark in ",;\t|"}
@@ -132,7 +132,7 @@ def _csv_table(file: Path, data: bytes, likeness: Likeness) -> Table:
     title, (header, lines) = records[separator][:-above], records[separator][-above]
     for number, (cells, _) in enumerate(title, 1):
         if len(cells) == len(header) and sum(c[:1].isdigit() for c in cells) >= min(3, len(cells)):
-            raise TraceError(f"{file}: row {number} holds data, but is above the header")
+            raise TraceError(f"row {number} holds data, but is above the header")
     names = [" ".join(cell.split()) for cell in header]
     # One more column catches a cell that an unquoted separator has split.
     numbers = separator.join(map(str, range(len(names) + 1))).encode()
@@ -154,12 +154,12 @@ def _csv_table(file: Path, data: bytes, likeness: Likeness) -> Table:
         except pl.exceptions.ComputeError:
             line = lines + next(_WELL_QUOTED.finditer(data))[0].count(b"\n")
             raise TraceError(
-                f"{file}: line {line}: a quote is out of place or never closed; a cell that holds"
+                f"line {line}: a quote is out of place or never closed; a cell that holds"
                 " one must be in quotes, with that one written twice"
             ) from None
         if (split := cells[ROW].filter(cells[""])).len():
             raise TraceError(
-                f"{file}: row {split[0]} has more cells than the header's {len(names)};"
+                f"row {split[0]} has more cells than the header's {len(names)};"
                 f" put quotes around any cell that holds {separator!r}"
             )
         return cells

@@ -38,9 +38,10 @@ _RESPELLINGS = {
     r" ?(?:Z|UTC|GMT)$": "+00",
 }
 _ZONE_NAME = r" [A-Z]{3,5}$"
+DAY_ALONE = r"^\w+[-/.]\w+[-/.]\d+$|^\w+ \w+,? \d{4}$"
 _FAULTS = {
     r"^\d\d?:\d\d": "has no date; save the times in full, or add a column named date",
-    r"^\w+[-/., ]+\w+[-/., ]+\d+$": "has no time of day; choose another with --column time=NAME",
+    DAY_ALONE: "has no time of day; choose another with --column time=NAME",
     rf":\d\d.*{_ZONE_NAME}": "names a zone by an abbreviation; pass --timezone, such as Asia/Tokyo",
     r"": "is not a date and time, or not in the order of the others; see --date-format",
 }
@@ -59,6 +60,15 @@ class Times(NamedTuple):
     microseconds: pl.DataFrame
     dated: bool
     note: str | None = None
+
+
+class UnitSigns(NamedTuple):
+    # From the flag, the format or the column's name.
+    unit: str | None
+    # It has all of Mooncake's keys.
+    mooncake: bool
+    # Whole numbers are written as 1.0, as in GuideLLM's data sets.
+    decimal: bool
 
 
 def are_numbers(cells: pl.Series) -> bool:
@@ -129,11 +139,12 @@ def parse_dates(cells: pl.DataFrame, given: str | None, zone: str | None) -> Tim
         left = readings(cells, [given] if given else list(ORDERS)[: 2 + short_year], parse)
         moments = next(iter(left.values()))
         # Few put a short year first without hyphens. If they did, days would be read as years.
-        spans = {way: np.ptp(each["time"].to_numpy()) for way, each in left.items()}
+        spans = {way: np.ptp(each["time"].fill_null(0).to_numpy()) for way, each in left.items()}
         hyphens = sample.str.contains(r"^\d\d-").any()
         if "ymd" in list(left)[1:] and not hyphens and spans["ymd"] >= next(iter(spans.values())):
             del left["ymd"]
         refuse_ambiguous(cells, left.values(), f"pass --date-format {' or '.join(left)}")
+    refuse(cells["time"], moments["time"].is_null(), "is no time")
     note = "the times name no zone, and were read as UTC. --timezone sets another."
     return Times(moments, True, note if local and not zone else None)
 
@@ -165,15 +176,9 @@ def _in_zone(cells: pl.Series, moments: pl.Series, zone: str | None) -> pl.Serie
 
 
 def numeric_times(
-    cells: pl.Series,
-    numbers: pl.DataFrame,
-    unit: str | None,
-    zone: str | None,
-    *,
-    mooncake: bool,
-    point: bool,
+    cells: pl.Series, numbers: pl.DataFrame, signs: UnitSigns, zone: str | None
 ) -> Times:
-    """`mooncake`: it has all of Mooncake's keys. `point`: whole numbers are written as 1.0."""
+    refuse(cells, numbers["time"].is_null(), "is no time")
     # How a spreadsheet saves a long number, such as 1.77365E+12. One exact time may look so.
     if (rounded := cells.head(100).str.contains(r"^\s*\d[.,]\d{1,6}[eE]\+?(?:0?9|1\d)\s*$")).all():
         problem = "has lost its last digits, as when a spreadsheet saves a Unix time"
@@ -185,7 +190,7 @@ def numeric_times(
         (u for u, n in UNITS_PER_SECOND.items() if first <= low / n <= high / n <= last), None
     )
     could_be_days = _SPREADSHEET_SPAN[0] <= low and high <= _SPREADSHEET_SPAN[1]
-    unit, note = unit or epoch, None
+    unit, note = signs.unit or epoch, None
     if unit == SPREADSHEET_DAYS and could_be_days:
         # A double holds them to about a microsecond, and a spreadsheet shows milliseconds.
         local = ((numbers - _EPOCH_DAY) * 86_400e3).select(pl.all().round().cast(pl.Int64) * 1000)
@@ -202,9 +207,9 @@ def numeric_times(
     if not unit and low < high:
         wide = high - low >= _WIDE_STEP * (numbers["time"].n_unique() - 1)
         fractions = bool((values % 1).any())
-        if mooncake and wide and not fractions:
+        if signs.mooncake and wide and not fractions:
             per_second, note = 1000, "the times were read as Mooncake's milliseconds."
-        elif (fractions or point) and not wide and not could_be_days:
+        elif (fractions or signs.decimal) and not wide and not could_be_days:
             note = "the times were read as seconds."
         else:
             days = f", or {SPREADSHEET_DAYS} for a spreadsheet's dates" if could_be_days else ""
@@ -223,7 +228,7 @@ def numeric_times(
     )
 
 
-def grid_seconds(microseconds: pl.Series, *, dated: bool, mooncake: bool) -> float | None:
+def grid_seconds(microseconds: pl.Series, dated: bool, mooncake: bool) -> float | None:
     """The step to which a clock or a format rounded them. A job on a timer makes real bursts."""
     steps = np.diff(microseconds.to_numpy())
     distinct = steps[steps > 0]

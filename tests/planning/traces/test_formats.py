@@ -70,6 +70,35 @@ def test_a_result_without_all_its_requests_is_sent_to_calibrate(refusal):
     assert "results are damaged" in refusal(json.dumps(VLLM | {"ttfts": [1]}))
 
 
+@pytest.mark.parametrize(
+    ("name", "failures", "first_completed"),
+    [
+        ("vllm.json", [0, 4], (30, 4, 0.069445, 0.14796)),
+        ("aiperf.jsonl", [4], (20, 5, 0.038551, 0.099626)),
+        ("guidellm.json", [], (23, 4, 0.040249, 0.105748)),
+    ],
+)
+def test_what_each_benchmark_really_wrote(load, name, failures, first_completed):
+    requests = load((SAVED / name).read_bytes()).requests
+    outcomes = ["upstream_error" if n in failures else "completed" for n in range(6)]
+    assert requests["outcome"].to_list() == outcomes
+    assert requests[outcomes.index("completed")].select(ENDS[1:5]).row(0) == first_completed
+
+
+def test_guidellm_s_failures_and_the_requests_that_its_end_cut_off(load):
+    result = json.loads((SAVED / "guidellm.json").read_text())
+    lists = result["benchmarks"][0]["requests"]
+    last = lists["successful"][-1]
+    refused = {"info": {"error": "Client error '429 Too Many Requests' for url"}}
+    lists["errored"] = [last | refused]
+    lists["incomplete"] = [last, last | {"request_start_time": None}]
+    requests = load(json.dumps(result)).requests
+    assert requests["outcome", "output_tokens"].rows()[6:] == [
+        ("rejected", None),
+        ("cancelled", None),
+    ]
+
+
 def test_aiperf_s_cancelled_and_unstreamed_requests(load):
     def record(second, error=None, **metrics):
         start = 1_759_813_200 * 10**9 + second * 10**9
@@ -109,7 +138,7 @@ def test_litellm(load, write):
     failure = {"call_type": "", "status": "failure", "prompt_tokens": 0, "completion_tokens": 0}
     rows = [
         call(0, metadata=known),
-        call(1, "04"),
+        call(1, "04", call_type="a_later_kind"),
         call(2, "04", **failure, metadata={"error_information": {"error_code": "429"}}),
         call(3, call_type="aembedding", completion_tokens=0),
         call(4, cache_hit="True"),

@@ -36,8 +36,10 @@ def test_means_are_not_divided(load, refusal):
     ("content", "why"),
     [
         (hourly("40,8000,400"), "no regular period"),
-        (hourly("4,80,40", ",80,40", "4,80,40"), "has no count"),
+        (hourly(",80,40", "4,80,40", "4,80,40"), "has no count"),
         (hourly("40000000,1,1", "1,1,1"), "10,000,000"),
+        (hourly("5000000,900", "4000000,800", header="time,isl,osl"), "no column counts"),
+        (hourly("500", "400", header="time,total_input_tokens"), "no column counts"),
         ("date,requests\n2026-03-02,40\n2026-03-03,50", "no time of day"),
         ("start_time,requests\n1773619200,40\n1773705600,50", "hide the peak"),
         ("time_s,calls\n0,2\n0.7,1\n1.9,3", "no regular period"),
