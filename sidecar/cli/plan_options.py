@@ -1,6 +1,7 @@
 """The flags of `plan` that describe the scenario and the targets."""
 
 import dataclasses
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -55,6 +56,12 @@ OverflowAfter = Annotated[
 ]
 Patience = Annotated[
     str | None, _what_if("--patience", "TIME", "Clients give up after this, and retry twice.")
+]
+OptionsFile = Annotated[
+    Path | None,
+    _what_if(
+        "--options", "FILE", "Size and price each engine in this YAML file, and compare them."
+    ),
 ]
 Scaling = Annotated[
     bool, _what_if("--scaling", None, "Compare fixed, reactive and forecast-led scaling.")

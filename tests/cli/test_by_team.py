@@ -174,9 +174,7 @@ def test_a_team_that_doubles_makes_the_other_late():
     assert now["chat"]["on_time"]["value"] < 0.2
     assert before["chat"]["wait_p95"]["value"] < 2 < 60 < now["chat"]["wait_p95"]["value"]
     assert "the change in a team's demand" in plan["validation"]["prediction"]["not_replayed"]
-    assert "If rag sent 2\N{MULTIPLICATION SIGN} its demand, 1 replica would miss" in printed(
-        "plan", *STATED, "--team-demand", "rag=2"
-    )
+    assert "This assumes 2 times rag's demand" in printed("plan", *STATED, "--team-demand", "rag=2")
 
 
 def test_a_plan_for_one_team():

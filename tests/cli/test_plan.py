@@ -60,7 +60,7 @@ def test_times_alone_will_do_for_every_command_that_sends_nothing():
 def test_the_short_answer_and_the_page():
     result = run(*STATED, "--html", "plan.html", "--scaling", "--cold-start", "1m")
     text = " ".join(result.stdout.split())
-    for words in ("would miss the targets", "remedy is 2 replicas", "starts at once", "5.08 min"):
+    for words in ("would miss the targets", "2 replicas would meet", "starts at once", "5.08 min"):
         assert words in text
     assert "Backlog" in Path("plan.html").read_text()
 
@@ -90,7 +90,7 @@ def test_clients_give_up_and_are_shed_only_when_told():
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ("", "--calibrate JOURNAL, or a --service-rate"),
+        ("", "--calibrate FILE, or a --service-rate"),
         ("--service-rate 8", "write it like"),
         ("--service-rate 0/s", "must be from"),
         ("--service-rate 8/min --calibrate even.csv", "not both"),
@@ -104,7 +104,9 @@ def test_clients_give_up_and_are_shed_only_when_told():
         ("--service-rate 8/min --policy best --max-concurrency 1", "policy"),
         ("--service-rate 8/min --max-concurrency 0", "concurrency"),
         ("--service-rate 8/min --off-peak batch", "no class batch"),
-        ("--service-rate 8/min --input-scale 0.5", "calibrated model"),
+        ("--service-rate 8/min --input-scale 0.5", "takes no account of size"),
+        ("--service-rate 8/min --goal 1", "--goal: "),
+        ("--service-rate 8/min --first-token soon", "--first-token: "),
         ("--service-rate 8/min --patience 0", "above zero"),
         ("--service-rate 8/min --html even.csv", "even.csv"),
     ],
@@ -115,7 +117,9 @@ def test_bad_input_is_named(flags, words):
     assert words in " ".join(result.stderr.split())
 
 
-@pytest.mark.parametrize("flags", [(), ("--max-concurrency", "1", "--policy", "fifo")])
+@pytest.mark.parametrize(
+    "flags", [(), ("--max-concurrency", "1", "--policy", "fifo", "--wait", "1m")]
+)
 async def test_the_replay_command_runs_as_printed(flags, tmp_path):
     name = "it's $(a) trace.csv"
     (tmp_path / name).write_text("when,input_tokens,output_tokens\n0,9,2\n10,9,2\n20,9,2\n")

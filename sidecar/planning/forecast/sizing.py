@@ -49,13 +49,13 @@ class Sizing:
         self._minimum = study.scenario.config.autoscaling.min_replicas
         self.for_observed_peak = max(fewest, self._minimum)
         # The highest of all peaks is high by chance. That of the hour with the most work is not.
-        made, work = work_of(study.sample.demand, study)
+        made, work = work_of(study.stretch(study.scenario).demand, study)
         hours = ((made - history.hours.origin) // HOUR_S).astype(int).clip(0)
         hour = np.bincount(hours, work).argmax()
         peak = history.peaks[BUSY][hour] if hour < history.length else math.nan
         self._load = peak if peak > 0 else history.highest[BUSY]
         # Where the targets let a queue last, its replicas have to stay until it is served.
-        [run, *_] = study.runs(study.scenario.but(replicas=fewest))
+        [run, *_] = study.on_stretch(study.scenario.but(replicas=fewest)).each
         longest_wait = run.calls["wait_s"].fill_null(0).to_numpy().max()
         self.held_hours = math.ceil((longest_wait - PEAK_S) / HOUR_S)
 
@@ -116,7 +116,7 @@ class Sizing:
         def meets(replicas: int) -> bool:
             study.show(f"sizing for {factor:.3g} times the busiest stretch")
             scenario = study.scenario.but(demand=factor, replicas=replicas)
-            return study.meets_targets(study.runs(scenario))
+            return study.on_stretch(scenario).passes
 
         while count < most and not meets(count):
             least, count = count + 1, min(count + stride, most)

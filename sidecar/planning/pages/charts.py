@@ -15,7 +15,9 @@ _MODES = {"line": "lines", "steps": "lines", "points": "markers", "line+points":
 
 def figure(chart: Chart) -> dict[str, Any]:
     x_axis = _axis(chart.x_label, chart.log_x)
-    y_axis = _axis(chart.y_label, chart.log_y) | {"rangemode": "tozero"}
+    # Labelled points are compared with each other, and zero would crowd them.
+    from_zero = not any(series.labels for series in chart.series)
+    y_axis = _axis(chart.y_label, chart.log_y) | {"rangemode": "tozero" if from_zero else "normal"}
     if any(isinstance(x, str) for series in chart.series for x in series.x[:1]):
         # Or a class named 2024 would be taken for a number.
         x_axis |= {"type": "category", "showgrid": False}
@@ -58,6 +60,11 @@ def _trace(series: ChartSeries, position: int, stacked: bool) -> dict[str, Any]:
         mode = _MODES[series.style] if len(series.x) > 1 else "markers"
         shape = "hv" if series.style == "steps" else "linear"
         trace |= {"mode": mode, "line": {"color": colour, "width": 1.6, "shape": shape}}
+        if series.labels:
+            # Neighbouring series put theirs on opposite sides, so that fewer overlap.
+            side = "bottom right" if position % 2 else "top left"
+            trace |= {"mode": f"{mode}+text", "textposition": side, "cliponaxis": False}
+            trace |= {"text": [*map(_text, series.labels)], "textfont": {"color": colour}}
         if stacked:
             trace["stackgroup"] = "all"
     if series.low is not None and series.high is not None:

@@ -65,6 +65,8 @@ class ChartSeries:
     low: Sequence[float | None] | None = None
     high: Sequence[float | None] | None = None
     tone: Tone = None
+    # Written beside each point.
+    labels: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

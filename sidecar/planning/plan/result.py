@@ -1,24 +1,22 @@
 """A plan, as `--json` prints it."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 import msgspec
 
 from sidecar import words
-from sidecar.planning.plan import answers, totals, what_ifs
-from sidecar.planning.plan.deployments import pricing_of
-from sidecar.planning.plan.prediction import Prediction, Predictor, TeamPrediction
-from sidecar.planning.plan.replay_command import Inputs
-from sidecar.planning.plan.sample import DemandSample
+from sidecar.planning.cost.prices import NO_PRICES
+from sidecar.planning.plan import sizing
+from sidecar.planning.plan.deployments import Deployments, compare_deployments
+from sidecar.planning.plan.prediction import Estimate, Prediction, TeamPrediction, predict
+from sidecar.planning.plan.question import changes_asked, engine_assumed
+from sidecar.planning.plan.sample import Stretch
 from sidecar.planning.plan.study import Study
-from sidecar.planning.plan.validation import Validation, Validator
-from sidecar.planning.simulate import (
-    Demand,
-    EngineCalibration,
-    EngineModel,
-    Scenario,
-    SimulationRun,
-)
+from sidecar.planning.plan.targets import Target
+from sidecar.planning.plan.validation import Validation, validation_of
+from sidecar.planning.plan.what_ifs import Remedy, WhatIf, remedies, what_ifs
+from sidecar.planning.simulate import EngineCalibration, EngineModel
 
 _SHORT_TRACE_S = 300
 
@@ -37,23 +35,27 @@ class ScenarioSummary(msgspec.Struct, kw_only=True):
     patience_s: float | None
 
 
-class SimulatedPeriod(msgspec.Struct, kw_only=True):
-    """The part of the trace that was simulated, before any change to the demand."""
-
-    whole: bool
-    calls: int
-    since_s: float
-    duration_s: float
+class Growth(msgspec.Struct):
+    # The most that the scenario's demand can be multiplied by. None if no factor was found to do.
+    factor: float | None = None
+    low: float | None = None
+    high: float | None = None
+    # The search ended with the targets still met.
+    at_least: bool = False
+    on_whole_demand: bool = False
 
 
 class Answers(msgspec.Struct, kw_only=True):
-    fewest_replicas: answers.Replicas
-    fewest_replicas_with_one_down: answers.Replicas
-    growth: answers.Growth
+    # None if no number would do. The interval is for a faster and a slower engine.
+    fewest_replicas: Estimate = msgspec.field(default_factory=lambda: Estimate(None))
+    fewest_replicas_with_one_down: Estimate = msgspec.field(default_factory=lambda: Estimate(None))
+    # If none would: the share of calls that miss each target even with a replica each.
+    missed_even_alone: dict[str, float] = {}
+    growth: Growth = msgspec.field(default_factory=Growth)
     # Empty while the scenario meets the targets.
-    remedies: list[what_ifs.Remedy]
-    cheapest_remedy: str | None
-    ranked_by: Literal["cost", "replica_hours"]
+    remedies: list[Remedy] = []
+    cheapest_remedy: str | None = None
+    ranked_by: Literal["cost", "replica_hours"] = "replica_hours"
     currency: str | None = None
 
 
@@ -61,9 +63,12 @@ class Plan(msgspec.Struct, kw_only=True):
     sources: tuple[str, ...]
     peak_backlog: int
     drain_seconds: float
-    meets_targets: bool
+    # None if no target is missed, but one cannot be judged.
+    meets_targets: bool | None
+    targets: list[Target]
     # The engine's speed, or the traffic, was stated and not measured.
     assumed: bool
+    assumptions: list[str]
     scenario: ScenarioSummary
     model_source: Literal["calibrated", "assumed"]
     model: EngineModel
@@ -71,143 +76,147 @@ class Plan(msgspec.Struct, kw_only=True):
     prediction: Prediction
     # The same scenario without `--team-demand`. Null if that was not given.
     teams_before: dict[str, TeamPrediction] | None = None
+    # If a target that the user chose cannot be judged, the first is empty and the second is not.
     answers: Answers
-    what_ifs: list[what_ifs.WhatIf]
+    answers_for_judged_targets: Answers | None
+    what_ifs: list[WhatIf]
     # For `prediction`, and for those of `fewest_replicas`, `growth` and `cheapest_remedy` found.
     validation: dict[str, Validation]
-    # What the prediction ran on, and what the answers and what-ifs did.
-    simulated: SimulatedPeriod
-    searched: SimulatedPeriod
+    # What the prediction ran on, and what the what-ifs did, before any change to the demand.
+    simulated: dict[str, float]
+    searched: dict[str, float]
     scaling: msgspec.Struct | None = None
-    cost: msgspec.Struct | None = None
+    cost: Deployments | None
     notes: list[str]
 
 
-def build(
-    study: Study,
-    calibration: EngineCalibration | None,
-    inputs: Inputs,
-) -> tuple[Plan, SimulationRun]:
-    """With one of the prediction's runs, for the charts."""
-    scenario, predictor = study.scenario, Predictor(study)
-    prediction = predictor.prediction()
-    validator = Validator(study, calibration, inputs)
-    found = _answers(study, prediction, validator)
-    plan = Plan(
+def build(study: Study) -> Plan:
+    scenario, prices = study.scenario, study.scenario.config.prices
+    covered = study.on_whole(scenario).stretch
+    # The searches come first, because they may move the stretch that the rest runs on.
+    found = _answers(study)
+    cost = compare_deployments(study, prices) if prices else None
+    prediction = predict(study)
+    checks = {"prediction": validation_of(study, scenario)}
+    if fewest := found.fewest_replicas.value:
+        checks["fewest_replicas"] = validation_of(study, scenario.but(replicas=fewest, down=0))
+    if factor := found.growth.factor:
+        checks["growth"] = validation_of(study, scenario.but(demand=scenario.demand * factor))
+    if found.remedies:
+        checks["cheapest_remedy"] = found.remedies[0].validation
+    return Plan(
         sources=study.trace.sources,
         peak_backlog=round(prediction.peak_backlog.value or 0),
         drain_seconds=prediction.drain_seconds.value or 0.0,
         meets_targets=prediction.meets_targets,
-        assumed=calibration is None or study.demand.assumed,
-        scenario=_asked(scenario, study.demand),
-        model_source="calibrated" if calibration else "assumed",
+        targets=study.targets,
+        assumed=study.calibration is None or study.demand.assumed,
+        assumptions=[*changes_asked(study), *engine_assumed(study)],
+        scenario=_asked(study),
+        model_source="calibrated" if study.calibration else "assumed",
         model=study.model,
-        calibration=calibration,
+        calibration=study.calibration,
         prediction=prediction,
-        answers=found,
-        what_ifs=what_ifs.what_ifs(study, validator),
-        validation=_validation(study, found, validator),
-        simulated=_stretch(predictor.covers),
-        searched=_stretch(study.sample),
-        notes=[
-            *study.demand.notes,
-            *(calibration.notes if calibration else ()),
-            *_sampling_notes(study, predictor.covers, found),
-        ],
-    )
-    return plan, predictor.runs[0]
-
-
-def teams_before(study: Study, today: Demand) -> dict[str, TeamPrediction]:
-    before = Study(
-        trace=study.trace, demand=today, model=study.model, scenario=study.scenario, show=study.show
-    )
-    return Predictor(before).teams()
-
-
-def _answers(study: Study, prediction: Prediction, validator: Validator) -> Answers:
-    config = study.scenario.config
-    pricing = pricing_of(study)
-    fewest = answers.fewest_replicas(study)
-    growth, remedies = answers.growth_left(study), []
-    if not prediction.meets_targets:
-        # The whole demand has the last word, if the stretch that was searched is kinder.
-        fewest = fewest.above(study.scenario.replicas - study.scenario.down)
-        if growth.factor and growth.factor >= 1:
-            growth = answers.Growth(factor=None, low=None, high=1, on_whole_demand=False)
-        remedies = what_ifs.remedies(study, fewest.value, pricing, validator)
-    return Answers(
-        fewest_replicas=fewest,
-        fewest_replicas_with_one_down=fewest.with_one_more(),
-        growth=growth,
-        remedies=remedies,
-        cheapest_remedy=remedies[0].name if remedies else None,
-        ranked_by="cost" if pricing else "replica_hours",
-        currency=str(config.prices.currency) if config.prices else None,
+        answers=found if study.can_size else Answers(),
+        answers_for_judged_targets=None if study.can_size else found,
+        what_ifs=list(what_ifs(study)),
+        validation=checks,
+        simulated=_period(covered),
+        searched=_period(study.stretch(scenario)),
+        cost=cost,
+        notes=[*notes_of(study), *_sampling_notes(study, found), *([] if cost else [NO_PRICES])],
     )
 
 
-def _validation(study: Study, found: Answers, validator: Validator) -> dict[str, Validation]:
-    scenario = study.scenario
-    results = {"prediction": validator.of(scenario)}
-    if fewest := found.fewest_replicas.value:
-        results["fewest_replicas"] = validator.of(scenario.but(replicas=fewest, down=0))
-    if factor := found.growth.factor:
-        results["growth"] = validator.of(scenario.but(demand=scenario.demand * factor))
-    if found.remedies:
-        results["cheapest_remedy"] = found.remedies[0].validation
-    return results
+def notes_of(study: Study) -> Iterator[str]:
+    yield from study.demand.notes
+    yield from study.calibration.notes if study.calibration else ()
+    if study.stated.times and (whole := (~study.demand.calls["stream"]).sum()):
+        yield f"Calls that do not stream are judged only by wait and completion: {whole:,}."
+    if study.demand.duration < _SHORT_TRACE_S:
+        yield (
+            f"The trace lasts only {words.duration(study.demand.duration)}, so a load that could "
+            "not be kept up may still meet the targets in it."
+        )
 
 
-def _asked(scenario: Scenario, demand: Demand) -> ScenarioSummary:
-    admission, overflow = scenario.config.admission, scenario.config.overflow
+def _answers(study: Study) -> Answers:
+    asked, prices, error = study.scenario, study.scenario.config.prices, study.model.speed_error
+    found = Answers(
+        ranked_by="cost" if prices else "replica_hours",
+        currency=str(prices.currency) if prices else None,
+    )
+    working = asked.but(replicas=asked.replicas - asked.down, down=0)
+    if fewest := sizing.fewest_replicas(study, working):
+        middle = sizing.fewest_on_stretch(study, working, fewest)
+        ends = (sizing.fewest_on_stretch(study, working, middle, 1 + e) for e in (-error, error))
+        low, high = (n and middle and max(1, round(fewest * n / middle)) for n in ends)
+        counts = fewest, min(low or fewest, fewest), high and max(high, fewest)
+        found.fewest_replicas = Estimate(*counts)
+        found.fewest_replicas_with_one_down = Estimate(*(n and n + 1 for n in counts))
+    else:
+        found.missed_even_alone = sizing.missed_even_alone(study, working)
+    # With a replica for each call it fails, so a smaller demand would pass only by chance.
+    if fewest and (factor := sizing.largest_factor(study, asked, working.replicas / fewest)):
+        found.growth = _growth(study, factor)
+    if not study.on_whole(asked).meets_goals:
+        found.remedies = remedies(study, fewest and fewest + asked.down)
+        found.cheapest_remedy = found.remedies[0].name if found.remedies else None
+    return found
+
+
+def _growth(study: Study, factor: float) -> Growth:
+    asked, error = study.scenario, study.model.speed_error
+    low: float | None = factor
+    high: float | None = factor
+    if error and (middle := sizing.factor_on_stretch(study, asked, factor)):
+        ends = (
+            sizing.factor_on_stretch(study, asked, middle / (1 + e), 1 + e) for e in (error, -error)
+        )
+        low, high = (end and factor * end / middle for end in ends)
+    is_checked = study.known(asked.but(demand=asked.demand * factor)) is not None
+    at_least = factor == sizing.MOST_FACTOR
+    return Growth(factor, low and min(low, factor), max(high or 0, factor), at_least, is_checked)
+
+
+def _asked(study: Study) -> ScenarioSummary:
+    scenario, config = study.scenario, study.scenario.config
     return ScenarioSummary(
         replicas=scenario.replicas,
         replicas_down=scenario.down,
         demand=scenario.demand,
-        teams=demand.only_teams,
-        team_demand=demand.team_factors,
-        policy=admission.policy,
-        max_concurrency=admission.max_concurrency,
+        teams=study.demand.only_teams,
+        team_demand=study.demand.team_factors,
+        policy=config.admission.policy,
+        max_concurrency=config.admission.max_concurrency,
         off_peak=scenario.off_peak,
         input_scale=scenario.input_scale,
-        overflow_after_s=float(overflow.when_wait_exceeds) if overflow else None,
+        overflow_after_s=float(config.overflow.when_wait_exceeds) if config.overflow else None,
         patience_s=scenario.patience_s,
     )
 
 
-def _stretch(sample: DemandSample) -> SimulatedPeriod:
-    demand = sample.demand
-    return SimulatedPeriod(
-        whole=sample.whole, calls=len(demand), since_s=sample.since_s, duration_s=demand.duration
-    )
+def _period(stretch: Stretch) -> dict[str, float]:
+    return {
+        "whole": stretch.whole,
+        "calls": len(stretch.demand),
+        "since_s": stretch.since_s,
+        "duration_s": stretch.demand.duration,
+    }
 
 
-def _sampling_notes(study: Study, simulated: DemandSample, found: Answers) -> list[str]:
-    def described(sample: DemandSample, which: str = "busiest") -> str:
-        calls, span = len(sample.demand), words.duration(sample.demand.duration)
+def _sampling_notes(study: Study, found: Answers) -> Iterator[str]:
+    def described(stretch: Stretch, which: str = "busiest") -> str:
+        calls, span = len(stretch.demand), words.duration(stretch.demand.duration)
         return f"the {which} {calls:,} of {len(study.demand):,} calls, which span {span}"
 
-    notes = []
-    if study.demand.duration < _SHORT_TRACE_S:
-        notes.append(
-            f"The trace lasts only {words.duration(study.demand.duration)}, so a load that could "
-            "not be kept up may still meet the targets in it."
+    if not (covered := study.on_whole(study.scenario).stretch).whole:
+        yield f"The prediction and the answers are for {described(covered)}."
+    if not (stretch := study.stretch(study.scenario)).whole:
+        searched = described(stretch, "worst-served" if study.follows_misses else "busiest")
+        yield (
+            "The what-ifs, the intervals, the hybrid's replicas and every remedy but the first come"
+            f" from {searched}. Targets are usually harder to meet there."
         )
-    if not simulated.whole:
-        notes.append(f"The prediction is for {described(simulated)}.")
-    if not study.sample.whole:
-        searched = described(study.sample, "worst-served" if study.follows_misses else "busiest")
-        notes.append(
-            f"The answers, the what-ifs and the width of the intervals come from "
-            f"{searched}. Targets are usually harder to meet there than overall, "
-            "but a backlog that takes longer to build does not show in full."
-        )
-        overflows = study.scenario.config.overflow or any(
-            r.name == "overflow" for r in found.remedies
-        )
-        if found.remedies and overflows and totals.is_large(study, study.scenario):
-            notes.append(f"In the remedies, the overflow's use is {totals.ESTIMATED}.")
-    elif not found.growth.on_whole_demand and found.growth.factor:
-        notes.append("The growth left was searched on the busiest part of the trace.")
-    return notes
+    if found.growth.factor and not found.growth.on_whole_demand:
+        yield "The growth left was searched only on the busiest part of the trace."

@@ -14,20 +14,18 @@ SAME_MOMENT_S = 1e-3
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class DemandSample:
+class Stretch:
     demand: Demand
     whole: bool
     # From the first arrival of the whole demand.
     since_s: float = 0.0
-    # The whole demand is on average at least half as heavy, so a queue would get no rest.
-    sustained: bool = False
     # How many replicas its work would keep fully busy.
     replicas_of_work: float
 
 
 def busiest_stretch(
     demand: Demand, model: EngineModel, calls: int, misses: Sequence[float] = ()
-) -> DemandSample:
+) -> Stretch:
     """The consecutive jobs that bring work fastest, with about this many calls in all.
 
     Given the times of `misses`, in order, it is one of the stretches that hold the most of them.
@@ -35,25 +33,19 @@ def busiest_stretch(
     rows = demand.job_rows()
     at = demand.calls["at"].to_numpy()[rows]
     work = np.cumsum(np.append(0, np.add.reduceat(replica_seconds(demand, model), rows)))
-    overall = float(work[-1] / max(demand.duration, 1))
     if len(demand) <= calls:
-        return DemandSample(demand=demand, whole=True, replicas_of_work=overall)
+        rate = float(work[-1] / max(demand.duration, 1))
+        return Stretch(demand=demand, whole=True, replicas_of_work=rate)
     jobs = max(1, int(calls * len(rows) / len(demand)))
-    rates = (work[jobs:] - work[:-jobs]) / np.maximum(at[jobs - 1 :] - at[: len(at) - jobs + 1], 1)
-    held = np.searchsorted(misses, at[jobs - 1 :] + SAME_MOMENT_S) - np.searchsorted(
-        misses, at[: len(rates)] - SAME_MOMENT_S
-    )
+    begins, ends = at[: len(at) - jobs + 1], at[jobs - 1 :]
+    rates = (work[jobs:] - work[:-jobs]) / np.maximum(ends - begins, 1)
+    before, through = np.searchsorted(misses, [begins - SAME_MOMENT_S, ends + SAME_MOMENT_S])
+    held = through - before
     first = int(np.where(held == held.max(), rates, -1).argmax())
     chosen = np.arange(first, first + jobs)
     part = demand.with_jobs(chosen, at[chosen]).between(at[first], np.inf)
     rate = float((work[first + jobs] - work[first]) / max(part.duration, 1))
-    return DemandSample(
-        demand=part,
-        whole=False,
-        since_s=float(at[first]),
-        sustained=overall >= rate / 2,
-        replicas_of_work=rate,
-    )
+    return Stretch(demand=part, whole=False, since_s=float(at[first]), replicas_of_work=rate)
 
 
 def replica_seconds(demand: Demand, model: EngineModel) -> NDArray[np.float64]:

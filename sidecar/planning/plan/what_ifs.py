@@ -1,25 +1,26 @@
 """Tries changes to the scenario: the effect of each alone, and its cost as a remedy."""
 
-import statistics
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
 
 from sidecar import words
-from sidecar.planning.plan.study import MOST_REPLICAS, Study
-from sidecar.planning.plan.totals import ScenarioCounts, totals_of
-from sidecar.planning.plan.validation import Validation, Validator
-from sidecar.planning.simulate import Scenario, SimulationRun
+from sidecar.planning.plan import sizing
+from sidecar.planning.plan.prediction import timings_of
+from sidecar.planning.plan.study import Study
+from sidecar.planning.plan.totals import is_large, totals_of
+from sidecar.planning.plan.validation import Validation, validation_of
+from sidecar.planning.simulate import Scenario
 from sidecar.planning.simulate.run import finite
+from sidecar.telemetry.prices import hourly
 
-# Of these replica-hours, and of what overflowed, if anything could. None if prices do not cover it.
-Pricing = Callable[[float, ScenarioCounts | None], float | None]
 # A remedy that saves less than this is not worth preferring to a simpler one.
 _SAME_COST = 0.02
 
 
-class ScenarioChange(NamedTuple):
+class Change(NamedTuple):
     name: str
     description: str
     scenario: Scenario
@@ -28,13 +29,13 @@ class ScenarioChange(NamedTuple):
 class WhatIf(msgspec.Struct, kw_only=True):
     name: str
     description: str
-    meets_targets: bool
+    meets_targets: bool | None
     on_time: float | None
     on_time_by_class: dict[str, float | None]
     first_token_p95: float | None
     completion_mean: float | None
     peak_backlog: int
-    drain_seconds: float
+    drain_seconds: float | None
     validation: Validation
 
 
@@ -50,11 +51,20 @@ class Remedy(msgspec.Struct, kw_only=True):
     validation: Validation
 
 
-def levers(study: Study) -> Iterator[ScenarioChange]:
+def with_overflow(study: Study, scenario: Scenario) -> Change:
+    """The config's, or else one that takes any call after half the tightest target."""
+    times = (t.seconds for t in study.targets if t.name in ("wait", "first_token", "completion"))
+    overflow = scenario.config.overflow
+    after_s = overflow.when_wait_exceeds if overflow else min(times, default=0) / 2
+    description = f"overflow after {words.duration(after_s)} of waiting"
+    return Change("overflow", description, scenario.with_overflow(after_s, study.model.slots))
+
+
+def _levers(study: Study) -> Iterator[Change]:
     """What could help besides more replicas, from the least disruptive."""
-    scenario, model, present = study.scenario, study.model, study.demand.classes
-    config, admission = scenario.config, scenario.config.admission
-    limit = admission.max_concurrency or model.slots
+    scenario, slots, present = study.scenario, study.model.slots, study.demand.classes
+    admission = scenario.config.admission
+    limit = admission.max_concurrency or slots
     policies = ["priority", "deadline"] if len(present) > 1 else [admission.policy]
     if study.demand.calls["deadline_s"].is_not_null().any():
         policies.append("deadline")
@@ -62,117 +72,105 @@ def levers(study: Study) -> Iterator[ScenarioChange]:
         if (policy, limit) != (admission.policy, admission.max_concurrency):
             changed = scenario.with_admission(policy=policy, max_concurrency=limit)
             order = f"policy {policy}" if len(policies) > 1 else "one queue in the sidecar"
-            yield ScenarioChange(f"policy_{policy}", f"{order}, limit {limit}", changed)
-    if admission.max_concurrency not in (None, "auto", model.slots):
-        changed = scenario.with_admission(max_concurrency=model.slots)
-        yield ScenarioChange("limit", f"limit {model.slots}, the engine's slots", changed)
+            yield Change(f"policy_{policy}", f"{order}, limit {limit}", changed)
+    if admission.max_concurrency not in (None, "auto", slots):
+        changed = scenario.with_admission(max_concurrency=slots)
+        yield Change("limit", f"limit {slots}, the engine's slots", changed)
     if "batch" in present and len(present) > 1 and "batch" not in scenario.off_peak:
         changed = scenario.but(off_peak=(*scenario.off_peak, "batch"))
-        yield ScenarioChange("batch_off_peak", "batch moved off the peak", changed)
-    if model.service_s is None:
+        yield Change("batch_off_peak", "batch moved off the peak", changed)
+    if study.model.service_s is None:
         changed = scenario.but(input_scale=scenario.input_scale / 2)
-        yield ScenarioChange("shorter_inputs", "inputs half as long", changed)
-    if config.overflow is None:
-        targets = [config.classes[name].targets for name in present]
-        times = [s for t in targets for s in (t.wait, t.first_token, t.completion) if s]
-        after_s = min(times, default=0) / 2
-        changed = scenario.with_overflow(after_s, model.slots)
-        yield ScenarioChange(
-            "overflow", f"overflow after {words.duration(after_s)} of waiting", changed
+        yield Change("shorter_inputs", "inputs half as long", changed)
+    if scenario.config.overflow is None:
+        yield with_overflow(study, scenario)
+
+
+def what_ifs(study: Study) -> Iterator[WhatIf]:
+    asked, timings = study.scenario, timings_of(study)
+    changes = [
+        Change("unchanged", "no change", asked),
+        Change("demand_doubled", "twice the demand", asked.but(demand=asked.demand * 2)),
+        Change("one_more_replica", "one more replica", asked.but(replicas=asked.replicas + 1)),
+    ]
+    if asked.replicas > 1 and not asked.down:
+        changes.append(Change("one_replica_down", "one replica down", asked.but(down=1)))
+    for name, description, scenario in (*changes, *_levers(study)):
+        # On one stretch whatever the demand, so that the rows can be compared.
+        runs = study.run(scenario, study.stretch(scenario.but(demand=asked.demand)))
+        shares = {each: found.share for each, found in runs.classes.items()}
+        yield WhatIf(
+            name=name,
+            description=description,
+            meets_targets=study.verdict(runs.passes),
+            on_time=runs.mean(lambda run: run.on_time_share),
+            on_time_by_class={each: shares.get(each) for each in study.demand.classes},
+            first_token_p95=finite(runs.mean(timings["first_token_p95"])),
+            completion_mean=runs.mean(timings["completion_mean"]),
+            peak_backlog=runs.count(lambda run: run.peak_backlog),
+            drain_seconds=runs.mean(lambda run: run.drain_seconds),
+            validation=validation_of(study, scenario),
         )
 
 
-def what_ifs(study: Study, validator: Validator) -> list[WhatIf]:
-    scenario = study.scenario
-    changes = [
-        ScenarioChange("unchanged", "no change", scenario),
-        ScenarioChange(
-            "demand_doubled", "twice the demand", scenario.but(demand=scenario.demand * 2)
-        ),
+def remedies(study: Study, fewest: int | None) -> list[Remedy]:
+    """Cheapest first. `fewest` replicas would do with no other change."""
+    asked, levers = study.scenario, {change.name: change for change in _levers(study)}
+    working = asked.replicas - asked.down
+    more = Change("more_replicas", "more replicas", asked)
+    needed = {more.name: fewest}
+    for name, _, scenario in levers.values():
+        needed[name] = sizing.fewest_on_stretch(study, scenario, fewest, least=working)
+    # One that needs as many replicas as no change does is no remedy.
+    found = [
+        _priced(study, change, count)
+        for change in (more, *levers.values())
+        if (count := needed[change.name]) and (change is more or count < (fewest or math.inf))
     ]
-    if scenario.replicas < MOST_REPLICAS:
-        more = scenario.but(replicas=scenario.replicas + 1)
-        changes.append(ScenarioChange("one_more_replica", "one more replica", more))
-    if scenario.replicas > 1 and not scenario.down:
-        changes.append(ScenarioChange("one_replica_down", "one replica down", scenario.but(down=1)))
-    return [_tried(study, change, validator) for change in (*changes, *levers(study))]
+    # The cheapest is the one that people act on, so it has to pass on the whole demand.
+    while (found := _ranked(found)) and (change := levers.pop(found[0].name, None)):
+        if not study.deciding(scenario := change.scenario.but(replicas=found[0].replicas)).passes:
+            count = sizing.fewest_replicas(study, scenario)
+            helps = count and count < (fewest or math.inf)
+            found[:1] = [_priced(study, change, count)] if count and helps else []
+    return found
 
 
-def remedies(
-    study: Study, fewest: int | None, pricing: Pricing | None, validator: Validator
-) -> list[Remedy]:
-    """Cheapest first: by cost where there are prices, and else by replica-hours."""
-    found: list[Remedy] = []
-    for change in (
-        ScenarioChange("more_replicas", "more replicas", study.scenario),
-        *levers(study),
-    ):
-        study.show(f"pricing: {change.description}")
-        scenario = change.scenario
-        if change.name == "more_replicas" or not study.meets_targets(study.runs(scenario)):
-            needed = study.fewest_replicas(scenario, near=fewest)
-            if needed is None:
-                continue
-            scenario = scenario.but(replicas=max(needed, scenario.replicas + 1))
-        # One that needs as many replicas as no change does is no remedy.
-        if not found or found[0].name != "more_replicas" or scenario.replicas < found[0].replicas:
-            found.append(_priced(study, change._replace(scenario=scenario), pricing, validator))
-    priced = [remedy for remedy in found if remedy.cost is not None]
-    unpriced = [remedy for remedy in found if remedy.cost is None]
-    # An overflow with no price is not free, so it cannot be called the cheapest.
-    unknown = [remedy for remedy in unpriced if remedy.name == "overflow"]
-    by_hours = _ranked([r for r in unpriced if r not in unknown], lambda r: r.replica_hours)
-    return [*_ranked(priced, lambda r: r.cost or 0), *by_hours, *unknown]
-
-
-def _ranked(left: list[Remedy], cost: Callable[[Remedy], float]) -> Iterator[Remedy]:
-    while left:
-        least = min(map(cost, left))
-        left.remove(best := next(r for r in left if cost(r) <= least * (1 + _SAME_COST)))
-        yield best
-
-
-def _tried(study: Study, change: ScenarioChange, validator: Validator) -> WhatIf:
-    study.show(f"trying: {change.description}")
-    runs = study.runs(change.scenario)
-
-    def mean(measure: Callable[[SimulationRun], float | None]) -> float | None:
-        values = [value for value in map(measure, runs) if value is not None]
-        return finite(statistics.fmean(values)) if values else None
-
-    def share(name: str) -> float | None:
-        return mean(lambda run: run.classes[name].share if name in run.classes else None)
-
-    return WhatIf(
-        name=change.name,
-        description=change.description,
-        meets_targets=study.meets_targets(runs),
-        on_time=mean(lambda run: run.on_time_share),
-        on_time_by_class={name: share(name) for name in study.demand.classes},
-        first_token_p95=mean(lambda run: run.percentile("first_token", 0.95)),
-        completion_mean=mean(lambda run: run.mean("completion")),
-        peak_backlog=round(statistics.fmean(run.peak_backlog for run in runs)),
-        drain_seconds=statistics.fmean(run.drain_seconds for run in runs),
-        validation=validator.of(change.scenario),
-    )
-
-
-def _priced(
-    study: Study, change: ScenarioChange, pricing: Pricing | None, validator: Validator
-) -> Remedy:
-    scenario = change.scenario
-    whole, period_s = study.sample_for(scenario).whole, study.demand.duration
-    hours = statistics.fmean(
-        run.replica_hours * (1.0 if whole else max(1.0, period_s / (run.duration_s or 1)))
-        for run in study.runs(scenario)
-    )
-    counts = totals_of(study, scenario).counts if scenario.config.overflow else None
+def _priced(study: Study, change: Change, replicas: int) -> Remedy:
+    scenario, prices = change.scenario.but(replicas=replicas), change.scenario.config.prices
+    hours = replicas * period_of(study, scenario) / 3600
+    totals = totals_of(study, scenario) if scenario.config.overflow else None
+    charge = totals.charge(study) if totals else 0.0
     return Remedy(
         name=change.name,
         description=change.description,
-        replicas=scenario.replicas,
+        replicas=replicas,
         replica_hours=hours,
-        overflowed_share=counts.overflowed / counts.calls if counts else 0.0,
-        cost=pricing(hours, counts) if pricing else None,
-        validation=validator.of(scenario),
+        overflowed_share=totals.overflowed / totals.calls if totals else 0.0,
+        cost=hours * hourly(prices).total + charge if prices and charge is not None else None,
+        validation=validation_of(study, scenario),
     )
+
+
+def period_of(study: Study, scenario: Scenario) -> float:
+    """Until its last call ends, or for a large demand until its last arrival."""
+    if is_large(study, scenario):
+        return study.demand.duration
+    return study.on_whole(scenario).mean(lambda run: run.duration_s) or 0.0
+
+
+def _ranked(remedies: list[Remedy]) -> list[Remedy]:
+    """By cost, and then those with none by replica-hours."""
+
+    def cost(remedy: Remedy) -> tuple[bool, bool, float]:
+        if remedy.cost is not None:
+            return False, False, remedy.cost
+        # An overflow with no price is not free, so it cannot be called the cheapest.
+        return True, remedy.name == "overflow", remedy.replica_hours
+
+    left, ranked = remedies.copy(), []
+    while left:
+        *kind, least = min(map(cost, left))
+        ranked.append(next(r for r in left if cost(r) <= (*kind, least * (1 + _SAME_COST))))
+        left.remove(ranked[-1])
+    return ranked

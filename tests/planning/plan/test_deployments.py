@@ -9,13 +9,12 @@ from typer.testing import CliRunner
 
 from sidecar.cli import app
 from sidecar.config import parse_config
+from sidecar.planning.pages.plan import document
+from sidecar.planning.plan import deployments, totals, what_ifs
 from sidecar.planning.plan import study as studies
-from sidecar.planning.plan import totals, what_ifs
-from sidecar.planning.plan.deployment_blocks import deployments_section
-from sidecar.planning.plan.deployments import compare_deployments, pricing_of
-from sidecar.planning.plan.replay_command import Inputs
+from sidecar.planning.plan.result import build
 from sidecar.planning.plan.study import Study
-from sidecar.planning.plan.validation import Validator
+from sidecar.planning.plan.targets import StatedTargets
 from sidecar.planning.simulate import Demand, EngineModel, Scenario, simulate
 from sidecar.planning.traces import trace_from_records
 from tests.planning.report.made import served
@@ -43,6 +42,8 @@ def overflow(per_call):
 def study_of(times, **settings):
     strict = {"interactive": {"goal": 0.999}}
     config = parse_config({"prices": PRICES, "classes": strict} | settings)
+    # Only those that a service rate can judge.
+    config = StatedTargets(times={} if "classes" in settings else {"wait": 5}).applied(config)
     each = {"class": "interactive", "input_tokens": 1000, "output_tokens": 100}
     demand = Demand.of_columns(
         at=[float(t) for t in times], **{k: [v] * len(times) for k, v in each.items()}
@@ -53,6 +54,14 @@ def study_of(times, **settings):
         model=EngineModel(service_s=9.999),
         scenario=Scenario(config=config),
     )
+
+
+def compare_deployments(study):
+    return deployments.compare_deployments(study, study.scenario.config.prices)
+
+
+def cost_answer(study):
+    return next(s for s in document(build(study)).sections if s.title == "Cost").blocks[0].text
 
 
 def by_name(compared):
@@ -76,7 +85,6 @@ def test_a_worked_example():
     assert [d.meets_targets_with_one_down for d in found.values()] == [False, False, True, True]
     assert found["hybrid_overflow"].per_on_time_result == pytest.approx(7 / 364, rel=1e-4)
     assert compared.cheapest == compared.cheapest_with_one_down == "hybrid_overflow"
-    assert "hybrid overflow" in deployments_section(compared).blocks[0].text
 
 
 def test_a_dear_overflow_loses():
@@ -100,13 +108,9 @@ def test_an_overflow_with_no_price_is_not_free():
     assert compared.cheapest == "fewest_servers"
     # It saves 24, on 4,400 tokens.
     assert "It would be cheapest below 5,455 USD for a million tokens." in compared.notes
-    pricing, hybrid = pricing_of(study), study.scenario.with_overflow(1, 1)
-    assert pricing(5, None) == 30
-    assert pricing(5, totals.totals_of(study, hybrid.but(replicas=5)).counts) == 30
-    assert pricing(1, totals.totals_of(study, hybrid).counts) is None
-    assert (
-        pricing_of(dataclasses.replace(study, scenario=Scenario(config=parse_config({})))) is None
-    )
+    hybrid = study.scenario.with_overflow(1, 1)
+    assert totals.totals_of(study, hybrid.but(replicas=5)).charge(study) == 0
+    assert totals.totals_of(study, hybrid).charge(study) is None
 
 
 def test_an_overflow_cannot_be_priced_without_lengths():
@@ -115,12 +119,10 @@ def test_an_overflow_cannot_be_priced_without_lengths():
     compared = compare_deployments(study)
     assert by_name(compared)["hybrid_overflow"].total is None
     assert "no lengths" in compared.notes[-1]
-    counts = totals.totals_of(study, study.scenario.with_overflow(1, 1)).counts
-    assert pricing_of(study)(1, counts) is None
 
 
 def test_a_large_demand_is_priced_over_its_whole_period(monkeypatch):
-    monkeypatch.setattr(studies, "SAMPLE_CALLS", 300)
+    monkeypatch.setattr(studies, "STRETCH_CALLS", 200)
     whole = compare_deployments(study_of(TWO_AND_A_BURST, overflow=overflow(0.25)))
     assert by_name(whole)["hybrid_overflow"].total == pytest.approx(12.75, rel=1e-4)
     monkeypatch.setattr(totals, "CALLS", 300)
@@ -132,12 +134,12 @@ def test_a_large_demand_is_priced_over_its_whole_period(monkeypatch):
 
 def test_targets_that_nothing_meets_are_not_blamed_on_prices():
     hopeless = study_of([0, 20], classes={"interactive": {"targets": {"completion": "1s"}}})
-    answer = deployments_section(compare_deployments(hopeless)).blocks[0].text
+    answer = cost_answer(hopeless)
     assert answer.endswith("meets the targets: none. With one replica down too: none.")
 
 
 def test_a_remedys_overflow_grows_with_the_calls_and_not_with_quiet_hours(monkeypatch):
-    monkeypatch.setattr(studies, "SAMPLE_CALLS", 300)
+    monkeypatch.setattr(studies, "STRETCH_CALLS", 300)
     # Two at once for 1,500 s, of which one overflows, and then ten hours with a single call.
     times = sorted([*range(0, 1500, 10), *range(0, 1500, 10), 36_000])
     study = study_of(times, overflow=overflow(0.25), admission={"max_concurrency": 1})
@@ -166,15 +168,13 @@ def a_rush_among_quiet_hours(quiet):
 
 
 def remedy_of(study):
-    change = what_ifs.ScenarioChange("overflow", "", study.scenario)
-    validator = Validator(study, None, Inputs())
-    return what_ifs._priced(study, change, pricing_of(study), validator)
+    return what_ifs._priced(study, what_ifs.Change("overflow", "", study.scenario), 1)
 
 
 @pytest.fixture(params=["simulated whole", "estimated"])
 def large(request, monkeypatch):
     """Makes 3,000 calls too many to search, and then also too many to add up."""
-    monkeypatch.setattr(studies, "SAMPLE_CALLS", 300)
+    monkeypatch.setattr(studies, "STRETCH_CALLS", 300)
     if request.param == "estimated":
         monkeypatch.setattr(totals, "CALLS", 2000)
 
@@ -197,8 +197,7 @@ def test_deployments_are_chosen_and_priced_on_quiet_hours_too(large):
     assert hybrid.overflowed_share == pytest.approx(151 / 3001, rel=0.1)
     assert hybrid.per_on_time_result == pytest.approx(hybrid.total / 3001, rel=0.01)
     # An estimate cannot follow one server's backlog through the rush.
-    estimated = "estimated" in "".join(compared.notes)
-    assert one.on_time == (None if estimated else pytest.approx(0.9, abs=0.01))
+    assert one.on_time == (None if one.estimated else pytest.approx(0.9, abs=0.01))
 
 
 def test_the_hybrid_does_not_keep_replicas_that_pay_only_in_the_rush(large):
@@ -214,14 +213,14 @@ def test_an_estimate_agrees_with_the_whole_demand_through_a_busy_day(monkeypatch
     study = study_of(np.random.default_rng(1).exponential(2.5 / load).cumsum())
     hybrid = study.scenario.with_overflow(5, 1).but(replicas=4)
     found, run = totals.totals_of(study, hybrid), simulate(study.demand, hybrid, study.model)
-    assert found.duration_s is None
-    assert found.counts.overflowed == pytest.approx(run.calls["overflowed"].sum(), rel=0.1)
+    assert found.estimated
+    assert found.overflowed == pytest.approx(run.calls["overflowed"].sum(), rel=0.1)
 
 
 def test_an_overflow_that_begins_only_after_a_long_wait_is_not_missed(monkeypatch):
-    monkeypatch.setattr(studies, "SAMPLE_CALLS", 300)
+    monkeypatch.setattr(studies, "STRETCH_CALLS", 300)
     monkeypatch.setattr(totals, "CALLS", 1000)
     # A quarter more than it can serve. No stretch alone would build up 4 minutes of waiting.
     study = study_of(range(0, 16_000, 8), classes={"interactive": {"targets": {"wait": "1h"}}})
     found = totals.totals_of(study, study.scenario.with_overflow(240, 1))
-    assert found.counts.overflowed == pytest.approx(400 - 24, abs=5)
+    assert found.overflowed == pytest.approx(400 - 24, abs=5)

@@ -1,9 +1,9 @@
-"""The charts of one run."""
+"""The charts of a plan's prediction."""
 
 import numpy as np
 import polars as pl
 
-from sidecar.planning.pages import Chart, ChartSeries, Mark
+from sidecar.planning.pages.document import Chart, ChartSeries, Mark
 from sidecar.planning.simulate import SimulationRun
 
 _POINTS, _BINS = 600, 40
