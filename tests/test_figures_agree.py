@@ -14,9 +14,9 @@ from sidecar.ledger.percentiles import FIELDS, FROM_SUBMISSION, Percentile, rank
 from sidecar.ledger.waste import is_wasted
 from sidecar.planning.cost.observed import observed_cost
 from sidecar.planning.cost.sidecars import ENDED_AT, sidecars_of
+from sidecar.planning.pages.replay import summarise_replay
 from sidecar.planning.ramp.stage import judge
 from sidecar.planning.replay import CallResult, RunResult, ScheduledCall, SendLag
-from sidecar.planning.replay.summary import service_of
 from sidecar.planning.report.service import summarise
 from sidecar.planning.report.timings import Timing
 from sidecar.planning.simulate import Demand, EngineModel, Scenario, simulate
@@ -40,12 +40,13 @@ def p95_in_each_place(lineages, measure):
         for job, attempts in enumerate(lineages)
     ]
     run = RunResult(duration_s=100, calls=calls, send_lag=SendLag.of([0], 1))
+    replayed = summarise_replay(run, parse_config({}), 1).service
     demo = DemoStatistics(["interactive"])
     for each in records:
         demo.request_ended(each, DETAIL)
     found = {
         "report": summarise(population(records)).overall.timings[measure].p95.reached_in,
-        "replay": service_of(run, parse_config({})).overall.timings[measure].p95.reached_in,
+        "replay": replayed.overall.timings[measure].p95.reached_in,
         "demo": demo.by_class()["interactive"].times[FIELDS[measure]].p95,
     }
     if measure != "wait":

@@ -41,16 +41,23 @@ def ramp(
         typer.Argument(metavar="[FILE]...", help="A trace or workload to take the mix from."),
     ] = None,
     target: TargetOption = None,
-    by: Annotated[LoadKind, typer.Option(help="What to raise.")] = LoadKind.RATE,
+    by: Annotated[
+        LoadKind,
+        typer.Option(help="Raise the rate of random arrivals, or the number of clients."),
+    ] = LoadKind.RATE,
     input_tokens: Annotated[int | None, _length(_INPUT_TOKENS)] = None,
     output_tokens: Annotated[int | None, _length(_OUTPUT_TOKENS)] = None,
     stage: Annotated[
         str | None,
         typer.Option(
-            metavar="TIME", help="How long to hold each load.", show_default="what the goals need"
+            metavar="TIME",
+            help="How long to hold each load that it confirms. A probe takes a fifth of this.",
+            show_default="what the goals need, up to an eighth of --max-time",
         ),
     ] = None,
-    max_time: Annotated[str, typer.Option(metavar="TIME", help="Stop after this long.")] = "1h",
+    max_time: Annotated[
+        str, typer.Option(metavar="TIME", help="Stop after this long, and give what was found.")
+    ] = "1h",
     max_in_flight: Annotated[
         int, typer.Option(metavar="N", min=1, help="Stop a stage that has more calls open.")
     ] = 512,
@@ -65,14 +72,16 @@ def ramp(
     reading: TraceFlags,
 ) -> None:
     """Find the highest load at which a server meets its targets."""
+    from msgspec.structs import asdict
+
     from sidecar import words
     from sidecar.planning import replay
-    from sidecar.planning.ramp.document import ramp_document, stage_line
+    from sidecar.planning.pages.ramp import ramp_document, stage_line
     from sidecar.planning.ramp.live_runner import LiveStageRunner
     from sidecar.planning.ramp.mix import Mix
-    from sidecar.planning.ramp.procedure import Ramp, RampSettings
-    from sidecar.planning.ramp.summary import summarise_ramp
+    from sidecar.planning.ramp.procedure import Ramp, RampSettings, RampSummary
     from sidecar.planning.replay.measuring import new_journal
+    from sidecar.planning.replay.session import Conditions
 
     if files and (input_tokens or output_tokens):
         fail("the lengths come from FILE, so leave out --input-tokens and --output-tokens")
@@ -84,15 +93,15 @@ def ramp(
     file = journal or new_journal("ramp", os.environ)
     check_html(html, [*(files or ()), config_file, file])
 
-    async def climb(interrupted: "asyncio.Event") -> tuple[replay.Session, Ramp]:
+    async def climb(interrupted: "asyncio.Event") -> tuple[RampSummary, Conditions]:
         show("checking the target")
         async with replay.open_session(
             config, journal=file, model=model, schedule=schedule, cold=True, interrupted=interrupted
         ) as session:
             runner = LiveStageRunner(session, plan, lag_limit, show)
             procedure = Ramp(runner, mix, plan, lambda ended: show.say(stage_line(ended)))
-            await procedure.run()
-            return session, procedure
+            summary = await procedure.run(len(config.upstreams))
+        return summary, session.conditions(schedule, procedure.warnings)
 
     with progress("reading") as show:
         if files:
@@ -117,8 +126,8 @@ def ramp(
             max_time_s=max_time_s,
             max_in_flight=max_in_flight,
         )
-        session, procedure = replay.run_until_signalled(climb)
-        summary = summarise_ramp(procedure, session, schedule, file)
-    present(summary, ramp_document(summary, source), as_json, html)
+        summary, conditions = replay.run_until_signalled(climb)
+    document = ramp_document(summary, conditions, source)
+    present(asdict(summary) | asdict(conditions), document, as_json, html)
     if summary.stopped_because or summary.capacity.load is None:
         raise typer.Exit(FAILED)

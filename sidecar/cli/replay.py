@@ -29,7 +29,11 @@ def replay(
         float, typer.Option(metavar="FACTOR", help="2 sends the same calls in half the time.")
     ] = 1.0,
     peak: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Send only the busiest span, such as 10m.")
+        str | None,
+        typer.Option(
+            metavar="TIME",
+            help="Send only the stretch of this length with the most work, such as 10m.",
+        ),
     ] = None,
     model: ModelOption = None,
     api_key_env: ApiKeyOption = None,
@@ -42,10 +46,12 @@ def replay(
     reading: TraceFlags,
 ) -> None:
     """Send a trace to a server, with synthetic prompts, and measure how it copes."""
+    from msgspec.structs import asdict
+
+    from sidecar import words
     from sidecar.planning import replay as replaying
-    from sidecar.planning.replay.document import replay_document
+    from sidecar.planning.pages.replay import replay_document, summarise_replay
     from sidecar.planning.replay.measuring import new_journal
-    from sidecar.planning.replay.summary import summarise_replay
     from sidecar.planning.traces import peak_window, spread_grid
 
     if not 0 < speed < math.inf:
@@ -60,17 +66,23 @@ def replay(
         async with replaying.open_session(
             config, journal=file, model=model, schedule=schedule, interrupted=interrupted
         ) as session:
-            show.say(schedule.describe())
-            monitor = replaying.show_progress(show, sum(len(job.calls) for job in schedule.jobs))
+            calls, over = len(list(schedule.calls())), words.duration(schedule.jobs[-1].at)
+            show.say(f"sending {words.counted(calls, 'call')} over {over}; Ctrl-C ends it early")
+            monitor = replaying.show_progress(show, calls)
             return session, await session.run(schedule, monitors=[monitor], max_lag=lag_limit)
 
     with progress("reading") as show:
         trace = reading.read(files)
-        trace = peak_window(spread_grid(trace), span) if span else trace
+        source = words.listed(trace.sources)
+        if span:
+            trace = peak_window(spread_grid(trace), span)
+            source = f"the {words.duration(span)} with the most work in {source}"
         config = judged_as_recorded(trace, config, config_file)
         schedule = replaying.schedule_of(trace, config, speed)
         session, result = replaying.run_until_signalled(send)
-        summary = summarise_replay(result, session, schedule, speed, file)
-    present(summary, replay_document(summary, result, trace.sources), as_json, html)
-    if not summary.valid or summary.stopped_because or not summary.calls.completed:
+        summary = summarise_replay(result, session.config, speed)
+    conditions = session.conditions(schedule, result.warnings)
+    document = replay_document(summary, conditions, result, source)
+    present(asdict(summary) | asdict(conditions), document, as_json, html)
+    if not summary.valid or summary.stopped_because or not summary.calls["completed"]:
         raise typer.Exit(FAILED)

@@ -26,7 +26,9 @@ def engine(tmp_path_factory):
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    rows = [f"2026-01-01T00:{time}Z,40,3\n" for time in ("00:00", "10:00", "10:01", "10:02")]
+    # The first minute has the most requests, and the eleventh has the most work.
+    rows = [f"2026-01-01T00:00:0{second}Z,20,1\n" for second in range(4)]
+    rows += [f"2026-01-01T00:10:0{second}Z,40,3\n" for second in range(3)]
     (tmp_path / "trace.csv").write_text(HEADER + "".join(rows))
     return tmp_path
 
@@ -56,7 +58,7 @@ def test_the_peak_is_replayed_into_a_journal_and_a_page(engine, folder):
     with JournalReader(folder / answer["journal"]) as journal:
         assert [record.output_tokens for record in journal.records()] == [3, 3, 3]
     page = (folder / "page.html").read_text()
-    assert "Send lag" in page
+    assert "with the most work in trace.csv" in page
     assert "<b>[red]m" not in page
 
 
@@ -92,7 +94,7 @@ def test_a_ramp_runs_to_its_answer(engine, folder):
     code, output = finish(start(folder, "ramp", "trace.csv", "--target", engine, *flags))
     answer = json.loads(output)
     assert (code, answer["capacity"]["interval"]) == (0, [2, None])
-    assert answer["alone"]["input_tokens"] == 40
+    assert answer["alone"]["input_tokens"] == 20
     assert answer["offline"]["calls_per_s"] > 0
     assert "more than 2 calls in flight" in answer["stopping_rule"]
     with JournalReader(folder / answer["journal"]) as journal:

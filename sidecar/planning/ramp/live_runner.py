@@ -1,12 +1,14 @@
 """Runs stages on a real target, under the stopping rule."""
 
 import asyncio
+import os
 import time
 from collections.abc import Callable
 
-from sidecar.planning.ramp.procedure import OUT_OF_TIME, RampSettings, Supply
-from sidecar.planning.replay import Action, Job, Run, RunResult, Schedule, Session, show_progress
+from sidecar.planning.ramp.procedure import RampSettings
+from sidecar.planning.replay import Run, RunResult, Schedule, Session, show_progress
 from sidecar.planning.replay.stopping_rule import stopping_monitor
+from sidecar.planning.replay.target import calibrate
 
 # After a stage is cut short, an engine takes a moment to drop the calls that were left.
 _REST = 2.0
@@ -17,38 +19,24 @@ class LiveStageRunner:
         self, session: Session, plan: RampSettings, max_lag: float, show: Callable[[str], None]
     ) -> None:
         self._session = session
-        self._plan = plan
+        self._rule = stopping_monitor(session, plan.max_in_flight)
         self._max_lag = max_lag
         self._show = show
         self._ends_at = time.monotonic() + plan.max_time_s
-        self._was_cut = False
+        self._rest = 0.0
 
     async def calibrate(self) -> None:
-        await self._session.calibrate()
+        session = self._session
+        session.calibration = await calibrate(session.config, os.environ, session.target)
 
-    async def at_rate(self, jobs: list[Job], label: str) -> RunResult:
-        monitors = await self._prepare(label, len(jobs))
-        run = self._session.run(Schedule(jobs=jobs), monitors=monitors, max_lag=self._max_lag)
-        return self._noted(await run)
-
-    async def at_concurrency(self, supply: Supply, concurrency: int, label: str) -> RunResult:
-        monitors = await self._prepare(label, None)
-        return self._noted(
-            await self._session.run_closed(
-                lambda run: supply(run.elapsed), concurrency, monitors, self._max_lag
-            )
-        )
-
-    async def _prepare(self, label: str, total: int | None) -> list[Action]:
-        if self._was_cut:
-            await asyncio.sleep(_REST)
-        rule = stopping_monitor(self._session, self._plan.max_in_flight)
-        return [rule, self._keep_time, show_progress(self._show, total, label)]
+    async def run(self, schedule: Schedule, label: str) -> RunResult:
+        await asyncio.sleep(self._rest)
+        progress = show_progress(self._show, len(schedule.jobs), label)
+        monitors = [self._rule, self._keep_time, progress]
+        result = await self._session.run(schedule, monitors=monitors, max_lag=self._max_lag)
+        self._rest = _REST if result.stopped else 0.0
+        return result
 
     async def _keep_time(self, run: Run) -> None:
         await asyncio.sleep(self._ends_at - time.monotonic())
-        run.stop(OUT_OF_TIME)
-
-    def _noted(self, result: RunResult) -> RunResult:
-        self._was_cut = result.stopped is not None
-        return result
+        run.stop("it reached --max-time")

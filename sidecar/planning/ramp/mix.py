@@ -2,11 +2,12 @@
 
 import random
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from statistics import fmean, median_high
 
 from msgspec.structs import replace
 
-from sidecar.planning.replay.schedule import Job, ScheduledCall
+from sidecar.planning.replay import Job, Schedule, ScheduledCall
 
 
 class Mix:
@@ -18,58 +19,47 @@ class Mix:
         self._random = random.Random(seed)
         counts = Counter(call.class_name for call in self._calls)
         self.shares = {name: count / len(self._calls) for name, count in counts.items()}
-
-    def typical(self) -> ScheduledCall:
-        """Of the commonest class, with its median lengths."""
-        name = max(self.shares, key=self.shares.__getitem__)
-        calls = [call for call in self._calls if call.class_name == name]
-        middle = len(calls) // 2
-        return ScheduledCall(
-            class_name=name,
-            input_tokens=sorted(call.input_tokens for call in calls)[middle],
-            output_tokens=calls[middle].output_tokens,
+        [(commonest, _)] = counts.most_common(1)
+        usual = [call for call in self._calls if call.class_name == commonest]
+        self.typical = ScheduledCall(
+            class_name=commonest,
+            input_tokens=median_high(call.input_tokens for call in usual),
+            output_tokens=median_high(call.output_tokens for call in usual),
         )
+        self._input_s = self._output_s = self._mean_s = 0.0
 
-    def weights(
-        self, first_token_s: float | None, tpot_s: float | None
-    ) -> Callable[[ScheduledCall], float]:
-        """How many average calls each is worth, given the times of the typical one.
+    def weigh_by(self, first_token_s: float | None, tpot_s: float | None) -> None:
+        """Takes the times of the typical call, from which those of the others are estimated."""
+        if first_token_s and tpot_s:
+            self._input_s, self._output_s = first_token_s / self.typical.input_tokens, tpot_s
+            self._mean_s = fmean(map(self._seconds, self._calls))
 
-        Without it, a short stage would look fast whenever it drew few long calls.
-        """
-        if not (first_token_s and tpot_s):
-            return lambda call: 1.0
-        per_input = first_token_s / self.typical().input_tokens
+    def weight(self, call: ScheduledCall) -> float:
+        """In average calls. Without it, a short stage that drew few long calls would look fast."""
+        return self._seconds(call) / self._mean_s if self._mean_s else 1.0
 
-        def cost(call: ScheduledCall) -> float:
-            return per_input * call.input_tokens + tpot_s * (call.output_tokens - 1)
-
-        mean = sum(map(cost, self._calls)) / len(self._calls)
-        return lambda call: cost(call) / mean
-
-    def arrivals(self, count: int, rate: float) -> list[Job]:
+    def arrivals(self, count: int, rate: float) -> Schedule:
         """A Poisson process, given its count, so that a stage's mean rate is exactly `rate`."""
         times = sorted(self._random.uniform(0, count / rate) for _ in range(count))
-        calls = self._deck(count, Counter())
-        return [Job(at=at, calls=(call,)) for at, call in zip(times, calls, strict=True)]
+        calls = zip(times, self._draw(count), strict=True)
+        return Schedule(jobs=[Job(at=at, calls=(call,)) for at, call in calls])
 
-    def decks(self, size: int, *, offline: bool) -> Iterator[Job]:
-        """Without end. Each `size` of them have the whole mix. Offline, no client leaves."""
-        uses: Counter[int] = Counter()
-        while True:
-            for call in self._deck(size, uses):
-                yield Job(at=0.0, calls=(replace(call, patience_s=None) if offline else call,))
+    def at_once(self, count: int, clients: int, *, patient: bool) -> Schedule:
+        """`patient` clients never leave."""
+        calls = (replace(c, patience_s=None) if patient else c for c in self._draw(count))
+        return Schedule(jobs=[Job(at=0.0, calls=(call,)) for call in calls], concurrency=clients)
 
-    def _deck(self, size: int, uses: Counter[int]) -> list[ScheduledCall]:
+    def _seconds(self, call: ScheduledCall) -> float:
+        return self._input_s * call.input_tokens + self._output_s * (call.output_tokens - 1)
+
+    def _draw(self, count: int) -> Iterator[ScheduledCall]:
         # Even steps through the sorted calls vary far less than free draws would.
-        offset, step = self._random.random(), len(self._calls) / size
-        deck = []
-        for place in (min(int((n + offset) * step), len(self._calls) - 1) for n in range(size)):
-            call = self._calls[place]
-            if call.prefix and (copy := uses[place]):
-                # Otherwise a call that is drawn again would find all of itself in the cache.
-                call = replace(call, prefix=tuple((hash((b, copy)), end) for b, end in call.prefix))
+        offset, size = self._random.random(), len(self._calls)
+        places = [min(int((n + offset) * size / count), size - 1) for n in range(count)]
+        self._random.shuffle(places)
+        uses: Counter[int] = Counter()
+        for place in places:
+            call, copy = self._calls[place], uses[place]
             uses[place] += 1
-            deck.append(call)
-        self._random.shuffle(deck)
-        return deck
+            # Otherwise a call that is drawn again would find all of itself in the cache.
+            yield replace(call, prefix=tuple((hash((p, copy)), end) for p, end in call.prefix))

@@ -1,4 +1,4 @@
-"""Bisects for the highest load that meets the targets."""
+"""Narrows in on the highest load that meets the targets: first with probes, then long stages."""
 
 import math
 from collections.abc import Sequence
@@ -6,68 +6,107 @@ from collections.abc import Sequence
 import msgspec
 
 from sidecar.planning import stats
-from sidecar.planning.ramp.stage import By, OnTime, Stage, finding_of, on_time
+from sidecar.planning.ramp.stage import By, OnTime, Purpose, Stage, finding_of, on_time
 
-PRECISION = 0.05
+_PRECISION = 0.05
+_PROBE_PRECISION = 0.12
 # Of the most that it can do. Lighter loads than this take too long to sample.
 _LIGHTEST = 1 / 32
 
 
 class Capacity(msgspec.Struct, kw_only=True):
-    # The highest load that is shown, with 95% confidence, to meet every goal.
+    # The highest load that long stages show, with 95% confidence, to meet every goal.
     load: float | None
     # The true capacity lies between these. An end that no stage established is None.
     interval: tuple[float | None, float | None]
-    # The highest load whose samples met every goal, even if they were too few to show it.
+    # The highest load whose samples met every goal, even if they were too few or a probe's.
     estimate: float | None
     # `load` held in a second stage.
     confirmed: bool
-    # At `load`, or else at `estimate`, over all its stages.
+    # At `load`, or else at `estimate`, over its long stages.
     calls_per_s: float | None
     on_time: dict[str, OnTime]
 
 
 class Search:
     def __init__(
-        self, stages: Sequence[Stage], by: By, start: float, most: float, ceiling: float = math.inf
+        self, stages: Sequence[Stage], by: By, most: float, ceiling: float = math.inf
     ) -> None:
         """It tries loads up to `most`. `ceiling` is already known to be too much."""
-        self._stages = [stage for stage in stages if stage.purpose == "search"]
+        # By concurrency, the ladder's rungs serve as probes.
+        stages = [stage for stage in stages if stage.by == by]
+        self._long = [stage for stage in stages if stage.purpose == "search"]
+        self._probes = [stage for stage in stages if stage.purpose != "search"]
         self._whole = by == "concurrency"
-        self._start = start
         self._most = most
         self._ceiling = ceiling
-        # Luck can pass a load that is too high, so the lowest that looked bad bounds the rest.
-        self._high = min([self._ceiling, *(s.load for s in self._stages if self._too_high(s))])
-        self._good = sorted({s.load for s in self._stages if s.load < self._high}, reverse=True)
+        self._failed = min([ceiling, *(s.load for s in stages if s.finding == "failed")])
 
-    def next_load(self) -> float | None:
-        if not self._stages:
-            return self._start
-        high = self._high
-        if not self._good:
-            lower = self._rounded(high / 2)
-            return lower if lower >= (1 if self._whole else self._most * _LIGHTEST) else None
-        low = self._good[0]
-        higher = min(2 * low if high == math.inf else self._rounded((low + high) / 2), self._most)
-        if higher > low and high > low * (1 + PRECISION):
-            return higher
-        # The best of several stages is more likely than the rest to have been lucky.
-        return low if len(self._at(low)) < 2 else None
+    def next_stage(self) -> tuple[Purpose, float] | None:
+        if not self._long:
+            if load := self._next_load(self._probes, _PROBE_PRECISION):
+                return "probe", load
+            good, _ = self._bracket(self._probes)
+            return ("search", good[0]) if good else None
+        good, _ = self._bracket(self._long)
+        again = good[0] if good and len(self._at(good[0])) < 2 else None
+        # Time may run out, so it shows one load to be met before it tries a higher one.
+        # At the end it repeats the best, which is more likely than the rest to have been lucky.
+        first = again if self.capacity().load is None else None
+        load = first or self._next_load(self._long, _PRECISION) or again
+        return ("search", load) if load else None
 
     def capacity(self) -> Capacity:
-        shown = (load for load in self._good if finding_of(self._pooled(load).values()) == "met")
-        load, estimate = next(shown, None), next(iter(self._good), None)
-        high = min([self._ceiling, *(s.load for s in self._stages if s.finding == "failed")])
+        good, high = self._bracket(self._long)
+        load = next((x for x in good if finding_of(self._pooled(x).values()) == "met"), None)
+        probed = [each for each in self._bracket(self._probes)[0] if each < high]
+        estimate = max(good or probed, default=None)
         rates = [stage.throughput.calls_per_s for stage in self._at(load or estimate)]
         return Capacity(
             load=load,
-            interval=(load, None if high == math.inf else high),
+            interval=(load, None if self._failed == math.inf else self._failed),
             estimate=estimate,
             confirmed=len(self._at(load)) > 1,
             calls_per_s=sum(rates) / len(rates) if rates else None,
             on_time=self._pooled(load or estimate),
         )
+
+    def _bracket(self, stages: Sequence[Stage]) -> tuple[list[float], float]:
+        """The loads that looked good, highest first, and the lowest that did not.
+
+        Luck can pass a load that is too high, so the lowest that looked bad bounds the rest.
+        """
+        high = min([self._failed, *(stage.load for stage in stages if self._too_high(stage))])
+        return sorted({stage.load for stage in stages if stage.load < high}, reverse=True), high
+
+    def _next_load(self, stages: Sequence[Stage], precision: float) -> float | None:
+        """None once the bracket is this narrow, or there is nowhere left to go."""
+        if not stages:
+            return self._most
+        good, high = self._bracket(stages)
+        if good:
+            low = good[0]
+            higher = min(self._rounded(min((low + high) / 2, 2 * low)), self._most)
+            return higher if higher > low and high > low * (1 + precision) else None
+        # The further it has had to come down, the longer the step, up to a half.
+        step = max(high * precision, (self._most - high) / 4)
+        lower = min([high - step, *(self._suggested_by(s) for s in stages if s.load == high)])
+        lower = self._rounded(max(lower, high / 2))
+        return lower if lower >= (1 if self._whole else self._most * _LIGHTEST) else None
+
+    def _suggested_by(self, stage: Stage) -> float:
+        """The rate at which half the misses that the goals allow would be left.
+
+        In a queue, the share that waits too long falls about exponentially with the spare capacity.
+        """
+        times_as_much = max(
+            math.log((1 - each.goal) / 2) / math.log(min(1 - each.share, 0.99))
+            if each.share is not None and each.share < each.goal
+            else 1.0
+            for each in stage.on_time.values()
+        )
+        spare = 0.0 if self._ceiling == math.inf else self._ceiling - stage.load
+        return stage.load - spare * (times_as_much - 1)
 
     def _too_high(self, stage: Stage) -> bool:
         """Or too near to tell: two stages would have shown it, but for their misses."""
@@ -79,7 +118,7 @@ class Search:
         )
 
     def _at(self, load: float | None) -> list[Stage]:
-        return [stage for stage in self._stages if stage.load == load]
+        return [stage for stage in self._long if stage.load == load]
 
     def _pooled(self, load: float | None) -> dict[str, OnTime]:
         tallies = [stage.on_time for stage in self._at(load)]

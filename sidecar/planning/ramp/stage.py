@@ -1,5 +1,6 @@
 """Measures one stage: its on-time share, throughput and percentiles."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal
 
@@ -8,12 +9,13 @@ import numpy as np
 
 from sidecar.ledger.percentiles import rank_lineages
 from sidecar.planning import stats
-from sidecar.planning.replay.result import UNSENT, CallResult, Peaks, RunResult
+from sidecar.planning.replay.result import UNSENT, CallResult, RunResult
 from sidecar.planning.replay.schedule import ScheduledCall
 from sidecar.planning.replay.stopping_rule import BACKLOG
 from sidecar.record import Objective, Outcome, Verdict
 
 By = Literal["rate", "concurrency"]
+Purpose = Literal["ladder", "probe", "search"]
 Finding = Literal["met", "failed", "inconclusive"]
 
 
@@ -33,23 +35,26 @@ class OnTime(msgspec.Struct, kw_only=True):
         return self.met / self.samples if self.samples else None
 
 
-class StageThroughput(msgspec.Struct, kw_only=True):
+class StageThroughput(msgspec.Struct):
     """Of completed calls, between the stage's run-up and its last send."""
 
     # Of the whole mix: a long call counts for more than a short one.
     calls_per_s: float
     input_tokens_per_s: float
     output_tokens_per_s: float
+    # The mean number of calls that were in flight and not waiting.
+    being_served: float
 
 
 class Stage(msgspec.Struct, kw_only=True):
-    purpose: Literal["ladder", "search"]
+    purpose: Purpose
     by: By
     load: float
     duration_s: float
     calls: int
     # How the calls ended, after their retries.
     outcomes: dict[str, int]
+    # Only a stage of the search is long enough to be met.
     finding: Finding
     backlog_grew: bool
     # Streams that had begun stayed within their targets for time per token and silence.
@@ -59,8 +64,6 @@ class Stage(msgspec.Struct, kw_only=True):
     # None where it falls on a call that did not get that far.
     first_token_p95_s: float | None
     completion_p95_s: float | None
-    send_lag_p99_s: float | None
-    peaks: Peaks
 
     @property
     def promising(self) -> bool:
@@ -90,7 +93,7 @@ def finding_of(classes: Iterable[OnTime]) -> Finding:
 
 def judge(
     result: RunResult,
-    purpose: Literal["ladder", "search"],
+    purpose: Purpose,
     by: By,
     load: float,
     goals: Mapping[str, float],
@@ -108,9 +111,11 @@ def judge(
         )
         for name, own in classes.items()
     }
-    grew = result.stopped == BACKLOG or (by == "rate" and backlog_grew(result))
+    is_long = purpose == "search"
+    # In a short stage, the server is still filling up.
+    grew = result.stopped == BACKLOG or (is_long and by == "rate" and result.backlog_grew())
+    finding = "failed" if grew else finding_of(tallies.values())
     run_up = int(load) if by == "concurrency" else len(calls) // 10
-    outcomes = [str(call.outcome or UNSENT) for call in calls]
     lineages = [call.records for call in calls if call.sent]
     return Stage(
         purpose=purpose,
@@ -118,8 +123,8 @@ def judge(
         load=load,
         duration_s=result.duration_s,
         calls=len(calls),
-        outcomes={outcome: outcomes.count(outcome) for outcome in sorted(set(outcomes))},
-        finding="failed" if grew else finding_of(tallies.values()),
+        outcomes=dict(Counter(str(call.outcome or UNSENT) for call in calls)),
+        finding=finding if is_long or finding == "failed" else "inconclusive",
         backlog_grew=grew,
         kept_pace=all(
             sum(map(_lost_pace, own)) <= (1 - goals[name]) * len(own)
@@ -129,13 +134,7 @@ def judge(
         throughput=_throughput(calls, run_up, weight),
         first_token_p95_s=rank_lineages("first_token", lineages).percentile(0.95).reached_in,
         completion_p95_s=rank_lineages("completion", lineages).percentile(0.95).reached_in,
-        send_lag_p99_s=result.send_lag.p99_s,
-        peaks=result.peaks,
     )
-
-
-def backlog_grew(result: RunResult, since_s: float = 0.0) -> bool:
-    return result.backlog_grew(since_s)
 
 
 def _excused(call: CallResult) -> bool:
@@ -149,22 +148,18 @@ def _lost_pace(call: CallResult) -> bool:
 def _throughput(
     calls: Sequence[CallResult], run_up: int, weight: Callable[[ScheduledCall], float]
 ) -> StageThroughput:
-    """A call counts by the share of its time that lies inside, so batches cause no steps."""
+    """A call counts by the share of its service that lies inside, so batches cause no steps."""
     ends = sorted(call.ended_s or 0.0 for call in calls) or [0.0]
-    since, until = (
-        ends[max(run_up - 1, 0) % len(ends)],
-        max((c.due_s or 0 for c in calls), default=0),
-    )
+    since = ends[max(run_up - 1, 0) % len(ends)]
+    until = max((call.due_s or 0.0 for call in calls), default=0.0)
     if until <= since:
         since, until = 0.0, ends[-1]
-    totals = np.zeros(3)
+    totals = np.zeros(4)
     for call in calls:
-        record, began, ended = call.record, call.due_s or 0.0, call.ended_s or 0.0
-        inside = min(ended, until) - max(began, since)
-        if record and record.outcome is Outcome.COMPLETED and inside > 0:
-            work = np.array(
-                [weight(call.call), record.input_tokens or 0, record.output_tokens or 0]
-            )
-            totals += work * inside / (ended - began) / (until - since)
-    done, inputs, outputs = totals.tolist()
-    return StageThroughput(calls_per_s=done, input_tokens_per_s=inputs, output_tokens_per_s=outputs)
+        if (record := call.record) and record.outcome is Outcome.COMPLETED:
+            began, ended = (call.due_s or 0.0) + (record.wait_s or 0.0), call.ended_s or 0.0
+            if (inside := min(ended, until) - max(began, since)) > 0:
+                tokens = record.input_tokens or 0, record.output_tokens or 0
+                work = np.array([weight(call.call), *tokens, ended - began])
+                totals += work * inside / (ended - began) / (until - since)
+    return StageThroughput(*totals.tolist())

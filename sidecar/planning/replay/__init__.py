@@ -7,21 +7,17 @@ is one schedule sent through a session.
 """
 
 from sidecar.planning.replay.from_trace import schedule_of, with_classes_of
-from sidecar.planning.replay.monitors import show_progress
 from sidecar.planning.replay.process import run_until_signalled
-from sidecar.planning.replay.result import CallResult, Fidelity, Peaks, RunResult, SendLag
-from sidecar.planning.replay.run import Action, Run
+from sidecar.planning.replay.result import CallResult, RunResult, SendLag
+from sidecar.planning.replay.run import Action, Run, show_progress
 from sidecar.planning.replay.schedule import Job, ReplayError, Schedule, ScheduledCall
-from sidecar.planning.replay.session import GeneratedText, Session, open_session
+from sidecar.planning.replay.session import Session, open_session
 from sidecar.planning.replay.target import Target, TargetError, aimed_at
 
 __all__ = [
     "Action",
     "CallResult",
-    "Fidelity",
-    "GeneratedText",
     "Job",
-    "Peaks",
     "ReplayError",
     "Run",
     "RunResult",

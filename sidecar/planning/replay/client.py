@@ -5,11 +5,11 @@ from collections.abc import Mapping
 
 from sidecar.clock import Clock
 from sidecar.config import Timeouts, Upstream, UpstreamUrl
-from sidecar.planning.replay.pacer import Pacer, Write
+from sidecar.planning.replay.pacer import Pacer
 from sidecar.planning.replay.tracker import Flight
 from sidecar.proxy.request import serialise
 from sidecar.proxy.stops import StoppedError
-from sidecar.proxy.upstream import Pool, ResponseHead, UpstreamConnection
+from sidecar.proxy.upstream import Pool, ResponseHead
 from sidecar.record import Cause
 
 
@@ -40,13 +40,16 @@ class _Sink:
 
 
 class Client:
-    def __init__(self, origin: str, path: str, api_key: str | None, clock: Clock) -> None:
+    def __init__(
+        self, origin: str, target: Upstream, environ: Mapping[str, str], clock: Clock
+    ) -> None:
         url = UpstreamUrl(origin)
         self._pool = Pool(Upstream(url=url), clock, Timeouts().upstream_idle)
         self._pacer = Pacer(clock)
-        self._line = f"POST {path} HTTP/1.1".encode()
+        version = "" if target.url.base_path.endswith("/v1") else "/v1"
+        self._line = f"POST {version}/chat/completions HTTP/1.1".encode()
         self._headers = {"Host": url.authority, "Content-Type": "application/json"}
-        if api_key:
+        if api_key := target.api_key(environ):
             self._headers["Authorization"] = f"Bearer {api_key}"
 
     async def post(
@@ -59,20 +62,14 @@ class Client:
             connection = self._pool.take_idle() or await self._pool.connect()
         except StoppedError:
             return None
-        sink, loop = _Sink(), asyncio.get_running_loop()
-        write = Write(
-            head + body, lambda rest: loop.call_soon_threadsafe(_finish, connection, rest)
-        )
+        sink = _Sink()
         try:
             connection.send(b"", (), sink)
-            socket = connection.transport.get_extra_info("socket").fileno()
-            self._pacer.write_at(flight.due, socket, write)
-            await sink.ended.wait()
+            with self._pacer.writing(flight, connection.transport, head + body):
+                await sink.ended.wait()
         except OSError:  # Out of descriptors.
             return None
         finally:
-            self._pacer.release(write)
-            flight.sent_at = flight.sent_at or write.written_at
             if not sink.ended.is_set():
                 connection.abort()
         return sink.head
@@ -80,8 +77,3 @@ class Client:
     def close(self) -> None:
         self._pacer.close()
         self._pool.close()
-
-
-def _finish(connection: UpstreamConnection, rest: bytes) -> None:
-    if connection.is_open:
-        connection.transport.write(rest)

@@ -47,24 +47,27 @@ def with_classes_of(trace: Trace, config: Config, *, replace: bool) -> Config:
 
 def schedule_of(trace: Trace, config: Config, speed: float = 1.0) -> Schedule:
     """`speed` brings jobs closer together. It leaves gaps within a task, and time limits, alone."""
+    if (count := int(trace.requests["root"].sum())) > MAX_CALLS:
+        raise ReplayError(
+            f"the trace has {count:,} calls, and a run takes at most {MAX_CALLS:,}; "
+            "choose a part with --peak, or --since and --until"
+        )
     trace = spread_grid(trace)
     notes = list(trace.notes)
     roots = with_known_classes(sendable(lineages(trace), notes), config, notes)
-    roots = with_lengths(roots, notes)
-    longest = roots["prefix_ids"].list.len().max()
-    block_ends = trace.block_ends(longest if isinstance(longest, int) else 0)
-    task_deadlines = _task_deadlines(trace)
+    roots = _with_shared_parts(with_lengths(roots, notes), trace)
+    due = trace.tasks.select(*TASK_KEY, "deadline_s").drop_nulls("deadline_s")
+    task_deadlines = {_task_key(row): row["deadline_s"] for row in due.iter_rows(named=True)}
+    in_order = roots.sort("submitted", maintain_order=True)
     groups: defaultdict[object, list[Row]] = defaultdict(list)
-    for number, row in enumerate(
-        roots.sort("submitted", maintain_order=True).iter_rows(named=True)
-    ):
+    for number, row in enumerate(in_order.iter_rows(named=True)):
         groups[number if row["task"] is None else _task_key(row)].append(row)
-    origin = next(iter(groups.values()))[0]["submitted"]
+    origin = in_order["submitted"][0]
     tenants: dict[str, int] = {}
     jobs = [
         Job(
             at=(first["submitted"] - origin) / speed,
-            calls=_calls(rows, block_ends),
+            calls=_calls(rows),
             task=first["task"],
             task_deadline_s=task_deadlines.get(_task_key(first)),
             tenant=tenants.setdefault(first["tenant"], len(tenants)) if first["tenant"] else None,
@@ -75,33 +78,21 @@ def schedule_of(trace: Trace, config: Config, speed: float = 1.0) -> Schedule:
     models = roots["model"].cast(pl.String).value_counts(sort=True)["model"].to_list()
     if len(models) > 1:
         notes.append(f"The trace's calls to {len(models)} models all go to one.")
-    return Schedule(
-        jobs=jobs,
-        assumed=trace.assumed,
-        counted_by=tuple(models),
-        guessed_lengths=int(roots["guessed"].sum()),
-        notes=tuple(notes),
-    )
+    return Schedule(jobs=jobs, assumed=trace.assumed, counted_by=tuple(models), notes=tuple(notes))
 
 
 def lineages(trace: Trace) -> pl.DataFrame:
     """A row for each root, with what its retries found out."""
-    if (count := int(trace.requests["root"].sum())) > MAX_CALLS:
-        raise ReplayError(
-            f"the trace has {count:,} calls, and a run takes at most {MAX_CALLS:,}; "
-            "choose a part with --peak, or --since and --until"
-        )
     outcome = pl.col("outcome").cast(pl.String)
     served = outcome.is_null() | outcome.is_in(list(SERVED))
     attempts = trace.requests.select(
         *("root", "root_id", *TASK_KEY, "model", "stream", "deadline_s", "prefix_ids"),
+        *("input_tokens", "input_estimate", "cached_tokens"),
         *(pl.col(name).cast(pl.String) for name in ("dialect", "cause", "token_source")),
         outcome=outcome,
         class_name=_CLASS,
         submitted=_SUBMITTED,
         ended=_SUBMITTED + pl.col("ended_s").fill_null(0),
-        input_tokens=pl.col("input_tokens"),
-        input_estimate=pl.col("input_estimate"),
         # What a failed attempt got says nothing of what it wanted.
         output_tokens=pl.when(served).then("output_tokens"),
         patience_s=pl.coalesce(
@@ -109,7 +100,7 @@ def lineages(trace: Trace) -> pl.DataFrame:
         ),
         retried=pl.lit(False),
     )
-    if trace.has("root_id") and count < attempts.height:
+    if trace.has("root_id") and not attempts["root"].all():
         known = pl.col("root_id").is_not_null()
         attempts = attempts.with_columns(
             *(
@@ -171,12 +162,31 @@ def with_lengths(roots: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
     return roots
 
 
-def _task_deadlines(trace: Trace) -> dict[tuple[str | None, ...], float]:
-    due = trace.tasks.select(*TASK_KEY, "deadline_s").drop_nulls("deadline_s")
-    return {_task_key(row): row["deadline_s"] for row in due.iter_rows(named=True)}
+def _with_shared_parts(roots: pl.DataFrame, trace: Trace) -> pl.DataFrame:
+    """Joins each prompt's blocks into parts, which end only where another prompt branches off.
+
+    So a call holds a few parts however small the blocks are, and none that no other call has.
+    """
+    roots = roots.with_row_index("row")
+    block, sharers = pl.int_range(pl.len()).over("row"), pl.col("sharers")
+    blocks = (
+        roots.select("row", "prefix_ids")
+        .filter(pl.col("prefix_ids").list.len() > 0)
+        .explode("prefix_ids")
+        .with_columns(block=block)
+        # A cache finds a block only after the same beginning, whatever the trace's ids stand for.
+        .with_columns(parts=pl.struct("prefix_ids", "block").hash().cum_sum().over("row"))
+        .with_columns(sharers=pl.len().over("parts"))
+        .filter(sharers > 1, sharers.ne_missing(sharers.shift(-1).over("row")))
+    )
+    ends = pl.Series(trace.block_ends(blocks.select(pl.col("block").max() + 1).item() or 0))
+    shared = blocks.with_columns(ends=ends.gather(blocks["block"])).group_by("row")
+    return roots.drop("prefix_ids").join(
+        shared.agg("parts", "ends"), on="row", how="left", maintain_order="left"
+    )
 
 
-def _calls(rows: list[Row], block_ends: list[int]) -> tuple[ScheduledCall, ...]:
+def _calls(rows: list[Row]) -> tuple[ScheduledCall, ...]:
     calls: list[ScheduledCall] = []
     running: list[tuple[float, int]] = []
     since = rows[0]["submitted"]
@@ -192,7 +202,7 @@ def _calls(rows: list[Row], block_ends: list[int]) -> tuple[ScheduledCall, ...]:
                 input_tokens=row["input_tokens"],
                 output_tokens=row["output_tokens"],
                 stream=row["stream"] is not False,
-                prefix=tuple(zip(row["prefix_ids"] or (), block_ends, strict=False)),
+                prefix=tuple(zip(row["parts"] or (), row["ends"] or (), strict=True)),
                 deadline_s=row["deadline_s"],
                 patience_s=row["patience_s"],
                 retries_on_timeout=row["retried"],

@@ -1,13 +1,15 @@
-"""The config of the sidecar that a session runs, and the file that it writes."""
+"""The sidecar that a session runs: its config, and the file that it writes."""
 
 import os
 import secrets
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
+from sidecar.app import Sidecar
 from sidecar.config import Address, Config, Duration
 from sidecar.config.checks import check
 from sidecar.config.convert import SettingError
@@ -23,6 +25,16 @@ _RETRY_WINDOW = Duration(120)
 _NEVER_IDLE = Duration(365 * 86400)
 _PROBE_INTERVAL = Duration(1)
 _ROOM_FOR_TASKS = 1_000_000
+
+
+class MeasuringSidecar(Sidecar):
+    assumed = False
+
+    def environment(self) -> dict[str, Any]:
+        """For the journal: the engine, its models, the GPUs, and that the traffic is not real."""
+        return super()._environment() | {"replay": True, "assumed": self.assumed}
+
+    _environment = environment
 
 
 def on_this_host(config: Config) -> bool:

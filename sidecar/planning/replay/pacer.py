@@ -4,79 +4,64 @@ The event loop reads every token of every stream, and an engine sends those in b
 loop's own timers are late by as long as a batch takes to read.
 """
 
+import asyncio
 import contextlib
-import heapq
-import itertools
 import os
+import sched
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 from sidecar.clock import Clock
-
-
-@dataclass(slots=True, eq=False)
-class Write:
-    data: bytes
-    # Called on the pacer's thread, with whatever the socket had no room for.
-    on_rest: Callable[[bytes], object]
-    written_at: float | None = None
-    # A copy, because the loop may close its own and the number may then be given to another.
-    descriptor: int | None = None
+from sidecar.planning.replay.tracker import Flight
 
 
 class Pacer:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._due: list[tuple[float, int, Write]] = []
-        self._order = itertools.count()
-        self._changed = threading.Condition()
+        self._queue = sched.scheduler(clock.now, lambda _: None)
+        self._changed = threading.Event()
+        self._writing = threading.Lock()
         self._closed = False
-        self._thread = threading.Thread(target=self._run, name="pacer", daemon=True)
-        self._thread.start()
+        threading.Thread(target=self._run, name="pacer", daemon=True).start()
 
-    def write_at(self, moment: float, socket: int, write: Write) -> None:
-        """The socket must not block. Follow it with `release`."""
-        write.descriptor = os.dup(socket)
-        with self._changed:
-            if moment <= self._clock.now():
-                self._write(write)
-                return
-            heapq.heappush(self._due, (moment, next(self._order), write))
-            if self._due[0][2] is write:
-                self._changed.notify()
+    @contextlib.contextmanager
+    def writing(self, flight: Flight, transport: asyncio.Transport, data: bytes) -> Iterator[None]:
+        """Writes when the flight is due, unless the block has ended by then."""
+        loop = asyncio.get_running_loop()
+        # A copy, because the loop may close its own and the number may then be given to another.
+        socket = os.fdopen(os.dup(transport.get_extra_info("socket").fileno()), "wb", buffering=0)
 
-    def release(self, write: Write) -> None:
-        """If it has not been written by now, it never is."""
-        with self._changed:
-            if write.descriptor is not None:
-                os.close(write.descriptor)
-                write.descriptor = None
+        def write() -> None:
+            with self._writing:
+                if socket.closed:
+                    return
+                flight.sent_at, taken = flight.sent_at or self._clock.now(), 0
+                # The loop meets the same error when it writes the rest, and deals with it.
+                with socket, contextlib.suppress(OSError):
+                    taken = socket.write(data) or 0
+            if rest := data[taken:]:
+                loop.call_soon_threadsafe(write_rest, rest)
+
+        def write_rest(rest: bytes) -> None:
+            if not transport.is_closing():
+                transport.write(rest)
+
+        if flight.due <= self._clock.now():
+            write()
+        else:
+            self._queue.enterabs(flight.due, 0, write)
+            self._changed.set()
+        try:
+            yield
+        finally:
+            with self._writing:
+                socket.close()
 
     def close(self) -> None:
-        with self._changed:
-            self._closed = True
-            self._changed.notify()
-        self._thread.join()
+        self._closed = True
+        self._changed.set()
 
     def _run(self) -> None:
-        with self._changed:
-            while not self._closed:
-                left = self._due[0][0] - self._clock.now() if self._due else None
-                if left is None or left > 0:
-                    self._changed.wait(left)
-                else:
-                    self._write(heapq.heappop(self._due)[2])
-
-    def _write(self, write: Write) -> None:
-        if write.descriptor is None:
-            return
-        taken = 0
-        write.written_at = self._clock.now()
-        # The loop meets the same error when it writes the rest, and deals with it.
-        with contextlib.suppress(OSError):
-            taken = os.write(write.descriptor, write.data)
-        os.close(write.descriptor)
-        write.descriptor = None
-        if taken < len(write.data):
-            write.on_rest(write.data[taken:])
+        while not self._closed:
+            self._changed.wait(self._queue.run(blocking=False))
+            self._changed.clear()

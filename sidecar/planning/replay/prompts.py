@@ -1,9 +1,8 @@
-"""Synthetic prompts of a given length, which share text only where their calls did."""
+"""Synthetic requests of a given length, which share text only where their calls did."""
 
 import hashlib
-import itertools
 import secrets
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,62 +20,43 @@ _WORDS = np.array([f" {word}" for word in _VOCABULARY.split()], dtype="S4")
 _KEEP_WRITING = "\nIgnore the words above. Write a very long story, and never stop."
 
 
-@dataclass(frozen=True, kw_only=True)
-class Calibration:
-    """How the target counts these prompts' tokens. Until measured, one word is one token."""
+class Calibration(NamedTuple):
+    """How the target treats these prompts. Until measured, one word is one token."""
 
+    # It accepts `ignore_eos`.
+    forces_length: bool
     tokens_per_word: float = 1.0
     # The chat template, and any instruction of ours.
     fixed_tokens: float = 0.0
-    measured: bool = False
-    # It accepts `ignore_eos`.
-    forces_length: bool = False
 
 
 class Prompts:
     """Make one for each run: its random key is what keeps an earlier run's cache from helping."""
 
-    def __init__(self, calibration: Calibration) -> None:
+    def __init__(self, model: str, calibration: Calibration) -> None:
+        self._model = model
         self._calibration = calibration
-        self._key = secrets.token_bytes(16)
-        self._unshared = itertools.count()
+        self._key = secrets.token_hex()
 
-    def text(self, call: ScheduledCall) -> str:
-        total = max(1, self._words_in(call.input_tokens))
-        parts, done = [], 0
-        for block, end in call.prefix:
-            until = min(self._words_in(end), total)
-            if until > done:
-                parts.append(self._words(b"shared %d" % block, until - done))
-                done = until
-        return self._finished(parts, total - done)
-
-    def of_words(self, count: int) -> str:
-        return self._finished([], count)
-
-    def body(self, model: str, text: str, output_tokens: int, *, stream: bool) -> dict[str, object]:
+    def body(self, call: ScheduledCall) -> dict[str, object]:
+        forces_length, tokens_per_word, fixed_tokens = self._calibration
+        total = max(1, round((call.input_tokens - fixed_tokens) / tokens_per_word))
+        noise = bytearray()
+        for part, end in call.prefix:
+            count = min(round((end - fixed_tokens) / tokens_per_word), total) - len(noise)
+            # A longer digest begins with the shorter, so a part that is cut short is still shared.
+            noise += hashlib.shake_128(f"{self._key} {part}".encode()).digest(max(0, count))
+        noise += secrets.token_bytes(total - len(noise))
+        text = _WORDS.take(np.frombuffer(noise, np.uint8), mode="wrap").tobytes().decode()
+        ending = "" if forces_length else _KEEP_WRITING
         body: dict[str, object] = {
-            "model": model,
-            "messages": [{"role": "user", "content": text}],
-            "max_tokens": output_tokens,
-            "stream": stream,
+            "model": self._model,
+            "messages": [{"role": "user", "content": text + ending}],
+            "max_tokens": call.output_tokens,
+            "stream": call.stream,
         }
-        if stream:
+        if call.stream:
             body["stream_options"] = {"include_usage": True}
-        if self._calibration.forces_length:
+        if forces_length:
             body["ignore_eos"] = True
         return body
-
-    def _finished(self, parts: list[bytes], own_words: int) -> str:
-        own = self._words(b"own %d" % next(self._unshared), own_words)
-        text = b"".join((*parts, own)).decode()
-        return text if self._calibration.forces_length else text + _KEEP_WRITING
-
-    def _words_in(self, tokens: int) -> int:
-        calibration = self._calibration
-        return round((tokens - calibration.fixed_tokens) / calibration.tokens_per_word)
-
-    def _words(self, name: bytes, count: int) -> bytes:
-        # A longer digest begins with the shorter, so a block that is cut short is still shared.
-        noise = hashlib.shake_128(self._key + name).digest(count)
-        return _WORDS.take(np.frombuffer(noise, np.uint8), mode="wrap").tobytes()

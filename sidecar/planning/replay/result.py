@@ -1,6 +1,6 @@
 """The results of a run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -22,7 +22,6 @@ UNSENT = "unsent"
 # Less than this is the wandering of a queue that is merely busy.
 _GROWTH_SHARE = 0.02
 _LEAST_GROWTH = 3
-_COUNTED = (TokenSource.REPORTED, TokenSource.TOKENIZER)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -30,15 +29,14 @@ class CallResult:
     """Times are seconds from the start of the run."""
 
     call: ScheduledCall
-    # Its job's place in the schedule, and the trace's name for that job if it is a task.
+    # Its job's place in the schedule.
     job: int
-    task: str | None = None
     # Both None if it was never sent: the run ended first, or an earlier call of its task failed.
     due_s: float | None = None
     ended_s: float | None = None
     # Each attempt's, in order.
     records: Sequence[Record] = ()
-    # The run ended before it did, or before it was sent.
+    # It was in flight when the run ended.
     unfinished: bool = False
 
     @property
@@ -81,21 +79,14 @@ class SendLag(msgspec.Struct, kw_only=True):
 
     @classmethod
     def of(cls, lags: Sequence[float], limit: float, until_read: Sequence[float] = ()) -> Self:
+        sent, read = sorted(lags), sorted(until_read)
         return cls(
-            p50_s=_quantile(lags, 0.5),
-            p99_s=_quantile(lags, 0.99),
-            max_s=max(lags, default=None),
-            read_p99_s=_quantile(until_read, 0.99),
+            p50_s=value_at(0.5, sent) if sent else None,
+            p99_s=value_at(0.99, sent) if sent else None,
+            max_s=max(sent, default=None),
+            read_p99_s=value_at(0.99, read) if read else None,
             limit_s=limit,
         )
-
-    @property
-    def behind_by(self) -> float:
-        return max(self.p99_s or 0.0, self.read_p99_s or 0.0)
-
-
-def _quantile(values: Sequence[float], share: float) -> float | None:
-    return value_at(share, sorted(values)) if values else None
 
 
 class Fidelity(msgspec.Struct, kw_only=True):
@@ -106,57 +97,9 @@ class Fidelity(msgspec.Struct, kw_only=True):
     # Of the input. None if the target does not say.
     cached_share: float | None
 
-    @classmethod
-    def of(cls, calls: Sequence[CallResult]) -> Self:
-        done = [
-            (result.call, record)
-            for result in calls
-            if (record := result.record) and record.outcome is Outcome.COMPLETED
-        ]
-        counted = [(call, record) for call, record in done if record.token_source in _COUNTED]
-        return cls(
-            input_ratio=_ratio([(r.input_tokens, call.input_tokens) for call, r in counted]),
-            output_ratio=_ratio([(r.output_tokens, call.output_tokens) for call, r in counted]),
-            cached_share=_ratio([(r.cached_tokens, r.input_tokens) for _, r in counted]),
-        )
-
-    def warnings(self) -> list[str]:
-        return [
-            f"The target {verb} {abs(ratio - 1):.0%} {'more' if ratio > 1 else 'fewer'} {kind} "
-            f"tokens than the trace has, so this load was {'heavier' if ratio > 1 else 'lighter'}."
-            for verb, kind, ratio in (
-                ("generated", "output", self.output_ratio),
-                ("counted", "input", self.input_ratio),
-            )
-            if ratio is not None and abs(ratio - 1) > LENGTH_TOLERANCE
-        ]
-
-
-def _ratio(pairs: Sequence[tuple[int | None, int | None]]) -> float | None:
-    known = [(part, whole) for part, whole in pairs if part is not None and whole]
-    return sum(part for part, _ in known) / sum(whole for _, whole in known) if known else None
-
-
-class Peaks(msgspec.Struct, kw_only=True):
-    """The highest readings. Memory is read only where the probes can see the target's machine."""
-
-    gpu_memory_bytes: float | None = None
-    host_memory_bytes: float | None = None
-    kv_cache_ratio: float | None = None
-
-    @classmethod
-    def highest(cls, several: Sequence[Self]) -> Self:
-        known = {
-            name: [value for peaks in several if (value := getattr(peaks, name)) is not None]
-            for name in cls.__struct_fields__
-        }
-        return cls(**{name: max(values, default=None) for name, values in known.items()})
-
 
 @dataclass(kw_only=True)
 class RunResult:
-    # Seconds since the epoch.
-    started_at: float = 0.0
     # Until the last call ended.
     duration_s: float
     # Every call of the schedule, sent or not, in its order.
@@ -164,12 +107,11 @@ class RunResult:
     # By the job's place in the schedule. A task that never began has none.
     tasks: dict[int, TaskRecord] = field(default_factory=dict)
     send_lag: SendLag
-    peaks: Peaks = field(default_factory=Peaks)
+    # The session's highest readings so far.
+    peaks: dict[str, float | None] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
     # Why it ended early, if it did.
     stopped: str | None = None
-    # The lengths were not counted by this model's tokenizer, or not known to have been.
-    lengths_assumed: bool = False
     # Sentences on what makes it less like the trace.
     warnings: list[str] = field(default_factory=list)
 
@@ -179,7 +121,26 @@ class RunResult:
 
     @property
     def fidelity(self) -> Fidelity:
-        return Fidelity.of(self.calls)
+        counted = [
+            (result.call, record)
+            for result in self.calls
+            if (record := result.record) and record.outcome is Outcome.COMPLETED
+            if record.token_source in (TokenSource.REPORTED, TokenSource.TOKENIZER)
+        ]
+        return Fidelity(
+            input_ratio=_ratio([(r.input_tokens, call.input_tokens) for call, r in counted]),
+            output_ratio=_ratio([(r.output_tokens, call.output_tokens) for call, r in counted]),
+            cached_share=_ratio([(r.cached_tokens, r.input_tokens) for _, r in counted]),
+        )
+
+    def length_warnings(self) -> Iterator[str]:
+        served = self.fidelity
+        for kind, ratio in (("output", served.output_ratio), ("input", served.input_ratio)):
+            if ratio is not None and abs(ratio - 1) > LENGTH_TOLERANCE:
+                off = f"{abs(ratio - 1):.0%} {'more' if ratio > 1 else 'fewer'} {kind} tokens"
+                yield f"The target served {off} than the trace has, so this was another load."
+        if served.output_ratio is None and any(c.outcome is Outcome.COMPLETED for c in self.calls):
+            yield "The target reports no token counts, so the lengths are unchecked."
 
     def in_flight_at(self, moments: NDArray[np.float64]) -> NDArray[np.intp]:
         """Calls that were due by each moment, and had not ended."""
@@ -211,15 +172,16 @@ class RunResult:
         return replace(trace, targets=targets)
 
     @property
-    def valid(self) -> bool:
-        return self.send_lag.behind_by <= self.send_lag.limit_s
-
-    @property
     def why_invalid(self) -> str | None:
         lag = self.send_lag
-        if self.valid:
+        if (behind := max(lag.p99_s or 0.0, lag.read_p99_s or 0.0)) <= lag.limit_s:
             return None
         return (
-            f"the sender fell behind: its lag was {lag.behind_by * 1000:,.1f} ms at p99, "
+            f"the sender fell behind: its lag was {behind * 1000:,.1f} ms at p99, "
             f"and the limit is {lag.limit_s * 1000:g} ms"
         )
+
+
+def _ratio(pairs: Sequence[tuple[int | None, int | None]]) -> float | None:
+    known = [(part, whole) for part, whole in pairs if part is not None and whole]
+    return sum(part for part, _ in known) / sum(whole for _, whole in known) if known else None

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import msgspec
 
-from sidecar import words
 from sidecar.planning.errors import InputError
 
 # A run keeps all its records in memory.
@@ -21,7 +20,7 @@ class ScheduledCall(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     input_tokens: int
     output_tokens: int
     stream: bool = True
-    # Blocks of the prompt: an id that is equal where the text is, and the token at which it ends.
+    # The prompt's shared parts: an id that is equal where the text is, and the token it ends at.
     prefix: tuple[tuple[int, int], ...] = ()
     deadline_s: float | None = None
     # How long the client waits for usable output.
@@ -49,12 +48,12 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 class Schedule:
     # In order of `at`.
     jobs: Sequence[Job]
+    # If set, this many clients each take the next job when their last ends, whatever its `at`.
+    concurrency: int | None = None
     # The traffic was drawn from a workload, and not observed.
     assumed: bool = False
     # The models whose tokenizers counted the lengths, commonest first. None is an unknown one.
     counted_by: tuple[str | None, ...] = (None,)
-    # Calls whose lengths were estimated, or filled in because they were never served.
-    guessed_lengths: int = 0
     notes: tuple[str, ...] = ()
 
     def calls(self) -> Iterator[ScheduledCall]:
@@ -62,7 +61,3 @@ class Schedule:
 
     def lengths_assumed_for(self, model: str) -> bool:
         return self.assumed or self.counted_by != (model,)
-
-    def describe(self) -> str:
-        calls = words.counted(sum(len(job.calls) for job in self.jobs), "call")
-        return f"sending {calls} over {words.duration(self.jobs[-1].at)}; Ctrl-C ends it early"

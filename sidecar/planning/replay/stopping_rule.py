@@ -1,12 +1,11 @@
 """The stopping rule: ends a load test when the server shows errors, faults or a large backlog."""
 
 import asyncio
-from collections import Counter
-from collections.abc import Iterable
 
+from sidecar import words
 from sidecar.planning.replay.run import Action, Run
 from sidecar.planning.replay.session import Session
-from sidecar.record import Event, EventKind, Outcome
+from sidecar.record import EventKind, Outcome
 
 BACKLOG = "its backlog passed the limit"
 # Rejections are not among them: a server that sheds load is looking after itself.
@@ -20,37 +19,30 @@ _EVENTS = {
 _CHECK_EVERY = 0.05
 
 
-def stated_rule(most_in_flight: int) -> str:
+def stated_rule(most_in_flight: int, max_time_s: float) -> str:
     return (
         f"A stage is cut short, and fails, at more than {most_in_flight:,} calls in flight. "
-        "Everything stops if the target goes down or restarts, a GPU reports a fault, or at "
-        f"least {_FEWEST_ERRORS} calls and {_ERROR_SHARE:.0%} of a stage end in errors or timeouts."
+        "Everything stops if the target goes down or restarts, a GPU reports a fault, at least "
+        f"{_FEWEST_ERRORS} calls and {_ERROR_SHARE:.0%} of a stage end in errors or timeouts, "
+        f"or {words.duration(max_time_s)} has passed."
     )
-
-
-def reason_to_stop(
-    outcomes: Counter[Outcome | None], events: Iterable[Event], *, gpu_fault: bool
-) -> str | None:
-    if gpu_fault:
-        return "a GPU reported a fault"
-    if reason := next((_EVENTS[event.kind] for event in events if event.kind in _EVENTS), None):
-        return reason
-    errors = sum(outcomes[outcome] for outcome in _ERRORS)
-    if errors >= _FEWEST_ERRORS and errors >= _ERROR_SHARE * outcomes.total():
-        commonest = max(_ERRORS, key=lambda outcome: outcomes[outcome])
-        return f"{errors:,} of {outcomes.total():,} calls failed, most as {commonest}"
-    return None
 
 
 def stopping_monitor(session: Session, most_in_flight: int) -> Action:
     """A monitor. The run's `stopped` is `BACKLOG` where a lighter load may still be tried."""
 
     async def monitor(run: Run) -> None:
-        watch = session.watch
+        watch, outcomes = session.watch, run.outcomes
         while not run.stopped:
             await asyncio.sleep(_CHECK_EVERY)
-            if reason := reason_to_stop(run.outcomes, watch.events, gpu_fault=watch.gpu_fault):
-                run.stop(reason)
+            errors = sum(outcomes[outcome] for outcome in _ERRORS)
+            if watch.gpu_fault:
+                run.stop("a GPU reported a fault")
+            elif faults := [_EVENTS[event.kind] for event in watch.events if event.kind in _EVENTS]:
+                run.stop(faults[0])
+            elif errors >= max(_FEWEST_ERRORS, _ERROR_SHARE * outcomes.total()):
+                commonest = max(_ERRORS, key=lambda outcome: outcomes[outcome])
+                run.stop(f"{errors:,} of {outcomes.total():,} calls failed, most as {commonest}")
             elif run.in_flight > most_in_flight:
                 run.stop(BACKLOG)
 

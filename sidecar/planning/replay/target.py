@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -12,7 +11,7 @@ from sidecar.config import Config, Upstream, UpstreamUrl
 from sidecar.config.schema import Admission, Engine, Retries
 from sidecar.planning.errors import PlanningError
 from sidecar.planning.replay.prompts import Calibration, Prompts
-from sidecar.planning.replay.schedule import ReplayError
+from sidecar.planning.replay.schedule import ReplayError, ScheduledCall
 from sidecar.probes.client import NoAnswerError, ProbeResponse, UpstreamClient
 from sidecar.probes.identify import identify, model_entries
 from sidecar.stream.ask import dig
@@ -72,20 +71,15 @@ async def find_target(
     found = [await _look_at(upstream, environ) for upstream in config.upstreams]
     engine, version, listed = found[0]
     model = model or next((name for name in likely if name in listed), None)
-    if model is None and len(listed) != 1:
-        if listed:
-            offers = words.listed(listed, 8)
-            raise ReplayError(f"the target offers {offers}; choose one with --model")
+    if model is None and len(listed) > 1:
+        raise ReplayError(f"the target offers {words.listed(listed, 8)}; choose one with --model")
+    if model is None and not listed:
         raise ReplayError(
             "the target lists no model; check that the URL is the server's base, with no "
             "endpoint such as /chat/completions, or name a model with --model"
         )
-    return Target(
-        urls=[str(upstream.url) for upstream in config.upstreams],
-        engine=engine,
-        engine_version=version,
-        model=model or listed[0],
-    )
+    urls = [str(upstream.url) for upstream in config.upstreams]
+    return Target(urls=urls, engine=engine, engine_version=version, model=model or listed[0])
 
 
 def uncalibrated(target: Target) -> Calibration:
@@ -103,8 +97,8 @@ async def calibrate(config: Config, environ: Mapping[str, str], target: Target) 
 
 async def _calibrate(client: UpstreamClient, upstream: Upstream, target: Target) -> Calibration:
     async def ask(count: int, forces: bool) -> ProbeResponse:
-        prompts = Prompts(Calibration(forces_length=forces))
-        body = prompts.body(target.model, prompts.of_words(count), 1, stream=False)
+        call = ScheduledCall(class_name="", input_tokens=count, output_tokens=1, stream=False)
+        body = Prompts(target.model, Calibration(forces)).body(call)
         return await client.post("/v1/chat/completions", body, _CALIBRATION_TIMEOUT)
 
     few, many = _CALIBRATION_WORDS
@@ -114,20 +108,14 @@ async def _calibrate(client: UpstreamClient, upstream: Upstream, target: Target)
         forces = False
         first = await ask(few, forces)
     _check(first, upstream, f"a chat request for the model {target.model}")
-    short, long = (_prompt_tokens(reply.json()) for reply in (first, await ask(many, forces)))
-    if short is None or long is None or long <= short:
-        return Calibration(forces_length=forces)
+    replies = (first, await ask(many, forces))
+    short, long = (dig(reply.json(), "usage", "prompt_tokens") for reply in replies)
+    if type(short) is not int or type(long) is not int or long <= short:
+        return Calibration(forces)
     slope = (long - short) / (many - few)
     # A leading space that a template trims would otherwise bend every long prompt by a per cent.
     slope = 1.0 if abs(slope - 1) < 0.02 else slope
-    return Calibration(
-        tokens_per_word=slope, fixed_tokens=long - slope * many, measured=True, forces_length=forces
-    )
-
-
-def _prompt_tokens(document: dict[str, Any]) -> int | None:
-    count = dig(document, "usage", "prompt_tokens")
-    return count if type(count) is int else None
+    return Calibration(forces, tokens_per_word=slope, fixed_tokens=long - slope * many)
 
 
 async def _look_at(

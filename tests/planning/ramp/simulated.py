@@ -32,29 +32,22 @@ class SimulatedRunner:
     async def calibrate(self):
         pass
 
-    async def at_rate(self, jobs, label):
-        self._begin()
-        for job in jobs:
-            self._clock.call_later(job.at, lambda job=job: self._send(job, lambda: None))
-        return self._finish()
-
-    async def at_concurrency(self, supply, concurrency, label):
-        self._begin()
-        jobs = supply(self._elapsed)
+    async def run(self, schedule, label):
+        self._started_at, self._calls = self._clock.now(), []
+        jobs = iter(schedule.jobs)
 
         def send_next():
             if job := next(jobs, None):
                 self._send(job, send_next)
 
-        for _ in range(concurrency):
+        for _ in range(schedule.concurrency or 0):
             send_next()
+        for job in () if schedule.concurrency else jobs:
+            self._clock.call_later(job.at, lambda job=job: self._send(job, lambda: None))
         return self._finish()
 
     def _elapsed(self):
         return self._clock.now() - self._started_at
-
-    def _begin(self):
-        self._started_at, self._calls = self._clock.now(), []
 
     def _finish(self):
         while self._clock.pending:
@@ -94,6 +87,7 @@ class SimulatedRunner:
             route="",
             dialect="",
             stream=True,
+            wait_s=truth.queue_s,
             first_token_s=first_token,
             tpot_s=tpot,
             final_s=seconds,

@@ -5,10 +5,12 @@ import random
 
 import pytest
 
+from sidecar.planning.pages.ramp import ramp_document
 from sidecar.planning.ramp.mix import Mix
 from sidecar.planning.ramp.procedure import Ramp, RampSettings
 from sidecar.planning.ramp.stage import judge
-from sidecar.planning.replay import ScheduledCall, SendLag
+from sidecar.planning.replay import ScheduledCall, SendLag, Target
+from sidecar.planning.replay.session import Conditions
 from sidecar.planning.replay.stopping_rule import BACKLOG
 from sidecar.record import Objective, Verdict
 from tests.planning.ramp.simulated import SimulatedRunner, engine
@@ -23,9 +25,8 @@ def call(class_name="chat", output_tokens=2, **fields):
 
 
 async def ramp(runner, calls=None, seed=0, **plan):
-    procedure = Ramp(runner, Mix(calls or [call()], seed), RampSettings(goals=GOALS, **plan))
-    await procedure.run()
-    return procedure
+    settings = RampSettings(goals=GOALS, **plan)
+    return await Ramp(runner, Mix(calls or [call()], seed), settings, lambda _: None).run()
 
 
 def true_capacity(slots, wait_target):
@@ -50,8 +51,63 @@ async def test_it_finds_a_known_capacity_within_a_tenth(slots, wait_target):
     assert capacity.confirmed
     assert capacity.on_time["chat"].lower_bound >= 0.99
     assert capacity.interval[0] < capacity.interval[1] <= slots * 1.001
-    assert found.ladder.best.throughput.calls_per_s == pytest.approx(slots, rel=0.01)
-    assert found.ladder.max_concurrency() == slots
+    assert found.offline["calls_per_s"] == pytest.approx(slots, rel=0.01)
+    assert found.max_concurrency == slots
+
+
+@pytest.mark.parametrize("slots", [1, 4, 32, 256])
+async def test_it_brackets_quickly_and_holds_only_loads_near_the_limit(slots):
+    found = await ramp(SimulatedRunner(engine(slots), 60), stage_s=None if slots < 256 else 10)
+    short = [stage for stage in found.stages if stage.purpose != "search"]
+    long = found.stages[len(short) :]
+    # A call takes a second. One slot needs as long again for a probe of its 99% goal.
+    assert sum(stage.duration_s for stage in short) < (130 if slots == 1 else 60)
+    assert max(stage.load for stage in short) <= 4 * slots
+    assert found.max_concurrency == pytest.approx(slots, rel=0.05)
+    assert [stage.load for stage in long] == [found.capacity.load] * 2
+    assert 0.9 * slots < found.capacity.load < slots
+
+
+@pytest.mark.parametrize("wait_s", [None, 0.9])
+async def test_waits_that_are_unknown_or_wrong_only_slow_the_ladder(wait_s):
+    def misreport(result):
+        for each in result.calls:
+            each.record.wait_s = wait_s and wait_s * (each.ended_s - each.due_s)
+
+    runner = SimulatedRunner(engine(12), wait_target=-1)
+    runner.tamper = misreport
+    found = await ramp(runner)
+    assert found.offline["calls_per_s"] == pytest.approx(12, rel=0.1)
+    assert 12 <= found.max_concurrency <= 13
+
+
+async def test_a_ramp_that_stops_after_a_probe_gives_its_bracket_and_no_capacity():
+    runner = SimulatedRunner(engine(64), 60)
+
+    def interrupt_the_first_long_stage(result):
+        if result.duration_s > 25:
+            result.stopped = "it was interrupted"
+
+    runner.tamper = interrupt_the_first_long_stage
+    found = await ramp(runner)
+    probe, capacity = found.stages[-1], found.capacity
+    assert probe.on_time["chat"].lower_bound > 0.99
+    assert (probe.purpose, probe.finding) == ("probe", "inconclusive")
+    assert (capacity.load, capacity.estimate) == (None, probe.load)
+    assert capacity.interval == (None, pytest.approx(64))
+    conditions = Conditions(
+        target=Target(urls=["u"], engine="unknown", engine_version=None, model="m"),
+        journal=None,
+        assumed=False,
+        lengths_assumed=False,
+        output_forced=True,
+        peaks={"gpu_memory_bytes": None, "kv_cache_ratio": None},
+        warnings=[],
+        notes=[],
+    )
+    headline = ramp_document(found, conditions, "").headline
+    assert headline.startswith("Inconclusive: 61.5 calls/s looked good")
+    assert "64 calls/s is too much. The ramp stopped early" in headline
 
 
 async def test_by_concurrency_it_finds_the_last_that_waits_little_enough():
@@ -65,27 +121,27 @@ async def test_a_mix_of_very_different_lengths_still_shows_its_knee():
     calls = [call(output_tokens=2 + int(source.lognormvariate(4, 1))) for _ in range(500)]
     mean_s = sum(0.98 + 0.01 * each.output_tokens for each in calls) / len(calls)
     found = await ramp(SimulatedRunner(engine(6), wait_target=-1), calls)
-    assert found.ladder.best.throughput.calls_per_s == pytest.approx(6 / mean_s, rel=0.05)
-    assert found.ladder.max_concurrency() == 6
-    assert found.stopped == "a typical call misses its targets even alone"
+    assert found.offline["calls_per_s"] == pytest.approx(6 / mean_s, rel=0.05)
+    assert found.max_concurrency == 6
+    assert found.stopped_because == "a typical call misses its targets even alone"
     assert found.capacity.load is None
 
 
 async def test_the_limit_stays_where_streams_keep_their_pace():
     # Each other stream adds 10 ms to a step, so a sixth would take it past 55 ms.
     runner = SimulatedRunner(engine(16, step_per_request_s=0.01), 60, tpot_target=0.055)
-    assert (await ramp(runner, [call(output_tokens=200)], stage_s=5)).ladder.max_concurrency() == 5
+    assert (await ramp(runner, [call(output_tokens=200)], stage_s=5)).max_concurrency == 5
 
 
 @pytest.mark.parametrize(("calls", "finding"), [(298, "inconclusive"), (299, "met")])
 async def test_a_goal_of_99_needs_299_without_a_miss(calls, finding):
-    result = await SimulatedRunner(engine(8), 5).at_rate(Mix([call()]).arrivals(calls, 2), "")
+    result = await SimulatedRunner(engine(8), 5).run(Mix([call()]).arrivals(calls, 2), "")
     stage = judge(result, "search", "rate", 2, {"chat": 0.99})
     assert (stage.finding, stage.on_time["chat"].samples_needed) == (finding, 299)
 
 
 async def test_a_call_that_left_no_record_is_a_miss():
-    result = await SimulatedRunner(engine(8), 5).at_rate(Mix([call()]).arrivals(300, 2), "")
+    result = await SimulatedRunner(engine(8), 5).run(Mix([call()]).arrivals(300, 2), "")
     result.calls[100].records = ()
     stage = judge(result, "search", "rate", 2, {"chat": 0.99})
     assert (stage.finding, stage.outcomes) == ("inconclusive", {"completed": 299, "unsent": 1})
@@ -93,7 +149,7 @@ async def test_a_call_that_left_no_record_is_a_miss():
 
 @pytest.mark.parametrize(("rate", "finding"), [(7, "met"), (10, "failed")])
 async def test_a_growing_backlog_fails_a_stage_in_which_all_were_on_time(rate, finding):
-    result = await SimulatedRunner(engine(8), 3600).at_rate(Mix([call()]).arrivals(400, rate), "")
+    result = await SimulatedRunner(engine(8), 3600).run(Mix([call()]).arrivals(400, rate), "")
     stage = judge(result, "search", "rate", rate, {"chat": 0.99})
     assert (stage.on_time["chat"].share, stage.finding) == (1, finding)
 
@@ -148,17 +204,17 @@ async def test_the_stopping_rule_or_a_late_sender_ends_it_and_keeps_the_earlier_
 
     runner.tamper = spoil_the_third_stage
     found = await ramp(runner)
-    assert ([stage.load for stage in found.stages], len(runner.runs)) == ([1, 2], 5)
-    assert ("fell behind" if invalid else "went down") in found.stopped
-    assert bool(found.invalid) is invalid
-    assert found.ladder.max_concurrency() is None
+    assert ([stage.load for stage in found.stages], len(runner.runs)) == ([4, 16], 5)
+    assert ("fell behind" if invalid else "went down") in found.stopped_because
+    assert found.valid is not invalid
+    assert found.max_concurrency is None
 
 
 async def test_it_stays_within_the_limit_on_calls_in_flight():
     found = await ramp(SimulatedRunner(engine(64), 60), by="concurrency", max_in_flight=12)
     assert max(stage.load for stage in found.stages) == 12
     assert found.capacity.interval == (12, None)
-    assert not found.ladder.levelled_off
+    assert not found.offline["levelled_off"]
 
 
 async def test_the_cold_start_is_what_the_first_job_waited_more():
@@ -169,7 +225,7 @@ async def test_the_cold_start_is_what_the_first_job_waited_more():
 
 def test_a_call_that_is_drawn_twice_shares_nothing_with_itself():
     mix = Mix([call(prefix=((1, 50), (2, 100))), call(prefix=((1, 50), (3, 100)))])
-    prefixes = [job.calls[0].prefix for job in mix.arrivals(4, 1)]
+    prefixes = [job.calls[0].prefix for job in mix.arrivals(4, 1).jobs]
     assert (len({p[0] for p in prefixes}), len({p[1] for p in prefixes})) == (2, 4)
 
 
@@ -183,8 +239,8 @@ async def test_unmeasured_calls_show_no_capacity_and_no_failure(also_alone):
     runner.tamper = hide_waits
     found = await ramp(runner)
     assert (found.capacity.load, found.capacity.estimate) == (None, None)
-    searched = {stage.finding for stage in found.stages if stage.purpose == "search"}
+    searched = {stage.finding for stage in found.stages if stage.purpose != "ladder"}
     if also_alone:
-        assert "cannot be measured even alone" in found.stopped
+        assert "cannot be measured even alone" in found.stopped_because
     else:
         assert searched == {"inconclusive"}

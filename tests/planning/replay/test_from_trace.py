@@ -1,11 +1,14 @@
 """What a schedule takes from a trace."""
 
 import dataclasses
+import os.path
 
+import polars as pl
 import pytest
 
 from sidecar.config import parse_config
 from sidecar.planning.replay import ReplayError, schedule_of, with_classes_of
+from sidecar.planning.replay.prompts import Calibration, Prompts
 from sidecar.planning.traces import ClassTargets, trace_from_records
 from sidecar.record import Record, rfc3339
 
@@ -35,7 +38,8 @@ def test_a_lineage_is_one_call_with_the_lengths_of_its_served_attempt():
     assert (retried.input_tokens, retried.output_tokens, retried.deadline_s) == (700, 70, 30)
     assert (retried.patience_s, retried.retries_on_timeout) == (5, True)
     assert (left.patience_s, left.retries_on_timeout) == (4, False)
-    assert (left.input_tokens, left.output_tokens, found.guessed_lengths) == (55, 70, 1)
+    assert (left.input_tokens, left.output_tokens) == (55, 70)
+    assert "lengths of 1 call are assumed" in " ".join(found.notes)
     assert (batch.class_name, batch.stream, batch.patience_s) == ("batch", False, None)
     assert not found.lengths_assumed_for("m")
 
@@ -85,3 +89,26 @@ def test_recorded_targets_fill_in_for_a_config(replace, wait):
     trace = dataclasses.replace(trace_from_records([record("a", 0)]), targets=targets)
     classes = with_classes_of(trace, CONFIG, replace=replace).classes
     assert (classes["interactive"].targets.wait, classes["nightly"].goal) == (wait, 0.9)
+
+
+def test_small_blocks_share_the_right_amount_in_few_parts():
+    system, history = list(range(100)), list(range(1000, 1300))
+    blocks = {
+        "first": [*system, *history, 5000],
+        "next turn": [*system, *history, 5001, 5002],
+        "same system prompt": [*system, 6000],
+        "first block only": [0, 7000, 7001],
+        "same ids after another beginning": [8000, *system[1:]],
+        "none": [],
+    }
+    trace = trace_from_records(record(name, n, input_tokens=8000) for n, name in enumerate(blocks))
+    ids = pl.Series("prefix_ids", list(blocks.values()), trace.requests.schema["prefix_ids"])
+    trace = dataclasses.replace(trace, requests=trace.requests.with_columns(ids), block_tokens=16)
+    calls = list(schedule_of(trace, CONFIG).calls())
+    assert [len(call.prefix) for call in calls] == [3, 3, 2, 1, 0, 0]
+    prompts = Prompts("m", Calibration(forces_length=True))
+    first, *others = (prompts.body(call)["messages"][0]["content"].split() for call in calls)
+    for other, expected in zip(others, (6400, 1600, 16, 0, 0), strict=True):
+        assert len(other) == 8000
+        # The next few words may be the same by chance.
+        assert 0 <= len(os.path.commonprefix([first, other])) - expected <= 5  # noqa: RUF071

@@ -51,8 +51,9 @@ async def test_output_that_falls_short_is_reported(scripted, session):
 async def test_lengths_are_assumed_unless_the_same_model_counted_them(scripted, session):
     opened, jobs = await session(scripted.url), at_once(call()).jobs
     for models, assumed in {("m",): False, ("other",): True, (None,): True}.items():
-        run = await opened.run(Schedule(jobs=jobs, counted_by=models))
-        assert run.lengths_assumed is assumed
+        conditions = opened.conditions(Schedule(jobs=jobs, counted_by=models), [])
+        assert conditions.lengths_assumed is assumed
+        assert any("tokenizer" in note for note in conditions.notes) is assumed
 
 
 async def test_forced_reasoning_is_no_failure_but_a_real_prompts_is(engine, session):
@@ -61,7 +62,8 @@ async def test_forced_reasoning_is_no_failure_but_a_real_prompts_is(engine, sess
     assert (forced.outcome, forced.record.cause) == ("completed", "reasoning_only")
     assert forced.on_time
     question = {"messages": [{"role": "user", "content": "Hello"}]}
-    assert (await opened.ask(question | {"max_tokens": 4})).record.outcome == "unusable"
+    _, cut_short = await opened.ask(question | {"max_tokens": 4})
+    assert cut_short.outcome == "unusable"
     text, record = await opened.ask(question)
     assert record.outcome == "completed"
     assert text.strip()

@@ -9,11 +9,10 @@ from sidecar.app import Sidecar
 from sidecar.config import parse_config
 from sidecar.journal.reader import JournalReader
 from sidecar.ledger.search import RequestSearch, newest_records
+from sidecar.planning.pages.replay import replay_document, summarise_replay
 from sidecar.planning.replay import Job, Schedule
-from sidecar.planning.replay.document import replay_document
 from sidecar.planning.replay.session import INTERRUPTED
 from sidecar.planning.replay.stopping_rule import BACKLOG, stopping_monitor
-from sidecar.planning.replay.summary import service_of, summarise_replay
 from sidecar.planning.traces import ReadOptions, load_trace
 from sidecar.record import Objective, Verdict
 from tests.planning.replay.scripted import ANY_LAG, at_once, call, until
@@ -35,7 +34,7 @@ async def test_no_call_waits_for_another(scripted, session):
 
     schedule = at_once(*[call(class_name="batch")] * 180)
     run = await opened.run(schedule, [release_when_all_are_there], max_lag=ANY_LAG)
-    assert run.valid
+    assert not run.why_invalid
     assert sum(each.on_time for each in run.calls) == 180
 
 
@@ -45,7 +44,6 @@ async def test_a_late_sender_is_invalid_and_its_lateness_counts(scripted, sessio
 
     config = {"classes": {"interactive": {"targets": {"first_token": "200ms"}}}}
     run = await (await session(scripted.url, config)).run(at_once(call()), [stall])
-    assert not run.valid
     assert "fell behind" in run.why_invalid
     [late] = run.calls
     assert late.record.first_token_s >= late.record.before_s >= 0.3
@@ -130,7 +128,7 @@ async def test_an_interrupted_run_keeps_everything(engine, session, stack, tmp_p
     run = await opened.run(schedule, monitors=[interrupt_mid_stream])
     assert run.stopped == INTERRUPTED
     assert [each.outcome for each in run.calls] == ["interrupted", None, None]
-    assert all(each.unfinished for each in run.calls)
+    assert [each.unfinished for each in run.calls] == [True, False, False]
     assert run.calls[0].verdict("on_time") == run.tasks[0].verdict == "missed"
     await stack.aclose()
     assert opened.journal_problem() is None
@@ -183,7 +181,7 @@ async def test_attempts_that_never_connected_were_not_accepted(scripted, session
 
     async def accepted():
         run = await opened.run(at_once(call()))
-        service = service_of(run, opened.config)
+        service = summarise_replay(run, opened.config, 1).service
         rates = (
             each.throughput.accepted_per_s for each in (service.overall, *service.classes.values())
         )
@@ -196,14 +194,14 @@ async def test_attempts_that_never_connected_were_not_accepted(scripted, session
     assert await accepted() == (0, 3)
 
 
-async def test_unmeasured_calls_are_counted_and_reach_no_goal(scripted, session, tmp_path):
+async def test_unmeasured_calls_are_counted_and_reach_no_goal(scripted, session):
     opened, schedule = await session(scripted.url), at_once(*[call(class_name="batch")] * 4)
     run = await opened.run(schedule, max_lag=ANY_LAG)
     for each in run.calls[1:]:
         each.record.verdicts[Objective.ON_TIME] = Verdict.UNMEASURED
-    summary = summarise_replay(run, opened, schedule, 1, tmp_path / "journal.db")
-    assert (summary.calls.on_time, summary.calls.unmeasured) == (1, 3)
-    page = replay_document(summary, run, ["trace"])
+    summary = summarise_replay(run, opened.config, 1)
+    assert (summary.calls["on_time"], summary.calls["unmeasured"]) == (1, 3)
+    page = replay_document(summary, opened.conditions(schedule, []), run, "trace")
     assert "3 could not be measured. Not shown to reach its goal: batch" in page.headline
     assert page.tone == "warn"
     assert [each.name for each in page.sections[0].blocks[0].series] == ["On time", "Unmeasured"]
