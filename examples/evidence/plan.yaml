@@ -1,3 +1,14 @@
+# Tests latency, quality and recovery on two llama-servers behind a sidecar, and kills one of them
+# partway through the peak. It needs two free cores, curl, ports 8800, 8801, 8811 and 8812, and
+# about five minutes.
+#
+#   make real-servers && . .venv/bin/activate     # or set LLAMA_SERVER and MODEL to your own
+#   examples/evidence/servers up
+#   sidecar evidence examples/evidence/plan.yaml --out /tmp/pilot --store-samples
+#   examples/evidence/servers down
+#
+# `extract` has too few samples on purpose, so it cannot be committed however well it does. To try a
+# change, such as another quantisation, correct `versions`, run it again and use --compare.
 name: Two llama-servers, one stopped midway
 scope: >-
   Short questions and small extractions, on two CPU llama-servers of one thread each behind one

@@ -4,20 +4,13 @@ import os
 import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from sidecar.cli.common import FAILED, JsonOption, fail, inert
+from sidecar.cli.common import BAD_INPUT, FAILED, JsonOption, fail, inert
 from sidecar.cli.presenting import HtmlOption, check_html, present, progress
 from sidecar.cli.trace_options import exiting_on_errors, require_plan_extra
-
-if TYPE_CHECKING:
-    import asyncio
-
-    from sidecar.planning.evidence.limits import Measured
-    from sidecar.planning.evidence.prepare import PreparedPlan
-    from sidecar.planning.evidence.results import Result
 
 
 def evidence(
@@ -33,10 +26,10 @@ def evidence(
         typer.Option("--store-samples", help="Put the samples and their outputs in the package."),
     ] = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Check the plan and show what it would do.")
+        bool, typer.Option("--dry-run", help="Check the plan; show its commands and samples.")
     ] = False,
     verify: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Check a package's checksums.")
+        Path | None, typer.Option(metavar="FOLDER", help="Check a package, and show its statuses.")
     ] = None,
     compare: Annotated[
         tuple[Path, Path] | None,
@@ -45,7 +38,11 @@ def evidence(
     as_json: JsonOption = False,
     html: HtmlOption = None,
 ) -> None:
-    """Run an acceptance test, and write a folder that someone else can check and rerun."""
+    """Run an acceptance test, and write a folder that someone else can check and rerun.
+
+    It exits 1 if a required task type is not committed, the run did not reach its end, or a
+    package is not intact, and 2 for bad input. A plan's commands run as you: read it first.
+    """
     if sum(given is not None for given in (plan, verify, compare)) != 1:
         fail("give one of PLAN.yaml, --verify FOLDER and --compare FOLDER FOLDER")
     if plan is None and (out or store_samples or dry_run):
@@ -63,9 +60,12 @@ def evidence(
 def _run(
     plan: Path, out: Path | None, store: bool, dry_run: bool, as_json: bool, html: Path | None
 ) -> bool:
-    from sidecar.planning.evidence.document import evidence_document
-    from sidecar.planning.evidence.prepare import prepare
-    from sidecar.planning.evidence.preview import preview, preview_document
+    from sidecar.planning.errors import InputError, PlanningError
+    from sidecar.planning.evidence.prepare import in_plan_words, prepare
+    from sidecar.planning.evidence.run import AcceptanceTest
+    from sidecar.planning.pages.evidence import evidence_document, preview_document
+    from sidecar.planning.pages.page import render
+    from sidecar.planning.replay import run_until_signalled
 
     folder = out or Path(time.strftime("evidence-%Y%m%d-%H%M%S"))
     if os.path.lexists(folder):
@@ -74,47 +74,35 @@ def _run(
     with progress("reading the plan and its trace"):
         prepared = prepare(plan)
     if dry_run:
-        planned = preview(prepared)
+        planned = prepared.preview()
         present(planned, preview_document(planned), as_json, html)
         return True
-    result, stages = _measure(prepared, folder, store)
-    present(result, evidence_document(result, stages), as_json, html)
+    try:
+        with progress("looking at the target") as show:
+            test = AcceptanceTest(
+                prepared, folder, store, lambda *s: render(evidence_document(*s)), show, show.say
+            )
+            result = run_until_signalled(test.run)
+    except PlanningError as error:
+        fail(in_plan_words(error), BAD_INPUT if isinstance(error, InputError) else FAILED)
+    except OSError as error:
+        fail(f"cannot write the package {folder}: {error.strerror or error}", FAILED)
+    present(result, evidence_document(result, test.stages), as_json, html)
     print(f"wrote the package {inert(str(folder))}; open its report.html", file=sys.stderr)
     return result.passed
 
 
-def _measure(
-    prepared: "PreparedPlan", folder: Path, store: bool
-) -> tuple["Result", list["Measured"]]:
-    from sidecar.planning.evidence.prepare import in_plan_words
-    from sidecar.planning.evidence.run import interrupt_on_hangup, run_plan
-    from sidecar.planning.replay import ReplayError, TargetError, run_until_signalled
-
-    async def main(interrupted: "asyncio.Event") -> tuple["Result", list["Measured"]]:
-        interrupt_on_hangup(interrupted)
-        return await run_plan(prepared, folder, show, interrupted, store_samples=store)
-
-    try:
-        with progress("looking at the target") as show:
-            return run_until_signalled(main)
-    except ReplayError as error:
-        fail(in_plan_words(str(error)))
-    except TargetError as error:
-        fail(in_plan_words(str(error)), FAILED)
-    except OSError as error:
-        fail(f"cannot write the package {folder}: {error.strerror or error}", FAILED)
-
-
 def _examine(folders: list[Path], as_json: bool, html: Path | None) -> bool:
-    from sidecar.planning.evidence import comparison
+    from sidecar.planning.evidence.package import check_package, compare
+    from sidecar.planning.pages.evidence import comparison_document, verification_document
 
     _check_page(html, folders)
     if len(folders) == 1:
-        package = comparison.check_package(folders[0])
-        present(package, comparison.verification_document(package), as_json, html)
+        package = check_package(folders[0])
+        present(package, verification_document(package), as_json, html)
         return package.verification.intact
-    both = comparison.compare(*folders)
-    present(both, comparison.comparison_document(both), as_json, html)
+    both = compare(*folders)
+    present(both, comparison_document(both), as_json, html)
     return all(package.verification.intact for package in both.packages)
 
 

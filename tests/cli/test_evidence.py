@@ -1,5 +1,6 @@
 """The command as users run it, against the simulated engine."""
 
+import asyncio
 import json
 import shutil
 import signal
@@ -10,9 +11,11 @@ import pytest
 from typer.testing import CliRunner
 
 from sidecar.cli import app
-from sidecar.planning.evidence.checksums import write_checksums
+from sidecar.planning.evidence.package import write_checksums
+from sidecar.planning.evidence.prepare import prepare
 from tests.e2e.processes import clean_environment, eventually, fake_engine
 from tests.planning.evidence.plans import FAILURE, chat, write_plan
+from tests.programs import ROOT
 
 AWAITING = "awaiting validation"
 NAME = "<img src=x onerror=alert(1)> \x1b[2J[bold]"
@@ -126,6 +129,35 @@ def test_without_its_samples_a_rerun_still_tests_the_rest(copy):
     assert "put them in quality/chat.samples.jsonl" in decision["reasons"][0]
 
 
+def test_latency_alone_can_pass_and_says_what_was_not_tested(engine, tmp_path):
+    (home := tmp_path / "home").mkdir()
+    write_plan(home).write_text(
+        f"target: {engine}\nworkload: trace.jsonl\nmax_lag: 1m\n"
+        "task_types: {Chat: {goal: 50%, targets: {first_token: 1m}}}"
+    )
+    status, result = finish(start(home, "--out", "package"))
+    assert (status, result["task_types"]["chat"]["untested"]) == (0, ["quality", "recovery"])
+    assert "The peak is the whole trace" in result["scope"]["notes"][0]
+    headline = (
+        "Passed (a test of latency alone): 1 committed. The quality of answers was not tested."
+        " Recovery from failure was not tested."
+    )
+    assert headline in (home / "package/report.html").read_text()
+    assert headline in invoke("--verify", home / "package").stdout
+
+
+def test_a_package_of_the_last_release_is_verified_compared_and_planned(package, tmp_path):
+    old = shutil.copytree(ROOT / "tests/planning/evidence/released", tmp_path / "old")
+    write_checksums(old)
+    assert "pilot. Passed: 1 committed.\n" in invoke("--verify", old).stdout
+    compared = invoke("--compare", old, package)
+    assert (compared.exit_code, "A: chat" in compared.stdout) == (0, True)
+    unlike = [line for line in compared.stdout.splitlines() if "like for like" in line]
+    assert unlike[-1] == "Not like for like: only one of them has absent."
+    # Or a rerun would be said to have another trace.
+    assert prepare(old / "plan.yaml").trace_file == (old / "trace.jsonl").read_bytes()
+
+
 def test_unlike_tests_are_flagged(package, copy):
     result = json.loads((copy / "result.json").read_text())
     result["task_types"]["chat"]["targets"]["completion"] = 5
@@ -172,7 +204,7 @@ def test_ctrl_c_restarts_and_keeps_what_was_measured(engine, tmp_path):
     # It holds the stop open, so that the signals are sure to come during the outage.
     stop = "rm up; until [ -e go ]; do sleep 0.02; done"
     failure = FAILURE | {"stop": stop, "at": 0, "down_for": "300ms"}
-    write_plan(home, target={"url": engine}, failures=[failure])
+    write_plan(home, target=engine, task_types={"chat": chat(quality=None)}, failures=[failure])
     process = start(home, "--out", "package")
     eventually(lambda: not (home / "up").exists(), "the stop")
     process.send_signal(signal.SIGINT)
@@ -194,7 +226,8 @@ def test_an_engine_that_stays_dead_fails_the_run(tmp_path):
         write_plan(
             home,
             target={"url": url},
-            workload={"files": "guess.yaml"},
+            workload="guess.yaml",
+            task_types={"chat": chat(quality=None)},
             failures=[failure | {"at": 0, "down_for": "300ms"}],
         )
         status, result = finish(start(home, "--out", "package"))
@@ -202,25 +235,25 @@ def test_an_engine_that_stays_dead_fails_the_run(tmp_path):
     assert result["stopped"] == "engine was not restarted, and may still be down"
     [drill] = result["task_types"]["chat"]["drills"]
     assert drill["reason"] == "proves nothing: the restart command exited with 7"
-    assert "The workload is assumed" in invoke("--verify", home / "package").stdout
+    shown = invoke("--verify", home / "package").stdout
+    assert "The workload is assumed" in shown
+    assert "The quality of answers was not tested." in shown
+    assert "latency alone" not in shown
     assert "assumed" in (home / "package/trace.jsonl").read_text().partition("\n")[0]
 
 
-@pytest.mark.parametrize(
-    ("key_env", "status", "message"), [(None, 1, "no answer from"), ("sk-pasted", 2, "is not set")]
-)
-def test_a_target_that_cannot_be_used_leaves_no_folder(tmp_path, key_env, status, message):
-    (home := tmp_path / "home").mkdir()
-    write_plan(home, target={"url": f"unix:{tmp_path}/none", "api_key_env": key_env})
-    process = start(home, "--out", "package")
-    errors = process.communicate()[1]
-    assert (message in errors, "sk-pasted" in errors) == (True, False)
-    assert (process.returncode, (home / "package").exists()) == (status, False)
-
-
-def test_a_model_that_the_target_refuses_leaves_no_folder(engine, tmp_path):
-    (home := tmp_path / "home").mkdir()
-    write_plan(home, target={"url": engine, "model": "mistyped"})
-    process = start(home, "--out", "package")
-    assert "check target.model" in process.communicate()[1]
-    assert (process.returncode, (home / "package").exists()) == (1, False)
+def test_a_target_that_cannot_be_used_leaves_no_folder(engine, tmp_path, monkeypatch):
+    # The real one would change this process's signals and garbage collection.
+    monkeypatch.setattr(
+        "sidecar.planning.replay.run_until_signalled",
+        lambda main: asyncio.run(main(asyncio.Event())),
+    )
+    for target, status, message in [
+        (f"unix:{tmp_path}/none", 1, "no answer from"),
+        ({"url": engine, "api_key_env": "sk-pasted"}, 2, "is not set"),
+        ({"url": engine, "model": "mistyped"}, 1, "check target.model"),
+    ]:
+        refused = invoke(write_plan(tmp_path, target=target), "--out", tmp_path / "package")
+        assert (refused.exit_code, message in refused.stderr) == (status, True), refused.stderr
+        assert "sk-pasted" not in refused.stderr
+        assert not (tmp_path / "package").exists()

@@ -3,18 +3,15 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from msgspec import structs
 
 from sidecar import words
 from sidecar.ledger.percentiles import nearest_rank
 from sidecar.planning.evidence.plan import PEAK_LOAD, TaskType
-from sidecar.planning.evidence.results import StageResult, TaskResult, VerifiedLimits
-from sidecar.planning.evidence.tally import tally
+from sidecar.planning.evidence.results import Measured, Tally, TaskResult, VerifiedLimits
 from sidecar.planning.stats import CONFIDENCE, lower_bound
-
-Measured = tuple[StageResult, list[TaskResult]]
 
 # Fixed beforehand, and by length alone: a cut chosen just below the first miss would always pass.
 _LENGTH_SHARES = (0.9, 0.75, 0.5)
@@ -22,8 +19,7 @@ _LENGTH_SHARES = (0.9, 0.75, 0.5)
 _LENGTH_CONFIDENCE = 1 - (1 - CONFIDENCE) / len(_LENGTH_SHARES)
 
 
-@dataclass(frozen=True)
-class Conditions:
+class Conditions(NamedTuple):
     load: float = PEAK_LOAD
     # The most input and output tokens.
     lengths: tuple[int, int] | None = None
@@ -54,11 +50,11 @@ def find_limits(
     kind: TaskType, stages: Sequence[Measured], peak_s: float
 ) -> tuple[Conditions, VerifiedLimits] | None:
     """Those that keep the plan's targets come first, by the share of the peak that they keep."""
-    usable = [
-        (s.load, tasks) for s, tasks in stages if tasks and not (s.problems or s.backlog_grew)
-    ]
-    usable.sort(key=lambda pair: -pair[0])
-    by_load = {load: tasks for load, tasks in usable if load <= PEAK_LOAD}
+    by_load = {
+        stage.load: tasks
+        for stage, tasks in sorted(stages, key=lambda pair: -pair[0].load)
+        if tasks and stage.load <= PEAK_LOAD and not (stage.problems or stage.backlog_grew)
+    }
     narrower = sorted(
         (Conditions(load, cut) for load, tasks in by_load.items() for cut in _cuts(tasks)),
         key=lambda c: -c.load * len(c.applied(by_load[c.load])) / len(by_load[c.load]),
@@ -71,7 +67,7 @@ def find_limits(
     for conditions in itertools.chain(narrower, slower):
         tasks = conditions.applied(by_load[conditions.load])
         confidence = _LENGTH_CONFIDENCE if conditions.lengths else CONFIDENCE
-        on_time = tally((task.within() for task in tasks), kind.goal, confidence=confidence)
+        on_time = Tally.of((task.within() for task in tasks), kind.goal, confidence=confidence)
         if on_time.finding == "met":
             good = [task for task in tasks if task.on_time]
             return conditions, VerifiedLimits(

@@ -1,139 +1,151 @@
-"""Writes a package, and reads one back."""
+"""The files of a package: writes them, checks them, and compares two packages."""
 
-import shutil
-from collections.abc import Iterable, Sequence
+import hashlib
+import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import yaml
-from msgspec.structs import replace
 
+from sidecar import words
 from sidecar.journal.destination import replacing
 from sidecar.journal.lock import LOCK_SUFFIX
-from sidecar.planning.evidence import layout
-from sidecar.planning.evidence.checksums import write_checksums
-from sidecar.planning.evidence.document import evidence_document
-from sidecar.planning.evidence.limits import Measured
-from sidecar.planning.evidence.plan import EvidenceError, EvidencePlan, QualitySpec, WorkloadSpec
-from sidecar.planning.evidence.prepare import PreparedPlan
-from sidecar.planning.evidence.reader import files_to_copy
-from sidecar.planning.evidence.results import FORMAT, Result
-from sidecar.planning.pages.page import render
+from sidecar.planning.errors import InputError
+from sidecar.planning.evidence.results import FORMAT, Decision, Result
 
-_README = f"""\
-An acceptance test of an LLM service, made by `sidecar evidence` of llm-slo-sidecar.
-
-{layout.REPORT:<18}The findings and their scope. {layout.RESULT} has the same for programs.
-{layout.PLAN:<18}The test.
-{layout.TRACE:<18}The traffic: times, classes and lengths, with no text or date.
-{layout.ENVIRONMENT:<18}What was running.
-{layout.RECORDS + "/":<18}For each stage, a journal of its requests and a list of its tasks.
-{layout.QUALITY + "/":<18}Each sample's mark. Samples and outputs are here only if asked for.
-
-Check that nothing has changed:    sidecar evidence --verify .
-  or, with no sidecar:             sha256sum -c {layout.CHECKSUMS}
-
-A rerun runs the plan's commands as you. Read them, and any scripts, first.
-
-See what a rerun would do:         sidecar evidence {layout.PLAN} --dry-run
-Run it again:                      sidecar evidence {layout.PLAN} --out ../rerun
-Compare the two:                   sidecar evidence --compare . ../rerun
-"""
+PLAN, TRACE, RESULT, REPORT = "plan.yaml", "trace.jsonl", "result.json", "report.html"
+ENVIRONMENT, CHECKSUMS, CA_FILE = "environment.json", "SHA256SUMS", "target-ca.pem"
+RECORDS, QUALITY = "records", "quality"
+# In lower case, since some file systems ignore case.
+RESERVED = {PLAN, TRACE, RESULT, REPORT, ENVIRONMENT, CHECKSUMS.lower(), CA_FILE, RECORDS, QUALITY}
 
 
-class Package:
-    def __init__(
-        self, folder: Path, prepared: PreparedPlan, model: str, store_samples: bool
-    ) -> None:
-        """Makes the folder, with all that a rerun needs."""
-        self.folder = folder
-        try:
-            folder.mkdir(parents=True)
-        except OSError as error:
-            raise EvidenceError(f"cannot make the folder {folder}: {error.strerror}") from None
-        plan, home = prepared.plan, prepared.home
-        self.write(layout.README, _README.encode())
-        self.write(layout.TRACE, prepared.trace_file)
-        for path in files_to_copy(plan, home):
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(home / path, folder / path)
-        if ca_file := plan.target.ca_file:
-            self.write(layout.CA_FILE, (home / ca_file).read_bytes())
-        target = replace(plan.target, model=model, ca_file=ca_file and Path(layout.CA_FILE))
-        task_types = {
-            name: replace(kind, quality=self._quality(prepared, name, store_samples))
-            for name, kind in plan.task_types.items()
-        }
-        workload = WorkloadSpec(files=[Path(layout.TRACE)], peak=plan.workload.peak)
-        rerun = replace(plan, target=target, workload=workload, task_types=task_types)
-        self.write(layout.PLAN, _as_yaml(rerun))
-
-    def write(self, name: str, content: bytes) -> None:
-        file = self.folder / name
-        file.parent.mkdir(exist_ok=True)
-        with replacing(file) as output:
-            output.write(content)
-
-    def write_rows(self, name: str, rows: Iterable[msgspec.Struct]) -> None:
-        self.write(name, msgspec.json.Encoder().encode_lines(rows))
-
-    def save(self, result: Result, stages: Sequence[Measured]) -> None:
-        """After each step, so that the package is whole wherever the run ends."""
-        for lock in self.folder.glob(f"{layout.RECORDS}/*{LOCK_SUFFIX}"):
-            lock.unlink()
-        self.write(layout.RESULT, _as_json(result))
-        self.write(layout.ENVIRONMENT, _as_json({"versions": result.versions} | result.environment))
-        self.write(layout.REPORT, render(evidence_document(result, stages)))
-        write_checksums(self.folder)
-
-    def _quality(
-        self, prepared: PreparedPlan, name: str, store_samples: bool
-    ) -> QualitySpec | None:
-        quality = prepared.plan.task_types[name].quality
-        if quality is None:
-            return None
-        file = layout.quality_file(name, "samples.jsonl")
-        if samples := prepared.samples[name]:
-            quality = replace(quality, sha256=samples.sha256)
-            if store_samples:
-                self.write(file, samples.content)
-        if quality.json_schema:
-            schema = layout.quality_file(name, "schema.json")
-            self.write(schema, (prepared.home / quality.json_schema).read_bytes())
-            quality = replace(quality, json_schema=Path(schema))
-        return replace(quality, samples=Path(file))
+class Verification(msgspec.Struct, kw_only=True):
+    intact: bool
+    checked: int
+    changed: list[str]
+    missing: list[str]
+    # Such as a rerun made inside the folder. They are no part of the evidence.
+    unlisted: list[str]
 
 
-def read_result(folder: Path) -> Result:
-    file = folder / layout.RESULT
+class CheckedPackage(msgspec.Struct):
+    folder: str
+    verification: Verification
+    # None if the package is not intact, since nothing in it can then be relied on.
+    result: Result | None
+
+
+class Comparison(msgspec.Struct):
+    packages: list[CheckedPackage]
+    # What makes the two tests unlike, apart from the service under test.
+    differences: list[str]
+
+
+def write(file: Path, content: bytes) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(file) as output:
+        output.write(content)
+
+
+def save(folder: Path, result: Result, report: bytes) -> None:
+    """After each step, so that the package is whole wherever the run ends."""
+    for lock in folder.glob(f"{RECORDS}/*{LOCK_SUFFIX}"):
+        lock.unlink()
+    environment = {"versions": result.versions} | result.environment
+    for name, document in ((RESULT, result), (ENVIRONMENT, environment)):
+        write(folder / name, msgspec.json.format(msgspec.json.encode(document)) + b"\n")
+    write(folder / REPORT, report)
+    write_checksums(folder)
+
+
+def write_checksums(folder: Path) -> None:
+    """In the form that `sha256sum -c` reads."""
+    lines = [f"{_sha256(folder / name)}  {name}\n" for name in sorted(_files(folder))]
+    write(folder / CHECKSUMS, os.fsencode("".join(lines)))
+
+
+def check_package(folder: Path) -> CheckedPackage:
     try:
-        content = file.read_bytes()
-        version = msgspec.json.decode(content, type=dict[str, Any]).get("sidecar_evidence")
-        if isinstance(version, int) and version > FORMAT:
-            raise EvidenceError(f"{folder} was made by a newer sidecar; upgrade to read it")
-        return msgspec.json.decode(content, type=Result)
+        found = _verify(folder)
+        return CheckedPackage(str(folder), found, _read_result(folder) if found.intact else None)
     except OSError as error:
-        raise EvidenceError(f"{folder} is not a package: {file}: {error.strerror}") from None
+        raise InputError(f"{folder} is not a package: {error.filename}: {error.strerror}") from None
+
+
+def compare(first: Path, second: Path) -> Comparison:
+    packages = [check_package(first), check_package(second)]
+    a, b = (package.result for package in packages)
+    return Comparison(packages, [*_differences(a, b)] if a and b else [])
+
+
+def _verify(folder: Path) -> Verification:
+    listed = {}
+    for number, line in enumerate((folder / CHECKSUMS).read_bytes().splitlines(), 1):
+        if match := re.fullmatch(rb"([0-9a-f]{64}) [ *](.+)", line):
+            listed[os.fsdecode(match[2])] = match[1].decode()
+        elif line.strip():
+            raise InputError(f"{folder / CHECKSUMS}:{number}: not a checksum and a file's name")
+    present = _files(folder)
+    changed = [n for n in listed if n in present and _sha256(folder / n) != listed[n]]
+    # Taking a file's line out must not hide a change to what the conclusions rest on. But samples
+    # may be brought for a rerun, and reading a journal leaves SQLite's files beside it.
+    for name in sorted(present - listed.keys()):
+        if name.lower() in RESERVED or re.fullmatch(rf"{RECORDS}/.*\.(jsonl|db)", name):
+            changed.append(name)
+    missing = sorted({*listed, RESULT, PLAN, TRACE} - present)
+    return Verification(
+        intact=not changed and not missing,
+        checked=len(listed),
+        changed=changed,
+        missing=missing,
+        unlisted=sorted(present - {*listed, *changed}),
+    )
+
+
+def _files(folder: Path) -> set[str]:
+    """Only these are ever opened, so a link or a listed path cannot lead outside the folder."""
+    paths = (Path(place, name) for place, _, names in os.walk(folder) for name in names)
+    names = {p.relative_to(folder).as_posix() for p in paths if p.is_file() and not p.is_symlink()}
+    return names - {CHECKSUMS}
+
+
+def _sha256(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+def _read_result(folder: Path) -> Result:
+    try:
+        document = msgspec.json.decode((folder / RESULT).read_bytes(), type=dict[str, Any])
+        if document.get("sidecar_evidence") not in (None, FORMAT):
+            raise InputError(f"{folder} was made by a newer sidecar; upgrade to read it")
+        return msgspec.convert(document, Result)
     except (ValueError, RecursionError) as error:
-        raise EvidenceError(f"{file}: not the result of a run: {error}") from None
+        raise InputError(f"{folder / RESULT}: not the result of a run: {error}") from None
 
 
-def _as_json(document: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(document)) + b"\n"
+def _differences(a: Result, b: Result) -> Iterator[str]:
+    if a.scope.trace_sha256 != b.scope.trace_sha256:
+        yield "the traces differ"
+    if alone := sorted(a.task_types.keys() ^ b.task_types.keys()):
+        yield f"only one of them has {words.listed(alone)}"
+    for name in sorted(a.task_types.keys() & b.task_types.keys()):
+        one, other = _terms(a.task_types[name]), _terms(b.task_types[name])
+        if unlike := [term for term in one if one[term] != other[term]]:
+            yield f"{name} differs in its {', '.join(unlike)}"
 
 
-def _as_yaml(plan: EvidencePlan) -> bytes:
-    """From its values and not its text, whose comments and URL may hold a credential."""
-    document = _tidied(msgspec.to_builtins(plan, enc_hook=str))
-    return yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=1000).encode()
-
-
-def _tidied(value: Any) -> Any:
-    if isinstance(value, list):
-        items = [_tidied(item) for item in value]
-        # Such as a shell's line, which reads better without its dash.
-        return items[0] if len(items) == 1 and isinstance(items[0], str) else items
-    if isinstance(value, dict):
-        return {k: _tidied(v) for k, v in value.items() if v not in (None, [], {})}
-    return value
+def _terms(decision: Decision) -> dict[str, object]:
+    quality = decision.quality
+    return {
+        "goal": decision.goal,
+        "targets": decision.targets,
+        "samples": quality and quality.sha256,
+        "checks": quality and quality.checks_sha256,
+        "quality floor": quality and quality.tally.goal,
+        "failure rule": (decision.on_failure, decision.permitted_interruption_s),
+        "failures": [drill.failure for drill in decision.drills],
+    }

@@ -1,13 +1,17 @@
-"""Every key of a plan, with its default. `docs/reference/evidence.md` describes them for users."""
+"""Every key of a plan, with its default, and the mistakes that can be found in the plan alone."""
 
+import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import Meta, field
 
-from sidecar.config.schema import Amount, ConfigSection, Count, Targets
+from sidecar.config.checks import is_class_name
+from sidecar.config.convert import SettingError, convert
+from sidecar.config.schema import Amount, ClassName, ConfigSection, Count, Targets
 from sidecar.config.values import Delay, Duration, UpstreamUrl
-from sidecar.planning.errors import InputError
+from sidecar.config.yaml_file import KeyPath
 
 Share = Annotated[float, Meta(gt=0, lt=1)]
 # One item is a line for the shell. Several are a program and its arguments.
@@ -15,11 +19,7 @@ Command = Annotated[list[str], Meta(min_length=1)]
 FailureRule = Literal["must_finish", "may_wait", "manual"]
 
 PEAK_LOAD = 1.0
-QUALITY_VERSIONS = ("model", "quantisation", "prompt", "data")
-
-
-class EvidenceError(InputError):
-    """Bad input. The message names the file, and the line or key."""
+_QUALITY_VERSIONS = ("model", "quantisation", "prompt", "data")
 
 
 class TargetSpec(ConfigSection, frozen=True, kw_only=True):
@@ -32,10 +32,12 @@ class TargetSpec(ConfigSection, frozen=True, kw_only=True):
 class WorkloadSpec(ConfigSection, frozen=True, kw_only=True):
     files: Annotated[list[Path], Meta(min_length=1)]
     peak: Duration = Duration(10 * 60)
+    # The rest are the `ReadOptions` of the same names.
     columns: dict[str, str] = field(default_factory=dict)
     time_unit: str | None = None
     date_format: str | None = None
     timezone: str | None = None
+    block_tokens: Count | None = None
     since: str | None = None
     until: str | None = None
 
@@ -61,6 +63,10 @@ class TaskType(ConfigSection, frozen=True, kw_only=True):
     on_failure: FailureRule | None = None
     permitted_interruption: Delay | None = None
 
+    @property
+    def promises_recovery(self) -> bool:
+        return self.on_failure is not None or self.permitted_interruption is not None
+
 
 class FailureSpec(ConfigSection, frozen=True, kw_only=True):
     name: str
@@ -77,13 +83,13 @@ class FailureSpec(ConfigSection, frozen=True, kw_only=True):
 
 
 class EvidencePlan(ConfigSection, frozen=True, kw_only=True):
-    name: str
+    name: str = "Acceptance test"
     scope: str | None = None
     target: TargetSpec
     versions: dict[str, str] = field(default_factory=dict)
     workload: WorkloadSpec
     loads: list[Annotated[float, Meta(ge=0.01, le=1000)]] = field(default_factory=list)
-    task_types: dict[str, TaskType]
+    task_types: dict[ClassName, TaskType]
     failures: list[FailureSpec] = field(default_factory=list)
     # None: as in any replay.
     max_lag: Duration | None = None
@@ -97,9 +103,9 @@ class EvidencePlan(ConfigSection, frozen=True, kw_only=True):
         """Rising, and always with the peak itself."""
         return sorted({PEAK_LOAD, *self.loads})
 
-    def commands(self) -> dict[tuple[str | int, ...], list[str]]:
+    def commands(self) -> dict[KeyPath, list[str]]:
         """By their place in the plan."""
-        found: dict[tuple[str | int, ...], list[str] | None] = {}
+        found: dict[KeyPath, list[str] | None] = {}
         for name, kind in self.task_types.items():
             if kind.quality:
                 found["task_types", name, "quality", "command"] = kind.quality.command
@@ -107,3 +113,46 @@ class EvidencePlan(ConfigSection, frozen=True, kw_only=True):
             for key in ("stop", "restart", "ready"):
                 found["failures", i, key] = getattr(failure, key)
         return {at: command for at, command in found.items() if command}
+
+
+def parse_plan(document: dict[str, Any]) -> EvidencePlan:
+    """Raises SettingError. `target` may be only its URL, and `workload` only its files."""
+    for section, key in (("target", "url"), ("workload", "files")):
+        if isinstance(document.get(section), str | list):
+            document = document | {section: {key: document[section]}}
+    plan = convert(document, EvidencePlan)
+    try:
+        msgspec.json.encode(plan, enc_hook=str)
+    except UnicodeEncodeError:
+        raise SettingError((), "an escape such as \\ud83d is half a character; type it") from None
+    if not plan.task_types:
+        raise SettingError(("task_types",), "name at least one")
+    for name, kind in plan.task_types.items():
+        _check_task_type(plan, ("task_types", name), kind)
+    names = [failure.name for failure in plan.failures]
+    for i, name in enumerate(names):
+        if name in names[:i]:
+            raise SettingError(("failures", i, "name"), f"two failures are named {name!r}")
+    return plan
+
+
+def is_regex(pattern: str | None) -> bool:
+    try:
+        return bool(re.compile(pattern or ""))
+    except (re.error, OverflowError, RecursionError):
+        return False
+
+
+def _check_task_type(plan: EvidencePlan, at: tuple[str, str], kind: TaskType) -> None:
+    if not is_class_name(at[1]):
+        raise SettingError(at, "name a task type as its class is named, with a-z, 0-9, _ and -")
+    if not kind.targets.by_objective() and kind.task_completion is None:
+        raise SettingError(at, "needs `targets`, such as {completion: 30s}, or `task_completion`")
+    for key in ("on_failure", "permitted_interruption"):
+        if plan.failures and getattr(kind, key) is None:
+            raise SettingError(at, f"needs the key {key!r}, since the plan has failures")
+    for key in _QUALITY_VERSIONS:
+        if kind.quality and not plan.versions.get(key, "").strip():
+            raise SettingError(("versions",), f"needs the key {key!r}: quality is tied to it")
+    if kind.quality and not is_regex(kind.quality.regex):
+        raise SettingError((*at, "quality", "regex"), "not a valid regex")

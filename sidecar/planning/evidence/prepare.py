@@ -1,23 +1,29 @@
 """Everything that a run needs, read and checked before it sends or writes anything."""
 
+import dataclasses
+import os
+import re
 import tempfile
-from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 import polars as pl
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from sidecar import words
-from sidecar.config import Config, RequestClass, Timeouts, parse_config
+from sidecar.config import RequestClass, Timeouts, Upstream, parse_config
 from sidecar.config.checks import is_class_name
-from sidecar.planning.evidence import layout
-from sidecar.planning.evidence.commands import files_named
-from sidecar.planning.evidence.plan import EvidenceError, EvidencePlan
-from sidecar.planning.evidence.reader import files_to_copy, read_plan, upstream_of
-from sidecar.planning.evidence.samples import SampleSet, read_samples
-from sidecar.planning.replay import ReplayError, Schedule, schedule_of
+from sidecar.config.convert import SettingError
+from sidecar.config.yaml_file import YamlError, place_of, read_yaml
+from sidecar.planning.errors import InputError
+from sidecar.planning.evidence.commands import Shell, as_text
+from sidecar.planning.evidence.decision import NO_FAILURE
+from sidecar.planning.evidence.plan import EvidencePlan, WorkloadSpec, parse_plan
+from sidecar.planning.evidence.rerun import files_to_copy
+from sidecar.planning.evidence.samples import SampleSet
+from sidecar.planning.replay import ReplayError, schedule_of
+from sidecar.planning.stats import samples_needed
 from sidecar.planning.traces import (
     ReadOptions,
     Trace,
@@ -27,125 +33,151 @@ from sidecar.planning.traces import (
     write_trace,
 )
 
+_KEYS = {"--column": "workload.columns", "--model": "target.model"}
+_KEYS["--api-key-env"] = "target.api_key_env"
+_KEYS |= {f"--{k.replace('_', '-')}": f"workload.{k}" for k in WorkloadSpec.__struct_fields__}
 
-@dataclass(frozen=True, kw_only=True)
-class PreparedPlan:
-    plan: EvidencePlan
-    # The plan's folder, where its paths start and its commands run.
-    home: Path
-    config: Config
-    # The peak as read back from `trace_file`, so that a rerun sends the very same.
-    trace: Trace
-    trace_file: bytes
-    # At the peak's own rate.
-    schedule: Schedule
-    # None where the samples were left out of the package that the plan came in.
-    samples: dict[str, SampleSet | None]
-    tasks: Counter[str]
+
+class SampleCount(msgspec.Struct):
+    task_type: str
+    what: str
+    count: int
+    # With no miss among them.
+    samples_needed: int | None
+
+
+class Preview(msgspec.Struct, kw_only=True):
+    """The dry run: what a plan would do, and whether it has enough samples to pass."""
+
+    name: str
+    target: str
+    assumed: bool
+    loads: list[float]
+    # Of the replays alone.
+    least_s: float
+    samples: list[SampleCount]
+    commands: dict[str, str]
     notes: list[str]
 
 
-def prepare(file: Path) -> PreparedPlan:
-    plan, home = read_plan(file), file.parent
-    samples = {
-        name: read_samples(kind.quality, home, plan.command_timeout)
-        for name, kind in plan.task_types.items()
-        if kind.quality
-    }
-    try:
-        peak = _peak(plan, home)
-        config = _config(plan, home, peak)
-        with tempfile.TemporaryDirectory(prefix="sidecar-evidence-") as scratch:
-            write_trace(peak, sanitised := Path(scratch, layout.TRACE))
-            trace, trace_file = load_trace([sanitised], ReadOptions()), sanitised.read_bytes()
-        schedule = schedule_of(trace, config)
-    except (TraceError, ReplayError) as error:
-        raise EvidenceError(f"{file}: workload: {in_plan_words(str(error))}") from None
-    tasks = Counter(job.calls[0].class_name for job in schedule.jobs)
-    if not tasks.keys() & plan.task_types.keys():
-        found = words.listed(sorted(tasks), 8)
-        raise EvidenceError(f"{file}: task_types: none is a class of the trace, which has {found}")
-    for i, failure in enumerate(plan.failures):
-        if (ends := failure.stop_at(trace.duration) + failure.down_for) >= trace.duration:
-            raise EvidenceError(
-                f"{file}: failures[{i}]: the restart would come after {words.duration(ends)}, and "
-                f"the peak lasts {words.duration(trace.duration)}; shorten `at` or `down_for`"
-            )
-    return PreparedPlan(
-        plan=plan,
-        home=home,
-        config=config,
-        trace=trace,
-        trace_file=trace_file,
-        schedule=schedule,
-        samples=samples,
-        tasks=tasks,
-        notes=[
-            *unless_assumed(dict.fromkeys([*peak.notes, *schedule.notes]), schedule),
-            *_notes(plan, home, tasks),
-        ],
-    )
-
-
-def unless_assumed(notes: Iterable[str], schedule: Schedule) -> list[str]:
-    """Where the whole workload is labelled as assumed, no note need say it of a part."""
-    return [note for note in notes if not (schedule.assumed and "assumed" in note)]
-
-
-def in_plan_words(message: str) -> str:
-    """Other commands' messages name flags, where a plan has keys."""
-    keys = {"--column": "workload.columns", "--model": "target.model"}
-    keys["--api-key-env"] = "target.api_key_env"
-    for key in ("peak", "time_unit", "date_format", "timezone", "since", "until"):
-        keys[f"--{key.replace('_', '-')}"] = f"workload.{key}"
-    for flag, key in keys.items():
-        message = message.replace(flag, key)
-    return message
-
-
-def _peak(plan: EvidencePlan, home: Path) -> Trace:
-    workload = plan.workload
-    options = ReadOptions(
-        columns=workload.columns,
-        time_unit=workload.time_unit,
-        date_format=workload.date_format,
-        timezone=workload.timezone,
-        since=workload.since,
-        until=workload.until,
-    )
-    return peak_window(load_trace([home / f for f in workload.files], options), workload.peak)
-
-
-def _config(plan: EvidencePlan, home: Path, peak: Trace) -> Config:
-    """The measuring sidecar only observes. Any queue or failover is the target's own."""
-    named = peak.requests["class"].drop_nulls().cast(pl.String).str.to_lowercase().unique()
-    classes = {name: RequestClass() for name in sorted(named) if is_class_name(name)}
-    for name, kind in plan.task_types.items():
-        classes[name] = RequestClass(
-            goal=kind.goal, targets=kind.targets, task_completion=kind.task_completion
+class PreparedPlan:
+    def __init__(self, plan: EvidencePlan, home: Path) -> None:
+        self.plan, self.shell = plan, Shell(home, plan.command_timeout)
+        target = plan.target
+        ca_file = target.ca_file and home / target.ca_file
+        upstream = Upstream(url=target.url, api_key_env=target.api_key_env, ca_file=ca_file)
+        self.copies = files_to_copy(plan, self.shell, upstream.api_key(os.environ))
+        try:
+            upstream.ssl_context()
+        except OSError:
+            raise SettingError(("target", "ca_file"), "not a PEM certificate") from None
+        self.samples = {
+            name: SampleSet(kind.quality, self.shell)
+            for name, kind in plan.task_types.items()
+            if kind.quality
+        }
+        peak = _peak(plan.workload, home)
+        # The measuring sidecar only observes. Any queue or failover is the target's own.
+        self.config = replace(
+            parse_config({}),
+            upstreams=[upstream],
+            classes=_classes(plan, peak),
+            default_class=next(iter(plan.task_types)),
+            timeouts=Timeouts(
+                first_token=plan.request_timeout,
+                silence=plan.request_timeout,
+                non_streaming=plan.request_timeout,
+            ),
         )
-    limit = plan.request_timeout
-    return replace(
-        parse_config({}),
-        upstreams=[upstream_of(plan, home)],
-        classes=classes,
-        default_class=next(iter(plan.task_types)),
-        timeouts=Timeouts(first_token=limit, silence=limit, non_streaming=limit),
-    )
+        # The peak is read back from the package's file, so that a rerun sends the very same.
+        with tempfile.TemporaryDirectory(prefix="sidecar-evidence-") as scratch:
+            write_trace(peak, file := Path(scratch, "trace.jsonl"))
+            self.trace, self.trace_file = load_trace([file], ReadOptions()), file.read_bytes()
+        self.schedule = schedule_of(self.trace, self.config)
+        classes = {job.calls[0].class_name for job in self.schedule.jobs}
+        if not classes & plan.task_types.keys():
+            found = words.listed(sorted(classes), 8)
+            raise SettingError(("task_types",), f"none is a class of the peak, which has {found}")
+        for i, failure in enumerate(plan.failures):
+            if failure.stop_at(peak.duration) + failure.down_for >= peak.duration:
+                lasts = f"the peak lasts {words.duration(peak.duration)}"
+                raise SettingError(("failures", i), f"{lasts}; shorten `at` or `down_for`")
+        self.notes = [*dict.fromkeys([*peak.notes, *self.schedule.notes]), *self._notes(classes)]
+
+    def preview(self) -> Preview:
+        plan, peak_s, counts, notes = self.plan, self.trace.duration, [], list(self.notes)
+        for name, kind in plan.task_types.items():
+            due = [job.at for job in self.schedule.jobs if job.calls[0].class_name == name]
+            if found := self.samples.get(name):
+                counts.append((name, "distinct samples", len(found.samples), found.spec.floor))
+            counts.append((name, "tasks in the peak", len(due), kind.goal))
+            for failure in plan.failures if kind.on_failure != "manual" else ():
+                during = sum(0 <= at - failure.stop_at(peak_s) < failure.down_for for at in due)
+                counts.append((name, f"tasks due without {failure.name}", during, kind.goal))
+            if kind.promises_recovery and not plan.failures:
+                notes.append(f"{name} cannot pass: {NO_FAILURE}.")
+        return Preview(
+            name=plan.name,
+            target=str(plan.target.url),
+            assumed=self.trace.assumed,
+            loads=plan.stage_loads,
+            least_s=peak_s * (sum(1 / load for load in plan.stage_loads) + len(plan.failures)),
+            samples=[SampleCount(*count[:3], samples_needed(count[3])) for count in counts],
+            commands={".".join(map(str, at)): as_text(c) for at, c in plan.commands().items()},
+            notes=notes,
+        )
+
+    def _notes(self, classes: set[str]) -> list[str]:
+        plan = self.plan
+        named = {path for c in plan.commands().values() for path in self.shell.files_named(c)}
+        lists: dict[str, Iterable[object]] = {
+            "These classes are sent, and not judged": classes - plan.task_types.keys(),
+            "The commands name files that are not in the package": named - self.copies.keys(),
+            "The sender was allowed to lag by": {plan.max_lag} - {None},
+        }
+        listed = {text: words.listed(sorted(map(str, names)), 8) for text, names in lists.items()}
+        return [f"{text}: {names}." for text, names in listed.items() if names]
 
 
-def _notes(plan: EvidencePlan, home: Path, tasks: Counter[str]) -> list[str]:
-    copied = files_to_copy(plan, home)
-    named = {path for command in plan.commands().values() for path in files_named(command, home)}
-    lists = {
-        "The peak has no task of these types": [n for n in plan.task_types if not tasks[n]],
-        "These classes are sent, and not judged": sorted(tasks.keys() - plan.task_types.keys()),
-        "The commands name files that are not in the package": sorted(
-            str(path) for path in named - copied.keys()
-        ),
-        "The sender was allowed to lag by": [str(plan.max_lag)] if plan.max_lag else [],
-        "No `ready` command confirms the stop or the return of": [
-            failure.name for failure in plan.failures if failure.ready is None
-        ],
+def prepare(file: Path) -> PreparedPlan:
+    if file.is_dir():
+        raise InputError(f"{file} is a folder; name a plan, or check a package with --verify")
+    try:
+        document, lines = read_yaml(file)
+        return PreparedPlan(parse_plan(document), file.parent)
+    except YamlError as error:
+        raise InputError(str(error)) from None
+    except SettingError as error:
+        raise InputError(error.located(place_of(error.at, file, lines))) from None
+    except (TraceError, ReplayError) as error:
+        raise InputError(f"{file}: workload: {in_plan_words(error)}") from None
+
+
+def in_plan_words(error: Exception) -> str:
+    """Other commands' messages name flags, where a plan has keys."""
+    return re.sub(r"--[a-z-]+", lambda flag: _KEYS.get(flag[0], flag[0]), str(error))
+
+
+def _peak(workload: WorkloadSpec, home: Path) -> Trace:
+    """Its first note says which stretch it is. That gives no date, since a package holds none."""
+    options = {k: v for k, v in asdict(workload).items() if k not in ("files", "peak")}
+    whole = load_trace([home / file for file in workload.files], ReadOptions(**options))
+    origin = whole.start or 0.0
+    peak = peak_window(dataclasses.replace(whole, start=origin), workload.peak)
+    calls, every = peak.roots().height, whole.roots().height
+    note = f"The peak is the whole trace, which is shorter than `workload.peak` ({workload.peak})."
+    if whole.duration >= workload.peak:
+        note = (
+            f"The peak is the {words.duration(workload.peak)} in which the most work arrived, going"
+            f" by tokens in and out. It starts {(peak.start or 0) - origin:,.0f} s into the trace,"
+            f" and has {calls:,} of its {every:,} calls."
+        )
+    return dataclasses.replace(peak, notes=(note, *peak.notes))
+
+
+def _classes(plan: EvidencePlan, peak: Trace) -> dict[str, RequestClass]:
+    named = peak.requests["class"].drop_nulls().cast(pl.String).str.to_lowercase().unique()
+    return {name: RequestClass() for name in sorted(named) if is_class_name(name)} | {
+        name: RequestClass(goal=k.goal, targets=k.targets, task_completion=k.task_completion)
+        for name, k in plan.task_types.items()
     }
-    return [f"{text}: {words.listed(names, 8)}." for text, names in lists.items() if names]

@@ -1,11 +1,14 @@
 """What a run found. These fields are `result.json` and `--json`. Times are seconds."""
 
-from typing import Any, Literal
+from collections.abc import Iterable
+from typing import Any, Literal, Self
 
 from msgspec import Struct
 
+from sidecar import words
 from sidecar.planning.evidence.plan import FailureRule
 from sidecar.planning.report.service import ServiceSummary
+from sidecar.planning.stats import CONFIDENCE, lower_bound, samples_needed
 
 FORMAT = 1
 
@@ -33,6 +36,10 @@ class TaskResult(Struct, kw_only=True):
     # It missed nothing that was seen, but the wait of some call is unknown.
     unmeasured: bool = False
 
+    @property
+    def is_late(self) -> bool:
+        return self.final_s is not None and self.within() is False
+
     def within(self, grace_s: float | None = None) -> bool | None:
         """Whether it was on time, or late by at most `grace_s`. None if that is not known."""
         if self.unmeasured:
@@ -42,6 +49,8 @@ class TaskResult(Struct, kw_only=True):
 
 
 class Tally(Struct, kw_only=True):
+    """The one rule behind every commitment: the lower confidence bound must meet the goal."""
+
     finding: Finding
     passed: int
     count: int
@@ -52,6 +61,58 @@ class Tally(Struct, kw_only=True):
     samples_needed: int | None
     # They are in the count, and did not pass.
     unmeasured: int = 0
+
+    @classmethod
+    def of(
+        cls,
+        passes: Iterable[bool | None],
+        goal: float,
+        valid: bool = True,
+        confidence: float = CONFIDENCE,
+    ) -> Self:
+        """None is a sample that could not be measured. It neither passes nor shows a miss."""
+        results = list(passes)
+        passed, unmeasured, count = results.count(True), results.count(None), len(results)
+        bound = lower_bound(passed, count, confidence) if count else None
+        finding: Finding = "unproven"
+        if valid and (bound or 0) >= goal:
+            finding = "met"
+        elif valid and count > unmeasured and passed / (count - unmeasured) < goal:
+            finding = "missed"
+        elif valid and (not count or passed / count >= goal):
+            finding = "too_few"
+        short = finding in ("missed", "too_few")
+        return cls(
+            finding=finding,
+            passed=passed,
+            count=count,
+            goal=goal,
+            share=passed / count if count else None,
+            lower_bound=bound,
+            samples_needed=samples_needed(goal, count - passed, confidence) if short else None,
+            unmeasured=unmeasured,
+        )
+
+    def shortfall(self, what: str) -> str:
+        """Why a valid tally is not met. `what` follows "3 of 4"."""
+        unknown = f" and {self.unmeasured:,} could not be measured" * bool(self.unmeasured)
+        how = {"missed": "below the goal of", "too_few": "too few to show"}
+        verdict = f"{how.get(self.finding, 'which does not show')} {words.percent(self.goal)}"
+        needed = self.samples_needed
+        remedy = f"; {needed:,} samples are needed in all, with no more misses" if needed else ""
+        return f"{self.passed:,} of {self.count:,} {what}{unknown}, {verdict}{remedy}"
+
+
+class Mark(Struct, kw_only=True, omit_defaults=True):
+    """One sample's row in the package."""
+
+    line: int
+    request_id: str
+    served_model: str | None
+    passed: bool
+    failure: str | None
+    # Only when the user asked for the samples to be stored.
+    output: str | None = None
 
 
 class QualityResult(Struct, kw_only=True):
@@ -100,6 +161,20 @@ class StageResult(Struct, kw_only=True):
     task_types: dict[str, TypeInStage] = {}
     service: ServiceSummary | None = None
 
+    @property
+    def name(self) -> str:
+        return f"peak without {self.outage.name}" if self.outage else f"{self.load:g}x peak"
+
+    @property
+    def flaw(self) -> str | None:
+        """Why nothing can rest on it."""
+        if self.problems:
+            return f"proves nothing: {'; '.join(self.problems)}"
+        return "the backlog kept growing, so it cannot be kept up" if self.backlog_grew else None
+
+
+Measured = tuple[StageResult, list[TaskResult]]
+
 
 class DrillResult(Struct, kw_only=True):
     """How one task type fared, counting only its tasks that overlapped the outage."""
@@ -138,6 +213,8 @@ class Decision(Struct, kw_only=True):
     status: Status
     required: bool
     reasons: list[str]
+    # What the plan does not ask of this type. The status says nothing about it.
+    untested: list[Literal["quality", "recovery"]] = []
     goal: float
     targets: dict[str, float]
     on_failure: FailureRule | None
@@ -147,7 +224,7 @@ class Decision(Struct, kw_only=True):
     drills: list[DrillResult]
     # In words, where the drills were judged within narrower limits than the plan's.
     drill_conditions: str | None = None
-    limits: VerifiedLimits | None
+    limits: VerifiedLimits | None = None
 
 
 class RunScope(Struct, kw_only=True):

@@ -2,49 +2,47 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
 
 from sidecar.config import Config, RequestClass
 from sidecar.planning.evidence.plan import EvidencePlan
-from sidecar.planning.evidence.results import Outage, StageResult, TaskResult, TypeInStage
-from sidecar.planning.evidence.tally import on_time_in
+from sidecar.planning.evidence.results import StageResult, Tally, TaskResult, TypeInStage
 from sidecar.planning.replay import CallResult, Job, RunResult, Schedule
 from sidecar.planning.replay.result import LENGTH_TOLERANCE, UNSENT
 from sidecar.planning.report.service import rate
 from sidecar.record import Objective, Outcome, Verdict
 
 
-def tasks_of(run: RunResult, schedule: Schedule, config: Config) -> list[TaskResult]:
-    """Every job is one, whether or not it was sent."""
+def measure(
+    stage: StageResult, plan: EvidencePlan, run: RunResult, schedule: Schedule, config: Config
+) -> list[TaskResult]:
+    """Fills in the stage. Every job is a task, whether or not it was sent."""
     by_job = itertools.groupby(run.calls, key=lambda call: call.job)
-    return [_task(schedule.jobs[number], list(calls), config) for number, calls in by_job]
-
-
-def fill_in(
-    stage: StageResult, plan: EvidencePlan, run: RunResult, tasks: Sequence[TaskResult]
-) -> None:
+    tasks = [_task(schedule.jobs[number], list(calls), config) for number, calls in by_job]
     stage.observed_s = run.duration_s
     stage.notes += run.warnings
     stage.problems += filter(None, (run.stopped, run.why_invalid))
-    stage.backlog_grew = run.backlog_grew() and _outlasts(stage.outage, run)
+    stage.backlog_grew = run.backlog_grew()
+    if outage := stage.outage:
+        stage.problems += outage.problems
+        # A backlog may grow while something is down: the task type's rule judges that.
+        stage.backlog_grew &= outage.back_s is not None and run.backlog_grew(outage.back_s)
     fidelity = run.fidelity
-    for kind, ratio in (("input", fidelity.input_ratio), ("output", fidelity.output_ratio)):
+    for side, ratio in (("input", fidelity.input_ratio), ("output", fidelity.output_ratio)):
         # A heavier load than the trace's can only make the result worse.
         if ratio is not None and ratio < 1 - LENGTH_TOLERANCE:
-            stage.problems.append(f"its {kind} was {1 - ratio:.0%} shorter than the trace's")
-    for name, settings in plan.task_types.items():
+            stage.problems.append(f"its {side} was {1 - ratio:.0%} shorter than the trace's")
+    for name, kind in plan.task_types.items():
         own = [task for task in tasks if task.task_type == name]
-        on_time = on_time_in(stage, own, settings.goal)
+        on_time = Tally.of((task.within() for task in own), kind.goal, valid=not stage.problems)
+        # Under a growing backlog, tasks were on time only because the stage ended.
+        if stage.backlog_grew and not stage.problems:
+            on_time.finding, on_time.samples_needed = "missed", None
         stage.task_types[name] = TypeInStage(
             on_time=on_time,
             effective_completion_rate_per_s=rate(on_time.passed, stage.observed_s),
             outcomes=dict(Counter(task.outcome for task in own).most_common()),
         )
-
-
-def _outlasts(outage: Outage | None, run: RunResult) -> bool:
-    """A backlog may grow while something is down: the task type's rule judges that."""
-    return outage is None or (outage.back_s is not None and run.backlog_grew(outage.back_s))
+    return tasks
 
 
 def _task(job: Job, calls: list[CallResult], config: Config) -> TaskResult:

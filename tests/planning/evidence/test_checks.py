@@ -3,9 +3,10 @@ import sys
 
 import pytest
 
-from sidecar.planning.evidence.checks import first_failure
-from sidecar.planning.evidence.plan import EvidenceError, QualitySpec
-from sidecar.planning.evidence.samples import read_samples
+from sidecar.planning.errors import InputError
+from sidecar.planning.evidence.commands import Shell
+from sidecar.planning.evidence.plan import QualitySpec
+from sidecar.planning.evidence.samples import SampleSet
 from tests.planning.evidence.plans import write_lines
 
 PERSON = {"required": ["age"], "properties": {"age": {"$ref": "#/$defs/n"}}}
@@ -17,8 +18,8 @@ def read(tmp_path):
     def read(*lines, timeout=60, **settings):
         if lines:
             write_lines(tmp_path / "s.jsonl", lines)
-        return read_samples(
-            QualitySpec(samples="s.jsonl", floor=0.5, **settings), tmp_path, timeout
+        return SampleSet(
+            QualitySpec(samples="s.jsonl", floor=0.5, **settings), Shell(tmp_path, timeout)
         )
 
     return read
@@ -40,15 +41,15 @@ def read(tmp_path):
     ],
 )
 def test_an_output_is_checked(read, check, output, failure):
-    [sample] = read({"prompt": "p", **check}).samples
-    assert first_failure(sample.checks, output) == failure
+    found = read({"prompt": "p", **check})
+    assert found.failure(found.samples[1], output) == failure
 
 
 def test_a_command_gets_the_output_as_data(read, tmp_path):
     output = "$(touch ran); `touch ran` '\"\n"
     command = ['cat > got; printf %s "$EVIDENCE_EXPECTED" > expected']
-    [sample] = read({"prompt": "p", "expected": {"a": "$(touch ran)"}}, command=command).samples
-    assert first_failure(sample.checks, output) is None
+    found = read({"prompt": "p", "expected": {"a": "$(touch ran)"}}, command=command)
+    assert found.failure(found.samples[1], output) is None
     assert (tmp_path / "got").read_text() == output
     assert json.loads((tmp_path / "expected").read_text()) == {"a": "$(touch ran)"}
     assert not (tmp_path / "ran").exists()
@@ -64,8 +65,8 @@ def test_a_command_gets_the_output_as_data(read, tmp_path):
     ],
 )
 def test_a_broken_command_is_told_from_a_wrong_output(read, command, timeout, failure):
-    [sample] = read({"prompt": "p"}, command=command, timeout=timeout).samples
-    assert first_failure(sample.checks, "x") == failure
+    found = read({"prompt": "p"}, command=command, timeout=timeout)
+    assert found.failure(found.samples[1], "x") == failure
 
 
 def test_repeats_are_one_sample_that_must_pass_every_check(read):
@@ -74,15 +75,15 @@ def test_repeats_are_one_sample_that_must_pass_every_check(read):
         {"messages": [{"role": "user", "content": "say a "}], "regex": "b"},
         {"prompt": "Say B", "regex": "b"},
     )
-    assert (len(found.samples), found.repeats) == (2, 1)
-    assert [first_failure(found.samples[0].checks, o) for o in ("a", "ab")] == ["regex", None]
+    assert {first: len(lines) for first, lines in found.samples.items()} == {1: 2, 3: 1}
+    assert [found.failure(found.samples[1], o) for o in ("a", "ab")] == ["regex", None]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_from_windows_is_read(read, tmp_path, encoding):
     text = '{"prompt": "é\u2028", "match": "a"}\r\n\r\n{"prompt": "b", "match": "b"}\r\n'
     (tmp_path / "s.jsonl").write_bytes(text.encode(encoding))
-    assert [(s.line, s.messages[0]["content"]) for s in read().samples] == [
+    assert [(n, line.messages[0]["content"]) for n, [line] in read().samples.items()] == [
         (1, "é\u2028"),
         (3, "b"),
     ]
@@ -91,10 +92,10 @@ def test_a_file_from_windows_is_read(read, tmp_path, encoding):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("private", "not a JSON object"),
+        ("private", "each line is one sample"),
         ({"prompt": "private"}, "has no check"),
         ({"match": "private"}, "needs either prompt or messages"),
-        ({"promt": "private"}, "did you mean 'prompt'"),
+        ({"promt": "private"}, "unknown field `promt`"),
         ({"prompt": ["private"], "match": "a"}, r"\$.prompt"),
         ({"prompt": "p", "regex": "(private"}, "regex is not valid"),
         ({"prompt": "p", "json_schema": {"type": "private"}}, "not a valid JSON schema"),
@@ -102,20 +103,20 @@ def test_a_file_from_windows_is_read(read, tmp_path, encoding):
     ],
 )
 def test_a_bad_line_is_named_and_not_quoted(read, line, message):
-    with pytest.raises(EvidenceError, match=f"s.jsonl:2: .*{message}") as refused:
+    with pytest.raises(InputError, match=f"s.jsonl:2: .*{message}") as refused:
         read({"prompt": "p", "match": "a"}, line)
     assert "private" not in str(refused.value).partition("s.jsonl")[2]
 
 
 def test_a_reference_to_a_file_that_exists_is_not_followed(read, tmp_path):
     (other := tmp_path / "other.json").write_text("{}")
-    with pytest.raises(EvidenceError, match="nothing is fetched"):
+    with pytest.raises(InputError, match="nothing is fetched"):
         read({"prompt": "p", "json_schema": {"$ref": other.as_uri()}})
 
 
 def test_a_digest_pins_the_samples(read):
-    assert read(sha256="0" * 64) is None
+    assert read(sha256="0" * 64).samples == {}
     digest = read({"prompt": "p", "match": "a"}).sha256
     assert read(sha256=digest).sha256 == digest
-    with pytest.raises(EvidenceError, match="not the file whose sha256"):
+    with pytest.raises(InputError, match="not the file whose sha256"):
         read({"prompt": "q", "match": "a"}, sha256=digest)

@@ -5,8 +5,14 @@ import pytest
 from sidecar.config.convert import convert
 from sidecar.planning.evidence.decision import decide
 from sidecar.planning.evidence.plan import EvidencePlan
-from sidecar.planning.evidence.results import Outage, QualityResult, StageResult, TaskResult
-from sidecar.planning.evidence.tally import tally
+from sidecar.planning.evidence.results import (
+    Outage,
+    QualityResult,
+    StageResult,
+    Tally,
+    TaskResult,
+    TypeInStage,
+)
 from tests.planning.evidence.plans import chat, plan_document
 
 TARGET = 2.0
@@ -33,7 +39,9 @@ def tasks(count=100, took=None):
 
 
 def load(factor, its_tasks, problems=()):
-    return StageResult(load=factor, records="", problems=[*problems]), its_tasks
+    on_time = Tally.of((task.on_time for task in its_tasks), 0.9, valid=not problems)
+    types = {"chat": TypeInStage(on_time=on_time, effective_completion_rate_per_s=1, outcomes={})}
+    return StageResult(load=factor, records="", problems=[*problems], task_types=types), its_tasks
 
 
 def drill(its_tasks, back=70, problems=()):
@@ -41,17 +49,17 @@ def drill(its_tasks, back=70, problems=()):
     return StageResult(load=1, records="", outage=outage, problems=[*problems]), its_tasks
 
 
-def decided(*stages, passes=(True,) * 29, rule="must_finish", permitted=5, **changes):
-    kind = chat(goal=0.9, targets={"completion": TARGET}, on_failure=rule)
+def decided(*stages, passes=(True,) * 29, rule="must_finish", permitted=5, kind=(), **changes):
+    kind = chat(goal=0.9, targets={"completion": TARGET}, on_failure=rule, **dict(kind))
     kind["permitted_interruption"] = permitted
     plan = convert(plan_document(task_types={"chat": kind}, **changes), EvidencePlan)
-    quality = passes and QualityResult(tally=tally(passes, 0.9), sha256=None)
+    quality = passes and QualityResult(tally=Tally.of(passes, 0.9), sha256=None)
     return decide(plan, "chat", quality, stages, peak_s=100)
 
 
 def test_all_four_commitments_commit():
     decision = decided(load(1, tasks()), load(2, tasks()), drill(tasks()))
-    assert (decision.status, decision.reasons) == ("committed", [])
+    assert (decision.status, decision.reasons, decision.untested) == ("committed", [], [])
     limits = decision.limits
     assert (limits.load, limits.tasks_per_minute, limits.deadline_s) == (1, 60, TARGET)
     assert (decision.drills[0].exposed, decision.drills[0].recovery_s) == (60, 0)
@@ -62,7 +70,7 @@ def test_a_perfect_share_is_not_enough():
     decision = decided(load(1, tasks(28)), drill(tasks()))
     assert (decision.status, decision.limits) == ("awaiting validation", None)
     assert decision.at_peak.lower_bound == pytest.approx(0.05 ** (1 / 28))
-    assert "29 samples are needed (1 more" in decision.reasons[0]
+    assert "29 samples are needed" in decision.reasons[0]
 
 
 @pytest.mark.parametrize(
@@ -94,8 +102,32 @@ def test_what_was_not_validly_tested_awaits_validation(stages):
     assert decided(*stages).status == "awaiting validation"
 
 
-def test_a_plan_without_failures_commits_to_nothing():
-    assert decided(load(1, tasks()), failures=[]).status == "awaiting validation"
+NO_QUALITY = {"passes": None, "kind": {"quality": None}}
+NO_RECOVERY = {"failures": [], "rule": None, "permitted": None}
+
+
+@pytest.mark.parametrize(
+    ("plan", "status", "untested"),
+    [
+        (NO_QUALITY | NO_RECOVERY, "committed", ["quality", "recovery"]),
+        (NO_QUALITY, "committed", ["quality"]),
+        (NO_RECOVERY, "committed", ["recovery"]),
+        (NO_RECOVERY | {"passes": [False] * 29}, "awaiting validation", ["recovery"]),
+        (NO_RECOVERY | {"rule": "must_finish"}, "awaiting validation", ["recovery"]),
+        (NO_RECOVERY | {"permitted": 0}, "awaiting validation", ["recovery"]),
+    ],
+)
+def test_only_what_the_plan_asks_for_must_be_shown(plan, status, untested):
+    decision = decided(load(1, tasks()), drill(tasks()), **plan)
+    assert (decision.status, decision.untested) == (status, untested)
+
+
+@pytest.mark.parametrize(
+    ("peak", "status"),
+    [(tasks(28), "awaiting validation"), (tasks(took=dict.fromkeys(range(50), 9)), "constrained")],
+)
+def test_latency_alone_must_still_be_shown(peak, status):
+    assert decided(load(1, peak), **NO_QUALITY, **NO_RECOVERY).status == status
 
 
 def test_the_highest_load_that_holds_is_the_limit():

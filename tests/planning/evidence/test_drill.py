@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from sidecar.config.convert import convert
+from sidecar.planning.evidence.commands import Shell
 from sidecar.planning.evidence.drill import Drill
 from sidecar.planning.evidence.plan import FailureSpec
 from tests.planning.evidence.plans import FAILURE
@@ -17,7 +18,9 @@ def drill(tmp_path):
 
     def drill(say=lambda line: None, timeout=60, **changes):
         return Drill(
-            convert(FAILURE | {"down_for": "1ms"} | changes, FailureSpec), tmp_path, timeout, say
+            convert(FAILURE | {"down_for": "1ms"} | changes, FailureSpec),
+            Shell(tmp_path, timeout),
+            say,
         )
 
     return drill
@@ -54,7 +57,7 @@ def test_a_failed_restart_is_said_loudly(drill):
 
 
 def test_an_outage_that_is_cut_short_still_restarts(drill, tmp_path):
-    cut = drill(lambda line: cut.cut_short(), down_for="1h")
+    cut = drill(lambda line: cut.cut_short.set(), down_for="1h")
     assert outage_of(cut).problems == ["the outage was cut short"]
     assert (tmp_path / "up").exists()
 

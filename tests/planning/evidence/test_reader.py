@@ -1,12 +1,12 @@
 from pathlib import Path
 
 import pytest
+import yaml
 
-from sidecar.planning.evidence.credentials import credential_in
-from sidecar.planning.evidence.plan import EvidenceError
+from sidecar.planning.errors import InputError
+from sidecar.planning.evidence.plan import parse_plan
 from sidecar.planning.evidence.prepare import prepare
-from sidecar.planning.evidence.preview import preview
-from sidecar.planning.evidence.reader import files_to_copy, read_plan
+from sidecar.planning.evidence.rerun import credential_in
 from tests.planning.evidence.plans import FAILURE, chat, write_lines, write_plan
 from tests.programs import ROOT
 
@@ -25,7 +25,7 @@ DOWN = FAILURE | {"down_for": "100ms"}
         ({"task_types": {"chat": chat(targets={})}}, "needs `targets`"),
         ({"task_types": {"chat": chat(on_failure=None)}}, "needs the key 'on_failure'"),
         ({"task_types": {"chat": chat(on_failure="wait")}}, "did you mean 'may_wait'"),
-        ({"task_types": {"cat": chat()}}, "none is a class of the trace, which has chat"),
+        ({"task_types": {"cat": chat()}}, "none is a class of the peak, which has chat"),
         ({"versions": {"model": "m"}}, "needs the key 'quantisation'"),
         ({"failures": [DOWN, DOWN]}, "two failures are named 'db'"),
         ({"failures": [DOWN | {"down_for": "1h"}]}, "shorten `at` or `down_for`"),
@@ -36,10 +36,11 @@ DOWN = FAILURE | {"down_for": "100ms"}
         ({"include": ["absent"]}, "is not a file"),
         ({"workload": {"files": "absent.csv"}}, "workload: .*absent.csv"),
         ({"workload": {"files": "trace.jsonl", "time_unit": "x"}}, "workload.time_unit"),
+        ({"target": "localhost:8000"}, r"plan.yaml:2: target.url: write the URL like"),
     ],
 )
 def test_a_mistake_is_named(tmp_path, changes, message):
-    with pytest.raises(EvidenceError, match=message):
+    with pytest.raises(InputError, match=message):
         prepare(write_plan(tmp_path, **changes))
 
 
@@ -69,8 +70,8 @@ def test_a_credential_is_refused_without_being_quoted(tmp_path):
         {"failures": [DOWN | {"stop": script.read_text()}]},
         {"failures": [DOWN | {"stop": "sh stop.sh"}]},
     ):
-        with pytest.raises(EvidenceError, match="VARIABLE") as refused:
-            read_plan(write_plan(tmp_path, **changes))
+        with pytest.raises(InputError, match="VARIABLE") as refused:
+            prepare(write_plan(tmp_path, **changes))
         assert "hunter222" not in str(refused.value)
 
 
@@ -79,7 +80,7 @@ def test_scripts_are_copied_and_other_files_only_on_request(tmp_path):
         (tmp_path / name).touch()
     failure = DOWN | {"stop": "python stop.py $(cat a.pid)"}
     prepared = prepare(write_plan(tmp_path, failures=[failure], include=["settings"]))
-    assert set(files_to_copy(prepared.plan, tmp_path)) == {Path("stop.py"), Path("settings")}
+    assert set(prepared.copies) == {Path("stop.py"), Path("settings")}
     assert "The commands name files that are not in the package: a.pid, up." in prepared.notes
 
 
@@ -90,18 +91,35 @@ def test_only_the_peak_is_kept_and_other_classes_stay_as_load(tmp_path):
     rows = [{"time": 1_800_000_000 + at, "class": name, **lengths} for at, name in calls]
     write_lines(tmp_path / "trace.jsonl", rows)
     prepared = prepare(plan)
-    assert (prepared.tasks, prepared.trace.duration) == ({"chat": 2, "bulk": 1}, 2)
+    assert [call.class_name for call in prepared.schedule.calls()] == ["chat", "bulk", "chat"]
     assert "These classes are sent, and not judged: bulk." in prepared.notes
 
 
+def test_the_peak_is_the_stretch_with_the_most_work_and_says_so(tmp_path):
+    plan = write_plan(tmp_path, failures=[], workload={"files": "calls.csv", "peak": "10s"})
+    short = [f"{i / 8},100,5\n" for i in range(80)]
+    long = [f"{30 + i / 7},100,400\n" for i in range(70)]
+    (tmp_path / "calls.csv").write_text(
+        "time_s,input_tokens,output_tokens\n" + "".join(short + long)
+    )
+    prepared = prepare(plan)
+    assert [call.output_tokens for call in prepared.schedule.calls()] == [400] * 70
+    assert "the most work" in prepared.notes[0]
+    assert "starts 30 s into the trace, and has 70 of its 150 calls" in prepared.notes[0]
+
+
+def test_the_dry_run_warns_of_a_rule_that_no_failure_tests(tmp_path):
+    assert "chat cannot pass" in prepare(write_plan(tmp_path, failures=[])).preview().notes[-1]
+
+
 def test_the_example_has_enough_samples_for_its_required_type():
-    planned = preview(prepare(ROOT / "examples/evidence/plan.yaml"))
+    planned = prepare(ROOT / "examples/evidence/plan.yaml").preview()
     supplies = [supply for supply in planned.samples if supply.task_type == "question"]
     assert [supply.count >= supply.samples_needed for supply in supplies] == [True] * 3
     assert planned.assumed
 
 
-def test_the_manual_s_plan_is_valid(tmp_path):
+def test_the_manual_s_plan_is_valid():
     page = (ROOT / "docs/reference/evidence.md").read_text()
-    (tmp_path / "plan.yaml").write_text(page.partition("```yml\n")[2].partition("```")[0])
-    assert read_plan(tmp_path / "plan.yaml").failures
+    plan = parse_plan(yaml.safe_load(page.partition("```yml\n")[2].partition("```")[0]))
+    assert [kind.goal for kind in plan.task_types.values()] == [0.95]

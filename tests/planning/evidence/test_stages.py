@@ -3,18 +3,18 @@ from msgspec import structs
 
 from sidecar.config import parse_config
 from sidecar.config.convert import convert
-from sidecar.planning.evidence.decision import decide
+from sidecar.planning.evidence.decision import decide, judge_drill
 from sidecar.planning.evidence.plan import EvidencePlan
-from sidecar.planning.evidence.recovery import judge_drill
-from sidecar.planning.evidence.results import Outage, QualityResult, StageResult
-from sidecar.planning.evidence.stages import fill_in, tasks_of
-from sidecar.planning.evidence.tally import tally
+from sidecar.planning.evidence.results import Outage, QualityResult, StageResult, Tally
+from sidecar.planning.evidence.stages import measure
 from sidecar.planning.replay import CallResult, Job, RunResult, Schedule, ScheduledCall, SendLag
 from sidecar.record import Objective, Outcome, Record, TokenSource, Verdict
 from tests.planning.evidence.plans import plan_document
 
 CALL = ScheduledCall(class_name="chat", input_tokens=10, output_tokens=10)
 CHAT = {"targets": {"first_token": 2, "completion": 10}, "task_completion": 15}
+PLAN = convert(plan_document(), EvidencePlan)
+EACH_SECOND = Schedule(jobs=[Job(at=due, calls=(CALL,)) for due in range(100)])
 CONFIG = parse_config({"classes": {"chat": CHAT}})
 
 
@@ -43,7 +43,8 @@ def test_a_task_is_on_time_only_as_a_whole():
         sent(4, 0, 1, outcome=Outcome.CLIENT_ERROR),
         CallResult(call=CALL, job=5),
     ]
-    tasks = tasks_of(ran(calls), Schedule(jobs=[two, two, two, one, one, one]), CONFIG)
+    stage = StageResult(load=1, records="")
+    tasks = measure(stage, PLAN, ran(calls), Schedule(jobs=[two, two, two, one, one, one]), CONFIG)
     assert [(t.on_time, t.outcome, t.final_s, t.late_s) for t in tasks] == [
         (True, "completed", 11, 0),
         (False, "completed", 18, 3),
@@ -52,12 +53,6 @@ def test_a_task_is_on_time_only_as_a_whole():
         (False, "client_error", None, None),
         (False, "unsent", None, None),
     ]
-    fill_in(
-        stage := StageResult(load=1, records=""),
-        convert(plan_document(), EvidencePlan),
-        ran(calls),
-        tasks,
-    )
     chat = stage.task_types["chat"]
     assert (chat.on_time.count, chat.effective_completion_rate_per_s) == (6, 1 / 20)
 
@@ -69,28 +64,28 @@ def test_a_task_is_on_time_only_as_a_whole():
 def test_a_stage_that_could_flatter_proves_nothing(lag, output_tokens, finding):
     counts = {"output_tokens": output_tokens, "token_source": TokenSource.REPORTED}
     run = ran([sent(job, 0, 1, **counts) for job in range(5)], lag)
-    tasks = tasks_of(run, Schedule(jobs=[Job(at=0, calls=(CALL,))] * 5), CONFIG)
-    fill_in(
-        stage := StageResult(load=1, records=""), convert(plan_document(), EvidencePlan), run, tasks
+    measure(
+        stage := StageResult(load=1, records=""),
+        PLAN,
+        run,
+        Schedule(jobs=[Job(at=0, calls=(CALL,))] * 5),
+        CONFIG,
     )
     assert stage.task_types["chat"].on_time.finding == finding
-
-
-PLAN = convert(plan_document(), EvidencePlan)
 
 
 def measured(took, load=1, back_s=None):
     """A call a second for 100 s, all on time. `took` gives its time from when it was due."""
     run = ran([sent(due, due, took(due)) for due in range(100)])
-    tasks = tasks_of(run, Schedule(jobs=[Job(at=due, calls=(CALL,)) for due in range(100)]), CONFIG)
     outage = back_s and Outage(name="db", watched=True, stopped_s=10, back_s=back_s)
-    fill_in(stage := StageResult(load=load, records="", outage=outage), PLAN, run, tasks)
+    stage = StageResult(load=load, records="", outage=outage)
+    tasks = measure(stage, PLAN, run, EACH_SECOND, CONFIG)
     assert all(task.on_time for task in tasks)
     return stage, tasks
 
 
 def decided(*stages):
-    quality = QualityResult(tally=tally([True] * 5, 0.5), sha256=None)
+    quality = QualityResult(tally=Tally.of([True] * 5, 0.5), sha256=None)
     return decide(PLAN, "chat", quality, stages, peak_s=100)
 
 
@@ -135,10 +130,7 @@ def with_unknown_waits(stage, unknown, late=()):
     calls = [sent(due, due, 1, [Objective.FIRST_TOKEN] * (due in late)) for due in range(100)]
     for due in unknown:
         calls[due].record.verdicts[Objective.ON_TIME] = Verdict.UNMEASURED
-    jobs = [Job(at=due, calls=(CALL,)) for due in range(100)]
-    tasks = tasks_of(run := ran(calls), Schedule(jobs=jobs), CONFIG)
-    fill_in(stage, PLAN, run, tasks)
-    return stage, tasks
+    return stage, measure(stage, PLAN, ran(calls), EACH_SECOND, CONFIG)
 
 
 def test_unmeasured_tasks_do_not_pass_and_hide_no_miss():
