@@ -100,7 +100,9 @@ def _convert_union(value: Any, options: tuple[inspect.Type, ...], at: KeyPath) -
 def _mapping(value: Any, at: KeyPath, required: Iterable[str] = ()) -> dict[str, Any]:
     if not isinstance(value, dict | None):
         keys = " and ".join(map(repr, required))
-        raise SettingError(at, "expected `key: value` settings" + (keys and f", with {keys}"))
+        problem = "expected `key: value` settings" + (keys and f", with {keys}")
+        hint = " (retype its no-break space)" if ":\xa0" in str(value) else ""
+        raise SettingError(at, problem + hint)
     return value or {}
 
 

@@ -41,6 +41,7 @@ MISTAKES = {
     ),
     "classes: {a: {goal: nan}}": "1: classes.a.goal: nan must be above 0 and below 1",
     "classes:\n  My Class:": "2: classes.my class: name a class with a-z, 0-9, _ and -",
+    "log:\n  level:\xa0info": "1: log: expected `key: value` settings (retype its no-break space)",
     "classes:\n  Chat:\n  CHAT:": "3: classes.CHAT: differs from 'Chat' only in case",
     "classes:\n  Chat:\n    priority: 9%": "3: classes.chat.priority: '9%' is not a whole number",
     "classes: {batch: {goal: 100%}}": "1: classes.batch.goal: 100% must be above 0 and below 1",

@@ -105,7 +105,8 @@ def _guidellm(run: Row) -> Iterator[Row]:
                 "code": {"errored": _status(error), "incomplete": 499}.get(ending),
             }
             # One that was still waiting to be sent when the run ended has no start.
-            yield from [row] if start else []
+            if start or ending == "successful":
+                yield row
 
 
 def _status(error: str) -> int:

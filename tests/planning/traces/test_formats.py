@@ -85,7 +85,7 @@ def test_what_each_benchmark_really_wrote(load, name, failures, first_completed)
     assert requests[outcomes.index("completed")].select(ENDS[1:5]).row(0) == first_completed
 
 
-def test_guidellm_s_failures_and_the_requests_that_its_end_cut_off(load):
+def test_guidellm_s_failures_and_the_requests_that_its_end_cut_off(load, refusal):
     result = json.loads((SAVED / "guidellm.json").read_text())
     lists = result["benchmarks"][0]["requests"]
     last = lists["successful"][-1]
@@ -97,6 +97,8 @@ def test_guidellm_s_failures_and_the_requests_that_its_end_cut_off(load):
         ("rejected", None),
         ("cancelled", None),
     ]
+    last["request_start_time"] = None
+    assert "is no time" in refusal(json.dumps(result))
 
 
 def test_aiperf_s_cancelled_and_unstreamed_requests(load):
