@@ -65,33 +65,23 @@ def forecast(
         from sidecar.planning.forecast.build import build
         from sidecar.planning.forecast.events import read_events
         from sidecar.planning.pages.forecast import document
-        from sidecar.planning.plan.question import PlanOptions, with_one_limit
-        from sidecar.planning.plan.study import Study
-        from sidecar.planning.simulate import PlanError, demand_of
+        from sidecar.planning.plan.question import PlanOptions
+        from sidecar.planning.simulate import PlanError
 
         trace = _dated(reading.read(files, show), start)
         known = read_events(events, trace.timezone) if events else ()
-        config = stated.applied(with_one_limit(judged_as_recorded(trace, config, config_file)))
-        show("modelling the engine")
-        study = calibration = None
+        config, study = judged_as_recorded(trace, config, config_file), None
+        is_named = engine.calibrate or engine.service_rate or engine.prefill_rate
         try:
-            if modelled := engine.model(trace, config):
-                (model, calibration), demand = modelled, demand_of(trace, config)
-                had = PlanOptions().scenario(trace, demand, config, model)
-                count = replicas or max(had.replicas, config.autoscaling.min_replicas)
-                study = Study(
-                    trace=trace,
-                    demand=demand,
-                    model=model,
-                    scenario=had.but(replicas=count),
-                    stated=stated,
-                    show=show,
-                )
+            if is_named or trace.timed:
+                study = PlanOptions(stated=stated, show=show).study(trace, config, engine)
+                count = replicas or max(study.scenario.replicas, config.autoscaling.min_replicas)
+                study = dataclasses.replace(study, scenario=study.scenario.but(replicas=count))
         except PlanError as error:
-            if engine.calibrate or engine.service_rate or engine.prefill_rate:
+            if is_named:
                 raise
-            # A journal that cannot calibrate a model still has a demand.
-            note = f"The engine could not be modelled from this journal: {error}"
+            # A trace that cannot calibrate a model still has a demand.
+            note = f"The engine could not be modelled from this trace: {error}"
             trace = dataclasses.replace(trace, notes=(*trace.notes, note))
         sized: dict[str, object] = {"keda": keda, "replicas": replicas, "slots": engine.slots}
         sized |= {"cold_start": engine.cold_start, **dataclasses.asdict(target_flags)}
@@ -99,7 +89,7 @@ def forecast(
             if value is not None and study is None:
                 fail(f"--{flag.replace('_', '-')} needs {_ENGINE_FLAGS}")
         show("forecasting")
-        found, history = build(trace, hours, known, study, calibration)
+        found, history = build(trace, hours, known, study)
         show("drawing")
         shown = document(found, history)
     triggers = [_write_keda(keda, found)] if keda else []

@@ -80,13 +80,10 @@ def test_it_sizes_as_plan_does_and_a_tighter_target_takes_more():
     rows = {"time": at + START, "input_tokens": 4000, "output_tokens": 1000}
     pl.DataFrame(rows).write_csv("t.csv")
     Path("e.yaml").write_text("events: [{name: twice, start: 2026-02-21, factor: 2}]")
-    engine = ("--prefill-rate", "2000", "--token-time", "100ms", "--slots", "1")
+    engine = ("--prefill-rate", "2000", "--token-time", "100ms", "--slots", "1", "--goal", "0.95")
 
     def replicas(first_token):
-        targets = {"wait": first_token, "first_token": first_token}
-        classes = {"interactive": {"goal": 0.95, "targets": targets}}
-        Path("c.yaml").write_text(yaml.safe_dump({"classes": classes}))
-        asked = ("t.csv", *engine, "--config", "c.yaml", "--timezone", ZONE)
+        asked = ("t.csv", *engine, "--first-token", first_token, "--timezone", ZONE)
         found = as_json(*asked, "--events", "e.yaml")
         usual, twice = (found["hours"][at]["replicas"] for at in (33, 57))
         assert found["capacity"]["replicas_for_observed_peak"] == usual == planned(*asked)

@@ -15,7 +15,7 @@ from sidecar.planning.forecast.hours import HOUR_S, WEEK, Floats, Hours, Ints, s
 from sidecar.planning.forecast.result import Forecast
 from sidecar.planning.forecast.sizing import BUSY, Sizing, work_of
 from sidecar.planning.plan.study import Study
-from sidecar.planning.simulate import Demand, EngineCalibration
+from sidecar.planning.simulate import Demand
 from sidecar.planning.traces import Trace
 from sidecar.telemetry.prices import hourly
 
@@ -31,7 +31,6 @@ def build(
     horizon: int = WEEK,
     events: Sequence[KnownEvent] = (),
     study: Study | None = None,
-    calibration: EngineCalibration | None = None,
 ) -> tuple[Forecast, PeakHistory]:
     """`horizon` is in hours. `study` is the plan of the trace on the replicas that there are."""
     amounts, notes = amounts_of(trace)
@@ -63,11 +62,9 @@ def build(
         load = usual.get(BUSY, usual["requests"]).expected[:WEEK]
         found.quiet_windows = _quiet_windows(load, factor[:WEEK], hours, now)
     if study:
-        demand, can_size = (
-            _without(unusual, hours, study.demand),
-            all(t.default for t in study.unjudged),
-        )
-        sizing = Sizing.of(study, demand, study.scenario, history) if can_size else None
+        ordinary = replace(study, demand=_without(unusual, hours, study.demand))
+        sizing = Sizing.of(ordinary, history) if study.can_size else None
+        calibration = study.calibration
         found.capacity = result.CapacityForecast(
             assumed=calibration is None,
             held_out_error=calibration.held_out_error if calibration else {},

@@ -1,5 +1,6 @@
 """Simulates the whole trace once under each way to scale. This is `scaling` in a plan."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 
@@ -86,8 +87,9 @@ def _schedule(study: Study, demand: Demand, lead_s: float) -> tuple[Ints, float]
     loads = daily_forecasts(history.peaks[BUSY], history.hours, lead_s)
     # The demand already has the scenario's changes.
     scenario = study.scenario.but(demand=1.0, input_scale=1.0, off_peak=(), down=0)
+    study = dataclasses.replace(study, demand=demand, scenario=scenario)
     known, replicas = ~np.isnan(loads), np.zeros(len(loads), np.int64)
-    if known.any() and (sizing := Sizing.of(study, demand, scenario, history)):
+    if known.any() and (sizing := Sizing.of(study, history)):
         replicas[known] = sizing.needed(loads[known])
     return replicas, (demand.start or 0.0) - history.hours.origin
 

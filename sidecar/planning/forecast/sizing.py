@@ -7,6 +7,7 @@ gets what `plan --demand 2` would give. Such factors are rounded up to *steps*, 
 import bisect
 import dataclasses
 import math
+from typing import Self
 
 import numpy as np
 from msgspec.structs import replace
@@ -14,14 +15,14 @@ from msgspec.structs import replace
 from sidecar.planning.forecast.history import PEAK_S, PeakHistory
 from sidecar.planning.forecast.hours import HOUR_S, Floats, Ints
 from sidecar.planning.plan.sample import busiest_stretch, replica_seconds
-from sidecar.planning.plan.sizing import fewest_replicas
+from sidecar.planning.plan.sizing import fewest_on_stretch, fewest_replicas
 from sidecar.planning.plan.study import Study
-from sidecar.planning.simulate import Demand, EngineModel, Scenario
+from sidecar.planning.simulate import Demand, EngineModel
 from sidecar.planning.simulate.demand import MADE_AT
 
 BUSY = "busy_replicas"
-# A long history would take minutes to simulate, and its quieter parts decide nothing.
-_MOST_CALLS = 20_000
+# A long history would take minutes to simulate, and its busiest part decides the answer.
+_MOST_CALLS = 100_000
 # Steps to a doubling. Beyond so many doublings either way, nothing is simulated.
 _DOUBLING, _MOST_DOUBLINGS = 16, 10
 # With this many replicas for each step to a known number, proportion is as good as a simulation.
@@ -60,19 +61,11 @@ class Sizing:
         self.held_hours = math.ceil((longest_wait - PEAK_S) / HOUR_S)
 
     @classmethod
-    def of(
-        cls, study: Study, demand: Demand, scenario: Scenario, history: PeakHistory
-    ) -> "Sizing | None":
+    def of(cls, study: Study, history: PeakHistory) -> Self | None:
         """None if no number of replicas meets the targets."""
-        dated = dataclasses.replace(demand, start=demand.start or 0.0)
+        dated = dataclasses.replace(study.demand, start=study.demand.start or 0.0)
         peak = busiest_stretch(dated, study.model, _MOST_CALLS).demand
-        study = Study(
-            trace=study.trace,
-            demand=peak,
-            model=study.model,
-            scenario=scenario,
-            show=study.show,
-        )
+        study = dataclasses.replace(study, demand=peak)
         fewest = fewest_replicas(study, study.scenario)
         return cls(study, history, fewest) if fewest else None
 
@@ -103,23 +96,11 @@ class Sizing:
                 guess = most / 2
             else:
                 least = self._for_step(step - gap)
+                # Even steady arrivals that become random need no more than this.
                 most, guess = 4 * least + 4, 2 * least
-            is_known = least >= _MANY * gap or step > _MOST_DOUBLINGS * _DOUBLING
-            count = math.ceil(guess)
-            self._found[step] = count if is_known else self._search(step, count, least, most)
+            count, is_many = math.ceil(guess), least >= _MANY * gap
+            if least < most and not is_many and step <= _MOST_DOUBLINGS * _DOUBLING:
+                scenario = self._study.scenario.but(demand=2 ** (step / _DOUBLING))
+                count = fewest_on_stretch(self._study, scenario, count, least=least) or most
+            self._found[step] = min(count, most)
         return self._found[step]
-
-    def _search(self, step: int, count: int, least: int, most: int) -> int:
-        """From a guess. It takes `most` to be enough."""
-        study, factor, stride = self._study, 2 ** (step / _DOUBLING), 1 + count // 32
-
-        def meets(replicas: int) -> bool:
-            study.show(f"sizing for {factor:.3g} times the busiest stretch")
-            scenario = study.scenario.but(demand=factor, replicas=replicas)
-            return study.on_stretch(scenario).passes
-
-        while count < most and not meets(count):
-            least, count = count + 1, min(count + stride, most)
-        while count - stride >= least and meets(count - stride):
-            count -= stride
-        return count

@@ -8,6 +8,7 @@ from sidecar.config import parse_config
 from sidecar.planning.forecast.build import build
 from sidecar.planning.forecast.events import KnownEvent
 from sidecar.planning.plan.study import Study
+from sidecar.planning.plan.targets import StatedTargets
 from sidecar.planning.simulate import EngineModel, Scenario, demand_of
 from sidecar.planning.traces import ReadOptions, load_trace
 from sidecar.planning.traces.trace import Gap
@@ -22,13 +23,16 @@ PRICES = {"currency": "EUR", "as_of": "2026-01-01"}
 
 @pytest.fixture
 def forecast(tmp_path):
-    def forecast(rates, *, gaps=(), change=lambda rows: rows, events=(), replicas=None, **config):
+    def forecast(
+        rates, *, gaps=(), change=lambda rows: rows, events=(), replicas=None, wait_s=5, **config
+    ):
         file = write_arrivals(tmp_path / "trace.csv", rates)
         trace = load_trace([file], ReadOptions(timezone=ZONE))
         trace = dataclasses.replace(trace, gaps=gaps, requests=change(trace.requests))
         study = None
         if replicas:
-            scenario = Scenario(config=parse_config(config), replicas=replicas)
+            stated = StatedTargets(times={"wait": wait_s})
+            scenario = Scenario(config=stated.applied(parse_config(config)), replicas=replicas)
             demand = demand_of(trace, scenario.config)
             study = Study(trace=trace, demand=demand, model=MODEL, scenario=scenario)
         return build(trace, events=events, study=study)[0]
@@ -55,13 +59,12 @@ def test_working_hours_stay_on_the_local_clock_when_it_changes(forecast):
     assert not found.history_too_short
 
 
-def test_growth_gives_the_date_when_capacity_runs_out(forecast):
-    # 2 a minute at first and 0.2 more each week, so 4 after ten weeks: on 27 April. With waits of
-    # minutes allowed, a replica can be kept nearly full.
-    loose = {"interactive": {"targets": {"wait": "4m", "first_token": "4m"}}}
-    found = forecast(office_rates(28, busy=2, weekly_rise=0.1), replicas=4, classes=loose)
+def test_growth_gives_the_date_when_capacity_runs_out(forecast, size_in_proportion):
+    # The peak is 2.8 a minute by now, and rises by 0.2 a week. A third more comes in mid-April.
+    size_in_proportion(3)
+    found = forecast(office_rates(28, busy=2, weekly_rise=0.1), replicas=4)
     assert found.fits["requests"].method == "seasonal"
-    assert "2026-04-05" < found.capacity.runs_out_at < "2026-05-02"
+    assert "2026-04-05" < found.capacity.runs_out_at < "2026-04-25"
     assert found.capacity.may_run_out_at <= found.capacity.runs_out_at
     assert found.capacity.checked_until.startswith("2026-09")
 
@@ -98,9 +101,8 @@ def test_a_past_event_is_not_learned_and_a_coming_one_is_applied(forecast):
 
 def test_replicas_stay_until_the_queue_that_the_targets_allow_is_served(forecast):
     # Twelve hours of work come at 02:00, and may wait for nearly four.
-    targets = dict.fromkeys(("wait", "first_token", "completion"), "230m")
     day = [0.05] * 2 + [12] + [0.05] * 21
-    found = forecast(day * 3, replicas=3, classes={"interactive": {"targets": targets}})
+    found = forecast(day * 3, replicas=3, wait_s=230 * 60)
     assert [hour.replicas for hour in found.hours[:9]] == [1, 1, 3, 3, 3, 3, 1, 1, 1]
 
 
@@ -108,7 +110,10 @@ def test_replicas_stay_until_the_queue_that_the_targets_allow_is_served(forecast
     ("price", "schedule"),
     [({"gpu_hour": 2}, 2 * 351.1667), ({"purchase": {"price": 17_520, "life_years": 1}}, 2 * 672)],
 )
-def test_a_schedule_saves_rent_and_no_part_of_a_purchase(forecast, price, schedule):
+def test_a_schedule_saves_rent_and_no_part_of_a_purchase(
+    forecast, size_in_proportion, price, schedule
+):
+    size_in_proportion(4)
     # Each day has the warm minimum of two, and two more for an hour and five minutes.
     day = [0.05] * 9 + [4] + [0.05] * 14
     cost = forecast(

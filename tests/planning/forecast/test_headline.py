@@ -19,28 +19,31 @@ from tests.planning.forecast.traces import write_arrivals
 CLAIMS = ("already short", "runs out", "may run out", "lasts", "is enough", "No number")
 
 
-def random_forecast(seed, folder):
+def random_forecast(seed, folder, size_in_proportion):
     random = np.random.default_rng(seed)
-    days = int(random.choice([1, 3, 9, 22, 22]))
+    fewest, days = [None, 1, 2, 3, 3, 5, 40][seed % 7], [1, 3, 9, 22][seed % 4]
+    replicas = max((fewest or 1) + int(random.choice([-1, 0, 0, 1, 3])), 1)
+    # A simulation too can say, by chance, that more load needs fewer replicas.
+    size_in_proportion(fewest, lambda: int(random.integers(-1, 2)))
     week = np.arange(days * 24) / 168
     rates = office_hours(HOURS.slots(days * 24)) * (1 + random.choice([-0.2, 0, 0.5]) * week)
     rates *= random.lognormal(0, 0.2, days).repeat(24) / 20
     rates[random.integers(len(rates))] *= random.choice([1, 1, 10])
     trace = load_trace([write_arrivals(folder / "t.csv", rates + 1 / 120 * (week % 1 < 0.01))])
-    stated = StatedTargets(0.9, {"completion": float(random.choice([1000, *[1800] * 9]))})
+    stated = StatedTargets(0.9, {"completion": 1800})
     config = parse_config({"autoscaling": {"min_replicas": int(random.choice([1, 1, 1, 3]))}})
-    scenario = Scenario(config=stated.applied(config), replicas=int(random.integers(1, 5)))
-    model, demand = EngineModel(service_s=1500, cold_start_s=60), demand_of(trace, config)
+    scenario = Scenario(config=stated.applied(config), replicas=replicas)
+    model, demand = EngineModel(service_s=60, cold_start_s=60), demand_of(trace, config)
     study = Study(trace=trace, demand=demand, model=model, scenario=scenario, stated=stated)
     start = START + (days + int(random.choice([2, 20]))) * 86_400
-    event = KnownEvent("x", start, start + 86_400, float(random.choice([0, 1, 1, 2])))
+    event = KnownEvent("x", start, start + 86_400, float(random.choice([0, 1, 3])))
     return build(trace, int(random.choice([5, 168, 400])), [event], study)
 
 
-def test_the_headline_never_contradicts_itself_or_the_hours(tmp_path):
+def test_the_headline_never_contradicts_itself_or_the_hours(tmp_path, size_in_proportion):
     seen = Counter()
-    for seed in range(24):
-        found, history = random_forecast(seed, tmp_path)
+    for seed in range(28):
+        found, history = random_forecast(seed, tmp_path, size_in_proportion)
         page, capacity = document(found, history), found.capacity
         [claim] = (claim for claim in CLAIMS if claim in page.headline)
         seen[claim] += 1
