@@ -122,12 +122,14 @@ def print_document(document: Document) -> None:
     console = Console(highlight=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
 
     def show(blocks: list[Block]) -> None:
-        for at, block in enumerate(blocks):
+        before = None
+        for block in blocks:
             if (shown := _renderable(block, console.width)) is not None:
-                if at and (isinstance(block, TableBlock) or not isinstance(blocks[at - 1], Note)):
+                if before and (isinstance(block, TableBlock) or not isinstance(before, Note)):
                     console.print()
                 # The terminal wraps prose, so that a pipe gets each sentence on one line.
                 console.print(shown, soft_wrap=isinstance(block, Note | Code))
+                before = block
 
     console.print(_text(document.headline, document.tone, "bold"), soft_wrap=True)
     if document.subject:

@@ -105,13 +105,11 @@ def read_options(file: Path) -> list[Option]:
         given = convert(document, _File)
         options: list[Option] = []
         for number, entry in enumerate(given.options):
-            at = "options", number
-            if entry.name.casefold() in (other.name.casefold() for other in options):
-                raise SettingError((*at, "name"), f"{entry.name!r} names two options")
+            at, name = ("options", number), " ".join(entry.name.split())
+            if name.casefold() in (other.name.casefold() for other in options):
+                raise SettingError((*at, "name"), f"{name!r} names two options")
             place = f"{place_of(at, file, lines)}: options[{number}]"
-            options.append(
-                Option(str(entry.name), _engine(entry, file, at), _prices(given, at), place)
-            )
+            options.append(Option(name, _engine(entry, file, at), _prices(given, at), place))
     except YamlError as error:
         raise InputError(str(error)) from None
     except SettingError as error:

@@ -20,9 +20,7 @@ LEAST_FACTOR, MOST_FACTOR = 1 / 16, 32.0
 # Factors are tried in steps of about 4%: this many to a doubling.
 _STEPS = 16
 # Calls that a search may simulate on the whole demand to improve on an answer that passed there.
-_CALLS_FOR_REPLICAS, _CALLS_FOR_GROWTH = 150_000, 25_000
-# Growth to more calls than this is searched only on the stretch.
-_MOST_GROWN_CALLS = 45_000
+_CALLS_FOR_REPLICAS, _CALLS_FOR_GROWTH = 150_000, 45_000
 # How busy a replica can usually be kept. It is only where a search starts.
 _USUAL_LOAD = 0.8
 
@@ -65,9 +63,11 @@ def largest_factor(study: Study, scenario: Scenario, near: float | None = None) 
     if known := study.known(scenario):
         least, most = (1.0, most) if known.passes else (least, 2 ** (-1 / _STEPS))
     guess = min(max(factor or least, near or least, least), most)
-    if (calls := len(study.demand) * scenario.demand * guess) <= _MOST_GROWN_CALLS:
-        tries = math.inf if study.stretch(scenario).whole else _CALLS_FOR_GROWTH / calls
+    if (tries := _CALLS_FOR_GROWTH / (len(study.demand) * scenario.demand * guess)) >= 1:
+        # A scenario that fails has its remedies to search too.
+        tries /= 2 if most < 1 else 1
         return _largest(study.deciding, scenario, guess, least, most, tries)
+    # One run of the whole demand would take too long.
     return 1.0 if least == 1 and (factor or 0) < 1 else factor and min(factor, most)
 
 

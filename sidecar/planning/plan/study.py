@@ -21,11 +21,11 @@ from sidecar.planning.traces import Trace
 Measure = Callable[[SimulationRun], float | None]
 # Calls, after the demand is multiplied. A plan runs a stretch some thirty times. Beyond the
 # second, minutes and gigabytes would buy little.
-STRETCH_CALLS, _MOST_CALLS = 1500, 2_000_000
+STRETCH_CALLS, _MOST_CALLS = 1200, 2_000_000
 # A stretch begins with empty engines, so it must outlast a call several times.
 _FILLS, _FEWEST_CALLS = 5, 200
 # A short trace is run with several seeds, so that chance does not decide an answer.
-_CALLS_FOR_A_VERDICT, _MOST_SEEDS = 2500, 5
+_CALLS_FOR_A_VERDICT, _MOST_SEEDS = 2000, 5
 # Of the calls. With more still waiting at the last arrival, the backlog is growing.
 _LEFT_WAITING = 0.02
 # A stretch's misses only approximate those of the same calls in the whole demand.

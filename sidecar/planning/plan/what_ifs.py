@@ -127,12 +127,11 @@ def remedies(study: Study, fewest: int | None) -> list[Remedy]:
         for change in (more, *levers.values())
         if (count := needed[change.name]) and (change is more or count < (fewest or math.inf))
     ]
-    # The cheapest is the one that people act on, so it has to pass on the whole demand.
+    # The cheapest is the one that people act on, so it is sized on the whole demand.
     while (found := _ranked(found)) and (change := levers.pop(found[0].name, None)):
-        if not study.deciding(scenario := change.scenario.but(replicas=found[0].replicas)).passes:
-            count = sizing.fewest_replicas(study, scenario)
-            helps = count and count < (fewest or math.inf)
-            found[:1] = [_priced(study, change, count)] if count and helps else []
+        count = sizing.fewest_replicas(study, change.scenario)
+        helps = count and count < (fewest or math.inf)
+        found[:1] = [_priced(study, change, max(count, asked.replicas))] if count and helps else []
     return found
 
 

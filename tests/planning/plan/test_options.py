@@ -45,7 +45,7 @@ def in_a_folder(tmp_path, monkeypatch):
 
 
 def run(*flags, options=OPTIONS):
-    Path("quotes/o.yaml").write_text(options)
+    Path("quotes/o.yaml").write_text(options, "utf-8")
     command = ["plan", "t.csv", "--options", "quotes/o.yaml", "--first-token", "2s", *flags]
     return CliRunner().invoke(app, command, catch_exceptions=False)
 
@@ -117,7 +117,11 @@ def test_a_calibration_is_found_beside_the_file():
         ("    gpu_hour: 1\n", "", "o.yaml:4: options[0]: needs gpu_hour or purchase"),
         ("gpus: 2", "gpu_hour: 2", "o.yaml:14: options[1].purchase: cannot go with gpu_hour"),
         ("    slots: 1\n", "", "o.yaml:4: options[0]: prefill_rate needs slots"),
-        ("name: Slow", "name: large", "o.yaml:17: options[2].name: 'large' names two"),
+        (
+            "name: Slow",
+            "name: large\N{NO-BREAK SPACE}",
+            "o.yaml:17: options[2].name: 'large' names two",
+        ),
         ("EUR", "12", "o.yaml:1: currency: write a short name"),
         ("as_of: 2026-12-01\n", "", "o.yaml: needs the key 'as_of'"),
         (
