@@ -102,10 +102,11 @@ def _working_on_whole(study: Study, scenario: Scenario) -> _Found:
     least, most, working = 1, MOST_REPLICAS, scenario.replicas - scenario.down
     if known := study.known(scenario):
         least, most = (least, working) if known.passes else (min(working + 1, most), most)
-    # The whole demand may have more calls at once than the stretch that gave up.
-    guess, step = (
-        (guess, math.ceil(guess / 20)) if passed else (guess + guess // 2, math.ceil(guess / 2))
-    )
+    # A stretch says less of a demand that comes in bursts.
+    step = math.ceil(guess / (20 if study.is_sustained(scenario) else 4))
+    if not passed:
+        # The whole demand may have more calls at once than the stretch that gave up.
+        guess, step = guess + guess // 2, math.ceil(guess / 2)
     tries = _CALLS_FOR_REPLICAS / (len(study.demand) * scenario.demand)
     return _least(_replica_test(study.deciding, scenario), guess, step, least, most, tries)
 

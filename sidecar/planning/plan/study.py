@@ -38,7 +38,6 @@ class Runs:
 
     each: list[SimulationRun]
     stretch: Stretch
-    # The demand is long and never lets up, so a backlog would get no rest.
     sustained: bool
 
     @cached_property
@@ -127,6 +126,11 @@ class Study:
             return self._whole(scenario)
         return self._busiest(scenario, calls, self._misses)
 
+    def is_sustained(self, scenario: Scenario) -> bool:
+        """The demand is long and never lets up, so a backlog would get no rest."""
+        peak, mean = self.stretch(scenario), self._whole(scenario).replicas_of_work
+        return not peak.whole and mean >= peak.replicas_of_work / 2
+
     def on_stretch(self, scenario: Scenario, slowdown: float = 1.0) -> Runs:
         return self.run(scenario, self.stretch(scenario), slowdown)
 
@@ -184,9 +188,7 @@ class Study:
                 simulator.simulate(stretch.demand, moved, model, seed, progress)
                 for seed in range(seeds)
             ]
-            peak, mean = self.stretch(scenario), self._whole(scenario).replicas_of_work
-            sustained = not peak.whole and mean >= peak.replicas_of_work / 2
-            self._runs[key] = Runs(each, stretch, sustained)
+            self._runs[key] = Runs(each, stretch, self.is_sustained(scenario))
         return self._runs[key]
 
 
