@@ -36,7 +36,7 @@ def document(plan: Plan, charts: Sequence[Chart] = (), more: Sequence[Section] =
     checks = [(name.replace("_", " ").capitalize(), each) for name, each in plan.validation.items()]
     awaited = plan.calibration and any(each.reasons for _, each in checks)
     sections = [
-        Section("Remedies, cheapest first", list(_remedies(found))),
+        Section("Remedies, cheapest first", list(_remedies(plan.answers))),
         Section("Prediction", [*_prediction(plan), *charts]),
         Section("Teams", list(_teams(plan))),
         Section(
