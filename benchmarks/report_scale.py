@@ -1,8 +1,7 @@
 """Measures the time and memory of the real `sidecar report --json --html` as its input grows.
 
 The tables are generated in the format of Azure's public traces, the largest that users bring. The
-journal has every field of a record, with retries, tasks and failures. By default it has about as
-many rows as the default retention keeps.
+journal has every field of a record, with retries, tasks and failures.
 """
 
 import argparse
@@ -22,7 +21,6 @@ from typing import NamedTuple
 
 from benchmarks.harness import machine, verdict
 
-MOST_SECONDS, MOST_BYTES = 30, 2e9
 # Cost as a power of the rows. Sorting is a little over 1, and anything quadratic is near 2.
 MOST_EXPONENT = 1.25
 _FEWEST_ROWS, _CHUNK_ROWS = 100, 500_000
@@ -32,6 +30,9 @@ _START, _PER_SECOND = 1_715_299_200, 16
 class Cost(NamedTuple):
     seconds: float
     peak_bytes: int
+
+
+MOST_FOR_A_TABLE, MOST_FOR_A_JOURNAL = Cost(30, 2_000_000_000), Cost(5, 600_000_000)
 
 
 def write_table(file: Path, rows: int) -> None:
@@ -156,13 +157,16 @@ def main() -> int:
     print(f"{machine()}\n{'Input':10} {'Rows':>12} {'File, MB':>9} {'Seconds':>8} {'Peak, GB':>8}")
     sizes = (_FEWEST_ROWS, options.rows // 4, options.rows // 2, options.rows)
     start_up, quarter, _, whole = (measure(write_table, "table.csv", rows) for rows in sizes)
-    largest = {f"table of {options.rows:,}": whole}
+    largest = {f"table of {options.rows:,}": (whole, MOST_FOR_A_TABLE)}
     if rows := options.journal_rows:
-        largest[f"journal of {rows:,}"] = measure(write_journal, "journal.db", rows)
+        largest[f"journal of {rows:,}"] = (
+            measure(write_journal, "journal.db", rows),
+            MOST_FOR_A_JOURNAL,
+        )
     checks = {}
-    for name, cost in largest.items():
-        checks[f"{name} in under {MOST_SECONDS} s"] = cost.seconds < MOST_SECONDS
-        checks[f"{name} in under {MOST_BYTES / 1e9:g} GB"] = cost.peak_bytes < MOST_BYTES
+    for name, (cost, most) in largest.items():
+        checks[f"{name} in under {most.seconds} s"] = cost.seconds < most.seconds
+        checks[f"{name} in under {most.peak_bytes / 1e9:g} GB"] = cost.peak_bytes < most.peak_bytes
     for name, *costs in zip(("time", "memory"), start_up, quarter, whole, strict=True):
         power = exponent(*costs)
         checks[f"{name} grows as rows^{power:.2f}, at most {MOST_EXPONENT}"] = (

@@ -17,8 +17,7 @@ from sidecar.planning.cost.sidecars import ENDED_AT, sidecars_of
 from sidecar.planning.pages.replay import summarise_replay
 from sidecar.planning.ramp.stage import judge
 from sidecar.planning.replay import CallResult, RunResult, ScheduledCall, SendLag
-from sidecar.planning.report.service import summarise
-from sidecar.planning.report.timings import Timing
+from sidecar.planning.report.service import Timing, summarise
 from sidecar.planning.simulate import Demand, EngineModel, Scenario, simulate
 from sidecar.planning.simulate.run import finite
 from sidecar.planning.traces import trace_from_records

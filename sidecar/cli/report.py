@@ -67,8 +67,9 @@ def report(
         _report_month(files, month, reading.timezone, config, team or [], as_json, html)
         return
     with progress("starting") as show:
+        from sidecar.planning.pages.report import document
+        from sidecar.planning.pages.report_charts import Charts
         from sidecar.planning.report import drift, result, suggestion
-        from sidecar.planning.report.document import Charts, document
         from sidecar.planning.report.lineages import Population
         from sidecar.planning.traces import of_teams
 
@@ -90,7 +91,7 @@ def report(
         everyone = Population(of_teams(whole.trace, teams)) if teams else whole
         if suggest_targets and not everyone.trace.measured:
             fail(
-                "--suggest-targets needs timings, and this trace has none;"
+                "--suggest-targets needs timings from a sidecar, and this trace has none;"
                 " run `sidecar replay` on it, then report on that journal"
             )
         found = result.build(everyone, show, whole)

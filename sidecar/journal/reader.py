@@ -69,21 +69,39 @@ class JournalReader:
 
     def records(self, since: float | None = None, until: float | None = None) -> Iterator[Record]:
         """By arrival. A request with no outcome is in flight in a sidecar that is running now."""
-        for record, live in self._rows(Table.REQUESTS, Record, _text(since), _text(until)):
-            yield record if live else _settled(record)
+        return self.records_between(_text(since) or "", _text(until) or "~")
 
-    def record_texts(
-        self, since: float | None = None, until: float | None = None
-    ) -> Iterator[bytes]:
-        """`records` as JSON, quickly because unchecked: a damaged row may come as anything."""
+    def page_edges(self, since: float | None, until: float | None, rows: int) -> list[str]:
+        """Times that cut the period's requests into pages of about this many rows."""
+        first = _text(since) or ""
+        following = "SELECT at FROM requests WHERE at > edge AND at < :end ORDER BY at LIMIT 1"
+        select = (
+            f"WITH RECURSIVE edges(edge) AS (SELECT :first UNION ALL SELECT ({following}"
+            f" OFFSET {rows - 1}) FROM edges WHERE edge NOT NULL) SELECT edge FROM edges"
+        )
         with layout.explained(self.file):
-            for page, live in self._pages(Table.REQUESTS, _text(since), _text(until)):
-                for _, _, run, body in page:
-                    if body and b'"outcome":null' in body and run not in live:
-                        with contextlib.suppress(msgspec.DecodeError, UnicodeError):
-                            record = msgspec.json.decode(body, type=Record)
-                            body = msgspec.json.encode(_settled(record))
-                    yield body or b"{}"
+            end = self._end(Table.REQUESTS, _text(until))
+            with _despite_damage():
+                *found, _ = self._db.execute(select, {"first": first, "end": end}).fetchall()
+                return [*(str(edge) for (edge,) in found), end]
+        return [first, end]
+
+    def pages(self, edges: Sequence[str]) -> Iterator[tuple[int, bytes]]:
+        """Each page's count of rows, and the rows as JSON Lines, unchecked and as they are stored.
+
+        Any thread may call it, and SQLite joins the rows while other threads run.
+        """
+        lines = "CAST(group_concat(body, char(10)) AS BLOB)"
+        select = f"SELECT count(*), {lines} FROM requests WHERE at >= ? AND at < ?"
+        with layout.explained(self.file), contextlib.closing(layout.connect(*self._opened)) as db:
+            layout.allow_short_file(db)
+            for span in itertools.pairwise(edges):
+                ((count, text),) = db.execute(select, span).fetchall()
+                yield count, text or b""
+
+    def records_between(self, first_edge: str, last_edge: str) -> Iterator[Record]:
+        for record, live in self._rows(Table.REQUESTS, Record, first_edge, last_edge):
+            yield record if live else _settled(record)
 
     def tasks(self, since: float | None = None, until: float | None = None) -> Iterator[TaskRecord]:
         return (task for task, _ in self._rows(Table.TASKS, TaskRecord, _text(since), _text(until)))
@@ -186,7 +204,7 @@ class JournalReader:
                         yield item
 
     def count_records(self, since: float | None = None, until: float | None = None) -> int:
-        """For showing progress. It is 0 where damage prevents the count."""
+        """It is 0 where damage prevents the count."""
         select = "SELECT count(*) FROM requests WHERE at >= ? AND at < ?"
         with layout.explained(self.file), _despite_damage():
             return int(layout.scalar(self._db, select, _text(since) or "", _text(until) or "~"))
@@ -194,20 +212,40 @@ class JournalReader:
 
     def runs(
         self, since: float | None = None, until: float | None = None
-    ) -> list[tuple[float, float]]:
-        """The times of each run's first and last rows. None at all where damage hides some."""
-        rows = " UNION ALL ".join(
-            f"SELECT run, min(at) AS first, max(at) AS last FROM {table}"
-            " WHERE at >= :since AND at < :until GROUP BY run"
-            for table in (*layout.TIMED, Table.ENVIRONMENT)
-            if table in self._tables
-        )
-        select = f"SELECT min(first), max(last) FROM ({rows}) GROUP BY run ORDER BY 1"
-        span = {"since": _text(since) or "", "until": _text(until) or "~"}
+    ) -> dict[str, tuple[float, float]]:
+        """The times of each run's first and last rows. None at all where damage hides some.
+
+        Where two runs wrote at once, one of them may be given less than its whole time.
+        """
+        times: dict[str, list[float]] = {}
         with layout.explained(self.file), _despite_damage(), contextlib.suppress(ValueError):
-            found = self._db.execute(select, span).fetchall()
-            return [(epoch_seconds(str(first)), epoch_seconds(str(last))) for first, last in found]
-        return []
+            for table in {*layout.TIMED, Table.ENVIRONMENT}.intersection(self._tables):
+                for run, at in self._ends_of_runs(table, _text(since) or "", _text(until) or "~"):
+                    times.setdefault(run, []).append(at)
+            return {run: (min(found), max(found)) for run, found in times.items()}
+        return {}
+
+    def _ends_of_runs(self, table: Table, since: str, until: str) -> Iterator[tuple[str, float]]:
+        """Halves the period until one run has both its ends, so that it reads few rows."""
+        select = f"SELECT run, at FROM {table} WHERE at >= ? AND at < ? ORDER BY at {{}} LIMIT 1"
+        ends = [
+            (run, epoch_seconds(str(at)))
+            for order in ("ASC", "DESC")
+            for run, at in self._db.execute(select.format(order), (since, until)).fetchall()
+        ]
+        yield from ends
+        if len({run for run, _ in ends}) == 2:
+            middle = rfc3339((ends[0][1] + ends[1][1]) / 2)
+            if since < middle < until:
+                yield from self._ends_of_runs(table, since, middle)
+                yield from self._ends_of_runs(table, middle, until)
+
+    def _end(self, table: Table, until: str | None) -> str:
+        """No later than just after the newest row of this moment, however fast more are written."""
+        with _despite_damage():
+            newest = layout.scalar(self._db, f"SELECT max(at) FROM {table}")
+            return min(until or "~", f"{newest or ''}+")
+        return until or "~"
 
     def _rows(
         self, table: Table, kind: type[_T], since: str | None, until: str | None
@@ -237,11 +275,7 @@ class JournalReader:
     ) -> Iterator[tuple[list[Any], set[str]]]:
         if table not in self._tables:
             return
-        end = until or "~"
-        # Stop just after the newest row of this moment, however fast more are written.
-        with _despite_damage():
-            end = min(end, f"{layout.scalar(self._db, f'SELECT max(at) FROM {table}') or ''}+")
-        after = (since or "", "")
+        after, end = (since or "", ""), self._end(table, until)
         while True:
             # Before and after, because a run can start or stop in between.
             live = live_runs(self._real)
@@ -297,6 +331,7 @@ class JournalReader:
         db = self._held.enter_context(contextlib.closing(layout.connect(file, options)))
         layout.allow_short_file(db)
         layout.check_version(db, self.file)
+        self._opened = file, options
         return db
 
 

@@ -145,6 +145,30 @@ def test_a_trace_without_timings_gives_demand_and_says_so():
     assert "covers demand only" in printed
 
 
+def test_another_tools_results_give_their_failures_and_times_and_nothing_of_waiting():
+    result = {
+        "input_lens": [100, 200, 300, 50],
+        "output_lens": [2, 2, 2, 0],
+        "start_times": [0.0, 1.0, 2.0, 3.0],
+        "ttfts": [0.1, 0.2, 0.3, 0.0],
+        "itls": [[0.05], [0.05], [0.05], []],
+        "errors": ["", "", "", "Internal Server Error"],
+    }
+    Path("bench.json").write_text(json.dumps(result))
+    found = as_json("bench.json")
+    service = found["service"]["overall"]
+    first = service["timings"]["first_token"]
+    assert (first["p50"]["seconds"], first["failed"], first["max"]["kind"]) == (0.2, 1, "never")
+    assert (service["outcomes"]["completed"], service["in_flight"]) == (3, 0)
+    assert "wait" not in service["timings"]
+    unknown = service["on_time"]["share"], service["throughput"]["accepted_per_s"]
+    assert (*unknown, found["diagnosis"]) == (None, None, None)
+    printed = run("bench.json", "--html", "page.html").stdout
+    for text in (printed, page().partition("<h1")[2].partition("<script")[0]):
+        assert "1 did not complete. First token at the median: 200 ms." in text
+        assert not re.search("on time|wait(?!ing, and)|verdict", text, re.IGNORECASE)
+
+
 def test_everything_from_a_workload_is_labelled_assumed():
     Path("w.yaml").write_text(WORKLOAD)
     assert as_json("w.yaml")["assumed"]

@@ -21,7 +21,8 @@ from sidecar.planning.pages import (
     TableBlock,
 )
 from sidecar.planning.pages.page import render
-from sidecar.planning.report.document import Charts, document
+from sidecar.planning.pages.report import document
+from sidecar.planning.pages.report_charts import Charts
 from sidecar.planning.report.result import add_shared, build
 from tests.planning.report.made import population, served, unserved
 from tests.programs import require

@@ -17,7 +17,7 @@ def replica_seconds(trace: Trace, sidecars: Sequence[SidecarUsage]) -> NDArray[n
     seconds = np.zeros(trace.requests.height)
     worked = AT_A_REPLICA & TAKEN_ON & (ENDED_AT > WORK_BEGAN_AT)
     times = trace.requests.select(
-        "upstream", began=WORK_BEGAN_AT, ended=ENDED_AT, worked=worked
+        "upstream", "file_number", began=WORK_BEGAN_AT, ended=ENDED_AT, worked=worked
     ).with_row_index()
     for sidecar in sidecars:
         own = times.filter(sidecar.rows & pl.col("worked"))

@@ -1,14 +1,15 @@
 """A service summary as the parts of a document."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Protocol
+
+from msgspec.structs import astuple
 
 from sidecar import words
 from sidecar.incidents.client_errors import MostlyClientErrors
 from sidecar.ledger.percentiles import Percentile
 from sidecar.planning.pages import Block, Cell, Figure, Note, TableBlock, Tone
 from sidecar.planning.report.service import Attainment, Service, ServiceSummary
-from sidecar.planning.report.timings import Timing
 
 MEASURE_NAMES = {
     "wait": "Waiting",
@@ -19,7 +20,8 @@ MEASURE_NAMES = {
     "tpot": "Time per token",
     "silence": "Longest silence",
 }
-_BRIEF = ("wait", "first_token", "execution", "completion")
+Row = Mapping[str, str | Cell]
+_NAMING = ("Class", "Measure", "Outcome", "Objective", "Tokens", "Team", "Model", "Causes")
 
 
 class Judged(Protocol):
@@ -30,29 +32,39 @@ class Judged(Protocol):
     mostly_client_errors: MostlyClientErrors | None
 
 
+def table(title: str, rows: Iterable[Row], *, page_only: bool = False) -> Iterator[TableBlock]:
+    """Each row maps headings to cells. A column in which nothing is known is left out."""
+    rows = list(rows)
+    blank = words.UNKNOWN, Cell(words.UNKNOWN), ""
+    columns = [name for name in next(iter(rows), ()) if any(r[name] not in blank for r in rows)]
+    cells = [[row[name] for name in columns] for row in rows]
+    if rows:
+        text_columns = [at for at, name in enumerate(columns) if name in _NAMING]
+        yield TableBlock(columns, cells, title, text_columns, page_only)
+
+
 def service_blocks(summary: ServiceSummary) -> list[Block]:
     classes = summary.classes
-    timings = [timing for service in classes.values() for timing in service.timings.values()]
-    blocks: list[Block] = [
-        _results(classes),
-        _timings(classes, "Times", brief=True),
-        _timings(classes, "Other times", brief=False),
-        _outcomes(classes),
-        _tasks(classes),
-        _objectives(classes),
-    ]
-    if any(timing.unfinished or timing.failed for timing in timings):
+
+    def by_class(rows: Callable[[Service], Iterable[Row]]) -> Iterator[Row]:
+        for name, service in classes.items():
+            yield from ({"Class": "" if at else name, **r} for at, r in enumerate(rows(service)))
+
+    blocks: list[Block] = [*table("", by_class(_results))]
+    blocks += (Note(text, "warn") for text in client_error_sentences(classes))
+    if some := [f"{n:,} of {name}" for name, c in classes.items() if (n := c.on_time.unmeasured)]:
+        text = f"Unmeasured, and so neither on time nor late: {words.listed(some)}."
+        blocks.append(Note(text, "warn"))
+    blocks += table("Times", by_class(_times))
+    if any(timing.unfinished or timing.failed for timing in summary.overall.timings.values()):
         text = (
-            "Those that did not get there rank last. '≥' is a percentile that falls on lineages"
+            "Those that did not get there rank last. '≥' is a percentile that falls on calls"
             " whose client left or is still waiting, and 'never' one that falls on failures."
         )
-        blocks.insert(2, Note(text))
-    unmeasured = [f"{n:,} of {name}" for name, c in classes.items() if (n := c.on_time.unmeasured)]
-    if unmeasured:
-        text = f"Unmeasured, and so neither on time nor late: {words.listed(unmeasured)}."
-        blocks.insert(1, Note(text, "warn"))
-    blocks[1:1] = [Note(text, "warn") for text in client_error_sentences(classes)]
-    return [block for block in blocks if not isinstance(block, TableBlock) or block.rows]
+        blocks.append(Note(text))
+    blocks += table("Outcomes, retries included", by_class(_outcomes))
+    blocks += table("Tasks", by_class(_tasks))
+    return [*blocks, *table("Verdicts", by_class(_verdicts), page_only=True)]
 
 
 def standing(group: Judged, attainment: Attainment | None = None) -> Tone:
@@ -93,105 +105,66 @@ def per_minute(per_second: float | None) -> str:
     return words.number(None if per_second is None else per_second * 60)
 
 
-def _results(classes: dict[str, Service]) -> TableBlock:
-    columns = ["Class", "Lineages", "On time", "95% bound", "Goal"]
-    columns += ["Accepted/min", "Completed/min", "On time/min", "Output tokens/s"]
-    rows: list[list[str | Cell]] = [
-        [
-            name,
-            f"{service.lineages:,}",
-            on_time_cell(service),
-            words.percent(service.on_time.lower_bound),
-            words.percent(service.goal),
-            per_minute(service.throughput.accepted_per_s),
-            per_minute(service.throughput.completed_per_s),
-            per_minute(service.effective_completion_rate_per_s),
-            words.number(service.throughput.output_tokens_per_s),
-        ]
-        for name, service in classes.items()
-    ]
-    return TableBlock(columns, rows)
+def _counts(**counts: int) -> dict[str, str]:
+    return {name.replace("_", " "): f"{count:,}" for name, count in counts.items()}
 
 
-def _timings(classes: dict[str, Service], title: str, brief: bool) -> TableBlock:
-    columns = ["Class", "Measure", "p50", "p95", "p99", "Slowest", "Target"]
-    columns += ["Unfinished", "Failed", "Unmeasured"]
-    rows = [
-        [name if at == 0 else "", *row]
-        for name, service in classes.items()
-        for at, row in enumerate(_timing_rows(service, brief))
-    ]
-    return TableBlock(columns, rows, title, text_columns=(0, 1), page_only=not brief)
+def _results(service: Service) -> Iterator[Row]:
+    yield {
+        **_counts(Calls=service.lineages),
+        "On time": on_time_cell(service),
+        "95% bound": words.percent(service.on_time.lower_bound),
+        "Goal": words.percent(service.goal),
+        "Accepted/min": per_minute(service.throughput.accepted_per_s),
+        "Completed/min": per_minute(service.throughput.completed_per_s),
+        "On time/min": per_minute(service.effective_completion_rate_per_s),
+        "Output tokens/s": words.number(service.throughput.output_tokens_per_s),
+    }
 
 
-def _timing_rows(service: Service, brief: bool) -> Iterator[list[str | Cell]]:
-    for measure, timing in service.timings.items():
-        if (measure in _BRIEF) == brief and _applies(timing):
-            target = service.targets.get(measure)
-            points = (timing.p50, timing.p95, timing.p99, timing.max)
-            yield [
-                MEASURE_NAMES[measure],
-                *(_cell(point, target) for point in points),
-                words.duration(target),
-                *(f"{n:,}" for n in (timing.unfinished, timing.failed, timing.unmeasured)),
-            ]
-
-
-def _applies(timing: Timing) -> bool:
-    return bool(timing.reached or timing.unmeasured or timing.unfinished or timing.failed)
+def _times(service: Service) -> Iterator[Row]:
+    for measure, each in service.timings.items():
+        target = service.targets.get(measure)
+        points = {"p50": each.p50, "p95": each.p95, "p99": each.p99, "Slowest": each.max}
+        if each.reached or each.unmeasured or each.unfinished or each.failed:
+            yield {
+                "Measure": MEASURE_NAMES[measure],
+                **{name: _cell(point, target) for name, point in points.items()},
+                "Target": words.duration(target),
+                **_counts(
+                    Unfinished=each.unfinished, Failed=each.failed, Unmeasured=each.unmeasured
+                ),
+            }
 
 
 def _cell(point: Percentile, target: float | None) -> Cell:
     over = target is not None and (point.seconds or 0) > target
-    if point.kind == "at_most":
-        return Cell(words.percentile(point), "warn" if over else None)
-    if over or point.kind == "never":
+    if point.kind == "never" or (over and point.kind != "at_most"):
         return Cell(words.percentile(point), "bad")
-    return Cell(words.percentile(point), "warn" if point.kind == "at_least" else None)
+    return Cell(words.percentile(point), "warn" if over or point.kind == "at_least" else None)
 
 
-def _outcomes(classes: dict[str, Service]) -> TableBlock:
-    rows = []
-    for name, service in classes.items():
-        counts = service.outcomes | {"in flight": service.in_flight}
-        for at, outcome in enumerate(filter(counts.get, counts)):
-            causes = [f"{cause} {n:,}" for cause, n in service.causes.get(outcome, {}).items()]
-            count = counts[outcome]
-            share = words.percent(count / service.requests)
-            rows.append([name if at == 0 else "", outcome, f"{count:,}", share, ", ".join(causes)])
-    columns = ["Class", "Outcome", "Requests", "Share", "Causes"]
-    return TableBlock(columns, rows, "Outcomes, retries included", text_columns=(0, 1, 4))
+def _outcomes(service: Service) -> Iterator[Row]:
+    for outcome, count in (service.outcomes | {"in flight": service.in_flight}).items():
+        causes = ", ".join(f"{why} {n:,}" for why, n in service.causes.get(outcome, {}).items())
+        share = words.percent(count / service.requests)
+        if count:
+            yield {"Outcome": outcome, **_counts(Requests=count), "Share": share, "Causes": causes}
 
 
-def _tasks(classes: dict[str, Service]) -> TableBlock:
-    columns = ["Class", "Tasks", "On time", "On time/min"]
-    columns += ["Quality accepted", "Not accepted", "Unmarked"]
-    rows: list[list[str | Cell]] = [
-        [
-            name,
-            f"{tasks.count:,}",
-            on_time_cell(service, tasks.on_time),
-            per_minute(tasks.effective_completion_rate_per_s),
-            f"{tasks.quality.accepted:,}",
-            f"{tasks.quality.not_accepted:,}",
-            f"{tasks.quality.unmarked:,}",
-        ]
-        for name, service in classes.items()
-        if (tasks := service.tasks)
-    ]
-    return TableBlock(columns, rows, "Tasks")
+def _tasks(service: Service) -> Iterator[Row]:
+    if tasks := service.tasks:
+        good, bad, unmarked = astuple(tasks.quality)
+        yield {
+            **_counts(Tasks=tasks.count),
+            "On time": on_time_cell(service, tasks.on_time),
+            "On time/min": per_minute(tasks.effective_completion_rate_per_s),
+            **_counts(Quality_accepted=good, Not_accepted=bad, Unmarked=unmarked),
+        }
 
 
-def _objectives(classes: dict[str, Service]) -> TableBlock:
-    rows: list[list[str | Cell]] = [
-        [
-            name if at == 0 else "",
-            objective,
-            Cell(words.percent(each.share), standing(service, each)),
-            *(f"{n:,}" for n in (each.met, each.missed, each.unmeasured)),
-        ]
-        for name, service in classes.items()
-        for at, (objective, each) in enumerate(service.verdicts.items())
-    ]
-    columns = ["Class", "Objective", "Share met", "Met", "Missed", "Unmeasured"]
-    return TableBlock(columns, rows, "Verdicts", text_columns=(0, 1), page_only=True)
+def _verdicts(service: Service) -> Iterator[Row]:
+    for objective, each in service.verdicts.items():
+        share = Cell(words.percent(each.share), standing(service, each))
+        counts = _counts(Met=each.met, Missed=each.missed, Unmeasured=each.unmeasured)
+        yield {"Objective": objective, "Share met": share, **counts}

@@ -1,4 +1,4 @@
-"""Summarises first attempts: their mix, their sizes, their tasks and their shared prefixes."""
+"""Summarises first attempts: their rates, mix, sizes, tasks and shared prefixes."""
 
 import msgspec
 import numpy as np
@@ -6,12 +6,14 @@ import polars as pl
 from numpy.typing import NDArray
 
 from sidecar.ledger.percentiles import nearest_rank
-from sidecar.planning.report.arrivals import MINUTE, arrival_times
-from sidecar.planning.report.lineages import CLASS, OUTCOME, Population, tally
-from sidecar.planning.traces import busiest
+from sidecar.planning.report.lineages import OUTCOME, Population, tally
+from sidecar.planning.report.service import rate
+from sidecar.planning.traces import Trace, busiest
 from sidecar.planning.traces.columns import TASK_KEY, one_of
 from sidecar.record import Outcome, TokenSource
 
+MINUTE = 60
+_WINDOWS = (1, 10, MINUTE, 600, 3600, 86400)
 _MOST_MODELS = 50
 _RAN_TO_ITS_END = OUTCOME.is_null() | one_of("outcome", Outcome.COMPLETED, Outcome.UNUSABLE)
 LENGTHS = {
@@ -20,6 +22,33 @@ LENGTHS = {
     # A reply that was cut short does not show how long it would have been.
     "output_tokens": pl.when(_RAN_TO_ITS_END).then("output_tokens"),
 }
+
+
+class Peak(msgspec.Struct, kw_only=True):
+    """The most in any sliding window of this length, which began `at_s` into the trace."""
+
+    window_s: float
+    count: int
+    per_minute: float
+    at_s: float
+
+
+class Burstiness(msgspec.Struct, kw_only=True):
+    # The busiest minute over the mean minute.
+    peak_to_mean: float | None
+    # The gaps' standard deviation over their mean: 0 for even arrivals, and 1 for independent ones.
+    gap_cv: float | None
+
+
+class Arrivals(msgspec.Struct, kw_only=True):
+    count: int
+    retries: int
+    # From the first arrival to the last, without the time in which no journal was written.
+    span_s: float
+    mean_per_minute: float | None
+    peak_per_minute: int
+    peaks: list[Peak]
+    burstiness: Burstiness
 
 
 class Distribution(msgspec.Struct, kw_only=True):
@@ -55,30 +84,68 @@ class DemandSummary(msgspec.Struct, kw_only=True):
     cached_share: float | None
 
 
-def demand(everyone: Population) -> DemandSummary:
+def arrivals(everyone: Population) -> Arrivals:
     trace = everyone.trace
-    total = int(trace.requests["root"].sum())
-    classes = {name: _class_demand(everyone, name, total) for name in everyone.classes}
-    only = next(iter(classes.values())) if len(classes) == 1 else None
-    overall = {
-        name: getattr(only, name) if only else distribution(lengths(everyone.lineages, name))
-        for name in LENGTHS
-    }
-    shared = _shared_prefix_share(everyone)
-    return DemandSummary(
-        classes=classes,
-        models=dict(list(tally(everyone.roots, "model").items())[:_MOST_MODELS]),
-        **overall,
-        estimated_length_share=_estimated_share(everyone),
-        calls_per_task=distribution(calls_per_task(everyone)),
-        shared_prefix_share=shared,
-        shared_prefix_is_estimate=shared is not None and trace.block_tokens is None,
-        cached_share=_cached_share(everyone),
+    times = everyone.roots.select("at").collect().to_series().to_numpy()
+    span = everyone.watched(trace.duration)
+    mean = rate(len(times) * MINUTE, span)
+    # A window finer than the trace's own clock would show bursts that never happened.
+    windows = [w for w in _WINDOWS if w == MINUTE or (trace.grid_s or 0) < w <= trace.duration]
+    peaks = {}
+    for w in windows:
+        at, count = busiest(times, w)
+        peaks[w] = Peak(window_s=w, count=count, per_minute=count * MINUTE / w, at_s=at)
+    return Arrivals(
+        count=len(times),
+        retries=trace.requests.height - len(times),
+        span_s=span,
+        mean_per_minute=mean,
+        peak_per_minute=peaks[MINUTE].count,
+        peaks=list(peaks.values()),
+        burstiness=Burstiness(
+            peak_to_mean=peaks[MINUTE].count / mean if mean and span >= MINUTE else None,
+            gap_cv=None if trace.grid_s else _gap_cv(times, trace),
+        ),
     )
 
 
-def lengths(lineages: pl.LazyFrame, name: str) -> NDArray[np.int64]:
-    return lineages.select(LENGTHS[name].drop_nulls()).collect().to_series().to_numpy()
+def _gap_cv(times: NDArray[np.float64], trace: Trace) -> float | None:
+    across = np.searchsorted(times, [(gap.start + gap.end) / 2 for gap in trace.gaps])
+    gaps = np.delete(np.diff(times), across[(across > 0) & (across < len(times))] - 1)
+    return float(gaps.std() / gaps.mean()) if len(gaps) > 1 and gaps.any() else None
+
+
+def demand(everyone: Population) -> DemandSummary:
+    trace, shared = everyone.trace, _shared_prefix_share(everyone.trace)
+    read, written = (
+        {name: distribution(own) for name, own in everyone.by_class(everyone.lineages, n).items()}
+        for n in LENGTHS.values()
+    )
+    times = everyone.by_class(everyone.roots, pl.col("at"))
+    guessed = pl.when(LENGTHS["input_tokens"].is_not_null() & trace.has("token_source")).then(
+        ~one_of("token_source", TokenSource.REPORTED)
+    )
+    counts = everyone.requests.select("cached_tokens", "input_tokens").drop_nulls()
+    return DemandSummary(
+        classes={
+            name: ClassDemand(
+                count=len(times[name]),
+                share=rate(len(times[name]), len(times[None])),
+                peak_per_minute=busiest(times[name], MINUTE)[1],
+                input_tokens=read[name],
+                output_tokens=written[name],
+            )
+            for name in everyone.classes
+        },
+        models=dict(list(tally(everyone.roots, "model").items())[:_MOST_MODELS]),
+        input_tokens=read[None],
+        output_tokens=written[None],
+        estimated_length_share=everyone.lineages.select(guessed.mean()).collect().item(),
+        calls_per_task=distribution(calls_per_task(everyone)),
+        shared_prefix_share=shared,
+        shared_prefix_is_estimate=shared is not None and trace.block_tokens is None,
+        cached_share=rate(*counts.cast(pl.Float64).sum().collect().row(0)),
+    )
 
 
 def distribution(values: NDArray[np.int64]) -> Distribution | None:
@@ -103,56 +170,25 @@ def calls_per_task(everyone: Population) -> NDArray[np.int64]:
     return keys.unique_counts().cast(pl.Int64).to_numpy()
 
 
-def _class_demand(everyone: Population, name: str, total: int) -> ClassDemand:
-    times = arrival_times(everyone.roots.filter(CLASS.eq(name)))
-    lineages = everyone.lineages.filter(CLASS.eq(name))
-    return ClassDemand(
-        count=len(times),
-        share=len(times) / total if total else None,
-        peak_per_minute=busiest(times, MINUTE)[1],
-        **{length: distribution(lengths(lineages, length)) for length in LENGTHS},
-    )
-
-
-def _estimated_share(everyone: Population) -> float | None:
-    if not everyone.trace.has("token_source"):
-        return None
-    sized = everyone.lineages.filter(LENGTHS["input_tokens"].is_not_null())
-    share = sized.select((~one_of("token_source", TokenSource.REPORTED)).mean()).collect().item()
-    return None if share is None else float(share)
-
-
-def _cached_share(everyone: Population) -> float | None:
-    counts = everyone.requests.select("cached_tokens", "input_tokens").drop_nulls()
-    cached, read = counts.cast(pl.Float64).sum().collect().row(0)
-    return cached / read if read else None
-
-
-def _shared_prefix_share(everyone: Population) -> float | None:
-    trace = everyone.trace
+def _shared_prefix_share(trace: Trace) -> float | None:
+    """It goes a block at a time, dropping prompts once they stand alone."""
     if not trace.has("prefix_ids"):
         return None
-    roots = everyone.roots.select("prefix_ids", tokens=LENGTHS["input_tokens"]).collect()
-    tokens = roots["tokens"].fill_null(0).to_numpy()
-    if not roots["prefix_ids"].list.len().sum() or not tokens.any():
+    of_roots = trace.requests.select(
+        pl.col("prefix_ids").list.len() * pl.col("root"), LENGTHS["input_tokens"] * pl.col("root")
+    )
+    sizes, tokens = (column.fill_null(0).to_numpy() for column in of_roots)
+    if not sizes.any() or not tokens.any():
         return None
-    blocks = _blocks_seen_before(roots["prefix_ids"])
-    ends = trace.block_ends(int(blocks.max()))
-    shared = np.array([0, *ends])[np.minimum(blocks, len(ends))]
+    shared, rows = np.zeros(len(sizes), np.int32), np.flatnonzero(sizes)
+    for depth, end in enumerate(trace.block_ends(int(sizes.max()))):
+        block = pl.col("prefix_ids").list.get(depth, null_on_oob=True).fill_null(0)
+        blocks = trace.requests.lazy().select(block).collect(engine="streaming").to_series()
+        rows = rows[np.argsort(ids := blocks.to_numpy()[rows], kind="stable")]
+        ids.sort()
+        repeats = ids[1:] == ids[:-1]
+        shared[rows[1:][repeats]] = end
+        in_company = np.r_[False, repeats] | np.r_[repeats, False]
+        if not len(rows := np.sort(rows[in_company & (sizes[rows] > depth + 1)])):
+            break
     return float(np.minimum(shared, tokens).sum(dtype=float) / tokens.sum(dtype=float))
-
-
-def _blocks_seen_before(prefix_ids: pl.Series) -> NDArray[np.int32]:
-    """For each prompt. It goes a block at a time, dropping prompts once they stand alone."""
-    sizes = prefix_ids.list.len().fill_null(0).cast(pl.Int64).to_numpy()
-    ids = prefix_ids.explode(empty_as_null=False, keep_nulls=False).fill_null(0).to_numpy()
-    starts = np.cumsum(sizes) - sizes
-    seen, rows, depth = np.zeros(len(sizes), np.int32), np.flatnonzero(sizes), 0
-    while len(rows):
-        blocks = pl.Series(ids[starts[rows] + depth])
-        repeats = ~blocks.is_first_distinct().to_numpy()
-        depth += 1
-        seen[rows[repeats]] = depth
-        in_company = repeats | ~blocks.is_last_distinct().to_numpy()
-        rows = rows[in_company & (sizes[rows] > depth)]
-    return seen

@@ -7,8 +7,8 @@ most misses dominates, and one outlier has only one vote.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Literal
 
 import msgspec
 import polars as pl
@@ -16,7 +16,7 @@ import polars as pl
 from sidecar.planning.report.incidents import ReportedIncident
 from sidecar.planning.report.lineages import CLASS, Population, tally, verdict
 from sidecar.planning.report.remedies import remedy
-from sidecar.planning.report.troubles import Trouble, Troubles
+from sidecar.planning.report.troubles import outages_in, with_troubles
 from sidecar.planning.traces.columns import TASK_KEY, one_of, verdict_column
 from sidecar.record import Cause, Objective, Outcome, Verdict, WaitSource
 
@@ -62,64 +62,36 @@ class LatenessDiagnosis(msgspec.Struct, kw_only=True):
     findings: list[LatenessFinding]
 
 
-class Diagnosed(NamedTuple):
-    diagnosis: LatenessDiagnosis
-    # Newest first.
-    incidents: list[ReportedIncident]
-
-
-def diagnose(everyone: Population, all_teams: Population | None = None) -> Diagnosed:
-    lineage_missed = verdict(Objective.ON_TIME).eq_missing(Verdict.MISSED.value)
-    task_missed = one_of("verdict", Verdict.MISSED)
-    late_lineages = tally(everyone.lineages.filter(lineage_missed), "class")
-    late_tasks = tally(everyone.tasks.filter(task_missed), "class")
-    lineages = _with_parts(everyone.lineages).with_columns(failed=_FAILED)
-    basis: Basis = "missed" if late_lineages or late_tasks else "slowest"
-    by_trouble = Counter[int]()
-    if basis == "slowest":
-        findings = list(_of_the_slowest(lineages, everyone.classes))
-    else:
-        troubles = Troubles(everyone, all_teams or everyone)
-        errored = pl.col("failed") & ~one_of("outcome", Outcome.REJECTED)
-        kept = *_CAN_MISS, *_WAITS, "outcome", *map(verdict_column, Objective)
-        late = _with_troubles(lineages.filter(lineage_missed), troubles, *kept, errored=errored)
-        for at, count in Counter(late["trouble"].drop_nulls()).items():
-            by_trouble[troubles.incident_of(at)] += count
-        others = lineages.filter(~lineage_missed)
-        findings = [_finding(late, others, n, "lineages", troubles.all) for n in late_lineages]
-        if late_tasks:
-            tasks = _task_parts(everyone.tasks, lineages)
-            late = _with_troubles(
-                tasks.filter(task_missed), troubles, *PARTS, errored=pl.col("failed")
-            )
-            others = tasks.filter(~task_missed)
-            findings += [_finding(late, others, n, "tasks", troubles.all) for n in late_tasks]
+def diagnose(
+    everyone: Population, all_teams: Population | None = None
+) -> tuple[LatenessDiagnosis, list[ReportedIncident]]:
+    """Also gives the incidents with their misses, newest first."""
+    trace, outages = everyone.trace, outages_in(all_teams or everyone)
+    lineages = _with_parts(everyone.lineages).with_columns(
+        failed=_FAILED,
+        errored=_FAILED & ~one_of("outcome", Outcome.REJECTED),
+        late=one_of(verdict_column(Objective.ON_TIME), Verdict.MISSED),
+    )
+    late = with_troubles(lineages.filter("late").collect(), trace, outages)
+    findings = list(_findings(late, lineages, "lineages"))
+    if (trace.tasks["verdict"] == Verdict.MISSED.value).any():
+        tasks = _task_parts(everyone.tasks, lineages)
+        late_tasks = with_troubles(tasks.filter("late").collect(), trace, outages)
+        findings += _findings(late_tasks, tasks, "tasks")
+    basis: Basis = "missed" if findings else "slowest"
+    if not findings:
+        ended = lineages.filter(pl.col("ended_s").is_not_null() & ~_FAILED)
+        slow = pl.col("ended_s") >= pl.col("ended_s").quantile(_SLOWEST, "higher").over(CLASS)
+        ended = ended.with_columns(late=slow, trouble=None, remedy=None)
+        findings += _findings(ended.filter("late").collect(), ended, "lineages")
     findings.sort(key=lambda finding: -finding.late)
     votes = sum((Counter(finding.blamed) for finding in findings), Counter[str]())
-    incidents = enumerate(everyone.trace.incidents)
-    return Diagnosed(
-        LatenessDiagnosis(basis=basis, dominant=_largest(votes), findings=findings),
-        [ReportedIncident.of(each, misses=by_trouble[at]) for at, each in incidents][::-1],
-    )
-
-
-def _with_troubles(
-    late: pl.LazyFrame, troubles: Troubles, *kept: str, errored: pl.Expr
-) -> pl.DataFrame:
-    needed = "class", "failed", "submitted_at", "ended_at", "cut_by"
-    rows = late.select(*needed, *kept, errored=errored).collect()
-    return rows.with_columns(troubles.of(rows))
-
-
-def _of_the_slowest(lineages: pl.LazyFrame, classes: list[str]) -> Iterator[LatenessFinding]:
-    time = pl.col("ended_s")
-    ended = lineages.filter(time.is_not_null() & ~_FAILED).with_columns(trouble=None)
-    for name in classes:
-        slow = time.quantile(_SLOWEST, "higher")
-        threshold = ended.filter(CLASS.eq(name)).select(slow).collect().item()
-        if threshold is not None:
-            slowest, others = ended.filter(time >= threshold), ended.filter(time < threshold)
-            yield _finding(slowest, others, name, "lineages")
+    misses = tally(late.lazy(), "incident")
+    incidents = [
+        ReportedIncident.of(e, misses=misses.get(n, 0)) for n, e in enumerate(trace.incidents)
+    ]
+    diagnosis = LatenessDiagnosis(basis=basis, dominant=_largest(votes), findings=findings)
+    return diagnosis, incidents[::-1]
 
 
 def _with_parts(lineages: pl.LazyFrame) -> pl.LazyFrame:
@@ -148,32 +120,45 @@ def _task_parts(tasks: pl.LazyFrame, lineages: pl.LazyFrame) -> pl.LazyFrame:
     sums = calls.agg(read=pl.col("prefill").sum(), written=pl.col("generation").sum())
     known = pl.col("read") + pl.col("written")
     scale = pl.when(known > 0).then(pl.col("model_s") / known)
-    return tasks.join(sums, on=TASK_KEY, how="left", nulls_equal=True).with_columns(
-        submitted_at="at",
-        ended_at=pl.col("at") + pl.coalesce("final_s", "ended_s", 0),
-        cut_by=pl.lit(None, pl.String),
-        waiting="waiting_s",
-        prefill=(pl.col("read") * scale).fill_null(0),
-        generation=(pl.col("written") * scale).fill_null(0),
-        between_calls="between_calls_s",
-        unsplit=pl.col("unsplit_s") + pl.when(scale.is_null()).then("model_s").otherwise(0),
-        # With no result, a task that only ran out of patience cannot be told from a failed one.
-        failed=pl.col("final_s").is_null() & (pl.col("failed_calls") > 0),
+    return (
+        tasks.join(sums, on=TASK_KEY, how="left", nulls_equal=True)
+        .with_columns(
+            submitted_at="at",
+            ended_at=pl.col("at") + pl.coalesce("final_s", "ended_s", 0),
+            cut_by=pl.lit(None, pl.String),
+            waiting="waiting_s",
+            prefill=(pl.col("read") * scale).fill_null(0),
+            generation=(pl.col("written") * scale).fill_null(0),
+            between_calls="between_calls_s",
+            unsplit=pl.col("unsplit_s") + pl.when(scale.is_null()).then("model_s").otherwise(0),
+            # With no result, a task that only ran out of patience cannot be told from a failed one.
+            failed=pl.col("final_s").is_null() & (pl.col("failed_calls") > 0),
+        )
+        .with_columns(errored="failed", late=one_of("verdict", Verdict.MISSED))
     )
 
 
+def _findings(
+    late: pl.DataFrame, everyone: pl.LazyFrame, of: Literal["lineages", "tasks"]
+) -> Iterator[LatenessFinding]:
+    if late.height:
+        parts = PARTS if of == "tasks" else tuple(_CAN_MISS)
+        others = everyone.filter(~pl.col("late") & ~pl.col("failed")).group_by(CLASS)
+        usual = others.agg(pl.col(parts).mean()).collect()
+        for name in tally(late.lazy(), "class"):
+            own = late.lazy().filter(CLASS.eq(name))
+            yield _finding(own, name, of, parts, _means(usual.lazy().filter(CLASS.eq(name)), parts))
+
+
 def _finding(
-    late: pl.DataFrame | pl.LazyFrame,
-    others: pl.LazyFrame,
+    late: pl.LazyFrame,
     name: str,
     of: Literal["lineages", "tasks"],
-    troubles: Sequence[Trouble] = (),
+    parts: tuple[str, ...],
+    usual: dict[str, float],
 ) -> LatenessFinding:
-    parts = PARTS if of == "tasks" else tuple(_CAN_MISS)
-    rows, failed = late.lazy().filter(CLASS.eq(name)), pl.col("failed")
-    outside = rows.filter(pl.col("trouble").is_null())
+    outside, failed = late.filter(pl.col("trouble").is_null()), pl.col("failed")
     slow = outside.filter(~failed)
-    usual = _means(others.filter(CLASS.eq(name) & ~failed), parts)
     spent = {part: pl.col(part) for part in parts}
     if of == "lineages":
         spent = {part: pl.when(_suspect(part)).then(time) for part, time in spent.items()}
@@ -181,17 +166,16 @@ def _finding(
     # An impatient client can leave before anything has taken longer than usual.
     stands_out = pl.max_horizontal(excess.values()) > _NOTICEABLE_S
     blame = pl.when(stands_out).then(_name_of_largest(excess)).otherwise(_name_of_largest(spent))
-    blamed, remedies = Counter[str](), dict[str, str]()
-    # The commonest first, so that a cause has the action of its worst incident.
-    for at, count in (tally(rows, "trouble") if troubles else {}).items():
-        trouble = troubles[int(at)]
-        blamed[trouble.cause] += count
-        remedies.setdefault(trouble.cause, trouble.remedy)
+    blamed = Counter(tally(late, "trouble"))
+    troubles = set(blamed)
     blamed.update(tally(slow.select(part=blame), "part"))
     blamed["failures"] = outside.select(failed.sum()).collect().item()
     dominant = blamed.most_common(1)[0][0]
     details: Mapping[str, float] = {}
-    if of == "lineages" and dominant == "waiting":
+    if dominant in troubles:
+        # A cause has the action of its worst incident.
+        details = tally(late.filter(trouble=dominant), "remedy")
+    elif of == "lineages" and dominant == "waiting":
         details = _means(slow, _WAITS)
     elif of == "lineages" and dominant == "failures":
         details = tally(outside.filter(failed), "outcome")
@@ -203,7 +187,7 @@ def _finding(
         dominant=dominant,
         late_s=_means(slow, parts),
         usual_s=usual,
-        remedy=remedies[dominant] if dominant in remedies else remedy(dominant, _largest(details)),
+        remedy=next(iter(details)) if dominant in troubles else remedy(dominant, _largest(details)),
     )
 
 
@@ -226,6 +210,5 @@ def _suspect(part: str) -> pl.Expr:
 
 
 def _means(rows: pl.LazyFrame, columns: tuple[str, ...]) -> dict[str, float]:
-    """Streamed, because the parts of ten million lineages are worked out on the way."""
-    means = rows.select(pl.col(columns).mean()).collect(engine="streaming").row(0, named=True)
+    means = rows.select(pl.col(columns).mean()).collect().row(0, named=True)
     return {name: mean for name, mean in means.items() if mean is not None}

@@ -6,23 +6,15 @@ A change is drift only if it is large enough to matter and larger than either pe
 import json
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import polars as pl
 
 from sidecar.ledger.percentiles import FIELDS
-from sidecar.planning.report.demand import LENGTHS, calls_per_task, lengths
-from sidecar.planning.report.lineages import CLASS, OUTCOME, Population, tally, verdict
-from sidecar.planning.report.noise import (
-    FEWEST,
-    Measured,
-    beyond_noise,
-    mean_of,
-    percentile_of,
-    share_of,
-)
+from sidecar.planning.report.demand import LENGTHS, calls_per_task
+from sidecar.planning.report.lineages import OUTCOME, Population, tally, verdict
+from sidecar.planning.stats import BATCHES, Measured, beyond_noise, mean_of, percentile_of
 from sidecar.planning.traces import Trace
 from sidecar.planning.traces.columns import one_of
 from sidecar.record import Objective, Outcome, Verdict
@@ -81,63 +73,62 @@ class Drift(msgspec.Struct, kw_only=True):
     not_compared: list[str]
 
 
-@dataclass(frozen=True)
-class Profile:
+class _Figure(NamedTuple):
+    kind: Kind
+    measure: str
+    statistic: Statistic
+    name: str | None
+
+
+class Profile(NamedTuple):
     """A trace's summary for comparison, so that two large traces are never in memory together."""
 
     sources: tuple[str, ...]
     assumed: bool
-    count: int
-    sizes: dict[tuple[str, str | None], Measured]
-    shares: dict[str, dict[str, Measured]]
-    service: dict[tuple[str, str | None, Statistic], Measured]
+    arrivals: int
+    figures: dict[_Figure, Measured]
     versions: dict[str, set[str]]
     missing: tuple[str, ...]
 
 
 def profile(everyone: Population) -> Profile:
+    trace, figures = everyone.trace, dict(_figures(everyone))
+    count = int(trace.requests["root"].sum())
+    return Profile(trace.sources, trace.assumed, count, figures, _versions(trace), trace.missing)
+
+
+def _figures(everyone: Population) -> Iterator[tuple[_Figure, Measured]]:
     trace = everyone.trace
-    sizes: dict[tuple[str, str | None], Measured] = {}
-    service: dict[tuple[str, str | None, Statistic], Measured] = {}
-    for name in (None, *(everyone.classes if trace.has("class") else ())):
-        rows = everyone.lineages if name is None else everyone.lineages.filter(CLASS.eq(name))
-        for measure in LENGTHS:
-            if len(values := lengths(rows, measure)):
-                sizes[measure, name] = mean_of(values)
-        if trace.measured:
-            service |= {(measure, name, kind): found for measure, kind, found in _service(rows)}
+
+    def known(value: pl.Expr) -> Iterator[tuple[str | None, Any]]:
+        for name, values in everyone.by_class(everyone.lineages.sort("at"), value).items():
+            if len(values) and (name is None or trace.has("class")):
+                yield name, values
+
+    for measure, length in LENGTHS.items():
+        for name, values in known(length):
+            yield _Figure("size", measure, "mean", name), mean_of(values)
     if len(calls := calls_per_task(everyone)):
-        sizes["calls_per_task", None] = mean_of(calls)
-    return Profile(
-        sources=trace.sources,
-        assumed=trace.assumed,
-        count=int(trace.requests["root"].sum()),
-        sizes=sizes,
-        shares={by: _shares(everyone.roots, by) for by in ("class", "model") if trace.has(by)},
-        service=service,
-        versions=_versions(trace),
-        missing=trace.missing,
-    )
-
-
-def _service(lineages: pl.LazyFrame) -> Iterator[tuple[str, Statistic, Measured]]:
-    """Times are of those that got there. The share that failed shows the rest."""
-    times = {measure: pl.col(FIELDS[measure]).clip(0) for measure in _FLOORS}
-    rows = lineages.select("at", **times, **_SHARES).collect().sort("at")
-    for measure in SERVICE_MEASURES:
-        if not len(values := rows[measure].drop_nulls().to_numpy()):
-            continue
-        if measure in _SHARES:
-            yield measure, "share", share_of(values)
-            continue
-        yield measure, "p50", percentile_of(values, 0.5, _FLOORS[measure])
-        if len(values) >= _FEWEST_FOR_P95:
-            yield measure, "p95", percentile_of(values, 0.95, _FLOORS[measure])
+        yield _Figure("size", "calls_per_task", "mean", None), mean_of(calls)
+    for by in filter(trace.has, ("class", "model")):
+        column = everyone.roots.select(by).drop_nulls().collect().to_series()
+        for name in list(tally(everyone.roots, by))[: _MOST_MODELS if by == "model" else None]:
+            yield _Figure("mix", by, "share", name), mean_of((column == name).to_numpy())
+    if not trace.timed:
+        return
+    # Times are of those that got there. The share that failed shows the rest.
+    for measure, floor in _FLOORS.items():
+        for name, values in known(pl.col(FIELDS[measure]).clip(0)):
+            yield _Figure("service", measure, "p50", name), percentile_of(values, 0.5, floor)
+            if len(values) >= _FEWEST_FOR_P95:
+                yield _Figure("service", measure, "p95", name), percentile_of(values, 0.95, floor)
+    for measure, mark in _SHARES.items():
+        for name, values in known(mark):
+            yield _Figure("service", measure, "share", name), mean_of(values, queued=True)
 
 
 def compare(current: Profile, baseline: Profile) -> Drift:
-    service = list(_service_changes(current, baseline))
-    changes = [*_size_changes(current, baseline), *_mix_changes(current, baseline), *service]
+    changes = [_change(*each) for each in _pairs(current, baseline)]
     known = sorted(current.versions.keys() & baseline.versions.keys())
     versions = [
         VersionChange(name=name, baseline=sorted(was), current=sorted(now))
@@ -147,98 +138,55 @@ def compare(current: Profile, baseline: Profile) -> Drift:
     return Drift(
         drifted=bool(versions) or any(change.status == "drifted" for change in changes),
         against=list(baseline.sources),
-        baseline_count=baseline.count,
+        baseline_count=baseline.arrivals,
         baseline_assumed=baseline.assumed,
         changes=changes,
         versions=versions,
         versions_compared=bool(known),
-        not_compared=[m for m in SERVICE_MEASURES if all(c.measure != m for c in service)],
+        not_compared=[m for m in SERVICE_MEASURES if all(c.measure != m for c in changes)],
     )
 
 
-def _size_changes(current: Profile, baseline: Profile) -> Iterator[DriftChange]:
-    for (measure, name), now in current.sizes.items():
-        was = baseline.sizes.get((measure, name))
-        all_of_both = (was, now) == tuple(p.sizes.get((measure, None)) for p in (baseline, current))
-        if was is None or (name is not None and all_of_both):
-            continue
-        yield _change("size", measure, "mean", name, was, now, _differ(was, now))
+def _pairs(current: Profile, baseline: Profile) -> Iterator[tuple[_Figure, Measured, Measured]]:
+    """The figures that both have, but for those of a class that is all the work."""
+    sides = baseline, current
+    mixed = set.intersection(*({f.measure for f in p.figures if f.kind == "mix"} for p in sides))
+    for figure in current.figures | baseline.figures:
+        was, now = (side.figures.get(figure) for side in sides)
+        overall = tuple(side.figures.get(figure._replace(name=None)) for side in sides)
+        if figure.measure in mixed:
+            was, now = (
+                was or Measured(0.0, baseline.arrivals),
+                now or Measured(0.0, current.arrivals),
+            )
+            if not was.value == now.value == 1:
+                yield figure, was, now
+        elif was and now and (figure.name is None or (was, now) != overall):
+            yield figure, was, now
 
 
-def _service_changes(current: Profile, baseline: Profile) -> Iterator[DriftChange]:
-    for (measure, name, statistic), now in current.service.items():
-        was = baseline.service.get((measure, name, statistic))
-        overall = tuple(p.service.get((measure, None, statistic)) for p in (baseline, current))
-        if was is None or (name is not None and (was, now) == overall):
-            continue
-        before, after = (1 - m.value if measure == "on_time" else m.value for m in (was, now))
-        by = abs(after - before)
-        if measure in _FLOORS:
-            large = _differ(was, now) and by > _FLOORS[measure]
-        else:
-            large = by >= min(SHARE_CHANGE, max(_SMALL_SHARE_CHANGE, min(before, after)))
-        change = _change("service", measure, statistic, name, was, now, large)
-        if large:
-            change.direction = "worse" if after > before else "better"
-        if large and _is_beyond_doubt(measure, statistic, was, now):
-            change.status = "drifted"
-        yield change
-
-
-def _is_beyond_doubt(measure: str, statistic: Statistic, was: Measured, now: Measured) -> bool:
-    """A change that begins within a period widens its swings, and so would hide itself."""
-    if min(was.count, now.count) < FEWEST:
-        return False
-    low, high = sorted((was.value, now.value))
-    if measure in _SHARES:
-        return high - low >= _SURE_SHARE_CHANGE
-    return (measure, statistic) == ("tpot", "p50") and high >= _SURE_SLOWDOWN * low
-
-
-def _differ(was: Measured, now: Measured) -> bool:
-    return abs(now.value - was.value) > SIZE_CHANGE * min(was.value, now.value)
-
-
-def _mix_changes(current: Profile, baseline: Profile) -> Iterator[DriftChange]:
-    for by, shares in current.shares.items():
-        before = baseline.shares.get(by, {})
-        names = list(shares | before)
-        if not (shares and before) or len(names) == 1:
-            continue
-        for name in names:
-            was = before.get(name, Measured(0.0, baseline.count))
-            now = shares.get(name, Measured(0.0, current.count))
-            large = abs(now.value - was.value) >= SHARE_CHANGE
-            yield _change("mix", by, "share", name, was, now, large)
-
-
-def _change(
-    kind: Kind,
-    measure: str,
-    statistic: Statistic,
-    name: str | None,
-    was: Measured,
-    now: Measured,
-    large: bool,
-) -> DriftChange:
-    status: Status = "steady"
+def _change(figure: _Figure, was: Measured, now: Measured) -> DriftChange:
+    measure, (low, high) = figure.measure, sorted((was.value, now.value))
+    # A change that begins within a period widens its swings, and so would hide itself. Some are
+    # too large for that to matter.
+    if figure.kind == "mix":
+        large, sure = high - low >= SHARE_CHANGE, False
+    elif measure in _SHARES:
+        fewer_misses = 1 - high if measure == "on_time" else low
+        large = high - low >= min(SHARE_CHANGE, max(_SMALL_SHARE_CHANGE, fewer_misses))
+        sure = high - low >= _SURE_SHARE_CHANGE
+    else:
+        large = high - low > max(SIZE_CHANGE * low, _FLOORS.get(measure, 0))
+        sure = (measure, figure.statistic) == ("tpot", "p50") and high >= _SURE_SLOWDOWN * low
+    change = DriftChange(**figure._asdict(), baseline=was.value, current=now.value, status="steady")
     if large:
-        status = "drifted" if beyond_noise(was, now) else "unclear"
-    return DriftChange(
-        kind=kind,
-        measure=measure,
-        statistic=statistic,
-        name=name,
-        baseline=was.value,
-        current=now.value,
-        status=status,
-    )
-
-
-def _shares(roots: pl.LazyFrame, by: str) -> dict[str, Measured]:
-    column = roots.select(by).drop_nulls().collect().to_series()
-    names = list(tally(roots, by))[: _MOST_MODELS if by == "model" else None]
-    return {name: mean_of((column == name).to_numpy()) for name in names}
+        sure = sure and min(was.size, now.size) >= BATCHES
+        change.status = "drifted" if sure or beyond_noise(was, now) else "unclear"
+    if large and figure.kind == "service":
+        change.direction = (
+            "better" if (now.value > was.value) == (measure == "on_time") else "worse"
+        )
+    return change
 
 
 def _versions(trace: Trace) -> dict[str, set[str]]:

@@ -3,12 +3,13 @@
 The frames are lazy, so that each figure copies only the few columns that it reads.
 """
 
-import math
+from functools import cached_property
+from typing import Any
 
-import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from sidecar.ledger.percentiles import AttemptTimes, merge_attempts
+from sidecar.planning.stats import Rankings
 from sidecar.planning.traces import Trace, verdict_column
 from sidecar.planning.traces.columns import ENDED_AT, SUBMITTED_AT, UNANSWERED, one_of
 from sidecar.record import NO_GENERATION, Cause, Objective, Outcome
@@ -28,10 +29,10 @@ def verdict(objective: str) -> pl.Expr:
     return pl.col(verdict_column(objective))
 
 
-def tally(rows: pl.LazyFrame, column: str) -> dict[str, int]:
+def tally(rows: pl.LazyFrame, column: str, count: pl.Expr | None = None) -> dict[Any, int]:
     """How often each value occurs, commonest first. Nulls are left out."""
-    counts = rows.select(column).drop_nulls().group_by(column).len().collect().rows()
-    return dict(sorted(counts, key=lambda pair: (-pair[1], pair[0])))
+    counts = rows.drop_nulls(column).group_by(column).agg(pl.len() if count is None else count)
+    return dict(sorted(counts.collect().rows(), key=lambda pair: (-pair[1], pair[0])))
 
 
 class Population:
@@ -48,7 +49,8 @@ class Population:
             kept = pl.when(CLASS.cast(pl.String).is_in(self.classes)).then(CLASS)
             named = named.with_columns(kept.otherwise(pl.lit(OTHER, pl.Categorical)))
             self.classes.append(OTHER)
-        self.end = _end(trace)
+        # When the last request ended, as far as is known.
+        self.end: float = max(trace.duration, trace.requests.select(ENDED_AT.max()).item() or 0.0)
         self.requests = named.with_columns(
             execution_s=_EXECUTION,
             submitted_at=SUBMITTED_AT,
@@ -56,66 +58,49 @@ class Population:
             cut_by=pl.when(one_of("cause", *CUT_BY_ENGINE, *CUT_BY_SIDECAR)).then("cause"),
         )
         self.roots = self.requests.filter("root")
-        self.unwatched = _unwatched(trace)
         self.lineages = _lineages(self.requests, trace).filter(~one_of("cause", *NO_GENERATION))
+
+    @cached_property
+    def rankings(self) -> Rankings:
+        # Only a sidecar's record can be of a request in flight. Another's outcome is not known.
+        ended = OUTCOME if self.trace.measured else OUTCOME.fill_null(Outcome.COMPLETED.value)
+        return Rankings(self.lineages.with_columns(ended), self.end, CLASS)
+
+    def by_class(self, rows: pl.LazyFrame, value: pl.Expr) -> dict[str | None, NDArray[Any]]:
+        """The values that are known, in their order. Those of all the classes are under None."""
+        known = rows.select(CLASS, value=value).drop_nulls().collect()
+        parts = {name: known.filter(CLASS.eq(name))["value"].to_numpy() for name in self.classes}
+        return {None: known["value"].to_numpy(), **parts}
 
     def watched(self, until: float) -> float:
         """Seconds from the first arrival, less those in which no journal was being written."""
-        return until - sum(max(min(end, until) - start, 0) for start, end in self.unwatched)
+        return until - sum(max(min(g.end, until) - max(g.start, 0), 0) for g in self.trace.gaps)
 
 
 def _lineages(requests: pl.LazyFrame, trace: Trace) -> pl.LazyFrame:
-    """One row for each lineage."""
+    """One row for each. It follows the ledger's `merge_attempts`, and a test holds them equal."""
     if trace.requests["root"].all() or not trace.has("root_id"):
         return requests
-    ids = trace.requests.select("root", "root_id")
-    retried_ids = ids.filter(~pl.col("root"))["root_id"].drop_nulls()
-    retried = ids["root_id"].is_in(retried_ids.implode()).fill_null(False)
-    marked = requests.with_columns(retried=pl.lit(retried))
-    attempts = marked.filter("retried").collect()
-    times = list(map(AttemptTimes._make, attempts.select(AttemptTimes._fields).iter_rows()))
-    groups = (
-        attempts.with_row_index("rows")
-        .group_by("root_id")
-        .agg(
-            "rows",
-            # A retry may ask for another class, and is still judged in that of its root.
-            CLASS.sort_by("attempt").first(),
-            pl.col("at", "submitted_at").min(),
-            pl.col("cut_by").drop_nulls().first(),
-            *(verdict(objective).drop_nulls().first() for objective in Objective),
-            pl.col("silence_s", "ended_at").max(),
-        )
+    retried_ids = requests.filter(~pl.col("root")).select("root_id").collect().to_series()
+    retried = trace.requests["root_id"].is_in(retried_ids.implode()).fill_null(False)
+    rows = requests.drop("id", "parent_id", "link_keys", "prefix_ids")
+    rows = rows.with_columns(retried=pl.lit(retried))
+    attempts = rows.filter("retried").collect()
+    # The attempt that completed stands for the lineage, or else the last.
+    ordered = attempts.sort(COMPLETED, maintain_order=True)
+    # The wait ended with the first output, even if that attempt then failed.
+    wait = pl.col("wait_s").filter(pl.col("first_token_s").is_not_null()).first()
+    own = ordered.group_by("root_id").agg(
+        pl.col("first_token_s", "first_usable_s").min(), wait.fill_null(pl.col("wait_s").last())
     )
-    chosen, merged_times = [], []
-    for rows in groups["rows"].to_list():
-        at, of_lineage = merge_attempts([times[row] for row in rows])
-        chosen.append(rows[at])
-        merged_times.append(of_lineage[1:])
-    schema = attempts.select(AttemptTimes._fields[1:]).schema
-    merged = attempts.select(pl.all().gather(chosen)).with_columns(
-        *groups.drop("rows"), *pl.DataFrame(merged_times, schema, orient="row")
+    shared = attempts.group_by("root_id").agg(
+        # A retry may ask for another class, and is still judged in that of its root.
+        CLASS.sort_by("attempt").first(),
+        pl.col("at", "submitted_at").min(),
+        pl.col("cut_by", *map(verdict_column, Objective)).first(ignore_nulls=True),
+        pl.col("silence_s", "ended_at").max(),
     )
-    single = marked.filter(~pl.col("retried"))
-    return pl.concat([single, merged.lazy().select(single.collect_schema().names())])
-
-
-def _end(trace: Trace) -> float:
-    """When the last request ended, as far as is known."""
-    last = trace.requests.select(ENDED_AT.max()).item() if trace.measured else None
-    return max(trace.duration, last or 0.0)
-
-
-def _unwatched(trace: Trace) -> list[tuple[float, float]]:
-    """The gaps, merged, without those in which another journal saw arrivals."""
-    spans: list[tuple[float, float]] = []
-    times = trace.requests["at"].to_numpy() if trace.gaps else np.empty(0)
-    covered = -math.inf
-    for gap in sorted(trace.gaps):
-        start = max(gap.start, covered, 0.0)
-        # A gap's ends can be arrivals, give or take the rounding of their times.
-        first, last = np.searchsorted(times, [start + 1e-3, gap.end - 1e-3])
-        if start < gap.end and first >= last:
-            spans.append((start, gap.end))
-            covered = gap.end
-    return spans
+    merged = ordered.unique("root_id", keep="last", maintain_order=True)
+    for part in (own, shared):
+        merged = merged.update(part, on="root_id", include_nulls=True)
+    return pl.concat([rows.filter(~pl.col("retried")), merged.lazy()])

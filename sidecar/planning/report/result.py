@@ -10,16 +10,20 @@ from sidecar.config import Config
 from sidecar.planning.cost.observed import Cost, observed_cost, priced_time
 from sidecar.planning.cost.resources import Resources, project
 from sidecar.planning.cost.sidecars import sidecars_of
-from sidecar.planning.report.arrivals import Arrivals, arrivals
-from sidecar.planning.report.demand import DemandSummary, demand
+from sidecar.planning.report.demand import Arrivals, DemandSummary, arrivals, demand
 from sidecar.planning.report.diagnosis import LatenessDiagnosis, diagnose
 from sidecar.planning.report.drift import Drift
 from sidecar.planning.report.incidents import ReportedIncident
 from sidecar.planning.report.lineages import OTHER, Population
 from sidecar.planning.report.operation import Operation, operation
 from sidecar.planning.report.service import ServiceSummary, summarise
-from sidecar.planning.report.team_blocks import waiting_sentence
-from sidecar.planning.report.teams import TeamTasks, Totals, team_tasks, team_totals
+from sidecar.planning.report.teams import (
+    TeamTasks,
+    Totals,
+    team_tasks,
+    team_totals,
+    waiting_sentence,
+)
 from sidecar.record import rfc3339
 
 
@@ -35,8 +39,9 @@ class Report(msgspec.Struct, kw_only=True):
     missing: list[str]
     arrivals: Arrivals
     demand: DemandSummary
-    # These five are null for a trace with no timings.
+    # Null for a trace with no timings.
     service: ServiceSummary | None = None
+    # These four need a sidecar's records.
     diagnosis: LatenessDiagnosis | None = None
     operation: Operation | None = None
     resources: Resources | None = None
@@ -73,11 +78,17 @@ def build(
         arrivals=arrivals(everyone),
         demand=demand(everyone),
     )
-    if trace.measured:
+    if trace.timed:
         show("judging service")
-        report.service, report.operation = summarise(everyone), operation(trace)
+        report.service = summarise(everyone)
+    if trace.measured:
+        report.operation = operation(trace)
         show("diagnosing")
         report.diagnosis, report.incidents = diagnose(everyone, all_teams)
+        if report.diagnosis.basis == "missed" and not trace.environments:
+            report.notes.append(
+                "An export holds no incidents, so a frozen engine reads as waiting."
+            )
     return report
 
 
@@ -104,7 +115,7 @@ def _add_cost(report: Report, everyone: Population, config: Config) -> pl.Series
     trace, end = everyone.trace, everyone.end
     if not trace.measured:
         if config.prices:
-            report.notes.append("Cost needs timings too. `sidecar plan` prices this trace.")
+            report.notes.append("Cost needs a journal. `sidecar plan` prices this trace.")
         return None
     sidecars = sidecars_of(trace, end)
     report.resources = project(trace, sidecars, everyone.watched(end), config.retention)
@@ -116,11 +127,13 @@ def _add_cost(report: Report, everyone: Population, config: Config) -> pl.Series
 
 def _notes(everyone: Population) -> list[str]:
     trace, notes = everyone.trace, []
-    if not trace.measured:
+    if not trace.timed:
         notes.append(
             "This trace has no timings, so the report covers demand only."
             " `sidecar replay` measures how a server takes it."
         )
+    elif not trace.measured:
+        notes.append("The times and outcomes are those that the file's own tool recorded.")
     if unwatched := trace.duration - everyone.watched(trace.duration):
         notes.append(
             f"Rates leave out {words.duration(unwatched)} in which no journal was written."

@@ -1,20 +1,71 @@
 """How each class was served. Replay, ramp and evidence state their results with this too."""
 
+from collections import Counter, defaultdict
+from typing import Self
+
 import msgspec
 import polars as pl
 
 from sidecar.incidents.client_errors import MostlyClientErrors, error_kind, mostly_client_errors
-from sidecar.ledger.percentiles import FIELDS
+from sidecar.ledger.percentiles import FIELDS, Percentile, Ranking
 from sidecar.planning import stats
 from sidecar.planning.report.lineages import CLASS, COMPLETED, Population, tally
-from sidecar.planning.report.timings import Timing
-from sidecar.planning.stats import rank_frame
 from sidecar.planning.traces import ClassTargets, Trace, verdict_column
-from sidecar.planning.traces.columns import IS_RETRY, one_of
+from sidecar.planning.traces.columns import IS_RETRY, REQUESTS, one_of
 from sidecar.planning.traces.work import TAKEN_ON
 from sidecar.record import Objective, Outcome, TokenSource, Verdict, WaitSource
 
-_ACCEPTED = COMPLETED | TAKEN_ON
+_COUNT = pl.col("len").sum()
+# One that was never sent waited only in the sidecar, where nothing is estimated.
+_WAIT_IS_GUESSED = pl.when(
+    pl.col("wait_s").is_not_null() & pl.col("engine_wait_source").is_not_null()
+).then(
+    one_of("engine_wait_source", WaitSource.ESTIMATED, WaitSource.UPPER_BOUND)
+    & pl.col("upstream").is_not_null()
+)
+_TOKENS_ARE_GUESSED = pl.when(pl.col("token_source") != TokenSource.UNKNOWN.value).then(
+    ~one_of("token_source", TokenSource.REPORTED)
+)
+_SUMS = {
+    "retries": IS_RETRY,
+    "accepted": COMPLETED | TAKEN_ON,
+    "read": pl.col("input_tokens").cast(pl.Float64) * COMPLETED,
+    "written": pl.col("output_tokens").cast(pl.Float64) * COMPLETED,
+    "guessed_waits": _WAIT_IS_GUESSED,
+    "waits": _WAIT_IS_GUESSED.is_not_null(),
+    "guessed_tokens": _TOKENS_ARE_GUESSED,
+    "tokens": _TOKENS_ARE_GUESSED.is_not_null(),
+}
+
+
+class Timing(msgspec.Struct, kw_only=True):
+    """The four counts add up to the lineages that the measure applies to."""
+
+    reached: int
+    # It got there, or may have, but when is not known.
+    unmeasured: int
+    # Its client left first, or it is still in flight.
+    unfinished: int
+    failed: int
+    p50: Percentile
+    p90: Percentile
+    p95: Percentile
+    p99: Percentile
+    max: Percentile
+
+    @classmethod
+    def of(cls, ranking: Ranking) -> Self:
+        return cls(
+            reached=len(ranking.reached),
+            unmeasured=ranking.unmeasured,
+            unfinished=len(ranking.unfinished),
+            failed=ranking.failed,
+            p50=ranking.percentile(0.5),
+            p90=ranking.percentile(0.9),
+            p95=ranking.percentile(0.95),
+            p99=ranking.percentile(0.99),
+            max=ranking.percentile(1),
+        )
 
 
 class Attainment(msgspec.Struct, kw_only=True):
@@ -78,7 +129,7 @@ class Service(msgspec.Struct, kw_only=True):
     in_flight: int
     # By outcome.
     causes: dict[str, dict[str, int]]
-    # By measure.
+    # By measure. Of a file with no records, only those that it has.
     timings: dict[str, Timing]
     goal: float | None
     targets: dict[str, float]
@@ -104,45 +155,100 @@ def summarise(trace: Trace | Population, observed_s: float | None = None) -> Ser
     """Rates are over `observed_s`: by default from the first arrival to the last end."""
     everyone = trace if isinstance(trace, Population) else Population(trace)
     seconds = everyone.watched(everyone.end) if observed_s is None else observed_s
-    classes = {name: _service(everyone, name, seconds) for name in everyone.classes}
-    only = next(iter(classes.values())) if len(classes) == 1 else None
-    overall = only or _service(everyone, None, seconds)
+    trace = everyone.trace
+    verdicts = filter(trace.has, map(verdict_column, Objective))
+    endings = everyone.requests.with_columns(**_SUMS).group_by(CLASS, "outcome", "cause", "status")
+    # One pass over each leaves a few rows, from which every figure is taken.
+    kinds = [
+        endings.agg(pl.len(), pl.col(*_SUMS).sum()).collect(),
+        everyone.lineages.group_by(CLASS, *verdicts).len().collect(),
+        everyone.tasks.group_by(CLASS, "verdict", "accepted").len().collect(),
+    ]
+    # Another tool's file has only some of a record's times.
+    known = [m for m, c in FIELDS.items() if trace.measured or (c in REQUESTS and trace.has(c))]
+    timings = {m: {n: Timing.of(r) for n, r in everyone.rankings.of(m).items()} for m in known}
+    nobody = Timing.of(Ranking(reached=(), unmeasured=0, at_most=(), unfinished=(), failed=0))
+
+    def service(name: str | None) -> Service:
+        own = (rows if name is None else rows.filter(CLASS.eq(name)) for rows in kinds)
+        times = {measure: by_class.get(name, nobody) for measure, by_class in timings.items()}
+        return _service(trace, trace.targets.get(name or "", ClassTargets()), seconds, times, *own)
+
+    classes = {name: service(name) for name in everyone.classes}
+    overall = service(None) if len(classes) > 1 else classes[everyone.classes[0]]
     return ServiceSummary(observed_s=seconds, overall=overall, classes=classes)
 
 
-def _service(everyone: Population, name: str | None, seconds: float) -> Service:
-    trace = everyone.trace
-    requests, lineages, tasks = (
-        rows if name is None else rows.filter(CLASS.eq(name))
-        for rows in (everyone.requests, everyone.lineages, everyone.tasks)
-    )
-    outcomes = tally(requests, "outcome")
-    count, retries = requests.select(pl.len(), IS_RETRY.sum()).collect().row(0)
+def _service(
+    trace: Trace,
+    targets: ClassTargets,
+    seconds: float,
+    timings: dict[str, Timing],
+    requests: pl.DataFrame,
+    lineages: pl.DataFrame,
+    tasks: pl.DataFrame,
+) -> Service:
+    """Each frame has a row for each kind, with their count in `len`."""
+    sums = requests.select("len", *_SUMS).sum().row(0, named=True)
+    outcomes, errors = Counter[str](), Counter[str]()
+    causes = defaultdict[str, Counter[str]](Counter)
+    ended = requests.drop_nulls("outcome").sort("outcome", "cause", "status")
+    for outcome, cause, status, count in ended.select("outcome", "cause", "status", "len").rows():
+        outcomes[outcome] += count
+        if cause:
+            causes[outcome][cause] += count
+        if outcome == Outcome.CLIENT_ERROR:
+            errors[error_kind(cause, status)] += count
     verdicts = {
         objective.value: attainment(counts)
         for objective in Objective
-        if trace.has(column := verdict_column(objective)) and (counts := tally(lineages, column))
+        if (column := verdict_column(objective)) in lineages
+        and (counts := tally(lineages.lazy(), column, _COUNT))
     }
     on_time = verdicts.pop(Objective.ON_TIME, attainment({}))
-    judged = trace.has(verdict_column(Objective.ON_TIME))
-    targets = trace.targets.get(name or "", ClassTargets())
+
+    def per_second(count: float, *needed: str) -> float | None:
+        return rate(count, seconds) if all(map(trace.has, needed)) else None
+
     return Service(
-        requests=count,
-        lineages=lineages.select(pl.len()).collect().item(),
-        retries=retries,
+        requests=sums["len"],
+        lineages=int(lineages["len"].sum()),
+        retries=sums["retries"],
         outcomes={outcome.value: 0 for outcome in Outcome} | outcomes,
-        in_flight=count - sum(outcomes.values()),
-        causes=_causes(requests),
-        timings={each: Timing.of(rank_frame(each, lineages, everyone.end)) for each in FIELDS},
+        in_flight=sums["len"] - outcomes.total() if trace.measured else 0,
+        causes={outcome: dict(counts.most_common()) for outcome, counts in causes.items()},
+        timings=timings,
         goal=targets.goal,
         targets=targets.targets,
         on_time=on_time,
-        mostly_client_errors=mostly_client_errors(_client_errors(requests), sum(outcomes.values())),
+        mostly_client_errors=mostly_client_errors(errors, outcomes.total()),
         verdicts=verdicts,
-        effective_completion_rate_per_s=rate(on_time.met if judged else None, seconds),
-        throughput=_throughput(requests, trace, seconds),
-        tasks=_tasks(tasks, seconds),
-        estimates=_estimates(requests),
+        effective_completion_rate_per_s=per_second(on_time.met, verdict_column(Objective.ON_TIME)),
+        throughput=Throughput(
+            accepted_per_s=per_second(sums["accepted"], "route"),
+            completed_per_s=per_second(outcomes[Outcome.COMPLETED], "outcome"),
+            input_tokens_per_s=per_second(sums["read"], "outcome", "input_tokens"),
+            output_tokens_per_s=per_second(sums["written"], "outcome", "output_tokens"),
+        ),
+        tasks=_tasks(tasks.lazy(), seconds) if tasks.height else None,
+        estimates=Estimates(
+            wait_share=rate(sums["guessed_waits"], sums["waits"]),
+            token_share=rate(sums["guessed_tokens"], sums["tokens"]),
+        ),
+    )
+
+
+def _tasks(kinds: pl.LazyFrame, seconds: float) -> TaskService:
+    count, on_time = (
+        kinds.select(_COUNT).collect().item(),
+        attainment(tally(kinds, "verdict", _COUNT)),
+    )
+    good, bad = (tally(kinds, "accepted", _COUNT).get(mark, 0) for mark in (True, False))
+    return TaskService(
+        count=count,
+        on_time=on_time,
+        effective_completion_rate_per_s=rate(on_time.met, seconds),
+        quality=QualityMarks(accepted=good, not_accepted=bad, unmarked=count - good - bad),
     )
 
 
@@ -161,56 +267,3 @@ def attainment(verdicts: dict[str, int]) -> Attainment:
 
 def rate(count: float | None, seconds: float) -> float | None:
     return count / seconds if count is not None and seconds > 0 else None
-
-
-def _causes(requests: pl.LazyFrame) -> dict[str, dict[str, int]]:
-    pairs = requests.select("outcome", "cause").drop_nulls().group_by("outcome", "cause").len()
-    causes: dict[str, dict[str, int]] = {}
-    for outcome, cause, count in sorted(pairs.collect().rows(), key=lambda row: (-row[2], row)):
-        causes.setdefault(outcome, {})[cause] = count
-    return causes
-
-
-def _client_errors(requests: pl.LazyFrame) -> dict[str, int]:
-    errors = requests.filter(one_of("outcome", Outcome.CLIENT_ERROR))
-    kinds = errors.group_by("cause", "status").len().collect().rows()
-    return {error_kind(cause, status): count for cause, status, count in kinds}
-
-
-def _throughput(requests: pl.LazyFrame, trace: Trace, seconds: float) -> Throughput:
-    accepted = requests.select(_ACCEPTED.sum()).collect().item()
-    tokens = pl.col("input_tokens", "output_tokens").cast(pl.Float64).sum()
-    completed, read, written = requests.filter(COMPLETED).select(pl.len(), tokens).collect().row(0)
-    return Throughput(
-        accepted_per_s=rate(accepted, seconds),
-        completed_per_s=rate(completed, seconds),
-        input_tokens_per_s=rate(read if trace.has("input_tokens") else None, seconds),
-        output_tokens_per_s=rate(written if trace.has("output_tokens") else None, seconds),
-    )
-
-
-def _tasks(tasks: pl.LazyFrame, seconds: float) -> TaskService | None:
-    mark = pl.col("accepted")
-    count, good, marked = tasks.select(pl.len(), mark.sum(), n=mark.count()).collect().row(0)
-    if not count:
-        return None
-    on_time = attainment(tally(tasks, "verdict"))
-    return TaskService(
-        count=count,
-        on_time=on_time,
-        effective_completion_rate_per_s=rate(on_time.met, seconds),
-        quality=QualityMarks(accepted=good, not_accepted=marked - good, unmarked=count - marked),
-    )
-
-
-def _estimates(requests: pl.LazyFrame) -> Estimates:
-    # One that was never sent waited only in the sidecar, where nothing is estimated.
-    guessed = one_of("engine_wait_source", WaitSource.ESTIMATED, WaitSource.UPPER_BOUND)
-    guessed &= pl.col("upstream").is_not_null()
-    has_wait = pl.col("wait_s").is_not_null() & pl.col("engine_wait_source").is_not_null()
-    counted = one_of("token_source", TokenSource.ESTIMATED, TokenSource.TOKENIZER)
-    has_tokens = counted | one_of("token_source", TokenSource.REPORTED)
-    shares = requests.select(
-        wait_share=guessed.filter(has_wait).mean(), token_share=counted.filter(has_tokens).mean()
-    )
-    return Estimates(**shares.collect().row(0, named=True))

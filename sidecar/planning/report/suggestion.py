@@ -1,10 +1,10 @@
 """Suggests a config whose targets the measured service would have met, with room to spare."""
 
-import json
 import re
 from collections.abc import Iterator
 
 import polars as pl
+import yaml
 
 from sidecar import words
 from sidecar.config import parse_config
@@ -14,7 +14,6 @@ from sidecar.ledger.percentiles import Seconds, value_at
 from sidecar.planning import stats
 from sidecar.planning.report.lineages import CLASS, OTHER, UNCLASSIFIED, Population
 from sidecar.planning.report.service import Service, ServiceSummary
-from sidecar.planning.stats import rank_frame
 
 _HEADROOM = 1.5
 # The least that is suggested. Below it, a target would page on a hiccup that nobody notices.
@@ -53,15 +52,13 @@ def suggest(everyone: Population, summary: ServiceSummary) -> str:
         taken.add(key)
         usual = defaults.classes.get(key, RequestClass()).goal
         goal = service.goal if service.goal and 0 < service.goal < 1 else usual
-        lines += [
-            f"  {_quoted(key)}:",
-            *(f"    {line}" for line in _class(everyone, name, service, goal)),
-        ]
+        # With quotes, if YAML would take it for a word such as `no`.
+        lines.append(f"  {yaml.safe_dump(key).splitlines()[0]}:")
+        lines += (f"    {line}" for line in _class(everyone, name, service, goal))
     return "\n".join(lines) + "\n"
 
 
 def _class(everyone: Population, name: str, service: Service, goal: float) -> Iterator[str]:
-    lineages = everyone.lineages.filter(CLASS.eq(name))
     reached = [m for m in _FLOORS if service.timings[m].reached]
     wanted = [measure for measure in reached if measure in (service.targets or _USUAL)]
     yield from (f"# {warning}" for warning in _warnings(service, goal))
@@ -71,7 +68,7 @@ def _class(everyone: Population, name: str, service: Service, goal: float) -> It
     for measure in wanted:
         # `on_time` needs every target met, so they share the goal's allowance for misses.
         share = 1 - (1 - goal) / len(wanted)
-        times = rank_frame(measure, lineages, everyone.end).reached
+        times = everyone.rankings.of(measure)[name].reached
         yield f"  {measure}: {_target(times, share, _FLOORS[measure])}"
     tasks = everyone.tasks.filter(CLASS.eq(name)).select(pl.col("final_s").drop_nulls().sort())
     if times := tasks.collect().to_series().to_list():
@@ -109,8 +106,3 @@ def _config_name(name: str, default_class: str, taken: set[str]) -> str:
     while key in taken:
         key += "_"
     return key
-
-
-def _quoted(key: str) -> str:
-    is_a_word_of_yaml = key in ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
-    return json.dumps(key) if is_a_word_of_yaml else key

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from sidecar import words
 from sidecar.config.schema import NOBODY
 from sidecar.ledger.percentiles import Percentile, Ranking
 from sidecar.planning.cost.sidecars import AT_A_REPLICA
@@ -86,6 +87,34 @@ def _balance(teams: dict[str, Totals], *, priced: bool) -> None:
     unused = TeamTotals(cost=0.0 if priced else None)
     nobody = teams.setdefault(NOBODY, msgspec.structs.asdict(unused))
     nobody["caused_wait_s"] = (nobody["caused_wait_s"] or 0.0) + max(waited - caused, 0.0)
+
+
+def waiting_sentence(teams: dict[str, Totals]) -> str | None:
+    """Who caused the most waiting, and who suffered it. None if the waits are not known."""
+    if NOBODY not in teams or teams[NOBODY]["caused_wait_s"] is None:
+        return None
+    if not (total := sum_of(teams, "wait_s")):
+        return "No team is known to have waited."
+
+    def most(field: str, *but: str) -> tuple[str, float]:
+        seconds = {name: each[field] or 0.0 for name, each in teams.items() if name not in but}
+        return max(seconds.items(), key=lambda pair: pair[1], default=("", 0.0))
+
+    cause, caused = most("caused_wait_s")
+    part = f"{words.percent(min(round(caused / total, 6), 1))} of the {words.duration(total)}"
+    lead = f"Team {cause} caused {part} of waiting"
+    if cause == NOBODY:
+        lead = f"{part} of waiting went on while no team held the engine"
+    other, waited = most("wait_s", cause)
+    if not waited:
+        return f"{lead}, and no other team waited."
+    own = teams[cause]["wait_s"] or 0.0
+    if own > waited:
+        return (
+            f"{lead} and bore {words.duration(own)} itself; of the other teams, {other} waited"
+            f" most, for {words.duration(waited)} in all."
+        )
+    return f"{lead}, and team {other} waited most, for {words.duration(waited)} in all."
 
 
 def team_tasks(trace: Trace) -> dict[str, TeamTasks]:

@@ -1,84 +1,136 @@
-"""Puts each miss down to the incident or the outage that it fell in, if there was one."""
+"""Puts each miss down to the incident, restart or model load that it fell in, if there was one.
 
-from typing import NamedTuple
+Only the incident judge infers trouble. The restarts and loads here are those that events and
+records state outright: the judge excuses an ordinary load, and format 1 journals and exports hold
+no incidents. All times are seconds since the epoch.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from sidecar import words
-from sidecar.planning.report.incidents import NONE, incident_of_each
+from sidecar.incidents.faults import SHORTEST_SILENCE
+from sidecar.incidents.incident import IncidentCause
+from sidecar.incidents.judge import AFTERMATH_SECONDS
+from sidecar.planning.cost.sidecars import OVERFLOWED
+from sidecar.planning.report.incidents import NONE, Times, incident_of_each
 from sidecar.planning.report.lineages import CUT_BY_ENGINE, CUT_BY_SIDECAR, Population
-from sidecar.planning.report.outages import DOWN, NO_OUTPUT, Spans, outages
 from sidecar.planning.report.remedies import remedy
+from sidecar.planning.traces import Trace
 from sidecar.planning.traces.columns import one_of
-from sidecar.planning.traces.coverage import in_utc
-from sidecar.record import epoch_seconds
+from sidecar.record import NO_CONNECTION, Cause, EventKind, Outcome, epoch_seconds
 
-SIDECAR_RESTART = "sidecar_restart"
-
-
-class Trouble(NamedTuple):
-    cause: str
-    remedy: str
+_DOWN, _LOADING = IncidentCause.ENGINE_DOWN.value, IncidentCause.MODEL_LOADING.value
+# While misses go on without a break, an outage's backlog may last for a few times its length: a
+# server that is 80% busy needs four to catch up.
+_LONGEST_CATCHING_UP = 5
+_NOTICEABLE_LOAD_S = 1.0
 
 
-class Troubles:
-    def __init__(self, everyone: Population, all_teams: Population) -> None:
-        self._trace, self._outages = everyone.trace, outages(all_teams)
-        self._causes = [*self._outages, SIDECAR_RESTART]
-        # The incidents come first, in the trace's order.
-        self.all = [Trouble(each.cause.value, each.action) for each in self._trace.incidents]
-        self.all += (Trouble(cause, self._known(cause) + remedy(cause)) for cause in self._causes)
-        # The latest first, each with the position of its incident.
-        self._earlier = [
-            (at, each)
-            for at, incident in enumerate(self._trace.incidents)
-            for each in reversed(incident.earlier_troubles)
-        ]
-        self._first_earlier = len(self.all)
-        self.all += (Trouble(each.cause.value, each.action) for _, each in self._earlier)
+class Spans(NamedTuple):
+    """In order, and none overlaps another."""
 
-    def incident_of(self, position: int) -> int:
-        earlier = position - self._first_earlier
-        return position if earlier < 0 else self._earlier[earlier][0]
+    starts: Times
+    ends: Times
 
-    def of(self, misses: pl.DataFrame) -> pl.Series:
-        """For each, a position in `all`, or null.
+    @classmethod
+    def joining(cls, starts: Times, ends: Times, within: float = 0.0) -> Self:
+        if not len(starts):
+            return cls(starts, ends)
+        order = np.argsort(starts)
+        starts, reach = starts[order], np.maximum.accumulate(ends[order])
+        breaks = starts[1:] > reach[:-1] + within
+        return cls(starts[np.r_[True, breaks]], reach[np.r_[breaks, True]])
 
-        It reads `submitted_at`, `ended_at`, `cut_by`, and `errored`, which no backlog explains.
-        """
-        origin, incidents = self._trace.start or 0.0, self._trace.incidents
-        began, ended = (misses[name].to_numpy() + origin for name in ("submitted_at", "ended_at"))
-        by_engine, by_sidecar, slow = misses.select(
-            engine=one_of("cut_by", *CUT_BY_ENGINE),
-            sidecar=one_of("cut_by", *CUT_BY_SIDECAR),
-            slow=~pl.col("errored"),
-        )
-        unbroken = Spans.joining(began, ended)
-        explained = [
-            (SIDECAR_RESTART, by_sidecar.to_numpy()),
-            (DOWN, by_engine.to_numpy()),
-            *((cause, spans.overlap(began, ended)) for cause, spans in self._outages.items()),
-            *(
-                (cause, spans.aftermath(unbroken).overlap(began, began) & slow.to_numpy())
-                for cause, spans in self._outages.items()
-            ),
-        ]
-        found = incident_of_each(incidents, began, ended)
-        of_incident = found.copy()
-        for position, (at, earlier) in enumerate(self._earlier, self._first_earlier):
-            found[(of_incident == at) & (ended <= epoch_seconds(earlier.until))] = position
-        for cause, which in explained:
-            found[which & (found == NONE)] = len(incidents) + self._causes.index(cause)
-        return pl.Series("trouble", found).replace(NONE, None)
+    def overlap(self, began: Times, ended: Times) -> NDArray[np.bool_]:
+        return np.append(self.starts, np.inf)[np.searchsorted(self.ends, began)] <= ended
 
-    def _known(self, cause: str) -> str:
-        starts, ends = self._outages[NO_OUTPUT]
-        if cause != NO_OUTPUT or not len(starts):
-            return ""
-        longest = int(np.argmax(ends - starts))
-        others = f" That is the longest of {len(starts):,} such stretches." * (len(starts) > 1)
-        return (
-            f"For {words.duration(ends[longest] - starts[longest])} from {in_utc(starts[longest])},"
-            f" requests waited and the engine finished nothing.{others} "
-        )
+    def aftermath(self, misses: "Spans") -> "Spans":
+        least = self.ends + AFTERMATH_SECONDS
+        most = self.ends + _LONGEST_CATCHING_UP * (self.ends - self.starts)
+        unbroken = np.r_[-np.inf, misses.ends][np.searchsorted(misses.starts, least)]
+        return Spans.joining(self.ends, np.maximum(least, np.minimum(most, unbroken)))
+
+
+def with_troubles(misses: pl.DataFrame, trace: Trace, outages: dict[str, Spans]) -> pl.DataFrame:
+    """Adds the position of each one's `incident`, and its `trouble` and `remedy` where it has one.
+
+    It reads `submitted_at`, `ended_at`, `cut_by`, and `errored`, which no backlog explains.
+    """
+    origin = trace.start or 0.0
+    began, ended = (misses[name].to_numpy() + origin for name in ("submitted_at", "ended_at"))
+    found = incident_of_each(trace.incidents, began, ended)
+
+    def explanations() -> Iterator[tuple[str, str, NDArray[np.bool_]]]:
+        """The surest first."""
+        for at, incident in enumerate(trace.incidents):
+            for each in incident.earlier_troubles:
+                yield each.cause, each.action, (found == at) & (ended <= epoch_seconds(each.until))
+            yield incident.cause, incident.action, found == at
+        for cause, cuts in (("sidecar_restart", CUT_BY_SIDECAR), (_DOWN, CUT_BY_ENGINE)):
+            yield cause, remedy(cause), misses.select(one_of("cut_by", *cuts)).to_numpy()[:, 0]
+        for cause, spans in outages.items():
+            yield cause, remedy(cause), spans.overlap(began, ended)
+        unbroken, slow = Spans.joining(began, ended), ~misses["errored"].to_numpy()
+        for cause, spans in outages.items():
+            yield cause, remedy(cause), spans.aftermath(unbroken).overlap(began, began) & slow
+
+    first, told = np.full(misses.height, NONE), list[tuple[str | None, str | None]]()
+    for cause, action, which in explanations():
+        first[which & (first == NONE)] = len(told)
+        told.append((str(cause), action))
+    # `NONE` picks the last row.
+    texts = pl.DataFrame([*told, (None, None)], ["trouble", "remedy"], orient="row")
+    return misses.with_columns(*texts[first], incident=found)
+
+
+def outages_in(everyone: Population) -> dict[str, Spans]:
+    """By cause, the surest first. `everyone` holds all teams, since any of them can show work."""
+    origin, told = everyone.trace.start or 0.0, list(_from_events(everyone))
+    sent = pl.sum_horizontal("at", "upload_s", "queue_s")
+    loaded = pl.col("load_s") >= _NOTICEABLE_LOAD_S
+    shown = {
+        _DOWN: (one_of("cause", *NO_CONNECTION, Cause.NOT_READY), pl.col("ended_at")),
+        _LOADING: (
+            one_of("cause", Cause.MODEL_LOADING) | loaded,
+            pl.coalesce(sent + pl.col("load_s"), "ended_at"),
+        ),
+    }
+    found = {}
+    for cause, (which, end) in shown.items():
+        rows = everyone.requests.filter(which & ~OVERFLOWED)
+        recorded = rows.select(pl.min_horizontal(sent, end), end=end).collect().to_numpy() + origin
+        spans = np.vstack([recorded, *([span] for kind, *span in told if kind == cause)])
+        found[cause] = Spans.joining(spans[:, 0], spans[:, 1], within=SHORTEST_SILENCE)
+    return found
+
+
+def _from_events(everyone: Population) -> Iterator[tuple[str, float, float]]:
+    trace, origin = everyone.trace, everyone.trace.start or 0.0
+    unready: dict[str | None, tuple[str, float]] = {}
+    for event in trace.events:
+        at, name = epoch_seconds(event.at), event.upstream
+        if event.kind in (EventKind.UPSTREAM_DOWN, EventKind.MODEL_LOADING):
+            unready.setdefault(
+                name, (_DOWN if event.kind is EventKind.UPSTREAM_DOWN else _LOADING, at)
+            )
+        elif event.kind is EventKind.UPSTREAM_READY and name in unready:
+            cause, start = unready.pop(name)
+            yield cause, start, at
+        elif event.kind is EventKind.ENGINE_RESTARTED:
+            yield _DOWN, at, at
+        elif event.kind is EventKind.MODEL_LOADED or event.cold_start_s:
+            cause = _DOWN if event.detail.get("timed_from") == "down" else _LOADING
+            yield cause, at - (event.cold_start_s or 0.0), at
+    finished = everyone.requests.filter(one_of("outcome", Outcome.COMPLETED, Outcome.UNUSABLE))
+    for name, (cause, start) in unready.items():
+        sent = pl.col("at").filter(pl.col("upstream").eq_missing(name)) + origin
+        # A request that it served shows that it was back, whatever its health check said.
+        counts = finished.select(pl.len(), own=sent.len(), back=sent.filter(sent > start).min())
+        by_any, by_it, back = counts.collect().row(0)
+        # A spare that never came up has taken nothing away.
+        if by_it or not by_any:
+            yield cause, start, back or max(start, origin + everyone.end)

@@ -37,13 +37,6 @@ def one_of(column: str, *words: str) -> pl.Expr:
     return pl.any_horizontal(pl.col(column).eq_missing(str(word)) for word in words)
 
 
-def scalar_fields(kind: type[Struct]) -> dict[str, pl.DataType]:
-    struct = inspect.type_info(kind)
-    assert isinstance(struct, inspect.StructType)
-    types = {f.encode_name: _scalar_type(f.encode_name, f.type) for f in struct.fields}
-    return {name: found for name, found in types.items() if found is not None}
-
-
 def _scalar_type(name: str, kind: inspect.Type) -> pl.DataType | None:
     match kind:
         case inspect.UnionType(types=(only, inspect.NoneType()) | (inspect.NoneType(), only)):
@@ -62,7 +55,10 @@ def _scalar_type(name: str, kind: inspect.Type) -> pl.DataType | None:
 
 
 def _timed(kind: type[Struct], *left_out: str) -> dict[str, pl.DataType]:
-    kept = {name: found for name, found in scalar_fields(kind).items() if name not in left_out}
+    struct = inspect.type_info(kind)
+    assert isinstance(struct, inspect.StructType)
+    types = {f.encode_name: _scalar_type(f.encode_name, f.type) for f in struct.fields}
+    kept = {name: found for name, found in types.items() if found and name not in left_out}
     return {"at": pl.Float64(), **kept}
 
 
@@ -75,6 +71,8 @@ REQUESTS: Schema = {
     "patience_s": pl.Float64(),
     **{verdict_column(objective): pl.Categorical() for objective in Objective},
     "prefix_ids": pl.List(pl.UInt64),
+    # The place among the trace's sources of the file that speaks for its sidecar.
+    "file_number": pl.UInt16(),
 }
 TASKS: Schema = _timed(TaskRecord, "submitted_at")
 READINGS: Schema = {
@@ -93,7 +91,7 @@ def conform(frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
     """With just these columns. Polars keeps a constant column as one value, so a lack is free."""
     present = [name for name in schema if name in frame.columns]
     lacking = (
-        pl.lit(True if name == "root" else None, kind).alias(name)
+        pl.lit({"root": True, "file_number": 0}.get(name), kind).alias(name)
         for name, kind in schema.items()
         if name not in present
     )

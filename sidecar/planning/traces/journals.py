@@ -1,7 +1,10 @@
 """Reads a journal into a trace, keeping what is readable of a damaged one."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,12 +18,21 @@ from sidecar.planning.traces import columns
 from sidecar.planning.traces.coverage import coverage_of
 from sidecar.planning.traces.file_trace import FileTrace, in_order
 from sidecar.planning.traces.options import Progress, TraceError
-from sidecar.planning.traces.records import microseconds, request_frame, task_frame
+from sidecar.planning.traces.records import (
+    UNPLACED_REQUESTS,
+    microseconds,
+    page_of,
+    request_frame,
+    task_frame,
+)
 
 _T = TypeVar("_T")
 _BATCH_ROWS = 10_000
+# A page's objects fit in the processor's cache, which halves the time to decode them.
+_PAGE_ROWS, _PAGES = 125, 128
+# Decoding holds Python's lock. Meanwhile the other thread is in SQLite or in polars.
+_THREADS = 2
 _READINGS = ("gpu_", "engine_")
-_encoder = msgspec.json.Encoder()
 
 
 def read_journal(
@@ -29,12 +41,7 @@ def read_journal(
     damage: list[DamagedError] = []
     try:
         with JournalReader(file) as reader:
-            count = reader.count_records(since, until)
-            try:
-                requests = _requests(reader.record_texts(since, until), count, progress)
-            except (DamagedError, pl.exceptions.PolarsError):
-                records = up_to_damage(reader.records(since, until), damage)
-                requests = _requests(map(_encoder.encode, records), count, progress)
+            requests = _requests(reader, since, until, damage, progress)
             ended = _batches(up_to_damage(reader.tasks(since, until), damage))
             # A reading holds the peak of the seconds that follow it.
             earlier = None if since is None else since - WINDOW_SECONDS
@@ -44,14 +51,14 @@ def read_journal(
                 file=file,
                 requests=requests,
                 dated=True,
-                tasks=pl.concat(task_frame(_encoder.encode_lines(batch)) for batch in ended),
+                tasks=pl.concat(map(task_frame, ended)),
                 readings=pl.concat(map(_reading_frame, readings)),
                 events=list(up_to_damage(reader.events(since, until), damage)),
                 environments=list(up_to_damage(reader.environments(since, until), damage)),
                 # One that began after `until` may have held up a request from before it.
                 incidents=list(up_to_damage(reader.incidents(since), damage)),
                 coverage=coverage_of(reader),
-                runs=reader.runs(since, until),
+                runs=sorted(reader.runs(since, until).values()),
             )
     except JournalError as error:
         raise TraceError(str(error)) from None
@@ -64,15 +71,34 @@ def read_journal(
     return part
 
 
-def _requests(texts: Iterator[bytes], expected: int, progress: Progress) -> pl.DataFrame:
-    frames, done = [], 0
-    for batch in _batches(texts):
-        frames.append(frame := request_frame(b"\n".join(batch)))
-        if frame.height != len(batch) or frame["at"].has_nulls() or frame["root"].has_nulls():
-            raise pl.exceptions.ComputeError("a row is not a record")
-        done += len(batch)
-        progress(done / max(expected, done, 1))
-    return in_order(pl.concat(frames))
+def _requests(
+    reader: JournalReader,
+    since: float | None,
+    until: float | None,
+    damage: list[DamagedError],
+    progress: Progress,
+) -> pl.DataFrame:
+    edges = reader.page_edges(since, until, _PAGE_ROWS)
+    parts = [edges[at : at + _PAGES + 1] for at in range(0, len(edges) - 1, _PAGES)]
+    frames = []
+    # Once it has freed a block this large, glibc stops returning each page's memory to the system.
+    bytes(2**21)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        for part, frame in zip(parts, pool.map(partial(_quickly, reader), parts), strict=True):
+            if frame is None:
+                records = up_to_damage(reader.records_between(part[0], part[-1]), damage)
+                frame = request_frame(map(page_of, _batches(records)))
+            frames.append(frame)
+            progress(len(frames) / len(parts))
+    return columns.conform(in_order(pl.concat(frames, how="diagonal")), UNPLACED_REQUESTS)
+
+
+def _quickly(reader: JournalReader, edges: list[str]) -> pl.DataFrame | None:
+    """None if a row needs the reader's own care, because it is damaged or has no end."""
+    with contextlib.suppress(DamagedError, ValueError, pl.exceptions.PolarsError):
+        frame = request_frame(reader.pages(edges))
+        return frame if "outcome" in frame and not frame["outcome"].has_nulls() else None
+    return None
 
 
 def _batches(rows: Iterator[_T]) -> Iterator[list[_T]]:
@@ -96,7 +122,7 @@ def _reading_frame(samples: list[ProbeSample]) -> pl.DataFrame:
         "name": [s.name for s in samples],
         "upstream": [s.labels.get("upstream") for s in samples],
         "gpu": [s.labels.get("gpu") for s in samples],
-        "labels": [_encoder.encode(s.labels).decode() for s in samples],
+        "labels": [msgspec.json.encode(s.labels).decode() for s in samples],
         "value": [s.value for s in samples],
         "peak": [s.peak for s in samples],
     }

@@ -14,19 +14,23 @@ from sidecar.planning.traces import columns
 from sidecar.planning.traces.file_trace import FileTrace, in_order
 from sidecar.planning.traces.linking import link_replicas
 from sidecar.planning.traces.options import TraceError
-from sidecar.planning.traces.records import from_origin
+from sidecar.planning.traces.records import UNPLACED_REQUESTS, from_origin
 from sidecar.planning.traces.trace import Gap, Trace
 from sidecar.record import Cause, Event, Objective
 
 _Timed = TypeVar("_Timed", Event, Environment)
 # Above any id in a file's own numbering.
 _PREFIX_SPACE = 2**48
+_FILE_NUMBERS = 2**16
 
 
 def merge(parts: list[FileTrace]) -> Trace:
     sources = tuple(str(part.file) for part in parts)
     notes = [note for part in parts for note in part.notes]
     _check_alike(parts)
+    if len(parts) > 1:
+        for number, part in enumerate(parts):
+            part.requests = part.requests.with_columns(file_number=pl.lit(number, pl.UInt16))
     filled = _without_copies([part for part in parts if part.requests.height], notes)
     if not filled:
         raise TraceError(f"{', '.join(sources)}: there are no requests")
@@ -38,7 +42,7 @@ def merge(parts: list[FileTrace]) -> Trace:
     tasks = _stacked((part.tasks for part in parts), ["id"], columns.TASKS)
     environments = _distinct(part.environments for part in parts)
     if any(part.has("link_keys") for part in filled):
-        requests = columns.conform(requests, {**columns.REQUESTS, "at": pl.Int64()})
+        requests = columns.conform(requests, UNPLACED_REQUESTS)
         requests, tasks = link_replicas(requests, tasks, environments, notes)
     if "root_id" in requests.columns and "id" in requests.columns:
         requests = requests.with_columns(root=(pl.col("id") == pl.col("root_id")).fill_null(True))
@@ -80,9 +84,9 @@ def _without_copies(parts: list[FileTrace], notes: list[str]) -> list[FileTrace]
     """For files with no ids, in which two equal rows may well be two requests."""
     kept: list[FileTrace] = []
     for part in parts:
-        if same := next(
-            (k for k in kept if not k.has("id") and k.requests.equals(part.requests)), None
-        ):
+        rows = pl.exclude("file_number")
+        alike = (k for k in kept if k.requests.select(rows).equals(part.requests.select(rows)))
+        if not part.has("id") and (same := next(alike, None)):
             notes.append(f"{part.file} holds the same requests as {same.file}, and was left out.")
         else:
             kept.append(part)
@@ -115,8 +119,14 @@ def _reconcile_prefixes(parts: list[FileTrace], notes: list[str]) -> int | None:
 
 def _requests(parts: list[FileTrace], notes: list[str]) -> pl.DataFrame:
     requests = in_order(pl.concat([part.requests for part in parts], how="diagonal"))
-    if "id" not in requests.columns or not requests["id"].drop_nulls().is_duplicated().any():
+    journals = [part.requests["file_number"][0] for part in parts if part.coverage]
+    # One journal holds each request once.
+    if len(parts) == len(journals) == 1 or "id" not in requests.columns:
         return requests
+    if not requests["id"].drop_nulls().is_duplicated().any():
+        return requests
+    if len(parts) > 1:
+        requests = requests.with_columns(file_number=_first_with_a_shared_request(journals))
     # An earlier copy has a request in flight, or reads as if its sidecar had died.
     signs = ["outcome", "ended_s", *map(columns.verdict_column, Objective)]
     known = pl.sum_horizontal(pl.lit(0), *(pl.col(s).is_not_null() for s in signs if s in requests))
@@ -128,6 +138,14 @@ def _requests(parts: list[FileTrace], notes: list[str]) -> pl.DataFrame:
     best = ranked.filter(pl.col("id").is_null() | pl.col("id").is_first_distinct())["index"].sort()
     notes.append(f"{requests.height - best.len():,} of the rows repeat a request, and count once.")
     return requests[best]
+
+
+def _first_with_a_shared_request(journals: list[int]) -> pl.Expr:
+    """Such files are of one sidecar. A journal comes before any export, since it says more."""
+    number = pl.col("file_number").cast(pl.UInt32)
+    rank = pl.when(number.is_in(journals)).then(number).otherwise(number + _FILE_NUMBERS)
+    first = pl.when(pl.col("id").is_null()).then(rank).otherwise(rank.min().over("id"))
+    return first.min().over("file_number") % _FILE_NUMBERS
 
 
 def _stacked(

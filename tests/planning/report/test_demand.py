@@ -3,8 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sidecar.planning.report.arrivals import arrivals
-from sidecar.planning.report.demand import demand
+from sidecar.planning.report.demand import arrivals, demand
 from sidecar.planning.traces import Gap
 from tests.journal.feed import record, task
 from tests.planning.report.made import population, report_on, served, unserved

@@ -35,7 +35,7 @@ IN_ENGINE = {"queue_s": 0.0, "engine_wait_s": 6.0}
     ],
 )
 def test_a_miss_is_put_down_to_what_caused_it(late, dominant, advice):
-    diagnosis = diagnose(population([*USUAL, late])).diagnosis
+    diagnosis = diagnose(population([*USUAL, late]))[0]
     (finding,) = diagnosis.findings
     assert (diagnosis.basis, diagnosis.dominant) == ("missed", dominant)
     assert finding.blamed == {dominant: 1}
@@ -45,7 +45,7 @@ def test_a_miss_is_put_down_to_what_caused_it(late, dominant, advice):
 def test_the_figures_are_given_and_one_outlier_does_not_decide():
     late = [served(n, wait=6, generation=20, missed=["wait"]) for n in (30, 31, 32)]
     late.append(served(33, wait=2, generation=4020, missed=["completion"]))
-    (finding,) = diagnose(population([*USUAL, *late])).diagnosis.findings
+    (finding,) = diagnose(population([*USUAL, *late]))[0].findings
     assert (finding.dominant, finding.blamed) == ("waiting", {"waiting": 3, "generation": 1})
     parts = {"prefill": 0.2, "unsplit": 0}
     assert finding.late_s == pytest.approx(parts | {"waiting": 5, "generation": 1020})
@@ -58,11 +58,11 @@ def test_the_figures_are_given_and_one_outlier_does_not_decide():
 def test_a_task_can_be_late_though_none_of_its_calls_was(between, model, dominant):
     calls = [served(n, prefill=3, generation=1, task="job") for n in range(2)]
     late = task(verdict="missed", between_calls_s=between, model_s=model, final_s=between + model)
-    (finding,) = diagnose(population(calls, [late])).diagnosis.findings
+    (finding,) = diagnose(population(calls, [late]))[0].findings
     assert (finding.of, finding.class_name, finding.dominant) == ("tasks", "batch", dominant)
     assert finding.late_s["prefill"] == pytest.approx(model * 3 / 4)
 
 
 def test_with_no_miss_the_slowest_stand_in():
-    diagnosis = diagnose(population([*USUAL[:10], served(30, prefill=4, generation=20)])).diagnosis
+    diagnosis = diagnose(population([*USUAL[:10], served(30, prefill=4, generation=20)]))[0]
     assert (diagnosis.basis, diagnosis.dominant) == ("slowest", "prefill")

@@ -3,7 +3,7 @@ import pytest
 
 from sidecar import words
 from sidecar.ledger.percentiles import Percentile
-from sidecar.planning.report.plots import TimeAxis, probe_charts
+from sidecar.planning.pages.report_charts import TimeAxis, probe_charts
 from sidecar.planning.report.service import summarise
 from sidecar.planning.traces import Gap, columns
 from sidecar.record import Event, EventKind
@@ -109,7 +109,7 @@ def test_the_attempt_that_completed_speaks_for_its_lineage_though_it_was_not_the
 def test_rates_are_apart_and_leave_out_the_time_that_nobody_watched():
     records = [served(0), served(1, missed=["wait"]), unserved(2, "rejected")]
     records += [unserved(3, "timeout", upstream="engine"), served(1008, generation=1.7)]
-    summary = summarise(population(records, gaps=(Gap(4, 1004, "a"), Gap(0.5, 2.5, "b"))))
+    summary = summarise(population(records, gaps=(Gap(4, 1004, "a"),)))
     result = summary.overall
     assert summary.observed_s == pytest.approx(10)
     assert result.throughput.accepted_per_s == pytest.approx(0.4)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from sidecar.planning.pages.report_drift import drift_sentence
 from sidecar.planning.report.drift import compare, profile
-from sidecar.planning.report.drift_blocks import drift_sentence
 from tests.planning.report.made import population, served, unserved
 
 

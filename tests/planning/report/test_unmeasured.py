@@ -3,7 +3,8 @@
 import pytest
 
 from sidecar.planning.pages import Note
-from sidecar.planning.report.document import Charts, document
+from sidecar.planning.pages.report import document
+from sidecar.planning.pages.report_charts import Charts
 from sidecar.planning.report.result import build
 from sidecar.planning.traces import ClassTargets
 from tests.planning.report.made import population, served, unmeasured

@@ -14,6 +14,7 @@ from sidecar.planning.replay import schedule_of
 from sidecar.planning.traces import (
     ReadOptions,
     TraceError,
+    journals,
     load_trace,
     trace_from_records,
     write_trace,
@@ -118,6 +119,31 @@ def test_a_damaged_page_costs_only_its_rows(tmp_path):
     trace = load_trace([file])
     assert 40 < trace.requests.height < 50
     assert f"could not read {50 - trace.requests.height} of the rows" in trace.notes[0]
+
+
+def test_a_journal_of_many_parts_reads_as_its_records(tmp_path, monkeypatch):
+    """Parts that are read quickly, and between them one that is damaged and one with no end."""
+    monkeypatch.setattr(journals, "_PAGE_ROWS", 2)
+    monkeypatch.setattr(journals, "_PAGES", 2)
+    odd = {5: {"outcome": None}, 9: {"root_id": "r8", "tenant": "t", "load_s": 0.0}}
+    records = [
+        record(n // 2, **{"id": f"r{n}", "root_id": f"r{n}"} | odd.get(n, {})) for n in range(30)
+    ]
+    file = written(tmp_path / "j.db", records)
+    whole = trace_from_records(read(file)).requests
+    sql(file, "UPDATE requests SET body = '{' WHERE id = 'r20'")
+    requests = load_trace([file]).requests
+    assert_frame_equal(requests, whole.filter(whole["id"] != "r20"))
+    assert requests.filter(cause="sidecar_died")["id"].to_list() == ["r5"]
+    assert requests.filter(root=False).select("root_id", "tenant", "load_s").rows() == [
+        ("r8", "t", 0)
+    ]
+
+
+def test_the_gaps_between_many_runs(tmp_path):
+    for first in (0, 100, 130, 5000):
+        file = written(tmp_path / "j.db", [record(first + n) for n in range(3)])
+    assert [gap[:2] for gap in load_trace([file]).gaps] == [(2, 100), (102, 130), (132, 5000)]
 
 
 def test_an_empty_journal(tmp_path):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -12,13 +12,12 @@ from sidecar import words
 from sidecar.planning.pages import Chart, ChartSeries, Mark, Tone
 from sidecar.planning.pages.report_incidents import incident_marks, local
 from sidecar.planning.pages.report_service import MEASURE_NAMES
-from sidecar.planning.report.arrivals import MINUTE, arrival_times
-from sidecar.planning.report.demand import lengths
+from sidecar.planning.report.demand import LENGTHS, MINUTE
 from sidecar.planning.report.incidents import ReportedIncident
-from sidecar.planning.report.lineages import CLASS, Population, verdict
+from sidecar.planning.report.lineages import Population, verdict
 from sidecar.planning.report.operation import GPU_USED, HIGHEST, KV_CACHE, gpu_names, peaks
+from sidecar.planning.report.result import Report
 from sidecar.planning.report.service import ServiceSummary
-from sidecar.planning.stats import rank_frame
 from sidecar.planning.traces import Trace, verdict_column
 from sidecar.record import Objective, Verdict
 
@@ -26,6 +25,26 @@ _MOST_BARS, _MOST_SERIES, _CURVE_POINTS = 120, 7, 300
 _STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400)
 _GIB = 2**30
 _LENGTH_TITLES = {"input_tokens": "Input length", "output_tokens": "Output length"}
+_VERDICTS: dict[str | None, tuple[str, Tone]] = {
+    Verdict.MET.value: ("On time", "good"),
+    Verdict.MISSED.value: ("Late or failed", "bad"),
+    Verdict.UNMEASURED.value: ("Unmeasured", "warn"),
+    None: ("No verdict", None),
+}
+
+
+class Charts(NamedTuple):
+    demand: Sequence[Chart] = ()
+    service: Sequence[Chart] = ()
+    probes: Sequence[Chart] = ()
+
+    @classmethod
+    def of(cls, everyone: Population, report: Report) -> Self:
+        time = TimeAxis(everyone, report.incidents)
+        service = list(_service_charts(everyone, report.service, time)) if report.service else []
+        return cls(
+            list(_demand_charts(everyone, time)), service, list(probe_charts(everyone, time))
+        )
 
 
 class TimeAxis:
@@ -46,26 +65,24 @@ class TimeAxis:
         self.x, self.label = [local(trace.start + at, zone) for at in middles], zone.key
         self.marks = incident_marks(incidents, zone, trace.start, trace.start + self.edges[-1])
 
-    def counts(self, rows: pl.LazyFrame) -> NDArray[np.float64]:
-        steps = (arrival_times(rows) // self.step).astype(np.int64)
-        return np.bincount(steps, minlength=len(self.x)).astype(float)
+    def counts(self, times: NDArray[np.float64]) -> NDArray[np.int64]:
+        return np.bincount((times / self.step).astype(np.int64), minlength=len(self.x))
 
 
-def demand_charts(everyone: Population, time: TimeAxis) -> Iterator[Chart]:
+def _demand_charts(everyone: Population, time: TimeAxis) -> Iterator[Chart]:
     # Scaling a short step up to a minute would show more than the busiest minute had.
     scale = min(MINUTE / time.step, 1)
     series = [
-        ChartSeries(name, time.x, (time.counts(roots) * scale).tolist(), "bars")
-        for name, roots in _by_class(everyone, everyone.roots)
+        ChartSeries(name, time.x, (time.counts(times) * scale).tolist(), "bars")
+        for name, times in _by_class(everyone, everyone.roots, pl.col("at"))
     ]
     title = f"Arrivals, in steps of {words.duration(time.step)}"
     unit = "Mean per minute" if scale < 1 else "Arrivals"
     yield Chart(title, series, time.label, unit, time.marks, stacked=True, wide=True)
     for measure, title in _LENGTH_TITLES.items():
         counts = {
-            name: _by_doubling(values)
-            for name, rows in _by_class(everyone, everyone.lineages)
-            if len(values := lengths(rows, measure))
+            name: np.bincount(np.ceil(np.log2(values.clip(1))).astype(int), minlength=64)
+            for name, values in _by_class(everyone, everyone.lineages, LENGTHS[measure])
         }
         if used := np.flatnonzero(sum(counts.values())).tolist():
             powers = range(used[0], used[-1] + 1)
@@ -74,63 +91,53 @@ def demand_charts(everyone: Population, time: TimeAxis) -> Iterator[Chart]:
             yield Chart(title, bars, "Tokens, up to", "Arrivals", stacked=True)
 
 
-def _by_doubling(values: NDArray[np.int64]) -> NDArray[np.int64]:
-    return np.bincount(np.searchsorted(2 ** np.arange(63), values), minlength=64)
+def _by_class(
+    everyone: Population, rows: pl.LazyFrame, value: pl.Expr
+) -> Iterator[tuple[str, NDArray[Any]]]:
+    values = everyone.by_class(rows, value)
+    yield from ((name, values[name]) for name in everyone.classes[:_MOST_SERIES])
+    if rest := everyone.classes[_MOST_SERIES:]:
+        yield f"{len(rest)} more", np.concatenate([values[name] for name in rest])
 
 
-def _by_class(everyone: Population, rows: pl.LazyFrame) -> Iterator[tuple[str, pl.LazyFrame]]:
-    named, rest = everyone.classes[:_MOST_SERIES], everyone.classes[_MOST_SERIES:]
-    yield from ((name, rows.filter(CLASS.eq(name))) for name in named)
-    if rest:
-        yield f"{len(rest)} more", rows.filter(~CLASS.cast(pl.String).is_in(named))
-
-
-def service_charts(
+def _service_charts(
     everyone: Population, summary: ServiceSummary, time: TimeAxis
 ) -> Iterator[Chart]:
     if everyone.trace.has(verdict_column(Objective.ON_TIME)):
-        on_time = verdict(Objective.ON_TIME)
-        kinds: list[tuple[str, pl.Expr, Tone]] = [
-            ("On time", on_time == Verdict.MET.value, "good"),
-            ("Late or failed", on_time == Verdict.MISSED.value, "bad"),
-            ("Unmeasured", on_time == Verdict.UNMEASURED.value, "warn"),
-            ("No verdict", on_time.is_null(), None),
-        ]
+        on_time, times = everyone.lineages.select(verdict(Objective.ON_TIME), "at").collect()
         series = [
             ChartSeries(name, time.x, counts.tolist(), "bars", tone=tone)
-            for name, which, tone in kinds
-            if (counts := time.counts(everyone.lineages.filter(which))).any()
+            for word, (name, tone) in _VERDICTS.items()
+            if (counts := time.counts(times.filter(on_time.eq_missing(word)).to_numpy())).any()
         ]
-        per_step = f"Lineages per {words.duration(time.step)}"
+        per_step = f"Calls per {words.duration(time.step)}"
         title = "Verdicts, by arrival"
         yield Chart(title, series, time.label, per_step, time.marks, stacked=True, wide=True)
     for measure in ("first_token", "completion"):
-        if summary.overall.timings[measure].reached:
+        if (timing := summary.overall.timings.get(measure)) and timing.reached:
             yield _curves(everyone, summary, measure)
 
 
 def _curves(everyone: Population, summary: ServiceSummary, measure: str) -> Chart:
     """A curve that stops short of 100% shows those that never got there."""
-    series, slowest = [], 0.0
-    for name, rows in _by_class(everyone, everyone.lineages):
-        ranking = rank_frame(measure, rows, everyone.end)
-        reached, timed = np.asarray(ranking.reached), len(ranking.reached)
-        if not timed:
+    series, rankings = [], everyone.rankings.of(measure)
+    for name in everyone.classes[:_MOST_SERIES]:
+        if not (ranking := rankings.get(name)) or not (timed := len(ranking.reached)):
+            # It keeps its place, and so every class its colour.
             series.append(ChartSeries(name, [], []))
             continue
-        slowest = max(slowest, reached[-1])
         # Even steps, and finer ones in the tail.
         tail = timed - np.geomspace(1, timed, _CURVE_POINTS // 3)
         ranks = np.unique(np.r_[np.linspace(0, timed - 1, _CURVE_POINTS), tail].astype(int))
         share = (ranks + 1) / timed * (timed + ranking.unmeasured) / ranking.count * 100
-        series.append(
-            ChartSeries(name, reached[ranks].clip(1e-3).tolist(), share.tolist(), "steps")
-        )
+        seconds = np.asarray(ranking.reached)[ranks].clip(1e-3)
+        series.append(ChartSeries(name, seconds.tolist(), share.tolist(), "steps"))
+    slowest = rankings[None].reached[-1]
     targets = {n: s.targets[measure] for n, s in summary.classes.items() if measure in s.targets}
     # A target far beyond every request would only squeeze the curves.
     marks = [Mark(f"{n} target", x=at) for n, at in targets.items() if at <= 2 * slowest][:1]
     title = f"{MEASURE_NAMES[measure]}: who had it by when"
-    return Chart(title, series, "Seconds", "% of lineages", marks, log_x=True, y_range=(0, 102))
+    return Chart(title, series, "Seconds", "% of calls", marks, log_x=True, y_range=(0, 102))
 
 
 def probe_charts(everyone: Population, time: TimeAxis) -> Iterator[Chart]:

@@ -75,32 +75,24 @@ def _figures(change: DriftChange) -> tuple[str, str]:
     return write(change.baseline), write(change.current)
 
 
-def drift_blocks(drift: Drift) -> list[Block]:
-    count = words.counted(
-        drift.baseline_count, "assumed arrival" if drift.baseline_assumed else "arrival"
-    )
-    blocks: list[Block] = [Note(f"Against {count} in {words.listed(drift.against)}.")]
-    columns = ["Measure", "Of", "Baseline", "Now", "Change", "Status"]
-    minor = [c for c in drift.changes if c.kind == "service" and c.name and c.status == "steady"]
-    if rows := [_change_row(change) for change in drift.changes if change not in minor]:
-        blocks.append(TableBlock(columns, rows, text_columns=(0, 1, 5)))
-    if rows := list(map(_change_row, minor)):
-        blocks.append(TableBlock(columns, rows, "Steady, by class", (0, 1, 5), page_only=True))
-    if any(change.status == "unclear" for change in drift.changes):
-        blocks.append(
-            Note("Unclear: large, but within the periods' own swings, or too few to tell.")
+def drift_blocks(drift: Drift) -> Iterator[Block]:
+    count = words.counted(drift.baseline_count, "assumed " * drift.baseline_assumed + "arrival")
+    yield Note(f"Against {count} in {words.listed(drift.against)}.")
+    # The steady service of each class would only bury the rest.
+    shown = [c for c in drift.changes if c.kind != "service" or not c.name or c.direction]
+    if rows := list(map(_change_row, shown)):
+        yield TableBlock(
+            ["Measure", "Of", "Baseline", "Now", "Change", "Status"], rows, "", (0, 1, 5)
         )
+    if any(change.status == "unclear" for change in drift.changes):
+        yield Note("Unclear: large, but within the periods' own swings, or too few to tell.")
     if drift.versions:
-        rows = [
-            [v.name, ", ".join(v.baseline), Cell(", ".join(v.current), "bad")]
-            for v in drift.versions
-        ]
-        blocks.append(TableBlock(["Changed", "Baseline", "Now"], rows, text_columns=(0, 1, 2)))
+        rows = [[v.name, ", ".join(v.baseline), ", ".join(v.current)] for v in drift.versions]
+        yield TableBlock(["Changed", "Baseline", "Now"], rows, text_columns=(0, 1, 2))
     elif drift.versions_compared:
-        blocks.append(Note("The versions that both recorded are the same."))
+        yield Note("The versions that both recorded are the same.")
     else:
-        blocks.append(Note("Versions were not compared: only journals record them."))
-    return blocks
+        yield Note("Versions were not compared: only journals record them.")
 
 
 def _change_row(change: DriftChange) -> list[str | Cell]:

@@ -8,7 +8,8 @@ from sidecar import words
 from sidecar.config.schema import NOBODY
 from sidecar.planning.cost.prices import money
 from sidecar.planning.pages import Block, Chart, ChartSeries, Note, TableBlock
-from sidecar.planning.report.teams import TeamTasks, Totals, sum_of
+from sidecar.planning.report.result import Report
+from sidecar.planning.report.teams import TeamTasks, sum_of
 from sidecar.planning.traces.columns import MOST_TEAMS
 
 _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
@@ -26,44 +27,18 @@ _MOST_BARS = 12
 _NO_HOLDER = "while no team held the engine, as in an outage, a pause or a client's back-off"
 
 
-def waiting_sentence(teams: dict[str, Totals]) -> str | None:
-    """Who caused the most waiting, and who suffered it. None if the waits are not known."""
-    if NOBODY not in teams or teams[NOBODY]["caused_wait_s"] is None:
-        return None
-    if not (total := sum_of(teams, "wait_s")):
-        return "No team is known to have waited."
-
-    def most(field: str, *but: str) -> tuple[str, float]:
-        seconds = {name: each[field] or 0.0 for name, each in teams.items() if name not in but}
-        return max(seconds.items(), key=lambda pair: pair[1], default=("", 0.0))
-
-    cause, caused = most("caused_wait_s")
-    part = f"{words.percent(min(round(caused / total, 6), 1))} of the {words.duration(total)}"
-    lead = f"Team {cause} caused {part} of waiting"
-    if cause == NOBODY:
-        lead = f"{part} of waiting went on while no team held the engine"
-    other, waited = most("wait_s", cause)
-    if not waited:
-        return f"{lead}, and no other team waited."
-    own = teams[cause]["wait_s"] or 0.0
-    if own > waited:
-        return (
-            f"{lead} and bore {words.duration(own)} itself; of the other teams, {other} waited"
-            f" most, for {words.duration(waited)} in all."
-        )
-    return f"{lead}, and team {other} waited most, for {words.duration(waited)} in all."
-
-
-def team_blocks(
-    teams: dict[str, Totals], tasks: dict[str, TeamTasks], lead: str | None, currency: str | None
-) -> Iterator[Block]:
+def team_blocks(report: Report) -> Iterator[Block]:
+    teams, lead = report.teams or {}, report.who_waited
     yield Note(lead or "This trace does not show who waited, or who caused it.")
     named = {name: each for name, each in teams.items() if name != NOBODY or each["requests"]}
     shown = dict(itertools.islice(named.items(), MOST_TEAMS))
     fields = [f for f in _COLUMNS if any(each[f] is not None for each in shown.values())]
     if unheld := NOBODY in teams and teams[NOBODY]["caused_wait_s"]:
         shown[NOBODY] = dict.fromkeys(_COLUMNS) | {"caused_wait_s": unheld}
-    titles = [f"Cost, {currency}" if f == "cost" else _COLUMNS[f][0] for f in fields]
+    titles = [
+        f"Cost, {report.cost.currency}" if f == "cost" and report.cost else _COLUMNS[f][0]
+        for f in fields
+    ]
     rows = [[name, *(_COLUMNS[f][1](each[f]) for f in fields)] for name, each in shown.items()]
     yield TableBlock(["Team", *titles], rows)
     if len(named) > MOST_TEAMS:
@@ -77,8 +52,8 @@ def team_blocks(
             for f in _WAITS
         ]
         yield Chart("Waiting, by team", bars, y_label="seconds", wide=True)
-    if tasks:
-        yield from _task_blocks(tasks)
+    if report.team_tasks:
+        yield from _task_blocks(report.team_tasks)
 
 
 def _task_blocks(tasks: dict[str, TeamTasks]) -> Iterator[Block]:
