@@ -102,7 +102,8 @@ class PreparedPlan:
             if failure.stop_at(peak.duration) + failure.down_for >= peak.duration:
                 lasts = f"the peak lasts {words.duration(peak.duration)}"
                 raise SettingError(("failures", i), f"{lasts}; shorten `at` or `down_for`")
-        self.notes = [*dict.fromkeys([*peak.notes, *self.schedule.notes]), *self._notes(classes)]
+        of_trace = dict.fromkeys(map(in_plan_words, (*peak.notes, *self.schedule.notes)))
+        self.notes = [*of_trace, *self._notes(classes)]
 
     def preview(self) -> Preview:
         plan, peak_s, counts, notes = self.plan, self.trace.duration, [], list(self.notes)
@@ -153,9 +154,9 @@ def prepare(file: Path) -> PreparedPlan:
         raise InputError(f"{file}: workload: {in_plan_words(error)}") from None
 
 
-def in_plan_words(error: Exception) -> str:
+def in_plan_words(message: Exception | str) -> str:
     """Other commands' messages name flags, where a plan has keys."""
-    return re.sub(r"--[a-z-]+", lambda flag: _KEYS.get(flag[0], flag[0]), str(error))
+    return re.sub(r"--[a-z-]+", lambda flag: _KEYS.get(flag[0], flag[0]), str(message))
 
 
 def _peak(workload: WorkloadSpec, home: Path) -> Trace:

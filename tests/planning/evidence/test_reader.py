@@ -108,6 +108,16 @@ def test_the_peak_is_the_stretch_with_the_most_work_and_says_so(tmp_path):
     assert "starts 30 s into the trace, and has 70 of its 150 calls" in prepared.notes[0]
 
 
+def test_a_note_names_the_plan_s_key_and_the_key_works(tmp_path):
+    call = {"input_length": 1000, "output_length": 2, "hash_ids": [1]}
+    write_lines(tmp_path / "blocks.jsonl", [call | {"timestamp": ms} for ms in (0, 500)])
+    workload = {"files": "blocks.jsonl", "time_unit": "ms"}
+    guessed = prepare(write_plan(tmp_path, failures=[], workload=workload))
+    assert "workload.block_tokens" in " ".join(guessed.notes)
+    stated = prepare(write_plan(tmp_path, failures=[], workload=workload | {"block_tokens": 16}))
+    assert stated.trace.block_tokens == 16
+
+
 def test_the_dry_run_warns_of_a_rule_that_no_failure_tests(tmp_path):
     assert "chat cannot pass" in prepare(write_plan(tmp_path, failures=[])).preview().notes[-1]
 
