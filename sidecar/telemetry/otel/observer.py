@@ -9,13 +9,13 @@ from opentelemetry.sdk.resources import Resource
 
 from sidecar import __version__
 from sidecar.config import Config
-from sidecar.observers import Detail, Observer, Sample, UpstreamStatus, phases
+from sidecar.observers import Detail, Observer, Sample, UpstreamStatus
 from sidecar.record import Outcome, Record, TaskRecord
 from sidecar.telemetry.otel.export import take_over_sdk_logs
 from sidecar.telemetry.otel.metric_export import MetricExport
 from sidecar.telemetry.otel.settings import OtelSettings
 from sidecar.telemetry.otel.span_export import SpanExport
-from sidecar.telemetry.otel.spans import SCOPE, EndedRequest
+from sidecar.telemetry.otel.spans import SCOPE, EndedRequest, phase_spans
 from sidecar.telemetry.otel.trace_context import TraceContext
 
 FLUSH_SECONDS = 3.0
@@ -64,7 +64,7 @@ class Otel(Observer):
             error_type=None if record.outcome in (None, Outcome.COMPLETED) else str(record.outcome),
             late=detail.late,
             trace=detail.trace if kept else None,
-            phases=phases(record, detail) if kept else [],
+            phases=phase_spans(record, detail) if kept else [],
             previous_attempt=detail.previous_attempt,
         )
         if kept and self._spans:

@@ -14,7 +14,8 @@ from sidecar.telemetry.otel.export import SHORT_PAUSE, CountingSender, PausingIt
 from sidecar.telemetry.otel.settings import TraceSettings
 from sidecar.telemetry.otel.spans import EndedRequest, SpanMaker
 
-_MOST_SPANS_PER_REQUEST = 7
+# Few requests have more. A batch is counted in requests, and its setting in spans.
+_SPANS_PER_REQUEST = 7
 _LONG_PAUSE = 0.003
 # The processor reads only the flag.
 _SAMPLED_CONTEXT = SpanContext(1, 1, False, TraceFlags(TraceFlags.SAMPLED))
@@ -40,7 +41,7 @@ class SpanExport(SpanExporter):
             self,
             max_queue_size=self._limit,
             schedule_delay_millis=settings.delay_ms,
-            max_export_batch_size=max(1, batch_spans // _MOST_SPANS_PER_REQUEST),
+            max_export_batch_size=max(1, batch_spans // _SPANS_PER_REQUEST),
             export_timeout_millis=self._timeout * 1000,
         )
         self.sender = CountingSender(

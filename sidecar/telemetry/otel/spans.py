@@ -15,8 +15,8 @@ from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode,
 from opentelemetry.util.types import AttributeValue
 
 from sidecar import __version__
-from sidecar.observers import PhaseSpan, TraceIds, since_arrival, task_span_id
-from sidecar.record import Outcome, Record, TaskRecord, WaitSource, epoch_seconds
+from sidecar.observers import Detail, PhaseSpan, TraceIds, phases, since_arrival, task_span_id
+from sidecar.record import Outcome, Record, TaskRecord, Verdict, WaitSource, epoch_seconds
 from sidecar.telemetry.model_labels import OTHER
 
 SCOPE = InstrumentationScope(
@@ -26,6 +26,10 @@ SCOPE = InstrumentationScope(
 _NOT_ERRORS = (Outcome.COMPLETED, Outcome.CLIENT_ERROR, Outcome.CANCELLED)
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
 _UNSET = Status(StatusCode.UNSET)
+# Viewers show a shorter span as "0ms", and may put it after the one that follows it.
+_SHORTEST_PHASE = 0.001
+# Phoenix works out a span's kind from `gen_ai.operation.name`, and calls any other span unknown.
+_STEP = {"openinference.span.kind": "CHAIN"}
 # Listed one by one, so that no new field of the record leaves the process unconsidered.
 _RECORD_FIELDS = (
     *("id", "root_id", "parent_id", "attempt", "link", "team", "upstream", "outcome", "cause"),
@@ -56,6 +60,17 @@ class EndedRequest(msgspec.Struct, gc=False):
 
 def context_of(trace: TraceIds) -> SpanContext:
     return SpanContext(int(trace.trace_id, 16), int(trace.span_id, 16), False, _SAMPLED)
+
+
+def phase_spans(record: Record, detail: Detail) -> list[PhaseSpan]:
+    """The phases that took any time, and then the time at the engine that none of them covers."""
+    found = phases(record, detail)
+    has_output = record.first_token_s is not None or any(p.name == "generation" for p in found)
+    if found and record.upstream and not (has_output and record.outcome is Outcome.COMPLETED):
+        name, last = "after_last_output" if has_output else "engine", found[-1]
+        ended = since_arrival(record, record.ended_s) or 0.0
+        found.append(PhaseSpan(name, last.end, ended, last.estimated))
+    return [phase for phase in found if phase.end - phase.start >= _SHORTEST_PHASE]
 
 
 class SpanMaker:
@@ -104,16 +119,20 @@ class SpanMaker:
         ids = int(task.trace_id, 16), int(task_span_id(task.trace_id), 16)
         began = round(epoch_seconds(task.submitted_at) * 1e9)
         attributes = {f"llm_sidecar.task.{name}": getattr(task, name) for name in _TASK_FIELDS}
+        # It has no token counts, because viewers add up those of the spans under it.
         attributes |= {
             "gen_ai.operation.name": "invoke_agent",
             "llm_sidecar.class": task.class_name,
+            "llm_sidecar.late": task.verdict is Verdict.MISSED,
         }
+        failed = task.verdict is Verdict.MISSED and task.final_s is None
         return ReadableSpan(
             "invoke_agent",
             SpanContext(*ids, False, _SAMPLED),
             None,
             self._resource,
             self._limited({name: value for name, value in attributes.items() if value is not None}),
+            status=Status(StatusCode.ERROR, "no result") if failed else _UNSET,
             start_time=began,
             end_time=began + round((task.ended_s or 0) * 1e9),
             instrumentation_scope=SCOPE,
@@ -129,7 +148,10 @@ class SpanMaker:
 def _status(record: Record) -> Status:
     if record.outcome in _NOT_ERRORS:
         return _UNSET
-    return Status(StatusCode.ERROR, str(record.cause or record.outcome))
+    text = f"{record.outcome}: {record.cause}" if record.cause else str(record.outcome)
+    if record.status and record.status >= 400:
+        text += f" (HTTP {record.status})"
+    return Status(StatusCode.ERROR, text)
 
 
 def _request_attributes(ended: EndedRequest, scheme: str) -> dict[str, AttributeValue]:
@@ -155,6 +177,7 @@ def _request_attributes(ended: EndedRequest, scheme: str) -> dict[str, Attribute
         "http.request.resend_count": record.attempt - 1 or None,
         "llm_sidecar.class": record.class_name,
         "llm_sidecar.late": ended.late,
+        "llm_sidecar.task.id": record.task_id,
     }
     for name, field in _RECORD_ATTRIBUTES.items():
         attributes[name] = getattr(record, field)
@@ -164,7 +187,7 @@ def _request_attributes(ended: EndedRequest, scheme: str) -> dict[str, Attribute
 
 
 def _phase_attributes(record: Record, phase: PhaseSpan) -> dict[str, AttributeValue]:
-    attributes: dict[str, AttributeValue] = {"llm_sidecar.estimated": phase.estimated}
+    attributes: dict[str, AttributeValue] = {**_STEP, "llm_sidecar.estimated": phase.estimated}
     if phase.name == "engine_wait":
         source = record.engine_wait_source
         attributes["llm_sidecar.engine_wait_source"] = source

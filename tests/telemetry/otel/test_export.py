@@ -1,5 +1,6 @@
 """What a collector decodes, from records fed to the observer."""
 
+import pytest
 from opentelemetry.proto.metrics.v1.metrics_pb2 import AGGREGATION_TEMPORALITY_DELTA
 
 from sidecar import __version__
@@ -83,6 +84,44 @@ async def test_status_and_error_type_follow_the_outcome(start, collector):
     assert spans.keys() == {None, *Outcome} - {"completed"}
     fine = {error for error, span in spans.items() if not span.is_error}
     assert fine == {None, "client_error", "cancelled"}
+
+
+async def test_an_errors_text_gives_the_outcome_its_cause_and_a_bad_status(start, collector):
+    otel = start(collector.environ())
+    feed(otel, outcome=Outcome.ABANDONED, cause=Cause.QUEUED, status=None)
+    feed(otel, outcome=Outcome.UPSTREAM_ERROR, cause=Cause.ERROR_EVENT)
+    feed(otel, outcome=Outcome.REJECTED, cause=Cause.QUEUE_FULL, status=429)
+    await otel.close()
+    assert [span.message.status.message for span in collector.requests()] == [
+        "abandoned: queued",
+        "upstream_error: error_event",
+        "rejected: queue_full (HTTP 429)",
+    ]
+
+
+WHOLE = {"stream": False, "first_token_s": None}
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, {"prefill": (0, 6), "generation": (6, 11)}),
+        (
+            {"outcome": Outcome.TIMEOUT},
+            {"prefill": (0, 6), "generation": (6, 11), "after_last_output": (11, 12)},
+        ),
+        (WHOLE | {"prefill_s": 2.0}, {"prefill": (0, 2), "generation": (2, 11)}),
+        (WHOLE | {"engine_wait_s": 3.0}, {"engine_wait": (0, 3), "engine": (3, 12)}),
+        (WHOLE | {"engine_wait_source": WaitSource.UNKNOWN}, {"engine": (0, 12)}),
+        (WHOLE | {"upstream": None, "queue_s": 11.0}, {"queue": (0, 11)}),
+    ],
+)
+async def test_phases_cover_the_time_and_none_is_empty(start, collector, changes, expected):
+    otel = start(collector.environ())
+    no_wait = {"upload_s": 0.0, "queue_s": 1e-7, "engine_wait_s": 0.0, "reasoning_seen": False}
+    feed(otel, **no_wait | changes)
+    await otel.close()
+    assert collector.phases(*collector.requests()) == expected
 
 
 async def test_a_retry_links_to_the_attempt_before(start, collector):

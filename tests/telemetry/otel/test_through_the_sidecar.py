@@ -43,7 +43,6 @@ async def test_a_stream_joins_its_callers_trace_and_shows_its_phases(each_collec
     sent = [value.decode() for name, value in call.headers if name.lower().startswith(b"trace")]
     assert sorted(sent) == [f"00-{TRACE_ID}-{span.id}-01", "a=b"]
     assert each_collector.phases(span) == {
-        "queue": (0, 0),
         "engine_wait": (0, 2),
         "reasoning": (2, 5),
         "generation": (5, 6),
@@ -165,4 +164,15 @@ async def test_a_tasks_calls_share_one_trace_under_its_span(collector, rig, trac
     assert [span.attributes["llm_sidecar.id"] for span in calls] == [r["id"] for r in records]
     assert {span.trace_id for span in calls} == {r["trace_id"] for r in records} == {root.trace_id}
     assert root.attributes["llm_sidecar.task.calls"] == 3
+    assert len({span.attributes["llm_sidecar.task.id"] for span in (root, *calls)}) == 1
+    assert (root.is_error, root.attributes["llm_sidecar.late"]) == (False, False)
     assert alone["trace_id"] != root.trace_id
+
+
+async def test_a_task_with_no_result_is_an_error(collector, rig, traced):
+    await traced(collector, tasks={"idle": "5s"})
+    await rig.call(headers={"X-Sidecar-Task": "job"}, status=500)
+    rig.clock.advance(6)
+    (root,) = await until(lambda: [s for s in collector.spans() if s.name == "invoke_agent"])
+    assert (root.is_error, root.message.status.message) == (True, "no result")
+    assert root.attributes["llm_sidecar.late"]
