@@ -24,7 +24,8 @@ class Strategy(msgspec.Struct, kw_only=True):
     # The share of calls that were on time.
     attainment: float | None
     attainment_by_class: dict[str, float | None]
-    meets_targets: bool
+    # None if no target is missed, but one cannot be judged.
+    meets_targets: bool | None
     # At one GPU for each replica, with the time spent starting and draining.
     gpu_hours: float
     peak_replicas: int
@@ -70,9 +71,9 @@ def compare_scaling(study: Study) -> Scaling:
     starts = (float(hour * HOUR_S - offset_s) for hour in np.flatnonzero(schedule))
     led_from = next((at for at in starts if at <= fixed.demand.duration), None)
     return Scaling(
-        fixed=_strategy(fixed),
-        reactive=_strategy(run("reactive", lambda _: 0)),
-        forecast_led=_strategy(run("forecast-led", scheduled)) if led_from else None,
+        fixed=_strategy(study, fixed),
+        reactive=_strategy(study, run("reactive", lambda _: 0)),
+        forecast_led=_strategy(study, run("forecast-led", scheduled)) if led_from else None,
         cold_start_s=study.model.cold_start_s,
         headroom=settings.headroom,
         min_replicas=settings.min_replicas,
@@ -108,7 +109,7 @@ def daily_forecasts(peaks: Floats, hours: Hours, lead_s: float) -> Floats:
     return loads
 
 
-def _strategy(run: SimulationRun) -> Strategy:
+def _strategy(study: Study, run: SimulationRun) -> Strategy:
     steps = [(round(at, 3), paid) for at, paid, _ in run.replica_history if at <= run.duration_s]
     stride = -(-len(steps) // _MOST_POINTS)
     parts = (steps[at : at + stride] for at in range(0, len(steps), stride))
@@ -116,7 +117,7 @@ def _strategy(run: SimulationRun) -> Strategy:
     return Strategy(
         attainment=run.on_time_share,
         attainment_by_class={name: found.share for name, found in run.classes.items()},
-        meets_targets=run.meets_targets,
+        meets_targets=study.verdict(run.meets_targets),
         gpu_hours=run.replica_hours,
         peak_replicas=max(paid for _, paid in steps),
         replicas=[*shown, (round(run.duration_s, 3), steps[-1][1])],

@@ -3,6 +3,7 @@
 from sidecar import words
 from sidecar.planning.forecast.scaling import Scaling
 from sidecar.planning.pages.document import Cell, Chart, ChartSeries, Note, Section, TableBlock
+from sidecar.planning.pages.plan_words import VERDICTS
 
 
 def scaling_section(found: Scaling) -> Section:
@@ -11,7 +12,7 @@ def scaling_section(found: Scaling) -> Section:
     series = []
     for name, way in ways.items():
         if way:
-            meets = Cell("yes", "good") if way.meets_targets else Cell("no", "bad")
+            meets = VERDICTS[way.meets_targets]
             used = words.number(way.gpu_hours), str(way.peak_replicas)
             rows.append([name, words.percent(way.attainment), meets, *used])
             seconds, paid = zip(*way.replicas, strict=True)
@@ -27,6 +28,6 @@ def scaling_section(found: Scaling) -> Section:
     notes = [Note(limits), Note(blind)]
     if found.cold_start_s is None:
         notes.append(Note("Replicas start at once here, unless you pass --cold-start.", "warn"))
-    table = TableBlock(["Scaling", "On time", "Meets targets", "GPU-hours", "Most replicas"], rows)
+    table = TableBlock(["Scaling", "On time", "Targets", "GPU-hours", "Most replicas"], rows)
     chart = Chart("Replicas paid for", series, "hours", wide=True)
     return Section("Scaling", [table, *notes, chart])

@@ -30,6 +30,8 @@ def test_a_forecast_meets_a_daily_step_that_reacting_is_late_for(tmp_path):
     assert 1 - led.attainment == pytest.approx((1 - reactive.attainment) / 3, rel=0.1)
     assert fixed.gpu_hours == pytest.approx(72 * fixed.peak_replicas, rel=0.01)
     assert reactive.gpu_hours < led.gpu_hours < 0.6 * fixed.gpu_hours
+    # A service rate cannot judge the default first token, but a miss is still a miss.
+    assert (fixed.meets_targets, reactive.meets_targets) == (None, False)
     assert found.forecast_from_s == 24 * 3600
 
 
