@@ -40,7 +40,7 @@ def read_limit(request: web.Request) -> int:
 
 
 def read_choice(request: web.Request, name: str, choices: Collection[str]) -> str | None:
-    value = request.query.get(name)
+    value = request.query[name].lower() if name in request.query else None
     if value is not None and value not in choices:
         raise error(web.HTTPBadRequest, f"{name} must be one of: {', '.join(choices)}")
     return value

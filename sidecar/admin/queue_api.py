@@ -66,7 +66,7 @@ class QueueApi:
         scope, control = await read_body(request, _Scope), self._control
         with _explained():
             act = control.pause if request.match_info["action"] == "pause" else control.resume
-            act(scope.class_name)
+            act(scope.class_name and scope.class_name.lower())
         return json_response(self._state())
 
     async def _limit(self, request: web.Request) -> web.Response:

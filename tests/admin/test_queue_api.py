@@ -74,7 +74,7 @@ async def test_one_class_can_be_resumed_from_a_pause_of_all(rig):
     await rig.operate("/api/queue/pause")
     await rig.enqueue(user="interactive")
     await rig.enqueue(BATCH, user="batch")
-    await rig.operate("/api/queue/resume", **{"class": "batch"})
+    await rig.operate("/api/queue/resume", **{"class": "Batch"})
     call = await rig.upstream.next()
     assert call.json()["user"] == "batch"
     assert (await rig.scrape())("class_held", by="operator") == 2
