@@ -174,16 +174,18 @@ def _shared_prefix_share(trace: Trace) -> float | None:
     """It goes a block at a time, dropping prompts once they stand alone."""
     if not trace.has("prefix_ids"):
         return None
-    of_roots = trace.requests.select(
-        pl.col("prefix_ids").list.len() * pl.col("root"), LENGTHS["input_tokens"] * pl.col("root")
+    # A chunk at a time, or polars would copy all the lists.
+    chunks = trace.requests["prefix_ids"].get_chunks()
+    sizes = (
+        (pl.concat(c.list.len() for c in chunks) * trace.requests["root"]).fill_null(0).to_numpy()
     )
-    sizes, tokens = (column.fill_null(0).to_numpy() for column in of_roots)
+    of_roots = trace.requests.select(LENGTHS["input_tokens"].fill_null(0) * pl.col("root"))
+    tokens = of_roots.to_series().to_numpy()
     if not sizes.any() or not tokens.any():
         return None
     shared, rows = np.zeros(len(sizes), np.int32), np.flatnonzero(sizes)
     for depth, end in enumerate(trace.block_ends(int(sizes.max()))):
-        block = pl.col("prefix_ids").list.get(depth, null_on_oob=True).fill_null(0)
-        blocks = trace.requests.lazy().select(block).collect(engine="streaming").to_series()
+        blocks = pl.concat(c.list.get(depth, null_on_oob=True).fill_null(0) for c in chunks)
         rows = rows[np.argsort(ids := blocks.to_numpy()[rows], kind="stable")]
         ids.sort()
         repeats = ids[1:] == ids[:-1]

@@ -85,9 +85,9 @@ def build(
         report.operation = operation(trace)
         show("diagnosing")
         report.diagnosis, report.incidents = diagnose(everyone, all_teams)
-        if report.diagnosis.basis == "missed" and not trace.environments:
+        if report.diagnosis.basis == "missed" and not (trace.environments or trace.incidents):
             report.notes.append(
-                "An export holds no incidents, so a frozen engine reads as waiting."
+                "This trace holds no incidents, so a frozen engine reads as waiting."
             )
     return report
 
