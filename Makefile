@@ -90,7 +90,7 @@ bench-replay: $(VENV)/.dev ## measure how late replay sends
 bench-ramp: real-servers ## check ramp's result against a known capacity, and by a replay
 	$(BIN)/python -m benchmarks.ramp_accuracy $(ARGS)
 
-bench-plan: real-servers ## compare plan's predictions with replays on llama-server
+bench-plan: vllm ## compare plan's predictions with replays on llama-server; ARGS="--engine vllm"
 	$(BIN)/python -m benchmarks.plan_accuracy $(ARGS)
 
 bench-plan-speed: $(VENV)/.dev ## time a simulation of a million requests

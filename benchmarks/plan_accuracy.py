@@ -1,17 +1,18 @@
-"""Whether `sidecar plan` predicts what llama-server then does.
+"""Whether `sidecar plan` predicts what llama-server and vLLM then do.
 
-It calibrates on one replay, predicts six other loads, and only then replays them. One is replayed
-twice, to show how much two identical real runs differ. Every file is kept, and `--from FOLDER`
-repeats the analysis on them.
+It calibrates on one replay, predicts six other loads, and only then replays them, in three rounds.
+Each prediction is judged against the median of its replays. Every file is kept, and
+`--from FOLDER` repeats the analysis on them.
 """
 
 import argparse
+import contextlib
 import json
 import math
 import random
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ import msgspec
 
 from benchmarks.harness import TOOLS, hardware, llama_server, verdict
 from benchmarks.planning_commands import answer_of
+from benchmarks.vllm_server import vllm_server
 from sidecar.ledger.percentiles import value_at
 from sidecar.planning.calibrate import calibrate
 from sidecar.planning.calibrate.explanation import explain
@@ -28,7 +30,8 @@ from sidecar.planning.simulate import EngineModel, PlanError
 from sidecar.planning.traces import ReadOptions, load_trace
 
 _SLOTS = 4
-_TARGETS = {"completion_mean": 0.10, "first_token_p95": 0.25}
+_TARGETS = {"completion_mean": 0.10, "first_token_p95": 0.20}
+_ROUNDS = 3
 _CALIBRATION_S, _RUN_S = 135.0, 54.0
 
 
@@ -64,7 +67,6 @@ _LOADS = {
     "long-answers": Load(Mix((60, 90), (16, 40)), (0.6,)),
     "burst": Load(_CHAT, (0.3, 1.6, 0.3, 0.3)),
 }
-_REPEATED = "busy"
 Work = Callable[[int, int], float]
 
 
@@ -105,11 +107,22 @@ def predict(folder: Path, name: str) -> Any:
     return answer_of(str(folder / "state"), "plan", *files)
 
 
+@contextlib.contextmanager
+def started(engine: str) -> Iterator[str]:
+    if engine == "vllm":
+        with vllm_server(slots=_SLOTS) as vllm:
+            yield vllm.url
+    else:
+        with llama_server(_SLOTS) as url:
+            yield url
+
+
 def rough_work(folder: Path, url: str) -> Work:
-    """Only to size the calibration run. It also warms every slot."""
+    """Only to size the calibration run. A first replay warms every slot."""
     lengths = [(60, 24), (240, 4), (120, 12), (80, 8)] * 2
     lines = (f"{number / 100},{i},{o}\n" for number, (i, o) in enumerate(lengths))
     (folder / "warm-up.csv").write_text("time,input_tokens,output_tokens\n" + "".join(lines))
+    replay(folder, url, "warm-up", "cold")
     seconds = replay(folder, url, "warm-up", "warm-up")["duration_s"]
 
     def size(inputs: int, outputs: int) -> float:
@@ -119,8 +132,8 @@ def rough_work(folder: Path, url: str) -> Work:
     return lambda *call: size(*call) * seconds / sum(size(*each) for each in lengths)
 
 
-def record(folder: Path, seed: int, scale: float) -> dict[str, Any]:
-    with llama_server(_SLOTS) as url:
+def record(folder: Path, engine: str, seed: int, scale: float) -> dict[str, Any]:
+    with started(engine) as url:
         work = rough_work(folder, url)
         write_trace(folder / "calibration.csv", _CALIBRATION, _CALIBRATION_S * scale, work, seed)
         replay(folder, url, "calibration", "calibration")
@@ -133,9 +146,9 @@ def record(folder: Path, seed: int, scale: float) -> dict[str, Any]:
             write_trace(folder / f"{name}.csv", load, _RUN_S * scale, work, seed)
             plans[name] = predict(folder, name)
         (folder / "predictions.json").write_text(json.dumps(plans))
-        for name in _LOADS:
-            replay(folder, url, name, name)
-        replay(folder, url, _REPEATED, "repeat")
+        for number in range(_ROUNDS):
+            for name in _LOADS:
+                replay(folder, url, name, f"{name}-{number}")
     return plans
 
 
@@ -149,7 +162,6 @@ def measured(folder: Path, name: str) -> dict[str, float]:
     return {
         "sound": answer["valid"] and calls["completed"] == calls["scheduled"],
         "calls": calls["scheduled"],
-        "per_s": (requests.height - 1) / requests["at"][-1],
         "completion_mean": requests["final_s"].mean(),
         "first_token_p95": value_at(0.95, sorted(requests["first_token_s"].drop_nulls())),
     }
@@ -161,14 +173,15 @@ def slowness(folder: Path, name: str, model: EngineModel) -> float:
     Replays of one mix differ in this only by the machine's speed.
     """
     sample = sample_of(engine_requests(load_trace([folder / f"{name}.db"], ReadOptions()), []))
-    prefill, decode, _ = explain(model, sample, sample.began)
+    prefill, decode, _ = explain(model, sample, sample.work_began(model.slots))
     took = prefill.measured.sum() + decode.measured.sum()
     return float(took / (prefill.modelled.sum() + decode.modelled.sum()))
 
 
 def judge(folder: Path, plans: dict[str, Any]) -> bool:
-    real = {name: measured(folder, name) for name in ("calibration", *_LOADS, "repeat")}
-    calibration = plans[_REPEATED]["calibration"]
+    replays = {name: [f"{name}-{number}" for number in range(_ROUNDS)] for name in _LOADS}
+    real = {name: [measured(folder, each) for each in replays[name]] for name in _LOADS}
+    calibration = plans["busy"]["calibration"]
     model = msgspec.convert(calibration["model"], EngineModel)
     print(
         f"calibrated on {calibration['requests']} requests: {model.slots} slots, prefill of 128 "
@@ -176,52 +189,59 @@ def judge(folder: Path, plans: dict[str, Any]) -> bool:
     )
     held_out = calibration["held_out_error"].items()
     print("held-out error:", ", ".join(f"{k} {v:.1%}" for k, v in held_out if v is not None))
-    took = (f"{name} {slowness(folder, name, model):.2f}" for name in real)
-    print("work took, over the model's time:", ", ".join(took))
-    results = [found["sound"] for found in real.values()]
+    print("work took, over the model's time:")
+    for name in _LOADS:
+        print(f"  {name:14}", *(f"{slowness(folder, each, model):.2f}" for each in replays[name]))
+    results = [run["sound"] for runs in real.values() for run in runs]
     for figure, target in _TARGETS.items():
-        print(f"\n{figure:16}calls  per s  predicted       interval  measured    error")
-        errors, inside = [], 0
-        for name in _LOADS:
-            said, found = plans[name]["prediction"]["timings"][figure], real[name]
-            errors.append(said["value"] / found[figure] - 1)
-            inside += said["low"] <= found[figure] <= said["high"]
+        print(f"\n{figure:16}calls  predicted       interval    median    error  replays")
+        errors, medians_inside, inside = [], 0, 0
+        for name, runs in real.items():
+            said = plans[name]["prediction"]["timings"][figure]
+            found = [run[figure] for run in runs]
+            middle = statistics.median(found)
+            errors.append(said["value"] / middle - 1)
+            medians_inside += said["low"] <= middle <= said["high"]
+            inside += sum(said["low"] <= each <= said["high"] for each in found)
             print(
-                f"{name:16}{found['calls']:5}{found['per_s']:7.2f}{said['value']:9.2f} s"
-                f"{said['low']:7.2f} to{said['high']:5.2f}{found[figure]:8.2f} s{errors[-1]:+9.1%}"
+                f"{name:16}{runs[0]['calls']:5}{said['value']:9.2f} s{said['low']:7.2f} to"
+                f"{said['high']:5.2f}{middle:8.2f} s{errors[-1]:+9.1%} ",
+                *(f"{each:.2f}" for each in found),
             )
         median = statistics.median(map(abs, errors))
         results.append(median < target)
         print(f"median error {median:.1%}, target under {target:.0%}: {verdict(results[-1])}")
-        print(f"inside the interval: {inside} of {len(_LOADS)}")
-        once, again = real[_REPEATED][figure], real["repeat"][figure]
-        print(f"two identical real runs: {once:.2f} s and {again:.2f} s, {again / once - 1:+.1%}")
+        print(
+            f"inside the 90% interval: {medians_inside} of {len(real)} medians, "
+            f"{inside} of {len(real) * _ROUNDS} replays"
+        )
     return all(results)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--engine", choices=("llama-server", "vllm"), default="llama-server")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: new")
     parser.add_argument("--keep", type=Path, help="a new folder; by default one in .tools")
     parser.add_argument("--from", dest="kept", type=Path, help="predict and judge again")
     parser.add_argument("--scale", type=float, default=1.0, help="of every run's length")
-    options, started = parser.parse_args(), time.monotonic()
+    options, began = parser.parse_args(), time.monotonic()
     if folder := options.kept:
-        if not (folder / "repeat.replay.json").exists():
+        if not (folder / f"burst-{_ROUNDS - 1}.replay.json").exists():
             parser.error(f"{folder} does not hold a finished run")
         print("Predicted again, after the replays. The first predictions are in predictions.json.")
         plans = {name: predict(folder, name) for name in _LOADS}
     else:
-        folder = options.keep or TOOLS / "plan-accuracy" / str(options.seed)
+        folder = options.keep or TOOLS / "plan-accuracy" / f"{options.engine}-{options.seed}"
         if folder.exists():
             parser.error(f"{folder} exists; name another with --keep")
         if not 0 < options.scale < math.inf:
             parser.error("--scale must be above 0")
         folder.mkdir(parents=True)
         print(f"{hardware()}\nseed {options.seed}, files in {folder}", flush=True)
-        plans = record(folder, options.seed, options.scale)
+        plans = record(folder, options.engine, options.seed, options.scale)
     met = judge(folder, plans)
-    print(f"\ntook {time.monotonic() - started:.0f} s")
+    print(f"\ntook {time.monotonic() - began:.0f} s")
     return 0 if met else 1
 
 

@@ -1,8 +1,10 @@
 """Measures the model's error against the journal: noise between requests, and overall bias."""
 
+import math
+
 import numpy as np
 import polars as pl
-from scipy.stats import t as student
+from scipy.special import stdtrit
 
 from sidecar.config import Config, RequestClass
 from sidecar.ledger.percentiles import value_at
@@ -11,6 +13,9 @@ from sidecar.planning.calibrate.sample import Floats, RequestSample
 from sidecar.planning.simulate import Demand, EngineModel, Scenario, simulate
 
 FIGURES = ("completion_mean", "completion_p95", "first_token_mean", "first_token_p95")
+# No journal shows how another hour and another mix of requests will differ from its own. In runs
+# of llama-server and vLLM, the same model was about this far off on those.
+LEAST_SPEED_ERROR = 0.07
 _BLOCKS = 8
 _MAX_NOISE, _MAX_SPEED_ERROR = 1.0, 0.9
 # No limit and no queue in the sidecar: the engine gets each request when it got it in the journal.
@@ -28,7 +33,7 @@ def noise(spans: Spans) -> float:
 
 
 def speed_error(explanation: Explanation) -> float:
-    """Half of a 95% interval for the engine's speed in another stretch like the journal.
+    """Half of a 90% interval for the engine's speed at another time.
 
     Slow spells come in runs, so the journal is cut into blocks of time, and those are the samples.
     """
@@ -38,8 +43,9 @@ def speed_error(explanation: Explanation) -> float:
     if len(ratios) < 2:
         return _MAX_SPEED_ERROR
     # Both the journal and what is predicted are samples, hence the 2.
-    spread = student.ppf(0.975, len(ratios) - 1) * ratios.std(ddof=1) * np.sqrt(2 / len(ratios))
-    return round(min(float(abs(ratios.mean() - 1) + spread), _MAX_SPEED_ERROR), 4)
+    spread = stdtrit(len(ratios) - 1, 0.95) * ratios.std(ddof=1) * np.sqrt(2 / len(ratios))
+    error = math.hypot(abs(ratios.mean() - 1) + spread, LEAST_SPEED_ERROR)
+    return round(min(error, _MAX_SPEED_ERROR), 4)
 
 
 def held_out_error(model: EngineModel, sample: RequestSample) -> dict[str, float | None]:
@@ -68,15 +74,18 @@ def _simulated(model: EngineModel, sample: RequestSample) -> Floats:
 
 
 def _simulated_segment(model: EngineModel, segment: RequestSample) -> Floats:
-    # Its time of sending is how each is found again, so no two may be the same.
-    at = segment.sent - segment.sent[0] + np.arange(len(segment)) * 1e-6
-    stayed = segment.ended - segment.sent
+    # Those already decoding when the first timed request comes start then, with what they had left.
+    start = segment.sent[segment.timed.argmax()]
+    running, stayed = segment.first < start, segment.ended - segment.sent
+    left = (segment.ended - start) / np.maximum(segment.ended - segment.first, 1e-9)
+    # One that gave up is taken to have been long, and leaves when it did in the journal.
+    outputs = np.where(segment.gave_up, segment.output_tokens.max(), segment.output_tokens)
     demand = Demand.of_columns(
-        at=at,
+        # Its time of sending is how each is found again, so no two may be the same.
+        at=np.maximum(segment.sent - start, 0) + np.arange(len(segment)) * 1e-6,
         input_tokens=segment.input_tokens,
-        cached_tokens=segment.cached_tokens,
-        # One that gave up is taken to have been long, and leaves when it did in the journal.
-        output_tokens=np.where(segment.gave_up, segment.output_tokens.max(), segment.output_tokens),
+        cached_tokens=np.where(running, segment.input_tokens, segment.cached_tokens),
+        output_tokens=np.where(running, np.ceil(outputs * left).clip(1), outputs),
         stream=~segment.gave_up,
         patience_s=pl.Series(np.where(segment.gave_up, stayed, np.nan), nan_to_null=True),
     )

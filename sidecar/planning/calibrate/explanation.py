@@ -16,6 +16,7 @@ from sidecar.planning.simulate import EngineModel
 _SAME_STEP_S = 0.008
 _NO_TIME = 1e-9
 _LEAST_PACE = 0.25
+_PASSES_IN_A_SPAN = 16
 
 
 class Spans(NamedTuple):
@@ -59,7 +60,7 @@ def explain(model: EngineModel, sample: RequestSample, began: Floats) -> Explana
     else:
         passes = _Passes(sample, began, first, model.prefill_batch_tokens)
         pace = passes.pace(edges, pace)
-        shared_s = passes.with_steps(work, edges, np.where(batch > 0, step_s, 0))
+        shared_s = passes.with_steps(model, work, edges, np.where(batch > 0, step_s, 0))
         prefill = _runs(sample, began, shared_s)
 
     # The steps that each lacks or has over are turned into seconds at the engine's own pace.
@@ -134,22 +135,33 @@ class _Passes:
         before = np.concatenate([[-np.inf], self._ends[:-1]])
         self._starts = np.maximum(earliest, before)
         tokens = np.add.reduceat(sample.uncached_tokens[order], heads)
-        self._steps = np.maximum(np.ceil(tokens / chunk_tokens), 1)
+        # A prompt that waited through the pass before its own was begun in that one's spare room.
+        fresh = earliest > np.concatenate([[-np.inf], self._starts[:-1]]) + _SAME_STEP_S
+        before_it = np.cumsum(tokens) - tokens
+        before_it -= np.maximum.accumulate(np.where(fresh, before_it, 0))
+        chunks = np.ceil((before_it + tokens) / chunk_tokens) - np.ceil(before_it / chunk_tokens)
+        self._chunks = np.maximum(chunks, 1)
+        # A prompt that comes in the middle of a step waits for the rest of it.
+        on_arrival = np.isnan(sample.began) & (began == sample.sent)
+        self._waited = 0.5 * ((earliest > before) & np.isin(earliest, began[on_arrival]))
 
     def pace(self, edges: Floats, otherwise: Floats) -> Floats:
         """Steps a second, between each two edges."""
         which = np.searchsorted(self._starts, edges[:-1], side="right") - 1
         inside = (which >= 0) & (edges[:-1] < self._ends[which])
-        paces = self._steps / np.maximum(self._ends - self._starts, _NO_TIME)
+        paces = (self._chunks + self._waited) / np.maximum(self._ends - self._starts, _NO_TIME)
         return np.where(inside, paces[which], otherwise)
 
-    def with_steps(self, work: Floats, edges: Floats, step_s: Floats) -> Floats:
+    def with_steps(self, model: EngineModel, work: Floats, edges: Floats, step_s: Floats) -> Floats:
         """Each prompt's work, with its part of the steps that the batch takes in its pass."""
         middles = np.searchsorted(edges, (self._starts + self._ends) / 2, side="right") - 1
-        steps_s = self._steps * step_s[np.minimum(middles, len(step_s) - 1)]
+        steps = self._chunks * model.step_share + self._waited
+        steps_s = steps * step_s[np.minimum(middles, len(step_s) - 1)]
         sizes = np.diff(self._heads, append=len(self._order))
         total = work.copy()
-        total[self._order] += np.repeat(steps_s / sizes, sizes)
+        total[self._order] += np.repeat(
+            (steps_s + (sizes - 1) * model.prefill_joined_s) / sizes, sizes
+        )
         return total
 
 
@@ -162,8 +174,10 @@ def _runs(sample: RequestSample, began: Floats, work: Floats) -> Spans:
     until = np.maximum.accumulate(np.fmin(sample.first, sample.ended)[order])
     apart = began[order][1:] > until[:-1] - _SAME_STEP_S
     together = np.abs(np.diff(sample.first[order])) <= _SAME_STEP_S
+    # An engine that is never done with prompts would otherwise give one span, or none.
+    apart |= np.cumsum(~together) % _PASSES_IN_A_SPAN == 0
     heads = np.flatnonzero(np.concatenate([[True], apart & ~together]))
     whole = np.logical_and.reduceat((sample.timed & ~np.isnan(sample.first))[order], heads)
-    starts = began[order][heads]
+    starts = np.maximum(began[order], np.concatenate([[-np.inf], until[:-1]]))[heads]
     measured = np.maximum.reduceat(until, heads) - starts
     return Spans(starts[whole], measured[whole], np.add.reduceat(work[order], heads)[whole])

@@ -9,8 +9,9 @@ from sidecar.config import Config, RequestClass
 from sidecar.planning.calibrate import errors, resources
 from sidecar.planning.calibrate.sample import RequestSample, sample_of
 from sidecar.planning.calibrate.selection import MIN_REQUESTS, engine_name, engine_requests
-from sidecar.planning.calibrate.structure import Structure, fit_structure
-from sidecar.planning.simulate import Demand, EngineCalibration, PlanError, load_level
+from sidecar.planning.calibrate.speeds import fit_speeds
+from sidecar.planning.calibrate.structure import fit_structure
+from sidecar.planning.simulate import Demand, EngineCalibration, EngineModel, PlanError, load_level
 from sidecar.planning.traces import Trace
 
 _MIN_HELD_OUT = 8
@@ -30,25 +31,22 @@ _ASSUMPTIONS = {
 }
 
 
-def calibrate(
-    trace: Trace, config: Config | None = None, slots: int | None = None
-) -> EngineCalibration:
-    """`slots` is the user's own figure, and beats the journal's."""
+def calibrate(trace: Trace, config: Config | None = None) -> EngineCalibration:
+    """Of the engine as it ran. Nothing that a plan supposes reaches this."""
     config = config or Config(classes={"interactive": RequestClass()})
     notes: list[str] = []
     requests = engine_requests(trace, notes)
-    sample, engine = sample_of(requests), engine_name(trace)
+    sample = sample_of(requests)
     if sample.timed.sum() < MIN_REQUESTS:
         raise PlanError(
             "too little to calibrate on: in the stretches that were sampled, fewer than "
             f"{MIN_REQUESTS} requests were served to the end. Give a period in which more were"
         )
-    structure = fit_structure(sample, engine, slots)
-    speeds = structure.speeds
+    structure = fit_structure(requests, sample, engine_name(trace))
+    speeds = fit_speeds(structure.shape, sample)
     base, hit_ratio = resources.prefix_cache(trace, config)
     model = replace(
         speeds.model,
-        slots=slots or speeds.model.slots,
         kv_tokens=resources.kv_tokens(trace, requests, speeds.model.slots),
         cold_start_s=resources.cold_start_s(trace, notes),
         cached_base_tokens=base or 0.0,
@@ -66,7 +64,7 @@ def calibrate(
         "step_s": never_decoded,
         "prefill_per_token_s": np.isnan(sample.first[sample.timed]).all()
         and "prefill_base_s" in speeds.assumed,
-        "step_per_request_s": len(model.step_s) == 1 and model.slots > 1,
+        "step_per_request_s": len(model.step_s) == 1,
         "prefill_batch_tokens": model.prefill_batch_tokens is not None,
         "cached_base_tokens": base is None,
         "prefix_hit_ratio": hit_ratio is None,
@@ -74,11 +72,15 @@ def calibrate(
     assumed = [name for name in _ASSUMPTIONS if untold.get(name) or name in speeds.assumed]
     if assumed:
         notes.append(f"Assumed: {'; '.join(_ASSUMPTIONS[name] for name in assumed)}.")
-    if slots is not None or not structure.seen_full:
+    if not structure.seen_full:
         assumed.append("slots")
-    held_out, error = _tested(sample, engine, slots, model.kv_tokens, notes)
+        notes.append(
+            "No request was seen to wait for a slot. The fit has "
+            f"{words.counted(model.slots, 'slot')}, the most in use; the engine may have more."
+        )
+    held_out, error = _tested(sample, replace(structure.shape, kv_tokens=model.kv_tokens), notes)
     replicas = requests["upstream"].n_unique()
-    notes += _caveats(trace, requests, structure, slots)
+    notes += _caveats(trace, requests, speeds.stalls)
     if model.kv_tokens is None:
         notes.append("The journal does not tell the KV capacity, so only slots limit a replica.")
     return EngineCalibration(
@@ -97,20 +99,14 @@ def calibrate(
 
 
 def _tested(
-    sample: RequestSample,
-    engine: str | None,
-    slots: int | None,
-    kv_tokens: int | None,
-    notes: list[str],
+    sample: RequestSample, shape: EngineModel, notes: list[str]
 ) -> tuple[int, dict[str, float | None]]:
-    """A second model is fitted for this, which sees nothing of the held-out requests' times."""
+    """The speeds are fitted again for this, without the held-out requests' times."""
     earlier, count = sample.before_held_out(), int((sample.held_out & sample.timed).sum())
     if count < _MIN_HELD_OUT or earlier.timed.sum() < MIN_REQUESTS:
         notes.append("Too few requests to hold some out, so the model's error is not known.")
         return 0, dict.fromkeys(errors.FIGURES)
-    model = fit_structure(earlier, engine, slots).speeds.model
-    model = replace(model, slots=slots or model.slots, kv_tokens=kv_tokens)
-    error = errors.held_out_error(model, sample)
+    error = errors.held_out_error(fit_speeds(shape, earlier).model, sample)
     if (mean := error["completion_mean"] or 0) > _POOR_ERROR:
         notes.append(
             f"The model was {words.percent(mean)} off on the held-out mean completion time. The "
@@ -127,29 +123,20 @@ def _served(requests: pl.DataFrame) -> Demand:
     )
 
 
-def _caveats(
-    trace: Trace, requests: pl.DataFrame, structure: Structure, slots: int | None
-) -> list[str]:
-    seen, caveats = structure.speeds.model.slots, []
-    if slots is None and not structure.seen_full:
-        caveats.append(
-            f"No request was seen to wait for a slot. The model has {words.counted(seen, 'slot')}, "
-            "the most that were in use; the engine may have more."
-        )
-    elif slots not in (None, seen) and (structure.seen_full or (slots or 0) < seen):
-        caveats.append(f"The journal shows {words.counted(seen, 'slot')}, and not {slots}.")
+def _caveats(trace: Trace, requests: pl.DataFrame, stalls: int) -> list[str]:
+    caveats = []
     if requests.filter("timed")["first"].is_null().all():
         caveats.append(
             "No first token was timed, so prefill was inferred from whole replies, and is rough."
         )
-    if stalls := structure.speeds.stalls:
+    if stalls:
         caveats.append(f"Left out of the speeds: {words.counted(stalls, 'stall')}.")
     if (requests["queue_s"] > _QUEUED_S).sum() > requests.height / 10:
         caveats.append(
             "Requests queued in the sidecar. The held-out error is of the time in the engine, "
             "and a queue in front of it can make the error larger."
         )
-    if len(trace.sources) > requests["upstream"].n_unique():
+    if trace.measured and len(trace.sources) > requests["upstream"].n_unique():
         caveats.append(
             "Journals with the same upstream name were taken for one replica. "
             "If they are of replicas that ran side by side, calibrate on one of them."

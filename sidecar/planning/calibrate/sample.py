@@ -59,15 +59,16 @@ class RequestSample:
         timed = self.timed & (self.ended <= cuts[self.segment])
         return dataclasses.replace(self, timed=timed).where(~self.held_out)
 
-    def busiest(self, count: int) -> Self:
-        """Whole segments, the busiest first, until they hold about `count` requests."""
-        load = np.bincount(self.segment, in_flight(self.sent, self.ended, self.sent) * self.timed)
-        order = np.argsort(-load)
-        sizes = np.bincount(self.segment)[order]
-        return self.where(np.isin(self.segment, order[np.cumsum(sizes) - sizes < count / 2]))
+    def work_began(self, slots: int) -> Floats:
+        """As the engine reported it, or else when each would have had a slot."""
+        # What an idle engine reports as a wait is its work of taking a request in.
+        alone = self.timed & (in_flight(self.sent, self.ended, self.sent) == 1)
+        waits = (self.began - self.sent)[alone & ~np.isnan(self.began)]
+        intake = float(np.median(waits)) if len(waits) >= 3 else 0.0
+        reported = np.maximum(self.began - intake, self.sent)
+        return np.where(np.isnan(reported), self._admitted(slots), reported)
 
-    def admitted(self, slots: int) -> Floats:
-        """When each would have had a slot, in order of sending."""
+    def _admitted(self, slots: int) -> Floats:
         moments, latest_ends = self.sent.copy(), list[float]()
         for place, ended in enumerate(self.ended.tolist()):
             if len(latest_ends) < slots:
@@ -77,15 +78,16 @@ class RequestSample:
         return np.minimum(moments, np.fmin(self.first, self.ended))
 
 
-def sample_of(requests: pl.DataFrame) -> RequestSample:
-    """All of a small journal. Of a large one: its busiest stretch, its last and two more."""
+def sample_of(
+    requests: pl.DataFrame, size: int = _SEGMENT_REQUESTS, count: int = _SEGMENTS
+) -> RequestSample:
+    """All of a small journal. Of a large one: its busiest stretch, its last and some between."""
     replicas = requests.partition_by("upstream", maintain_order=True)
-    if requests.height <= _SEGMENTS * _SEGMENT_REQUESTS:
+    if requests.height <= count * size:
         segments = [_segment(replica, 0, replica.height) for replica in replicas]
     else:
-        segments = [
-            _segment(replicas[r], start, _SEGMENT_REQUESTS) for r, start in _stretches(replicas)
-        ]
+        stretches = _stretches(replicas, size, count)
+        segments = [_segment(replicas[number], start, size) for number, start in stretches]
     origin, laid = 0.0, []
     for number, segment in enumerate(segments):
         moved = pl.col("sent", "began", "first", "ended") + (origin - segment["sent"][0])
@@ -103,23 +105,26 @@ def in_flight(starts: Floats, ends: Floats, moments: Floats) -> NDArray[np.int64
     return begun - over
 
 
-def _stretches(replicas: list[pl.DataFrame]) -> list[tuple[int, int]]:
+def _stretches(replicas: list[pl.DataFrame], size: int, count: int) -> list[tuple[int, int]]:
     found = []
     for number, replica in enumerate(replicas):
         sent, ended = replica["sent"].to_numpy(), replica["ended"].to_numpy()
         load, timed = in_flight(sent, ended, sent), replica["timed"].to_numpy()
-        for end in range(replica.height, 0, -_SEGMENT_REQUESTS):
-            rows = slice(max(0, end - _SEGMENT_REQUESTS), end)
+        for end in range(replica.height, 0, -size):
+            rows = slice(max(0, end - size), end)
             found.append((sent[end - 1], (load[rows] * timed[rows]).sum(), number, rows.start))
     found.sort()
     chosen = [max(found, key=lambda stretch: stretch[1])]
-    chosen += [found[(len(found) - 1) * part // (_SEGMENTS - 1)] for part in range(1, _SEGMENTS)]
+    chosen += [found[(len(found) - 1) * part // (count - 1)] for part in range(1, count)]
     return [(number, start) for _, _, number, start in sorted(set(chosen))]
 
 
 def _segment(replica: pl.DataFrame, start: int, count: int) -> pl.DataFrame:
     own = replica[start : start + count]
     earlier = replica[:start].filter(pl.col("ended") > own["sent"][0])
+    # What these waited for is not in the segment. Sent this late, they stand as its first backlog.
+    starts = pl.min_horizontal("first", own["sent"][0])
+    earlier = earlier.with_columns(sent=starts).sort("sent", maintain_order=True)
     later = replica[start + count :].filter(pl.col("sent") < own["ended"].max())
     # Where overlapping requests are left out, so are the times that they may have affected.
     since = earlier[:-_MAX_OVERLAPPING]["ended"].to_numpy().max(initial=-np.inf)

@@ -20,10 +20,10 @@ _HELD_THE_ENGINE = SERVED | {Outcome.ABANDONED, Outcome.TIMEOUT, Outcome.OPERATO
 
 def engine_requests(trace: Trace, notes: list[str]) -> pl.DataFrame:
     """The columns of `RequestSample`, and `upstream`, in order of sending."""
-    if not trace.measured:
+    if not trace.timed:
         raise PlanError(
             f"cannot calibrate on {name_of(trace)}: it says what was asked for, but not how it was "
-            "served. Give a journal, such as the one that `sidecar replay --journal` writes"
+            "served. Give a benchmark's results, or a journal, such as `sidecar replay` writes"
         )
     held = trace.requests.lazy().filter(
         pl.col("upstream").is_not_null(),
@@ -77,7 +77,7 @@ def _columns() -> dict[str, pl.Expr]:
     reported = pl.col("engine_wait_source") == WaitSource.REPORTED.value
     began = pl.when(reported).then(sent + pl.col("engine_wait_s"))
     # Where reasoning is hidden, the first token that was seen is not the first that was made.
-    plain = pl.col("tpot_s").is_not_null() | (pl.col("output_tokens") <= 2)
+    plain = pl.col("tpot_s").is_not_null() | (pl.col("output_tokens") <= 2) | pl.col("id").is_null()
     first = pl.coalesce(
         pl.when(plain).then(submitted + pl.col("first_token_s")), began + pl.col("prefill_s")
     )

@@ -10,11 +10,12 @@ from msgspec.structs import replace
 from sidecar.config import Config
 from sidecar.config.schema import ConfigSection
 from sidecar.config.values import Delay, Duration
+from sidecar.planning.calibrate.files import calibrate_on_files
 from sidecar.planning.calibrate.fleet import with_replicas_apart
 from sidecar.planning.calibrate.procedure import calibrate
 from sidecar.planning.calibrate.structure import USUAL_CHUNK_TOKENS
 from sidecar.planning.simulate import EngineCalibration, EngineModel, PlanError
-from sidecar.planning.traces import ReadOptions, Trace, load_trace
+from sidecar.planning.traces import Trace
 from sidecar.planning.traces.workload import Rate
 
 _LEAST_VARIATION, _MOST_VARIATION = 0.001, 10
@@ -77,9 +78,12 @@ class EngineSpec(ConfigSection, frozen=True, kw_only=True):
                 step_s=(float(self.token_time),),
             )
         elif self.calibrate or trace.measured:
-            served = load_trace(self.calibrate, ReadOptions()) if self.calibrate else trace
-            calibration = calibrate(with_replicas_apart(served), config, self.slots)
-            model = calibration.model
+            calibration = (
+                calibrate_on_files(self.calibrate, config)
+                if self.calibrate
+                else calibrate(with_replicas_apart(trace), config)
+            )
+            model = replace(calibration.model, slots=self.slots or calibration.model.slots)
         else:
             return None
         given = self.cold_start, config.autoscaling.cold_start

@@ -21,6 +21,9 @@ _EXPECTED_SHARES = {
     "step_per_context_token_s": 0.1,
 }
 _EXPECTED_BEND = 0.3
+# These two are pulled to what a pass would take if its parts simply added up.
+_EXPECTED_JOINED, _EXPECTED_STEP_SHARE = 0.2, 0.7
+_LEAST_ALONE = 5
 _LEAST_NOISE, _FIRST_NOISE = 0.003, 0.01
 _JITTER_S = 0.005
 _MAX_TRIALS = 30
@@ -77,10 +80,19 @@ class _Terms:
         self._knots = np.array(sorted({1, largest, *(b for b in bends if b < largest)}))
         self.start = np.full(len(self._units) + len(self._knots), 0.05)
         self.start[0] = self.start[len(self._units)] = 0.5
+        self._prefill_s = prefill_s
+        # What sharing a pass adds shows only beside prompts that were read alone.
+        seen = (np.isfinite(timed.first) & (concurrency == 1)).sum() >= _LEAST_ALONE
+        self._of_passes = 2 * bool(curved and seen and shape.prefill_batch_tokens)
+        self.start = np.append(self.start, np.ones(self._of_passes))
 
     def model(self, vector: Floats) -> EngineModel:
-        """After the named terms come a step alone, and the rise from each knot to the next."""
+        """After the named terms come a step alone, the rise from each knot to the next,
+        and the terms of a pass.
+        """
         count, knots = len(self._units), self._knots
+        joined, step_share = vector[-2:].tolist() if self._of_passes else (1.0, 1.0)
+        vector = vector[: count + len(knots)]
         named = zip(self._units.items(), vector[:count].tolist(), strict=True)
         rises = vector[count:] * np.concatenate([[1], np.diff(knots) / knots[-1]])
         table = np.interp(np.arange(1, knots[-1] + 1), knots, np.cumsum(rises) * self._step_s)
@@ -91,12 +103,17 @@ class _Terms:
             self._shape,
             step_s=tuple(table.tolist()),
             step_per_request_s=float(slope),
+            prefill_joined_s=(joined - 1) * self._prefill_s,
+            step_share=step_share,
             **{name: unit * value for (name, unit), value in named},
         )
 
     def pulls(self, vector: Floats, usual: Floats) -> Floats:
         """In standard deviations. `usual` is a vector that has the sizes about right."""
         count = len(self._units)
+        end = count + len(self._knots)
+        passes = (vector[end:] - 1) / (_EXPECTED_JOINED, _EXPECTED_STEP_SHARE)[: self._of_passes]
+        vector, usual = vector[:end], usual[:end]
         of_prefill = np.array([name.startswith("prefill") for name in self._units])
         prefill = usual[:count][of_prefill].sum()
         step = usual[:count][~of_prefill].sum() + usual[count]
@@ -104,11 +121,12 @@ class _Terms:
         shares = np.array([_EXPECTED_SHARES.get(name, np.inf) for name in self._units])
         expected = shares * np.maximum(np.where(of_prefill, prefill, step), 0.01)
         bends = np.diff(vector[count + 1 :]) / (_EXPECTED_BEND * max(full_step, 0.01))
-        return np.concatenate([vector[:count] / expected, bends])
+        return np.concatenate([vector[:count] / expected, bends, passes])
 
 
-def fit_speeds(shape: EngineModel, sample: RequestSample, began: Floats, *, curved: bool) -> Speeds:
+def fit_speeds(shape: EngineModel, sample: RequestSample, *, curved: bool = True) -> Speeds:
     """`curved` lets the step time bend with the batch, which takes longer to fit."""
+    began = sample.work_began(shape.slots)
     terms = _Terms(shape, sample, began, curved)
 
     def times(vector: Floats) -> tuple[Floats, Floats]:

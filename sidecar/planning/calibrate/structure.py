@@ -5,10 +5,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from sidecar.planning.calibrate.errors import typical_miss
-from sidecar.planning.calibrate.sample import Floats, RequestSample, in_flight
-from sidecar.planning.calibrate.speeds import Speeds, fit_speeds
+from sidecar.planning.calibrate.sample import Floats, RequestSample, in_flight, sample_of
+from sidecar.planning.calibrate.selection import MIN_REQUESTS
+from sidecar.planning.calibrate.speeds import fit_speeds
 from sidecar.planning.simulate import EngineModel
 
 # No journal tells how many prompt tokens share a step. These are the engines' usual settings.
@@ -20,53 +22,41 @@ _ALWAYS_SHARE_STEPS = ("llamacpp", "ollama")
 # An end that was read late overlaps the next start, but seldom and not for long.
 _READ_LATE_S, _SELDOM = 0.25, 0.05
 _MOSTLY = 0.9
-_SEARCHED_REQUESTS = 1000
+_SEARCHED_REQUESTS = 400
 # How far it is from the sample, and its slots and kind of prefill.
 Trial = tuple[float, EngineModel]
 
 
 class Structure(NamedTuple):
-    speeds: Speeds
+    # Its slots and its kind of prefill, with no speeds yet.
+    shape: EngineModel
     # Requests were seen to wait for a slot. If not, the slots are only the most seen in use.
     seen_full: bool
 
 
-def fit_structure(sample: RequestSample, engine: str | None, slots: int | None) -> Structure:
-    """`slots` is the user's figure. It is used unless the sample shows another for certain."""
+def fit_structure(requests: pl.DataFrame, sample: RequestSample, engine: str | None) -> Structure:
     most_sent = _most_at_once(sample.sent, sample.ended)
     least = _most_at_once(np.fmin(sample.began, sample.first), sample.ended)
-    if np.isfinite(sample.began[sample.timed]).mean() >= _MOSTLY:
-        most = least
-    elif slots is not None and slots >= least:
-        least = most = slots
-    else:
-        most = max(least, most_sent)
-    busiest = sample.busiest(_SEARCHED_REQUESTS)
+    reported = np.isfinite(sample.began[sample.timed]).mean() >= _MOSTLY
+    most = least if reported else max(least, most_sent)
+    busiest = sample_of(requests, _SEARCHED_REQUESTS, count=1)
+    if busiest.timed.sum() < MIN_REQUESTS:
+        busiest = sample
     chunk = _CHUNK_TOKENS.get(engine or "", USUAL_CHUNK_TOKENS)
     miss, shape = _best_slots(functools.partial(_trial, busiest, chunk), least, most)
     if engine not in _ALWAYS_SHARE_STEPS:
         miss_apart, apart = _best_slots(functools.partial(_trial, busiest, None), least, most)
         shape = apart if miss_apart < _CLEARLY * miss else shape
-    speeds = fit_speeds(shape, sample, _began(sample, shape.slots), curved=True)
-    return Structure(speeds, most_sent > shape.slots)
+    return Structure(shape, most_sent > shape.slots)
 
 
 def _trial(sample: RequestSample, chunk_tokens: int | None, slots: int) -> Trial:
     shape = EngineModel(slots=slots, prefill_batch_tokens=chunk_tokens)
-    speeds = fit_speeds(shape, sample, _began(sample, slots), curved=False)
+    speeds = fit_speeds(shape, sample, curved=False)
     # Too few slots can pass for a quick prefill, and the two kinds of prefill cut time into
     # different spans. A simulation shows both. The fit's own miss is the sharper near the truth.
     stay_s = float((sample.ended - sample.sent)[sample.timed].mean())
     return typical_miss(speeds.model, sample) + speeds.miss_s / max(stay_s, 1e-9), shape
-
-
-def _began(sample: RequestSample, slots: int) -> Floats:
-    # What an idle engine reports as a wait is its work of taking a request in.
-    waits = (sample.began - sample.sent)[in_flight(sample.sent, sample.ended, sample.sent) == 1]
-    waits = waits[~np.isnan(waits)]
-    intake = float(np.median(waits)) if len(waits) >= 3 else 0.0
-    reported = np.maximum(sample.began - intake, sample.sent)
-    return np.where(np.isnan(reported), sample.admitted(slots), reported)
 
 
 def _most_at_once(starts: Floats, ends: Floats) -> int:
@@ -75,7 +65,9 @@ def _most_at_once(starts: Floats, ends: Floats) -> int:
     counts, spans = in_flight(starts[known], ends[known], edges[:-1]), np.diff(edges)
     for count in range(int(counts.max(initial=1)), 1, -1):
         there = spans[counts >= count]
-        if there.max() > _READ_LATE_S or there.sum() > _SELDOM * spans[counts == count - 1].sum():
+        # Several may end in one step, so the count just below can be as fleeting as this one.
+        below = spans[(counts < count) & (counts >= count * 3 // 4)]
+        if there.max() > _READ_LATE_S or there.sum() > _SELDOM * below.sum():
             return count
     return 1
 
@@ -84,7 +76,10 @@ def _best_slots(trial: Callable[[int], Trial], least: int, most: int) -> Trial:
     """Tries a ladder of counts, and then closes in on the best."""
     tried: dict[int, Trial] = {}
     ladder = np.geomspace(least, most, int(np.log2(most / least) * 1.5) + 2)
-    counts = set(ladder.round().astype(int).tolist())
+    # The true count fits far better than those beside it, so the likeliest are always tried: an
+    # engine seldom has every slot decoding, and is usually given a multiple of 8.
+    likely = (count for count in (least + 1, least + -least % 8) if count <= most)
+    counts = {*ladder.round().astype(int).tolist(), *likely}
     while counts:
         tried |= {count: trial(count) for count in counts}
         known = sorted(tried)

@@ -2,7 +2,8 @@
 
 All that decode move at the same pace, so there is no event for a token. One count of steps runs
 for the whole batch, and a request ends when the count reaches its own mark. The pace changes only
-when the batch does, or when a pass of prefill begins or ends.
+when the batch does, or when a pass of prefill begins or ends. Where prompts share the batch's
+steps, a pass begins only between two of them.
 """
 
 import itertools
@@ -31,8 +32,9 @@ class SimulatedEngine:
         self._on_output, self._on_done = output, done
         self._kv_free = model.kv_tokens or math.inf
         self._to_prefill: OrderedDict[Request, None] = OrderedDict()
-        # While a pass of prefill runs: the time of each of its steps.
-        self._pass_step_s: float | None = None
+        # The prompts being read, the count at which they will be done, and the time of each step.
+        self._pass: list[Request] = []
+        self._pass_ends = self._pass_step_s = 0.0
         self._batch = 0
         self._context = 0.0
         self._steps = self._steps_at = 0.0
@@ -46,8 +48,11 @@ class SimulatedEngine:
     def submit(self, request: Request) -> None:
         if self.waiting or not self._has_room(request):
             self.waiting[request] = None
-        else:
-            self._start(request)
+            return
+        self._start(request)
+        if len(self._to_prefill) == 1 and not self._pass:
+            self._count_steps()
+            self._set_pace()
 
     def cancel(self, request: Request) -> None:
         if request.work_began_at is None:
@@ -55,8 +60,9 @@ class SimulatedEngine:
         else:
             self._to_prefill.pop(request, None)
             self._leave(request)
-            self._set_pace()
         self._admit()
+        self._count_steps()
+        self._set_pace()
 
     def _has_room(self, request: Request) -> bool:
         # One that is larger than the whole cache runs alone.
@@ -85,14 +91,14 @@ class SimulatedEngine:
             likely = max(model.cached_base_tokens, row.shared_tokens * model.prefix_hit_ratio)
             cached = min(likely, row.input_tokens - 1)
         request.uncached_tokens = row.input_tokens - cached
-        request.prefill_s = model.prefill_time(row.input_tokens, cached) * next(self._noise.prefill)
+        # A new request always has a token to read. One with none was already decoding.
+        if request.uncached_tokens:
+            usual_s = model.prefill_time(row.input_tokens, cached)
+            request.prefill_s = usual_s * next(self._noise.prefill)
         if model.prefill_batch_tokens is None:
-            self._events.at(now + request.prefill_s, self._prefilled, [request])
-            return
-        self._to_prefill[request] = None
-        if self._pass_step_s is None and len(self._to_prefill) == 1:
-            # As an event, so that all that start at this moment share the pass.
-            self._events.at(now, self._begin_pass, model.prefill_batch_tokens)
+            self._events.at(now + request.prefill_s, self._prefilled_apart, request)
+        else:
+            self._to_prefill[request] = None
 
     def _serve_in_fixed_time(self, request: Request) -> None:
         if not request.ended:
@@ -107,45 +113,42 @@ class SimulatedEngine:
             self._admit()
             self._on_done(request)
 
-    def _begin_pass(self, batch_tokens: int) -> None:
-        if self._pass_step_s is not None or not self._to_prefill:
-            return
-        taken: list[Request] = []
-        tokens = seconds = 0.0
-        while self._to_prefill:
-            request = next(iter(self._to_prefill))
-            if taken and tokens + request.uncached_tokens > batch_tokens:
-                break
-            del self._to_prefill[request]
-            taken.append(request)
-            tokens += request.uncached_tokens
-            seconds += request.prefill_s
-        steps = math.ceil(tokens / batch_tokens) or 1
-        if self._batch:
-            seconds += steps * self._model.step_time(self._batch, self._context)
-        self._pass_step_s = seconds / steps
-        self._events.at(self._events.now + seconds, self._prefilled, taken)
-        self._set_pace()
-
-    def _prefilled(self, requests: list[Request]) -> None:
-        self._count_steps()
-        self._pass_step_s = None
-        for request in requests:
-            if request.ended:
-                continue
-            row = request.call.row
-            request.output_began_at, request.decoding_since = self._events.now, self._pace + 1
-            self._batch += 1
-            self._context += row.input_tokens + row.output_tokens / 2
-            steps = (row.output_tokens - 1) * next(self._noise.decode)
-            heappush(self._marks, (self._steps + steps, next(self._order), request))
-        if self._to_prefill:
-            self._begin_pass(self._model.prefill_batch_tokens or 1)
-        else:
+    def _prefilled_apart(self, request: Request) -> None:
+        if not request.ended:
+            self._count_steps()
+            self._join_batch(request)
             self._set_pace()
-        for request in requests:
-            if not request.ended:
-                self._on_output(request)
+            self._on_output(request)
+
+    def _begin_pass(self, batch_tokens: int) -> None:
+        """The steps that the first prompt needs. What they have room for goes to the next."""
+        model, waiting, seconds = self._model, self._to_prefill, 0.0
+        steps = math.ceil(next(iter(waiting)).uncached_tokens / batch_tokens) or 1
+        room = float(steps * batch_tokens)
+        while waiting:
+            request = next(iter(waiting))
+            if request.uncached_tokens > room:
+                part_s = request.prefill_s * room / request.uncached_tokens
+                request.uncached_tokens -= room
+                request.prefill_s -= part_s
+                seconds += part_s
+                break
+            del waiting[request]
+            room -= request.uncached_tokens
+            seconds += max(0.0, request.prefill_s + model.prefill_joined_s * bool(self._pass))
+            self._pass.append(request)
+        self._pass_ends, self._pass_step_s = self._steps + steps, seconds / steps
+        if self._batch:
+            self._pass_step_s += model.step_share * model.step_time(self._batch, self._context)
+
+    def _join_batch(self, request: Request) -> None:
+        row = request.call.row
+        request.output_began_at, request.decoding_since = self._events.now, self._pace + 1
+        self._batch += 1
+        self._context += row.input_tokens + row.output_tokens / 2
+        steps = (row.output_tokens - 1) * next(self._noise.decode)
+        steps = steps if self._model.prefill_batch_tokens is None else round(steps)
+        heappush(self._marks, (self._steps + steps, next(self._order), request))
 
     def _count_steps(self) -> None:
         now = self._events.now
@@ -153,36 +156,57 @@ class SimulatedEngine:
         self._steps_at = now
 
     def _set_pace(self) -> None:
-        self._count_steps()
+        """Until the next count at which something happens. The count must be up to date."""
         self._pace += 1
         marks, slow = self._marks, self._slow_paces
         if not self._batch:
-            self._steps, self._step_s = 0.0, math.inf
             marks.clear()
             slow.clear()
+            self._steps = self._steps if self._pass else 0.0
+        stop = math.ceil(self._steps) if self._to_prefill else math.inf
+        if not self._pass and stop == self._steps:
+            self._begin_pass(self._model.prefill_batch_tokens or 1)
+        if self._pass:
+            step_s, stop = self._pass_step_s, self._pass_ends
+        elif self._batch:
+            step_s = self._model.step_time(self._batch, self._context)
+        else:
+            self._step_s = math.inf
             return
-        step_s = self._pass_step_s or self._model.step_time(self._batch, self._context)
         self._step_s = step_s = step_s or _NO_TIME
-        while slow and slow[-1][1] <= step_s:
-            slow.pop()
-        slow.append((self._pace, step_s))
-        while marks[0][2].decoding_since is None:
-            heappop(marks)
-        left = marks[0][0] - self._steps
-        self._events.at(self._steps_at + (left * step_s if left > 0 else 0), self._end, self._pace)
+        if self._batch:
+            while slow and slow[-1][1] <= step_s:
+                slow.pop()
+            slow.append((self._pace, step_s))
+            while marks[0][2].decoding_since is None:
+                heappop(marks)
+            stop = min(stop, marks[0][0])
+        moment = self._steps_at + max(0.0, stop - self._steps) * step_s
+        self._events.at(moment, self._stop, (self._pace, stop))
 
-    def _end(self, pace: int) -> None:
-        if pace != self._pace:
+    def _stop(self, pace_and_count: tuple[int, float]) -> None:
+        if pace_and_count[0] != self._pace:
             return
-        request = heappop(self._marks)[2]
-        if request.call.row.output_tokens > 1:
-            since = bisect_left(self._slow_paces, (request.decoding_since or 0, 0.0))
-            request.longest_gap = self._slow_paces[since][1]
-        self._leave(request)
+        self._steps, self._steps_at = pace_and_count[1], self._events.now
+        read, done, marks = [], [], self._marks
+        if self._pass and self._pass_ends <= self._steps:
+            read, self._pass = [request for request in self._pass if not request.ended], []
+            for request in read:
+                self._join_batch(request)
+        while marks and marks[0][0] <= self._steps:
+            request = heappop(marks)[2]
+            if request.decoding_since is not None:
+                since = bisect_left(self._slow_paces, (request.decoding_since, 0.0))
+                if request.call.row.output_tokens > 1 and since < len(self._slow_paces):
+                    request.longest_gap = self._slow_paces[since][1]
+                self._leave(request)
+                done.append(request)
+        self._admit()
         self._set_pace()
-        if self.waiting:
-            self._admit()
-        self._on_done(request)
+        for request in read:
+            self._on_output(request)
+        for request in done:
+            self._on_done(request)
 
     def _leave(self, request: Request) -> None:
         row = request.call.row

@@ -28,6 +28,10 @@ class EngineModel(msgspec.Struct, frozen=True, kw_only=True):
     # tokens to a step, and the batch gets only one token with each of those steps.
     # None: each prefill runs beside the others, and slows nothing.
     prefill_batch_tokens: int | None = None
+    # What each prompt after the first of a pass takes beyond its own time. It is negative where
+    # they share a fixed cost. And the share of a step's time that the batch adds to a pass.
+    prefill_joined_s: float = 0.0
+    step_share: float = 1.0
     # Where the demand does not say how much was cached: the tokens that always are, as a chat
     # template's, and the share of a prefix that came before.
     cached_base_tokens: float = 0.0
@@ -68,6 +72,7 @@ class EngineModel(msgspec.Struct, frozen=True, kw_only=True):
             prefill_base_s=self.prefill_base_s * factor,
             prefill_per_token_s=self.prefill_per_token_s * factor,
             prefill_per_pair_s=self.prefill_per_pair_s * factor,
+            prefill_joined_s=self.prefill_joined_s * factor,
             step_s=tuple(seconds * factor for seconds in self.step_s),
             step_per_request_s=self.step_per_request_s * factor,
             step_per_context_token_s=self.step_per_context_token_s * factor,

@@ -66,10 +66,12 @@ class SimulationRun:
     # Requests, retries included, by outcome.
     outcomes: dict[str, int]
     never_made: int
-    # The most requests in the system at once.
+    # The most requests in the system at once, the last time that it held so many, and how long
+    # that backlog took to drain.
     peak_backlog: int
-    # From the last arrival until it was empty, and from the first.
+    peak_at_s: float
     drain_seconds: float
+    # From the first arrival until the system was empty.
     duration_s: float
     # Slot time of every attempt in the replicas, whatever came of it.
     busy_slot_s: float
@@ -142,6 +144,19 @@ def calls_frame(log: "array[float]", classes: list[str], teams: list[str]) -> pl
         pl.Series("team", teams, pl.String).gather(frame["team"]),
         pl.Series("outcome", [outcome.value for outcome in Outcome]).gather(frame["outcome"]),
     )
+
+
+def drained_at(stays: "array[float]", peak_at: float) -> float:
+    """When, after the peak, nobody was waiting any more and those then at work had ended.
+
+    The last arrival says nothing of this: it may be a retry or a task's next call, which the
+    backlog itself delayed, or a stray request hours later.
+    """
+    rows = np.frombuffer(stays).reshape(-1, 3)
+    arrived, began, ended = rows[np.argsort(rows[:, 0], kind="stable")].T
+    following = np.append(arrived[1:], math.inf)
+    cleared = following > np.maximum(np.maximum.accumulate(began), peak_at)
+    return max(peak_at, float(ended[: cleared.argmax() + 1].max()))
 
 
 def class_runs(

@@ -3,6 +3,7 @@
 import itertools
 import math
 import operator
+from array import array
 from collections import Counter
 from collections.abc import Callable
 from random import Random
@@ -20,7 +21,7 @@ from sidecar.planning.simulate.model import EngineModel
 from sidecar.planning.simulate.noise import Noise
 from sidecar.planning.simulate.replicas import SimulatedReplicas
 from sidecar.planning.simulate.request import Call, Request, Row
-from sidecar.planning.simulate.run import SimulationRun, calls_frame, class_runs
+from sidecar.planning.simulate.run import SimulationRun, calls_frame, class_runs, drained_at
 from sidecar.planning.simulate.scenario import Controller, ScalingSignal, Scenario
 from sidecar.planning.simulate.tasks import TaskRun
 from sidecar.record import Outcome
@@ -65,7 +66,9 @@ class _Simulation:
         self._overflows = config.overflow.data_boundary.classes if config.overflow else []
         self._outcomes = Counter[Outcome]()
         self._arrived = self._retries = self._in_system = self._peak = 0
-        self._last_arrival = self._last_end = ORIGIN
+        self._peak_at = self._last_end = ORIGIN
+        # For each attempt: when it arrived, when it stopped waiting, and when it ended.
+        self._stays = array("d")
         self._busy_s = self._served_work_s = 0.0
         self._last_look = (0, 0, 0, 0)
         self._watching, self._wake_at = False, math.inf
@@ -92,7 +95,8 @@ class _Simulation:
             outcomes={outcome.value: count for outcome, count in self._outcomes.items()},
             never_made=clients.never_made,
             peak_backlog=self._peak,
-            drain_seconds=self._last_end - self._last_arrival,
+            peak_at_s=self._peak_at - ORIGIN,
+            drain_seconds=drained_at(self._stays, self._peak_at) - self._peak_at,
             duration_s=self._last_end - ORIGIN,
             busy_slot_s=self._busy_s,
             replica_history=self._replicas.history,
@@ -104,7 +108,6 @@ class _Simulation:
         self._arrived += 1
         self._retries += call.attempts > 1
         self._in_system += 1
-        self._last_arrival = now
         request = Request(
             class_name=row.class_name,
             arrived_at=now,
@@ -126,7 +129,8 @@ class _Simulation:
         else:
             scheduler.submit(request)
             self._decide()
-        self._peak = max(self._peak, self._in_system)
+        if self._in_system >= self._peak:
+            self._peak, self._peak_at = self._in_system, now
         if scheduler.guards and not self._watching:
             self._watch(None)
 
@@ -195,6 +199,7 @@ class _Simulation:
         request.ended, served = True, outcome is _COMPLETED
         self._in_system -= 1
         self._outcomes[outcome] += 1
+        self._stays.extend((request.arrived_at, request.work_began_at or now, now))
         if request.work_began_at is not None and not request.overflowed:
             self._busy_s += now - request.work_began_at
             self._served_work_s += (now - request.work_began_at) * served

@@ -5,8 +5,11 @@ import dataclasses
 import polars as pl
 import pytest
 
+from sidecar.config import parse_config
 from sidecar.demo.engine import EngineSettings
 from sidecar.planning.calibrate import calibrate
+from sidecar.planning.calibrate.spec import EngineSpec
+from sidecar.planning.simulate import Scenario, demand_of, simulate
 from sidecar.planning.traces import columns
 from tests.planning.calibrate.engines import (
     arrivals,
@@ -121,3 +124,39 @@ def test_a_large_batch_of_quick_steps_is_recovered_from_whole_replies():
     assert model.slots == 24
     assert model.prefill_time(1000) == pytest.approx(0.022, rel=0.1)
     assert model.step_time(20, 20_000) == pytest.approx(step(20, 20_000), rel=0.05)
+
+
+@pytest.mark.parametrize("known", ["reported", "streams"])
+def test_other_slots_change_the_future_and_not_the_speeds(known):
+    def served_with(slots):
+        settings = EngineSettings(slots=slots, step_s=0.02, step_per_request_s=0.0002)
+        return on_fake_engine(settings, arrivals(520, rate=9, outputs=(100, 200)))
+
+    config = parse_config({})
+    journal = journal_of(served_with(32), **WHAT_IS_KNOWN[known])
+    model, calibration = EngineSpec(slots=64).model(journal, config)
+    assert (model.slots, calibration.model.slots) == (64, 32)
+    assert model.step_time(32, 32_000) == pytest.approx(0.0262, rel=0.02)
+    run, real = (
+        simulate(demand_of(journal, config), Scenario(config=config), model),
+        served_with(64),
+    )
+    assert max(call.began - call.at for call in served_with(32)) > 5
+    assert run.on_time_share == 1
+    assert run.mean("completion") == pytest.approx(
+        sum(c.ended - c.at for c in real) / 520, rel=0.03
+    )
+
+
+@pytest.mark.parametrize("known", ["reported", "streams"])
+def test_a_backlog_that_began_before_a_sampled_stretch_is_not_taken_for_work(known):
+    def step(batch, context):
+        return 0.015 + batch * 3e-4
+
+    calls = arrivals(4200, rate=25, outputs=(10, 30))
+    on_batching_engine(calls, 16, lambda tokens: tokens / 50_000, step)
+    assert calls[-1].began - calls[-1].at > 5
+    model = calibrate(journal_of(calls, **WHAT_IS_KNOWN[known])).model
+    assert model.slots == 16
+    assert model.prefill_time(1000) == pytest.approx(0.02, rel=0.15)
+    assert model.step_time(16, 16_000) == pytest.approx(step(16, 0), rel=0.1)

@@ -8,6 +8,7 @@ from sidecar.config import parse_config
 from sidecar.planning.simulate import Demand, EngineModel, Scenario, demand_of, simulate
 from sidecar.planning.simulate.changes import moved_off_peak, multiplied
 from sidecar.planning.traces import load_trace
+from tests.planning.calibrate.engines import arrivals, on_batching_engine
 from tests.scheduling.desk import OVERFLOW
 
 TEN_SECONDS = EngineModel(service_s=10)
@@ -39,7 +40,8 @@ def test_a_shared_prefill_holds_up_the_batch_and_shows_as_silence():
     assert times(beside) == [10.001, 4]
     assert beside.meets_targets
     shared = run(EngineModel(**terms, prefill_batch_tokens=2000), config, **sizes)
-    assert times(shared) == [14.001, 4.2]
+    # The prompt comes 1 ms before a step ends, and waits for that.
+    assert times(shared) == [14.001, 4.201]
     assert shared.classes["interactive"].missed_by_objective == {"silence": 1}
     assert run(EngineModel(**terms, prefill_batch_tokens=500), config, **sizes).meets_targets
 
@@ -129,6 +131,42 @@ TASK = {"at": [0, 0, 0], "more": [2, 1, 0], "made_s": [0, 3, 3.5], "ended_s": [1
 
 def test_a_task_keeps_its_order_its_gaps_and_its_overlaps():
     assert times(run(EngineModel(slots=2, service_s=10), **TASK), "at") == [0, 12, 12.5]
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        {"at": [0, 0], "more": [1, 0], "made_s": [0, 2], "ended_s": [1, 3]},
+        {"at": [0, 5000], "more": [0, 0], "made_s": [0, 0], "ended_s": [0, 0]},
+        {"at": [0, 0], "more": [1, 0], "made_s": [0, 5000], "ended_s": [1, 5001]},
+    ],
+    ids=["a task's next call", "a stray request", "a task with a long gap"],
+)
+def test_what_arrives_after_a_backlog_does_not_shorten_its_drain(later):
+    found = run(**{name: [0] * 99 + values for name, values in later.items()})
+    assert (found.peak_backlog, found.drain_seconds) == (100, pytest.approx(1000))
+
+
+def test_a_backlog_has_not_drained_while_later_arrivals_keep_it_up():
+    found = run(at=[0] * 10 + [25, 45, 65])
+    assert (found.peak_backlog, found.drain_seconds) == (10, pytest.approx(130))
+
+
+@pytest.mark.parametrize("rate", [0.5, 1.5])
+def test_each_request_is_served_as_by_an_engine_that_works_step_by_step(rate):
+    calls = arrivals(200, rate, inputs=(50, 500), outputs=(1, 60))
+    on_batching_engine(calls, 4, lambda tokens: tokens / 1000, lambda batch, _: 0.01 + batch / 200)
+    model = EngineModel(
+        slots=4,
+        prefill_per_token_s=0.001,
+        prefill_batch_tokens=2048,
+        step_s=(0.015,),
+        step_per_request_s=0.005,
+    )
+    at, inputs, outputs = zip(*((c.at, c.inputs, c.outputs) for c in calls), strict=True)
+    found = run(model, at=list(at), input_tokens=list(inputs), output_tokens=list(outputs))
+    assert times(found, "first_token_s") == [call.first - call.at for call in calls]
+    assert times(found) == [call.ended - call.at for call in calls]
 
 
 def test_a_failed_call_ends_its_task():
