@@ -6,21 +6,54 @@ Each run gives the time of a step at the batch that it kept decoding. The lighte
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 
 from sidecar import words
+from sidecar.journal.layout import is_journal
 from sidecar.planning.calibrate.errors import FIGURES, LEAST_SPEED_ERROR
 from sidecar.planning.calibrate.structure import USUAL_CHUNK_TOKENS
 from sidecar.planning.simulate import EngineCalibration, EngineModel, LoadLevel, PlanError
+from sidecar.planning.traces import TraceError
+from sidecar.planning.traces.benchmarks import OnlySummariesError
+from sidecar.planning.traces.syntax import open_table
 
-_LARGEST_FILE = 2**24
 # Shares of the engine's time. Under the first, prompts do not show in the gaps between tokens.
 # Over the second, a time to first token must have held a queue.
 _LEAST_PREFILL, _MOST_PREFILL = 0.1, 0.5
-Positive = Annotated[float, msgspec.Meta(gt=0)]
+# Where `vllm bench serve`, AIPerf and GuideLLM keep each. Times are in milliseconds, but for the
+# duration, and vLLM's lengths are totals.
+_FIGURES = {
+    "requests": (
+        "completed",
+        "request_count.avg",
+        "metrics.request_totals.successful",
+        "request_totals.successful",
+    ),
+    "duration": ("duration", "benchmark_duration.avg"),
+    "input_tokens": (
+        "total_input_tokens",
+        "input_sequence_length.avg",
+        "metrics.prompt_token_count.successful.mean",
+    ),
+    "output_tokens": (
+        "total_output_tokens",
+        "output_sequence_length.avg",
+        "metrics.output_token_count.successful.mean",
+    ),
+    "first_token_median": (
+        "median_ttft_ms",
+        "time_to_first_token.p50",
+        "metrics.time_to_first_token_ms.successful.median",
+    ),
+    "token_time_mean": (
+        "mean_tpot_ms",
+        "inter_token_latency.avg",
+        "metrics.inter_token_latency_ms.successful.mean",
+    ),
+    "gap_median": ("median_itl_ms", "inter_chunk_latency.p50"),
+}
 
 
 class Run(NamedTuple):
@@ -32,8 +65,8 @@ class Run(NamedTuple):
     output_tokens: float
     first_token_median: float
     token_time_mean: float
-    # Most gaps between two tokens are a step that held no prompt.
-    gap_median: float | None
+    # Most gaps between two tokens are a step that held no prompt. 0 if it is not given.
+    gap_median: float
 
     @property
     def per_s(self) -> float:
@@ -50,71 +83,36 @@ class Run(NamedTuple):
         return self.per_s * (1 - 1 / self.batch)
 
 
-class _Vllm(msgspec.Struct):
-    completed: Positive
-    duration: Positive
-    total_input_tokens: Positive
-    total_output_tokens: Positive
-    median_ttft_ms: Positive
-    mean_tpot_ms: Positive
-    median_itl_ms: Positive | None = None
-    # With these it has a row for each request, which tell more.
-    start_times: list[float] | None = None
-
-    def run(self) -> Run | None:
-        totals = self.total_input_tokens, self.total_output_tokens
-        gap = self.median_itl_ms and self.median_itl_ms / 1000
-        times = self.median_ttft_ms / 1000, self.mean_tpot_ms / 1000, gap
-        found = Run(
-            self.completed,
-            self.duration,
-            totals[0] / self.completed,
-            totals[1] / self.completed,
-            *times,
-        )
-        return None if self.start_times else found
-
-
-class _Metric(msgspec.Struct):
-    avg: Positive
-    p50: Positive | None = None
-
-
-class _Aiperf(msgspec.Struct):
-    request_count: _Metric
-    benchmark_duration: _Metric
-    input_sequence_length: _Metric
-    output_sequence_length: _Metric
-    time_to_first_token: _Metric
-    inter_token_latency: _Metric
-    inter_chunk_latency: _Metric | None = None
-
-    def run(self) -> Run:
-        first, gap = self.time_to_first_token, self.inter_chunk_latency
-        return Run(
-            self.request_count.avg,
-            self.benchmark_duration.avg,
-            self.input_sequence_length.avg,
-            self.output_sequence_length.avg,
-            (first.p50 or first.avg) / 1000,
-            self.inter_token_latency.avg / 1000,
-            gap.p50 / 1000 if gap and gap.p50 else None,
-        )
-
-
 def runs_in(file: Path) -> list[Run]:
-    """Empty unless the file holds summaries by `vllm bench serve` or AIPerf, and nothing more."""
-    if not file.is_file() or file.stat().st_size > _LARGEST_FILE:
-        return []
-    content = file.read_bytes()
-    kinds: tuple[type[_Vllm | _Aiperf], ...] = _Vllm, _Aiperf
-    for kind in kinds:
-        try:
-            summaries = msgspec.json.Decoder(kind).decode_lines(content)
-        except msgspec.DecodeError:
-            continue
-        return [run for summary in summaries if (run := summary.run())]
+    """Empty unless the file holds a benchmark's summaries, and no row for each request."""
+    try:
+        if file.is_file() and not is_journal(file):
+            open_table(file, len)
+    except OnlySummariesError as found:
+        runs = (run for result in found.results for run in result.get("benchmarks", [result]))
+        return [_run(file, run) for run in runs]
+    except (TraceError, OSError):
+        pass  # Reading it as a trace gives the same error, with its place.
     return []
+
+
+def _run(file: Path, result: dict[str, Any]) -> Run:
+    def figure(path: str) -> float | None:
+        value: Any = result
+        for key in path.split("."):
+            value = value.get(key) if isinstance(value, dict) else None
+        return float(value) if isinstance(value, int | float) and value > 0 else None
+
+    found = {name: next(filter(None, map(figure, paths)), 0.0) for name, paths in _FIGURES.items()}
+    if lacking := [name for name, value in found.items() if not value and name != "gap_median"]:
+        raise PlanError(
+            f"{file}: the benchmark's summary lacks {words.listed(lacking)}. "
+            "It must be of a run that streamed replies of more than one token"
+        )
+    scales = dict.fromkeys(("first_token_median", "token_time_mean", "gap_median"), 1000.0)
+    if "completed" in result:
+        scales |= dict.fromkeys(("input_tokens", "output_tokens"), found["requests"])
+    return Run(**{name: value / scales.get(name, 1) for name, value in found.items()})
 
 
 def calibrate_on_runs(runs: Sequence[Run], sources: Sequence[str]) -> EngineCalibration:
@@ -124,7 +122,7 @@ def calibrate_on_runs(runs: Sequence[Run], sources: Sequence[str]) -> EngineCali
     prefill_shares = (per_token_s * run.input_tokens * run.others_per_s for run in runs)
     steps = [
         # Where prompts take most of the time, what they leave is too uncertain to use.
-        max(run.token_time_mean * (1 - share), run.gap_median or 0, run.token_time_mean / 10)
+        max(run.token_time_mean * (1 - share), run.gap_median, run.token_time_mean / 10)
         for run, share in zip(runs, prefill_shares, strict=True)
     ]
     slots = round(batches[-1])

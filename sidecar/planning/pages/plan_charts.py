@@ -17,7 +17,7 @@ def charts(run: SimulationRun) -> list[Chart]:
     moments = np.linspace(0, span, _POINTS)
     at, waited, ended = (run.calls[name].to_numpy() for name in ("at", "wait_s", "ended_s"))
     x = (moments / per_unit).tolist()
-    last_arrival = Mark("last arrival", x=(span - run.drain_seconds) / per_unit)
+    peak = Mark("peak", x=run.peak_at_s / per_unit)
     backlog = Chart(
         "Backlog",
         [
@@ -26,7 +26,7 @@ def charts(run: SimulationRun) -> list[Chart]:
         ],
         x_label=axis,
         y_label="calls",
-        marks=[last_arrival] if run.drain_seconds > span / 10 else [],
+        marks=[peak] if run.drain_seconds > span / 10 else [],
     )
     width = max(float(at.max()), 1.0) / min(_BINS, max(1, len(at) // 10))
     middle = ((pl.col("at") / width - 1e-9).floor().clip(0) + 0.5) * width / per_unit

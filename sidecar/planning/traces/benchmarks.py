@@ -23,6 +23,16 @@ class _VllmRun(msgspec.Struct):
     model_id: str | None = None
 
 
+class OnlySummariesError(TraceError):
+    def __init__(self, results: list[Row]) -> None:
+        super().__init__(
+            "this benchmark's result does not list every request with its start, so it is"
+            " no trace. Give it to --calibrate. A trace needs `vllm bench serve --save-detailed`,"
+            " AIPerf's profile_export.jsonl, or GuideLLM's results with no sampling"
+        )
+        self.results = results
+
+
 def is_result(document: Row) -> bool:
     """The summaries of vLLM and AIPerf both have a throughput."""
     return "request_throughput" in document or "ttfts" in document or "benchmarks" in document
@@ -40,11 +50,7 @@ def requests_of(results: list[Row], notes: list[str]) -> list[Row]:
     except (KeyError, TypeError, ValueError, msgspec.ValidationError) as error:
         raise TraceError(f"the benchmark's results are damaged: {error}") from None
     if not any(runs):
-        raise TraceError(
-            "this benchmark's result does not list every request with its start, so it is"
-            " no trace. Give it to --calibrate. A trace needs `vllm bench serve --save-detailed`,"
-            " AIPerf's profile_export.jsonl, or GuideLLM's results with no sampling"
-        )
+        raise OnlySummariesError(results)
     if len(runs) > 1:
         notes.append(f"{sum(map(bool, runs))} runs were read as one trace, {laid}.")
     if not all(runs):

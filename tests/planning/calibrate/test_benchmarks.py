@@ -24,6 +24,7 @@ def summary(calls, gap_s=None):
     token_times = [(call.ended - call.first) / (call.outputs - 1) for call in calls]
     return {
         "completed": len(calls),
+        "request_throughput": len(calls) / max(call.ended for call in calls),
         "duration": max(call.ended for call in calls),
         "total_input_tokens": sum(call.inputs for call in calls),
         "total_output_tokens": sum(call.outputs for call in calls),
@@ -87,3 +88,28 @@ def test_a_summary_that_cannot_tell_prefill_from_waiting_is_refused(calibrated):
 def test_summaries_are_not_mixed_with_rows(calibrated):
     with pytest.raises(PlanError, match="not both"):
         calibrated(summary(benchmark(0.5, 30)), detailed(benchmark(0.5, 30)))
+
+
+def test_each_tool_s_summary_gives_the_same_engine_however_it_was_saved(calibrated, tmp_path):
+    vllm = summary(benchmark(0.05, 30))
+    means = {
+        ("input_sequence_length", "prompt_token_count"): vllm["total_input_tokens"] / 30,
+        ("output_sequence_length", "output_token_count"): vllm["total_output_tokens"] / 30,
+        ("time_to_first_token", "time_to_first_token_ms"): vllm["median_ttft_ms"],
+        ("inter_token_latency", "inter_token_latency_ms"): vllm["mean_tpot_ms"],
+    }
+    aiperf = {name: {"avg": value, "p50": value} for (name, _), value in means.items()}
+    aiperf |= {"request_count": {"avg": 30}, "benchmark_duration": {"avg": vllm["duration"]}}
+    metrics = {name: {"successful": {"mean": v, "median": v}} for (_, name), v in means.items()}
+    run = {
+        "duration": vllm["duration"],
+        "metrics": metrics | {"request_totals": {"successful": 30}},
+        "requests": {"successful": [], "errored": [], "incomplete": []},
+    }
+    model = calibrated(vllm).model
+    assert calibrated(aiperf | {"request_throughput": {}}).model == model
+    assert calibrated({"benchmarks": [run]}).model == model
+    (file := tmp_path / "windows.json").write_text(json.dumps(vllm, indent=2), "utf-16")
+    assert calibrate_on_files([file], parse_config({})).model == model
+    with pytest.raises(PlanError, match=r"0\.json: .* lacks token_time_mean"):
+        calibrated(vllm | {"mean_tpot_ms": 0})
