@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -63,8 +63,8 @@ class TraceIds:
     tracestate: str | None
 
 
-def task_span_id(trace_id: str) -> str:
-    """A task's span is the root of a trace that began here, so its id needs no other place."""
+def root_span_id(trace_id: str) -> str:
+    """Of the span for a task or a retried call. It follows from the trace's, so nobody keeps it."""
     return trace_id[:16]
 
 
@@ -88,6 +88,7 @@ class Detail(msgspec.Struct, gc=False):
     late: bool = False
     trace: TraceIds | None = None
     previous_attempt: TraceIds | None = None
+    pause_before: "PhaseSpan | None" = None
 
 
 class PhaseSpan(msgspec.Struct, gc=False):
@@ -146,16 +147,6 @@ def _at_engine(record: Record, detail: Detail, sent: float) -> list[PhaseSpan]:
     if usable is None:
         return [*found, PhaseSpan("reasoning", first, last)]
     return [*found, PhaseSpan("reasoning", first, usable), PhaseSpan("generation", usable, last)]
-
-
-class Tracer(Protocol):
-    def begin(
-        self, traceparent: str | None, tracestate: str | None, task: TraceIds | None = None
-    ) -> TraceIds:
-        """With the caller's headers. If they name no trace, it joins that of its task."""
-
-    def keeps(self, record: Record, detail: Detail) -> bool:
-        """Whether this ended request's spans will be exported, so that its id leads somewhere."""
 
 
 class Sample(NamedTuple):

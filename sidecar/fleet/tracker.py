@@ -69,7 +69,7 @@ class FleetTracker(KeyedTracker):
         record = super().close(timeline, counted, own_delay)
         shared.publish()
         if shared.taken_over and not lineage.in_flight:
-            self.lineages.forget(lineage)
+            self._forget(lineage)
         return record
 
     def noticed(self, notice: str, now: float) -> None:
@@ -80,13 +80,17 @@ class FleetTracker(KeyedTracker):
         elif lineage := self.lineages.holding(unseal(self._hasher, "id", subject, str)):
             self._judge.share(lineage).taken_over = True
             if not lineage.in_flight:
-                self.lineages.forget(lineage)
+                self._forget(lineage)
 
     def publish_all(self) -> None:
         """The store is back, and may have lost everything."""
         for lineage in self.lineages.joinable():
             self._judge.share(lineage).publish()
         self.tasks.publish_all()
+
+    def _forget(self, lineage: Lineage) -> None:
+        self.lineages.forget(lineage)
+        self._closed(lineage)
 
     def _place(self, timeline: Timeline, caller: str, signals: RetrySignals) -> None:
         lookup = Lookup(self._hasher, timeline, caller, signals, self._looked_up)

@@ -112,6 +112,9 @@ class Ledger:
     def _ended(self, timeline: Timeline, lineage: Lineage, record: Record) -> None:
         """For a subclass to report it."""
 
+    def _closed(self, lineage: Lineage) -> None:
+        """For a subclass to report that no retry can join it here any more."""
+
     def _link(
         self,
         timeline: Timeline,
@@ -158,3 +161,4 @@ class Ledger:
             if evicted:
                 self._observer.worked_around(Workaround.LINEAGE_EVICTED)
             self._judge.close(lineage)
+            self._closed(lineage)

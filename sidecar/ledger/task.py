@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from sidecar.config.schema import OTHER_TEAMS
 from sidecar.ledger.task_calls import CallEnd, CallStart, spans_so_far
 from sidecar.ledger.task_time import Doing, Span, TaskTime
 from sidecar.ledger.timeline import Timeline
-from sidecar.observers import TraceIds, task_span_id
+from sidecar.observers import TraceIds
 from sidecar.record import Outcome, Record, TaskRecord, Verdict, rfc3339
 
 # A call whose end nobody saw shows no result and no failure either.
@@ -68,9 +68,7 @@ class Task:
     def call_began(self, timeline: Timeline) -> None:
         self.count_start(CallStart.of(timeline))
         self.in_flight[timeline.id], timeline.task_id = timeline, self.id
-        if self.trace is None and (trace := timeline.trace) and trace.parent_span_id is None:
-            self.trace = replace(trace, span_id=task_span_id(trace.trace_id))
-            timeline.trace = replace(trace, parent_span_id=self.trace.span_id)
+        self.trace = self.trace or timeline.put_under_root()
 
     def call_ended(self, timeline: Timeline, record: Record, now: float) -> None:
         self.count_end(CallEnd.of(timeline, record, now))

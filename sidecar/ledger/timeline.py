@@ -1,6 +1,7 @@
 """One request from arrival to end, and the record that it makes."""
 
 from collections.abc import Container
+from dataclasses import replace
 
 import msgspec
 
@@ -10,7 +11,7 @@ from sidecar.engine_wait.traffic import EngineRequest
 from sidecar.ledger.hints import Hints
 from sidecar.ledger.outcome import judge
 from sidecar.ledger.tokens import best_counts, charge_for, time_per_token
-from sidecar.observers import TraceIds
+from sidecar.observers import PhaseSpan, TraceIds, root_span_id
 from sidecar.record import (
     NO_CONNECTION,
     NO_GENERATION,
@@ -72,6 +73,8 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
     attempt: int = 1
     link: Link | None = None
     previous_trace: TraceIds | None = None
+    # For its trace: the time since the attempt or the call before it ended.
+    pause_before: PhaseSpan | None = None
     submission_known: bool = True
     deadline_at: float | None = None
     verdicts: dict[Objective, Verdict] = {}
@@ -292,6 +295,14 @@ class Timeline(msgspec.Struct, eq=False, kw_only=True):
         record.outcome, record.cause = self.outcome, self.cause
         record.verdicts = self.verdicts.copy()
         return record
+
+    def put_under_root(self) -> TraceIds | None:
+        """Gives its span a parent and returns that, unless it has one or is not traced."""
+        if self.trace is None or self.trace.parent_span_id:
+            return None
+        root = replace(self.trace, span_id=root_span_id(self.trace.trace_id))
+        self.trace = replace(self.trace, parent_span_id=root.span_id)
+        return root
 
     def record(self, counted: Usage | None = None) -> Record:
         """`counted` is a tokenizer's count, if one was made."""

@@ -7,6 +7,7 @@ import secrets
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
+from typing import Protocol
 
 import msgspec
 
@@ -25,14 +26,7 @@ from sidecar.ledger.task import Task
 from sidecar.ledger.teams import EndedAttempt, Teams
 from sidecar.ledger.timeline import Timeline
 from sidecar.ledger.verdicts import contradicts_miss
-from sidecar.observers import (
-    Detail,
-    Faults,
-    Observer,
-    TraceIds,
-    Tracer,
-    Workaround,
-)
+from sidecar.observers import Detail, Faults, Observer, Workaround
 from sidecar.record import (
     Cause,
     Hasher,
@@ -68,6 +62,30 @@ class Arrival(msgspec.Struct, kw_only=True):
 
 
 Ended = tuple[Record, Detail]
+
+
+class Tracer(Protocol):
+    def arrived(
+        self,
+        timeline: Timeline,
+        headers: Mapping[str, str],
+        lineage: Lineage | None,
+        task: Task | None,
+    ) -> None:
+        """Gives it its place in a trace, before it joins this lineage and this task."""
+
+    def ended(
+        self,
+        timeline: Timeline,
+        lineage: Lineage,
+        task: Task | None,
+        record: Record,
+        detail: Detail,
+    ) -> None:
+        """Gives the detail its trace, and the record that trace's id if it will be exported."""
+
+    def closed(self, lineage: Lineage) -> None:
+        """Its attempts have all been reported, and no retry can join it here any more."""
 
 
 class RecentRecords:
@@ -147,11 +165,14 @@ class Tracker(Ledger):
         if may_follow_calls and self._config.tasks.infer and timeline.hints.task is None:
             with self._faults.contained("measuring"):
                 self.chains.arrived(timeline, arrival.inference.document, caller, headers)
-        if self.tracer:
-            timeline.trace = self._new_trace(
-                headers, self.tasks.get(caller, timeline.hints.task or "")
-            )
         signals = read_retry_signals(headers, caller, arrival.path, arrival.body, self._hasher)
+        if self.tracer:
+            # A fleet links it only after the upstream has been told its trace, so we look now.
+            self._expire_lineages(timeline.arrived_at)
+            with self._faults.contained("measuring"):
+                found = self.lineages.find(caller, signals, timeline.arrived_at)
+                task = self.tasks.get(caller, timeline.hints.task or "")
+                self.tracer.arrived(timeline, headers, found[0] if found else None, task)
         self._place(timeline, caller, signals)
         if timeline.hints.warnings:
             self._observer.worked_around(Workaround.IGNORED_HEADER, len(timeline.hints.warnings))
@@ -314,8 +335,11 @@ class Tracker(Ledger):
             team_id=earlier.team_id,
             team_labels=earlier.team_labels,
             team_share=earlier.team_share,
-            trace=self._new_trace(headers, self._groups[earlier][1]),
+            trace=None,
         )
+        if self.tracer:
+            with self._faults.contained("measuring"):
+                self.tracer.arrived(timeline, headers, *self._groups[earlier])
         self.chains.repeated(earlier, timeline)
         return timeline
 
@@ -332,13 +356,6 @@ class Tracker(Ledger):
             self.models.thinking(ask.model, route.path),
             Pace(self._gap_edges),
             keep_characters=self._config.limits.max_parse_bytes if has_tokenizer else 0,
-        )
-
-    def _new_trace(self, headers: Mapping[str, str], task: Task | None) -> TraceIds | None:
-        if self.tracer is None:
-            return None
-        return self.tracer.begin(
-            headers.get("traceparent"), headers.get("tracestate"), task.trace if task else None
         )
 
     def _place(self, timeline: Timeline, caller: str, signals: RetrySignals) -> None:
@@ -384,23 +401,30 @@ class Tracker(Ledger):
             last_output_s=timeline.since_submission(pace.last_at if pace.events else None),
             reasoning_seen=reply.reasoning_seen,
             late=_MISSED in lineage.verdicts.values(),
-            trace=timeline.trace,
             previous_attempt=timeline.previous_trace,
+            pause_before=timeline.pause_before,
         )
-        if self.tracer and timeline.trace:
+        if self.tracer:
             with self._faults.contained("measuring"):
-                if self.tracer.keeps(record, detail):
-                    record.trace_id = timeline.trace.trace_id
+                task = self.tasks.get(lineage.caller, timeline.hints.task or "")
+                self.tracer.ended(timeline, lineage, task, record, detail)
         record.own_wait_s, record.caused_wait_s = lineage.count_wait(timeline, record), 0.0
         self._untotalled.append((record, timeline.ended_at or 0.0, timeline.was_queued))
         if self.ended is not None:
             self.ended.append((timeline, lineage, record, len(lineage.in_flight) > 1))
         self.recent.add(record, detail)
         self._observer.request_ended(record, detail)
+        if self.tracer and lineage.completed and len(lineage.in_flight) == 1:
+            self._closed(lineage)
         if record.load_s is not None:
             self._observer.load_reported(record)
         if reply.skipped_events:
             self._observer.worked_around(Workaround.SKIPPED_EVENT, reply.skipped_events)
+
+    def _closed(self, lineage: Lineage) -> None:
+        if self.tracer:
+            with self._faults.contained("measuring"):
+                self.tracer.closed(lineage)
 
 
 def _request_ids() -> Iterator[str]:

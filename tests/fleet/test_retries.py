@@ -3,6 +3,7 @@ import pytest
 from sidecar.fleet.lineages import SharedLineage
 from tests.fleet.replicas import attempt, verdicts_in
 from tests.rig import has
+from tests.telemetry.otel.collector import Collector
 from tests.wire import ANSWER, until
 
 ON_TIME = {"wait met": 1, "completion met": 1, "on_time met": 1}
@@ -41,6 +42,18 @@ async def test_a_first_attempt_is_announced_by_its_look_up(valkey, fleet, monkey
     has(await fleet.call(b, 1, attempt(1)), root_id=first["id"], attempt=2, link="inferred")
     await fleet.wait(100)
     assert await fleet.verdicts() == ON_TIME
+
+
+async def test_a_trace_gets_its_root_when_the_retry_goes_to_another_replica(valkey, fleet):
+    with Collector() as collector:
+        environ = collector.environ(OTEL_METRICS_EXPORTER="none")
+        a, b = await fleet.add(valkey, environ=environ), await fleet.add(valkey)
+        first = await fleet.call(a, 1, attempt(0), 503)
+        second = await fleet.call(a, 1, attempt(1), 503)
+        await fleet.call(b, 1, attempt(2))
+        [root] = await until(lambda: [span for span in collector.spans() if not span.parent_id])
+        assert first["trace_id"] == second["trace_id"] == root.trace_id
+        assert [span.parent_id for span in collector.requests()] == [root.id] * 2
 
 
 async def test_a_miss_already_counted_stands_and_is_not_counted_again(valkey, fleet):

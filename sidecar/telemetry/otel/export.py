@@ -1,4 +1,8 @@
-"""What both signals share: the SDK's exporter, counts of what it sent, and a log of failures."""
+"""What both signals share: the SDK's exporter, counts of what it sent, and a log of failures.
+
+Each signal's thread shares the interpreter's lock with the event loop, so it pauses between items.
+The last step of encoding a batch cannot pause, so a smaller batch holds the loop up for less.
+"""
 
 import logging
 import math

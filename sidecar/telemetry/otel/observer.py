@@ -13,10 +13,17 @@ from sidecar.observers import Detail, Observer, Sample, UpstreamStatus
 from sidecar.record import Outcome, Record, TaskRecord
 from sidecar.telemetry.otel.export import take_over_sdk_logs
 from sidecar.telemetry.otel.metric_export import MetricExport
+from sidecar.telemetry.otel.nesting import Call, Nesting
 from sidecar.telemetry.otel.settings import OtelSettings
 from sidecar.telemetry.otel.span_export import SpanExport
-from sidecar.telemetry.otel.spans import SCOPE, EndedRequest, phase_spans
-from sidecar.telemetry.otel.trace_context import TraceContext
+from sidecar.telemetry.otel.spans import (
+    SCOPE,
+    EndedCall,
+    EndedRequest,
+    is_shown,
+    phase_spans,
+    span_name,
+)
 
 FLUSH_SECONDS = 3.0
 _CHAT_DIALECTS = ("openai_chat", "openai_responses", "anthropic", "cohere")
@@ -37,7 +44,8 @@ class Otel(Observer):
         sys.setswitchinterval(min(sys.getswitchinterval(), 0.001))
         resource, traces, metrics = _ServiceResource(), settings.traces, settings.metrics
         scheme = "https" if config.tls else "http"
-        self.tracer = TraceContext(traces, config.tracing.keep_failed_and_late) if traces else None
+        keep = config.tracing.keep_failed_and_late
+        self.tracer = Nesting(traces, keep, self._call_ended) if traces else None
         self._spans = SpanExport(traces, resource, scheme) if traces else None
         self._metrics = MetricExport(metrics, resource, config) if metrics else None
         self._senders = [export.sender for export in (self._spans, self._metrics) if export]
@@ -54,6 +62,7 @@ class Otel(Observer):
         if kept:
             # Another thread reads it later, and by then the record may have gained a verdict.
             record = msgspec.structs.replace(record, verdicts=record.verdicts.copy())
+        pause = detail.pause_before
         engines = (u.engine for u in self._upstreams if record.upstream in (None, u.name))
         ended = EndedRequest(
             record=record,
@@ -66,6 +75,7 @@ class Otel(Observer):
             trace=detail.trace if kept else None,
             phases=phase_spans(record, detail) if kept else [],
             previous_attempt=detail.previous_attempt,
+            pause_before=pause if pause and is_shown(pause) else None,
         )
         if kept and self._spans:
             self._spans.add(ended)
@@ -81,6 +91,14 @@ class Otel(Observer):
         await asyncio.gather(
             *(asyncio.to_thread(sender.close, FLUSH_SECONDS) for sender in self._senders)
         )
+
+    def _call_ended(self, call: Call) -> None:
+        assert self._spans
+        assert call.result
+        record, detail = call.result
+        name = span_name(_operation(record), self._model_label(record))
+        began = detail.arrived_wall - (record.before_s or 0)
+        self._spans.add_call(EndedCall(name, call.trace, record, began, call.ended_wall, call.late))
 
 
 class _ServiceResource(Resource):

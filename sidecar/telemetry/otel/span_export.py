@@ -12,7 +12,7 @@ from opentelemetry.trace import SpanContext, TraceFlags
 from sidecar.record import TaskRecord
 from sidecar.telemetry.otel.export import SHORT_PAUSE, CountingSender, PausingItems, otlp_exporter
 from sidecar.telemetry.otel.settings import TraceSettings
-from sidecar.telemetry.otel.spans import EndedRequest, SpanMaker
+from sidecar.telemetry.otel.spans import EndedCall, EndedRequest, SpanMaker
 
 # Few requests have more. A batch is counted in requests, and its setting in spans.
 _SPANS_PER_REQUEST = 7
@@ -49,7 +49,11 @@ class SpanExport(SpanExporter):
         )
 
     def add(self, ended: EndedRequest) -> None:
-        self._queue(1 + len(ended.phases), partial(self._maker.spans, ended))
+        count = 1 + len(ended.phases) + (ended.pause_before is not None)
+        self._queue(count, partial(self._maker.spans, ended))
+
+    def add_call(self, call: EndedCall) -> None:
+        self._queue(1, lambda: [self._maker.call_span(call)])
 
     def add_task(self, task: TaskRecord) -> None:
         self._queue(1, lambda: [self._maker.task_span(task)])

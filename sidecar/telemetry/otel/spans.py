@@ -1,4 +1,4 @@
-"""Spans: one for a task, one for each request, and a child of that for each phase.
+"""Spans: one for each request, a child for each phase, and a root for a task or a retried call.
 
 Names follow version 1.41.0 of the semantic conventions, whose Python constants for `gen_ai.` are
 deprecated. What no convention covers goes under `llm_sidecar.`.
@@ -15,7 +15,7 @@ from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode,
 from opentelemetry.util.types import AttributeValue
 
 from sidecar import __version__
-from sidecar.observers import Detail, PhaseSpan, TraceIds, phases, since_arrival, task_span_id
+from sidecar.observers import Detail, PhaseSpan, TraceIds, phases, root_span_id, since_arrival
 from sidecar.record import Outcome, Record, TaskRecord, Verdict, WaitSource, epoch_seconds
 from sidecar.telemetry.model_labels import OTHER
 
@@ -26,8 +26,6 @@ SCOPE = InstrumentationScope(
 _NOT_ERRORS = (Outcome.COMPLETED, Outcome.CLIENT_ERROR, Outcome.CANCELLED)
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
 _UNSET = Status(StatusCode.UNSET)
-# Viewers show a shorter span as "0ms", and may put it after the one that follows it.
-_SHORTEST_PHASE = 0.001
 # Phoenix works out a span's kind from `gen_ai.operation.name`, and calls any other span unknown.
 _STEP = {"openinference.span.kind": "CHAIN"}
 # Listed one by one, so that no new field of the record leaves the process unconsidered.
@@ -38,6 +36,7 @@ _RECORD_FIELDS = (
     *("client_stall_s", "token_source", "served_by", "charge", "currency"),
 )
 _RECORD_ATTRIBUTES = {f"llm_sidecar.{field}": field for field in _RECORD_FIELDS}
+_CALL_FIELDS = ("root_id", "team", "wait_s", "first_token_s", "final_s")
 _TASK_FIELDS = (
     *("id", "inferred", "team", "calls", "requests", "failed_calls", "final_s", "waiting_s"),
     *("model_s", "unsplit_s", "between_calls_s", "ended_by", "verdict"),
@@ -56,6 +55,27 @@ class EndedRequest(msgspec.Struct, gc=False):
     trace: TraceIds | None
     phases: list[PhaseSpan]
     previous_attempt: TraceIds | None
+    pause_before: PhaseSpan | None
+
+
+class EndedCall(msgspec.Struct, gc=False):
+    name: str
+    trace: TraceIds
+    # Of the attempt that completed, or else of the last to end.
+    record: Record
+    submitted_wall: float
+    ended_wall: float
+    late: bool
+
+
+def span_name(operation: str, model_label: str) -> str:
+    """Backends index span names, so the name has the model's bounded label."""
+    return operation if model_label == OTHER else f"{operation} {model_label}"
+
+
+def is_shown(phase: PhaseSpan) -> bool:
+    """Viewers show a span under 1 ms as "0ms", and may put it after the one that follows it."""
+    return phase.end - phase.start >= 0.001
 
 
 def context_of(trace: TraceIds) -> SpanContext:
@@ -70,7 +90,7 @@ def phase_spans(record: Record, detail: Detail) -> list[PhaseSpan]:
         name, last = "after_last_output" if has_output else "engine", found[-1]
         ended = since_arrival(record, record.ended_s) or 0.0
         found.append(PhaseSpan(name, last.end, ended, last.estimated))
-    return [phase for phase in found if phase.end - phase.start >= _SHORTEST_PHASE]
+    return [phase for phase in found if is_shown(phase)]
 
 
 class SpanMaker:
@@ -86,10 +106,8 @@ class SpanMaker:
         caller = None
         if ended.trace.parent_span_id:
             caller = SpanContext(context.trace_id, int(ended.trace.parent_span_id, 16), True)
-        # Backends index span names, so the name has the bounded label.
-        model = "" if ended.model_label == OTHER else f" {ended.model_label}"
         yield ReadableSpan(
-            ended.operation + model,
+            span_name(ended.operation, ended.model_label),
             context,
             caller,
             self._resource,
@@ -101,12 +119,15 @@ class SpanMaker:
             end_time=arrived + round((since_arrival(record, record.ended_s) or 0) * 1e9),
             instrumentation_scope=SCOPE,
         )
-        for number, phase in enumerate(ended.phases, 1):
+        steps = [(phase, context) for phase in ended.phases]
+        if ended.pause_before and caller:
+            steps.append((ended.pause_before, caller))
+        for number, (phase, parent) in enumerate(steps, 1):
             # Not a random id, so that a retried export repeats the same span.
             yield ReadableSpan(
                 phase.name,
                 SpanContext(context.trace_id, context.span_id ^ number, False, _SAMPLED),
-                context,
+                parent,
                 self._resource,
                 self._limited(_phase_attributes(record, phase)),
                 start_time=arrived + round(phase.start * 1e9),
@@ -114,9 +135,31 @@ class SpanMaker:
                 instrumentation_scope=SCOPE,
             )
 
+    def call_span(self, call: EndedCall) -> ReadableSpan:
+        """It has no `gen_ai.` attribute, or viewers would count it as one more call to a model."""
+        record = call.record
+        failed_once = record.attempt == 1 and record.outcome is not Outcome.COMPLETED
+        attributes = {f"llm_sidecar.{name}": getattr(record, name) for name in _CALL_FIELDS}
+        attributes |= {
+            **_STEP,
+            "llm_sidecar.class": record.class_name,
+            "llm_sidecar.late": call.late,
+        }
+        return ReadableSpan(
+            call.name + (" (failed)" if failed_once else " (retried)"),
+            context_of(call.trace),
+            None,
+            self._resource,
+            self._limited(_known(attributes)),
+            status=_status(record),
+            start_time=round(call.submitted_wall * 1e9),
+            end_time=round(call.ended_wall * 1e9),
+            instrumentation_scope=SCOPE,
+        )
+
     def task_span(self, task: TaskRecord) -> ReadableSpan:
         assert task.trace_id is not None
-        ids = int(task.trace_id, 16), int(task_span_id(task.trace_id), 16)
+        ids = int(task.trace_id, 16), int(root_span_id(task.trace_id), 16)
         began = round(epoch_seconds(task.submitted_at) * 1e9)
         attributes = {f"llm_sidecar.task.{name}": getattr(task, name) for name in _TASK_FIELDS}
         # It has no token counts, because viewers add up those of the spans under it.
@@ -131,7 +174,7 @@ class SpanMaker:
             SpanContext(*ids, False, _SAMPLED),
             None,
             self._resource,
-            self._limited({name: value for name, value in attributes.items() if value is not None}),
+            self._limited(_known(attributes)),
             status=Status(StatusCode.ERROR, "no result") if failed else _UNSET,
             start_time=began,
             end_time=began + round((task.ended_s or 0) * 1e9),
@@ -183,6 +226,10 @@ def _request_attributes(ended: EndedRequest, scheme: str) -> dict[str, Attribute
         attributes[name] = getattr(record, field)
     for objective, verdict in record.verdicts.items():
         attributes[f"llm_sidecar.verdict.{objective}"] = verdict
+    return _known(attributes)
+
+
+def _known(attributes: Mapping[str, AttributeValue | None]) -> dict[str, AttributeValue]:
     return {name: value for name, value in attributes.items() if value is not None}
 
 

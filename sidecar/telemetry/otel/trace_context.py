@@ -27,16 +27,17 @@ class TraceContext:
         self._keep_failed_and_late = keep_failed_and_late
 
     def begin(
-        self, traceparent: str | None, tracestate: str | None, task: TraceIds | None = None
+        self, traceparent: str | None, tracestate: str | None, root: TraceIds | None = None
     ) -> TraceIds:
+        """With the caller's headers. If they name no trace, it goes under `root`."""
         # The propagator would accept a trailing newline, and would rewrite `tracestate`.
         joins = self._propagates and traceparent and "\n" not in traceparent
         context = _PROPAGATOR.extract({"traceparent": traceparent} if joins else {})
         caller = get_current_span(context).get_span_context()
         has_caller = caller.is_valid
-        if task and not has_caller:
-            ids = int(task.trace_id, 16), int(task.span_id, 16)
-            caller = SpanContext(*ids, False, TraceFlags(task.sampled))
+        if root and not has_caller:
+            ids = int(root.trace_id, 16), int(root.span_id, 16)
+            caller = SpanContext(*ids, False, TraceFlags(root.sampled))
             context = set_span_in_context(NonRecordingSpan(caller))
         trace_id, span_id = caller.trace_id or _IDS.generate_trace_id(), _IDS.generate_span_id()
         decision = self._sampler.should_sample(context, trace_id, "").decision
@@ -54,7 +55,9 @@ class TraceContext:
         )
 
     def keeps(self, record: Record, detail: Detail) -> bool:
+        """Whether this ended request's spans will be exported."""
         if detail.trace is None:
             return False
-        failed_or_late = record.outcome is not Outcome.COMPLETED or detail.late
-        return detail.trace.sampled or (self._keep_failed_and_late and failed_or_late)
+        # A retry is kept with the failure that it follows.
+        failed = record.outcome is not Outcome.COMPLETED or record.attempt > 1
+        return detail.trace.sampled or (self._keep_failed_and_late and (failed or detail.late))

@@ -14,6 +14,7 @@ from tests.telemetry.otel.feed import CALLER_SPAN, TRACE_ID, TRACEPARENT
 from tests.wire import ANSWER, CHAT, DONE, chat_body, delta, event, until
 
 STOP = delta(finish="stop") + DONE
+OFF = {"OTEL_TRACES_SAMPLER": "parentbased_always_off"}
 
 
 @pytest.fixture
@@ -94,17 +95,98 @@ async def test_seven_who_leave_and_one_who_stays_are_eight_spans(each_collector,
     assert [each_collector.phases(span)["generation"] for span in spans] == [(1, 3)] * 8
 
 
-async def test_a_retry_links_to_the_attempt_before(collector, rig, traced):
-    await traced(collector)
+async def one_trace(collector):
+    """Its root, once that has come, and the root's children in order."""
+    (root,) = await until(lambda: [span for span in collector.spans() if not span.parent_id])
+    assert {span.trace_id for span in collector.spans()} == {root.trace_id}
+    children = [span for span in collector.spans() if span.parent_id == root.id]
+    return root, sorted(children, key=lambda span: span.message.start_time_unix_nano)
+
+
+def duration(span):
+    return round((span.message.end_time_unix_nano - span.message.start_time_unix_nano) / 1e9, 3)
+
+
+@pytest.mark.parametrize("sampled", [True, False])
+async def test_a_call_and_its_retry_are_one_trace(collector, rig, traced, sampled):
+    await traced(collector, {} if sampled else OFF, tracing={"keep_failed_and_late": True})
+    sent = []
     for count, status in enumerate((503, 200)):
         client, call = await rig.chat({"x-stainless-retry-count": count})
+        sent.append(call.header("traceparent").split("-")[1:3])
+        rig.clock.advance(1)
         call.respond(status=status)
         await rig.record(await client.whole())
-        rig.clock.advance(1)
-    first, second = await request_spans(collector, 2)
+        rig.clock.advance(2)
+    root, (first, pause, second) = await one_trace(collector)
+    assert (root.name, root.is_error, duration(root)) == ("chat m (retried)", False, 4)
+    assert (first.is_error, pause.name, duration(pause)) == (True, "retry_wait", 2)
+    assert sent == [[root.trace_id, first.id], [root.trace_id, second.id]]
     assert second.links == [(first.trace_id, first.id)]
     assert second.attributes["http.request.resend_count"] == 1
-    assert second.attributes["llm_sidecar.before_s"] == 1
+    assert second.attributes["llm_sidecar.before_s"] == 3
+
+
+async def test_a_retry_that_overtakes_the_first_attempt_shares_its_root(collector, rig, traced):
+    await traced(collector)
+    slow, slow_call = await rig.chat({"x-stainless-retry-count": 0})
+    rig.clock.advance(1)
+    await rig.call(1, {"x-stainless-retry-count": 1})
+    rig.clock.advance(1)
+    slow_call.respond(status=500)
+    await slow.whole()
+    root, children = await one_trace(collector)
+    assert (root.name, root.is_error, duration(root)) == ("chat m (retried)", False, 3)
+    assert [span.is_error for span in children] == [True, False]
+
+
+@pytest.mark.parametrize("ending", ["window", "stop"])
+async def test_a_failure_gets_its_root_once_no_retry_can_come(collector, rig, traced, ending):
+    await traced(collector)
+    await rig.call(1, status=500)
+    await request_spans(collector, 1)
+    if ending == "window":
+        rig.clock.advance(61)
+    else:
+        await rig.sidecar.stop()
+    root, [attempt] = await one_trace(collector)
+    assert (root.name, root.is_error, duration(root)) == (f"{attempt.name} (failed)", True, 1)
+    assert root.attributes["llm_sidecar.late"]
+
+
+async def test_a_callers_mistake_is_a_root_at_once(collector, rig, traced):
+    await traced(collector)
+    await rig.call(status=400)
+    root, _ = await one_trace(collector)
+    assert root.is_request
+
+
+async def test_retries_in_a_callers_trace_stay_under_its_span(collector, rig, traced):
+    await traced(collector)
+    for count, status in enumerate((503, 200)):
+        await rig.call(0, {"traceparent": TRACEPARENT, "x-stainless-retry-count": count}, status)
+        rig.clock.advance(1)
+    await rig.sidecar.stop()
+    assert [(s.is_request, s.parent_id) for s in collector.spans()] == [(True, CALLER_SPAN)] * 2
+
+
+@pytest.mark.parametrize("sampled", [True, False])
+async def test_a_task_takes_in_a_first_attempt_that_failed(collector, rig, traced, sampled):
+    await traced(collector, {} if sampled else OFF, tracing={"keep_failed_and_late": True})
+    agent = Agent("Question")
+    client, call = await agent.send(rig)
+    rig.clock.advance(1)
+    call.respond(status=503)
+    await rig.record(await client.whole())
+    for calls in ([("call_0", {})], []):
+        rig.clock.advance(2)
+        await agent.step(rig, *calls)
+    await rig.sidecar.stop()
+    root, children = await one_trace(collector)
+    assert (root.name, duration(root)) == ("invoke_agent", 7)
+    steps = [("request" if span.is_request else span.name, duration(span)) for span in children]
+    request = "request", 1
+    assert steps == [request, ("retry_wait", 2), request, ("between_calls", 2), request]
 
 
 async def test_only_failed_and_late_requests_survive_sampling(collector, rig, traced):
@@ -160,7 +242,7 @@ async def test_a_tasks_calls_share_one_trace_under_its_span(collector, rig, trac
     alone = await rig.call()
     rig.clock.advance(6)
     (root,) = await until(lambda: [s for s in collector.spans() if s.name == "invoke_agent"])
-    calls = [span for span in collector.spans() if span.parent_id == root.id]
+    calls = [span for span in collector.requests() if span.parent_id == root.id]
     assert [span.attributes["llm_sidecar.id"] for span in calls] == [r["id"] for r in records]
     assert {span.trace_id for span in calls} == {r["trace_id"] for r in records} == {root.trace_id}
     assert root.attributes["llm_sidecar.task.calls"] == 3
