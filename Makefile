@@ -13,7 +13,7 @@ UV ?= .tools/uv/bin/uv
 .PHONY: help demo test test-vllm record-vllm lint generate soak fuzz bench bench-timing bench-aiperf bench-wait \
 	bench-priority bench-teams bench-incidents bench-healthy-days bench-real-incidents \
 	bench-auto bench-report bench-replay bench-ramp \
-	bench-plan bench-plan-speed bench-fleet bench-vllm valkey peers \
+	bench-plan bench-plan-speed bench-fleet bench-vllm valkey peers phoenix \
 	real-servers vllm monitoring-tools kubernetes-tools image-check lock
 
 help: ## list the targets
@@ -104,6 +104,9 @@ bench-vllm: vllm ## compare token counts and each request's wait with real vLLM'
 
 valkey: ## install Valkey for the fleet's tests
 	scripts/install-valkey
+
+phoenix: $(UV) ## install the trace viewer Phoenix for tests/e2e; scripts/run-phoenix starts it
+	UV="$(UV)" PYTHON="$(PYTHON)" scripts/install-phoenix
 
 peers: $(VENV)/.dev $(UV) ## install the other proxies, and AIPerf, for the benchmarks
 	UV="$(UV)" scripts/install-peers
