@@ -120,13 +120,14 @@ def main() -> int:
         calibrated = ["--calibrate", asyncio.run(record_journal(folder)), "--slots", _SLOTS]
         write_hour(trace := folder / "hour.csv")
         for engine, flags in {"stated": _STATED, "calibrated": calibrated}.items():
-            hour = trace, _HOUR_ROWS, MOST_SECONDS_FOR_AN_HOUR, *flags
-            results.append(timed(f"{engine}, overloaded", *hour))
-            results.append(timed(f"{engine}, enough", *hour, "--replicas", results[-1][1]))
+            hour = trace, _HOUR_ROWS, MOST_SECONDS_FOR_AN_HOUR
+            results.append(timed(f"{engine}, overloaded", *hour, *flags))
+            results.append(timed(f"{engine}, enough", *hour, *flags, "--replicas", results[-1][1]))
         if rows:
             write_trace(trace := folder / "large.csv", rows, _REPLICAS, _LOAD)
-            large = trace, rows, MOST_SECONDS_FOR_A_MILLION, *calibrated, "--replicas", _REPLICAS
-            results += [timed(case, *large, *more) for case, more in _CASES.items()]
+            large = trace, rows, MOST_SECONDS_FOR_A_MILLION
+            calibrated += ["--replicas", _REPLICAS]
+            results += [timed(case, *large, *calibrated, *more) for case, more in _CASES.items()]
     return 0 if all(is_quick for is_quick, _ in results) else 1
 
 
