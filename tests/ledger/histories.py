@@ -117,7 +117,8 @@ def random_history(seed, calls=40):
             ends = 0.05 if how == "refused" else tokens[-1]
             del tokens[-1]
             has_output = stream and (how == "completed" or (how == "error" and draw.random() < 0.6))
-            attempt = Attempt(at, ends, how, f"call {call}", headers, draw.randrange(3), stream)
+            replica = draw.randrange(3)
+            attempt = Attempt(at, ends, how, f"call {call}", headers, replica, stream=stream)
             attempt.waits, attempt.tokens = waits, tuple(tokens) if has_output else ()
             attempt.retry_of = earlier if link == "header" else None
             history.append(earlier := attempt)
