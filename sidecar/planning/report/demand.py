@@ -179,8 +179,8 @@ def _shared_prefix_share(trace: Trace) -> float | None:
     sizes = (
         (pl.concat(c.list.len() for c in chunks) * trace.requests["root"]).fill_null(0).to_numpy()
     )
-    of_roots = trace.requests.select(LENGTHS["input_tokens"].fill_null(0) * pl.col("root"))
-    tokens = of_roots.to_series().to_numpy()
+    of_roots = trace.requests.lazy().select(LENGTHS["input_tokens"].fill_null(0) * pl.col("root"))
+    tokens = of_roots.collect().to_series().to_numpy()
     if not sizes.any() or not tokens.any():
         return None
     shared, rows = np.zeros(len(sizes), np.int32), np.flatnonzero(sizes)

@@ -29,7 +29,8 @@ from sidecar.planning.traces.records import (
 _T = TypeVar("_T")
 _BATCH_ROWS = 10_000
 # A page's objects fit in the processor's cache, which halves the time to decode them.
-_PAGE_ROWS, _PAGES = 125, 128
+# With more pages at once, polars takes fresh memory from the system for each part.
+_PAGE_ROWS, _PAGES = 125, 56
 # Decoding holds Python's lock. Meanwhile the other thread is in SQLite or in polars.
 _THREADS = 2
 _READINGS = ("gpu_", "engine_")
