@@ -1,6 +1,6 @@
 """The records of a request, a task and an event, their vocabularies, and how values are kept.
 
-`docs/reference/record.md` defines each field.
+In `docs/reference`, `record.md`, `timing.md` and `verdicts.md` define each field.
 """
 
 import functools

@@ -249,7 +249,10 @@ class EngineWaits:
     def _expect_prefill(
         self, timeline: TimelineView, learned: ModelPrefill | None, repeats: bool, now: float
     ) -> tuple[float | None, float, float]:
-        """The prediction; the longest that any engine would take; and that this is likely to."""
+        """The prediction; the longest that any engine would take; and that this is likely to.
+
+        Without those two bounds, a model load or a frozen engine would pass for a prefill.
+        """
         ask, traffic = timeline.reply.ask, self.traffic
         # A body that was not read may hold anything.
         media, tokens = ask.media or timeline.route.dialect.opaque, ask.input_estimate or 0

@@ -282,7 +282,11 @@ class Scheduler:
         return capacity / hold if hold and capacity < math.inf else None
 
     def predicted_wait(self, ticket: Ticket, now: float) -> float:
-        """For a ticket that cannot start now. Infinite while no slot could ever be its own."""
+        """For a ticket that cannot start now. Infinite while no slot could ever be its own.
+
+        It is the work ahead over the slots that it may use, with each class at its mean time in a
+        slot. It cannot foresee later arrivals of a higher class.
+        """
         own, lanes = self._queue_of(ticket), self.lanes
         if (slots := lanes.slots_open_to(own)) <= 0:
             return math.inf

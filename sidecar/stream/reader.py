@@ -1,4 +1,7 @@
-"""Reads one response into a reply: inflate, cut into events, hand each to the dialect."""
+"""Reads one response into a reply: inflate, cut into events, hand each to the dialect.
+
+Servers mislabel their bodies, so the first bytes say whether it is events, JSON lines or one body.
+"""
 
 from codecs import BOM_UTF8
 from collections.abc import Mapping

@@ -1,4 +1,7 @@
-"""Histogram edges: from 1 ms to the longest limit, with an edge at every target."""
+"""Histogram edges: from 1 ms to the longest limit, with an edge at every target.
+
+A reload adds its new targets to the Prometheus histograms. OTLP's keep their edges until a restart.
+"""
 
 from sidecar.config import Config
 
