@@ -1,6 +1,6 @@
 """Whether `sidecar ramp` is right.
 
-On the simulated engine, it must come within 10% of the capacity that queueing arithmetic gives.
+On two simulated engines, it must come within 10% of the capacity that queueing arithmetic gives.
 On llama-server, its answer must hold in a separate replay of other random arrivals.
 """
 
@@ -10,6 +10,7 @@ import math
 import random
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from benchmarks.harness import fake_engine, llama_server, machine, verdict
 from benchmarks.planning_commands import answer_of
@@ -20,21 +21,25 @@ _TOLERANCE = 0.1
 _SLOTS, _PREFILL_S, _STEP_S, _OUTPUT_TOKENS = 6, 0.192, 0.002, 5
 _SERVICE_S = _PREFILL_S + (_OUTPUT_TOKENS - 1) * _STEP_S
 _WAIT_S, _GOAL = 0.5, 0.99
+# On its default settings, a full engine of 32 slots takes this long over 512 tokens in and 128 out.
+# One that is not full is quicker, so the known rate is a little low.
+_DEFAULT_SERVICE_S = 0.02 + 512 / 5000 + 127 * 0.035
+_DEFAULT_WAIT_S = 5
 # A small model on one core serves a few calls a second, which is too few to show 99% in minutes.
 _LLAMA_CLASS = {"goal": 0.9, "targets": {"first_token": "3s"}}
 _LLAMA_LENGTHS = {"input_tokens": 48, "output_tokens": 6}
 
 
-def known_rate() -> float:
+def known_rate(slots: int, service_s: float, wait_s: float) -> float:
     """The highest rate of Poisson arrivals at which the goal is met, with none of our code."""
-    low, high, calls = 0.0, _SLOTS / _SERVICE_S, 300_000
+    low, high, calls = 0.0, slots / service_s, 300_000
     for _ in range(10):
         rate, source = (low + high) / 2, random.Random(0)
-        now, starts, prompt = 0.0, [-math.inf] * _SLOTS, 0
+        now, starts, prompt = 0.0, [-math.inf] * slots, 0
         for _ in range(calls):
             now += source.expovariate(rate)
-            starts.append(max(now, starts[-_SLOTS] + _SERVICE_S))
-            prompt += starts[-1] - now <= _WAIT_S
+            starts.append(max(now, starts[-slots] + service_s))
+            prompt += starts[-1] - now <= wait_s
         low, high = (rate, high) if prompt >= _GOAL * calls else (low, rate)
     return low
 
@@ -56,18 +61,36 @@ def on_simulated(folder: str, stage: str | None) -> bool:
             *("--input-tokens", 64, "--output-tokens", _OUTPUT_TOKENS),
             *("--stage", stage or "14s", "--max-time", "5m"),
         )
+    return agrees(answer, _SLOTS, _SERVICE_S, _WAIT_S)
+
+
+def on_defaults(folder: str) -> bool:
+    with fake_engine("--slots", 32) as url:
+        answer = answer_of(folder, "ramp", "--target", url)
+    return agrees(answer, 32, _DEFAULT_SERVICE_S, _DEFAULT_WAIT_S)
+
+
+def times(answer: Any) -> str:
+    stages = answer["stages"]
+    short = sum(stage["duration_s"] for stage in stages if stage["purpose"] != "search")
+    whole = sum(stage["duration_s"] for stage in stages)
+    return f"its stages took {short:.0f} s to bracket the capacity, and {whole:.0f} s in all"
+
+
+def agrees(answer: Any, slots: int, service_s: float, wait_s: float) -> bool:
     capacity, offline = answer["capacity"], answer["offline"] or {}
     rows = {
-        "capacity, calls/s": (capacity["load"], known_rate()),
-        "offline throughput, calls/s": (offline.get("calls_per_s"), _SLOTS / _SERVICE_S),
-        "max_concurrency": (answer["max_concurrency"], _SLOTS),
+        "capacity, calls/s": (capacity["load"], known_rate(slots, service_s, wait_s)),
+        "offline throughput, calls/s": (offline.get("calls_per_s"), slots / service_s),
+        "max_concurrency": (answer["max_concurrency"], slots),
     }
-    print(f"{'simulated engine':30}{'found':>8}{'known':>8}")
+    print(f"{f'simulated engine, {slots} slots':30}{'found':>8}{'known':>8}")
     results = []
     for name, (found, known) in rows.items():
         results.append(found is not None and abs(found / known - 1) <= _TOLERANCE)
-        print(f"{name:30}{found or math.nan:8.1f}{known:8.1f}  {verdict(results[-1])}")
+        print(f"{name:30}{found or math.nan:8.2f}{known:8.2f}  {verdict(results[-1])}")
     print(f"interval {capacity['interval']}, stopped: {answer['stopped_because']}")
+    print(times(answer))
     return all(results)
 
 
@@ -97,6 +120,7 @@ def on_llama(folder: str, stage: str | None, replay_calls: int) -> bool:
         f"max_concurrency {ramp['max_concurrency']}"
     )
     print(f"interval {ramp['capacity']['interval']}, stopped: {ramp['stopped_because']}")
+    print(times(ramp))
     if not replay["valid"]:
         print(f"the replay is invalid, because {replay['invalid_because']}")
     print(f"replay at that rate: {share:.1%} of {calls['scheduled']} on time  {verdict(held)}")
@@ -114,6 +138,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         if options.engine != "llama":
             results.append(on_simulated(folder, options.stage))
+            results.append(on_defaults(folder))
         if options.engine != "simulated":
             results.append(on_llama(folder, options.stage, options.replay_calls))
     return 0 if all(results) else 1

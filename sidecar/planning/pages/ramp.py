@@ -98,7 +98,7 @@ def _figures(summary: RampSummary) -> Iterator[Figure]:
         detail = (tokens + ", {concurrency} at once").format(**shown)
         yield Figure("Offline throughput", f"{shown['calls_per_s']} calls/s", detail)
     if limit := summary.max_concurrency:
-        yield Figure("admission.max_concurrency", str(limit), "for each upstream")
+        yield Figure("max_concurrency", str(limit), "under admission, for each upstream")
     if alone := summary.alone:
         lengths = f"{alone.input_tokens:,} tokens in, {alone.output_tokens:,} out"
         detail = f"first token {words.duration(alone.first_token_s)}; {lengths}"

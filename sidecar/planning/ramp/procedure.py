@@ -22,8 +22,8 @@ _SHORTEST_STAGE = 30.0
 # In the times of one job: a backlog cannot be seen to grow in much less.
 _JOBS_IN_A_ROW = 10
 _STAGES_IN_A_RAMP = 8
-# How much of a stage of the search the others last.
-_SHARE = {"search": 1, "probe": 1 / 5, "ladder": 1 / 15}
+# Of a stage of the search: how long the others last.
+_SHORT = 1 / 5
 # The fewest calls for each client. Its first is run-up, and its last is run-down.
 _TURNS = {"search": 6, "probe": 3, "ladder": 3}
 _FEWEST_AT_ONCE = 12
@@ -177,7 +177,7 @@ class Ramp:
             job_s = best.throughput.being_served / (self._ladder.offline or math.inf)
             seconds = max(_SHORTEST_STAGE, _JOBS_IN_A_ROW * job_s)
             count = min(max(self._samples, rate * seconds), longest)
-        return min(max(1, math.ceil(count * _SHARE[purpose])), MAX_CALLS)
+        return min(max(1, math.ceil(count if purpose == "search" else count * _SHORT)), MAX_CALLS)
 
     async def _hold(self, purpose: Purpose, by: By, load: float, alone_s: float) -> None:
         if by == "rate":
@@ -185,7 +185,7 @@ class Ramp:
         else:
             # The rungs so far say about how fast this many clients will get through their calls.
             known = {0.0: 0.0} | {s.load: s.throughput.calls_per_s for s in self._ladder.rungs}
-            rate = float(np.interp(load, list(known), list(known.values()))) or 1 / alone_s
+            rate = float(np.interp(load, list(known), list(known.values()))) or load / alone_s
             count = max(self._count(purpose, rate), _TURNS[purpose] * int(load), _FEWEST_AT_ONCE)
             schedule = self._mix.at_once(count, int(load), patient=purpose == "ladder")
         result = await self._send(schedule, f"stage {len(self._stages) + 1}")
