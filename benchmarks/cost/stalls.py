@@ -2,6 +2,10 @@
 
 One stream gets a token every millisecond, and the longest gap at its client is the figure. So it
 also holds that millisecond, and any pause of the load or the machine; the control shows how much.
+
+Each case runs for 4 s beside up to 400 short requests a second, with only its own cause switched
+on. Scrapes and large requests come up to four times a second. The longest gap of all the rounds is
+the one that is judged.
 """
 
 import asyncio

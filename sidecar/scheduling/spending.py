@@ -1,4 +1,9 @@
-"""Keeps a day's spending at the overflow within its cap."""
+"""Keeps a day's spending at the overflow within its cap.
+
+A call that was cut short, came with no counts, or got a 504 or 524 counts as the most that it could
+cost, since the service may have finished it and billed it. So the count can be above the sum of
+the charges. Any other error status, or no connection, counts as nothing.
+"""
 
 from sidecar.config.schema import Overflow
 from sidecar.scheduling.ticket import Ticket

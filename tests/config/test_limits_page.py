@@ -1,42 +1,34 @@
-"""The page of limits has every bound that can be set, with the default that it really has."""
+"""The page of fixed limits gives the bounds that the code has. Settings have a generated page."""
 
-import re
-
-import msgspec
-import yaml
-
+from sidecar import logs
+from sidecar.admin import server
 from sidecar.config import parse_config
-from sidecar.config.schema import Overflow
+from sidecar.planning.replay.schedule import MAX_CALLS
+from sidecar.planning.traces.options import MAX_REQUESTS
+from sidecar.probes.health import MAX_LISTED_MODELS
+from sidecar.probes.metrics_page import MAX_PAGE_BYTES, MAX_SERIES
+from sidecar.proxy import relay, upstream
+from sidecar.stream.budget import FREE_BYTES
+from sidecar.stream.condensing import WHOLE_BYTES
 from tests.programs import ROOT
 
-PAGE = (ROOT / "docs/reference/limits.md").read_text()
-LISTED = dict(re.findall(r"^\| `([a-z_]+\.[a-z_]+)` \| ([^|]+) \|", PAGE, re.MULTILINE))
-DEFAULTS = msgspec.to_builtins(parse_config({}), enc_hook=str)
 
-
-def test_every_bound_is_listed():
-    bounds = {
-        f"{section}.{key}"
-        for section, settings in DEFAULTS.items()
-        if isinstance(settings, dict)
-        for key in settings
-        if section in ("limits", "timeouts") or key.startswith("max_")
-    }
-    assert bounds - LISTED.keys() == set()
-
-
-def test_every_listed_default_is_the_real_one():
-    settings = {}
-    for name, value in LISTED.items():
-        section, key = name.split(".")
-        settings.setdefault(section, {})[key] = value if value == "off" else yaml.safe_load(value)
-    # There is no overflow by default, so its own defaults are read from its type.
-    of_overflow = {field.name: field.default for field in msgspec.structs.fields(Overflow)}
-    assert settings.pop("overflow").items() <= of_overflow.items()
-    assert msgspec.to_builtins(parse_config(settings), enc_hook=str) == DEFAULTS
+def test_the_page_gives_the_real_bounds():
+    page = " ".join((ROOT / "docs/reference/limits.md").read_text().split())
+    phrases = [
+        f"The admin port has {server._BUDGET_BYTES >> 20} MiB",
+        f"| {WHOLE_BYTES >> 20} MiB in an event or whole response, or {FREE_BYTES >> 10} KiB",
+        f"| {upstream._MAX_HEAD_BYTES >> 20} MiB in an upstream's response head",
+        f"| {relay._MAX_WITHHELD_BYTES >> 10} KiB in an upstream's error",
+        f"| {MAX_LISTED_MODELS:,} models on an upstream",
+        f"| {MAX_PAGE_BYTES >> 20} MiB or {MAX_SERIES:,} series",
+        f"| {logs._MAX_WAITING_LINES:,} unwritten log lines",
+        f" {MAX_REQUESTS:,} requests in a workload, or {MAX_CALLS:,} calls",
+    ]
+    assert [phrase for phrase in phrases if phrase not in page] == []
 
 
 def test_the_budget_has_room_for_a_full_queue_and_the_largest_requests():
-    assert f"{parse_config({}).buffer_budget!s} on defaults" in PAGE
+    assert str(parse_config({}).buffer_budget) == "512MiB"
     raised = {"admission": {"max_queue_bytes": "1GiB"}, "limits": {"max_request_bytes": "256MiB"}}
     assert str(parse_config(raised).buffer_budget) == "2GiB"

@@ -1,4 +1,9 @@
-"""The fault suite at length: `python -m tests.faults [--seed N] [--minutes M]`."""
+"""The fault suite at length: `python -m tests.faults [--seed N] [--minutes M]`.
+
+It needs Linux and a C compiler, and confines every fault to the sidecar's own process. A seed fixes
+the order, overlap and bytes of the faults, but not how the system schedules them. A fault counts
+only once its effect has been seen. A failed soak exits 1, and keeps the journal and the log.
+"""
 
 import argparse
 import random
