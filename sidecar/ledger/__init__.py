@@ -6,4 +6,7 @@
 - A **task** is several lineages, its **calls**, that serve one job.
 - A **caller** is a credential and a tenant. Lineages and tasks never cross callers.
 - The **tracker** holds every timeline from arrival to end, so that nothing vanishes.
+
+Two of its rules are also translated, and tests compare each with its original: `fleet/exchange.lua`
+follows `lineage.py`, and `planning/traces/work.py` follows `Record.work_seconds`.
 """

@@ -4,6 +4,9 @@ A name that ends in `_reported` comes from a vLLM that was told to report times 
 `probes/` holds answers to GETs. A file in `runs/` holds several exchanges, each with the `sent_ms`
 at which it began, what was done to the engine (`marks`), and what `/health` and `/metrics` said
 meanwhile (`polls`: milliseconds, the status of the one, and the main lines of the other).
+
+Run it after a change to vLLM's version or to `benchmarks/vllm_requests.py`. Then check the rows in
+`tests/recordings.py` against the new files.
 """
 
 import asyncio

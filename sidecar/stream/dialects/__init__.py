@@ -1,4 +1,8 @@
-"""One file for each dialect. `tests/stream/test_dialects.py` runs them all through one suite."""
+"""One file for each dialect. `tests/stream/test_dialects.py` runs them all through one suite.
+
+To add one, subclass `Dialect`, list it in `DIALECTS` and in the config's `DialectName`, give its
+paths in `stream/routes.py`, and add a writer of its events to `tests/stream/writers.py`.
+"""
 
 from sidecar.stream.dialects.anthropic import Anthropic
 from sidecar.stream.dialects.base import Dialect
