@@ -55,7 +55,7 @@ def document(plan: Plan, charts: Sequence[Chart] = (), more: Sequence[Section] =
             say.assuming(plan.assumptions),
             awaited and "It is awaiting validation.",
         ),
-        tone=say.VERDICTS[plan.meets_targets].tone,
+        tone=say.VERDICTS[plan.prediction.meets_targets].tone,
         subject=f"{words.listed(plan.sources)}: {words.counted(plan.prediction.calls, 'call')}",
         figures=_figures(plan, found),
         notes=[say.targets_note(goals, plan.targets), *_model_notes(plan), *map(Note, plan.notes)],
@@ -73,14 +73,14 @@ def _answer(plan: Plan, found: Answers) -> str:
     remedy = best and f"{best.description}, on {words.counted(best.replicas, 'replica')}"
     share = words.percent(plan.prediction.on_time.value)
     missed = f"{replicas} would miss the targets, with {share} on time"
-    if plan.meets_targets is False and not needed:
+    if plan.prediction.meets_targets is False and not needed:
         why = say.why_none(found.missed_even_alone)
         return say.sentences(
             remedy and f"The cheapest remedy is {remedy}.", f"{missed}, and {why}."
         )
     if plan.answers_for_judged_targets:
         return f"It would take at least {enough}."
-    if plan.meets_targets is False:
+    if plan.prediction.meets_targets is False:
         cheaper = remedy and f"A cheaper remedy is {remedy}."
         return say.sentences(f"{enough} would meet {targets}.", cheaper, f"{missed}.")
     if (needed or 0) > plan.scenario.replicas:

@@ -63,8 +63,8 @@ class Plan(msgspec.Struct, kw_only=True):
     sources: tuple[str, ...]
     peak_backlog: int
     drain_seconds: float
-    # None if no target is missed, but one cannot be judged.
-    meets_targets: bool | None
+    # A target that cannot be judged is not met. The prediction's tells that from a miss.
+    meets_targets: bool
     targets: list[Target]
     # The engine's speed, or the traffic, was stated and not measured.
     assumed: bool
@@ -108,7 +108,7 @@ def build(study: Study) -> Plan:
         sources=study.trace.sources,
         peak_backlog=round(prediction.peak_backlog.value or 0),
         drain_seconds=prediction.drain_seconds.value or 0.0,
-        meets_targets=prediction.meets_targets,
+        meets_targets=bool(prediction.meets_targets),
         targets=study.targets,
         assumed=study.calibration is None or study.demand.assumed,
         assumptions=[*changes_asked(study), *engine_assumed(study)],

@@ -72,7 +72,8 @@ def test_a_stated_time_ends_the_defaults_and_keeps_the_configured(flags, configu
 def test_a_service_rate_cannot_pass_a_target_for_tokens(target):
     prices = {"prices": {"currency": "USD", "as_of": "2026-01-01", "gpu_hour": 1}}
     found = plan(RATE, interactive(targets={target: "2s"}) | prices)
-    assert found["meets_targets"] is found["answers"]["fewest_replicas"]["value"] is None
+    assert found["meets_targets"] is False
+    assert found["prediction"]["meets_targets"] is found["answers"]["fewest_replicas"]["value"] is None
     assert found["answers"]["growth"]["factor"] is found["cost"]["cheapest"] is None
     assert not any(each["meets_targets"] for each in found["what_ifs"])
     assert not any(each["meets_targets"] for each in found["cost"]["deployments"])
@@ -89,7 +90,7 @@ def test_the_headline_says_which_target_and_what_to_pass():
 
 def test_default_targets_leave_a_service_rate_its_count():
     found = plan(RATE)
-    assert (found["meets_targets"], found["answers"]["fewest_replicas"]["value"]) == (None, 1)
+    assert (found["meets_targets"], found["answers"]["fewest_replicas"]["value"]) == (False, 1)
     assert printed(RATE).startswith("1 replica would meet the targets that can be judged")
     assert plan(f"{RATE} --wait 5s")["meets_targets"] is True
 
@@ -104,7 +105,7 @@ def test_default_targets_leave_a_service_rate_its_count():
 def test_what_is_not_simulated_is_not_met(columns, settings, name):
     write_trace(**columns)
     found = plan(SPEEDS, interactive(**settings))
-    assert found["meets_targets"] is None
+    assert (found["meets_targets"], found["prediction"]["meets_targets"]) == (False, None)
     assert [each["name"] for each in found["targets"] if each["unjudged"]] == [name]
 
 
