@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from sidecar.config import Config
 from sidecar.planning.replay import from_trace
-from sidecar.planning.replay.schedule import MAX_CALLS, ReplayError
+from sidecar.planning.replay.schedule import ReplayError
 from sidecar.planning.simulate.scenario import PlanError
 from sidecar.planning.traces import Trace, spread_grid
 from sidecar.planning.traces.columns import TASK_KEY
@@ -110,7 +110,7 @@ def demand_of(trace: Trace, config: Config) -> Demand:
         trace.has("input_tokens") or trace.has("input_estimate")
     )
     try:
-        roots = from_trace.sendable(_roots(trace), notes)
+        roots = from_trace.sendable(from_trace.lineages(trace), notes)
         roots = from_trace.with_known_classes(roots, config, notes)
         if has_lengths:
             roots = from_trace.with_lengths(roots, notes)
@@ -127,16 +127,6 @@ def demand_of(trace: Trace, config: Config) -> Demand:
         assumed=trace.assumed,
         notes=tuple(notes),
     )
-
-
-def _roots(trace: Trace) -> pl.DataFrame:
-    # Replay takes only so many at once. A retry that a cut parts from its root is not merged.
-    parts = (
-        from_trace.lineages(dataclasses.replace(trace, requests=requests))
-        for requests in trace.requests.iter_slices(MAX_CALLS)
-    )
-    cached = trace.requests.select("root", "cached_tokens").filter("root")["cached_tokens"]
-    return pl.concat(parts).with_columns(cached)
 
 
 def _shared_tokens(roots: pl.DataFrame, trace: Trace) -> pl.Series:
