@@ -191,7 +191,7 @@ def of_moment(
     ]
     if unjudged := sum(map(_may_be_late, around)):
         sentences.append(
-            f"Another {unjudged:,} had not ended or could not be timed, and may be late."
+            f"Of the rest, {unjudged:,} had not ended or could not be timed, and may be late."
         )
     engines = [(name, engine) for each in seen for name, engine in each.engines.items()]
     name, engine = max(engines, key=lambda it: it[1].silent_s, default=("", None))
