@@ -1,5 +1,5 @@
 # A backlog that is growing, which may come before an incident.
-# A service is a job in a namespace. docs/reference/alerts.md explains every threshold.
+# A service is a job in a namespace.
 groups:
   - name: llm-sidecar-waiting
     interval: 15s

@@ -1,4 +1,8 @@
-"""Seeded services, and the troubles that are made to happen to them."""
+"""Seeded services, and the troubles that are made to happen to them.
+
+Each seed draws its slots, speeds, teams, streaming, patience and retries, whether there is a limit
+or engine metrics, and 30 s to 10 minutes of history.
+"""
 
 import math
 import random

@@ -20,7 +20,7 @@ from sidecar.probes.slots import llamacpp_slots, sglang_slots
 from sidecar.record import short_text
 
 # llama.cpp notices that a client has left only after a whole second without any result of its own,
-# and each scrape is such a result.
+# and each scrape is such a result. So is a request for `/slots`, which is never made.
 LLAMACPP_INTERVAL = 2.0
 # SGLang's answer comes from its schedulers, and seldom changes.
 SLOTS_INTERVAL = 30.0

@@ -100,7 +100,7 @@ def test_it_has_a_severity_a_summary_and_a_runbook_section(alert, runbook):
     assert name == "LLMIncident" or link == f"docs/reference/alerts.md#{name.lower()}"
     [section] = re.findall(rf"^### {name}\n(.*?)(?=^#|\Z)", runbook, re.MULTILINE | re.DOTALL)
     assert section.strip().startswith(f"`{severity}`")
-    assert severity == "info" or ("- **Look:**" in section and "- **Do:**" in section)
+    assert severity == "info" or ("**Look**" in section and "**Then**" in section)
 
 
 def test_the_runbook_has_no_section_without_an_alert(runbook):
