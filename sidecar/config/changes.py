@@ -8,7 +8,7 @@ import msgspec
 from sidecar.config.schema import Config, SecretUrl
 from sidecar.config.values import UpstreamUrl
 
-_RELOADABLE = frozenset(
+RELOADABLE = frozenset(
     {
         *("default_class", "classes", "class_rules", "admission", "retries", "overflow"),
         *("upstreams", "probes.engine_metrics_url", "trusted_proxies", "allowed_paths", "shutdown"),
@@ -28,7 +28,7 @@ def needing_restart(old: Config, new: Config) -> list[str]:
 
 
 def _differences(key: str, old: Any, new: Any) -> Iterator[str]:
-    if key in _RELOADABLE or old == new:
+    if key in RELOADABLE or old == new:
         return
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old.keys() | new.keys():
