@@ -18,20 +18,17 @@ from sidecar import __version__
 
 app = typer.Typer(
     help="Measure how long people really wait for an LLM server.",
+    epilog="Begin with `sidecar doctor --upstream URL`. `sidecar COMMAND --help` has examples.",
     no_args_is_help=True,
     add_completion=False,
     # A rich traceback prints local variables, and those can hold prompts and credentials.
     pretty_exceptions_enable=False,
 )
-_RUNNING = ("serve", "demo", "doctor", "check", "teams", "explain", "export", "fake_engine")
-_PLANNING = ("report", "replay", "ramp", "evidence", "plan", "forecast")
-# A server would keep the options of all the others in memory for as long as it runs.
-for name in ("serve",) if sys.argv[1:2] == ["serve"] else (*_RUNNING, *_PLANNING, "queue"):
-    command = getattr(import_module(f"sidecar.cli.{name}"), name)
-    if isinstance(command, typer.Typer):
-        app.add_typer(command)
-    else:
-        app.command()(command)
+# A server would keep the other commands, and all their help, in memory for as long as it runs.
+if sys.argv[1:2] == ["serve"] and "--help" not in sys.argv:
+    app.command()(import_module("sidecar.cli.serve").serve)
+else:
+    import_module("sidecar.cli.contents").add_commands(app)
 
 
 def _print_version(wanted: bool) -> None:

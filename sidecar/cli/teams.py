@@ -27,10 +27,7 @@ def teams(
     admin: AdminOption = DEFAULT_ADMIN,
     as_json: JsonOption = False,
 ) -> None:
-    """List the teams that a running sidecar has seen, or name one.
-
-    Example: printf %s "$API_KEY" | sidecar teams chat
-    """
+    """List the teams that a running sidecar has seen, or name one."""
     if key or name is not None:
         _print_entry("my-team" if name is None else name, as_json)
         return
