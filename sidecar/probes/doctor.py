@@ -11,6 +11,7 @@ from sidecar.observers import ModelList, UpstreamStatus
 from sidecar.probes.client import NoAnswerError, UpstreamClient
 from sidecar.probes.doctor_evidence import UnknownModelError, gather
 from sidecar.probes.doctor_findings import Finding, findings, gpu_finding
+from sidecar.probes.doctor_speed import Speed, measure_speed
 from sidecar.probes.health import HealthProbe, health_path, is_ready
 from sidecar.probes.identify import identify
 from sidecar.probes.metrics_page import MetricsPage
@@ -26,6 +27,9 @@ class Diagnosis:
     # None when it says that it is ready, and nothing shows whether it generates.
     usable: bool | None = False
     problem: str | None = None
+    # What must be done before a sidecar is started in front of it.
+    fix: str | None = None
+    wants_key: bool = False
     engine: Engine | None = None
     version: str | None = None
     model: str | None = None
@@ -34,13 +38,16 @@ class Diagnosis:
     # With several upstreams, those that are routed to it. None if they are not known.
     models: list[str] | None = None
     findings: dict[str, Finding] = field(default_factory=dict)
+    speed: Speed | None = None
 
 
-async def diagnose(config: Config, model: str | None, generate: bool) -> list[Diagnosis]:
+async def diagnose(
+    config: Config, model: str | None, generate: bool, timed: bool = False
+) -> list[Diagnosis]:
     """One for each upstream. Raises UnknownModelError if none serves `model`."""
     upstreams = config.upstreams
     if len(upstreams) == 1:
-        return [await _diagnose(config, upstreams[0], model, generate)]
+        return [await _diagnose(config, upstreams[0], model, generate, timed)]
     lists = {each.name: await _list_of(each) for each in upstreams}
     directory = ModelDirectory(upstreams, lists)
     among = directory.serving(model) if model else None
@@ -49,7 +56,7 @@ async def diagnose(config: Config, model: str | None, generate: bool) -> list[Di
     diagnoses = []
     for upstream in upstreams:
         tried = model if among is None or upstream.name in among else None
-        diagnosis = await _diagnose(config, upstream, tried, generate)
+        diagnosis = await _diagnose(config, upstream, tried, generate, timed)
         diagnosis.models = directory.models_of(upstream.name)
         if diagnosis.findings:
             _add_routing(diagnosis, upstream, directory, lists[upstream.name])
@@ -80,6 +87,7 @@ def _add_routing(
         detail = f"the config gives it {', '.join(missing)}, which it does not list"
         diagnosis.findings["routing"] = Finding("no", detail, ("correct its `models`",))
         diagnosis.usable, diagnosis.problem = False, "it lacks a model that is routed to it"
+        diagnosis.fix = "Correct the upstream's `models` in the config"
     elif directory.has_only_replicas:
         detail = "all the upstreams have the same models, so any of them may get any request"
         diagnosis.findings["routing"] = Finding("yes", detail)
@@ -89,7 +97,7 @@ def _add_routing(
 
 
 async def _diagnose(
-    config: Config, upstream: Upstream, model: str | None, generate: bool
+    config: Config, upstream: Upstream, model: str | None, generate: bool, timed: bool
 ) -> Diagnosis:
     diagnosis = Diagnosis(str(upstream.url))
     if upstream.url.base_path.endswith("/v1"):
@@ -98,7 +106,7 @@ async def _diagnose(
             "/v1/models would reach /v1/v1/models. Leave /v1 out of one of the two"
         )
     client = UpstreamClient(upstream)
-    diagnosis.problem = await _problem(client, upstream.engine, diagnosis)
+    await _check_health(client, upstream, diagnosis)
     if diagnosis.problem:
         return diagnosis
     page = MetricsPage(upstream, config.probes.engine_metrics_url, os.environ)
@@ -108,6 +116,7 @@ async def _diagnose(
     diagnosis.findings = findings(evidence, config, upstream) | {"gpu": await _gpu(config)}
     if evidence.generation_broke:
         diagnosis.problem = "it says that it is ready, but did not generate"
+        diagnosis.fix = "Look in the engine's log for why, and restart it if it is frozen"
     elif evidence.sample or evidence.serves_others:
         diagnosis.usable = True
     else:
@@ -115,7 +124,21 @@ async def _diagnose(
         diagnosis.problem = (
             "it says that it is ready, as a frozen engine also does, and was not seen to generate"
         )
+    if diagnosis.findings["access"].available != "yes" and not evidence.sample:
+        diagnosis.wants_key = True
+        diagnosis.fix = diagnosis.fix or _key_fix(upstream)
+    # Only after a first reply, which has warmed the model.
+    if timed and evidence.sample and evidence.model:
+        diagnosis.speed = await measure_speed(upstream, evidence.model)
     return diagnosis
+
+
+def _key_fix(upstream: Upstream) -> str:
+    if upstream.api_key_env:
+        return f"Put a key that the engine accepts in the variable {upstream.api_key_env}"
+    if upstream.url.authorization:
+        return "Correct the user and password in the URL"
+    return "The engine wants a key. Put it in a variable, and name that as its api_key_env"
 
 
 async def _gpu(config: Config) -> Finding:
@@ -125,18 +148,25 @@ async def _gpu(config: Config) -> Finding:
     return gpu_finding(config, reading, probe.inventory)
 
 
-async def _problem(
-    client: UpstreamClient, configured: Engine | None, diagnosis: Diagnosis
-) -> str | None:
+async def _check_health(client: UpstreamClient, upstream: Upstream, diagnosis: Diagnosis) -> None:
     # As in the health probe, a server may drop or ignore routes that it lacks and still be ready.
     with contextlib.suppress(NoAnswerError):
-        if identity := await identify(client, configured):
+        if identity := await identify(client, upstream.engine):
             diagnosis.engine, diagnosis.version = identity.engine, identity.version
     path = health_path(diagnosis.engine)
     try:
         reply = await client.get(path)
     except NoAnswerError as error:
-        return f"cannot reach it: {error}"
+        diagnosis.problem = f"cannot reach it: {error}"
+        diagnosis.fix = (
+            "Start the engine or correct its URL. For a certificate of your own, set its ca_file"
+            if upstream.url.tls
+            else "Start the engine or correct its URL. vLLM usually listens on port 8000,"
+            " llama-server on 8080 and Ollama on 11434, and `sidecar fake-engine` simulates one"
+        )
+        return
     if not is_ready(diagnosis.engine, reply):
-        return f"it is not ready: {path} answered {reply.status}. It may be loading a model"
-    return None
+        diagnosis.problem = (
+            f"it is not ready: {path} answered {reply.status}. It may be loading a model"
+        )
+        diagnosis.fix = "Wait until the engine's log says that it is ready"

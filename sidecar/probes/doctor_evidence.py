@@ -157,7 +157,7 @@ async def _json(client: UpstreamClient, path: str) -> dict[str, Any]:
 async def _loaded_model(client: UpstreamClient, evidence: Evidence) -> str | None:
     """Never one that would have to be loaded, which could evict a model that is in use."""
     if evidence.engine == "ollama":
-        name = _dig(await _json(client, "/api/ps"), "models", 0, "name")
+        name = dig(await _json(client, "/api/ps"), "models", 0, "name")
         return name if isinstance(name, str) else None
     may_load_on_demand = evidence.engine in _LOAD_ON_DEMAND and len(evidence.models) > 1
     return None if may_load_on_demand else next(iter(evidence.models), None)
@@ -178,8 +178,7 @@ async def _generate(client: UpstreamClient, evidence: Evidence) -> None:
         evidence.generation_broke = True
         return
     evidence.generation_status = reply.status
-    lines = reply.body.splitlines()
-    events = [json_object(line[5:]) for line in lines if line.startswith(b"data:")]
+    events = events_in(reply.body)
     failure = next((event for event in events if event.get("error")), None)
     if not reply.ok:
         # The text of a refusal can repeat the key that was sent.
@@ -196,8 +195,12 @@ async def _generate(client: UpstreamClient, evidence: Evidence) -> None:
         evidence.sample = _sample(events)
 
 
+def events_in(stream: bytes) -> list[dict[str, Any]]:
+    return [json_object(line[5:]) for line in stream.splitlines() if line.startswith(b"data:")]
+
+
 def _quoted(body: dict[str, Any]) -> str:
-    places = (_dig(body, "error", "message"), body.get("error"), body.get("message"))
+    places = (dig(body, "error", "message"), body.get("error"), body.get("message"))
     return next((f": {text[:MAX_QUOTE]}" for text in places if isinstance(text, str)), "")
 
 
@@ -207,28 +210,26 @@ def _sample(events: list[dict[str, Any]]) -> StreamFeatures:
         has_usage = _has_count(event, "usage", "completion_tokens")
         sample.has_usage |= has_usage
         # vLLM puts running totals on every event once it is told to always send usage.
-        is_unfinished = event.get("choices") and not _dig(event, "choices", 0, "finish_reason")
+        is_unfinished = event.get("choices") and not dig(event, "choices", 0, "finish_reason")
         sample.counts_unasked |= bool(has_usage and is_unfinished)
         sample.counts_unasked |= _has_count(event, "timings", "predicted_n")
-        cached = _dig(event, "usage", "prompt_tokens_details", "cached_tokens")
-        sample.has_cached_tokens |= (cached, _dig(event, "timings", "cache_n")) != (None, None)
-        sample.has_queue_time |= _dig(event, "metrics", "queue_time_ms") is not None
-        sample.has_timings |= _dig(event, "timings", "prompt_ms") is not None
-        delta = _dig(event, "choices", 0, "delta")
-        sample.has_reasoning_field |= any(
-            _dig(delta, k) for k in ("reasoning", "reasoning_content")
-        )
-        if isinstance(content := _dig(delta, "content"), str):
+        cached = dig(event, "usage", "prompt_tokens_details", "cached_tokens")
+        sample.has_cached_tokens |= (cached, dig(event, "timings", "cache_n")) != (None, None)
+        sample.has_queue_time |= dig(event, "metrics", "queue_time_ms") is not None
+        sample.has_timings |= dig(event, "timings", "prompt_ms") is not None
+        delta = dig(event, "choices", 0, "delta")
+        sample.has_reasoning_field |= any(dig(delta, k) for k in ("reasoning", "reasoning_content"))
+        if isinstance(content := dig(delta, "content"), str):
             sample.text += content
     return sample
 
 
 def _has_count(event: dict[str, Any], *keys: str) -> bool:
-    count = _dig(event, *keys)
+    count = dig(event, *keys)
     return isinstance(count, int) and count > 0
 
 
-def _dig(value: Any, *keys: str | int) -> Any:
+def dig(value: Any, *keys: str | int) -> Any:
     try:
         for key in keys:
             value = value[key]

@@ -9,30 +9,15 @@ import yaml
 from sidecar import words
 from sidecar.config import parse_config
 from sidecar.config.schema import RequestClass
-from sidecar.config.values import Duration
+from sidecar.config.suggested import FLOORS, rounded_up
 from sidecar.ledger.percentiles import Seconds, value_at
 from sidecar.planning import stats
 from sidecar.planning.report.lineages import CLASS, OTHER, UNCLASSIFIED, Population
 from sidecar.planning.report.service import Service, ServiceSummary
 
 _HEADROOM = 1.5
-# The least that is suggested. Below it, a target would page on a hiccup that nobody notices.
-_FLOORS = {
-    "wait": 1.0,
-    "first_token": 1.0,
-    "first_usable": 1.0,
-    "tpot": 0.01,
-    "silence": 2.0,
-    "completion": 1.0,
-}
 # For a class that has no targets yet. One that has some keeps its choice of objectives.
 _USUAL = ("wait", "first_token", "silence", "completion")
-_ROUND = (
-    *(0.01, 0.015, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5, 0.75),
-    *(1, 1.5, 2, 3, 5, 7, 10, 15, 20, 30, 45),
-    *(60 * minutes for minutes in (1, 1.5, 2, 3, 5, 7, 10, 15, 20, 30, 45)),
-)
-_HOUR = 3600
 
 
 def suggest(everyone: Population, summary: ServiceSummary) -> str:
@@ -59,7 +44,7 @@ def suggest(everyone: Population, summary: ServiceSummary) -> str:
 
 
 def _class(everyone: Population, name: str, service: Service, goal: float) -> Iterator[str]:
-    reached = [m for m in _FLOORS if service.timings[m].reached]
+    reached = [m for m in FLOORS if service.timings[m].reached]
     wanted = [measure for measure in reached if measure in (service.targets or _USUAL)]
     yield from (f"# {warning}" for warning in _warnings(service, goal))
     yield f"goal: {goal}"
@@ -69,10 +54,10 @@ def _class(everyone: Population, name: str, service: Service, goal: float) -> It
         # `on_time` needs every target met, so they share the goal's allowance for misses.
         share = 1 - (1 - goal) / len(wanted)
         times = everyone.rankings.of(measure)[name].reached
-        yield f"  {measure}: {_target(times, share, _FLOORS[measure])}"
+        yield f"  {measure}: {_target(times, share, FLOORS[measure])}"
     tasks = everyone.tasks.filter(CLASS.eq(name)).select(pl.col("final_s").drop_nulls().sort())
     if times := tasks.collect().to_series().to_list():
-        yield f"task_completion: {_target(times, goal, _FLOORS['completion'])}"
+        yield f"task_completion: {_target(times, goal, FLOORS['completion'])}"
 
 
 def _warnings(service: Service, goal: float) -> Iterator[str]:
@@ -93,9 +78,9 @@ def _warnings(service: Service, goal: float) -> Iterator[str]:
 def _target(times: Seconds, share: float, floor: float) -> str:
     measured = value_at(share, times)
     least = max(measured * _HEADROOM, floor)
-    target = next((step for step in _ROUND if step >= least), -(-least // _HOUR) * _HOUR)
+    target = rounded_up(least)
     point = "p" + words.percent(share).strip(">%")
-    return f"{Duration(target)}  # {point} of {len(times):,} was {words.duration(measured)}"
+    return f"{target}  # {point} of {len(times):,} was {words.duration(measured)}"
 
 
 def _config_name(name: str, default_class: str, taken: set[str]) -> str:
