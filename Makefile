@@ -39,7 +39,7 @@ lint: $(VENV)/.dev ## check style, formatting, types and import direction
 	$(BIN)/lint-imports
 
 generate: $(VENV)/.dev ## rewrite the files that are made from the code
-	$(BIN)/python scripts/update-metrics-doc
+	$(BIN)/python scripts/update-reference
 	$(BIN)/python -m dashboards.source
 	$(BIN)/python -m tests.alerts.day
 	$(BIN)/python scripts/update-kustomize-monitoring

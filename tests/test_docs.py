@@ -1,14 +1,15 @@
 """The manual says what the code does."""
 
 import re
-import subprocess
-import sys
+import runpy
+from functools import reduce
 
 import msgspec
 import pytest
 import yaml
 
 from sidecar.config import load_config, parse_config
+from sidecar.observers import Workaround
 from sidecar.record import Cause, Outcome, Record, TaskRecord
 from sidecar.telemetry.catalogue import CATALOGUE
 from tests.programs import ROOT
@@ -25,22 +26,46 @@ def yaml_examples(text):
     return re.findall(r"```yaml\n(.*?)```", text, re.DOTALL)
 
 
+@pytest.fixture(scope="module")
+def generator():
+    return runpy.run_path(str(ROOT / "scripts/update-reference"))
+
+
 def key_paths(document, at=()):
-    if not isinstance(document, dict) or at == ("classes",):
+    if not isinstance(document, dict):
         return {at}
-    return {at}.union(*(key_paths(value, (*at, key)) for key, value in document.items()))
+    named = {"NAME" if at == ("classes",) else key: value for key, value in document.items()}
+    return {at}.union(*(key_paths(value, (*at, key)) for key, value in named.items()))
 
 
-def test_the_metrics_table_is_current():
-    subprocess.run([sys.executable, ROOT / "scripts/update-metrics-doc", "--check"], check=True)
+@pytest.mark.parametrize("name", ["settings.md", "commands.md", "metrics.md"])
+def test_a_generated_page_is_current(generator, name):
+    assert read(name) == generator["page"](name), "run `make generate`"
 
 
-def test_the_listed_defaults_are_every_setting_and_its_default(tmp_path):
-    listed = yaml_examples(read("configuration.md"))[0]
-    (tmp_path / "listed.yaml").write_text(listed)
+def test_every_setting_is_described_in_whole_sentences(generator):
+    described = {setting.key: setting.description for setting in generator["settings"]()}
+    in_use = key_paths(msgspec.to_builtins(parse_config({}), enc_hook=str)) - {()}
+    assert {".".join(path) for path in in_use} - set(described) == {"classes.NAME"}
+    assert {"upstreams[].name", "overflow.price.as_of"} < set(described)
+    assert [key for key, text in described.items() if not re.fullmatch(r"[A-Z].+\.", text)] == []
+
+
+def test_each_listed_default_can_be_written_in_a_file_and_changes_nothing():
     defaults = msgspec.to_builtins(parse_config({}), enc_hook=str)
-    assert msgspec.to_builtins(load_config(tmp_path / "listed.yaml", {}), enc_hook=str) == defaults
-    assert key_paths(yaml.safe_load(listed)) == key_paths(defaults)
+    rows = re.findall(r"^\| `([a-z_.]+)` \|[^|]+\| `([^`]+)` \|", read("settings.md"), re.M)
+    document = yaml.safe_load(yaml_examples(read("settings.md"))[0])
+    for key, default in rows:
+        *sections, last = key.split(".")
+        if (*sections, last) in key_paths(defaults):
+            section = reduce(lambda at, name: at.setdefault(name, {}), sections, document)
+            section[last] = yaml.safe_load(default)
+    assert {"listen", "classes", "limits", "timeouts"} < set(document)
+    assert msgspec.to_builtins(parse_config(document), enc_hook=str) == defaults
+
+
+def test_every_kind_of_workaround_is_listed_with_the_metrics():
+    assert [kind for kind in Workaround if f"`{kind}`" not in read("metrics.md")] == []
 
 
 def test_every_field_outcome_and_cause_is_explained():
