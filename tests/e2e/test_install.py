@@ -1,6 +1,9 @@
 """The installed package works away from the checkout. These tests need a package index."""
 
+import json
+import os
 import re
+import shlex
 import subprocess
 import sys
 import tomllib
@@ -11,8 +14,13 @@ import pytest
 
 from sidecar import __version__
 from tests.e2e.processes import clean_environment
+from tests.guides.shell import Shell, commands_of
 from tests.programs import ROOT, require
 
+CLONE = "./llm-slo-sidecar"
+PINNED = dict.fromkeys(
+    ("PIP_CONSTRAINT", "PIP_BUILD_CONSTRAINT"), (ROOT / "constraints.txt").as_uri()
+)
 # Commands import lazily, so --version alone would miss a dependency that is not declared.
 IMPORT_EVERYTHING = """
 import importlib, pkgutil, sidecar
@@ -25,12 +33,10 @@ print(sidecar.__file__)
 
 
 def run(folder, *command):
-    locked = (ROOT / "constraints.txt").as_uri()
-    environment = clean_environment(PIP_CONSTRAINT=locked, PIP_BUILD_CONSTRAINT=locked)
+    environment = clean_environment(**PINNED)
     environment.pop("PYTHONPATH", None)
     result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout.strip()
 
 
 def wheel(folder):
@@ -47,14 +53,38 @@ def git_url(folder):
 
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("source", [wheel, git_url])
-def test_installs_and_runs_outside_the_checkout(source, tmp_path):
-    venv = tmp_path / "venv"
-    python = venv / "bin/python"
-    run(tmp_path, sys.executable, "-m", "venv", "--without-pip", venv)
-    pip = [sys.executable, "-m", "pip", "--python", python]
-    run(tmp_path, *pip, "install", "--no-compile", source(tmp_path))
-    assert run(tmp_path, venv / "bin/sidecar", "--version") == f"sidecar {__version__}"
-    assert Path(run(tmp_path, python, "-c", IMPORT_EVERYTHING)).is_relative_to(venv)
+def test_the_first_guide_runs_outside_the_checkout(source, tmp_path):
+    """Every block runs as written, but for what pip installs. No browser opens the live page."""
+    install, *steps, stop = commands_of("first-ten-minutes")
+    assert CLONE in install
+    with Shell(tmp_path) as shell:
+        shell.environment.pop("PYTHONPATH", None)
+        # Pip may need the developer's proxy. Not compiling saves most of its time.
+        no_proxy = f"127.0.0.1,{os.environ.get('no_proxy', '')}"
+        shell.environment |= PINNED | {"no_proxy": no_proxy, "PIP_COMPILE": "false"}
+        shell.run(install.replace(CLONE, shlex.quote(str(source(tmp_path)))))
+        assert shell.run("sidecar --version") == f"sidecar {__version__}\n"
+        for where in ("command -v sidecar", f"python3 -c {shlex.quote(IMPORT_EVERYTHING)}"):
+            assert Path(shell.run(where).strip()).is_relative_to(tmp_path / ".venv")
+        _, doctor, config, serve, reply, listed, story, metrics = map(shell.run, steps)
+        page = shell.run("curl -sSf http://127.0.0.1:8801/")
+        shell.run(f"{stop}wait $sidecar")
+
+    assert re.search(r"^Usable +yes$", doctor, re.M)
+    assert doctor.splitlines()[-1].strip() == "sidecar serve --config sidecar.yaml"
+    assert re.search(r"first_token: \S+  # 10 times what was measured", config)
+    assert serve == ""
+    assert reply.strip().endswith("data: [DONE]")
+    [record] = json.loads(listed)["requests"]
+    assert (record["outcome"], record["output_tokens"]) == ("completed", 32)
+    assert record["wait_s"] is not None
+    assert "Hello" not in listed
+    assert "<html" in page
+    assert re.search(r"about \S+ \w+ waiting in the engine", story)
+    assert "It missed its target" in story
+    counts = {k: float(n) for k, n in re.findall(r'verdict="(\w+)"} (\S+)', metrics)}
+    assert counts["missed"]
+    assert sum(counts.values()) == 14
 
 
 @pytest.mark.parametrize(("package", "extra"), [("planning", "plan"), ("fleet", "fleet")])
