@@ -3,6 +3,7 @@
 from dashboards.source import cost, machine, scheduling
 from dashboards.source import promql as q
 from dashboards.source.board import Board, Row
+from dashboards.source.incidents import OPEN_NOW
 from dashboards.source.panels import (
     COUNT,
     PER_MINUTE,
@@ -13,14 +14,14 @@ from dashboards.source.panels import (
     Figure,
     Query,
     Words,
+    warning,
 )
 from dashboards.source.promql import RECENT, series
-from dashboards.source.shared import IN_FLIGHT, NOT_REPORTED, NOT_SCRAPED
+from dashboards.source.shared import IN_FLIGHT, NOT_REPORTED, NOT_SCRAPED, UPSTREAM
 
 _ARRIVED = series("arrivals_total")
 _COMPLETED = series("outcomes_total", outcome="completed")
 _KV_CACHE = series("engine_kv_cache_usage_ratio")
-_UPSTREAM = "{{instance}} {{upstream}}"
 _NOT_CLEARING = -1
 
 
@@ -62,6 +63,8 @@ def _lengths(kind: str, about: str) -> Chart:
 _KEEPING_UP = Row(
     "Is the engine keeping up?",
     [
+        # The figures beside it rest on the engine's word, and look normal while it is frozen.
+        OPEN_NOW,
         Figure(
             title="Backlog clears in",
             about="The backlog, over how much faster requests ended than arrived in the last 2 "
@@ -71,14 +74,15 @@ _KEEPING_UP = Row(
             steps=((None, "orange"),),
             words=[
                 Words(_NOT_CLEARING, _NOT_CLEARING, "Not clearing", "red"),
-                Words(0, 0, "No backlog", "green"),
+                Words(0, 0, "No backlog", "text"),
             ],
             empty=NOT_SCRAPED,
         ),
         Figure(
             title="Backlog now",
             about="Requests in the sidecar's queue and in the engine's. For an engine that does "
-            "not report its queue, every request with no output yet counts.",
+            "not report its queue, every request with no output yet counts. A frozen engine can "
+            "go on reporting an empty queue.",
             unit=COUNT,
             queries=[Query(_BACKLOG, "backlog")],
             empty=NOT_SCRAPED,
@@ -94,33 +98,21 @@ _KEEPING_UP = Row(
             empty=NOT_SCRAPED,
         ),
         Figure(
-            title="Output, last 5 minutes",
-            about="Answer and reasoning tokens of requests that ended.",
-            unit=TOKENS_PER_SECOND,
-            queries=[
-                Query(
-                    q.rate(
-                        series("tokens_total", type="output_answer|output_reasoning"), window=RECENT
-                    ),
-                    "output",
-                )
-            ],
-        ),
-        Figure(
             title="Fullest KV cache",
             about="When it is full, the engine queues new requests and preempts running ones.",
             unit=SHARE,
             queries=[Query(q.highest(_KV_CACHE), "in use")],
-            steps=((None, "green"), (0.8, "orange"), (0.95, "red")),
+            steps=(*warning(0.8), (0.95, "red")),
             decimals=0,
             empty=NOT_REPORTED,
         ),
         Figure(
             title="Engines ready",
-            about="The share of engines that take requests, among sidecars that are scraped.",
+            about="The share of engines that take requests, among sidecars that are scraped. A "
+            "frozen engine can still say that it is ready.",
             unit=SHARE,
             queries=[Query(f"avg({series('upstream_up')})", "ready")],
-            steps=((None, "red"), (1, "green")),
+            steps=((None, "red"), (1, "text")),
             decimals=0,
             empty=NOT_SCRAPED,
         ),
@@ -150,7 +142,6 @@ _KEEPING_UP = Row(
                 Query(_IN_SIDECAR, "in the sidecar", "red"),
             ],
             stacked=True,
-            top=1,
             empty=NOT_SCRAPED,
         ),
     ],
@@ -159,6 +150,20 @@ _KEEPING_UP = Row(
 _WORK = Row(
     "How much work is it?",
     [
+        Figure(
+            title="Output, last 5 minutes",
+            about="Answer and reasoning tokens of requests that ended.",
+            unit=TOKENS_PER_SECOND,
+            queries=[
+                Query(
+                    q.rate(
+                        series("tokens_total", type="output_answer|output_reasoning"), window=RECENT
+                    ),
+                    "output",
+                )
+            ],
+            weight=2,
+        ),
         Chart(
             title="Output tokens",
             about="The stack counts a request's tokens when it ends. The engine's own count is "
@@ -176,6 +181,7 @@ _WORK = Row(
                 ),
             ],
             stacked=True,
+            weight=5,
         ),
         Chart(
             title="Input tokens",
@@ -186,7 +192,10 @@ _WORK = Row(
                 Query(q.rate(series("tokens_total", type="input_cached")), "cached", "green"),
             ],
             stacked=True,
+            weight=5,
         ),
+    ],
+    [
         _lengths("input", "Prompts of completed requests."),
         _lengths("output", "Outputs of completed requests, reasoning included."),
     ],
@@ -212,7 +221,7 @@ _ENGINE = Row(
             about="This shows memory pressure. GPU memory does not, where the engine reserves "
             "it all.",
             unit=SHARE,
-            queries=[Query(q.peak(_KV_CACHE), _UPSTREAM)],
+            queries=[Query(q.peak(_KV_CACHE), UPSTREAM)],
             top=1,
             empty=NOT_REPORTED,
         ),
@@ -225,7 +234,7 @@ _ENGINE = Row(
             queries=[
                 Query(
                     q.per_minute(series("engine_preemptions_total"), "instance, upstream"),
-                    _UPSTREAM,
+                    UPSTREAM,
                 )
             ],
             empty=NOT_REPORTED,
@@ -241,7 +250,7 @@ _ENGINE = Row(
                         series("engine_prefix_cache_query_tokens_total"),
                         "instance, upstream",
                     ),
-                    _UPSTREAM,
+                    UPSTREAM,
                 )
             ],
             top=1,
@@ -259,7 +268,7 @@ _ENGINE = Row(
                         series("engine_queued_requests_total"),
                         "instance, upstream",
                     ),
-                    _UPSTREAM,
+                    UPSTREAM,
                 )
             ],
             empty=NOT_REPORTED,
@@ -276,10 +285,11 @@ BOARD = Board(
         _WORK,
         _ENGINE,
         scheduling.QUEUE,
-        scheduling.OVERFLOW,
-        cost.COST,
         machine.GPUS,
         machine.COLD_STARTS,
         machine.SIDECAR,
+        # Last, since they are empty unless configured.
+        cost.COST,
+        scheduling.OVERFLOW,
     ],
 )

@@ -13,16 +13,38 @@ from grafana_foundation_sdk.models.heatmap import HeatmapColorMode
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 from dashboards.source import target_line
+from sidecar.record import Objective
 
 DATASOURCE = model.DataSourceRef(type_val="prometheus", uid="${datasource}")
 
 COUNT, SECONDS, SHARE, BYTES = "short", "s", "percentunit", "bytes"
 PER_MINUTE, TOKENS_PER_SECOND, TIMES = "reqpm", "suffix:tokens/s", "suffix:x"
+# Seconds for each second, which is a mean number of requests.
+REQUESTS = "suffix:requests"
 
 Builder = stat.Panel | timeseries.Panel | heatmap.Panel | table.Panel
 # A colour, and the value from which it applies. The first has None.
 Steps = Sequence[tuple[float | None, str]]
 NEUTRAL: Steps = ((None, "text"),)
+# Grafana's own choice goes by a series' position, so it would differ from one chart to the next.
+_LABEL_COLORS: dict[str, dict[str, str]] = {
+    "{{class}}": {"interactive": "blue", "long_running": "purple", "batch": "yellow"},
+    "{{team}}": {"nobody": "gray"},
+    "{{objective}}": {
+        Objective.WAIT: "red",
+        Objective.FIRST_TOKEN: "orange",
+        Objective.FIRST_USABLE: "yellow",
+        Objective.TPOT: "super-light-blue",
+        Objective.SILENCE: "purple",
+        Objective.COMPLETION: "blue",
+        Objective.DEADLINE: "gray",
+    },
+}
+
+
+def warning(start: float, color: str = "orange") -> Steps:
+    """Plain below `start`, and not green: an engine can freeze while such a figure is normal."""
+    return (*NEUTRAL, (start, color))
 
 
 @dataclass(frozen=True)
@@ -105,6 +127,9 @@ class Figure(Panel):
             .thresholds(_thresholds(self.steps))
             .mappings([_NO_DATA_IS_GREY, *map(_mapping, self.words)])
         )
+        if len(self.queries) > 1 or self.queries[0].legend in _LABEL_COLORS:
+            # In a list of values, Grafana would shrink the names until they cannot be read.
+            panel.text(options.VizTextDisplayOptions().title_size(14).value_size(18))
         return panel if self.decimals is None else panel.decimals(self.decimals)
 
     def _ask(self, target: prometheus.Dataquery) -> prometheus.Dataquery:
@@ -122,20 +147,31 @@ class Chart(Panel):
     def _kind(self) -> Builder:
         legend = options.VizLegendOptions().show_legend(True)
         tooltip = options.VizTooltipOptions().mode(common.TooltipDisplayMode.MULTI)
+        colors = {
+            query.legend.replace(label, name): color
+            for query in self.queries
+            for label, known in _LABEL_COLORS.items()
+            if label in query.legend.split()
+            for name, color in known.items()
+        }
+        palette = "palette-classic-by-name" if colors else "palette-classic"
         panel = (
             timeseries.Panel()
             .legend(legend.display_mode(common.LegendDisplayMode.LIST))
             .tooltip(tooltip.sort(common.SortOrder.DESCENDING))
-            .color_scheme(dashboard.FieldColor().mode(model.FieldColorModeId.PALETTE_CLASSIC))
+            .color_scheme(dashboard.FieldColor().mode(model.FieldColorModeId(palette)))
             .min(0)
-            .line_width(1 if self.stacked else 2)
-            .fill_opacity(60 if self.stacked else 0)
+            # A series that is 0 would draw its line around the ones below it.
+            .line_width(0 if self.stacked else 2)
+            .fill_opacity(75 if self.stacked else 0)
         )
         if self.stacked:
             panel.stacking(options.StackingConfig().mode(common.StackingMode.NORMAL))
-        if self.top is not None:
-            panel.axis_soft_max(self.top)
-        for name, color in self.colors.items():
+        # Otherwise the axis of a chart that is all 0 goes to 100.
+        if self.top or self.unit in (COUNT, PER_MINUTE, REQUESTS):
+            # The margin keeps a line at 100% from being hidden by the chart's edge.
+            panel.axis_soft_max(1.05 * (self.top or 1))
+        for name, color in (colors | dict(self.colors)).items():
             panel.override_by_name(name, _properties(_fixed(color)))
         for ref, query in zip(ascii_uppercase, self.queries, strict=False):
             look = (_fixed(query.color) if query.color else {}) | (_DASHED if query.dashed else {})
@@ -196,6 +232,9 @@ class Table(Panel):
         columns = {"excludeByName": {"Time": True}, "renameByName": names}
         panel = (
             table.Panel()
+            # So that ten columns fit a laptop's screen.
+            .min_width(120)
+            .cell_options(common.TableAutoCellOptions())
             .with_transformation(model.DataTransformerConfig(id_val="merge", options={}))
             .with_transformation(model.DataTransformerConfig(id_val="organize", options=columns))
         )

@@ -4,7 +4,7 @@ from dashboards.source import promql as q
 from dashboards.source.board import Row
 from dashboards.source.panels import BYTES, COUNT, PER_MINUTE, SECONDS, SHARE, Chart, Query
 from dashboards.source.promql import series
-from dashboards.source.shared import NOT_SCRAPED, OUTCOME_COLORS
+from dashboards.source.shared import NOT_SCRAPED, OUTCOME_COLORS, UPSTREAM
 
 _NO_OVERFLOW = "No overflow"
 _QUEUED = series("in_flight_requests", every_class=True, phase="queued")
@@ -28,10 +28,10 @@ QUEUE = Row(
             "upstream with no limit has no dashed line.",
             unit=COUNT,
             queries=[
-                Query(_by_upstream("upstream_in_flight_requests"), "{{instance}} {{upstream}}"),
+                Query(_by_upstream("upstream_in_flight_requests"), UPSTREAM),
                 Query(
                     _by_upstream("concurrency_limit_requests"),
-                    "{{instance}} {{upstream}} limit",
+                    f"{UPSTREAM} limit",
                     dashed=True,
                 ),
             ],
@@ -51,11 +51,14 @@ QUEUE = Row(
             ],
             empty=NOT_SCRAPED,
         ),
+    ],
+    [
         Chart(
             title="Queued bodies",
             about="Memory held by queued requests. Past max_queue_bytes, the queue is full too.",
             unit=BYTES,
             queries=[Query(q.highest(q.peak(series("queue_bytes")), "instance"), "{{instance}}")],
+            top=2**20,
             empty=NOT_SCRAPED,
         ),
         Chart(
@@ -75,8 +78,14 @@ QUEUE = Row(
             "not here.",
             unit=PER_MINUTE,
             queries=[Query(q.per_minute(series("refusals_total"), "cause"), "{{cause}}")],
+            colors={
+                "queue_full": "red",
+                "queue_timeout": "orange",
+                "too_late": "yellow",
+                "not_ready": "purple",
+                "class_stopped": "blue",
+            },
             stacked=True,
-            top=1,
             empty=NOT_SCRAPED,
         ),
         Chart(
@@ -88,11 +97,11 @@ QUEUE = Row(
                 Query(
                     q.total(q.peak(series("class_held", by=by)), "class"),
                     "{{class}} " + word,
+                    dashed=word == "stopped",
                 )
                 for by, word in (("operator", "paused"), ("stopping_rule", "stopped"))
             ],
             stacked=True,
-            top=1,
             empty=NOT_SCRAPED,
         ),
         Chart(
@@ -105,7 +114,6 @@ QUEUE = Row(
                 Query(_incidents("requeued"), "requeued", "blue"),
                 Query(_incidents("retry_budget_spent"), "not retried: budget spent", "red"),
             ],
-            top=1,
             empty=NOT_SCRAPED,
         ),
     ],

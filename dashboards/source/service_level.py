@@ -19,6 +19,7 @@ from dashboards.source.panels import (
     Query,
     Table,
     Words,
+    warning,
 )
 from dashboards.source.promql import RANGE, RECENT, series
 from dashboards.source.shared import IN_FLIGHT, NOT_SCRAPED, OUTCOME_COLORS, OVERDUE_NOW
@@ -118,7 +119,7 @@ _ON_TIME = Row(
                 ),
                 Query(q.total(f"1 - {series('upstream_up')}"), "engines"),
             ],
-            steps=((None, "green"), (1, "red")),
+            steps=warning(1, "red"),
             empty=NOT_SCRAPED,
             weight=3,
         ),
@@ -167,12 +168,13 @@ _COMPLETION = Row(
             queries=[
                 Query(f"round({q.count(series('requests_total'), 'model, outcome')}) > 0", "ended")
             ],
+            largest_first="ended",
         ),
         Chart(
             title="Effective completion rate of tasks",
             about="Tasks that had a result within their target and deadline, under those that "
             "did not, and what the application said of the results.",
-            unit="cpm",
+            unit="suffix:tasks/m",
             queries=[
                 Query(q.per_minute(series("task_verdicts_total", verdict="met")), "met", "green"),
                 Query(
@@ -185,6 +187,7 @@ _COMPLETION = Row(
                 ),
             ],
             colors={"accepted": "blue", "rejected": "purple"},
+            top=1,
             stacked=True,
             empty="No tasks",
         ),
@@ -234,6 +237,7 @@ _BUDGET = Row(
                 ),
             ],
             units={"attainment": SHARE, "target": SECONDS},
+            largest_first="missed",
             empty="-",
         )
     ],
@@ -258,7 +262,7 @@ _BLIND_SPOTS = Row(
                     "unmeasured",
                 )
             ],
-            steps=((None, "green"), (0.05, "orange")),
+            steps=warning(0.05),
         ),
         Figure(
             title="Retries not linked",
@@ -275,7 +279,7 @@ _BLIND_SPOTS = Row(
                     "not linked",
                 )
             ],
-            steps=((None, "green"), (0.05, "orange")),
+            steps=warning(0.05),
         ),
         Chart(
             title="How the wait inside the engine is known",

@@ -1,9 +1,10 @@
 """What more than one dashboard shows."""
 
-from dashboards.source.panels import COUNT, Chart, Figure, Query
+from dashboards.source.panels import COUNT, Chart, Figure, Query, warning
 from dashboards.source.promql import highest, series, total
 from sidecar.record import Outcome
 
+UPSTREAM = "{{instance}} to {{upstream}}"
 NOT_SCRAPED = "No sidecar"
 NOT_REPORTED = "Not reported"
 NO_PRICES = "No prices set"
@@ -27,7 +28,7 @@ OVERDUE_NOW = Figure(
     "class counts the objective that has the most.",
     unit=COUNT,
     queries=[Query(total(highest(series("overdue_requests"), "job, instance, class")), "overdue")],
-    steps=((None, "green"), (1, "red")),
+    steps=warning(1, "red"),
     empty=NOT_SCRAPED,
 )
 

@@ -2,9 +2,11 @@
 
 from dashboards.source import promql as q
 from dashboards.source.board import Board, Row, choice
+from dashboards.source.incidents import OPEN_NOW
 from dashboards.source.panels import (
     COUNT,
     PER_MINUTE,
+    REQUESTS,
     SECONDS,
     SHARE,
     TOKENS_PER_SECOND,
@@ -24,7 +26,7 @@ _NOBODY = (
     "to `nobody`."
 )
 _SUFFERED, _CAUSED = "team_wait_seconds_total", "team_caused_wait_seconds_total"
-_REQUESTS, _ENGINE_TIME = series("team_requests_total"), series("team_slot_seconds_total")
+_ENDED, _ENGINE_TIME = series("team_requests_total"), series("team_slot_seconds_total")
 _COST = series("team_cost_total")
 
 
@@ -62,6 +64,7 @@ def _stack(title: str, about: str, unit: str, expression: str) -> Chart:
 _WAITING = Row(
     "Who waited, and who caused it?",
     [
+        OPEN_NOW,
         Figure(
             title="Caused the most waiting",
             about="The three largest shares of all the waiting in this range. Each second is "
@@ -94,7 +97,7 @@ _WAITING = Row(
             about=f"A wait that could not be measured is in neither column of waiting. {_NOBODY}",
             unit=COUNT,
             queries=[
-                Query(_whole_number(_REQUESTS), "requests"),
+                Query(_whole_number(_ENDED), "requests"),
                 Query(_whole_number(_tokens("input")), "tokens in"),
                 Query(_whole_number(_tokens("output")), "tokens out"),
                 Query(_amount(_ENGINE_TIME), "engine time"),
@@ -121,14 +124,14 @@ _WAITING = Row(
         _stack(
             "Waiting caused",
             f"Seconds of waiting for each second, by the team that held the engine. {_NOBODY}",
-            COUNT,
+            REQUESTS,
             q.rate(series(_CAUSED), "team"),
         ),
         _stack(
             "Waiting suffered",
             "The same waiting, by the team that waited. A height of 1 is one request waiting all "
             "the time. It is counted once it is known, so it lags an overload.",
-            COUNT,
+            REQUESTS,
             q.rate(series(_SUFFERED), "team"),
         ),
         Chart(
@@ -148,13 +151,13 @@ _USE = Row(
             "Requests",
             "Every attempt that ended.",
             PER_MINUTE,
-            q.per_minute(_REQUESTS, "team"),
+            q.per_minute(_ENDED, "team"),
         ),
         _stack(
             "Engine time",
             "Seconds at the engine for each second, less any known wait there. A height of 1 is "
             "one request running all the time.",
-            COUNT,
+            REQUESTS,
             q.rate(_ENGINE_TIME, "team"),
         ),
     ],

@@ -7,6 +7,7 @@ from dashboards.source.panels import (
     COUNT,
     DATASOURCE,
     PER_MINUTE,
+    REQUESTS,
     SECONDS,
     SHARE,
     TIMES,
@@ -15,6 +16,7 @@ from dashboards.source.panels import (
     Figure,
     Heatmap,
     Query,
+    warning,
 )
 from dashboards.source.promql import RECENT, series
 from dashboards.source.shared import NOT_SCRAPED, OUTCOME_COLORS, OVERDUE_NOW
@@ -41,9 +43,10 @@ def _phases(metric: str, colors: dict[str, str], ended: str) -> list[Query]:
     ]
 
 
-def _latency(title: str, about: str, metric: str, objective: str | None = None) -> Chart:
-    p95 = Query(q.quantile(0.95, metric, "class"), "{{class}}", exemplars=bool(objective))
-    queries = [p95]
+def _latency(
+    title: str, about: str, metric: str, objective: str | None = None, *, exemplars: bool = True
+) -> Chart:
+    queries = [Query(q.quantile(0.95, metric, "class"), "{{class}}", exemplars=exemplars)]
     if objective:
         # A quiet class's long target would flatten the lines of the busy ones.
         busy = f"{q.rate(series(metric, '_count'), 'class')} > 0"
@@ -94,7 +97,7 @@ _NOW = Row(
                     "gave up",
                 )
             ],
-            steps=((None, "green"), (0.05, "orange")),
+            steps=warning(0.05),
         ),
         Figure(
             title="Retry amplification",
@@ -102,7 +105,7 @@ _NOW = Row(
             "and class. 1x means no retries.",
             unit=TIMES,
             queries=[Query(q.highest(series("retry_amplification_ratio")), "amplification")],
-            steps=((None, "green"), (1.2, "orange")),
+            steps=warning(1.2),
             decimals=2,
         ),
     ],
@@ -125,7 +128,6 @@ _NOW = Row(
             queries=[
                 Query(q.total(q.peak(series("overdue_requests")), "objective"), "{{objective}}")
             ],
-            top=1,
             empty=NOT_SCRAPED,
         ),
     ],
@@ -180,11 +182,11 @@ _OUTPUT = Row(
             "time_to_first_usable_seconds",
             "first_usable",
         ),
+        # With no targets: they are minutes or hours, and would flatten every line.
         _latency(
             "Final output",
             "From submission until the last output of a completed request.",
             "time_to_final_seconds",
-            "completion",
         ),
     ],
     [
@@ -198,6 +200,7 @@ _OUTPUT = Row(
             "Gap between outputs",
             "Pauses within streams, less time held up by a slow client.",
             "output_gap_seconds",
+            exemplars=False,
         ),
     ],
 )
@@ -228,18 +231,22 @@ _RETRIES = Row(
             colors=OUTCOME_COLORS,
             stacked=True,
         ),
+    ],
+    [
         Chart(
             title="Wasted tokens",
             about="Tokens of requests whose result nobody received.",
             unit=TOKENS_PER_SECOND,
             queries=[Query(q.rate(series("wasted_tokens_total"), "type"), "{{type}}")],
+            colors={"input": "orange", "output": "red"},
+            top=1,
             stacked=True,
         ),
         Chart(
             title="Engine kept busy for nobody",
             about="Engine time of requests whose result nobody received, as a mean number of "
             "running requests. All of a request's time counts when it ends.",
-            unit=COUNT,
+            unit=REQUESTS,
             queries=[Query(q.rate(series("wasted_seconds_total"), "class"), "{{class}}")],
             stacked=True,
         ),

@@ -121,8 +121,24 @@ def test_it_opens_with_a_question_and_a_few_figures(board):
     assert len(first_line) <= 6
 
 
-def test_the_first_dashboard_leads_with_whether_an_incident_is_open():
-    assert panels(BOARDS["service-level"])[0]["title"] == "Incident now"
+@pytest.mark.parametrize("name", ["service-level", "capacity", "teams"])
+def test_it_leads_with_whether_an_incident_is_open(name):
+    assert panels(BOARDS[name])[0]["title"] == "Incident now"
+
+
+def test_only_verdicts_turn_a_figure_green():
+    figures = [p for board in BOARDS.values() for p in panels(board) if p["type"] == "stat"]
+    green = {p["title"] for p in figures if '"green"' in json.dumps(p["fieldConfig"])}
+    assert green == {"Goal, last 5 minutes", "Error budget left, $period"}
+
+
+@each_board
+def test_a_class_or_team_keeps_its_colour_from_chart_to_chart(board):
+    for panel in panels(board):
+        legends = {target["legendFormat"] for target in queries(panel)}
+        if panel["type"] == "timeseries" and legends & {"{{class}}", "{{team}}"}:
+            mode = panel["fieldConfig"]["defaults"]["color"]["mode"]
+            assert mode == "palette-classic-by-name", panel["title"]
 
 
 @each_board

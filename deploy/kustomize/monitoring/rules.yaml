@@ -24,7 +24,7 @@ spec:
         severity: critical
       annotations:
         summary: No sidecar of {{ $labels.job }} answers Prometheus (0 of {{ $value }}), so its users are cut off or unwatched
-        runbook: docs/alerts.md#llmsidecardown
+        runbook: docs/reference/alerts.md#llmsidecardown
     - alert: LLMReplicaDown
       expr: "group by (job, namespace, instance, upstream) (\n  llm_sidecar_upstream_up == 0\n  or (up == 0 and on (job, namespace, instance) llm_sidecar:targets)\n)\n"
       for: 20m
@@ -32,7 +32,7 @@ spec:
         severity: warning
       annotations:
         summary: '{{ with $labels.upstream }}Engine {{ . }} behind{{ else }}The sidecar at{{ end }} {{ $labels.instance }} has been down for over 20 minutes'
-        runbook: docs/alerts.md#llmreplicadown
+        runbook: docs/reference/alerts.md#llmreplicadown
     - alert: LLMEngineRestarting
       expr: round(increase(llm_sidecar_engine_restarts_total[1h])) >= 3
       for: 1m
@@ -40,7 +40,7 @@ spec:
         severity: warning
       annotations:
         summary: Engine {{ $labels.upstream }} behind {{ $labels.instance }} has restarted {{ $value }} times in an hour
-        runbook: docs/alerts.md#llmenginerestarting
+        runbook: docs/reference/alerts.md#llmenginerestarting
     - alert: LLMSidecarMissing
       expr: "(\n  group by (job, namespace) (max_over_time(llm_sidecar:targets[6h]))\n  unless on (job, namespace) llm_sidecar:targets\n)\nor absent_over_time(llm_sidecar:targets[6h])\n"
       for: 15m
@@ -48,7 +48,7 @@ spec:
         severity: warning
       annotations:
         summary: Prometheus has found no sidecar {{ with $labels.job }}of {{ . }}{{ else }}at all{{ end }} for over 15 minutes
-        runbook: docs/alerts.md#llmsidecarmissing
+        runbook: docs/reference/alerts.md#llmsidecarmissing
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -120,7 +120,7 @@ spec:
         window: 1h
       annotations:
         summary: '{{ $value | humanizePercentage }} of {{ $labels.class }} requests to {{ $labels.job }} missed {{ $labels.objective }} in the last hour {{- range printf "llm_sidecar:budget{job=%q, namespace=%q, class=%q}" $labels.job $labels.namespace $labels.class | query }}; the goal allows {{ .Value | humanizePercentage }}{{ end }}'
-        runbook: docs/alerts.md#llmbudgetburningfast
+        runbook: docs/reference/alerts.md#llmbudgetburningfast
     - alert: LLMBudgetBurningSteadily
       expr: 'llm_sidecar:missed:ratio6h > on (job, namespace, class) group_left () llm_sidecar:burn_limit:slow
 
@@ -137,7 +137,7 @@ spec:
         window: 6h
       annotations:
         summary: '{{ $value | humanizePercentage }} of {{ $labels.class }} requests to {{ $labels.job }} missed {{ $labels.objective }} in the last 6 hours {{- range printf "llm_sidecar:budget{job=%q, namespace=%q, class=%q}" $labels.job $labels.namespace $labels.class | query }}; the goal allows {{ .Value | humanizePercentage }}{{ end }}'
-        runbook: docs/alerts.md#llmbudgetburningsteadily
+        runbook: docs/reference/alerts.md#llmbudgetburningsteadily
     - alert: LLMRecentlyPaged
       expr: "group by (job, namespace) (\n  max_over_time(ALERTS{alertname=~\"LLM.+\", severity=\"critical\", window=\"\", alertstate=\"firing\"}[7m])\n)\n"
       labels:
@@ -145,7 +145,7 @@ spec:
         window: 1h
       annotations:
         summary: '{{ $labels.job }} had a page in the last 7 minutes'
-        runbook: docs/alerts.md#llmrecentlypaged
+        runbook: docs/reference/alerts.md#llmrecentlypaged
     - alert: LLMRecentlyPaged
       expr: "group by (job, namespace) (\n  max_over_time(ALERTS{alertname=~\"LLM.+\", severity=\"critical\", window!=\"6h\", alertstate=\"firing\"}[35m])\n)\n"
       labels:
@@ -153,7 +153,7 @@ spec:
         window: 6h
       annotations:
         summary: '{{ $labels.job }} had a page in the last 35 minutes'
-        runbook: docs/alerts.md#llmrecentlypaged
+        runbook: docs/reference/alerts.md#llmrecentlypaged
   - name: llm-sidecar-budget-days
     interval: 2m
     rules:
@@ -179,7 +179,7 @@ spec:
         window: 3d
       annotations:
         summary: '{{ $value | humanizePercentage }} of {{ $labels.class }} requests to {{ $labels.job }} missed {{ $labels.objective }} in the last 3 days {{- range printf "llm_sidecar:budget{job=%q, namespace=%q, class=%q}" $labels.job $labels.namespace $labels.class | query }}; the goal allows {{ .Value | humanizePercentage }}{{ end }}'
-        runbook: docs/alerts.md#llmbudgetoverspent
+        runbook: docs/reference/alerts.md#llmbudgetoverspent
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -222,7 +222,7 @@ spec:
         severity: warning
       annotations:
         summary: The mean {{ $labels.length }} of {{ $labels.class }} requests to {{ $labels.job }} in the last day is {{ printf "%.2f" $value }} times as long as in the week before
-        runbook: docs/alerts.md#llmjobsizedrift
+        runbook: docs/reference/alerts.md#llmjobsizedrift
     - record: llm_sidecar:models
       expr: group by (job, namespace, model, version) (llm_sidecar_upstream_model_info)
     - record: llm_sidecar:engines
@@ -240,7 +240,7 @@ spec:
         severity: warning
       annotations:
         summary: '{{ $labels.job }} now serves {{ $labels.model }}{{ with $labels.version }} ({{ . }}){{ end }}, which it did not in the week before'
-        runbook: docs/alerts.md#llmmodelchanged
+        runbook: docs/reference/alerts.md#llmmodelchanged
     - alert: LLMEngineChanged
       expr: 'llm_sidecar:engines
 
@@ -254,7 +254,7 @@ spec:
         severity: warning
       annotations:
         summary: '{{ $labels.job }} now runs on {{ $labels.engine }}{{ with $labels.version }} {{ . }}{{ end }}, which it did not in the week before'
-        runbook: docs/alerts.md#llmenginechanged
+        runbook: docs/reference/alerts.md#llmenginechanged
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -278,21 +278,21 @@ spec:
         cause: '{{ printf "llm_sidecar:incidents{job=%q, namespace=%q}" $labels.job $labels.namespace | query | sortByLabel "cause" | first | label "cause" }}'
         summary: '{{ with printf "llm_sidecar:incidents{job=%q, namespace=%q}" $labels.job $labels.namespace | query | sortByLabel "instance" | sortByLabel "cause" | first -}} {{ $labels.job }} has an incident, {{ .Labels.cause }}, at {{ .Labels.instance }}. {{- with .Labels.summary }} {{ . }}{{ end }}{{ end }}'
         action: '{{ printf "llm_sidecar:incidents{job=%q, namespace=%q}" $labels.job $labels.namespace | query | sortByLabel "instance" | sortByLabel "cause" | first | label "action" }}'
-        runbook: docs/incidents.md#{{ printf "llm_sidecar:incidents{job=%q, namespace=%q}" $labels.job $labels.namespace | query | sortByLabel "cause" | first | label "cause" }}
+        runbook: docs/reference/incidents.md#{{ printf "llm_sidecar:incidents{job=%q, namespace=%q}" $labels.job $labels.namespace | query | sortByLabel "cause" | first | label "cause" }}
     - alert: LLMUpstreamDown
       expr: group by (job, namespace) (llm_sidecar:incidents{cause=~"engine_down|model_loading"})
       labels:
         severity: info
       annotations:
         summary: An engine of {{ $labels.job }} is down, or is taking too long to load
-        runbook: docs/alerts.md#llmupstreamdown
+        runbook: docs/reference/alerts.md#llmupstreamdown
     - alert: LLMEngineStalled
       expr: "group by (job, namespace, instance, upstream) (\n  last_over_time(llm_sidecar_upstream_up[3m])\n  and on (job, namespace, instance) llm_sidecar:incidents{cause=\"engine_stalled\"}\n  unless on (job, namespace, instance, upstream) (\n    (\n      llm_sidecar_output_events_total > llm_sidecar_output_events_total offset 30s\n      or max_over_time(llm_sidecar_upstream_in_flight_requests[1m]) == 0\n    )\n    and on (job, namespace, instance)\n    count by (job, namespace, instance) (llm_sidecar_upstream_up) > 1\n  )\n)\n"
       labels:
         severity: info
       annotations:
         summary: Engine {{ $labels.upstream }} behind {{ $labels.instance }} has stalled
-        runbook: docs/alerts.md#llmenginestalled
+        runbook: docs/reference/alerts.md#llmenginestalled
     - record: llm_sidecar:overdue_waits
       expr: sum by (job, namespace, class) (llm_sidecar_overdue_requests{objective="wait"})
     - alert: LLMWaitTargetBreached
@@ -301,7 +301,7 @@ spec:
         severity: info
       annotations:
         summary: '{{ $class := printf "job=%q, namespace=%q, class=%q" $labels.job $labels.namespace $labels.class -}} {{ $value }} {{ $labels.class }} requests to {{ $labels.job }} are waiting past the target {{- range printf "max(llm_sidecar_slo_target_seconds{%s, objective=''wait''})" $class | query }} of {{ .Value | humanizeDuration }}{{ end }} {{- range printf "max(llm_sidecar_oldest_wait_seconds{%s})" $class | query }}, the oldest for {{ .Value | humanizeDuration }}{{ end }}'
-        runbook: docs/alerts.md#llmwaittargetbreached
+        runbook: docs/reference/alerts.md#llmwaittargetbreached
     - alert: LLMEngineQueueing
       expr: 'sum by (job, namespace) (llm_sidecar_engine_waiting_requests) > 0
 
@@ -312,7 +312,7 @@ spec:
         severity: info
       annotations:
         summary: '{{ $value }} requests to {{ $labels.job }} are queued inside the engine'
-        runbook: docs/alerts.md#llmenginequeueing
+        runbook: docs/reference/alerts.md#llmenginequeueing
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -333,7 +333,7 @@ spec:
         severity: warning
       annotations:
         summary: The {{ $labels.probe }} probe at {{ $labels.instance }} has failed for over 10 minutes
-        runbook: docs/alerts.md#llmprobefailing
+        runbook: docs/reference/alerts.md#llmprobefailing
     - alert: LLMExporterFailing
       expr: 'round(increase(llm_sidecar_exporter_dropped_total[5m])) > 0
 
@@ -345,7 +345,7 @@ spec:
         severity: warning
       annotations:
         summary: The {{ $labels.exporter }} exporter at {{ $labels.instance }} is failing, and lost {{ $value }} items in the last 5 minutes
-        runbook: docs/alerts.md#llmexporterfailing
+        runbook: docs/reference/alerts.md#llmexporterfailing
     - alert: LLMSidecarLagging
       expr: llm_sidecar_event_loop_lag_seconds > 0.25
       for: 10m
@@ -353,7 +353,7 @@ spec:
         severity: warning
       annotations:
         summary: The sidecar at {{ $labels.instance }} delays streams, and mistimes them, by up to {{ $value | humanizeDuration }}
-        runbook: docs/alerts.md#llmsidecarlagging
+        runbook: docs/reference/alerts.md#llmsidecarlagging
     - alert: LLMSidecarFaults
       expr: round(increase(llm_sidecar_faults_total[1h])) > 0
       for: 1m
@@ -361,7 +361,7 @@ spec:
         severity: warning
       annotations:
         summary: 'Faults in the {{ $labels.component }} code of the sidecar at {{ $labels.instance }} in the last hour: {{ $value }}'
-        runbook: docs/alerts.md#llmsidecarfaults
+        runbook: docs/reference/alerts.md#llmsidecarfaults
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -386,7 +386,7 @@ spec:
         severity: warning
       annotations:
         summary: The KV cache of {{ $labels.upstream }} behind {{ $labels.instance }} is {{ $value | humanizePercentage }} full, and requests are queueing
-        runbook: docs/alerts.md#llmkvcachepressure
+        runbook: docs/reference/alerts.md#llmkvcachepressure
     - alert: LLMEnginePreempting
       expr: round(increase(llm_sidecar_engine_preemptions_total[5m])) >= 5
       for: 10m
@@ -394,7 +394,7 @@ spec:
         severity: warning
       annotations:
         summary: Engine {{ $labels.upstream }} behind {{ $labels.instance }} preempted {{ $value }} requests in the last 5 minutes
-        runbook: docs/alerts.md#llmenginepreempting
+        runbook: docs/reference/alerts.md#llmenginepreempting
     - alert: LLMGPUFault
       expr: llm_sidecar_gpu_fault == 1
       for: 1m
@@ -402,7 +402,7 @@ spec:
         severity: warning
       annotations:
         summary: GPU {{ $labels.gpu }} at {{ $labels.instance }} is lost or needs a reset
-        runbook: docs/alerts.md#llmgpufault
+        runbook: docs/reference/alerts.md#llmgpufault
     - alert: LLMGPUThrottled
       expr: avg_over_time(llm_sidecar_gpu_throttled{reason!="power_cap"}[5m]) > 0.5
       for: 10m
@@ -410,7 +410,7 @@ spec:
         severity: warning
       annotations:
         summary: GPU {{ $labels.gpu }} at {{ $labels.instance }} was slowed down ({{ $labels.reason }}) for {{ $value | humanizePercentage }} of the last 5 minutes
-        runbook: docs/alerts.md#llmgputhrottled
+        runbook: docs/reference/alerts.md#llmgputhrottled
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -468,7 +468,7 @@ spec:
         severity: warning
       annotations:
         summary: A stopping rule held back {{ $labels.class }} requests to {{ $labels.job }} for {{ $value | humanizePercentage }} of the last 10 minutes
-        runbook: docs/alerts.md#llmstoppingruleengaged
+        runbook: docs/reference/alerts.md#llmstoppingruleengaged
     - alert: LLMQueuePaused
       expr: max without (by) (llm_sidecar_class_held{by="operator"}) == 1
       for: 30m
@@ -476,7 +476,7 @@ spec:
         severity: warning
       annotations:
         summary: The {{ $labels.class }} class at {{ $labels.instance }} has been paused for over 30 minutes
-        runbook: docs/alerts.md#llmqueuepaused
+        runbook: docs/reference/alerts.md#llmqueuepaused
     - alert: LLMReloadRefused
       expr: llm_sidecar_config_reload_ok == 0
       for: 5m
@@ -484,7 +484,7 @@ spec:
         severity: warning
       annotations:
         summary: The sidecar at {{ $labels.instance }} refused its config file, and keeps the old settings
-        runbook: docs/alerts.md#llmreloadrefused
+        runbook: docs/reference/alerts.md#llmreloadrefused
     - alert: LLMRetryBudgetSpent
       expr: round(sum by (job, namespace) (increase(llm_sidecar_incidents_total{kind="retry_budget_spent"}[5m]))) >= 5
       for: 10m
@@ -492,7 +492,7 @@ spec:
         severity: warning
       annotations:
         summary: '{{ $value }} failed requests to {{ $labels.job }} in the last 5 minutes were not retried, because the retry budget was spent'
-        runbook: docs/alerts.md#llmretrybudgetspent
+        runbook: docs/reference/alerts.md#llmretrybudgetspent
     - record: llm_sidecar:overflow:increase10m
       expr: sum by (job, namespace, class, outcome) (increase(llm_sidecar_overflow_requests_total[10m]))
     - alert: LLMOverflowSustained
@@ -508,7 +508,7 @@ spec:
         severity: warning
       annotations:
         summary: '{{ $value | humanizePercentage }} of {{ $labels.class }} requests to {{ $labels.job }} in the last 10 minutes went to the overflow'
-        runbook: docs/alerts.md#llmoverflowsustained
+        runbook: docs/reference/alerts.md#llmoverflowsustained
     - alert: LLMOverflowFailing
       expr: "(\n  round(sum by (job, namespace) (\n    llm_sidecar:overflow:increase10m{outcome=~\"upstream_error|timeout|rejected|client_error\"}\n  )) >= 5\n)\n/ sum by (job, namespace) (llm_sidecar:overflow:increase10m)\n> 0.25\n"
       for: 5m
@@ -516,7 +516,7 @@ spec:
         severity: warning
       annotations:
         summary: The overflow of {{ $labels.job }} failed {{ $value | humanizePercentage }} of its requests in the last 10 minutes
-        runbook: docs/alerts.md#llmoverflowfailing
+        runbook: docs/reference/alerts.md#llmoverflowfailing
     - alert: LLMOverflowPriceStale
       expr: floor((time() - min by (job, namespace) (llm_sidecar_overflow_price_timestamp_seconds)) / 86400) >= 90
       for: 5m
@@ -524,7 +524,7 @@ spec:
         severity: warning
       annotations:
         summary: The overflow price of {{ $labels.job }} is {{ $value }} days old, so its charges may be wrong
-        runbook: docs/alerts.md#llmoverflowpricestale
+        runbook: docs/reference/alerts.md#llmoverflowpricestale
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -549,7 +549,7 @@ spec:
         severity: warning
       annotations:
         summary: Callers gave up on {{ $value | humanizePercentage }} of {{ $labels.class }} requests to {{ $labels.job }} before any answer, in the last 5 minutes
-        runbook: docs/alerts.md#llmrequestsabandoned
+        runbook: docs/reference/alerts.md#llmrequestsabandoned
     - alert: LLMRequestsShed
       expr: 'sum without (outcome) (round(llm_sidecar:outcomes:increase5m{outcome="rejected"}) >= 5)
 
@@ -563,7 +563,7 @@ spec:
         severity: warning
       annotations:
         summary: '{{ $labels.job }} turned away {{ $value | humanizePercentage }} of {{ $labels.class }} requests in the last 5 minutes'
-        runbook: docs/alerts.md#llmrequestsshed
+        runbook: docs/reference/alerts.md#llmrequestsshed
     - alert: LLMRetryStorm
       expr: '(round(llm_sidecar:retries:increase5m) >= 20)
 
@@ -577,7 +577,7 @@ spec:
         severity: warning
       annotations:
         summary: '{{ $value | humanizePercentage }} of {{ $labels.class }} requests to {{ $labels.job }} in the last 5 minutes were retries'
-        runbook: docs/alerts.md#llmretrystorm
+        runbook: docs/reference/alerts.md#llmretrystorm
     - alert: LLMTrafficBypassingSidecar
       expr: 'avg_over_time(llm_sidecar_engine_running_requests[10m]) >= 0.5
 
@@ -591,7 +591,7 @@ spec:
         severity: warning
       annotations:
         summary: Engine {{ $labels.upstream }} behind {{ $labels.instance }} is running {{ printf "%.1f" $value }} requests on average, and none came through the sidecar
-        runbook: docs/alerts.md#llmtrafficbypassingsidecar
+        runbook: docs/reference/alerts.md#llmtrafficbypassingsidecar
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -616,4 +616,4 @@ spec:
         severity: warning
       annotations:
         summary: The backlog of {{ $labels.job }} has grown to {{ range printf "llm_sidecar:backlog{job=%q, namespace=%q}" $labels.job $labels.namespace | query }}{{ .Value }}{{ end }} requests, and {{ if lt $value 1e9 }}would take {{ $value | humanizeDuration }} to clear with no new arrivals{{ else }}none is being served{{ end }}
-        runbook: docs/alerts.md#llmbackloggrowing
+        runbook: docs/reference/alerts.md#llmbackloggrowing
