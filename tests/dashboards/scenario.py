@@ -181,11 +181,11 @@ class Scenario:
 
     def play(self):
         full, bare = self.full, self.bare
-        self.loading = self._scraped("sum(llm_sidecar_upstream_loading) == 2")
+        self.loading = self.scraped("sum(llm_sidecar_upstream_loading) == 2")
         for replica in (full, bare):
             replica.steer("settings", load_s=0)
         listed = 'count(count by (instance) (llm_sidecar_requests_total{model="simulated"})) == 2'
-        self.idle = self._scraped(listed, "llm_sidecar_engine_output_tokens_total")
+        self.idle = self.scraped(listed, "llm_sidecar_engine_output_tokens_total")
 
         for _ in range(12):
             full.ask()
@@ -205,7 +205,7 @@ class Scenario:
         for late in (False, False, True, True, True):
             full.send(late=late)
         bare.send()
-        self.overloaded = self._scraped(
+        self.overloaded = self.scraped(
             "sum(llm_sidecar_in_flight_requests) == 6",
             "sum(llm_sidecar_outcomes_total) == 23",
             "llm_sidecar_engine_waiting_requests == 3",
@@ -216,19 +216,19 @@ class Scenario:
         bare.enqueue()
         bare.ask()
         bare.operate("queue/pause", {"class": "long_running"})
-        self.queue_full = self._scraped("llm_sidecar_class_held == 1")
+        self.queue_full = self.scraped("llm_sidecar_class_held == 1")
 
         bare.process.kill()
         bare.process.wait()
         killed = time.time()
-        self.dead = self._scraped(f'timestamp(up{{instance="bare"}}) > {killed}', up=1)
+        self.dead = self.scraped(f'timestamp(up{{instance="bare"}}) > {killed}', up=1)
 
         full.steer("faults", error_next=10)
         for _ in range(10):
             full.ask()
-        self.incident = self._scraped('llm_sidecar_incident_info{instance="full"}', up=1)
+        self.incident = self.scraped('llm_sidecar_incident_info{instance="full"}', up=1)
 
-    def _scraped(self, *conditions, up=2):
+    def scraped(self, *conditions, up=2):
         """A moment at which these held on every server, and which no later scrape can change."""
         condition = " and on () ".join(f"({c})" for c in (*conditions, f"sum(up) == {up}"))
 
@@ -242,19 +242,25 @@ class Scenario:
     def _prometheus(self, name, program):
         folder = self._folder / name
         folder.mkdir()
-        targets = [
-            {"targets": [replica.admin], "labels": {"instance": instance}}
-            for instance, replica in (("full", self.full), ("bare", self.bare))
-        ]
-        job = {"job_name": "chat", "scrape_interval": f"{SCRAPE * 1000:.0f}ms"}
-        config = {"scrape_configs": [job | {"static_configs": targets}]}
-        (folder / "prometheus.yml").write_text(json.dumps(config))
-        [address] = free_addresses()
-        command = [program, f"--config.file={folder}/prometheus.yml"]
-        command += [f"--storage.tsdb.path={folder}/data", f"--web.listen-address={address}"]
-        command += ["--enable-feature=exemplar-storage", "--scrape.discovery-reload-interval=100ms"]
-        self._stack.enter_context(running(command, f"http://{address}/-/ready", folder))
-        return Prometheus(self._http, f"http://{address}")
+        scraper = scraping(program, folder, SCRAPE, full=self.full.admin, bare=self.bare.admin)
+        return Prometheus(self._http, self._stack.enter_context(scraper))
+
+
+@contextlib.contextmanager
+def scraping(program, folder, interval, **instances):
+    """The URL of a Prometheus that scrapes these admin addresses."""
+    targets = [
+        {"targets": [admin], "labels": {"instance": name}} for name, admin in instances.items()
+    ]
+    job = {"job_name": "chat", "scrape_interval": f"{interval * 1000:.0f}ms"}
+    config = {"scrape_configs": [job | {"static_configs": targets}]}
+    (folder / "prometheus.yml").write_text(json.dumps(config))
+    [address] = free_addresses()
+    command = [program, f"--config.file={folder}/prometheus.yml"]
+    command += [f"--storage.tsdb.path={folder}/data", f"--web.listen-address={address}"]
+    command += ["--enable-feature=exemplar-storage", "--scrape.discovery-reload-interval=100ms"]
+    with running(command, f"http://{address}/-/ready", folder):
+        yield f"http://{address}"
 
 
 @contextlib.contextmanager
