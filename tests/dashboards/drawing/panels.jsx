@@ -3,7 +3,6 @@
 import {
   PanelPlugin,
   applyNullInsertThreshold,
-  cacheFieldDisplayNames,
   getDisplayValueAlignmentFactors,
   getFieldDisplayValues,
   identityOverrideProcessor,
@@ -45,11 +44,7 @@ function Stat({ data, options, fieldConfig, replaceVariables, width, height, ren
 
 function Chart({ data, options, timeRange, timeZone, width, height }) {
   const marks = data.annotations?.flatMap(rows) ?? [];
-  const frames = useMemo(() => {
-    const filled = data.series.filter((frame) => frame.length);
-    cacheFieldDisplayNames(filled);
-    return filled.map((frame) => applyNullInsertThreshold({ frame }));
-  }, [data]);
+  const frames = useMemo(() => data.series.filter((frame) => frame.length).map(plottable), [data]);
   return (
     <TimeSeries
       {...{ frames, timeRange, timeZone, width, height }}
@@ -60,6 +55,12 @@ function Chart({ data, options, timeRange, timeZone, width, height }) {
       {(plot) => <Regions plot={plot} marks={marks} />}
     </TimeSeries>
   );
+}
+
+function plottable(frame) {
+  // Unlike the server's chart, this one forgets display names, from which colours are chosen.
+  const named = (field) => ({ ...field, name: field.config.displayNameFromDS ?? field.name });
+  return applyNullInsertThreshold({ frame: { ...frame, fields: frame.fields.map(named) } });
 }
 
 function Regions({ plot, marks }) {
