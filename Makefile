@@ -14,7 +14,8 @@ UV ?= .tools/uv/bin/uv
 	bench-priority bench-teams bench-incidents bench-healthy-days bench-real-incidents \
 	bench-auto bench-report bench-replay bench-ramp \
 	bench-plan bench-plan-speed bench-fleet bench-vllm valkey peers phoenix \
-	real-servers vllm monitoring-tools kubernetes-tools image-check lock
+	real-servers vllm monitoring-tools kubernetes-tools image-check lock \
+	grafana-ui draw-dashboards test-drawing
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-16s %s\n", $$1, $$2}'
@@ -27,6 +28,12 @@ test: $(VENV)/.dev ## run the tests; ARGS go to pytest
 
 test-vllm: vllm ## run the tests that need real vLLM; ARGS go to pytest
 	$(BIN)/python -m pytest tests/vllm $(ARGS)
+
+test-drawing: $(VENV)/.dev monitoring-tools grafana-ui ## check the dashboards as Grafana's libraries draw them
+	$(BIN)/python -m pytest tests/dashboards/drawn.py $(ARGS)
+
+draw-dashboards: $(VENV)/.dev monitoring-tools grafana-ui ## save pictures of the dashboards in .tools/drawn
+	$(BIN)/python -m tests.dashboards.draw $(ARGS)
 
 record-vllm: vllm ## record real vLLM again, into tests/captures/vllm
 	$(BIN)/python -m tests.vllm.record
@@ -120,6 +127,9 @@ vllm: real-servers ## build vLLM for this machine's CPU, for test-vllm and bench
 monitoring-tools: ## install Prometheus 3 and Grafana's schema for tests/alerts and tests/dashboards
 	scripts/install-prometheus3
 	scripts/install-grafana-schema
+
+grafana-ui: ## install Grafana's panel libraries, for test-drawing and draw-dashboards
+	scripts/install-grafana-ui
 
 kubernetes-tools: ## install Helm, kustomize, Compose and an API server for tests/deploy
 	scripts/install-kubernetes-tools
