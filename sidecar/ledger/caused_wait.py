@@ -18,7 +18,7 @@ from sidecar.engine_wait.estimator import EngineWaits
 from sidecar.engine_wait.traffic import NOT_A_QUEUE
 from sidecar.ledger.teams import EndedAttempt, Teams
 from sidecar.ledger.timeline import Timeline
-from sidecar.record import Record, ServedBy
+from sidecar.record import WAIT_WITH_WORK, Record, ServedBy
 
 # A shorter wait inside an engine is the error of the estimate, and no queue.
 _SHORTEST_WAIT = NOT_A_QUEUE
@@ -35,6 +35,8 @@ _QUEUE = ""
 class _Activity(msgspec.Struct, frozen=True, gc=False):
     upstream: str
     holds: bool
+    # It bears a share of the cost, but may only have been waiting, so it causes no waiting.
+    only_pays: bool = False
 
 
 _QUEUED = _Activity(_QUEUE, False)
@@ -59,6 +61,7 @@ class _Account(msgspec.Struct, eq=False, gc=False):
 class _Engine(msgspec.Struct, gc=False):
     waiting: int = 0
     holding: int = 0
+    paying: int = 0
     # For a request that had always held it.
     charged: float = 0.0
     cost: float = 0.0
@@ -213,10 +216,17 @@ class CausedWaits:
             self._revised(record)
 
     def _note_hold(self, account: _Account, record: Record, ended_at: float) -> None:
-        if record.served_by is ServedBy.LOCAL and record.is_taken_on():
-            waited = (record.queue_s or 0.0) + (record.engine_wait_s or 0.0)
-            account.record, holding = record, _Activity(record.upstream or "", True)
-            self._note(account, holding, _uploaded_at(record, ended_at) + waited, ended_at)
+        if record.served_by is not ServedBy.LOCAL or not record.is_taken_on():
+            return
+        waited = (record.queue_s or 0.0) + (record.engine_wait_s or 0.0)
+        upstream, held_at = record.upstream or "", _uploaded_at(record, ended_at) + waited
+        account.record = record
+        self._note(account, _Activity(upstream, True), held_at, ended_at)
+        # Cost follows `work_seconds`, which can begin before the wait has ended.
+        if self.price_per_second and record.engine_wait_source is WAIT_WITH_WORK:
+            paying = _Activity(upstream, True, only_pays=True)
+            since = ended_at - record.work_seconds()
+            self._note(_Account(account.team_id, 0.0), paying, since, held_at)
 
     def _note(self, account: _Account, doing: _Activity, start: float, end: float) -> None:
         start = max(start, account.known_until, self._swept_until)
@@ -264,10 +274,11 @@ class CausedWaits:
         queued, unexplained = self._engines[_QUEUE].waiting, 0.0
         holding = sum(engine.holding for engine in self._engines.values())
         for name, engine, waiting in self._waiting_for_each(queued, holding):
+            if engine.paying:
+                engine.cost += self.price_per_second * seconds / engine.paying
             if not engine.holding:
                 unexplained += waiting * seconds
                 continue
-            engine.cost += self.price_per_second * seconds / engine.holding
             if waiting:
                 # Those in a frozen engine are waiting too, and cause nothing.
                 stalled = self._engine_waits[name].traffic.stalls.between(since, until)
@@ -291,6 +302,9 @@ class CausedWaits:
             engine.waiting += step
             self._open_waits -= step < 0
             return
+        engine.paying += step
+        if doing.only_pays:
+            return
         engine.holding += step
         if step > 0:
             account.charged_before = engine.charged
@@ -302,7 +316,8 @@ class CausedWaits:
         """Adds to a team's totals what these requests have come to since the last time."""
         totals, engine = self._teams.of(team_id), self._engines[doing.upstream]
         if doing.holds:
-            totals.caused_wait_s += count.count * (engine.charged - count.seconds)
+            if not doing.only_pays:
+                totals.caused_wait_s += count.count * (engine.charged - count.seconds)
             if engine.cost > count.cost:
                 totals.cost = (totals.cost or 0.0) + count.count * (engine.cost - count.cost)
             count.seconds, count.cost = engine.charged, engine.cost

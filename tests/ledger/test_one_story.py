@@ -133,8 +133,7 @@ TEAM_SERIES = {
 async def test_the_teams_of_any_history(sidecars, seed):
     history = random_history(seed)
     for attempt in history:
-        # With streams, the live cost differs from the report's by a few percent.
-        attempt.engine, attempt.stream = "shared", False
+        attempt.engine = "shared"
         attempt.headers["authorization"] = f"Bearer key-{int(attempt.body.split()[1]) % 3}"
     teams = {"rag": {"credential_sha256": [credential_digest("key-0")]}}
     fleet = await sidecars(1, history, teams=teams, prices=PRICES)
