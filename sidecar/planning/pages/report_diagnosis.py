@@ -10,6 +10,7 @@ _NAMES = {
     "between_calls": "time between calls",
     "unsplit": "engine time that could not be split",
     "failures": "failure",
+    "no_output": "a stretch in which the engine finished nothing",
     "sidecar_restart": "a restart of the sidecar",
 }
 _HEADINGS = {part: part.replace("_", " ").capitalize() for part in PARTS}

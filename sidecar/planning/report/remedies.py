@@ -30,6 +30,10 @@ _BY_PART = {
         "They met a model load, or the backlog that it left. Load the model before traffic comes,"
         " and keep it in memory."
     ),
+    "no_output": (
+        "The record does not say why: the engine may have been frozen or restarting, or the queue"
+        " paused. Read the engine's log for that time."
+    ),
     "sidecar_restart": (
         "The sidecar stopped under them. Give it longer to drain, or read its log if it died."
     ),

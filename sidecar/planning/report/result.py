@@ -85,10 +85,6 @@ def build(
         report.operation = operation(trace)
         show("diagnosing")
         report.diagnosis, report.incidents = diagnose(everyone, all_teams)
-        if report.diagnosis.basis == "missed" and not (trace.environments or trace.incidents):
-            report.notes.append(
-                "This trace holds no incidents, so a frozen engine reads as waiting."
-            )
     return report
 
 

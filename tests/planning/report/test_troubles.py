@@ -9,6 +9,8 @@ from sidecar.record import Event, EventKind
 from tests.journal.feed import at, task
 from tests.planning.report.made import incident, population, report_on, served, unserved
 
+WHOLE = {"stream": False, "first_token_s": None}
+
 
 def steady(*numbers, **changes):
     return [served(n, **changes) for n in range(*numbers)]
@@ -113,14 +115,46 @@ def test_with_no_events_the_records_own_causes_tell(first, expected):
     assert blamed(report_on([*steady(100), first, served(120, 7, missed=["wait"])])) == expected
 
 
-def test_an_export_says_that_it_cannot_show_a_freeze():
-    report = report_on([*steady(100), *held(100, 200), *steady(210, 250)])
+@pytest.mark.parametrize("kind", [{}, WHOLE])
+def test_a_freeze_with_no_incident_gets_what_is_known_and_no_capacity(kind):
+    records = [*steady(100, **kind), *held(100, 200, **kind), *steady(210, 250, **kind)]
+    (finding,) = report_on(records).diagnosis.findings
+    assert finding.blamed == {"no_output": 50}
+    assert "from 2023-11-14 22:15:01 UTC, requests waited and the engine fin" in finding.remedy
+
+
+def test_those_who_gave_up_on_a_freeze_are_not_put_down_to_the_restart_that_ended_it():
+    gave_up = [unserved(n, "abandoned", 8, upstream="engine") for n in range(20, 100, 10)]
+    events = [event(100, "upstream_down"), event(120, "upstream_ready")]
+    report = report_on([*steady(20), *gave_up, *held(100, 120)], [], events)
+    assert blamed(report) == {"no_output": 8, "engine_down": 10}
+
+
+def test_a_freeze_that_never_ended_is_found_from_those_who_gave_up():
+    gave_up = [unserved(n, "abandoned", 8, upstream="engine") for n in range(20, 200, 15)]
+    assert blamed(report_on([*steady(20), *gave_up])) == {"no_output": 12}
+
+
+@pytest.mark.parametrize("kind", [{}, WHOLE])
+def test_a_queue_for_one_slot_of_long_replies_is_still_waiting(kind):
+    records = [served(10 * n, 50 * n, 15, 45, ["wait"] * (n > 0), **kind) for n in range(12)]
+    assert blamed(report_on(records)) == {"waiting": 11}
+
+
+def test_a_team_that_waits_while_another_is_served_met_no_freeze():
+    records = [
+        *steady(1, 300, 2, team="a"),
+        *steady(0, 100, 2, team="b"),
+        *held(100, 200, team="b"),
+    ]
+    whole = population(records)
+    report = build(Population(of_teams(whole.trace, ["b"])), all_teams=whole)
     assert blamed(report) == {"waiting": 50}
-    assert "a frozen engine reads as waiting" in report.notes[-1]
 
 
 def test_one_team_s_misses_are_explained_by_what_another_met():
     refused = unserved(100, "upstream_error", cause="connect_failed", team="a")
-    whole = population([*steady(100, team="b"), refused, *held(102, 110, team="b")])
+    backlog = steady(102, 106, wait=4, missed=["wait"], team="b")
+    whole = population([*steady(100, team="b"), refused, *backlog])
     report = build(Population(of_teams(whole.trace, ["b"])), all_teams=whole)
     assert blamed(report) == {"engine_down": 4}
