@@ -1,8 +1,10 @@
+# With Podman or buildah, build with --format docker to keep the health check.
+
 # Any image with Python 3.11 or newer and its venv module.
 ARG BASE=docker.io/library/python:3.11-slim-bookworm
 
 FROM ${BASE} AS build
-# Such as: tokenizer
+# Such as: tokenizer,fleet
 ARG EXTRAS=""
 # To build from a folder of wheels or from a mirror. pip reads these itself.
 ARG PIP_INDEX_URL=""
@@ -24,6 +26,8 @@ COPY --from=build /opt/sidecar /opt/sidecar
 COPY deploy/image/healthcheck.py /opt/sidecar/healthcheck.py
 # A new named volume takes this folder's owner. Group 0 lets OpenShift's random user write too.
 RUN install -d -o 65532 -g 0 -m 0770 /var/lib/llm-slo-sidecar
+# These beat a config file, so move a listener with its variable, which the health check follows.
+# On an IPv6-only network, use [::]:8800 and [::]:8801.
 ENV PATH=/opt/sidecar/bin:/usr/local/bin:/usr/bin:/bin \
     SIDECAR_LISTEN=0.0.0.0:8800 \
     SIDECAR_ADMIN_LISTEN=0.0.0.0:8801 \

@@ -1,6 +1,10 @@
 # docker compose up --build                                     against a simulated engine
 # SIDECAR_UPSTREAM=http://host.docker.internal:8000 docker ...   against yours
 # Everything here can be read with no password, so every port is published on loopback only.
+# On Linux a container cannot reach a server that listens only on the host's loopback, as Ollama
+# and llama-server do by default. Bind it to the Docker bridge's address.
+# Alertmanager tells nobody until alerts/alertmanager.yml has a receiver. To open a trace, sign in
+# to Grafana as admin, with the password admin. `docker compose down --volumes` deletes the state.
 name: llm-slo-sidecar
 
 x-image: &image

@@ -1,4 +1,8 @@
 # Needs this header on Open WebUI's connection: {"X-OpenWebUI-Task": "{{TASK}}"}
+#   export OLLAMA_BASE_URL=http://127.0.0.1:8800
+#   export OLLAMA_API_CONFIGS='{"0": {"headers": {"X-OpenWebUI-Task": "{{TASK}}"}}}'
+# For an OpenAI-style server, use OPENAI_API_BASE_URL, ending in /v1, and OPENAI_API_CONFIGS.
+# Saved settings beat these variables, so on an existing install edit the connection instead.
 upstreams: [{url: "http://127.0.0.1:11434"}]
 
 class_rules:

@@ -7,4 +7,9 @@
 - A verdict is **claimed** before it is counted, and the store grants each one once.
 - A task has a **part** on each replica that served one of its calls.
 - A sidecar whose store does not answer is **alone**, and works as one with no fleet does.
+
+Times are shared on the store's clock. Each exchange measures our offset from it, so a shared time
+is off by at most a round trip at each end, and by any jump of that clock. The queue cannot wait
+for a look-up, so it orders a retry from another replica by the retry's own deadline. A look-up
+that overtakes the announcement of its original finds nothing, and both are then counted.
 """

@@ -71,6 +71,7 @@ def cluster(tmp_path_factory):
             eventually(is_ready, "the API server")
             profile = [f"pod-security.kubernetes.io/{m}=restricted" for m in ("enforce", "warn")]
             cluster.run("kubectl", "label", "namespace", "default", *profile)
+            # Strict stand-ins, unless this names a folder of the real ones, as of Operator 0.93.0.
             definitions = os.environ.get("OPERATOR_CRDS") or Path(__file__).with_name("crds.yaml")
             cluster.run("kubectl", "create", "-f", definitions)
             cluster.run("kubectl", "wait", "--for=condition=Established", "crd", "--all")

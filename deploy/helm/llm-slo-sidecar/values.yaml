@@ -1,4 +1,7 @@
+# The chart links to alerts/ and dashboards/. To move it out of the repository, use helm package.
+
 # Required: the LLM server, such as http://vllm:8000
+# The pod stays ready while that is down, so that callers get an error that is counted.
 upstream: ""
 
 image:
@@ -18,7 +21,8 @@ envFrom: []
 volumes: []
 volumeMounts: []
 
-# Each replica sees only its own requests, so a retry that reaches another is not linked.
+# Each replica sees only its own requests, so a retry that reaches another is not linked,
+# unless they are a fleet: see docs/reference/fleet.md.
 replicas: 1
 
 service:
@@ -34,8 +38,11 @@ shutdown:
 # the release. With no default storage class, name one, or set enabled to false.
 persistence:
   enabled: true
-  # shared: a Deployment whose pods share one claim, and so one node.
-  # perReplica: a StatefulSet, with a claim for each pod. Set it if an autoscaler scales this chart.
+  # shared: a Deployment whose pods share one claim, and so one node. If that node is full or
+  # cordoned, a roll-out waits and the old pod serves on. Use two replicas to ride out a drain.
+  # perReplica: a StatefulSet, with a claim for each pod. Set it if an autoscaler scales this chart,
+  # with a minimum of two. Its class and size cannot change later. A change of mode starts with
+  # empty volumes, and keeps the old claim.
   # auto: shared for one replica or an existingClaim, and otherwise perReplica.
   mode: auto
   existingClaim: ""
