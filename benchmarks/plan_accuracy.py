@@ -22,8 +22,8 @@ from benchmarks.harness import TOOLS, hardware, llama_server, verdict
 from benchmarks.planning_commands import answer_of
 from benchmarks.vllm_server import vllm_server
 from sidecar.ledger.percentiles import value_at
-from sidecar.planning.calibrate import calibrate
 from sidecar.planning.calibrate.explanation import explain
+from sidecar.planning.calibrate.procedure import calibrate
 from sidecar.planning.calibrate.sample import sample_of
 from sidecar.planning.calibrate.selection import engine_requests
 from sidecar.planning.simulate import EngineModel, PlanError

@@ -16,7 +16,8 @@ from sidecar.planning.cost.observed import observed_cost
 from sidecar.planning.cost.sidecars import ENDED_AT, sidecars_of
 from sidecar.planning.pages.replay import summarise_replay
 from sidecar.planning.ramp.stage import judge
-from sidecar.planning.replay import CallResult, RunResult, ScheduledCall, SendLag
+from sidecar.planning.replay.result import CallResult, RunResult, SendLag
+from sidecar.planning.replay.schedule import ScheduledCall
 from sidecar.planning.report.service import Timing, summarise
 from sidecar.planning.simulate import Demand, EngineModel, Scenario, simulate
 from sidecar.planning.simulate.run import finite

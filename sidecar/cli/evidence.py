@@ -65,7 +65,7 @@ def _run(
     from sidecar.planning.evidence.run import AcceptanceTest
     from sidecar.planning.pages.evidence import evidence_document, preview_document
     from sidecar.planning.pages.page import render
-    from sidecar.planning.replay import run_until_signalled
+    from sidecar.planning.replay.process import run_until_signalled
 
     folder = out or Path(time.strftime("evidence-%Y%m%d-%H%M%S"))
     if os.path.lexists(folder):

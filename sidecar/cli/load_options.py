@@ -45,7 +45,7 @@ MaxLagOption = Annotated[
 def load_settings(file: Path | None, targets: list[str] | None, api_key_env: str | None) -> Config:
     from msgspec.structs import replace
 
-    from sidecar.planning.replay import aimed_at
+    from sidecar.planning.replay.target import aimed_at
 
     config = read_config(file)
     if targets:
@@ -59,6 +59,6 @@ def load_settings(file: Path | None, targets: list[str] | None, api_key_env: str
 
 def judged_as_recorded(trace: "Trace", config: Config, file: Path | None) -> Config:
     """A config file's classes beat the trace's, which beat the defaults."""
-    from sidecar.planning.replay import with_classes_of
+    from sidecar.planning.replay.from_trace import with_classes_of
 
     return with_classes_of(trace, config, replace=file is None)

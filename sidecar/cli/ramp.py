@@ -75,13 +75,15 @@ def ramp(
     from msgspec.structs import asdict
 
     from sidecar import words
-    from sidecar.planning import replay
     from sidecar.planning.pages.ramp import ramp_document, stage_line
     from sidecar.planning.ramp.live_runner import LiveStageRunner
     from sidecar.planning.ramp.mix import Mix
     from sidecar.planning.ramp.procedure import Ramp, RampSettings, RampSummary
+    from sidecar.planning.replay.from_trace import schedule_of
     from sidecar.planning.replay.measuring import new_journal
-    from sidecar.planning.replay.session import Conditions
+    from sidecar.planning.replay.process import run_until_signalled
+    from sidecar.planning.replay.schedule import Job, Schedule, ScheduledCall
+    from sidecar.planning.replay.session import Conditions, open_session
 
     if files and (input_tokens or output_tokens):
         fail("the lengths come from FILE, so leave out --input-tokens and --output-tokens")
@@ -95,7 +97,7 @@ def ramp(
 
     async def climb(interrupted: "asyncio.Event") -> tuple[RampSummary, Conditions]:
         show("checking the target")
-        async with replay.open_session(
+        async with open_session(
             config, journal=file, model=model, schedule=schedule, cold=True, interrupted=interrupted
         ) as session:
             runner = LiveStageRunner(session, plan, lag_limit, show)
@@ -107,16 +109,16 @@ def ramp(
         if files:
             trace = reading.read(files)
             config = judged_as_recorded(trace, config, config_file)
-            schedule, source = replay.schedule_of(trace, config), words.listed(trace.sources)
+            schedule, source = schedule_of(trace, config), words.listed(trace.sources)
         else:
-            call = replay.ScheduledCall(
+            call = ScheduledCall(
                 class_name=config.default_class,
                 input_tokens=input_tokens or _INPUT_TOKENS,
                 output_tokens=output_tokens or _OUTPUT_TOKENS,
             )
             notes = ("The mix is assumed. Name a trace or a workload to use your own.",)
-            jobs = [replay.Job(at=0, calls=(call,))]
-            schedule = replay.Schedule(jobs=jobs, assumed=True, notes=notes)
+            jobs = [Job(at=0, calls=(call,))]
+            schedule = Schedule(jobs=jobs, assumed=True, notes=notes)
             source = f"{call.input_tokens:,} tokens in and {call.output_tokens:,} out"
         mix = Mix(schedule.calls())
         plan = RampSettings(
@@ -126,7 +128,7 @@ def ramp(
             max_time_s=max_time_s,
             max_in_flight=max_in_flight,
         )
-        summary, conditions = replay.run_until_signalled(climb)
+        summary, conditions = run_until_signalled(climb)
     document = ramp_document(summary, conditions, source)
     present(asdict(summary) | asdict(conditions), document, as_json, html)
     if summary.stopped_because or summary.capacity.load is None:

@@ -49,9 +49,13 @@ def replay(
     from msgspec.structs import asdict
 
     from sidecar import words
-    from sidecar.planning import replay as replaying
     from sidecar.planning.pages.replay import replay_document, summarise_replay
+    from sidecar.planning.replay.from_trace import schedule_of
     from sidecar.planning.replay.measuring import new_journal
+    from sidecar.planning.replay.process import run_until_signalled
+    from sidecar.planning.replay.result import RunResult
+    from sidecar.planning.replay.run import show_progress
+    from sidecar.planning.replay.session import Session, open_session
     from sidecar.planning.traces import peak_window, spread_grid
 
     if not 0 < speed < math.inf:
@@ -61,14 +65,14 @@ def replay(
     file = journal or new_journal("replay", os.environ)
     check_html(html, [*files, config_file, file])
 
-    async def send(interrupted: "asyncio.Event") -> tuple[replaying.Session, replaying.RunResult]:
+    async def send(interrupted: "asyncio.Event") -> tuple[Session, RunResult]:
         show("checking the target")
-        async with replaying.open_session(
+        async with open_session(
             config, journal=file, model=model, schedule=schedule, interrupted=interrupted
         ) as session:
             calls, over = len(list(schedule.calls())), words.duration(schedule.jobs[-1].at)
             show.say(f"sending {words.counted(calls, 'call')} over {over}; Ctrl-C ends it early")
-            monitor = replaying.show_progress(show, calls)
+            monitor = show_progress(show, calls)
             return session, await session.run(schedule, monitors=[monitor], max_lag=lag_limit)
 
     with progress("reading") as show:
@@ -78,8 +82,8 @@ def replay(
             trace = peak_window(spread_grid(trace), span)
             source = f"the {words.duration(span)} with the most work in {source}"
         config = judged_as_recorded(trace, config, config_file)
-        schedule = replaying.schedule_of(trace, config, speed)
-        session, result = replaying.run_until_signalled(send)
+        schedule = schedule_of(trace, config, speed)
+        session, result = run_until_signalled(send)
         summary = summarise_replay(result, session.config, speed)
     conditions = session.conditions(schedule, result.warnings)
     document = replay_document(summary, conditions, result, source)

@@ -3,7 +3,9 @@
 import pytest
 
 from sidecar.config import parse_config
-from sidecar.planning.replay import Job, Schedule, aimed_at, open_session
+from sidecar.planning.replay.schedule import Job, Schedule
+from sidecar.planning.replay.session import open_session
+from sidecar.planning.replay.target import aimed_at
 from tests.planning.replay.scripted import call
 
 

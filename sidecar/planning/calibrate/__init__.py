@@ -4,7 +4,3 @@ The fit uses a *sample* of the journal's requests, made of *segments*: runs of c
 to one replica. A *pass* prefills the prompts that wait together, in an engine that pauses decoding
 to do so.
 """
-
-from sidecar.planning.calibrate.procedure import calibrate
-
-__all__ = ["calibrate"]

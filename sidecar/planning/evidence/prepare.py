@@ -22,7 +22,8 @@ from sidecar.planning.evidence.decision import NO_FAILURE
 from sidecar.planning.evidence.plan import EvidencePlan, WorkloadSpec, parse_plan
 from sidecar.planning.evidence.rerun import files_to_copy
 from sidecar.planning.evidence.samples import SampleSet
-from sidecar.planning.replay import ReplayError, schedule_of
+from sidecar.planning.replay.from_trace import schedule_of
+from sidecar.planning.replay.schedule import ReplayError
 from sidecar.planning.stats import samples_needed
 from sidecar.planning.traces import (
     ReadOptions,

@@ -36,20 +36,12 @@ from sidecar.planning.evidence.results import (
 )
 from sidecar.planning.evidence.samples import BROKEN, SampleSet
 from sidecar.planning.evidence.stages import measure
-from sidecar.planning.replay import (
-    Action,
-    Run,
-    Session,
-    Target,
-    TargetError,
-    open_session,
-    schedule_of,
-    show_progress,
-)
+from sidecar.planning.replay.from_trace import schedule_of
 from sidecar.planning.replay.result import MAX_LAG
-from sidecar.planning.replay.session import INTERRUPTED
+from sidecar.planning.replay.run import Action, Run, show_progress
+from sidecar.planning.replay.session import INTERRUPTED, Session, open_session
 from sidecar.planning.replay.stopping_rule import stopping_monitor
-from sidecar.planning.replay.target import calibrate, find_target
+from sidecar.planning.replay.target import Target, TargetError, calibrate, find_target
 from sidecar.planning.report.service import summarise
 from sidecar.record import Outcome, rfc3339
 

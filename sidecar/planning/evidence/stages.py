@@ -6,8 +6,8 @@ from collections import Counter
 from sidecar.config import Config, RequestClass
 from sidecar.planning.evidence.plan import EvidencePlan
 from sidecar.planning.evidence.results import StageResult, Tally, TaskResult, TypeInStage
-from sidecar.planning.replay import CallResult, Job, RunResult, Schedule
-from sidecar.planning.replay.result import LENGTH_TOLERANCE, UNSENT
+from sidecar.planning.replay.result import LENGTH_TOLERANCE, UNSENT, CallResult, RunResult
+from sidecar.planning.replay.schedule import Job, Schedule
 from sidecar.planning.report.service import rate
 from sidecar.record import Objective, Outcome, Verdict
 

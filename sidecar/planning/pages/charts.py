@@ -6,7 +6,7 @@ import math
 from datetime import UTC, datetime
 from typing import Any
 
-from sidecar.planning.pages.document import Chart, ChartSeries, Mark
+from sidecar.planning.pages import Chart, ChartSeries, Mark
 
 _COLOURS = 8
 _LONGEST_NAME = 40

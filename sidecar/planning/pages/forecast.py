@@ -5,21 +5,21 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from sidecar import words
+from sidecar.planning import pages
 from sidecar.planning.cost.prices import money
 from sidecar.planning.forecast.history import PeakHistory
 from sidecar.planning.forecast.hours import DAY, HOUR_S, WEEK
 from sidecar.planning.forecast.result import CapacityForecast, Forecast, ForecastInterval, Hour
-from sidecar.planning.pages import document as page
-from sidecar.planning.pages.document import Block, Cell, Figure, Note, Section, TableBlock, Tone
+from sidecar.planning.pages import Block, Cell, Figure, Note, Section, TableBlock, Tone
 
 _RATES = {"requests": "Requests", "input_tokens": "Input tokens", "output_tokens": "Output tokens"}
 _PAST_SHOWN = 2 * WEEK
 
 
-def document(found: Forecast, history: PeakHistory) -> page.Document:
+def document(found: Forecast, history: PeakHistory) -> pages.Document:
     headline, tone = _headline(found)
     observed = f"{words.counted(found.observed_hours, 'hour')} observed"
-    return page.Document(
+    return pages.Document(
         title="Forecast",
         headline=headline,
         tone=tone,
@@ -164,7 +164,7 @@ def _method(found: Forecast) -> Block:
     return TableBlock(columns, rows, title, text_columns=(0, 1))
 
 
-def _charts(found: Forecast, history: PeakHistory) -> Iterator[page.Chart]:
+def _charts(found: Forecast, history: PeakHistory) -> Iterator[pages.Chart]:
     now, zone = history.length, found.timezone
     shown = range(max(now - _PAST_SHOWN, 0), now + len(found.hours) + 1)
     # Without their zone, or the chart would turn them into UTC.
@@ -173,19 +173,19 @@ def _charts(found: Forecast, history: PeakHistory) -> Iterator[page.Chart]:
     for names, group in itertools.groupby(enumerate(found.hours), lambda pair: pair[1].events):
         if names and (span := [at for at, _ in group]):
             marks.append(
-                page.Mark(words.listed(names), future[span[0]], until=future[span[-1] + 1])
+                pages.Mark(words.listed(names), future[span[0]], until=future[span[-1] + 1])
             )
     future = future[:-1]
     if found.capacity and (counts := [hour.replicas for hour in found.hours if hour.replicas]):
-        have, needed = found.capacity.replicas, page.ChartSeries("needed", future, counts, "steps")
-        lines, top = [page.Mark("available", y=have, tone="bad"), *marks], 1.2 * max(have, *counts)
-        yield page.Chart("Replicas", [needed], zone, marks=lines, y_range=(0, top), wide=True)
+        have, needed = found.capacity.replicas, pages.ChartSeries("needed", future, counts, "steps")
+        lines, top = [pages.Mark("available", y=have, tone="bad"), *marks], 1.2 * max(have, *counts)
+        yield pages.Chart("Replicas", [needed], zone, marks=lines, y_range=(0, top), wide=True)
     for measure in (measure for measure in _RATES if measure in found.fits):
         coming = (hour.estimate(measure) for hour in found.hours)
         expected, low, high = zip(*((e.expected, e.low, e.high) for e in coming), strict=True)
         series = [
-            page.ChartSeries("observed", past, history.peaks[measure][shown.start :].tolist()),
-            page.ChartSeries("forecast, with its interval", future, expected, low=low, high=high),
+            pages.ChartSeries("observed", past, history.peaks[measure][shown.start :].tolist()),
+            pages.ChartSeries("forecast, with its interval", future, expected, low=low, high=high),
         ]
         title = f"{_RATES[measure]} a minute, at each hour's peak"
-        yield page.Chart(title, series, zone, marks=marks, wide=True)
+        yield pages.Chart(title, series, zone, marks=marks, wide=True)

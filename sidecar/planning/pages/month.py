@@ -5,19 +5,18 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from sidecar import words
+from sidecar.planning import pages
 from sidecar.planning.month.calendar import Month
 from sidecar.planning.month.result import ErrorBudget, MonthReport, Standing
 from sidecar.planning.month.spending import SpendingIncident
-from sidecar.planning.pages import document as page
-from sidecar.planning.pages import report_service
-from sidecar.planning.pages.document import Block, Cell, ChartSeries, Note, Section, Tone
+from sidecar.planning.pages import Block, Cell, ChartSeries, Note, Section, Tone, report_service
 from sidecar.planning.pages.report_incidents import incident_blocks, incident_marks
 from sidecar.planning.traces.columns import MOST_TEAMS
 
 _VERDICTS: dict[str, Tone] = {"met": "good", "unmeasured": "warn", "missed": "bad"}
 
 
-def document(report: MonthReport, month: Month) -> page.Document:
+def document(report: MonthReport, month: Month) -> pages.Document:
     only = f", only {words.listed(report.only_teams)}" if report.only_teams else ""
     days = _table("Day", report.days, "Each day, against the budget of its own requests")
     tones = {report_service.standing(each) for each in report.classes.values()} or {None}
@@ -25,10 +24,10 @@ def document(report: MonthReport, month: Month) -> page.Document:
     worst_first: list[Tone] = ["bad", "warn", None, "good"]
     on_time = report.overall.on_time
     figures = [
-        page.Figure("Requests", f"{report.overall.requests:,}", "retries included"),
+        pages.Figure("Requests", f"{report.overall.requests:,}", "retries included"),
         report_service.on_time_figure(report.overall, f"{on_time.met:,} of {on_time.judged:,}"),
     ]
-    return page.Document(
+    return pages.Document(
         title=f"Service in {month.name}",
         headline=" ".join(_headline(report, month)),
         tone=min(tones, key=worst_first.index),
@@ -80,7 +79,7 @@ def _table(heading: str, standings: dict[str, Standing], title: str = "") -> Ite
         for name, each in itertools.islice(standings.items(), MOST_TEAMS)
     ]
     if rows:
-        yield page.TableBlock([*columns, "Allowed", "Budget left"], rows, title)
+        yield pages.TableBlock([*columns, "Allowed", "Budget left"], rows, title)
     if len(standings) > len(rows):
         yield Note(f"These are the first {len(rows)} of {len(standings):,}. --json gives all.")
 
@@ -111,7 +110,7 @@ def _incidents(report: MonthReport, month: Month) -> Iterator[Block]:
         yield Note("'≈' marks an incident's own count, since the requests of its time are deleted.")
 
 
-def _charts(report: MonthReport, month: Month) -> Iterator[page.Chart]:
+def _charts(report: MonthReport, month: Month) -> Iterator[pages.Chart]:
     if not report.overall.on_time.judged:
         return
     first = month.start.replace(hour=12, tzinfo=None)
@@ -124,17 +123,17 @@ def _charts(report: MonthReport, month: Month) -> Iterator[page.Chart]:
         )
         for name, tone in _VERDICTS.items()
     ]
-    yield page.Chart("Verdicts", bars, report.timezone, "Per day", marks, stacked=True, wide=True)
+    yield pages.Chart("Verdicts", bars, report.timezone, "Per day", marks, stacked=True, wide=True)
     if budget := report.overall.error_budget:
         spent = (d.error_budget.spent if d and d.error_budget else 0 for d in days)
         so_far = zip(days, itertools.accumulate(spent), strict=True)
         shares = [100 * count / budget.allowed if day else None for day, count in so_far]
         ends = [noon + timedelta(hours=12) for noon in noons]
-        yield page.Chart(
+        yield pages.Chart(
             "Share of all classes' error budget that was spent by each day's end, in %",
             [ChartSeries("Spent", ends, shares, "line+points")],
             report.timezone,
-            marks=[*marks, page.Mark("Budget", y=100)],
+            marks=[*marks, pages.Mark("Budget", y=100)],
             y_range=(0, 115 * max(1, 1 - budget.left_share)),
             wide=True,
         )

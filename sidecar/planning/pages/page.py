@@ -10,8 +10,7 @@ from importlib import resources
 import jinja2
 
 from sidecar import __version__
-from sidecar.planning.pages import charts
-from sidecar.planning.pages.document import Block, Chart, Document
+from sidecar.planning.pages import Block, Chart, Document, charts
 
 # A command, flag or key in a note.
 _CODE = re.compile(r"`([^`]+)`")

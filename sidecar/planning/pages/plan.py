@@ -4,17 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from sidecar import words
 from sidecar.planning.cost.prices import money
+from sidecar.planning.pages import Block, Cell, Chart, Document, Figure, Note, Section, TableBlock
 from sidecar.planning.pages import plan_words as say
-from sidecar.planning.pages.document import (
-    Block,
-    Cell,
-    Chart,
-    Document,
-    Figure,
-    Note,
-    Section,
-    TableBlock,
-)
 from sidecar.planning.plan.deployments import Deployment, Deployments
 from sidecar.planning.plan.prediction import Estimate
 from sidecar.planning.plan.result import Answers, Plan
@@ -59,7 +50,7 @@ def document(plan: Plan, charts: Sequence[Chart] = (), more: Sequence[Section] =
         subject=f"{words.listed(plan.sources)}: {words.counted(plan.prediction.calls, 'call')}",
         figures=_figures(plan, found),
         notes=[say.targets_note(goals, plan.targets), *_model_notes(plan), *map(Note, plan.notes)],
-        sections=[section for section in sections if section.blocks],
+        sections=sections,
     )
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from sidecar.planning.pages.document import Chart, ChartSeries, Mark
+from sidecar.planning.pages import Chart, ChartSeries, Mark
 from sidecar.planning.simulate import SimulationRun
 
 _POINTS, _BINS = 600, 40

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from sidecar import words
 from sidecar.planning.cost.prices import money
-from sidecar.planning.pages import plan_words as say
-from sidecar.planning.pages.document import (
+from sidecar.planning.pages import (
     Block,
     Cell,
     Chart,
@@ -16,6 +15,7 @@ from sidecar.planning.pages.document import (
     Section,
     TableBlock,
 )
+from sidecar.planning.pages import plan_words as say
 from sidecar.planning.plan.options import BreakEven, Comparison, Size, SizedOption
 from sidecar.planning.plan.sizing import MOST_FACTOR
 
@@ -55,7 +55,7 @@ def document(found: Comparison, sizes: dict[str, list[Size]]) -> Document:
         tone=say.VERDICTS[best.meets_targets if best else False].tone,
         subject=f"{words.listed(found.sources)}, at prices of {found.as_of}",
         notes=[say.targets_note(found.goals, found.options[0].targets), *map(Note, found.notes)],
-        sections=[section for section in sections if section.blocks],
+        sections=sections,
     )
 
 

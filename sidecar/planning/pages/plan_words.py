@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from sidecar import words
-from sidecar.planning.pages.document import Block, Cell, Code, Note
+from sidecar.planning.pages import Block, Cell, Code, Note
 from sidecar.planning.plan.sizing import MOST_REPLICAS
 from sidecar.planning.plan.targets import Target
 from sidecar.planning.plan.validation import Validation

@@ -2,7 +2,7 @@
 
 from sidecar import words
 from sidecar.planning.forecast.scaling import Scaling
-from sidecar.planning.pages.document import Cell, Chart, ChartSeries, Note, Section, TableBlock
+from sidecar.planning.pages import Cell, Chart, ChartSeries, Note, Section, TableBlock
 from sidecar.planning.pages.plan_words import VERDICTS
 
 

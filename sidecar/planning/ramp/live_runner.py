@@ -6,7 +6,10 @@ import time
 from collections.abc import Callable
 
 from sidecar.planning.ramp.procedure import RampSettings
-from sidecar.planning.replay import Run, RunResult, Schedule, Session, show_progress
+from sidecar.planning.replay.result import RunResult
+from sidecar.planning.replay.run import Run, show_progress
+from sidecar.planning.replay.schedule import Schedule
+from sidecar.planning.replay.session import Session
 from sidecar.planning.replay.stopping_rule import stopping_monitor
 from sidecar.planning.replay.target import calibrate
 

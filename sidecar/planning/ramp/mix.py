@@ -7,7 +7,7 @@ from statistics import fmean, median_high
 
 from msgspec.structs import replace
 
-from sidecar.planning.replay import Job, Schedule, ScheduledCall
+from sidecar.planning.replay.schedule import Job, Schedule, ScheduledCall
 
 
 class Mix:

@@ -13,8 +13,8 @@ from sidecar.planning.ramp.ladder import Ladder
 from sidecar.planning.ramp.mix import Mix
 from sidecar.planning.ramp.search import Capacity, Search
 from sidecar.planning.ramp.stage import By, Purpose, Stage, judge
-from sidecar.planning.replay import Job, RunResult, Schedule
-from sidecar.planning.replay.schedule import MAX_CALLS
+from sidecar.planning.replay.result import RunResult
+from sidecar.planning.replay.schedule import MAX_CALLS, Job, Schedule
 from sidecar.planning.replay.stopping_rule import BACKLOG, stated_rule
 from sidecar.record import Outcome
 

@@ -8,7 +8,7 @@ import pytest
 from sidecar.config import parse_config
 from sidecar.demo.engine import EngineSettings
 from sidecar.journal.layout import Environment
-from sidecar.planning.calibrate import calibrate
+from sidecar.planning.calibrate.procedure import calibrate
 from sidecar.planning.calibrate.spec import EngineSpec
 from sidecar.planning.simulate import PlanError
 from sidecar.planning.traces import ReadOptions, load_trace, trace_from_records

@@ -7,7 +7,7 @@ import pytest
 
 from sidecar.config import parse_config
 from sidecar.demo.engine import EngineSettings
-from sidecar.planning.calibrate import calibrate
+from sidecar.planning.calibrate.procedure import calibrate
 from sidecar.planning.calibrate.spec import EngineSpec
 from sidecar.planning.simulate import Scenario, demand_of, simulate
 from sidecar.planning.traces import columns

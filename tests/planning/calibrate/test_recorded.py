@@ -13,7 +13,7 @@ import pytest
 from typer.testing import CliRunner
 
 from sidecar.cli import app
-from sidecar.planning.calibrate import calibrate
+from sidecar.planning.calibrate.procedure import calibrate
 from sidecar.planning.traces import ReadOptions, load_trace
 
 

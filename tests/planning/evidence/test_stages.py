@@ -7,7 +7,8 @@ from sidecar.planning.evidence.decision import decide, judge_drill
 from sidecar.planning.evidence.plan import EvidencePlan
 from sidecar.planning.evidence.results import Outage, QualityResult, StageResult, Tally
 from sidecar.planning.evidence.stages import measure
-from sidecar.planning.replay import CallResult, Job, RunResult, Schedule, ScheduledCall, SendLag
+from sidecar.planning.replay.result import CallResult, RunResult, SendLag
+from sidecar.planning.replay.schedule import Job, Schedule, ScheduledCall
 from sidecar.record import Objective, Outcome, Record, TokenSource, Verdict
 from tests.planning.evidence.plans import plan_document
 

@@ -3,7 +3,7 @@
 from sidecar.demo.engine import EngineSettings, Truth
 from sidecar.demo.engine_model import EngineJob as EngineJob
 from sidecar.demo.engine_model import TimingModel
-from sidecar.planning.replay import CallResult, RunResult, SendLag
+from sidecar.planning.replay.result import CallResult, RunResult, SendLag
 from sidecar.record import Objective, Outcome, Record, Verdict
 from tests.fake_clock import FakeClock
 

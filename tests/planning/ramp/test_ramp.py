@@ -9,9 +9,11 @@ from sidecar.planning.pages.ramp import ramp_document
 from sidecar.planning.ramp.mix import Mix
 from sidecar.planning.ramp.procedure import Ramp, RampSettings
 from sidecar.planning.ramp.stage import judge
-from sidecar.planning.replay import ScheduledCall, SendLag, Target
+from sidecar.planning.replay.result import SendLag
+from sidecar.planning.replay.schedule import ScheduledCall
 from sidecar.planning.replay.session import Conditions
 from sidecar.planning.replay.stopping_rule import BACKLOG
+from sidecar.planning.replay.target import Target
 from sidecar.record import Objective, Verdict
 from tests.planning.ramp.simulated import SimulatedRunner, engine
 

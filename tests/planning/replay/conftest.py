@@ -4,7 +4,8 @@ import pytest
 
 from sidecar.config import parse_config
 from sidecar.demo.engine import EngineFaults, EngineSettings, FakeEngine
-from sidecar.planning.replay import aimed_at, open_session
+from sidecar.planning.replay.session import open_session
+from sidecar.planning.replay.target import aimed_at
 from tests.planning.replay.scripted import ScriptedEngine
 
 

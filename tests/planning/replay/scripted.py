@@ -5,7 +5,7 @@ import json
 
 from aiohttp import web
 
-from sidecar.planning.replay import Job, Schedule, ScheduledCall
+from sidecar.planning.replay.schedule import Job, Schedule, ScheduledCall
 
 # However busy the machine is, no run here is invalid.
 ANY_LAG = 600.0

@@ -7,8 +7,9 @@ import polars as pl
 import pytest
 
 from sidecar.config import parse_config
-from sidecar.planning.replay import ReplayError, schedule_of, with_classes_of
+from sidecar.planning.replay.from_trace import schedule_of, with_classes_of
 from sidecar.planning.replay.prompts import Calibration, Prompts
+from sidecar.planning.replay.schedule import ReplayError
 from sidecar.planning.traces import ClassTargets, trace_from_records
 from sidecar.record import Record, rfc3339
 

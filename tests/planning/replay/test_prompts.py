@@ -4,7 +4,8 @@ import os.path
 
 import pytest
 
-from sidecar.planning.replay import ReplayError, Schedule, TargetError
+from sidecar.planning.replay.schedule import ReplayError, Schedule
+from sidecar.planning.replay.target import TargetError
 from tests.planning.replay.scripted import at_once, call
 
 

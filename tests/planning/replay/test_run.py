@@ -10,7 +10,7 @@ from sidecar.config import parse_config
 from sidecar.journal.reader import JournalReader
 from sidecar.ledger.search import RequestSearch, newest_records
 from sidecar.planning.pages.replay import replay_document, summarise_replay
-from sidecar.planning.replay import Job, Schedule
+from sidecar.planning.replay.schedule import Job, Schedule
 from sidecar.planning.replay.session import INTERRUPTED
 from sidecar.planning.replay.stopping_rule import BACKLOG, stopping_monitor
 from sidecar.planning.traces import ReadOptions, load_trace

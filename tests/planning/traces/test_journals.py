@@ -10,7 +10,7 @@ from sidecar.cli import app
 from sidecar.config import parse_config
 from sidecar.journal.layout import StoredSeries, Window
 from sidecar.journal.merged import MergedReader
-from sidecar.planning.replay import schedule_of
+from sidecar.planning.replay.from_trace import schedule_of
 from sidecar.planning.traces import (
     ReadOptions,
     TraceError,
