@@ -15,8 +15,7 @@ from sidecar import words
 from sidecar.config import RequestClass, Timeouts, Upstream, parse_config
 from sidecar.config.checks import is_class_name
 from sidecar.config.convert import SettingError
-from sidecar.config.yaml_file import YamlError, place_of, read_yaml
-from sidecar.planning.errors import InputError
+from sidecar.planning.errors import InputError, located_yaml
 from sidecar.planning.evidence.commands import Shell, as_text
 from sidecar.planning.evidence.decision import NO_FAILURE
 from sidecar.planning.evidence.plan import EvidencePlan, WorkloadSpec, parse_plan
@@ -145,12 +144,8 @@ def prepare(file: Path) -> PreparedPlan:
     if file.is_dir():
         raise InputError(f"{file} is a folder; name a plan, or check a package with --verify")
     try:
-        document, lines = read_yaml(file)
-        return PreparedPlan(parse_plan(document), file.parent)
-    except YamlError as error:
-        raise InputError(str(error)) from None
-    except SettingError as error:
-        raise InputError(error.located(place_of(error.at, file, lines))) from None
+        with located_yaml(file) as (document, _):
+            return PreparedPlan(parse_plan(document), file.parent)
     except (TraceError, ReplayError) as error:
         raise InputError(f"{file}: workload: {in_plan_words(error)}") from None
 

@@ -12,8 +12,8 @@ from msgspec import Meta
 
 from sidecar.config.convert import SettingError, convert
 from sidecar.config.schema import ConfigSection
-from sidecar.config.yaml_file import KeyPath, YamlError, place_of, read_yaml
-from sidecar.planning.errors import InputError
+from sidecar.config.yaml_file import KeyPath
+from sidecar.planning.errors import InputError, located_yaml
 from sidecar.planning.forecast.hours import Floats, Hours, Ints
 
 # Year first only: 01/02/2026 is two different days.
@@ -61,18 +61,11 @@ class _File(ConfigSection, frozen=True, kw_only=True):
 
 
 def read_events(file: Path, zone: str) -> list[KnownEvent]:
-    try:
-        document, lines = read_yaml(file)
-    except YamlError as error:
-        hint = ", beginning with `events:`" if "top level" in str(error) else ""
-        raise InputError(f"{error}{hint}") from None
-    try:
+    with located_yaml(file, top_level_hint=", beginning with `events:`") as (document, place):
         return [
-            _event(entry, ZoneInfo(zone), ("events", at), place_of(("events", at), file, lines))
+            _event(entry, ZoneInfo(zone), ("events", at), place(("events", at)))
             for at, entry in enumerate(convert(document, _File).events)
         ]
-    except SettingError as error:
-        raise InputError(error.located(place_of(error.at, file, lines))) from None
 
 
 def _event(entry: _Entry, zone: ZoneInfo, at: KeyPath, place: str) -> KnownEvent:

@@ -13,10 +13,9 @@ from sidecar.config.checks import check
 from sidecar.config.convert import SettingError, convert
 from sidecar.config.schema import ConfigSection, Energy, Money, Prices, Purchase
 from sidecar.config.values import OptionalText
-from sidecar.config.yaml_file import YamlError, place_of, read_yaml
 from sidecar.planning.calibrate.spec import EngineSpec
 from sidecar.planning.cost.prices import price_notes
-from sidecar.planning.errors import InputError
+from sidecar.planning.errors import InputError, located_yaml
 from sidecar.planning.plan import sizing
 from sidecar.planning.plan.prediction import timings_of
 from sidecar.planning.plan.question import PlanOptions, changes_asked, engine_assumed
@@ -100,20 +99,15 @@ class Comparison(msgspec.Struct, kw_only=True):
 
 
 def read_options(file: Path) -> list[Option]:
-    try:
-        document, lines = read_yaml(file)
+    with located_yaml(file) as (document, place_of):
         given = convert(document, _File)
         options: list[Option] = []
         for number, entry in enumerate(given.options):
             at, name = ("options", number), " ".join(entry.name.split())
             if name.casefold() in (other.name.casefold() for other in options):
                 raise SettingError((*at, "name"), f"{name!r} names two options")
-            place = f"{place_of(at, file, lines)}: options[{number}]"
+            place = f"{place_of(at)}: options[{number}]"
             options.append(Option(name, _engine(entry, file, at), _prices(given, at), place))
-    except YamlError as error:
-        raise InputError(str(error)) from None
-    except SettingError as error:
-        raise InputError(error.located(place_of(error.at, file, lines))) from None
     return options
 
 

@@ -11,7 +11,8 @@ from msgspec import Meta
 from sidecar.config.convert import SettingError, convert
 from sidecar.config.schema import ClassName, ConfigSection, CountOrZero
 from sidecar.config.values import Delay, Duration
-from sidecar.config.yaml_file import KeyPath, YamlError, place_of, read_yaml
+from sidecar.config.yaml_file import KeyPath
+from sidecar.planning.errors import located_yaml
 from sidecar.planning.traces.options import TraceError
 
 MAX_TOKENS = 10**7
@@ -75,15 +76,9 @@ class Workload(ConfigSection, frozen=True, kw_only=True):
 
 
 def read_workload(file: Path) -> Workload:
-    try:
-        document, lines = read_yaml(file)
-    except YamlError as error:
-        raise TraceError(str(error)) from None
-    try:
+    with located_yaml(file, TraceError) as (document, _):
         workload = convert(_with_medians(document), Workload)
         _check(workload)
-    except SettingError as error:
-        raise TraceError(error.located(place_of(error.at, file, lines))) from None
     return workload
 
 
