@@ -62,11 +62,11 @@ def forecast(
     # Only its own earlier output is replaced, so no manifest or input is lost.
     check_output("--keda", keda, "from `forecast`", _is_keda_output)
     with progress("starting") as show:
+        from sidecar.planning.errors import InputError
         from sidecar.planning.forecast.build import build
         from sidecar.planning.forecast.events import read_events
         from sidecar.planning.pages.forecast import document
         from sidecar.planning.plan.question import PlanOptions
-        from sidecar.planning.simulate import PlanError
 
         trace = _dated(reading.read(files, show), start)
         known = read_events(events, trace.timezone) if events else ()
@@ -77,7 +77,7 @@ def forecast(
                 study = PlanOptions(stated=stated, show=show).study(trace, config, engine)
                 count = replicas or max(study.scenario.replicas, config.autoscaling.min_replicas)
                 study = dataclasses.replace(study, scenario=study.scenario.but(replicas=count))
-        except PlanError as error:
+        except InputError as error:
             if is_named:
                 raise
             # A trace that cannot calibrate a model still has a demand.

@@ -1,6 +1,5 @@
 """Turns a trace into a schedule: its first attempts, with the lengths that they asked for."""
 
-import heapq
 import operator
 from collections import defaultdict
 from typing import Any
@@ -12,7 +11,14 @@ from sidecar import words
 from sidecar.config import Config, Duration, RequestClass
 from sidecar.config.checks import is_class_name
 from sidecar.config.schema import Targets
-from sidecar.planning.replay.schedule import MAX_CALLS, Job, ReplayError, Schedule, ScheduledCall
+from sidecar.planning.replay.schedule import (
+    MAX_CALLS,
+    Job,
+    ReplayError,
+    Schedule,
+    ScheduledCall,
+    waits_of,
+)
 from sidecar.planning.traces import Trace, spread_grid
 from sidecar.planning.traces.columns import TASK_KEY
 from sidecar.record import NO_GENERATION, SERVED, Outcome
@@ -52,17 +58,14 @@ def schedule_of(trace: Trace, config: Config, speed: float = 1.0) -> Schedule:
             f"the trace has {count:,} calls, and a run takes at most {MAX_CALLS:,}; "
             "choose a part with --peak, or --since and --until"
         )
-    trace = spread_grid(trace)
-    notes = list(trace.notes)
-    roots = with_known_classes(sendable(lineages(trace), notes), config, notes)
-    roots = _with_shared_parts(with_lengths(roots, notes), trace)
+    roots, notes = first_attempts(trace, config)
+    roots = _with_shared_parts(roots, trace)
     due = trace.tasks.select(*TASK_KEY, "deadline_s").drop_nulls("deadline_s")
     task_deadlines = {_task_key(row): row["deadline_s"] for row in due.iter_rows(named=True)}
-    in_order = roots.sort("submitted", maintain_order=True)
     groups: defaultdict[object, list[Row]] = defaultdict(list)
-    for number, row in enumerate(in_order.iter_rows(named=True)):
+    for number, row in enumerate(roots.iter_rows(named=True)):
         groups[number if row["task"] is None else _task_key(row)].append(row)
-    origin = in_order["submitted"][0]
+    origin = roots["submitted"][0]
     tenants: dict[str, int] = {}
     jobs = [
         Job(
@@ -81,7 +84,18 @@ def schedule_of(trace: Trace, config: Config, speed: float = 1.0) -> Schedule:
     return Schedule(jobs=jobs, assumed=trace.assumed, counted_by=tuple(models), notes=tuple(notes))
 
 
-def lineages(trace: Trace) -> pl.DataFrame:
+def first_attempts(
+    trace: Trace, config: Config, *, with_lengths: bool = True
+) -> tuple[pl.DataFrame, list[str]]:
+    """The calls that a replay sends and a simulation makes, in order, and the notes on them."""
+    trace = spread_grid(trace)
+    notes = list(trace.notes)
+    roots = _with_known_classes(_sendable(_lineages(trace), notes), config, notes)
+    roots = _with_lengths(roots, notes) if with_lengths else roots
+    return roots.sort("submitted", maintain_order=True), notes
+
+
+def _lineages(trace: Trace) -> pl.DataFrame:
     """A row for each root, with what its retries found out."""
     outcome = pl.col("outcome").cast(pl.String)
     served = outcome.is_null() | outcome.is_in(list(SERVED))
@@ -112,7 +126,7 @@ def lineages(trace: Trace) -> pl.DataFrame:
     return attempts.filter("root")
 
 
-def sendable(roots: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
+def _sendable(roots: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
     left_out = {
         "were the caller's mistakes": pl.col("outcome") == Outcome.CLIENT_ERROR.value,
         "generate no text": pl.col("cause").is_in(list(NO_GENERATION))
@@ -128,7 +142,7 @@ def sendable(roots: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
     return roots
 
 
-def with_known_classes(roots: pl.DataFrame, config: Config, notes: list[str]) -> pl.DataFrame:
+def _with_known_classes(roots: pl.DataFrame, config: Config, notes: list[str]) -> pl.DataFrame:
     if unknown := sorted(set(roots["class_name"].drop_nulls().unique()) - set(config.classes)):
         notes.append(
             f"The config has no class {words.listed(unknown)}, "
@@ -139,7 +153,7 @@ def with_known_classes(roots: pl.DataFrame, config: Config, notes: list[str]) ->
     return roots.with_columns(class_name=known.otherwise(pl.lit(config.default_class)))
 
 
-def with_lengths(roots: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
+def _with_lengths(roots: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
     inputs, outputs = pl.col("input_tokens"), pl.col("output_tokens")
     estimated = (pl.col("token_source") == "estimated").fill_null(False)
     roots = roots.with_columns(
@@ -187,29 +201,19 @@ def _with_shared_parts(roots: pl.DataFrame, trace: Trace) -> pl.DataFrame:
 
 
 def _calls(rows: list[Row]) -> tuple[ScheduledCall, ...]:
-    calls: list[ScheduledCall] = []
-    running: list[tuple[float, int]] = []
-    since = rows[0]["submitted"]
-    for place, row in enumerate(rows):
-        # Calls that overlapped in the trace do so again. Only those that had ended hold it up.
-        waits_for: list[int] = []
-        while running and running[0][0] <= row["submitted"]:
-            since, earlier = heapq.heappop(running)
-            waits_for.append(earlier)
-        calls.append(
-            ScheduledCall(
-                class_name=row["class_name"],
-                input_tokens=row["input_tokens"],
-                output_tokens=row["output_tokens"],
-                stream=row["stream"] is not False,
-                prefix=tuple(zip(row["parts"] or (), row["ends"] or (), strict=True)),
-                deadline_s=row["deadline_s"],
-                patience_s=row["patience_s"],
-                retries_on_timeout=row["retried"],
-                waits_for=tuple(waits_for),
-                gap_s=row["submitted"] - since,
-            )
+    waits = waits_of((row["submitted"], row["ended"]) for row in rows)
+    return tuple(
+        ScheduledCall(
+            class_name=row["class_name"],
+            input_tokens=row["input_tokens"],
+            output_tokens=row["output_tokens"],
+            stream=row["stream"] is not False,
+            prefix=tuple(zip(row["parts"] or (), row["ends"] or (), strict=True)),
+            deadline_s=row["deadline_s"],
+            patience_s=row["patience_s"],
+            retries_on_timeout=row["retried"],
+            waits_for=waits_for,
+            gap_s=gap_s,
         )
-        since = row["submitted"]
-        heapq.heappush(running, (row["ended"], place))
-    return tuple(calls)
+        for row, (waits_for, gap_s) in zip(rows, waits, strict=True)
+    )

@@ -1,6 +1,7 @@
-"""What a run sends, and when."""
+"""What a run sends, and when. The simulator's clients follow the same rules."""
 
-from collections.abc import Iterator, Sequence
+import heapq
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -9,6 +10,8 @@ from sidecar.planning.errors import InputError
 
 # A run keeps all its records in memory.
 MAX_CALLS = 1_000_000
+# As in the OpenAI and Anthropic SDKs.
+MAX_RETRIES, _FIRST_BACKOFF_S, _LONGEST_BACKOFF_S = 2, 0.5, 8.0
 
 
 class ReplayError(InputError):
@@ -61,3 +64,25 @@ class Schedule:
 
     def lengths_assumed_for(self, model: str) -> bool:
         return self.assumed or self.counted_by != (model,)
+
+
+def backoff_s(retries: int, uniform: Callable[[float, float], float]) -> float:
+    """How long a client pauses, after so many retries, if it is not told."""
+    return min(_FIRST_BACKOFF_S * 2.0**retries, _LONGEST_BACKOFF_S) * uniform(0.75, 1)
+
+
+def waits_of(spans: Iterable[tuple[float, float]]) -> Iterator[tuple[tuple[int, ...], float]]:
+    """Each call's `waits_for` and `gap_s`, from when a job's calls began and ended in the trace.
+
+    Calls that overlapped there do so again. Only those that had ended hold a call up.
+    """
+    running: list[tuple[float, int]] = []
+    since = None
+    for place, (made, ended) in enumerate(spans):
+        waits_for = []
+        while running and running[0][0] <= made:
+            since, earlier = heapq.heappop(running)
+            waits_for.append(earlier)
+        yield tuple(waits_for), 0.0 if since is None else made - since
+        since = made
+        heapq.heappush(running, (ended, place))

@@ -8,14 +8,12 @@ from collections.abc import Mapping
 from sidecar.clock import Clock
 from sidecar.ledger.timeline import Timeline
 from sidecar.planning.replay.client import Client
-from sidecar.planning.replay.schedule import ScheduledCall
+from sidecar.planning.replay.schedule import MAX_RETRIES, ScheduledCall, backoff_s
 from sidecar.planning.replay.tracker import FLIGHT_HEADER, Flight, ReplayTracker
 from sidecar.proxy.upstream import ResponseHead
 from sidecar.record import rfc3339
 
 # As in the OpenAI and Anthropic SDKs.
-_MAX_RETRIES = 2
-_FIRST_BACKOFF = 0.5
 _LONGEST_RETRY_AFTER = 60.0
 _RETRIED_BELOW_500 = frozenset({408, 409, 429})
 # For a request that was cut on its way to reach the sidecar.
@@ -77,7 +75,7 @@ class Sender:
         self, flight: Flight, call: ScheduledCall, body: bytes, headers: dict[str, str]
     ) -> None:
         leaves_at = None if call.patience_s is None else flight.due + call.patience_s
-        for retries in range(_MAX_RETRIES + 1):
+        for retries in range(MAX_RETRIES + 1):
             counted = headers | {"X-Stainless-Retry-Count": str(retries)}
             try:
                 head = await self._post(flight, body, counted, leaves_at)
@@ -91,7 +89,7 @@ class Sender:
                     for name, value in head.headers
                 )
             pause = _pause_before_retry(head, retries)
-            if pause is None or retries == _MAX_RETRIES:
+            if pause is None or retries == MAX_RETRIES:
                 return
             next_at = self.clock.now() + pause
             if call.retries_on_timeout and call.patience_s is not None:
@@ -134,4 +132,4 @@ def _pause_before_retry(head: ResponseHead | None, retries: int) -> float | None
         with contextlib.suppress(ValueError):
             if 0 < (asked := float(head.by_name.get("retry-after", ""))) <= _LONGEST_RETRY_AFTER:
                 return asked
-    return _FIRST_BACKOFF * 2.0**retries * random.uniform(0.75, 1)
+    return backoff_s(retries, random.uniform)

@@ -2,40 +2,44 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self, get_type_hints
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from sidecar.config import Config
-from sidecar.planning.replay import from_trace
-from sidecar.planning.replay.schedule import ReplayError
-from sidecar.planning.simulate.scenario import PlanError
-from sidecar.planning.traces import Trace, spread_grid
+from sidecar.planning.replay.from_trace import first_attempts
+from sidecar.planning.traces import Trace
 from sidecar.planning.traces.columns import TASK_KEY
 
-CALLS = {
+
+class Row(NamedTuple):
+    """One call of a demand."""
+
     # When its job begins. A job is a task, or a call that is in none.
-    "at": pl.Float64(),
+    at: float
     # How many of the rows that follow are calls of the same job.
-    "more": pl.Int64(),
+    more: int
     # When it was made and when it ended in the trace, from the start of its job.
-    "made_s": pl.Float64(),
-    "ended_s": pl.Float64(),
-    "class": pl.String(),
-    "team": pl.String(),
-    "tenant": pl.String(),
-    "input_tokens": pl.Int64(),
-    "output_tokens": pl.Int64(),
+    made_s: float
+    ended_s: float
+    class_name: str
+    team: str | None
+    tenant: str | None
+    input_tokens: int
+    output_tokens: int
     # As reported, or null; and how much of the prompt an earlier one began with.
-    "cached_tokens": pl.Int64(),
-    "shared_tokens": pl.Int64(),
-    "stream": pl.Boolean(),
-    "deadline_s": pl.Float64(),
-    "patience_s": pl.Float64(),
-    "retries_on_timeout": pl.Boolean(),
-}
+    cached_tokens: int | None
+    shared_tokens: int
+    stream: bool
+    deadline_s: float | None
+    patience_s: float | None
+    retries_on_timeout: bool
+
+
+# The same as columns, of which `class_name` is `class`.
+CALLS = pl.Schema({name.removesuffix("_name"): kind for name, kind in get_type_hints(Row).items()})
 _DEFAULTS = {
     **dict.fromkeys(("more", "made_s", "ended_s", "shared_tokens"), 0),
     "class": "interactive",
@@ -104,19 +108,10 @@ class Demand:
 
 def demand_of(trace: Trace, config: Config) -> Demand:
     """Roots only: the simulation makes its own retries."""
-    trace = spread_grid(trace)
-    notes = list(trace.notes)
     has_lengths = trace.has("output_tokens") and (
         trace.has("input_tokens") or trace.has("input_estimate")
     )
-    try:
-        roots = from_trace.sendable(from_trace.lineages(trace), notes)
-        roots = from_trace.with_known_classes(roots, config, notes)
-        if has_lengths:
-            roots = from_trace.with_lengths(roots, notes)
-    except ReplayError as error:
-        raise PlanError(str(error)) from None
-    roots = roots.sort("submitted", maintain_order=True)
+    roots, notes = first_attempts(trace, config, with_lengths=has_lengths)
     origin = float(roots["submitted"][0])
     roots = roots.with_columns(shared_tokens=_shared_tokens(roots, trace)).drop("prefix_ids")
     calls = _in_jobs(roots, origin).rename({"class_name": "class", "retried": "retries_on_timeout"})

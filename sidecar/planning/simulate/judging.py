@@ -14,8 +14,9 @@ from sidecar.ledger.lineage import Lineage, RetrySignals
 from sidecar.ledger.rules import rules_of
 from sidecar.ledger.verdicts import Judge
 from sidecar.observers import Observer
+from sidecar.planning.simulate.demand import Row
 from sidecar.planning.simulate.events import Events
-from sidecar.planning.simulate.request import Call, Request, Row
+from sidecar.planning.simulate.request import Call, Request
 from sidecar.record import Objective, Outcome, Record, Verdict
 from sidecar.scheduling.stopping_rule import Guard
 from sidecar.stream.ask import Ask
@@ -29,7 +30,7 @@ class Judging(Observer):
     def __init__(self, config: Config, events: Events, guards: Mapping[str, Guard]) -> None:
         self.counts = Counter[tuple[str, Objective, Verdict]]()
         self._events, self._guards = events, guards
-        self._judge = Judge(rules_of(config), self)
+        self.judge = Judge(rules_of(config), self)
         self._hints = read_hints({}, config.tasks, trusted=True, wall=0)
         # Shared by all that have had no output, and so never written to.
         self._no_reply = {stream: Reply(Ask(stream=stream)) for stream in (True, False)}
@@ -53,7 +54,7 @@ class Judging(Observer):
             unmatched=False,
             signals=_SIGNALS,
         )
-        self._judge.begin(lineage)
+        self.judge.begin(lineage)
         return lineage
 
     def arrived(self, call: Call, now: float) -> KnownTimeline:
@@ -73,11 +74,8 @@ class Judging(Observer):
         call.lineage.withdrawn = False
         call.lineage.in_flight.append(timeline)
         if self._guards:
-            self._judge.arrived(call.lineage)
+            self.judge.arrived(call.lineage)
         return timeline
-
-    def advance(self, now: float) -> None:
-        self._judge.advance(now)
 
     def first_token(self, request: Request, now: float) -> None:
         """Only while there are guards."""
@@ -86,7 +84,7 @@ class Judging(Observer):
         timeline.first_usable(now)
         # Its silence is judged at its end.
         timeline.longest_silence(0.0)
-        self._judge.review(request.call.lineage, now, timeline)
+        self.judge.review(request.call.lineage, now, timeline)
 
     def ended(self, request: Request, outcome: Outcome, now: float) -> Record:
         call, timeline = request.call, request.timeline
@@ -115,12 +113,8 @@ class Judging(Observer):
                 record.silence_s = request.longest_gap
                 if row.output_tokens > 1:
                     record.tpot_s = (now - output_at) / (row.output_tokens - 1)
-        self._judge.ended(lineage, timeline, record, now)
+        self.judge.ended(lineage, timeline, record, now)
         lineage.in_flight.clear()
         if outcome is not _COMPLETED:
             lineage.last_record = record
         return record
-
-    def close(self, call: Call) -> None:
-        """Its client will not try again."""
-        self._judge.close(call.lineage)

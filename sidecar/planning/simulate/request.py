@@ -1,33 +1,13 @@
 """A call on its way through the simulation."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import msgspec
 
 from sidecar.ledger.known_timeline import KnownTimeline
 from sidecar.ledger.lineage import Lineage
+from sidecar.planning.simulate.demand import Row
 from sidecar.scheduling.ticket import Ticket
-
-
-class Row(NamedTuple):
-    """Of `demand.CALLS`."""
-
-    at: float
-    more: int
-    made_s: float
-    ended_s: float
-    class_name: str
-    team: str | None
-    tenant: str | None
-    input_tokens: int
-    output_tokens: int
-    cached_tokens: int | None
-    shared_tokens: int
-    stream: bool
-    deadline_s: float | None
-    patience_s: float | None
-    retries_on_timeout: bool
 
 
 class Call(msgspec.Struct, eq=False):

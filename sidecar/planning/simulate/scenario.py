@@ -11,6 +11,7 @@ from sidecar.config import Config, UpstreamUrl
 from sidecar.config.schema import DataBoundary, Overflow, Price
 from sidecar.config.values import Delay, OptionalText
 from sidecar.planning.errors import InputError
+from sidecar.planning.replay.schedule import MAX_RETRIES
 
 
 class PlanError(InputError):
@@ -62,8 +63,7 @@ class Scenario(msgspec.Struct, frozen=True, kw_only=True):
     off_peak: tuple[str, ...] = ()
     # For clients whose patience the trace does not give. It starts again with each retry.
     patience_s: float | None = None
-    # As in the OpenAI and Anthropic SDKs.
-    client_retries: int = 2
+    client_retries: int = MAX_RETRIES
 
     def but(self, **changes: object) -> Self:
         return replace(self, **changes)

@@ -12,18 +12,16 @@ from typing import cast
 import numpy as np
 
 from sidecar.planning.simulate.changes import changed
-from sidecar.planning.simulate.clients import Clients
-from sidecar.planning.simulate.demand import Demand
-from sidecar.planning.simulate.engine import SimulatedEngine, unloaded
+from sidecar.planning.simulate.clients import Clients, TaskRun
+from sidecar.planning.simulate.demand import Demand, Row
+from sidecar.planning.simulate.engine import Noise, SimulatedEngine, unloaded
 from sidecar.planning.simulate.events import ORIGIN, Events
 from sidecar.planning.simulate.judging import Judging
 from sidecar.planning.simulate.model import EngineModel
-from sidecar.planning.simulate.noise import Noise
 from sidecar.planning.simulate.replicas import SimulatedReplicas
-from sidecar.planning.simulate.request import Call, Request, Row
+from sidecar.planning.simulate.request import Call, Request
 from sidecar.planning.simulate.run import SimulationRun, calls_frame, class_runs, drained_at
 from sidecar.planning.simulate.scenario import Controller, ScalingSignal, Scenario
-from sidecar.planning.simulate.tasks import TaskRun
 from sidecar.record import Outcome
 
 _JUST_AFTER = 1e-6
@@ -81,8 +79,7 @@ class _Simulation:
         for number, row in enumerate(rows):
             events.run_until(ORIGIN + row.at)
             if row.more:
-                task = [row, *itertools.islice(rows, row.more)]
-                TaskRun(task, events, clients.make, clients.drop)
+                TaskRun([row, *itertools.islice(rows, row.more)], events, clients)
             else:
                 clients.make(row)
             if progress and not number % _PROGRESS_EVERY:
@@ -151,7 +148,7 @@ class _Simulation:
             self._decide()
 
     def _watch(self, _: None) -> None:
-        self._judging.advance(self._events.now)
+        self._judging.judge.advance(self._events.now)
         self._decide()
         self._watching = self._in_system > 0
         if self._watching:
