@@ -4,15 +4,15 @@ Percentiles follow the ledger's definition. Bounds on a share are exact (Clopper
 independent trials. Misses in a queue come in runs, so a short sample is optimistic.
 """
 
+import bisect
 import itertools
-import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import betaincinv, stdtr
 
 from sidecar.ledger.percentiles import FIELDS, Group, Ranking, Seconds, rank_groups
@@ -56,11 +56,15 @@ def samples_needed(goal: float, misses: int = 0, confidence: float = CONFIDENCE)
 
     if misses >= _MOST_SAMPLES or not enough(_MOST_SAMPLES):
         return None
-    too_few, plenty = misses, _MOST_SAMPLES
-    while plenty - too_few > 1:
-        middle = math.ceil((too_few + plenty) / 2)
-        too_few, plenty = (too_few, middle) if enough(middle) else (middle, plenty)
-    return plenty
+    return bisect.bisect_left(range(_MOST_SAMPLES), True, lo=misses + 1, key=enough)
+
+
+def in_flight(starts: ArrayLike, ends: ArrayLike, moments: ArrayLike) -> NDArray[np.int64]:
+    """How many spans have begun by each moment, and have not ended."""
+    begun, over = (
+        np.searchsorted(np.sort(x), np.asarray(moments), "right") for x in (starts, ends)
+    )
+    return begun - over
 
 
 class Rankings:

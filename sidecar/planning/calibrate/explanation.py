@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sidecar.planning.calibrate.sample import Floats, RequestSample, in_flight
+from sidecar.planning.calibrate.sample import Floats, RequestSample
 from sidecar.planning.simulate import EngineModel
+from sidecar.planning.stats import in_flight
 
 # First tokens that come this close together were made in one step.
 _SAME_STEP_S = 0.008

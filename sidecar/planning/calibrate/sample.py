@@ -9,6 +9,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from sidecar.planning.stats import in_flight
+
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
@@ -98,11 +100,6 @@ def sample_of(
     return RequestSample(
         **{f.name: frame[f.name].to_numpy() for f in dataclasses.fields(RequestSample)}
     )
-
-
-def in_flight(starts: Floats, ends: Floats, moments: Floats) -> NDArray[np.int64]:
-    begun, over = (np.searchsorted(np.sort(x), moments, side="right") for x in (starts, ends))
-    return begun - over
 
 
 def _stretches(replicas: list[pl.DataFrame], size: int, count: int) -> list[tuple[int, int]]:

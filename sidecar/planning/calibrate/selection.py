@@ -8,6 +8,7 @@ from sidecar import words
 from sidecar.journal.layout import Environment
 from sidecar.planning.simulate import PlanError
 from sidecar.planning.traces import Trace
+from sidecar.planning.traces.columns import one_of
 from sidecar.record import NO_GENERATION, SERVED, Outcome, ServedBy, TokenSource, WaitSource
 
 MIN_REQUESTS = 20
@@ -29,10 +30,10 @@ def engine_requests(trace: Trace, notes: list[str]) -> pl.DataFrame:
         pl.col("upstream").is_not_null(),
         pl.col("ended_s").is_not_null(),
         pl.col("served_by").ne_missing(ServedBy.OVERFLOW.value),
-        _among("outcome", _HELD_THE_ENGINE),
-        ~_among("cause", NO_GENERATION),
+        one_of("outcome", *_HELD_THE_ENGINE),
+        ~one_of("cause", *NO_GENERATION),
         # Embeddings, and routes whose replies are not read.
-        ~_among("outcome", SERVED) | (pl.col("output_tokens") > 0),
+        ~one_of("outcome", *SERVED) | (pl.col("output_tokens") > 0),
     )
     requests = held.select("model", "token_source", "queue_s", "upstream", **_columns()).collect()
     requests = _since_last_change(_of_commonest_model(requests, notes), trace, notes)
@@ -44,7 +45,8 @@ def engine_requests(trace: Trace, notes: list[str]) -> pl.DataFrame:
             f"known token counts, and at least {MIN_REQUESTS} are needed. "
             "Record more, for example with `sidecar replay --journal`"
         )
-    if (share := _share(usable["token_source"] == TokenSource.ESTIMATED.value)) > 0.1:
+    estimated = (usable["token_source"] == TokenSource.ESTIMATED.value).sum()
+    if (share := float(estimated) / usable.height) > 0.1:
         notes.append(
             f"Token counts were estimates for {words.percent(share)} of the requests, so the "
             "model's speeds are in estimated tokens. `request_usage: true` gets the engine's own."
@@ -61,14 +63,6 @@ def engine_name(trace: Trace) -> str | None:
     return next((name for name in reversed(names) if isinstance(name, str)), None)
 
 
-def _among(column: str, values: frozenset[str]) -> pl.Expr:
-    return pl.col(column).cast(pl.String).is_in([str(value) for value in values]).fill_null(False)
-
-
-def _share(flags: pl.Series) -> float:
-    return float(flags.sum()) / len(flags)
-
-
 def _columns() -> dict[str, pl.Expr]:
     submitted = pl.col("at") - pl.col("before_s").fill_null(0)
     sent = pl.col("at") + pl.col("upload_s").fill_null(0) + pl.col("queue_s").fill_null(0)
@@ -82,7 +76,7 @@ def _columns() -> dict[str, pl.Expr]:
         pl.when(plain).then(submitted + pl.col("first_token_s")), began + pl.col("prefill_s")
     )
     inputs = pl.coalesce("input_tokens", "input_estimate")
-    silent = pl.col("stream") & pl.col("first_token_s").is_null() & ~_among("outcome", SERVED)
+    silent = pl.col("stream") & pl.col("first_token_s").is_null() & ~one_of("outcome", *SERVED)
     return {
         "sent": sent,
         "began": began.clip(sent, pl.coalesce(first, ended)),
@@ -92,8 +86,8 @@ def _columns() -> dict[str, pl.Expr]:
         "cached_tokens": pl.col("cached_tokens").clip(0, inputs),
         "output_tokens": pl.col("output_tokens").fill_null(1).clip(1),
         "stream": pl.col("stream").fill_null(False),
-        "gave_up": ~_among("outcome", SERVED),
-        "timed": _among("outcome", SERVED - {Outcome.CANCELLED})
+        "gave_up": ~one_of("outcome", *SERVED),
+        "timed": one_of("outcome", *SERVED - {Outcome.CANCELLED})
         & inputs.is_not_null()
         & (pl.col("client_stall_s").fill_null(0) < _SLOW_CLIENT_S)
         & (reported.fill_null(False) | (pl.col("load_s").fill_null(0) < LOAD_S)),

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 from scipy.optimize import least_squares
 
 from sidecar.planning.calibrate.explanation import Explanation, explain
-from sidecar.planning.calibrate.sample import Floats, RequestSample, in_flight
+from sidecar.planning.calibrate.sample import Floats, RequestSample
 from sidecar.planning.simulate import EngineModel
+from sidecar.planning.stats import in_flight
 
 # A span this many times longer than its model is a stall or a model load, and not the usual work.
 _STALL = 4.0

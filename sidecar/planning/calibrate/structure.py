@@ -8,10 +8,11 @@ import numpy as np
 import polars as pl
 
 from sidecar.planning.calibrate.errors import typical_miss
-from sidecar.planning.calibrate.sample import Floats, RequestSample, in_flight, sample_of
+from sidecar.planning.calibrate.sample import Floats, RequestSample, sample_of
 from sidecar.planning.calibrate.selection import MIN_REQUESTS
 from sidecar.planning.calibrate.speeds import fit_speeds
 from sidecar.planning.simulate import EngineModel
+from sidecar.planning.stats import in_flight
 
 # No journal tells how many prompt tokens share a step. These are the engines' usual settings.
 _CHUNK_TOKENS = {"ollama": 512}

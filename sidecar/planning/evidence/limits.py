@@ -11,7 +11,7 @@ from sidecar import words
 from sidecar.ledger.percentiles import nearest_rank
 from sidecar.planning.evidence.plan import PEAK_LOAD, TaskType
 from sidecar.planning.evidence.results import Measured, Tally, TaskResult, VerifiedLimits
-from sidecar.planning.stats import CONFIDENCE, lower_bound
+from sidecar.planning.stats import CONFIDENCE, in_flight, lower_bound
 
 # Fixed beforehand, and by length alone: a cut chosen just below the first miss would always pass.
 _LENGTH_SHARES = (0.9, 0.75, 0.5)
@@ -112,5 +112,5 @@ def _rounded_up(seconds: float) -> float:
 
 
 def _most_at_once(tasks: Sequence[TaskResult]) -> int:
-    changes = sorted([*((t.at_s, 1) for t in tasks), *((t.at_s + t.ended_s, -1) for t in tasks)])
-    return max(1, *itertools.accumulate(change for _, change in changes))
+    starts, ends = [task.at_s for task in tasks], [task.at_s + task.ended_s for task in tasks]
+    return int(in_flight(starts, ends, starts).max(initial=1))

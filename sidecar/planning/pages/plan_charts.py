@@ -5,6 +5,7 @@ import polars as pl
 
 from sidecar.planning.pages import Chart, ChartSeries, Mark
 from sidecar.planning.simulate import SimulationRun
+from sidecar.planning.stats import in_flight
 
 _POINTS, _BINS = 600, 40
 _UNITS = ((180, 1, "seconds"), (3 * 3600, 60, "minutes"), (np.inf, 3600, "hours"))
@@ -42,11 +43,6 @@ def charts(run: SimulationRun) -> list[Chart]:
 
 def _most_open(begins: np.ndarray, ends: np.ndarray, moments: np.ndarray) -> list[float]:
     """From each moment to the next, so that no peak falls between two points."""
-    begins, ends = np.sort(begins), np.sort(ends)
-
-    def open_at(times: np.ndarray) -> np.ndarray:
-        return np.searchsorted(begins, times, "right") - np.searchsorted(ends, times, "right")
-
-    most = open_at(moments)
-    np.maximum.at(most, np.searchsorted(moments, begins, "right") - 1, open_at(begins))
+    most, at_each = in_flight(begins, ends, moments), in_flight(begins, ends, begins)
+    np.maximum.at(most, np.searchsorted(moments, begins, "right") - 1, at_each)
     return [float(count) for count in most]

@@ -54,10 +54,7 @@ class Deployments(msgspec.Struct, kw_only=True):
 
 
 def compare_deployments(study: Study, prices: Prices) -> Deployments:
-    asked, rate = (
-        study.scenario.but(replicas=study.scenario.replicas - study.scenario.down, down=0),
-        hourly(prices).total,
-    )
+    asked, rate = study.scenario.but(replicas=study.scenario.working, down=0), hourly(prices).total
     local, hybrid = asked.without_overflow(), with_overflow(study, asked).scenario
     fewest = sizing.fewest_replicas(study, local)
     # With no replica left, an overflow may still serve.

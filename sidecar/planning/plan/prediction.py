@@ -68,7 +68,7 @@ def predict(study: Study) -> Prediction:
     scenario, runs = study.scenario, study.on_whole(study.scenario)
     calls, seeds = runs.count(lambda run: len(run.demand)), len(runs.each)
     duration_s = runs.mean(lambda run: run.duration_s) or 0.0
-    slot_s = duration_s * (scenario.replicas - scenario.down) * study.model.slots
+    slot_s = duration_s * scenario.working * study.model.slots
     outcomes = sum((Counter(run.outcomes) for run in runs.each), Counter[str]())
     counts = study.demand.calls["team"].drop_nulls().value_counts()
     teams = counts.sort("count", "team", descending=[True, False])["team"][:MOST_TEAMS]

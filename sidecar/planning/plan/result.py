@@ -146,7 +146,7 @@ def _answers(study: Study) -> Answers:
         ranked_by="cost" if prices else "replica_hours",
         currency=str(prices.currency) if prices else None,
     )
-    working = asked.but(replicas=asked.replicas - asked.down, down=0)
+    working = asked.but(replicas=asked.working, down=0)
     if fewest := sizing.fewest_replicas(study, working):
         middle = sizing.fewest_on_stretch(study, working, fewest)
         ends = (sizing.fewest_on_stretch(study, working, middle, 1 + e) for e in (-error, error))

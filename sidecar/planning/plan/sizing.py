@@ -74,8 +74,7 @@ def largest_factor(study: Study, scenario: Scenario, near: float | None = None) 
 def factor_on_stretch(
     study: Study, scenario: Scenario, near: float | None, slowdown: float = 1.0
 ) -> float | None:
-    working = scenario.replicas - scenario.down
-    near = near or working * _USUAL_LOAD / _busy(study, scenario)
+    near = near or scenario.working * _USUAL_LOAD / _busy(study, scenario)
     return _largest(lambda tried: study.on_stretch(tried, slowdown), scenario, near)
 
 
@@ -99,7 +98,7 @@ def _working_on_stretch(
 
 def _working_on_whole(study: Study, scenario: Scenario) -> _Found:
     guess, passed = _working_on_stretch(study, scenario, None)
-    least, most, working = 1, MOST_REPLICAS, scenario.replicas - scenario.down
+    least, most, working = 1, MOST_REPLICAS, scenario.working
     if known := study.known(scenario):
         least, most = (least, working) if known.passes else (min(working + 1, most), most)
     # A stretch says less of a demand that comes in bursts.

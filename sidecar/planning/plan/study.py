@@ -154,10 +154,8 @@ class Study:
         """`on_whole`, unless the stretch alone has more misses than the whole demand may have."""
         if known := self.known(scenario):
             return known
-        runs, calls = (
-            self.on_stretch(scenario),
-            dict(self.demand.calls["class"].value_counts().rows()),
-        )
+        runs = self.on_stretch(scenario)
+        calls = dict(self.demand.calls["class"].value_counts().rows())
         for name, found in runs.classes.items():
             allowed = (1 - found.goal) * calls[name] * scenario.demand
             if not found.meets_goal and found.missed / len(runs.each) > allowed * _MISS_MARGIN:
@@ -194,7 +192,7 @@ class Study:
 
 def _key(scenario: Scenario, stretch: Stretch, slowdown: float) -> object:
     """A replica that is down changes only the cost, which is not read from a run."""
-    working = scenario.but(replicas=scenario.replicas - scenario.down, down=0)
+    working = scenario.but(replicas=scenario.working, down=0)
     return repr(working.but(demand=float(scenario.demand))), stretch, slowdown
 
 

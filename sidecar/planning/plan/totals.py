@@ -113,7 +113,7 @@ def _typical_parts(study: Study, scenario: Scenario) -> Iterator[tuple[Demand, f
     ends, calls = np.append(firsts[1:], len(at)), np.diff(rows[firsts], append=len(demand))
 
     work = np.add.reduceat(replica_seconds(demand, study.model), rows) * scenario.demand
-    spare = np.diff(at, append=at[-1]) * (scenario.replicas - scenario.down) - work
+    spare = np.diff(at, append=at[-1]) * scenario.working - work
     bursts = np.union1d(np.arange(0, len(at), _BURST_JOBS), firsts)
     excess = np.maximum(0, -np.add.reduceat(spare, bursts))
     overload = np.add.reduceat(excess, np.searchsorted(bursts, firsts))

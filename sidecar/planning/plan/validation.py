@@ -59,7 +59,7 @@ def _reasons(study: Study, scenario: Scenario) -> Iterator[str]:
     if (calibration := study.calibration) is None:
         yield "the engine's speed is assumed"
         return
-    if (working := scenario.replicas - scenario.down) not in calibration.replicas_seen:
+    if (working := scenario.working) not in calibration.replicas_seen:
         yield f"it was never tested on {words.counted(working, 'replica')}"
     if study.model.slots != calibration.model.slots:
         yield f"it was never tested with {words.counted(study.model.slots, 'slot')}"
@@ -74,7 +74,7 @@ def _reasons(study: Study, scenario: Scenario) -> Iterator[str]:
 
 
 def _replay_command(study: Study, scenario: Scenario) -> str:
-    config, working = scenario.config, scenario.replicas - scenario.down
+    config, working = scenario.config, scenario.working
     known = [str(upstream.url) for upstream in config.upstreams]
     spare = (f"http://127.0.0.1:{_FIRST_PORT + n}" for n in range(working + len(known)))
     urls = [*known, *(url for url in spare if url not in known)][:working]

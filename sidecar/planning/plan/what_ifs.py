@@ -116,11 +116,10 @@ def what_ifs(study: Study) -> Iterator[WhatIf]:
 def remedies(study: Study, fewest: int | None) -> list[Remedy]:
     """Cheapest first. `fewest` replicas would do with no other change."""
     asked, levers = study.scenario, {change.name: change for change in _levers(study)}
-    working = asked.replicas - asked.down
     more = Change("more_replicas", "more replicas", asked)
     needed = {more.name: fewest}
     for name, _, scenario in levers.values():
-        needed[name] = sizing.fewest_on_stretch(study, scenario, fewest, least=working)
+        needed[name] = sizing.fewest_on_stretch(study, scenario, fewest, least=asked.working)
     # One that needs as many replicas as no change does is no remedy.
     found = [
         _priced(study, change, count)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from sidecar.config import Config
 from sidecar.ledger.percentiles import value_at
 from sidecar.planning.replay.schedule import ScheduledCall
+from sidecar.planning.stats import in_flight
 from sidecar.planning.traces import ClassTargets, Trace, trace_from_records
 from sidecar.record import Event, Objective, Outcome, Record, TaskRecord, TokenSource, Verdict
 
@@ -142,11 +143,11 @@ class RunResult:
         if served.output_ratio is None and any(c.outcome is Outcome.COMPLETED for c in self.calls):
             yield "The target reports no token counts, so the lengths are unchecked."
 
-    def in_flight_at(self, moments: NDArray[np.float64]) -> NDArray[np.intp]:
+    def in_flight_at(self, moments: NDArray[np.float64]) -> NDArray[np.int64]:
         """Calls that were due by each moment, and had not ended."""
-        due = sorted(call.due_s for call in self.calls if call.due_s is not None)
-        ended = sorted(call.ended_s for call in self.calls if call.ended_s is not None)
-        return np.searchsorted(due, moments, "right") - np.searchsorted(ended, moments, "right")
+        due = [call.due_s for call in self.calls if call.due_s is not None]
+        ended = [call.ended_s for call in self.calls if call.ended_s is not None]
+        return in_flight(due, ended, moments)
 
     def backlog_grew(self, since_s: float = 0.0) -> bool:
         """Whether, late in the run, it never came down to where it had been early on.

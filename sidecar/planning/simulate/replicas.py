@@ -35,7 +35,7 @@ class SimulatedReplicas:
         self._names = (f"replica {number}" for number in itertools.count(1))
         self._config = scenario.with_admission(hold_while_unready=True).config
         self.scheduler = Scheduler(self._config_for([]))
-        self._add(list(itertools.islice(self._names, scenario.replicas - scenario.down)))
+        self._add(list(itertools.islice(self._names, scenario.working)))
 
     def scale_to(self, wanted: int) -> None:
         by_name = self.scheduler.replicas.by_name

@@ -65,6 +65,10 @@ class Scenario(msgspec.Struct, frozen=True, kw_only=True):
     patience_s: float | None = None
     client_retries: int = MAX_RETRIES
 
+    @property
+    def working(self) -> int:
+        return self.replicas - self.down
+
     def but(self, **changes: object) -> Self:
         return replace(self, **changes)
 
