@@ -57,7 +57,7 @@ def case(seed):
 @pytest.mark.parametrize("version", VERSIONS)
 def test_it_agrees_with_the_recording_rule_at_every_step(version, tmp_path):
     document = {
-        "rule_files": [str(FOLDER / "forecast.autoscalers.yml")],
+        "rule_files": [str(FOLDER / "scaling.rules.yml")],
         "evaluation_interval": f"{INTERVAL_S}s",
         "tests": [case(seed) for seed in range(8)],
     }
