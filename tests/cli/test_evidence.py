@@ -245,7 +245,7 @@ def test_an_engine_that_stays_dead_fails_the_run(tmp_path):
 def test_a_target_that_cannot_be_used_leaves_no_folder(engine, tmp_path, monkeypatch):
     # The real one would change this process's signals and garbage collection.
     monkeypatch.setattr(
-        "sidecar.planning.replay.run_until_signalled",
+        "sidecar.planning.replay.process.run_until_signalled",
         lambda main: asyncio.run(main(asyncio.Event())),
     )
     for target, status, message in [
