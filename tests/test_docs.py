@@ -15,6 +15,7 @@ from sidecar.telemetry.catalogue import CATALOGUE
 from tests.programs import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+GENERATED = ["settings.md", "commands.md", "metrics.md"]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
@@ -38,7 +39,7 @@ def key_paths(document, at=()):
     return {at}.union(*(key_paths(value, (*at, key)) for key, value in named.items()))
 
 
-@pytest.mark.parametrize("name", ["settings.md", "commands.md", "metrics.md"])
+@pytest.mark.parametrize("name", GENERATED)
 def test_a_generated_page_is_current(generator, name):
     assert read(name) == generator["page"](name), "run `make generate`"
 
@@ -89,11 +90,44 @@ def test_every_metric_named_exists(page):
     assert set(names) <= {metric.name for metric in CATALOGUE}
 
 
-@each_page
+def links_in(page):
+    return re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())
+
+
+def leads_somewhere(target, anchor):
+    if not (anchor and target.exists()):
+        return target.exists()
+    prose = re.sub(r"^```.*?^```", "", target.read_text(), flags=re.DOTALL | re.MULTILINE)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return anchor in {re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_every_link_resolves(page):
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / path if path else page
-        assert target.exists()
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in {re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings}
+    targets = [(page.parent / path if path else page, anchor) for path, anchor in links_in(page)]
+    assert [target for target in targets if not leads_somewhere(*target)] == []
+
+
+def test_every_page_that_the_code_or_a_rule_names_exists():
+    folders = ("sidecar", "alerts", "deploy", "dashboards/source", "benchmarks", "examples")
+    kinds = {".py", ".js", ".html", ".yml", ".yaml", ".service"}
+    files = (f for name in folders for f in (ROOT / name).rglob("*") if f.suffix in kinds)
+    pattern = r"(docs/[\w/-]+\.md)(?:#([\w-]+))?"
+    named = {found for file in files for found in re.findall(pattern, file.read_text())}
+    assert len(named) > 20
+    assert [(path, at) for path, at in named if not leads_somewhere(ROOT / path, at)] == []
+
+
+def test_the_readme_leads_to_every_page_and_every_picture_is_shown():
+    linked = {
+        page: {(page.parent / path).resolve() for path, _ in links_in(page)} for page in PAGES
+    }
+    assert {page.resolve() for page in PAGES[1:]} <= linked[PAGES[0]]
+    assert {each.resolve() for each in (ROOT / "docs/images").iterdir()} <= set().union(
+        *linked.values()
+    )
+
+
+def test_the_manual_stays_short():
+    written = (page for page in PAGES if page.name not in GENERATED)
+    assert sum(len(page.read_text().split()) for page in written) <= 30_000

@@ -73,7 +73,9 @@ def test_a_service_rate_cannot_pass_a_target_for_tokens(target):
     prices = {"prices": {"currency": "USD", "as_of": "2026-01-01", "gpu_hour": 1}}
     found = plan(RATE, interactive(targets={target: "2s"}) | prices)
     assert found["meets_targets"] is False
-    assert found["prediction"]["meets_targets"] is found["answers"]["fewest_replicas"]["value"] is None
+    assert (
+        found["prediction"]["meets_targets"] is found["answers"]["fewest_replicas"]["value"] is None
+    )
     assert found["answers"]["growth"]["factor"] is found["cost"]["cheapest"] is None
     assert not any(each["meets_targets"] for each in found["what_ifs"])
     assert not any(each["meets_targets"] for each in found["cost"]["deployments"])
