@@ -19,6 +19,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 from benchmarks.harness import machine, verdict
 
 # Cost as a power of the rows. Sorting is a little over 1, and anything quadratic is near 2.
@@ -112,6 +114,19 @@ def _journal_rows(rows: int) -> Iterator[tuple[str, str, str]]:
         yield record.received_at, name, msgspec.json.encode(record).decode()
 
 
+def wait_for(pid: int) -> tuple[int, int]:
+    """Its exit status, and the most memory that it and its workers held at once."""
+    process, together = psutil.Process(pid), 0
+    while not (ended := os.wait4(pid, os.WNOHANG))[0]:
+        with contextlib.suppress(psutil.Error):
+            family = [process, *process.children(recursive=True)]
+            together = max(together, sum(each.memory_info().rss for each in family))
+        time.sleep(0.05)
+    _, status, usage = ended
+    # The system knows the largest single process exactly, where samples may miss its peak.
+    return status, max(together, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+
+
 def measure(write: Callable[[Path, int], None], name: str, rows: int) -> Cost:
     with tempfile.TemporaryDirectory() as folder:
         file, answer = Path(folder, name), Path(folder, "answer.json")
@@ -125,7 +140,7 @@ def measure(write: Callable[[Path, int], None], name: str, rows: int) -> Cost:
             child = subprocess.Popen(
                 [*command, "--html", Path(folder, "page.html")], stdout=output, stderr=errors
             )
-            _, child.returncode, usage = os.wait4(child.pid, 0)
+            child.returncode, peak_bytes = wait_for(child.pid)
             seconds = time.perf_counter() - began
             if child.returncode:
                 errors.seek(0)
@@ -133,7 +148,7 @@ def measure(write: Callable[[Path, int], None], name: str, rows: int) -> Cost:
         arrivals = json.loads(answer.read_text())["arrivals"]
         if (counted := arrivals["count"] + arrivals["retries"]) != rows:
             raise SystemExit(f"report counted {counted:,} of {rows:,} rows")
-        cost = Cost(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+        cost = Cost(seconds, peak_bytes)
         print(
             f"{name:10} {rows:>12,} {file.stat().st_size / 1e6:>9.0f}"
             f" {cost.seconds:>8.1f} {cost.peak_bytes / 1e9:>8.2f}",

@@ -106,6 +106,10 @@ class JournalError(Exception):
         self.file = file
         self.reason = reason
 
+    def __reduce__(self) -> tuple[type["JournalError"], tuple[Path, str]]:
+        """So that a worker process can raise it."""
+        return type(self), (self.file, self.reason)
+
 
 class RefusedError(JournalError):
     """Not a journal, or a newer one. Such a file is never touched."""

@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -86,18 +87,9 @@ class JournalReader:
                 return [*(str(edge) for (edge,) in found), end]
         return [first, end]
 
-    def pages(self, edges: Sequence[str]) -> Iterator[tuple[int, bytes]]:
-        """Each page's count of rows, and the rows as JSON Lines, unchecked and as they are stored.
-
-        Any thread may call it, and SQLite joins the rows while other threads run.
-        """
-        lines = "CAST(group_concat(body, char(10)) AS BLOB)"
-        select = f"SELECT count(*), {lines} FROM requests WHERE at >= ? AND at < ?"
-        with layout.explained(self.file), contextlib.closing(layout.connect(*self._opened)) as db:
-            layout.allow_short_file(db)
-            for span in itertools.pairwise(edges):
-                ((count, text),) = db.execute(select, span).fetchall()
-                yield count, text or b""
+    def page_reader(self) -> Callable[[Sequence[str]], Iterator[tuple[int, bytes]]]:
+        """A function from edges to pages, which another process may call while this is open."""
+        return partial(_read_pages, self.file, self._opened)
 
     def records_between(self, first_edge: str, last_edge: str) -> Iterator[Record]:
         for record, live in self._rows(Table.REQUESTS, Record, first_edge, last_edge):
@@ -333,6 +325,19 @@ class JournalReader:
         layout.check_version(db, self.file)
         self._opened = file, options
         return db
+
+
+def _read_pages(
+    file: Path, opened: tuple[Path, str], edges: Sequence[str]
+) -> Iterator[tuple[int, bytes]]:
+    """Each page's count of rows, and the rows as JSON Lines, unchecked and as they are stored."""
+    lines = "CAST(group_concat(body, char(10)) AS BLOB)"
+    select = f"SELECT count(*), {lines} FROM requests WHERE at >= ? AND at < ?"
+    with layout.explained(file), contextlib.closing(layout.connect(*opened)) as db:
+        layout.allow_short_file(db)
+        for span in itertools.pairwise(edges):
+            ((count, text),) = db.execute(select, span).fetchall()
+            yield count, text or b""
 
 
 def _settled(record: Record) -> Record:

@@ -1,5 +1,6 @@
 """The reader, and the writer that commands use."""
 
+import pickle
 import shutil
 
 import pytest
@@ -115,3 +116,8 @@ def test_the_writer_leaves_a_damaged_file_alone(file):
         with pytest.raises(DamagedError):
             Writer(file, hasher=None)
     assert file.read_bytes() == damaged
+
+
+def test_an_error_keeps_its_text_on_its_way_from_a_worker(tmp_path):
+    error = pickle.loads(pickle.dumps(DamagedError(tmp_path, "a reason")))
+    assert (type(error), str(error)) == (DamagedError, f"{tmp_path}: a reason")

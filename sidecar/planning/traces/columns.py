@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import polars as pl
 from msgspec import Struct, inspect
 
+from sidecar.journal.record_columns import UNREAD_IDS
 from sidecar.record import Objective, Record, TaskRecord
 
 Schema = Mapping[str, pl.DataType]
@@ -62,8 +63,6 @@ def _timed(kind: type[Struct], *left_out: str) -> dict[str, pl.DataType]:
     return {"at": pl.Float64(), **kept}
 
 
-# Long, different in every row, and of use only for finding one request.
-UNREAD_IDS = ("trace_id", "client_request_id", "response_id")
 REQUESTS: Schema = {
     **_timed(Record, "received_at", *UNREAD_IDS),
     "root": pl.Boolean(),

@@ -2,8 +2,9 @@
 
 import contextlib
 import itertools
+import multiprocessing
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -13,26 +14,29 @@ import polars as pl
 
 from sidecar.journal.layout import DamagedError, JournalError
 from sidecar.journal.reader import JournalReader, ProbeSample
+from sidecar.journal.record_columns import Packed, pack_if_whole, start_worker
 from sidecar.journal.thinning import WINDOW_SECONDS
 from sidecar.planning.traces import columns
 from sidecar.planning.traces.coverage import coverage_of
 from sidecar.planning.traces.file_trace import FileTrace, in_order
 from sidecar.planning.traces.options import Progress, TraceError
 from sidecar.planning.traces.records import (
+    KINDS,
     UNPLACED_REQUESTS,
     microseconds,
     page_of,
     request_frame,
     task_frame,
+    unpack,
 )
 
 _T = TypeVar("_T")
 _BATCH_ROWS = 10_000
 # A page's objects fit in the processor's cache, which halves the time to decode them.
-# With more pages at once, polars takes fresh memory from the system for each part.
-_PAGE_ROWS, _PAGES = 125, 56
-# Decoding holds Python's lock. Meanwhile the other thread is in SQLite or in polars.
-_THREADS = 2
+# A part has enough of them that the fixed cost of each call to polars is small.
+_PAGE_ROWS, _PAGES = 125, 160
+# Fewer parts are read here in about the time that a worker takes to start.
+_WORKERS, _FEWEST_PARTS_FOR_WORKERS = 2, 6
 _READINGS = ("gpu_", "engine_")
 
 
@@ -82,11 +86,9 @@ def _requests(
     edges = reader.page_edges(since, until, _PAGE_ROWS)
     parts = [edges[at : at + _PAGES + 1] for at in range(0, len(edges) - 1, _PAGES)]
     frames = []
-    # Once it has freed a block this large, glibc stops returning each page's memory to the system.
-    bytes(2**21)
-    with ThreadPoolExecutor(_THREADS) as pool:
-        for part, frame in zip(parts, pool.map(partial(_quickly, reader), parts), strict=True):
-            if frame is None:
+    with _packing(reader, parts) as results:
+        for part, packed in zip(parts, results, strict=True):
+            if (frame := _frame_if_ended(packed)) is None:
                 records = up_to_damage(reader.records_between(part[0], part[-1]), damage)
                 frame = request_frame(map(page_of, _batches(records)))
             frames.append(frame)
@@ -94,10 +96,26 @@ def _requests(
     return columns.conform(in_order(pl.concat(frames, how="diagonal")), UNPLACED_REQUESTS)
 
 
-def _quickly(reader: JournalReader, edges: list[str]) -> pl.DataFrame | None:
+@contextlib.contextmanager
+def _packing(reader: JournalReader, parts: list[list[str]]) -> Iterator[Iterator[Packed | None]]:
+    read = partial(pack_if_whole, reader.page_reader(), KINDS)
+    if len(parts) < _FEWEST_PARTS_FOR_WORKERS:
+        yield map(read, parts)
+        return
+    # Neither polars' threads nor SQLite's locks survive a fork.
+    pool = ProcessPoolExecutor(_WORKERS, multiprocessing.get_context("spawn"), start_worker)
+    try:
+        yield pool.map(read, parts)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _frame_if_ended(packed: Packed | None) -> pl.DataFrame | None:
     """None if a row needs the reader's own care, because it is damaged or has no end."""
-    with contextlib.suppress(DamagedError, ValueError, pl.exceptions.PolarsError):
-        frame = request_frame(reader.pages(edges))
+    if packed is None:
+        return None
+    with contextlib.suppress(pl.exceptions.PolarsError):
+        frame = unpack(packed)
         return frame if "outcome" in frame and not frame["outcome"].has_nulls() else None
     return None
 

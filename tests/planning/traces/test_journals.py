@@ -121,10 +121,12 @@ def test_a_damaged_page_costs_only_its_rows(tmp_path):
     assert f"could not read {50 - trace.requests.height} of the rows" in trace.notes[0]
 
 
-def test_a_journal_of_many_parts_reads_as_its_records(tmp_path, monkeypatch):
+@pytest.mark.parametrize("fewest", [1, 100], ids=["in workers", "in this process"])
+def test_a_journal_of_many_parts_reads_as_its_records(tmp_path, monkeypatch, fewest):
     """Parts that are read quickly, and between them one that is damaged and one with no end."""
     monkeypatch.setattr(journals, "_PAGE_ROWS", 2)
     monkeypatch.setattr(journals, "_PAGES", 2)
+    monkeypatch.setattr(journals, "_FEWEST_PARTS_FOR_WORKERS", fewest)
     odd = {5: {"outcome": None}, 9: {"root_id": "r8", "tenant": "t", "load_s": 0.0}}
     records = [
         record(n // 2, **{"id": f"r{n}", "root_id": f"r{n}"} | odd.get(n, {})) for n in range(30)
