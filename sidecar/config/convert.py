@@ -1,8 +1,10 @@
 """Turns plain values into the schema's types, and says exactly which key is wrong and why."""
 
+import contextlib
 import difflib
 import math
 import os
+import time
 from collections.abc import Iterable
 from datetime import date
 from pathlib import Path
@@ -13,6 +15,17 @@ from msgspec import inspect
 from sidecar.config.yaml_file import KeyPath
 
 T = TypeVar("T")
+# None of these leaves a doubt about which number is the day.
+_DATES = (
+    "%Y-%m-%d",
+    "%Y%m%d",
+    "%Y/%m/%d",
+    "%Y.%m.%d",
+    "%d %b %Y",
+    "%d %B %Y",
+    "%b %d %Y",
+    "%B %d %Y",
+)
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 # A number that may not pass this is a share of something, and may be written as a percentage.
 _LARGEST_SHARE = 10
@@ -136,13 +149,17 @@ def _convert_scalar(value: Any, kind: inspect.Type) -> Any:
                 raise ValueError(f"{text!r} is neither true nor false")
             return _BOOLEANS[text.lower()]
         case inspect.DateType():
-            try:
-                return date.fromisoformat(text)
-            except ValueError:
-                raise ValueError(f"{text!r} is not a date; write it like 2026-03-01") from None
+            return _convert_date(text)
         case inspect.IntType() | inspect.FloatType():
             return _convert_number(text, kind)
     return text
+
+
+def _convert_date(text: str) -> date:
+    for pattern in _DATES:
+        with contextlib.suppress(ValueError):
+            return date(*time.strptime(text.replace(",", ""), pattern)[:3])
+    raise ValueError(f"{text!r} is not a date; write it like 2026-03-01")
 
 
 def _convert_number(text: str, kind: inspect.IntType | inspect.FloatType) -> float:

@@ -15,7 +15,7 @@ from sidecar.planning.simulate import Demand, EngineCalibration, EngineModel, Pl
 from sidecar.planning.traces import Trace
 
 _MIN_HELD_OUT = 8
-_POOR_ERROR = 0.25
+POOR_ERROR = 0.25
 _QUEUED_S = 0.1
 _ASSUMPTIONS = {
     "prefill_base_s": "the prompts were alike in length, so prefill is taken to be in proportion",
@@ -107,7 +107,7 @@ def _tested(
         notes.append("Too few requests to hold some out, so the model's error is not known.")
         return 0, dict.fromkeys(errors.FIGURES)
     error = errors.held_out_error(fit_speeds(shape, earlier).model, sample)
-    if (mean := error["completion_mean"] or 0) > _POOR_ERROR:
+    if (mean := error["completion_mean"] or 0) > POOR_ERROR:
         notes.append(
             f"The model was {words.percent(mean)} off on the held-out mean completion time. The "
             "engine's speed may have changed, or it had other work. Check any result by a replay."

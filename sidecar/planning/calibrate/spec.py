@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, Self
 
 from msgspec import Meta, field
 from msgspec.structs import replace
@@ -23,6 +23,16 @@ _SLOWEST_PER_S, _FASTEST_PER_S = 1 / 86_400, 10**6
 _LONGEST_TOKEN, _LONGEST_START = Duration(60), Duration(30 * 86_400)
 
 
+class TokenTime(Duration):
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        seconds = Duration.parse(value)
+        # Elsewhere a bare number is seconds, but vendors quote this one in milliseconds.
+        if seconds >= 1 and not str(value).strip()[-1].isalpha():
+            raise ValueError(f"{value} needs a unit, such as {value}ms")
+        return cls(seconds)
+
+
 class Modelled(NamedTuple):
     model: EngineModel
     # None if the speeds were stated.
@@ -35,7 +45,7 @@ class EngineSpec(ConfigSection, frozen=True, kw_only=True):
     calibrate: list[Path] = field(default_factory=list)
     # Prompt tokens a second for the whole replica, and the time between two tokens of one reply.
     prefill_rate: Annotated[float, Meta(ge=1, le=10**9)] | None = None
-    token_time: Duration | None = None
+    token_time: TokenTime | None = None
     service_rate: Rate | None = None
     service_variation: float | None = None
     slots: Annotated[int, Meta(ge=1, le=100_000)] | None = None
@@ -78,11 +88,12 @@ class EngineSpec(ConfigSection, frozen=True, kw_only=True):
                 step_s=(float(self.token_time),),
             )
         elif self.calibrate or trace.measured:
-            calibration = (
-                calibrate_on_files(self.calibrate, config)
-                if self.calibrate
-                else calibrate(with_replicas_apart(trace), config)
-            )
+            # A period lacks the requests that shared the engine at its edges.
+            sources = [Path(source) for source in trace.sources if trace.is_period]
+            if files := self.calibrate or (all(map(Path.is_file, sources)) and sources):
+                calibration = calibrate_on_files(files, config)
+            else:
+                calibration = calibrate(with_replicas_apart(trace), config)
             model = replace(calibration.model, slots=self.slots or calibration.model.slots)
         else:
             return None

@@ -13,6 +13,7 @@ import numpy as np
 from sidecar import words
 from sidecar.journal.layout import is_journal
 from sidecar.planning.calibrate.errors import FIGURES, LEAST_SPEED_ERROR
+from sidecar.planning.calibrate.selection import MIN_REQUESTS
 from sidecar.planning.calibrate.structure import USUAL_CHUNK_TOKENS
 from sidecar.planning.simulate import EngineCalibration, EngineModel, LoadLevel, PlanError
 from sidecar.planning.traces import TraceError
@@ -109,6 +110,11 @@ def _run(file: Path, result: dict[str, Any]) -> Run:
             f"{file}: the benchmark's summary lacks {words.listed(lacking)}. "
             "It must be of a run that streamed replies of more than one token"
         )
+    if found["requests"] < MIN_REQUESTS:
+        raise PlanError(
+            f"too little to calibrate on: {file} has a run of {found['requests']:.0f} requests, "
+            f"and at least {MIN_REQUESTS} are needed"
+        )
     scales = dict.fromkeys(("first_token_median", "token_time_mean", "gap_median"), 1000.0)
     if "completed" in result:
         scales |= dict.fromkeys(("input_tokens", "output_tokens"), found["requests"])
@@ -159,6 +165,10 @@ def calibrate_on_runs(runs: Sequence[Run], sources: Sequence[str]) -> EngineCali
         slots_seen_full=False,
         assumed=("slots", "prefill_batch_tokens", "prefill_per_pair_s", "step_per_context_token_s"),
         held_out_error=dict.fromkeys(FIGURES),
+        from_averages=True,
+        quickest_first_token_s=0.0
+        if runs[0].batch < 2
+        else min(r.first_token_median for r in runs),
         notes=(note + ("." if rises else "; a larger batch gains nothing."),),
     )
 

@@ -14,6 +14,7 @@ from sidecar.planning.forecast.history import PeakHistory, amounts_of, history_o
 from sidecar.planning.forecast.hours import HOUR_S, WEEK, Floats, Hours, Ints, spans
 from sidecar.planning.forecast.result import Forecast
 from sidecar.planning.forecast.sizing import BUSY, Sizing, work_of
+from sidecar.planning.plan.question import changes_asked, engine_assumed
 from sidecar.planning.plan.study import Study
 from sidecar.planning.simulate import Demand
 from sidecar.planning.traces import Trace
@@ -67,6 +68,7 @@ def build(
         calibration = study.calibration
         found.capacity = result.CapacityForecast(
             assumed=calibration is None,
+            assumptions=[*changes_asked(study), *engine_assumed(study)],
             held_out_error=calibration.held_out_error if calibration else {},
             replicas=study.scenario.replicas,
             min_replicas=study.scenario.config.autoscaling.min_replicas,

@@ -45,6 +45,7 @@ class QuietWindow(msgspec.Struct, kw_only=True):
 class CapacityForecast(msgspec.Struct, kw_only=True):
     # The engine's speed was stated, and not measured.
     assumed: bool
+    assumptions: list[str] = []
     # Of a calibrated model, as `plan` gives it.
     held_out_error: dict[str, float | None]
     replicas: int

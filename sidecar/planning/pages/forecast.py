@@ -11,6 +11,7 @@ from sidecar.planning.forecast.history import PeakHistory
 from sidecar.planning.forecast.hours import DAY, HOUR_S, WEEK
 from sidecar.planning.forecast.result import CapacityForecast, Forecast, ForecastInterval, Hour
 from sidecar.planning.pages import Block, Cell, Figure, Note, Section, TableBlock, Tone
+from sidecar.planning.pages import plan_words as say
 
 _RATES = {"requests": "Requests", "input_tokens": "Input tokens", "output_tokens": "Output tokens"}
 _PAST_SHOWN = 2 * WEEK
@@ -60,7 +61,8 @@ def _headline(found: Forecast) -> tuple[str, Tone]:
         )
     elif names := sorted({target.name for target in unjudged}):
         supply += f" Default targets that cannot be judged are left out: {words.listed(names)}."
-    return f"{supply} {demand}", "warn" if tone == "good" and found.warnings else tone
+    headline = say.sentences(supply, demand, say.assuming(found.capacity.assumptions))
+    return headline, "warn" if tone == "good" and found.warnings else tone
 
 
 def _capacity(capacity: CapacityForecast, no_trend: bool) -> tuple[str, Tone]:

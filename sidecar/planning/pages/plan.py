@@ -30,9 +30,7 @@ def document(plan: Plan, charts: Sequence[Chart] = (), more: Sequence[Section] =
         Section("Remedies, cheapest first", list(_remedies(plan.answers))),
         Section("Prediction", [*_prediction(plan), *charts]),
         Section("Teams", list(_teams(plan))),
-        Section(
-            "What if" + ", in the busiest stretch" * (not plan.searched["whole"]), _what_ifs(plan)
-        ),
+        Section("What if" + ", in that stretch" * (not plan.searched["whole"]), _what_ifs(plan)),
         Section("Cost", list(_cost(plan.cost)) if plan.cost else []),
         *more,
         # --json has a command for each of the other results too.

@@ -31,11 +31,14 @@ def document(found: Comparison, sizes: dict[str, list[Size]]) -> Document:
             f" {words.counted(best.fewest.replicas, 'replica')} for"
             f" {money(best.fewest.monthly_cost)} {found.currency} a month."
         )
-    unjudged = say.unjudged([target for each in found.options for target in each.targets])
-    stated = [each.name for each in found.options if each.assumptions]
+    unjudged = (
+        f"{each.name}: {why}" for each in found.options if (why := say.unjudged(each.targets))
+    )
+    stated = [each.name for each in found.options if each.is_stated]
     assumed = [
         *found.assumptions,
         *[f"the engine stated for {words.listed(stated)}"] * bool(stated),
+        *(f"for {o.name}, {a}" for o in found.options if not o.is_stated for a in o.assumptions),
     ]
     columns = ("Option", "Targets", "Replicas", "GPUs", "On time", "Wait p95", "First token p95")
     table = TableBlock(
@@ -51,7 +54,7 @@ def document(found: Comparison, sizes: dict[str, list[Size]]) -> Document:
     ]
     return Document(
         title="Options",
-        headline=say.sentences(answer, unjudged, say.assuming(assumed)),
+        headline=say.sentences(answer, *unjudged, say.assuming(assumed)),
         tone=say.VERDICTS[best.meets_targets if best else False].tone,
         subject=f"{words.listed(found.sources)}, at prices of {found.as_of}",
         notes=[say.targets_note(found.goals, found.options[0].targets), *map(Note, found.notes)],
@@ -67,7 +70,7 @@ def _row(option: SizedOption) -> Sequence[str | Cell]:
         say.VERDICTS[option.meets_targets],
         "≥ " * (option.meets_targets is None) + f"{size.replicas:,}",
         words.number(size.gpus),
-        words.percent(size.on_time),
+        "≤ " * (option.meets_targets is None) + words.percent(size.on_time),
         words.duration(size.wait_p95),
         words.duration(size.first_token_p95),
         "≥ " * (option.growth == MOST_FACTOR) + say.times(option.growth)

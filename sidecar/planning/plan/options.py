@@ -66,6 +66,8 @@ class SizedOption(msgspec.Struct, kw_only=True):
     # None if no target is missed, but one cannot be judged.
     meets_targets: bool | None
     targets: list[Target]
+    # Its speeds were stated, and not calibrated.
+    is_stated: bool
     assumptions: list[str]
     # These are None if no number of replicas would do.
     fewest: Size | None = None
@@ -193,6 +195,7 @@ def _sized(option: Option, study: Study) -> SizedOption:
         name=option.name,
         meets_targets=study.verdict(replicas is not None),
         targets=study.targets,
+        is_stated=study.calibration is None,
         assumptions=list(engine_assumed(study)),
     )
     if replicas is None:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from sidecar import words
 from sidecar.config import Config
 from sidecar.planning.calibrate.fleet import with_replicas_apart
+from sidecar.planning.calibrate.procedure import POOR_ERROR
 from sidecar.planning.calibrate.spec import EngineSpec
 from sidecar.planning.errors import require_teams
 from sidecar.planning.plan.study import Study
@@ -163,8 +164,14 @@ def engine_assumed(study: Study) -> Iterator[str]:
     elif study.calibration is None:
         rate, token = words.number(1 / model.prefill_per_token_s), words.duration(model.step_s[0])
         yield f"a stated engine ({rate} prompt tokens/s, {token} an output token, {slots})"
-    elif model.slots != study.calibration.model.slots:
-        yield f"{slots}, where the calibration had {study.calibration.model.slots}"
+    else:
+        fit = study.calibration
+        if fit.from_averages:
+            yield "an engine inferred from a benchmark's averages"
+        if (error := fit.held_out_error.get("completion_mean") or 0) > POOR_ERROR:
+            yield f"a calibration that was {words.percent(error)} off when tested"
+        if model.slots != fit.model.slots:
+            yield f"{slots}, where the calibration had {fit.model.slots}"
 
 
 def _replicas_in(trace: Trace) -> int:

@@ -215,8 +215,8 @@ def _sampling_notes(study: Study, found: Answers) -> Iterator[str]:
     if not (stretch := study.stretch(study.scenario)).whole:
         searched = described(stretch, "worst-served" if study.follows_misses else "busiest")
         yield (
-            "The what-ifs, the intervals, the hybrid's replicas and every remedy but the first come"
-            f" from {searched}. Targets are usually harder to meet there."
+            "The what-ifs, the intervals, any replicas beside an overflow, and every remedy but the"
+            f" first come from {searched}. Targets are usually harder to meet there."
         )
     if found.growth.factor and not found.growth.on_whole_demand:
         yield "The growth left was searched only on the busiest part of the trace."

@@ -92,7 +92,9 @@ class Study:
     @cached_property
     def targets(self) -> list[Target]:
         config = self.scenario.config
-        return list(targets_of(config, self.stated, self.trace, self.demand, self.model))
+        return list(
+            targets_of(config, self.stated, self.trace, self.demand, self.model, self.calibration)
+        )
 
     @property
     def unjudged(self) -> list[Target]:

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec.structs import replace
 
+from sidecar import words
 from sidecar.config import Config, Duration, parse_config
 from sidecar.config.schema import Targets
-from sidecar.planning.simulate import Demand, EngineModel
+from sidecar.planning.simulate import Demand, EngineCalibration, EngineModel
 from sidecar.planning.traces import Trace
 
 _DEFAULTS = {name: each.targets.by_objective() for name, each in parse_config({}).classes.items()}
@@ -45,7 +46,12 @@ class StatedTargets:
 
 
 def targets_of(
-    config: Config, stated: StatedTargets, trace: Trace, demand: Demand, model: EngineModel
+    config: Config,
+    stated: StatedTargets,
+    trace: Trace,
+    demand: Demand,
+    model: EngineModel,
+    calibration: EngineCalibration | None,
 ) -> Iterator[Target]:
     """Of the classes that have calls."""
     for (class_name,), calls in demand.calls.sort("class").group_by("class", maintain_order=True):
@@ -63,6 +69,13 @@ def targets_of(
                 "pass --prefill-rate and --token-time, or --calibrate",
             )
         times = settings.targets.by_objective()
+        quickest = calibration.quickest_first_token_s if calibration else 0.0
+        for name in ("first_token", "first_usable"):
+            if times.get(name, quickest) < quickest and calls["stream"].any():
+                reasons[name] = (
+                    f"the benchmark's first tokens took {words.duration(quickest)}, which may or "
+                    "may not have been a queue; add a run at a concurrency of 1"
+                )
         if settings.task_completion and trace.has("task"):
             times["task_completion"] = float(settings.task_completion)
             reasons["task_completion"] = "whole tasks are not simulated; use `sidecar evidence`"

@@ -59,6 +59,8 @@ def _reasons(study: Study, scenario: Scenario) -> Iterator[str]:
     if (calibration := study.calibration) is None:
         yield "the engine's speed is assumed"
         return
+    if calibration.from_averages:
+        yield "the engine's speed comes from a benchmark's averages"
     if (working := scenario.working) not in calibration.replicas_seen:
         yield f"it was never tested on {words.counted(working, 'replica')}"
     if study.model.slots != calibration.model.slots:

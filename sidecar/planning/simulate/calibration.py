@@ -37,6 +37,10 @@ class EngineCalibration(msgspec.Struct, frozen=True, kw_only=True):
     assumed: tuple[str, ...] = ()
     # |predicted - measured| / measured, by figure, such as `completion_mean`. None if not known.
     held_out_error: dict[str, float | None] = {}
+    # It comes from a benchmark's averages, and not from single requests.
+    from_averages: bool = False
+    # Averages under load do not show how much of a first token was a queue. This was the quickest.
+    quickest_first_token_s: float = 0.0
     notes: tuple[str, ...] = ()
 
 

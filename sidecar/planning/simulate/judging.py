@@ -27,7 +27,10 @@ _COMPLETED = Outcome.COMPLETED
 
 
 class Judging(Observer):
-    def __init__(self, config: Config, events: Events, guards: Mapping[str, Guard]) -> None:
+    def __init__(
+        self, config: Config, events: Events, guards: Mapping[str, Guard], *, has_tokens: bool
+    ) -> None:
+        self._has_tokens = has_tokens
         self.counts = Counter[tuple[str, Objective, Verdict]]()
         self._events, self._guards = events, guards
         self.judge = Judge(rules_of(config), self)
@@ -111,7 +114,7 @@ class Judging(Observer):
             if row.stream:
                 record.first_token_s = record.first_usable_s = output_at - since
                 record.silence_s = request.longest_gap
-                if row.output_tokens > 1:
+                if row.output_tokens > 1 and self._has_tokens:
                     record.tpot_s = (now - output_at) / (row.output_tokens - 1)
         self.judge.ended(lineage, timeline, record, now)
         lineage.in_flight.clear()

@@ -57,7 +57,9 @@ class _Simulation:
         )
         self._scheduler = self._replicas.scheduler
         config = scenario.config
-        self._judging = Judging(config, events, self._scheduler.guards)
+        self._judging = Judging(
+            config, events, self._scheduler.guards, has_tokens=model.service_s is None
+        )
         self._teams = teams = demand.teams
         self._clients = Clients(scenario, events, Random(seed), self._judging, self._arrive, teams)
         self._shares = {team: config.share_of(team) for team in (None, *teams)}

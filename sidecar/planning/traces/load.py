@@ -94,6 +94,7 @@ def load_trace(
         requests=trace.requests.with_columns(
             map(_one_spelling, trace.requests["model", "served_model"])
         ),
+        is_period=bool(since or until),
         timezone=options.timezone or "UTC",
         targets=trace.targets | recorded_targets(trace.environments),
         notes=(*missing, *trace.notes, *_remarks(trace)),

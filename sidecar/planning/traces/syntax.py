@@ -36,6 +36,7 @@ _ENCODINGS = {
 }
 _JSON_START = re.compile(rb"\s*(?:(?:#|//).*\n\s*)*(?:\{|\[\s*[{\]])")
 _WELL_QUOTED = re.compile(rb'(?:[^"]++|(?<![^\n,;\t|])"(?:[^"]++|"")*+"(?![^\n,;\t|]))*+')
+_QUOTED = re.compile(rb'"(?:[^"]++|"")*+"')
 _TITLE_ROWS = 100
 
 
@@ -117,7 +118,12 @@ def _sheet_as_csv(data: bytes, likeness: Likeness) -> bytes:
         raise TraceError(
             f"the sheets {best!r} and {others[0]!r} both hold requests; save each by itself"
         )
-    return sheets[best].write_csv(include_header=False).encode() or b"\n"
+    # A workbook keeps a time of day with a day zero, and a date with a midnight.
+    cells = pl.all().cast(pl.String)
+    has_times = cells.str.contains(r"\d \d\d:") & ~cells.str.ends_with(" 00:00:00")
+    dates = pl.when(has_times.any()).then(cells).otherwise(cells.str.strip_suffix(" 00:00:00"))
+    sheet = sheets[best].select(dates.str.replace("^1899-12-3[01] ", ""))
+    return sheet.write_csv(include_header=False).encode() or b"\n"
 
 
 def _csv_table(data: bytes, likeness: Likeness) -> Table:
@@ -138,6 +144,7 @@ def _csv_table(data: bytes, likeness: Likeness) -> Table:
     numbers = separator.join(map(str, range(len(names) + 1))).encode()
     data = b"\n".join([numbers, memoryview(data)[sum(map(len, head[:lines])) :]])
     data = re.sub(f'{re.escape(separator)} +"'.encode(), f'{separator}"'.encode(), data)
+    data = data if _WELL_QUOTED.fullmatch(data) else _with_stray_quotes_kept(data, separator)
     text = [pl.nth(n).fill_null("").str.strip_chars() for n in range(len(names) + 1)]
     blank = pl.all_horizontal(cell == "" for cell in text[1:]) & text[0].str.contains("^(#|$)")
     repeated = pl.all_horizontal(a == b.strip() for a, b in zip(text, header, strict=False))
@@ -165,7 +172,26 @@ def _csv_table(data: bytes, likeness: Likeness) -> Table:
         return cells
 
     first = next((cells for cells, _ in records[separator][len(title) + 1 :] if any(cells)), [])
-    return Table(names, read, dict(zip(names, first, strict=False)), separator)
+    example, notes = dict(zip(names, first, strict=False)), []
+    # A quoted cell with a line that begins with a digit and has as many cells as a row.
+    like_a_row = rf'"[^"]*?\n\d(?:[^"\n{separator}]*+[{separator}]){{{len(names) - 1}}}'
+    quoted = (cell for cell in _QUOTED.finditer(data) if b"\n" in cell[0])
+    if cell := next((c for c in quoted if re.match(like_a_row.encode(), c[0])), None):
+        line = lines + data.count(b"\n", 0, cell.start())
+        notes.append(
+            f"the quoted cell at line {line} holds lines that look like rows. If its quote is a"
+            " stray one, those requests are missing."
+        )
+    return Table(names, read, example, separator, notes=notes)
+
+
+def _with_stray_quotes_kept(data: bytes, separator: str) -> bytes:
+    """A quote inside a cell that does not begin with one, such as an inch mark, is text."""
+    with_a_stray = rf'[^"\n{separator}]++"[^\n{separator}]*+'
+    cell = rf"(?<![^\n{separator}])(?:{_QUOTED.pattern.decode()}|({with_a_stray}))"
+    return re.sub(
+        cell.encode(), lambda c: b'"%s"' % c[1].replace(b'"', b'""') if c[1] else c[0], data
+    )
 
 
 def _records(lines: list[bytes], separator: str) -> list[tuple[list[str], int]]:

@@ -65,7 +65,7 @@ class _Reader:
         if not ours:
             self._note_unknown_counts()
             may_be_totals = self.options.columns.get("requests") != ""
-            if may_be_totals and totals.are_totals(self.rows, self.found):
+            if may_be_totals and totals.are_totals(self.rows, self.found, self.example):
                 self.rows = totals.expanded(self.rows, self.found, self.notes)
                 part.assumed = True
             if "prefix_ids" in self.rows:

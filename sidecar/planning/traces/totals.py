@@ -14,6 +14,8 @@ _LONGEST_PERIOD_S = 3600
 # In tokens. Few requests of any service are longer.
 _LONGEST_REQUEST = 500_000
 _PERIOD, _SUM, _MEAN = "^(hour|day|period|bucket)", "total|sum", "avg|average|mean|per.?(req|call)"
+# Names that may be a count, but not surely of all requests.
+_COUNT = r"(requests|calls|hits|queries)($|[^a-z])|^(rp[mh]|n|num|qty)$"
 
 
 def is_mean(name: str) -> bool:
@@ -28,7 +30,9 @@ def not_requests(column: str, why: str) -> TraceError:
     )
 
 
-def are_totals(rows: pl.DataFrame, names: Mapping[str, list[str]]) -> bool:
+def are_totals(
+    rows: pl.DataFrame, names: Mapping[str, list[str]], example: Mapping[str, object]
+) -> bool:
     """Raises TraceError for totals that do not say of how many requests."""
     if "requests" in rows.columns:
         return (rows["requests"] != 1).any()
@@ -39,6 +43,12 @@ def are_totals(rows: pl.DataFrame, names: Mapping[str, list[str]]) -> bool:
             huge = field != "time" and (rows[field] > _LONGEST_REQUEST).sum() > rows.height / 2
             if huge or re.search(f"{_PERIOD}|{_SUM}|{_MEAN}", name.lower()):
                 raise not_requests(name, "no column counts their requests")
+        for name, cell in example.items():
+            if re.search(_COUNT, name.lower()) and re.fullmatch(r"(?!1$)\d[\d,. ]*", str(cell)):
+                raise not_requests(name, f"--column requests={name} would take that as their count")
+        steps = rows["time"].sort().diff().drop_nulls()
+        if len(steps) > 1 and ((steps > 0) & (steps % 3_600_000_000 == 0)).all():
+            raise not_requests(names["time"][0], "no column counts their requests")
     return False
 
 

@@ -44,6 +44,8 @@ class Trace:
     timezone: str = "UTC"
     # The files, as the user named them.
     sources: tuple[str, ...] = ()
+    # `--since` or `--until` chose a part of them.
+    is_period: bool = False
     # The requests were drawn from a workload, and not observed.
     assumed: bool = False
     # The size of each block in `prefix_ids`. None for a journal's blocks, which grow.

@@ -13,7 +13,9 @@ import pytest
 from typer.testing import CliRunner
 
 from sidecar.cli import app
+from sidecar.config import parse_config
 from sidecar.planning.calibrate.procedure import calibrate
+from sidecar.planning.calibrate.spec import EngineSpec
 from sidecar.planning.traces import ReadOptions, load_trace
 
 
@@ -58,3 +60,12 @@ def test_plan_uses_it_and_marks_what_it_does_not_cover(journal, tmp_path):
     answer = json.loads(result.stdout)
     assert (answer["model_source"], answer["calibration"]["requests"]) == ("calibrated", 46)
     assert answer["validation"]["prediction"]["status"] == "awaiting validation"
+
+
+def test_a_period_narrows_the_demand_and_not_the_calibration(journal):
+    def model(**period):
+        trace = load_trace([journal], ReadOptions(**period))
+        return trace.requests.height, EngineSpec().model(trace, parse_config({})).model
+
+    (whole, fitted), (part, same) = model(), model(since="+10s")
+    assert (part < whole, same) == (True, fitted)

@@ -106,7 +106,9 @@ def test_a_calibration_is_found_beside_the_file():
     shutil.copy(ROOT / "tests/planning/calibrate/llama-server.db", "quotes/j.db")
     head = OPTIONS[: OPTIONS.index("  - name")]
     (found,) = as_json(options=head + "  - {name: A, calibrate: j.db, gpu_hour: 1}")["options"]
-    assert (found["meets_targets"], found["assumptions"]) == (True, [])
+    assert (found["meets_targets"], found["is_stated"]) == (True, False)
+    # That journal's engine slowed threefold part of the way through.
+    assert "off when tested" in found["assumptions"][0]
 
 
 @pytest.mark.parametrize(
@@ -147,3 +149,13 @@ def test_flags_that_would_be_ignored_or_destroy_it_are_refused(flags):
     result = run(*flags.split())
     assert result.exit_code == 2
     assert flags.split()[0] in result.stderr
+
+
+def test_a_token_time_in_whole_numbers_needs_its_unit():
+    result = run(options=OPTIONS.replace("token_time: 1s", "token_time: 25"))
+    assert "o.yaml:6: options[0].token_time: 25 needs a unit, such as 25ms" in result.output
+
+
+@pytest.mark.parametrize("day", ["2026/12/01", "1 Dec 2026", "December 1, 2026"])
+def test_a_date_that_leaves_no_doubt_may_be_spelt_another_way(day):
+    assert "at prices of 2026-12-01" in run(options=OPTIONS.replace("2026-12-01", day)).stdout

@@ -148,3 +148,20 @@ def test_the_headline_gives_the_remedy_first_and_every_assumption():
         *("give up after 5 min", "8,000 prompt tokens/s, 25 ms an output token, 32 slots"),
     ):
         assert words in headline
+
+
+def test_a_rate_shows_no_miss_of_the_time_for_each_token():
+    assert "miss tpot" not in (said := printed(f"{RATE} --tpot 10ms"))
+    assert "Cannot judge tpot" in said
+
+
+def test_a_first_token_quicker_than_a_loaded_benchmark_s_cannot_be_judged_from_its_averages():
+    totals = {"completed": 1000, "total_input_tokens": 10**6, "total_output_tokens": 200_000}
+    times = {"median_ttft_ms": 200, "mean_tpot_ms": 25, "median_itl_ms": 21, "duration": 162.5}
+    Path("s.json").write_text(json.dumps(totals | times | {"request_throughput": 6.15}))
+    write_trace(input_tokens=1000)
+    assert plan("--calibrate s.json --first-token 100ms")["meets_targets"] is False
+    found = plan("--calibrate s.json --first-token 300ms")
+    assert found["meets_targets"] is True
+    assert found["assumptions"] == ["an engine inferred from a benchmark's averages"]
+    assert found["validation"]["prediction"]["status"] == "awaiting validation"

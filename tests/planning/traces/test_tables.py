@@ -48,6 +48,8 @@ SAVED = {
     "trailing separators": CLEAN.replace("0\n", "0,,,,,,\n"),
     "quotes in a cell": HEADER[:-1]
     + ',q\n0.5,4808,10,a "b"\n2,110,1200, "a\n""b"",\n"\n1234.25,7,8,6',
+    "an inch mark": HEADER[:-1] + ',q\n0.5,4808,10,27" wide\n2,110,1200,"a, b"\n1234.25,7,8,c',
+    "two inch marks": HEADER[:-1] + ',q\n0.5,4808,10,27" wide\n2,110,1200,a\n1234.25,7,8,24"',
     "fenced": f"```csv\n{CLEAN}```\n",
     "gzip": gzip.compress(CLEAN.encode()),
     "JSON Lines": LINES,
@@ -95,7 +97,6 @@ def test_a_late_row_settles_the_decimal_mark(load, refusal):
         (CLEAN + "Total,9,9\n", "row 5, column 'time_s': 'Total' is not a number"),
         (CLEAN + "3,4,808,10\n", "row 5 has more cells than the header's 3"),
         (CLEAN + '3,"4,1\n4,1,1\n', "line 5: a quote is out of place or never closed"),
-        (CLEAN + '3,4,1"\n4,1,1\n5,1,1"\n', "line 5: a quote is out of place"),
         ("9,1,1\n" + CLEAN, "row 1 holds data, but is above the header"),
         (HEADER, "there are no requests"),
         (" \n", "the file is empty"),
@@ -120,6 +121,17 @@ def test_a_fault_is_named(refusal, content, message):
     said = refusal(content)
     assert message in said
     assert "trace.csv: " in said
+
+
+def test_a_stray_quote_that_swallows_rows_gets_a_note(load):
+    content = HEADER[:-1] + ',q\n1,5,5,a\n2,5,5,"hello\n3,5,5,b\n4,5,5,27"\n5,5,5,c'
+    assert any("cell at line 3 holds lines that look like rows" in n for n in load(content).notes)
+    assert not any("quoted" in note for note in load(SAVED["quotes in a cell"]).notes)
+
+
+def test_a_workbook_s_time_cells_are_joined_to_its_date_cells(load):
+    trace = load((Path(__file__).with_name("saved") / "date-and-time.xlsx").read_bytes())
+    assert (trace.requests.height, trace.start % 86_400) == (6, 36_000.25)
 
 
 def test_an_unknown_count_stays_unknown_and_the_row_stays(load):

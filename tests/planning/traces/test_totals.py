@@ -40,6 +40,11 @@ def test_means_are_not_divided(load, refusal):
         (hourly("40000000,1,1", "1,1,1"), "10,000,000"),
         (hourly("5000000,900", "4000000,800", header="time,isl,osl"), "no column counts"),
         (hourly("500", "400", header="time,total_input_tokens"), "no column counts"),
+        *(
+            (hourly("50,800,40", "60,800,40", header=HEADER.replace("requests", name)), f"={name} ")
+            for name in ("successful_requests", "rpm", "n")
+        ),
+        (hourly("900,80", "800,70", "700,60", header="time,isl,osl"), "no column counts"),
         ("date,requests\n2026-03-02,40\n2026-03-03,50", "no time of day"),
         ("start_time,requests\n1773619200,40\n1773705600,50", "hide the peak"),
         ("time_s,calls\n0,2\n0.7,1\n1.9,3", "no regular period"),
