@@ -99,7 +99,8 @@ TEAM_COST = _add("counter", "team_cost_total", "team currency",
     "The team's share of the upstreams' busy time at `prices`, and its charges at the overflow.")
 
 VERDICTS = _add("counter", "slo_verdicts_total", "class objective verdict",
-    "At most one for each objective of a request with its retries. A miss counts when the target passes.")
+    "At most one for each objective of a request with its retries."
+    " A miss counts when the target passes.")
 TASK_VERDICTS = _add("counter", "task_verdicts_total", "class verdict",
     "One for each task: whether it had a result within its target and deadline.")
 SLO_TARGET = _add("gauge", "slo_target_seconds", "class objective",

@@ -14,8 +14,8 @@ from sidecar.planning.simulate import Demand, EngineModel, Scenario, simulate
 
 FIGURES = ("completion_mean", "completion_p95", "first_token_mean", "first_token_p95")
 # No journal shows how another hour and another mix of requests will differ from its own. In runs
-# of llama-server and vLLM, the same model was about this far off on those.
-LEAST_SPEED_ERROR = 0.07
+# of llama-server and vLLM, a model was up to about this far off on those.
+LEAST_SPEED_ERROR = 0.12
 _BLOCKS = 8
 _MAX_NOISE, _MAX_SPEED_ERROR = 1.0, 0.9
 # No limit and no queue in the sidecar: the engine gets each request when it got it in the journal.

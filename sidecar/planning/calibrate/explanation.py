@@ -44,6 +44,8 @@ def explain(model: EngineModel, sample: RequestSample, began: Floats) -> Explana
         + uncached * model.prefill_per_token_s
         + pairs * model.prefill_per_pair_s
     )
+    if factors := model.prefill_factors:
+        work *= np.append(factors, 1)[np.minimum(sample.length_bands, len(factors))]
     seen = ~np.isnan(sample.first)
     due = began + work
     if model.prefill_batch_tokens is not None and not seen.all():

@@ -1,6 +1,7 @@
 """A bounded sample of requests to fit on, with its segments laid end to end on one time axis."""
 
 import dataclasses
+import functools
 import heapq
 from dataclasses import dataclass
 from typing import Self
@@ -9,6 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from sidecar.planning.simulate.model import length_band
 from sidecar.planning.stats import in_flight
 
 Floats = NDArray[np.float64]
@@ -45,6 +47,10 @@ class RequestSample:
     @property
     def uncached_tokens(self) -> Floats:
         return self.input_tokens - self.cached_tokens
+
+    @functools.cached_property
+    def length_bands(self) -> NDArray[np.int64]:
+        return np.fromiter(map(length_band, self.uncached_tokens.tolist()), np.int64)
 
     @property
     def context_tokens(self) -> Floats:

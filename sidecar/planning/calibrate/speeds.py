@@ -8,6 +8,7 @@ from scipy.optimize import least_squares
 
 from sidecar.planning.calibrate.explanation import Explanation, explain
 from sidecar.planning.calibrate.sample import Floats, RequestSample
+from sidecar.planning.calibrate.whole_replies import linear_fit
 from sidecar.planning.simulate import EngineModel
 from sidecar.planning.stats import in_flight
 
@@ -25,6 +26,8 @@ _EXPECTED_BEND = 0.3
 # These two are pulled to what a pass would take if its parts simply added up.
 _EXPECTED_JOINED, _EXPECTED_STEP_SHARE = 0.2, 0.7
 _LEAST_ALONE = 5
+# A band of lengths needs this many prompts for a factor of its own, which is pulled to 1.
+_LEAST_IN_A_BAND, _EXPECTED_FACTOR = 5, 0.15
 _LEAST_NOISE, _FIRST_NOISE = 0.003, 0.01
 _JITTER_S = 0.005
 _MAX_TRIALS = 30
@@ -57,6 +60,11 @@ class _Terms:
         prefill_s = max(float(np.median(reading)), _JITTER_S)
         steps = np.maximum(timed.output_tokens - 1, 1)
         self._step_s = max(float(np.median((spent - reading) / steps)), 1e-5)
+        if shape.prefill_batch_tokens is not None and np.isnan(timed.first).mean() > 0.5:
+            # Doubled, because the fit starts from half of each.
+            linear = linear_fit(sample, began)
+            prefill_s = max(2 * linear.prefill_s, prefill_s / 10, _JITTER_S)
+            self._step_s = max(2 * linear.step_s, self._step_s / 10)
         tokens = max(float(np.median(timed.uncached_tokens)), 1)
         whole = float(np.median(timed.input_tokens))
         context = float(np.median(timed.context_tokens * concurrency))
@@ -161,10 +169,35 @@ def fit_speeds(shape: EngineModel, sample: RequestSample, *, curved: bool = True
         vector = solve(vector, weights, max(noise, _LEAST_NOISE), "linear")
         measured, modelled = times(vector)
     model = terms.model(vector)
+    if curved:
+        model = _with_length_factors(model, sample, began)
     miss_s = float(np.minimum(np.abs(modelled - measured), _STALL * usual).sum())
     miss_s /= int(sample.timed.sum())
     explanation = explain(model, sample, began)
     return Speeds(model, explanation, miss_s, tuple(terms.assumed), int(stalled.sum()))
+
+
+def _with_length_factors(model: EngineModel, sample: RequestSample, began: Floats) -> EngineModel:
+    """Fits what the smooth curve of prefill misses. The spans are linear in these factors."""
+    counts = np.bincount(sample.length_bands[sample.timed & np.isfinite(sample.first)])
+    bands = np.flatnonzero(counts >= _LEAST_IN_A_BAND)
+    _, measured, modelled = explain(model, sample, began).prefill
+    usable = (modelled > _JITTER_S) & (measured < _STALL * modelled)
+    if len(bands) < 2 or usable.sum() < _LEAST_IN_A_BAND * len(bands):
+        return model
+
+    def changed(rises: Floats) -> EngineModel:
+        factors = np.ones(len(counts))
+        factors[bands] += rises
+        return replace(model, prefill_factors=tuple(factors.clip(0.25).round(3).tolist()))
+
+    each = np.eye(len(bands))
+    parts = [explain(changed(one), sample, began).prefill.modelled - modelled for one in each]
+    weights = usable / np.sqrt(np.maximum(modelled, _JITTER_S))
+    misses = (measured - modelled) * weights
+    pull = np.sqrt(np.mean(misses[usable] ** 2)) / _EXPECTED_FACTOR + _LEAST_NOISE
+    terms = np.vstack([np.transpose(parts) * weights[:, None], pull * each])
+    return changed(np.linalg.lstsq(terms, np.append(misses, np.zeros(len(bands))), rcond=None)[0])
 
 
 def _spread(values: Floats) -> float:

@@ -11,6 +11,7 @@ from sidecar.planning.calibrate.errors import typical_miss
 from sidecar.planning.calibrate.sample import Floats, RequestSample, sample_of
 from sidecar.planning.calibrate.selection import MIN_REQUESTS
 from sidecar.planning.calibrate.speeds import fit_speeds
+from sidecar.planning.calibrate.whole_replies import likeliest_slots
 from sidecar.planning.simulate import EngineModel
 from sidecar.planning.stats import in_flight
 
@@ -44,7 +45,9 @@ def fit_structure(requests: pl.DataFrame, sample: RequestSample, engine: str | N
     if busiest.timed.sum() < MIN_REQUESTS:
         busiest = sample
     chunk = _CHUNK_TOKENS.get(engine or "", USUAL_CHUNK_TOKENS)
-    miss, shape = _best_slots(functools.partial(_trial, busiest, chunk), least, most)
+    is_whole = not reported and np.isnan(sample.first[sample.timed]).mean() > 0.5
+    likely = [likeliest_slots(busiest, most)] if is_whole else []
+    miss, shape = _best_slots(functools.partial(_trial, busiest, chunk), least, most, *likely)
     if engine not in _ALWAYS_SHARE_STEPS:
         miss_apart, apart = _best_slots(functools.partial(_trial, busiest, None), least, most)
         shape = apart if miss_apart < _CLEARLY * miss else shape
@@ -73,13 +76,13 @@ def _most_at_once(starts: Floats, ends: Floats) -> int:
     return 1
 
 
-def _best_slots(trial: Callable[[int], Trial], least: int, most: int) -> Trial:
+def _best_slots(trial: Callable[[int], Trial], least: int, most: int, *more: int) -> Trial:
     """Tries a ladder of counts, and then closes in on the best."""
     tried: dict[int, Trial] = {}
     ladder = np.geomspace(least, most, int(np.log2(most / least) * 1.5) + 2)
     # The true count fits far better than those beside it, so the likeliest are always tried: an
     # engine seldom has every slot decoding, and is usually given a multiple of 8.
-    likely = (count for count in (least + 1, least + -least % 8) if count <= most)
+    likely = (count for count in (least + 1, least + -least % 8, *more) if least <= count <= most)
     counts = {*ladder.round().astype(int).tolist(), *likely}
     while counts:
         tried |= {count: trial(count) for count in counts}

@@ -1,8 +1,14 @@
 """How fast one replica works."""
 
+import math
 from typing import Self
 
 import msgspec
+
+
+def length_band(uncached_tokens: float) -> int:
+    """The place of a prompt among `prefill_factors`."""
+    return int(2 * math.log2(max(uncached_tokens, 1)))
 
 
 class EngineModel(msgspec.Struct, frozen=True, kw_only=True):
@@ -24,6 +30,9 @@ class EngineModel(msgspec.Struct, frozen=True, kw_only=True):
     # For each uncached token; and for each pair of an uncached token and a token before it.
     prefill_per_token_s: float = 0.0
     prefill_per_pair_s: float = 0.0
+    # Engines change kernels at some lengths, often a power of two. These multiply the time of a
+    # prompt with 1, 1.4, 2, 2.8 and so on uncached tokens, each up to the next.
+    prefill_factors: tuple[float, ...] = ()
     # As in llama-server and vLLM: prompts that wait together are prefilled in one pass, this many
     # tokens to a step, and the batch gets only one token with each of those steps.
     # None: each prefill runs beside the others, and slows nothing.
@@ -52,9 +61,12 @@ class EngineModel(msgspec.Struct, frozen=True, kw_only=True):
     def prefill_time(self, input_tokens: float, cached_tokens: float = 0) -> float:
         uncached = input_tokens - cached_tokens
         pairs = cached_tokens + uncached / 2
-        return self.prefill_base_s + uncached * (
+        seconds = self.prefill_base_s + uncached * (
             self.prefill_per_token_s + pairs * self.prefill_per_pair_s
         )
+        if self.prefill_factors and (band := length_band(uncached)) < len(self.prefill_factors):
+            return seconds * self.prefill_factors[band]
+        return seconds
 
     def step_time(self, batch: int, context_tokens: float = 0) -> float:
         beyond = batch - len(self.step_s)

@@ -100,7 +100,7 @@ def test_the_held_out_error_shows_an_engine_that_slowed_after_the_rest():
     assert found.held_out_error["completion_mean"] > 0.35
     assert says(found, "off on the held-out")
     assert found.model.speed_error > 0.2
-    assert 0.07 <= calibrate(journal_of(usual())).model.speed_error < 0.075
+    assert 0.12 <= calibrate(journal_of(usual())).model.speed_error < 0.125
 
 
 def test_only_the_newest_engine_is_fitted():

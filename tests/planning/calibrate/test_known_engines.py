@@ -160,3 +160,25 @@ def test_a_backlog_that_began_before_a_sampled_stretch_is_not_taken_for_work(kno
     assert model.slots == 16
     assert model.prefill_time(1000) == pytest.approx(0.02, rel=0.15)
     assert model.step_time(16, 16_000) == pytest.approx(step(16, 0), rel=0.1)
+
+
+def test_a_change_of_kernel_at_some_length_is_learned():
+    def prefill(tokens):
+        return tokens * (0.006 if tokens < 64 else 0.004)
+
+    calls = on_batching_engine(arrivals(200, rate=1, inputs=(40, 200)), 4, prefill, step_time)
+    model = calibrate(journal_of(calls, reports=True)).model
+    for tokens in (55, 75, 150):
+        assert model.prefill_time(tokens) == pytest.approx(prefill(tokens), rel=0.07)
+
+
+def test_a_large_engine_near_its_limit_is_recovered_from_whole_replies():
+    def step(batch, context):
+        return 0.015 + batch * 3e-4
+
+    calls = arrivals(500, rate=3.8, inputs=(100, 2200), outputs=(20, 400))
+    on_batching_engine(calls, 32, lambda tokens: tokens / 12_000, step)
+    model = calibrate(journal_of(calls, stream=False)).model
+    assert model.slots == 32
+    assert model.prefill_time(1200) == pytest.approx(0.1, rel=0.15)
+    assert model.step_time(32, 40_000) == pytest.approx(step(32, 0), rel=0.1)
