@@ -76,8 +76,12 @@ def _simulated(model: EngineModel, sample: RequestSample) -> Floats:
 def _simulated_segment(model: EngineModel, segment: RequestSample) -> Floats:
     # Those already decoding when the first timed request comes start then, with what they had left.
     start = segment.sent[segment.timed.argmax()]
-    running, stayed = segment.first < start, segment.ended - segment.sent
-    left = (segment.ended - start) / np.maximum(segment.ended - segment.first, 1e-9)
+    stayed, began = segment.ended - segment.sent, segment.work_began(model.slots)
+    token_s = np.median((segment.ended - began) / segment.output_tokens)
+    guessed = np.where(began <= start, segment.ended - segment.output_tokens * token_s, np.inf)
+    first = np.where(np.isnan(segment.first), guessed, segment.first)
+    running = (first < start) & ~segment.timed
+    left = (segment.ended - start) / np.maximum(segment.ended - first, 1e-9)
     # One that gave up is taken to have been long, and leaves when it did in the journal.
     outputs = np.where(segment.gave_up, segment.output_tokens.max(), segment.output_tokens)
     demand = Demand.of_columns(

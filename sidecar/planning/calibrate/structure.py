@@ -45,9 +45,11 @@ def fit_structure(requests: pl.DataFrame, sample: RequestSample, engine: str | N
     if busiest.timed.sum() < MIN_REQUESTS:
         busiest = sample
     chunk = _CHUNK_TOKENS.get(engine or "", USUAL_CHUNK_TOKENS)
-    is_whole = not reported and np.isnan(sample.first[sample.timed]).mean() > 0.5
-    likely = [likeliest_slots(busiest, most)] if is_whole else []
-    miss, shape = _best_slots(functools.partial(_trial, busiest, chunk), least, most, *likely)
+    likely = least
+    if not reported and np.isnan(sample.first[sample.timed]).mean() > 0.5:
+        likely, is_sure = likeliest_slots(busiest, most)
+        least, most = (likely, likely) if is_sure and likely >= least else (least, most)
+    miss, shape = _best_slots(functools.partial(_trial, busiest, chunk), least, most, likely)
     if engine not in _ALWAYS_SHARE_STEPS:
         miss_apart, apart = _best_slots(functools.partial(_trial, busiest, None), least, most)
         shape = apart if miss_apart < _CLEARLY * miss else shape

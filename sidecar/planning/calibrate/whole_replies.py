@@ -12,7 +12,7 @@ from scipy.optimize import nnls
 from sidecar.planning.calibrate.sample import Floats, RequestSample
 from sidecar.planning.stats import in_flight
 
-_COUNTS_TRIED = 40
+_COUNTS_TRIED, _SURE_MISS = 40, 0.01
 
 
 class LinearFit(NamedTuple):
@@ -42,10 +42,13 @@ def linear_fit(sample: RequestSample, began: Floats) -> LinearFit:
     )
 
 
-def likeliest_slots(sample: RequestSample, most: int) -> int:
+def likeliest_slots(sample: RequestSample, most: int) -> tuple[int, bool]:
+    """Also whether it explains the times so well that no other need be tried."""
+
     def miss(count: int) -> float:
         return linear_fit(sample, sample.work_began(count)).miss
 
     spread = np.geomspace(1, most, _COUNTS_TRIED).round().astype(int).tolist()
     near = min({*spread, *range(8, min(most, 256) + 1, 8)}, key=miss)
-    return min(range(max(1, near - 3), min(most, near + 3) + 1), key=miss)
+    best = min(range(max(1, near - 3), min(most, near + 3) + 1), key=miss)
+    return best, miss(best) < _SURE_MISS
