@@ -193,6 +193,9 @@ def of_moment(
         sentences.append(
             f"Of the rest, {unjudged:,} had not ended or could not be timed, and may be late."
         )
+        # The journal has no verdict on a request until it ends.
+        if seen and (overdue := sum(each.overdue for each in seen[-1].classes.values())):
+            sentences.append(f"At least {overdue:,} had already passed a target, still waiting.")
     engines = [(name, engine) for each in seen for name, engine in each.engines.items()]
     name, engine = max(engines, key=lambda it: it[1].silent_s, default=("", None))
     if engine and engine.silent_s >= SHORTEST_SILENCE:

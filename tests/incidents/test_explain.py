@@ -156,3 +156,14 @@ async def test_a_request_is_found_by_the_engines_id(rig, tmp_path, path, reply):
     await rig.sidecar.stop()
     story = await explain("the-id", "--journal", str(tmp_path / "j.db"), "--json")
     assert story["request"]["id"] == client.id
+
+
+async def test_a_moment_counts_those_in_flight_that_are_already_late(service):
+    await service.start()
+    await service.run(30, *USUAL)
+    service.speed = 0
+    await service.run(20, *USUAL)
+    now = rfc3339(service.rig.clock.wall())
+    await until(lambda: not service.rig.sidecar._journal._writer.unwritten)
+    moment = " ".join((await service.get(f"/api/explain?at={now}"))["sentences"])
+    assert re.search(r"At least [23]\d had already passed a target", moment)
