@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import polars as pl
 from msgspec import Struct, inspect
 
-from sidecar.journal.record_columns import UNREAD_IDS
+from sidecar.planning.record_columns import UNREAD_IDS
 from sidecar.record import Objective, Record, TaskRecord
 
 Schema = Mapping[str, pl.DataType]

@@ -14,8 +14,8 @@ import polars as pl
 
 from sidecar.journal.layout import DamagedError, JournalError
 from sidecar.journal.reader import JournalReader, ProbeSample
-from sidecar.journal.record_columns import Packed, pack_if_whole, start_worker
 from sidecar.journal.thinning import WINDOW_SECONDS
+from sidecar.planning.record_columns import Packed, pack_if_whole, start_worker
 from sidecar.planning.traces import columns
 from sidecar.planning.traces.coverage import coverage_of
 from sidecar.planning.traces.file_trace import FileTrace, in_order

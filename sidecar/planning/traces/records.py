@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 import polars as pl
 
-from sidecar.journal.record_columns import FIELDS, Kinds, Packed, Pages, pack
+from sidecar.planning.record_columns import FIELDS, Kinds, Packed, Pages, pack
 from sidecar.planning.traces import columns
 from sidecar.planning.traces.columns import REQUESTS, verdict_column
 from sidecar.planning.traces.options import TraceError

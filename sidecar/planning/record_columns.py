@@ -1,6 +1,6 @@
 """Turns records' JSON into columns, which is the part of reading them that holds Python's lock.
 
-Worker processes run it for a large journal, so it does not import polars. Only planning imports it.
+Worker processes run it for a large journal, so it is outside `traces`, which imports polars.
 """
 
 import itertools
