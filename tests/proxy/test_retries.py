@@ -59,6 +59,8 @@ async def test_a_retry_waits_as_asked_and_its_client_may_leave_meanwhile(rig):
     in_flight = rig.sidecar.tracker.in_flight
     call.respond(NO, 429, [("Retry-After", "3")])
     await until(lambda: [t.attempt for t in in_flight.values()] == [2])
+    # The pause's timer is set a turn of the loop later, and a scrape takes several.
+    await rig.scrape()
     rig.clock.advance(2.9)
     assert (await rig.scrape())("in_flight_requests", phase="queued") == 1
     rig.clock.advance(0.1)
