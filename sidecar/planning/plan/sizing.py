@@ -31,23 +31,28 @@ class _Found(NamedTuple):
     passed: bool
 
 
-def fewest_replicas(study: Study, scenario: Scenario) -> int | None:
-    """That meet the targets, counting those that are down. None if no number would."""
-    working, passed = _working_on_whole(study, scenario)
+def fewest_replicas(study: Study, scenario: Scenario, most: int = MOST_REPLICAS) -> int | None:
+    """That meet the targets, counting those that are down. None if `most` at work would not."""
+    working, passed = _working_on_whole(study, scenario, most)
     return working + scenario.down if passed else None
 
 
 def fewest_on_stretch(
-    study: Study, scenario: Scenario, near: int | None, slowdown: float = 1.0, least: int = 1
+    study: Study,
+    scenario: Scenario,
+    near: int | None,
+    slowdown: float = 1.0,
+    least: int = 1,
+    most: int = MOST_REPLICAS,
 ) -> int | None:
     """As `fewest_replicas`, but quick, and usually on the safe side."""
-    working, passed = _working_on_stretch(study, scenario, near, slowdown, least)
+    working, passed = _working_on_stretch(study, scenario, near, slowdown, least, most)
     return working + scenario.down if passed else None
 
 
 def missed_even_alone(study: Study, scenario: Scenario) -> dict[str, float]:
     """Why no number of replicas would do: the share that miss each target with a replica each."""
-    working = _working_on_whole(study, scenario).number
+    working = _working_on_whole(study, scenario, MOST_REPLICAS).number
     runs = study.on_whole(scenario.but(replicas=working, down=0))
     return {
         objective: count / (found.met + found.missed)
@@ -88,19 +93,19 @@ def _busy(study: Study, scenario: Scenario) -> float:
 
 
 def _working_on_stretch(
-    study: Study, scenario: Scenario, near: int | None, slowdown: float = 1.0, least: int = 1
+    study: Study, scenario: Scenario, near: int | None, slowdown: float, least: int, most: int
 ) -> _Found:
     guess = near or math.ceil(_busy(study, scenario) / _USUAL_LOAD)
     step = math.ceil(guess / (20 if near else 5))
     test = _replica_test(lambda tried: study.on_stretch(tried, slowdown), scenario)
-    return _least(test, guess, step, least, MOST_REPLICAS)
+    return _least(test, guess, step, least, most)
 
 
-def _working_on_whole(study: Study, scenario: Scenario) -> _Found:
-    guess, passed = _working_on_stretch(study, scenario, None)
-    least, most, working = 1, MOST_REPLICAS, scenario.working
+def _working_on_whole(study: Study, scenario: Scenario, most: int) -> _Found:
+    guess, passed = _working_on_stretch(study, scenario, None, 1.0, 1, most)
+    least, working = 1, scenario.working
     if known := study.known(scenario):
-        least, most = (least, working) if known.passes else (min(working + 1, most), most)
+        least, most = (1, min(working, most)) if known.passes else (min(working + 1, most), most)
     # A stretch says less of a demand that comes in bursts.
     step = math.ceil(guess / (20 if study.is_sustained(scenario) else 4))
     if not passed:

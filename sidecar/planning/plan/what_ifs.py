@@ -1,6 +1,5 @@
 """Tries changes to the scenario: the effect of each alone, and its cost as a remedy."""
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -117,20 +116,17 @@ def remedies(study: Study, fewest: int | None) -> list[Remedy]:
     """Cheapest first. `fewest` replicas would do with no other change."""
     asked, levers = study.scenario, {change.name: change for change in _levers(study)}
     more = Change("more_replicas", "more replicas", asked)
-    needed = {more.name: fewest}
-    for name, _, scenario in levers.values():
-        needed[name] = sizing.fewest_on_stretch(study, scenario, fewest, least=asked.working)
-    # One that needs as many replicas as no change does is no remedy.
-    found = [
-        _priced(study, change, count)
-        for change in (more, *levers.values())
-        if (count := needed[change.name]) and (change is more or count < (fewest or math.inf))
-    ]
+    found = [_priced(study, more, fewest)] if fewest else []
+    # A change that needs as many replicas as no change does is no remedy.
+    most = fewest - asked.down - 1 if fewest else sizing.MOST_REPLICAS
+    for lever in levers.values():
+        count = sizing.fewest_on_stretch(study, lever.scenario, fewest, 1.0, asked.working, most)
+        if count:
+            found.append(_priced(study, lever, count))
     # The cheapest is the one that people act on, so it is sized on the whole demand.
     while (found := _ranked(found)) and (change := levers.pop(found[0].name, None)):
-        count = sizing.fewest_replicas(study, change.scenario)
-        helps = count and count < (fewest or math.inf)
-        found[:1] = [_priced(study, change, max(count, asked.replicas))] if count and helps else []
+        count = sizing.fewest_replicas(study, change.scenario, most)
+        found[:1] = [_priced(study, change, max(count, asked.replicas))] if count else []
     return found
 
 

@@ -134,10 +134,9 @@ def finite(seconds: float | None) -> float | None:
 
 
 def calls_frame(log: "array[float]", classes: list[str], teams: list[str]) -> pl.DataFrame:
-    values = np.frombuffer(log).reshape(-1, len(LOG))
+    columns = zip(LOG.items(), np.frombuffer(log).reshape(-1, len(LOG)).T, strict=True)
     frame = pl.DataFrame(
-        pl.Series(name, values[:, place]).fill_nan(None).cast(kind)
-        for place, (name, kind) in enumerate(LOG.items())
+        [pl.Series(name, values, nan_to_null=True).cast(kind) for (name, kind), values in columns]
     )
     return frame.with_columns(
         pl.Series("class", classes).gather(frame["class"]),

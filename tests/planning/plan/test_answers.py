@@ -71,6 +71,19 @@ def test_remedies_go_by_replica_hours():
     assert [remedy.name for remedy in found[-2:]] == ["more_replicas", "overflow"]
 
 
+def test_no_remedy_is_tried_on_as_many_replicas_as_do_without_it(monkeypatch):
+    burst, tried, simulate = study_of([0] * 20), [], simulator.simulate
+
+    def noting(demand, scenario, *more):
+        tried.append(scenario.replicas if scenario.config.admission.max_concurrency else 0)
+        return simulate(demand, scenario, *more)
+
+    monkeypatch.setattr(simulator, "simulate", noting)
+    found = what_ifs.remedies(burst, 7)
+    assert max(tried) == 6
+    assert [remedy.name for remedy in found if remedy.replicas >= 7] == ["more_replicas"]
+
+
 def test_a_large_trace_is_predicted_whole_and_searched_at_its_peak():
     at = np.concatenate([np.arange(400) * 20, 12_000 + np.arange(200) * 0.7, [20_000]])
     plan = build(study_of(at))
