@@ -1,8 +1,10 @@
 """Every command, under the job that it does, with the examples that its help shows."""
 
 from importlib import import_module
+from typing import Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 _ENGINE = "http://127.0.0.1:8000"
 
@@ -57,18 +59,38 @@ JOBS: dict[str, dict[str, list[str]]] = {
 }
 
 
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_flags(super().get_params(ctx))
+
+
+class _Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_flags(super().get_params(ctx))
+
+
+def _with_bare_flags(params: list[Any]) -> list[Any]:
+    """Typer's help would show `--json <bool>`, as if a flag took a value."""
+    for param in params:
+        if isinstance(param, TyperOption) and param.is_flag:
+            param.metavar = ""
+    return params
+
+
 def add_commands(app: typer.Typer) -> None:
+    app.info.cls = _Group
     for job, examples in JOBS.items():
         for name in (name for name in examples if " " not in name):
             module = name.replace("-", "_")
             command = getattr(import_module(f"sidecar.cli.{module}"), module)
+            epilog = _epilog(examples[name])
             if not isinstance(command, typer.Typer):
-                app.command(rich_help_panel=job, epilog=_epilog(examples[name]))(command)
+                app.command(cls=_Command, rich_help_panel=job, epilog=epilog)(command)
                 continue
-            app.add_typer(command, rich_help_panel=job, epilog=_epilog(examples[name]))
+            app.add_typer(command, cls=_Group, rich_help_panel=job, epilog=epilog)
             for each in command.registered_commands:
                 own_name = each.name or getattr(each.callback, "__name__", "")
-                each.epilog = _epilog(examples[f"{name} {own_name}"])
+                each.cls, each.epilog = _Command, _epilog(examples[f"{name} {own_name}"])
 
 
 def _epilog(examples: list[str]) -> str:

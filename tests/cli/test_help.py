@@ -52,6 +52,13 @@ def test_every_command_shows_examples_whose_flags_parse(name):
         command.make_context(name, words)
 
 
+@pytest.mark.parametrize("name", ["", *commands_under(ROOT)])
+def test_no_flag_looks_as_if_it_took_a_value(name):
+    shown = help_of(*name.split())
+    assert "--help" in shown
+    assert "<bool>" not in shown
+
+
 @pytest.mark.parametrize("asks_for_help", [False, True])
 def test_a_server_loads_no_other_command_and_no_examples(asks_for_help):
     program = "import sys, sidecar.cli; print(*sys.modules)"
