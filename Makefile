@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 INSTALL := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt \
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check
 # Test processes. Each may start a real engine, so more of them need more memory.
-WORKERS ?= 2
+WORKERS ?= 3
 UV ?= .tools/uv/bin/uv
 
 .PHONY: help demo test test-vllm record-vllm lint generate soak fuzz bench bench-timing bench-aiperf bench-wait \
@@ -24,7 +24,7 @@ demo: $(VENV)/.runtime ## run a simulated engine, the sidecar and traffic; ARGS=
 	@$(BIN)/sidecar demo $(ARGS)
 
 test: $(VENV)/.dev ## run the tests; ARGS go to pytest
-	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-vllm: vllm ## run the tests that need real vLLM; ARGS go to pytest
 	$(BIN)/python -m pytest tests/vllm $(ARGS)

@@ -1,3 +1,6 @@
+import gc
+import os
+
 import pytest
 import uvloop
 from hypothesis import settings
@@ -11,6 +14,20 @@ settings.load_profile("seeded")
 # setting against it. Examples would change with any edit, and with the tests that ran before.
 assert providers._get_local_constants
 providers._get_local_constants = providers.Constants
+# The workers already fill the cores, and OpenBLAS's idle threads spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+SLOW = ("tests/e2e/", "tests/guides/", "tests/test_benchmarks", "tests/replacement/")
+
+
+def pytest_collection_modifyitems(items):
+    """The slow files go first, so that no worker is left running one alone at the end."""
+    items.sort(key=lambda item: not item.nodeid.startswith(SLOW))
+
+
+def pytest_collection_finish():
+    # Or each full garbage collection would walk every test and module.
+    gc.freeze()
 
 
 def pytest_asyncio_loop_factories(config, item):
