@@ -122,7 +122,7 @@ def _sheet_as_csv(data: bytes, likeness: Likeness) -> bytes:
     cells = pl.all().cast(pl.String)
     has_times = cells.str.contains(r"\d \d\d:") & ~cells.str.ends_with(" 00:00:00")
     dates = pl.when(has_times.any()).then(cells).otherwise(cells.str.strip_suffix(" 00:00:00"))
-    sheet = sheets[best].select(dates.str.replace("^1899-12-3[01] ", ""))
+    sheet = sheets[best].select(dates.str.replace("^(1899-12-3[01]|1904-01-01) ", ""))
     return sheet.write_csv(include_header=False).encode() or b"\n"
 
 

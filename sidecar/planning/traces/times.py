@@ -41,6 +41,7 @@ _ZONE_NAME = r" [A-Z]{3,5}$"
 DAY_ALONE = r"^\w+[-/.]\w+[-/.]\d+$|^\w+ \w+,? \d{4}$"
 _FAULTS = {
     r"^\d\d?:\d\d": "has no date; save the times in full, or add a column named date",
+    r"^\d{5} \d": "has a spreadsheet's number for its date; format that column as a date",
     DAY_ALONE: "has no time of day; choose another with --column time=NAME",
     rf":\d\d.*{_ZONE_NAME}": "names a zone by an abbreviation; pass --timezone, such as Asia/Tokyo",
     r"": "is not a date and time, or not in the order of the others; see --date-format",

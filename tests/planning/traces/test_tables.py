@@ -129,9 +129,16 @@ def test_a_stray_quote_that_swallows_rows_gets_a_note(load):
     assert not any("quoted" in note for note in load(SAVED["quotes in a cell"]).notes)
 
 
-def test_a_workbook_s_time_cells_are_joined_to_its_date_cells(load):
-    trace = load((Path(__file__).with_name("saved") / "date-and-time.xlsx").read_bytes())
-    assert (trace.requests.height, trace.start % 86_400) == (6, 36_000.25)
+@pytest.mark.parametrize("name", ["date-and-time.xlsx", "dates-from-1904.xlsx"])
+def test_a_workbook_s_time_cells_are_joined_to_its_date_cells(load, name):
+    trace = load((Path(__file__).with_name("saved") / name).read_bytes())
+    # 2026-03-02 10:00:00.25 UTC.
+    assert (trace.requests.height, trace.start) == (6, 1_772_445_600.25)
+
+
+def test_a_date_saved_as_its_number_is_named(refusal):
+    message = refusal("date,time,input_tokens\n46083,10:00:00,5\n46083,10:00:07,6\n")
+    assert "format that column as a date" in message
 
 
 def test_an_unknown_count_stays_unknown_and_the_row_stays(load):
