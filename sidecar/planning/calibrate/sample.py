@@ -48,6 +48,11 @@ class RequestSample:
     def uncached_tokens(self) -> Floats:
         return self.input_tokens - self.cached_tokens
 
+    @property
+    def mostly_whole_replies(self) -> bool:
+        """Most of those that were timed have no first token."""
+        return bool(np.isnan(self.first[self.timed]).mean() > 0.5)
+
     @functools.cached_property
     def length_bands(self) -> NDArray[np.int64]:
         return np.fromiter(map(length_band, self.uncached_tokens.tolist()), np.int64)

@@ -60,7 +60,7 @@ class _Terms:
         prefill_s = max(float(np.median(reading)), _JITTER_S)
         steps = np.maximum(timed.output_tokens - 1, 1)
         self._step_s = max(float(np.median((spent - reading) / steps)), 1e-5)
-        if shape.prefill_batch_tokens is not None and np.isnan(timed.first).mean() > 0.5:
+        if shape.prefill_batch_tokens is not None and sample.mostly_whole_replies:
             # Doubled, because the fit starts from half of each.
             linear = linear_fit(sample, began)
             prefill_s = max(2 * linear.prefill_s, prefill_s / 10, _JITTER_S)

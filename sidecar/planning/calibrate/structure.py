@@ -46,7 +46,7 @@ def fit_structure(requests: pl.DataFrame, sample: RequestSample, engine: str | N
         busiest = sample
     chunk = _CHUNK_TOKENS.get(engine or "", USUAL_CHUNK_TOKENS)
     likely = least
-    if not reported and np.isnan(sample.first[sample.timed]).mean() > 0.5:
+    if not reported and sample.mostly_whole_replies:
         likely, is_sure = likeliest_slots(busiest, most)
         least, most = (likely, likely) if is_sure and likely >= least else (least, most)
     miss, shape = _best_slots(functools.partial(_trial, busiest, chunk), least, most, likely)
